@@ -1,0 +1,37 @@
+# One Makefile builds everything. Each folder's Makefile.inc appends to the variables below.
+
+ACLOCAL_AMFLAGS = -I maint/m4
+
+DEFS = @DEFS@ -D_GNU_SOURCE
+AM_CPPFLAGS = -I$(top_srcdir)/include/mpistream -I$(top_srcdir)/include
+AM_CFLAGS = -std=c11 -pthread -Wall -Wextra $(WERROR_CFLAGS)
+AM_NVCCFLAGS = -std=c++17 -Xcompiler -fPIC,-Wall,-Wextra $(WERROR_NVCCFLAGS)
+
+lib_LTLIBRARIES =
+bin_PROGRAMS =
+bin_SCRIPTS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+check_LTLIBRARIES =
+BUILT_SOURCES =
+CLEANFILES =
+MAINTAINERCLEANFILES =
+EXTRA_DIST =
+
+pkgconfigdir = $(libdir)/pkgconfig
+pkgconfig_DATA = mpistream.pc
+
+AM_V_NVCC = $(AM_V_NVCC_$(V))
+AM_V_NVCC_ = $(AM_V_NVCC_$(AM_DEFAULT_VERBOSITY))
+AM_V_NVCC_0 = @echo "  NVCC    " $@;
+
+# Programs list .cu files among their sources and link $(CUDART_LIBS). Such a file holds kernels
+# and their launchers and sees no MPI. Its headers are not tracked: name them as prerequisites.
+.cu.o:
+	@$(MKDIR_P) $(@D)
+	$(AM_V_NVCC)$(NVCC) $(DEFAULT_INCLUDES) $(AM_NVCCFLAGS) $(NVCCFLAGS) $(CUDA_GENCODE) -c -o $@ $<
+
+include src/Makefile.inc
+include src/tools/Makefile.inc
+include doc/Makefile.inc
+include test/Makefile.inc

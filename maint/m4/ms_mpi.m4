@@ -1,0 +1,74 @@
+# The MPI that the library wraps: its compiler, its launcher and what it can do.
+
+# MS_PROG_MPICC: make the MPI's compiler wrapper the C compiler. Call before AC_PROG_CC.
+AC_DEFUN([MS_PROG_MPICC], [
+AC_ARG_VAR([MPICC], [the C compiler of the MPI to build for (default: mpicc, then CC)])
+AC_CHECK_PROGS([MPICC], [mpicc], [$CC])
+AS_IF([test -z "$MPICC"],
+    [AC_MSG_ERROR([mpicc was not found: install an MPI, or name its compiler with MPICC=PATH])])
+CC=$MPICC
+])
+
+# MS_PROG_MPIEXEC: find the launcher beside MPICC. Distributions keep several MPIs in one folder
+# and switch mpicc and mpiexec separately, so follow links as far as a name like mpicc.mpich.
+AC_DEFUN([MS_PROG_MPIEXEC], [
+AC_ARG_VAR([MPIEXEC], [the launcher for tests and examples (default: the one beside MPICC)])
+AC_MSG_CHECKING([for the mpiexec of $MPICC])
+if test -z "$MPIEXEC"; then
+    MPIEXEC=`command -v mpiexec`
+    set dummy $MPICC
+    ms_path=`command -v "$[2]"`
+    while test -e "$ms_path"; do
+        ms_dir=`AS_DIRNAME(["$ms_path"])`
+        ms_name=`basename "$ms_path" | $SED -n 's/^mpicc/mpiexec/p'`
+        if test -n "$ms_name" && test -x "$ms_dir/$ms_name"; then
+            MPIEXEC=$ms_dir/$ms_name
+        fi
+        ms_path=`readlink "$ms_path"` || break
+        AS_CASE([$ms_path], [/*], [], [ms_path=$ms_dir/$ms_path])
+    done
+fi
+AC_MSG_RESULT([${MPIEXEC:-none}])
+])
+
+# MS_MPI_FEATURE(MACRO, FUNCTION): define MACRO if mpi.h declares FUNCTION and the MPI exports it.
+AC_DEFUN([MS_MPI_FEATURE], [
+AC_CACHE_CHECK([for $2], [ms_cv_func_$2], [
+    AC_LINK_IFELSE(
+        [AC_LANG_PROGRAM([[#include <mpi.h>]],
+            [[void (*volatile call)(void) = (void (*)(void))$2; call();]])],
+        [ms_cv_func_$2=yes], [ms_cv_func_$2=no])
+])
+AS_IF([test "$ms_cv_func_$2" = yes], [AC_DEFINE([$1], [1], [Define if the MPI has $2.])])
+])
+
+# MS_MPI_SONAME_CHECK: define MS_MPI_SONAME as the name by which programs load the MPI's C library.
+AC_DEFUN([MS_MPI_SONAME_CHECK], [
+AC_CACHE_CHECK([for the soname of the MPI], [ms_cv_mpi_soname], [
+    AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include <mpi.h>]], [[return PMPI_Finalize();]])],
+        [ms_cv_mpi_soname=`$OBJDUMP -p conftest$EXEEXT |
+            $SED -n 's/^ *NEEDED  *\(libmpi.*\)/\1/p' |
+            $EGREP -v 'fort|mpifh|usempi|cxx|gtl|mpistream' | $SED 1q`],
+        [AC_MSG_FAILURE([$MPICC cannot link an MPI program: name another with MPICC=PATH])])
+])
+AS_IF([test -z "$ms_cv_mpi_soname"],
+    [AC_MSG_ERROR([$MPICC does not link a shared MPI library, which mpistream needs])])
+AC_DEFINE_UNQUOTED([MS_MPI_SONAME], ["$ms_cv_mpi_soname"], [The soname of the MPI's C library.])
+])
+
+# MS_CHECK_MPI: record which optional parts of the standard and of MPICH's extensions are there.
+AC_DEFUN([MS_CHECK_MPI], [
+MS_MPI_SONAME_CHECK
+MS_MPI_FEATURE([MS_HAVE_LARGE_COUNT], [PMPI_Send_c])
+MS_MPI_FEATURE([MS_HAVE_PERSISTENT_COLL], [PMPI_Allreduce_init])
+MS_MPI_FEATURE([MS_HAVE_PARTITIONED], [PMPI_Psend_init])
+MS_MPI_FEATURE([MS_HAVE_ISENDRECV], [PMPI_Isendrecv])
+MS_MPI_FEATURE([MS_HAVE_IDUP_WITH_INFO], [PMPI_Comm_idup_with_info])
+MS_MPI_FEATURE([MS_HAVE_SESSIONS], [PMPI_Session_init])
+MS_MPI_FEATURE([MS_HAVE_GET_STATUS_ALL], [PMPI_Request_get_status_all])
+MS_MPI_FEATURE([MS_HAVE_COMM_BUFFER], [PMPI_Comm_attach_buffer])
+MS_MPI_FEATURE([MS_HAVE_MPIX_ASYNC], [PMPIX_Async_start])
+AC_CHECK_TYPE([MPIX_Stream],
+    [AC_DEFINE([MS_HAVE_MPIX_STREAM], [1], [Define if the MPI's own mpi.h has MPIX_Stream.])],
+    [], [[#include <mpi.h>]])
+])
