@@ -56,9 +56,32 @@ AS_IF([test -z "$ms_cv_mpi_soname"],
 AC_DEFINE_UNQUOTED([MS_MPI_SONAME], ["$ms_cv_mpi_soname"], [The soname of the MPI's C library.])
 ])
 
+# MS_MPI_OVERLAY_FLAGS: set OVERLAY_CPPFLAGS so that a folder given with -I is searched before the
+# MPI's own. Some wrappers put their -I first; naming that folder with -isystem moves it back.
+AC_DEFUN([MS_MPI_OVERLAY_FLAGS], [
+AC_MSG_CHECKING([for flags that let us overlay mpi.h])
+echo '#include <mpi.h>' >conftest.c
+ms_dir=`$CC $CPPFLAGS -E conftest.c | $SED -n 's|^#.* "\(.*\)/mpi\.h".*|\1|p' | $SED 1q`
+mkdir -p conftest.overlay
+echo 'enum { overlaid };' >conftest.overlay/mpi.h
+
+ms_save_CPPFLAGS=$CPPFLAGS
+for OVERLAY_CPPFLAGS in "" "-isystem $ms_dir" failed; do
+    AS_IF([test "$OVERLAY_CPPFLAGS" = failed],
+        [AC_MSG_FAILURE([$MPICC always finds its own mpi.h first: name another with MPICC=PATH])])
+    CPPFLAGS="-Iconftest.overlay $ms_save_CPPFLAGS $OVERLAY_CPPFLAGS"
+    AC_COMPILE_IFELSE([AC_LANG_PROGRAM([[#include <mpi.h>]], [[return overlaid;]])], [break])
+done
+CPPFLAGS=$ms_save_CPPFLAGS
+rm -rf conftest.overlay
+AC_MSG_RESULT([${OVERLAY_CPPFLAGS:-none needed}])
+AC_SUBST([OVERLAY_CPPFLAGS])
+])
+
 # MS_CHECK_MPI: record which optional parts of the standard and of MPICH's extensions are there.
 AC_DEFUN([MS_CHECK_MPI], [
 MS_MPI_SONAME_CHECK
+MS_MPI_OVERLAY_FLAGS
 MS_MPI_FEATURE([MS_HAVE_LARGE_COUNT], [PMPI_Send_c])
 MS_MPI_FEATURE([MS_HAVE_PERSISTENT_COLL], [PMPI_Allreduce_init])
 MS_MPI_FEATURE([MS_HAVE_PARTITIONED], [PMPI_Psend_init])
