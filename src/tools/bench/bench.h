@@ -1,0 +1,184 @@
+/* mpistream-bench: what its parts share.
+ *
+ * A step is one tiny kernel and then an operation. A workload is an operation at one size, a
+ * method is one way of communicating, and a cell is a workload timed by one method. */
+
+#ifndef MS_BENCH_BENCH_H
+#define MS_BENCH_BENCH_H
+
+#include "data.h"
+#include "device.h"
+
+#include <mpi.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdio.h>
+
+/* options.c */
+
+enum {
+    MAX_CHOICES = 64,
+    MAX_REPEATS = 99
+};
+
+struct options {
+    const struct command *command;
+    const struct operation *operations[MAX_CHOICES];
+    const struct method *methods[MAX_CHOICES];
+    size_t sizes[MAX_CHOICES];
+    int operation_count, method_count, size_count;
+    double seconds; /* for each cell */
+    int repeats;
+    int graph_steps;
+    bool cpu;
+    const char *csv;
+    char problem[256];
+};
+
+enum verdict {
+    OPTIONS_RUN,
+    OPTIONS_HELP,
+    OPTIONS_VERSION,
+    OPTIONS_BAD
+};
+
+/* Prints nothing, since it runs on every rank before MPI_Init. */
+enum verdict options_parse(int argc, char **argv, struct options *options);
+void options_print_help(void);
+
+/* main.c */
+
+struct command {
+    const char *name, *summary;
+    /* Starts and stops the job, and returns whether every result was right. */
+    bool (*run)(const struct options *options);
+};
+
+extern const struct command commands[]; /* ends with a NULL name */
+
+bool steps_run(const struct options *options);
+bool overhead_run(const struct options *options);
+bool memory_run(const struct options *options);
+
+/* job.c: the process's place in the job. Its own communication goes through PMPI. */
+
+struct job {
+    int rank, ranks;
+    bool bare; /* the library was never initialized */
+    const struct device *device;
+    MPIX_Stream stream;
+    MPI_Comm stream_comm, plain_comm;
+};
+
+extern struct job job;
+
+void job_open_device(const struct options *options);
+void job_start(const struct options *options, bool bare);
+void job_create_comms(void);
+void job_stop(void);
+__attribute__((noreturn, format(printf, 1, 2))) void job_abort(const char *format, ...);
+void *job_alloc(size_t count, size_t size);
+double job_max(double mine);
+/* Rank 0's table and CSV; nothing on the other ranks. */
+__attribute__((format(printf, 1, 2))) void job_print(const char *format, ...);
+__attribute__((format(printf, 1, 2))) void job_print_csv(const char *format, ...);
+
+/* methods.c */
+
+/* MPI_Foo, PMPI_Foo and MPIX_Foo_enqueue take the same arguments. */
+struct calls {
+    int (*type_commit)(MPI_Datatype *);
+    int (*type_free)(MPI_Datatype *);
+    int (*irecv)(void *, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request *);
+    int (*isend)(const void *, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request *);
+    int (*waitall)(int, MPI_Request *, MPI_Status *);
+    int (*sendrecv)(const void *, int, MPI_Datatype, int, int, void *, int, MPI_Datatype, int, int,
+                    MPI_Comm, MPI_Status *);
+    int (*allreduce)(const void *, void *, int, MPI_Datatype, MPI_Op, MPI_Comm);
+    int (*bcast)(void *, int, MPI_Datatype, int, MPI_Comm);
+    int (*allgather)(const void *, int, MPI_Datatype, void *, int, MPI_Datatype, MPI_Comm);
+    int (*alltoall)(const void *, int, MPI_Datatype, void *, int, MPI_Datatype, MPI_Comm);
+    int (*reduce_scatter)(const void *, void *, const int *, MPI_Datatype, MPI_Op, MPI_Comm);
+};
+
+extern const struct calls calls_legacy, calls_bare;
+
+struct method {
+    const char *name, *summary;
+    const struct calls *calls;
+    bool peer;     /* what users have without the library */
+    bool ordered;  /* uses the stream communicator, so the step need not synchronize */
+    bool staged;   /* copies through pinned buffers */
+    bool replayed; /* is captured once and launched as a graph */
+};
+
+extern const struct method methods[]; /* ends with a NULL name */
+
+bool method_is_available(const struct method *method);
+MPI_Comm method_comm(const struct method *method);
+
+/* operations.c */
+
+struct workload {
+    const struct operation *operation;
+    size_t bytes;                  /* as reported */
+    int count;                     /* floats in one message, or in one rank's block */
+    size_t send_count, recv_count; /* floats that the two buffers span on this rank */
+    struct layout layout;          /* of point-to-point messages */
+};
+
+/* A workload as one method issues it. */
+struct transfer {
+    const struct workload *workload;
+    const struct calls *calls;
+    MPI_Comm comm;
+    float *send, *recv;
+    MPI_Datatype types[MAX_SLICES]; /* PACK_BY_TYPE only */
+    int *counts;                    /* the workload's count for each rank */
+};
+
+enum packing {
+    PACK_NONE,
+    PACK_BY_TYPE,
+    PACK_BY_HAND
+};
+
+struct operation {
+    const char *name, *summary;
+    enum packing packing; /* operations that pack have one size of their own */
+    /* Completes a workload that has its operation and the bytes asked for. */
+    void (*shape)(struct workload *workload);
+    void (*issue)(const struct transfer *transfer);
+    /* How many floats of recv are wrong. Those that nothing should arrive in were zero. */
+    size_t (*count_wrong)(const struct workload *workload, const float *recv, unsigned seed);
+};
+
+extern const struct operation operations[]; /* ends with a NULL name */
+
+const struct operation *operation_find(const char *name);
+struct workload workload_make(const struct operation *operation, size_t bytes);
+/* The floats of a layout, packed. */
+size_t workload_packed_count(const struct workload *workload);
+void transfer_prepare(struct transfer *transfer);
+void transfer_release(struct transfer *transfer);
+
+/* cell.c */
+
+/* Allocated once, since an MPI that caches registrations is slow on a buffer's first use. */
+struct buffers {
+    float *send, *recv;
+    float *packed_send, *packed_recv;
+    float *pinned_send, *pinned_recv;
+};
+
+struct timing {
+    double median, min, max; /* seconds; all zero if nothing was measured */
+    bool wrong;
+};
+
+struct timing cell_measure(const struct workload *workload, const struct method *method,
+                           const struct buffers *buffers, const struct options *options);
+/* Reorders samples. */
+struct timing timing_of(double *samples, int count);
+
+#endif

@@ -1,0 +1,108 @@
+/* The overhead command: MPI_ against PMPI_ calls on host buffers and a plain communicator.
+ * Each rank talks to itself, so that the difference is not lost in a peer's jitter. */
+
+#include "bench.h"
+
+enum {
+    ROUNDS = 1000,
+    SAMPLES = 2000
+};
+
+struct probe {
+    const char *name;
+    int calls; /* in one round */
+    void (*round)(const struct calls *calls, const float *send, float *recv, MPI_Comm self);
+};
+
+static void exchange(const struct calls *calls, const float *send, float *recv, MPI_Comm self)
+{
+    MPI_Request requests[2];
+
+    calls->irecv(recv, 1, MPI_FLOAT, 0, 0, self, &requests[0]);
+    calls->isend(send, 1, MPI_FLOAT, 0, 0, self, &requests[1]);
+    calls->waitall(2, requests, MPI_STATUSES_IGNORE);
+}
+
+static void sendrecv(const struct calls *calls, const float *send, float *recv, MPI_Comm self)
+{
+    calls->sendrecv(send, 1, MPI_FLOAT, 0, 0, recv, 1, MPI_FLOAT, 0, 0, self, MPI_STATUS_IGNORE);
+}
+
+static void allreduce(const struct calls *calls, const float *send, float *recv, MPI_Comm self)
+{
+    calls->allreduce(send, recv, 1, MPI_FLOAT, MPI_SUM, self);
+}
+
+static const struct probe probes[] = {
+    {"exchange", 3, exchange},
+    {"sendrecv", 1, sendrecv},
+    {"allreduce", 1, allreduce},
+};
+
+/* Returns nanoseconds for each call. */
+static double time_calls(const struct probe *probe, const struct calls *calls, MPI_Comm self,
+                         bool *right)
+{
+    float send = 0, recv = 0;
+    double start = PMPI_Wtime();
+
+    for (int i = 1; i <= ROUNDS; i++) {
+        send = (float)i;
+        probe->round(calls, &send, &recv, self);
+        *right &= recv == send;
+    }
+    return (PMPI_Wtime() - start) * 1e9 / ROUNDS / probe->calls;
+}
+
+static bool measure(const struct probe *probe, const char *context, MPI_Comm self, double seconds)
+{
+    double bare[SAMPLES], ours[SAMPLES];
+    bool right = true;
+    int count = 0;
+
+    /* Short samples in turn, so that both sides see the same clock speed and neighbours. */
+    time_calls(probe, &calls_legacy, self, &right);
+    double end = PMPI_Wtime() + seconds;
+    do {
+        bare[count] = time_calls(probe, &calls_bare, self, &right);
+        ours[count] = time_calls(probe, &calls_legacy, self, &right);
+    } while (++count < SAMPLES && PMPI_Wtime() < end);
+
+    double without = timing_of(bare, count).median, with = timing_of(ours, count).median;
+    right = job_max(!right) == 0;
+    job_print("%-12s%14s%12.1f%14.1f%10.1f%s\n", probe->name, context, without, with,
+              with - without, right ? "" : "  WRONG");
+    job_print_csv("%s,%s,%.2f,%.2f,%.2f,%s\n", probe->name, context, without, with, with - without,
+                  right ? "yes" : "no");
+    return right;
+}
+
+static bool measure_all(const char *context, MPI_Comm self, double seconds)
+{
+    bool right = true;
+
+    for (size_t i = 0; i < sizeof probes / sizeof *probes; i++)
+        right &= measure(&probes[i], context, self, seconds);
+    return right;
+}
+
+bool overhead_run(const struct options *options)
+{
+    MPI_Comm self;
+
+    job_start(options, false);
+    MPI_Comm_dup(MPI_COMM_SELF, &self);
+    job_print("Nanoseconds per call on rank 0, for host buffers on a plain communicator\n\n");
+    job_print("%-12s%14s%12s%14s%10s\n", "operation", "CUDA context", "MPI alone", "with library",
+              "added");
+    job_print_csv("operation,cuda_context,bare_ns,library_ns,added_ns,verified\n");
+
+    bool right = measure_all("no", self, options->seconds);
+    job_open_device(options);
+    if (job_max(job.device == &device_cpu) == 0)
+        right &= measure_all("yes", self, options->seconds);
+
+    MPI_Comm_free(&self);
+    job_stop();
+    return right;
+}
