@@ -13,7 +13,8 @@ AS_IF([test "$with_petsc" != no], [
         [AC_MSG_ERROR([pkg-config cannot find $ms_module: give --with-petsc=DIR])])
 
     ms_dir=`$PKG_CONFIG --variable=libdir "$ms_module"`
-    PETSC_CPPFLAGS=`$PKG_CONFIG --cflags-only-I "$ms_module" | $SED 's/^-I/-isystem /; s/ -I/ -isystem /g'`
+    PETSC_CPPFLAGS=`$PKG_CONFIG --cflags-only-I "$ms_module" |
+        $SED 's/^-I/-isystem /; s/ -I/ -isystem /g'`
     dnl A CUDA build of PETSc names the driver, which a build machine may lack.
     PETSC_LIBS="-L$ms_dir -Wl,-rpath,$ms_dir -Wl,--allow-shlib-undefined -lpetsc -lm"
 
@@ -22,7 +23,7 @@ AS_IF([test "$with_petsc" != no], [
     CPPFLAGS="$CPPFLAGS $PETSC_CPPFLAGS"
     LIBS="$PETSC_LIBS $LIBS"
     AC_LINK_IFELSE([AC_LANG_PROGRAM([[#include <petscksp.h>]], [[return PetscFinalize();]])],
-        [AC_MSG_RESULT([`$PKG_CONFIG --modversion "$ms_module"`])],
+        [AC_MSG_RESULT([$ms_dir])],
         [AC_MSG_FAILURE([$MPICC cannot build a PETSc program: was PETSc built for this MPI?])])
     CPPFLAGS=$ms_save_CPPFLAGS
     LIBS=$ms_save_LIBS
