@@ -17,7 +17,7 @@ check_LTLIBRARIES =
 BUILT_SOURCES =
 CLEANFILES =
 MAINTAINERCLEANFILES =
-EXTRA_DIST =
+EXTRA_DIST = maint/check maint/common.sh maint/demo
 
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = mpistream.pc
