@@ -1,0 +1,38 @@
+/* Inside the harness: what differs between the cpu and the cuda back end. */
+#ifndef TEST_BACKEND_H
+#define TEST_BACKEND_H
+
+#include "harness.h"
+#include "job.h"
+
+struct test_backend {
+    int kinds;
+    /* Chooses a device. Returns false if there is none. */
+    bool (*start)(void);
+    /* Neither sees pageable memory. */
+    void *(*alloc)(enum test_kind kind, size_t bytes);
+    void (*free)(enum test_kind kind, void *buffer, size_t bytes);
+    long (*device_memory)(void);
+
+    void (*describe_stream)(void *native, MPI_Info info);
+    void *(*open)(void);
+    void (*close)(void *native);
+    void (*sync)(struct test_queue *q);
+    void (*depend)(struct test_queue *waiter, struct test_queue *signaller);
+    /* `kind` is that of the job's data. */
+    void (*launch)(struct test_queue *q, const struct test_job *job, enum test_kind kind);
+    void (*launch_new_kernel)(struct test_queue *q);
+};
+
+extern const struct test_backend test_backend_cpu, test_backend_cuda;
+extern const struct test_backend *test_backend;
+extern struct test_board *test_board;
+
+/* Makes MPI errors, faults and the end of TEST_TIMEOUT fail the test. */
+void test_report_start(void);
+/* Puts `name`, unless it is NULL, before the names of later cases. */
+void test_context(const char *name);
+/* Memory that is not from test_alloc() is pageable. */
+enum test_kind test_kind_of(const void *address);
+
+#endif

@@ -1,0 +1,172 @@
+/* The cuda back end: CUDA streams, and every way of allocating that the library supports. */
+#include "backend.h"
+#include "cuda_calls.h"
+
+static int device;
+
+static bool start(void)
+{
+    int devices;
+
+    if (cudaGetDeviceCount(&devices) != cudaSuccess || devices == 0)
+        return false;
+    device = test_rank % devices;
+    CUDA(cudaSetDevice(device));
+    CUDA(test_kernels_load());
+    return true;
+}
+
+static CUmemAllocationProp vmm_properties(void)
+{
+    return (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+    };
+}
+
+static size_t vmm_round_up(size_t bytes)
+{
+    CUmemAllocationProp properties = vmm_properties();
+    size_t unit;
+
+    DRIVER(cuMemGetAllocationGranularity, &unit, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    return (bytes + unit - 1) / unit * unit;
+}
+
+static void *vmm_alloc(size_t bytes)
+{
+    CUmemAllocationProp properties = vmm_properties();
+    CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    CUmemGenericAllocationHandle handle;
+    CUdeviceptr address;
+
+    bytes = vmm_round_up(bytes);
+    DRIVER(cuMemCreate, &handle, bytes, &properties, 0);
+    DRIVER(cuMemAddressReserve, &address, bytes, 0, 0, 0);
+    DRIVER(cuMemMap, address, bytes, 0, handle, 0);
+    DRIVER(cuMemRelease, handle);
+    DRIVER(cuMemSetAccess, address, bytes, &access, 1);
+    return (void *)address;
+}
+
+static void *alloc(enum test_kind kind, size_t bytes)
+{
+    void *buffer = NULL;
+
+    switch (kind) {
+    case TEST_POOL:
+        CUDA(cudaMallocAsync(&buffer, bytes, cudaStreamPerThread));
+        CUDA(cudaStreamSynchronize(cudaStreamPerThread));
+        break;
+    case TEST_PINNED:
+        CUDA(cudaMallocHost(&buffer, bytes));
+        break;
+    case TEST_VMM:
+        buffer = vmm_alloc(bytes);
+        break;
+    case TEST_MANAGED:
+        CUDA(cudaMallocManaged(&buffer, bytes, cudaMemAttachGlobal));
+        break;
+    default:
+        CUDA(cudaMalloc(&buffer, bytes));
+    }
+    return buffer;
+}
+
+static void release(enum test_kind kind, void *buffer, size_t bytes)
+{
+    if (kind == TEST_VMM) {
+        DRIVER(cuMemUnmap, (CUdeviceptr)buffer, vmm_round_up(bytes));
+        DRIVER(cuMemAddressFree, (CUdeviceptr)buffer, vmm_round_up(bytes));
+    } else if (kind == TEST_PINNED) {
+        CUDA(cudaFreeHost(buffer));
+    } else {
+        CUDA(cudaFree(buffer));
+    }
+}
+
+static long device_memory(void)
+{
+    size_t unused, total;
+
+    CUDA(cudaMemGetInfo(&unused, &total));
+    return (long)(total - unused);
+}
+
+static void describe_stream(void *native, MPI_Info info)
+{
+    MPI_Info_set(info, "type", "cudaStream_t");
+    MPIX_Info_set_hex(info, "value", &native, sizeof native);
+}
+
+static void *open_stream(void)
+{
+    cudaStream_t stream;
+
+    CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    return stream;
+}
+
+static void close_stream(void *native)
+{
+    CUDA(cudaStreamDestroy(native));
+}
+
+/* CUDA's own wait comes first: what is enqueued must finish without a call of the library. */
+static void synchronize(struct test_queue *q)
+{
+    CUDA(cudaStreamSynchronize(q->native));
+    if (q->stream != MPIX_STREAM_NULL)
+        OK(MPIX_Stream_synchronize(q->stream));
+}
+
+static void depend(struct test_queue *waiter, struct test_queue *signaller)
+{
+    cudaEvent_t event;
+
+    CUDA(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    CUDA(cudaEventRecord(event, signaller->native));
+    CUDA(cudaStreamWaitEvent(waiter->native, event, 0));
+    CUDA(cudaEventDestroy(event));
+}
+
+static void run_and_keep(void *job)
+{
+    test_job_run(job);
+}
+
+/* A new thread starts on device 0, and the special handles name a stream of the current device. */
+static void launch(struct test_queue *q, const struct test_job *job, enum test_kind kind)
+{
+    enum cudaStreamCaptureStatus capture;
+
+    if (device)
+        CUDA(cudaSetDevice(device));
+    if (kind != TEST_PAGEABLE) {
+        CUDA(test_kernels_launch(job, q->native));
+        return;
+    }
+    CUDA(cudaStreamIsCapturing(q->native, &capture));
+    CUDA(cudaLaunchHostFunc(q->native, capture ? run_and_keep : test_job_run_once,
+                            test_job_copy(job)));
+}
+
+static void launch_new_kernel(struct test_queue *q)
+{
+    CUDA(test_kernels_launch_new(q->native));
+}
+
+const struct test_backend test_backend_cuda = {
+    .kinds = TEST_MAX_KINDS,
+    .start = start,
+    .alloc = alloc,
+    .free = release,
+    .device_memory = device_memory,
+    .describe_stream = describe_stream,
+    .open = open_stream,
+    .close = close_stream,
+    .sync = synchronize,
+    .depend = depend,
+    .launch = launch,
+    .launch_new_kernel = launch_new_kernel,
+};

@@ -1,0 +1,88 @@
+/* Buffers of every kind, and the list that tells an address's kind. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "backend.h"
+
+struct buffer {
+    struct buffer *next;
+    char *base;
+    size_t bytes;
+    enum test_kind kind;
+};
+
+const char *const test_kind_names[] = {"device", "pool", "pageable", "pinned", "VMM", "managed"};
+const int test_lengths[] = {TEST_SMALL, TEST_LARGE};
+
+static struct buffer *buffers;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* The link to the buffer that holds `address`, or the null one at the end. Needs the lock. */
+static struct buffer **find(const void *address)
+{
+    struct buffer **link = &buffers;
+
+    while (*link && (uintptr_t)address - (uintptr_t)(*link)->base >= (*link)->bytes)
+        link = &(*link)->next;
+    return link;
+}
+
+char *test_alloc(enum test_kind kind, size_t bytes)
+{
+    struct buffer *buffer = malloc(sizeof *buffer);
+
+    CHECK(buffer);
+    buffer->kind = kind;
+    buffer->bytes = bytes ? bytes : 1;
+    buffer->base =
+        kind == TEST_PAGEABLE ? malloc(buffer->bytes) : test_backend->alloc(kind, buffer->bytes);
+    CHECK(buffer->base);
+
+    pthread_mutex_lock(&lock);
+    buffer->next = buffers;
+    buffers = buffer;
+    pthread_mutex_unlock(&lock);
+    return buffer->base;
+}
+
+void test_free(void *base)
+{
+    pthread_mutex_lock(&lock);
+    struct buffer **link = find(base), *buffer = *link;
+    CHECK(buffer && buffer->base == base);
+    *link = buffer->next;
+    pthread_mutex_unlock(&lock);
+
+    if (buffer->kind == TEST_PAGEABLE)
+        free(base);
+    else
+        test_backend->free(buffer->kind, base, buffer->bytes);
+    free(buffer);
+}
+
+enum test_kind test_kind_of(const void *address)
+{
+    pthread_mutex_lock(&lock);
+    struct buffer *buffer = *find(address);
+    enum test_kind kind = buffer ? buffer->kind : TEST_PAGEABLE;
+    pthread_mutex_unlock(&lock);
+    return kind;
+}
+
+long test_host_memory(void)
+{
+    FILE *statm = fopen("/proc/self/statm", "r");
+    long pages;
+
+    CHECK(statm);
+    CHECK(fscanf(statm, "%*s %ld", &pages) == 1);
+    fclose(statm);
+    return pages * sysconf(_SC_PAGESIZE);
+}
+
+long test_device_memory(void)
+{
+    return test_backend->device_memory();
+}
