@@ -9,7 +9,8 @@ enum {
 static struct test_queue *q;
 static int seed;
 
-/* Over the rounds, each way to start meets each way to complete, and the ranks differ. */
+/* The rounds go through both ways to start and to complete, and in the later ones the ranks
+ * differ. */
 static bool stream_starts(int round)
 {
     return !q->plain && (round + test_rank * (round / 4)) % 2 == 0;

@@ -1,5 +1,7 @@
 /* A program that is not linked with the library, and sums guarded memory. It can only succeed with
  * the library preloaded. */
+#include <stddef.h>
+
 #include <mpi.h>
 #include <mpistream.h>
 
