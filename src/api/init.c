@@ -1,0 +1,205 @@
+/* MPI_Init and its kin, and what happens at MPI_Finalize. */
+#include "config.h"
+
+#include "api/init.h"
+
+#include "api/export.h"
+#include "device/cuda.h"
+#include "engine/direct.h"
+#include "engine/progress.h"
+#include "p2p/probe.h"
+#include "p2p/transfer.h"
+#include "util/log.h"
+#include "util/runtime.h"
+#include "wire/file.h"
+#include "wire/wire.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool is_up;
+static bool has_world;
+static int thread_level = -1; /* that the program was told */
+
+static void quiesce(void)
+{
+    ms_stream_drain_all();
+    ms_direct_close();
+    ms_engine_drain();
+    ms_progress_stop();
+}
+
+static void shut_down(void)
+{
+    if (!atomic_exchange(&is_up, false))
+        return;
+    quiesce();
+    ms_engine_close();
+    ms_request_close_all();
+    ms_direct_close();
+    ms_wire_close();
+    ms_probe_close();
+    ms_file_close_all();
+    ms_comm_close_all();
+    ms_stream_close_all();
+    ms_transfer_close();
+    ms_fabric_sweep(true);
+    ms_ipc_sweep(true);
+    ms_process_close_all();
+    ms_layout_forget_all();
+    ms_hold_close();
+    ms_device_close_all();
+    ms_stream_drain_all();
+    ms_runtime_close();
+}
+
+/* MPI_Finalize deletes the attributes of MPI_COMM_SELF newest first, so this runs after the
+ * program's own callbacks, which may still communicate. */
+static int on_finalize(MPI_Comm comm, int keyval, void *value, void *state)
+{
+    (void)comm, (void)keyval, (void)value, (void)state;
+    shut_down();
+    has_world = false;
+    return MPI_SUCCESS;
+}
+
+static int make_world_stream(struct ms_stream **stream)
+{
+    switch (ms_settings.world.value) {
+    case MS_WORLD_LEGACY:
+        return ms_stream_create(MS_STREAM_DEFAULT, MS_CUDA_LEGACY, stream);
+    case MS_WORLD_PER_THREAD:
+        return ms_stream_create(MS_STREAM_DEFAULT, MS_CUDA_PER_THREAD, stream);
+    case MS_WORLD_DEVICE:
+        return ms_stream_create(MS_STREAM_DEVICE, NULL, stream);
+    case MS_WORLD_CPU:
+        return ms_stream_create_cpu(stream);
+    default:
+        *stream = NULL;
+        return MPI_SUCCESS;
+    }
+}
+
+static int give_world_a_stream(void)
+{
+    MPI_Comm handles[] = {MPI_COMM_WORLD, MPI_COMM_SELF};
+    bool full = ms_settings.world_direct.value || ms_settings.world.value == MS_WORLD_CPU;
+    struct ms_stream *stream = NULL;
+    struct ms_comm *comm;
+
+    int err = make_world_stream(&stream);
+    for (int i = 0; i < 2 && !err && (stream || full); i++)
+        if (!(err = ms_comm_attach(handles[i], handles[i], full, &stream, 1, &comm)))
+            comm->may_enqueue = full;
+    if (stream)
+        stream->freed = true; /* not the program's to free */
+    ms_stream_release(stream);
+    return err;
+}
+
+static int join_world(void)
+{
+    int keyval;
+
+    PMPI_Comm_rank(MPI_COMM_WORLD, &ms_world_rank);
+    int code = PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &keyval, NULL);
+    if (code)
+        return code;
+    code = PMPI_Comm_set_attr(MPI_COMM_SELF, keyval, NULL);
+    PMPI_Comm_free_keyval(&keyval);
+    has_world = !code;
+    return code;
+}
+
+static int start(void)
+{
+    int initialized = 0;
+    int finalized = 0;
+    MPI_Comm self;
+
+    PMPI_Initialized(&initialized);
+    PMPI_Finalized(&finalized);
+    int err = initialized && !finalized && !has_world ? join_world() : MPI_SUCCESS;
+    if (!err && !is_up)
+        err = ms_settings_read();
+    if (!err)
+        err = ms_runtime_self(&self);
+    is_up = !err;
+    return err;
+}
+
+int ms_init(void)
+{
+    if (is_up)
+        return MPI_SUCCESS;
+    pthread_mutex_lock(&lock);
+    int err = start();
+    pthread_mutex_unlock(&lock);
+    return err;
+}
+
+/* The progress thread needs MPI_THREAD_MULTIPLE, whatever the program asks for. */
+MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provided)
+{
+    int level = MPI_THREAD_SINGLE;
+
+    int err = PMPI_Init_thread(argc, argv, MPI_THREAD_MULTIPLE, &level);
+    if (err)
+        return err;
+    thread_level = MS_MIN(MS_MAX(required, MPI_THREAD_SINGLE), level);
+    if (provided)
+        *provided = thread_level;
+
+    pthread_mutex_lock(&lock);
+    err = start();
+    pthread_mutex_unlock(&lock);
+    return ms_raise(MPI_COMM_WORLD, err ? err : give_world_a_stream());
+}
+
+MS_EXPORT int MPI_Init(int *argc, char ***argv)
+{
+    return MPI_Init_thread(argc, argv, MPI_THREAD_SINGLE, NULL);
+}
+
+/* Some MPIs stop being thread-safe as soon as this call begins. */
+MS_EXPORT int MPI_Finalize(void)
+{
+    if (is_up)
+        quiesce();
+    return PMPI_Finalize();
+}
+
+MS_EXPORT int MPI_Query_thread(int *provided)
+{
+    int err = PMPI_Query_thread(provided);
+
+    if (!err && thread_level >= 0)
+        *provided = thread_level;
+    return err;
+}
+
+#ifdef MS_HAVE_SESSIONS
+static atomic_int sessions;
+
+MS_EXPORT int MPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Session *session)
+{
+    MPI_Info threaded;
+
+    int err = info == MPI_INFO_NULL ? PMPI_Info_create(&threaded) : PMPI_Info_dup(info, &threaded);
+    if (err)
+        return err;
+    PMPI_Info_set(threaded, "thread_level", "MPI_THREAD_MULTIPLE");
+    err = PMPI_Session_init(threaded, errhandler, session);
+    PMPI_Info_free(&threaded);
+    sessions += !err;
+    return err;
+}
+
+MS_EXPORT int MPI_Session_finalize(MPI_Session *session)
+{
+    if (--sessions == 0 && !has_world) {
+        shut_down();
+        ms_layout_forget_all();
+        ms_runtime_close();
+    }
+    return PMPI_Session_finalize(session);
+}
+#endif

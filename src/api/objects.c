@@ -1,0 +1,153 @@
+/* The wrappers of the calls that free or change objects which the library keeps track of. */
+#include "config.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "api/export.h"
+#include "api/init.h"
+#include "device/cpu.h"
+#include "device/guarded.h"
+#include "util/hold.h"
+#include "wire/file.h"
+
+/* The communicator is forgotten first, since the MPI may give its handle to another thread before
+ * the call returns. To the program's delete callbacks it is thus a plain one, on every rank. */
+static int free_comm(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *))
+{
+    if (!comm || *comm == MPI_COMM_WORLD || *comm == MPI_COMM_SELF)
+        return free_in_mpi(comm);
+
+    ms_comm_detach(*comm);
+    if (!ms_hold_defer_free(MS_HOLD_COMM, MS_KEY(*comm)))
+        return free_in_mpi(comm);
+    *comm = MPI_COMM_NULL;
+    return MPI_SUCCESS;
+}
+
+MS_EXPORT int MPI_Comm_free(MPI_Comm *comm)
+{
+    return free_comm(comm, PMPI_Comm_free);
+}
+
+MS_EXPORT int MPI_Comm_disconnect(MPI_Comm *comm)
+{
+    ms_comm_settle(comm ? ms_comm_find(*comm) : NULL);
+    return free_comm(comm, PMPI_Comm_disconnect);
+}
+
+static int refresh(MPI_Comm comm, int code)
+{
+    struct ms_comm *found = ms_comm_find(comm);
+
+    if (found && !code)
+        ms_comm_refresh(found);
+    return code;
+}
+
+MS_EXPORT int MPI_Comm_set_errhandler(MPI_Comm comm, MPI_Errhandler errhandler)
+{
+    return refresh(comm, PMPI_Comm_set_errhandler(comm, errhandler));
+}
+
+MS_EXPORT int MPI_Comm_set_name(MPI_Comm comm, const char *comm_name)
+{
+    return refresh(comm, PMPI_Comm_set_name(comm, comm_name));
+}
+
+MS_EXPORT int MPI_Type_free(MPI_Datatype *datatype)
+{
+    if (!datatype || !ms_hold_defer_free(MS_HOLD_TYPE, MS_KEY(*datatype)))
+        return PMPI_Type_free(datatype);
+    *datatype = MPI_DATATYPE_NULL;
+    return MPI_SUCCESS;
+}
+
+MS_EXPORT int MPI_Op_free(MPI_Op *op)
+{
+    if (!op || !ms_hold_defer_free(MS_HOLD_OP, MS_KEY(*op)))
+        return PMPI_Op_free(op);
+    *op = MPI_OP_NULL;
+    return MPI_SUCCESS;
+}
+
+MS_EXPORT int MPI_Error_string(int errorcode, char *string, int *resultlen)
+{
+    char detail[MS_ERROR_TEXT];
+
+    int code = PMPI_Error_string(errorcode, string, resultlen);
+    if (!code && ms_error_detail(errorcode, detail)) {
+        snprintf(string, MPI_MAX_ERROR_STRING, "mpistream: %s", detail);
+        *resultlen = (int)strlen(string);
+    }
+    return code;
+}
+
+static int alloc_guarded(MPI_Aint size, const char *kind, void *baseptr)
+{
+    struct ms_device *device;
+    void *base;
+
+    if (strcmp(kind, "true") != 0 && strcmp(kind, "unexportable") != 0)
+        return ms_fail(MPI_ERR_INFO_VALUE, "mpistream_guarded is \"%s\"; use true, unexportable or false", kind);
+    if (size < 0 || !baseptr)
+        return ms_fail(MPI_ERR_ARG, "the size is negative, or baseptr is NULL");
+    int err = ms_init();
+    err = err ? err : ms_cpu_device(&device);
+    err = err ? err : ms_guarded_alloc((size_t)size, !strcmp(kind, "true"), &base);
+    if (!err) {
+        ms_memory_devices_seen = true;
+        memcpy(baseptr, &base, sizeof base);
+    }
+    return err;
+}
+
+MS_EXPORT int MPI_Alloc_mem(MPI_Aint size, MPI_Info info, void *baseptr)
+{
+    char kind[32];
+    int found = 0;
+
+    if (info != MPI_INFO_NULL)
+        PMPI_Info_get(info, "mpistream_guarded", sizeof kind - 1, kind, &found);
+    if (!found || !strcmp(kind, "false"))
+        return PMPI_Alloc_mem(size, info, baseptr);
+    return ms_raise(MPI_COMM_WORLD, alloc_guarded(size, kind, baseptr));
+}
+
+MS_EXPORT int MPI_Free_mem(void *base)
+{
+    return ms_guarded_holds(base) ? ms_raise(MPI_COMM_WORLD, ms_guarded_free(base)) : PMPI_Free_mem(base);
+}
+
+MS_EXPORT int MPI_File_open(MPI_Comm comm, const char *filename, int amode, MPI_Info info, MPI_File *fh)
+{
+    struct ms_comm *found = ms_comm_find(comm);
+    struct ms_file *file;
+
+    ms_comm_settle(found);
+    int err = PMPI_File_open(comm, filename, amode, info, fh);
+    return err || !found ? err : ms_raise_file(*fh, ms_file_attach(*fh, found, &file));
+}
+
+MS_EXPORT int MPI_File_close(MPI_File *fh)
+{
+    if (fh)
+        ms_file_detach(*fh);
+    return PMPI_File_close(fh);
+}
+
+#define END_OF_SPLIT(name, pointer)                                                                \
+    static int end_##name(MPI_File fh, void *buf, MPI_Status *status)                              \
+    {                                                                                              \
+        return PMPI_File_##name##_end(fh, buf, status);                                            \
+    }                                                                                              \
+    MS_EXPORT int MPI_File_##name##_end(MPI_File fh, pointer buf, MPI_Status *status)              \
+    {                                                                                              \
+        return ms_raise_file(fh, ms_file_end_split(fh, (void *)buf, status, end_##name));          \
+    }
+END_OF_SPLIT(read_all, void *)
+END_OF_SPLIT(read_at_all, void *)
+END_OF_SPLIT(read_ordered, void *)
+END_OF_SPLIT(write_all, const void *)
+END_OF_SPLIT(write_at_all, const void *)
+END_OF_SPLIT(write_ordered, const void *)

@@ -1,0 +1,246 @@
+/* The wrappers of the calls that take requests, and of the probes. */
+#include "config.h"
+
+#include "api/export.h"
+#include "p2p/probe.h"
+#include "stream/complete.h"
+#include "wire/wire.h"
+
+#define COMPLETE(...) ms_complete(&(struct ms_completion){__VA_ARGS__})
+
+/* A receive whose request was freed gets its data when the program next waits for anything. */
+static inline int after_mpi(int code)
+{
+    if (atomic_load_explicit(&ms_wire_orphans, memory_order_relaxed))
+        ms_wire_serve_orphans();
+    return code;
+}
+
+MS_EXPORT int MPI_Wait(MPI_Request *request, MPI_Status *status)
+{
+    if (!ms_complete_has_ours(1, request))
+        return after_mpi(PMPI_Wait(request, status));
+    return COMPLETE(MS_ONE, .waits = true, .count = 1, .handles = request, .statuses = status);
+}
+
+MS_EXPORT int MPI_Test(MPI_Request *request, int *flag, MPI_Status *status)
+{
+    if (!ms_complete_has_ours(1, request))
+        return after_mpi(PMPI_Test(request, flag, status));
+    return COMPLETE(MS_ONE, .count = 1, .handles = request, .flag = flag, .statuses = status);
+}
+
+MS_EXPORT int MPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuses)
+{
+    if (!ms_complete_has_ours(count, requests))
+        return after_mpi(PMPI_Waitall(count, requests, statuses));
+    return COMPLETE(MS_ALL, .waits = true, .count = count, .handles = requests, .statuses = statuses);
+}
+
+MS_EXPORT int MPI_Testall(int count, MPI_Request requests[], int *flag, MPI_Status *statuses)
+{
+    if (!ms_complete_has_ours(count, requests))
+        return after_mpi(PMPI_Testall(count, requests, flag, statuses));
+    return COMPLETE(MS_ALL, .count = count, .handles = requests, .flag = flag, .statuses = statuses);
+}
+
+MS_EXPORT int MPI_Waitany(int count, MPI_Request requests[], int *index, MPI_Status *status)
+{
+    if (!ms_complete_has_ours(count, requests))
+        return after_mpi(PMPI_Waitany(count, requests, index, status));
+    return COMPLETE(MS_ANY, .waits = true, .count = count, .handles = requests, .index = index,
+                    .statuses = status);
+}
+
+MS_EXPORT int MPI_Testany(int count, MPI_Request requests[], int *index, int *flag, MPI_Status *status)
+{
+    if (!ms_complete_has_ours(count, requests))
+        return after_mpi(PMPI_Testany(count, requests, index, flag, status));
+    return COMPLETE(MS_ANY, .count = count, .handles = requests, .flag = flag, .index = index,
+                    .statuses = status);
+}
+
+MS_EXPORT int MPI_Waitsome(int incount, MPI_Request requests[], int *outcount, int indices[],
+                           MPI_Status *statuses)
+{
+    if (!ms_complete_has_ours(incount, requests))
+        return after_mpi(PMPI_Waitsome(incount, requests, outcount, indices, statuses));
+    return COMPLETE(MS_SOME, .waits = true, .count = incount, .handles = requests,
+                    .outcount = outcount, .indices = indices, .statuses = statuses);
+}
+
+MS_EXPORT int MPI_Testsome(int incount, MPI_Request requests[], int *outcount, int indices[],
+                           MPI_Status *statuses)
+{
+    if (!ms_complete_has_ours(incount, requests))
+        return after_mpi(PMPI_Testsome(incount, requests, outcount, indices, statuses));
+    return COMPLETE(MS_SOME, .count = incount, .handles = requests, .outcount = outcount,
+                    .indices = indices, .statuses = statuses);
+}
+
+MS_EXPORT int MPI_Request_get_status(MPI_Request request, int *flag, MPI_Status *status)
+{
+    if (!ms_complete_has_ours(1, &request))
+        return PMPI_Request_get_status(request, flag, status);
+    return COMPLETE(MS_ONE, .keeps = true, .count = 1, .handles = &request, .flag = flag,
+                    .statuses = status);
+}
+
+#ifdef MS_HAVE_GET_STATUS_ALL
+MS_EXPORT int MPI_Request_get_status_all(int count, const MPI_Request requests[], int *flag,
+                                         MPI_Status *statuses)
+{
+    if (!ms_complete_has_ours(count, requests))
+        return PMPI_Request_get_status_all(count, requests, flag, statuses);
+    return COMPLETE(MS_ALL, .keeps = true, .count = count, .handles = (MPI_Request *)requests,
+                    .flag = flag, .statuses = statuses);
+}
+
+MS_EXPORT int MPI_Request_get_status_any(int count, const MPI_Request requests[], int *index,
+                                         int *flag, MPI_Status *status)
+{
+    if (!ms_complete_has_ours(count, requests))
+        return PMPI_Request_get_status_any(count, requests, index, flag, status);
+    return COMPLETE(MS_ANY, .keeps = true, .count = count, .handles = (MPI_Request *)requests,
+                    .flag = flag, .index = index, .statuses = status);
+}
+
+MS_EXPORT int MPI_Request_get_status_some(int incount, const MPI_Request requests[], int *outcount,
+                                          int indices[], MPI_Status *statuses)
+{
+    if (!ms_complete_has_ours(incount, requests))
+        return PMPI_Request_get_status_some(incount, requests, outcount, indices, statuses);
+    return COMPLETE(MS_SOME, .keeps = true, .count = incount, .handles = (MPI_Request *)requests,
+                    .outcount = outcount, .indices = indices, .statuses = statuses);
+}
+#endif
+
+MS_EXPORT int MPIX_Wait_enqueue(MPI_Request *request, MPI_Status *status)
+{
+    return ms_complete_on_stream(1, request, status == MPI_STATUS_IGNORE ? MPI_STATUSES_IGNORE : status);
+}
+
+MS_EXPORT int MPIX_Waitall_enqueue(int count, MPI_Request array_of_requests[], MPI_Status *array_of_statuses)
+{
+    return ms_complete_on_stream(count, array_of_requests, array_of_statuses);
+}
+
+MS_EXPORT int MPI_Start(MPI_Request *request)
+{
+    return ms_complete_has_ours(1, request) ? ms_start(1, request, false) : PMPI_Start(request);
+}
+
+MS_EXPORT int MPI_Startall(int count, MPI_Request requests[])
+{
+    return ms_complete_has_ours(count, requests) ? ms_start(count, requests, false)
+                                                 : PMPI_Startall(count, requests);
+}
+
+MS_EXPORT int MPIX_Start_enqueue(MPI_Request *request)
+{
+    return ms_start(1, request, true);
+}
+
+MS_EXPORT int MPIX_Startall_enqueue(int count, MPI_Request array_of_requests[])
+{
+    return ms_start(count, array_of_requests, true);
+}
+
+static struct ms_request *ours(const MPI_Request *request)
+{
+    return request ? ms_request_find(*request) : NULL;
+}
+
+MS_EXPORT int MPI_Request_free(MPI_Request *request)
+{
+    struct ms_request *found = ours(request);
+
+    if (!found)
+        return PMPI_Request_free(request);
+    ms_request_destroy(found);
+    *request = MPI_REQUEST_NULL;
+    return MPI_SUCCESS;
+}
+
+MS_EXPORT int MPI_Cancel(MPI_Request *request)
+{
+    struct ms_request *found = ours(request);
+
+    return found ? ms_raise(ms_request_comm(found), ms_request_cancel(found)) : PMPI_Cancel(request);
+}
+
+#ifdef MS_HAVE_PARTITIONED
+MS_EXPORT int MPI_Pready_range(int partition_low, int partition_high, MPI_Request request)
+{
+    struct ms_request *found = ours(&request);
+
+    if (!found)
+        return PMPI_Pready_range(partition_low, partition_high, request);
+    return ms_raise(ms_request_comm(found), ms_wire_partitions_ready(found, partition_low, partition_high));
+}
+
+MS_EXPORT int MPI_Pready(int partition, MPI_Request request)
+{
+    return ours(&request) ? MPI_Pready_range(partition, partition, request) : PMPI_Pready(partition, request);
+}
+
+/* MPIs differ on whether the list is const, so the name is given to the linker only. */
+MS_EXPORT int ms_pready_list(int length, int partitions[], MPI_Request request) __asm__("MPI_Pready_list");
+
+int ms_pready_list(int length, int partitions[], MPI_Request request)
+{
+    int err = MPI_SUCCESS;
+
+    if (!ours(&request))
+        return PMPI_Pready_list(length, partitions, request);
+    for (int i = 0; i < length && !err; i++)
+        err = MPI_Pready(partitions[i], request);
+    return err;
+}
+
+MS_EXPORT int MPI_Parrived(MPI_Request request, int partition, int *flag)
+{
+    struct ms_request *found = ours(&request);
+
+    if (!found)
+        return PMPI_Parrived(request, partition, flag);
+    return ms_raise(ms_request_comm(found), ms_wire_partition_arrived(found, partition, flag));
+}
+#endif
+
+MS_EXPORT int MPI_Probe(int source, int tag, MPI_Comm comm, MPI_Status *status)
+{
+    struct ms_comm *found = ms_comm_find(comm);
+
+    if (!found)
+        return PMPI_Probe(source, tag, comm, status);
+    return ms_raise(comm, ms_probe(found, source, tag, NULL, NULL, status));
+}
+
+MS_EXPORT int MPI_Iprobe(int source, int tag, MPI_Comm comm, int *flag, MPI_Status *status)
+{
+    struct ms_comm *found = ms_comm_find(comm);
+
+    if (!found || !flag)
+        return PMPI_Iprobe(source, tag, comm, flag, status);
+    return ms_raise(comm, ms_probe(found, source, tag, flag, NULL, status));
+}
+
+MS_EXPORT int MPI_Mprobe(int source, int tag, MPI_Comm comm, MPI_Message *message, MPI_Status *status)
+{
+    struct ms_comm *found = ms_comm_find(comm);
+
+    if (!found || !message)
+        return PMPI_Mprobe(source, tag, comm, message, status);
+    return ms_raise(comm, ms_probe(found, source, tag, NULL, message, status));
+}
+
+MS_EXPORT int MPI_Improbe(int source, int tag, MPI_Comm comm, int *flag, MPI_Message *message,
+                          MPI_Status *status)
+{
+    struct ms_comm *found = ms_comm_find(comm);
+
+    if (!found || !flag || !message)
+        return PMPI_Improbe(source, tag, comm, flag, message, status);
+    return ms_raise(comm, ms_probe(found, source, tag, flag, message, status));
+}

@@ -1,0 +1,159 @@
+/* Which operations the standard defines on which types, and who computes them. */
+#include "config.h"
+
+#include "coll/reducer.h"
+
+#include <limits.h>
+#include <pthread.h>
+
+#include "device/cpu.h"
+#include "util/error.h"
+#include "util/list.h"
+#include "util/runtime.h"
+
+enum family { ORDER = 1, ARITHMETIC = 2, LOGIC = 4, BITS = 8, LOCATION = 16 };
+enum { NUMBER = ORDER | ARITHMETIC, INTEGER = NUMBER | LOGIC | BITS };
+
+static const struct {
+    MPI_Op op;
+    enum ms_fold_op fold;
+    enum family family;
+} ops[] = {
+    {MPI_SUM, MS_SUM, ARITHMETIC},     {MPI_MAX, MS_MAXIMUM, ORDER}, {MPI_MIN, MS_MINIMUM, ORDER},
+    {MPI_PROD, MS_PROD, ARITHMETIC},   {MPI_LAND, MS_LAND, LOGIC},   {MPI_LOR, MS_LOR, LOGIC},
+    {MPI_LXOR, MS_LXOR, LOGIC},        {MPI_BAND, MS_BAND, BITS},    {MPI_BOR, MS_BOR, BITS},
+    {MPI_BXOR, MS_BXOR, BITS},         {MPI_MINLOC, MS_MINLOC, LOCATION},
+    {MPI_MAXLOC, MS_MAXLOC, LOCATION},
+};
+
+_Static_assert(sizeof(long) == 8 && sizeof(int) == 4 && sizeof(MPI_Count) == 8, "as the table says");
+
+/* size guards against a Fortran compiler with other defaults. */
+static const struct {
+    MPI_Datatype type;
+    enum ms_fold_type fold;
+    unsigned families;
+    unsigned char size, alignment;
+} types[] = {
+    {MPI_DOUBLE, MS_F64, NUMBER, 8, 8},
+    {MPI_FLOAT, MS_F32, NUMBER, 4, 4},
+    {MPI_INT, MS_I32, INTEGER, 4, 4},
+    {MPI_LONG, MS_I64, INTEGER, 8, 8},
+    {MPI_LONG_LONG, MS_I64, INTEGER, 8, 8},
+    {MPI_SHORT, MS_I16, INTEGER, 2, 2},
+    {MPI_SIGNED_CHAR, MS_I8, INTEGER, 1, 1},
+    {MPI_UNSIGNED, MS_U32, INTEGER, 4, 4},
+    {MPI_UNSIGNED_LONG, MS_U64, INTEGER, 8, 8},
+    {MPI_UNSIGNED_LONG_LONG, MS_U64, INTEGER, 8, 8},
+    {MPI_UNSIGNED_SHORT, MS_U16, INTEGER, 2, 2},
+    {MPI_UNSIGNED_CHAR, MS_U8, INTEGER, 1, 1},
+    {MPI_INT8_T, MS_I8, INTEGER, 1, 1},
+    {MPI_INT16_T, MS_I16, INTEGER, 2, 2},
+    {MPI_INT32_T, MS_I32, INTEGER, 4, 4},
+    {MPI_INT64_T, MS_I64, INTEGER, 8, 8},
+    {MPI_UINT8_T, MS_U8, INTEGER, 1, 1},
+    {MPI_UINT16_T, MS_U16, INTEGER, 2, 2},
+    {MPI_UINT32_T, MS_U32, INTEGER, 4, 4},
+    {MPI_UINT64_T, MS_U64, INTEGER, 8, 8},
+    {MPI_AINT, MS_I64, NUMBER | BITS, 8, 8},
+    {MPI_OFFSET, MS_I64, NUMBER | BITS, 8, 8},
+    {MPI_COUNT, MS_I64, NUMBER | BITS, 8, 8},
+    {MPI_BYTE, MS_U8, BITS, 1, 1},
+    {MPI_C_BOOL, MS_U8, LOGIC, 1, 1},
+    {MPI_CXX_BOOL, MS_U8, LOGIC, 1, 1},
+    {MPI_C_FLOAT_COMPLEX, MS_C32, ARITHMETIC, 8, 4},
+    {MPI_C_DOUBLE_COMPLEX, MS_C64, ARITHMETIC, 16, 8},
+    {MPI_CXX_FLOAT_COMPLEX, MS_C32, ARITHMETIC, 8, 4},
+    {MPI_CXX_DOUBLE_COMPLEX, MS_C64, ARITHMETIC, 16, 8},
+    {MPI_2INT, MS_I32_INT, LOCATION, 8, 4},
+    {MPI_SHORT_INT, MS_I16_INT, LOCATION, 6, 4},
+    {MPI_LONG_INT, MS_I64_INT, LOCATION, 12, 8},
+    {MPI_FLOAT_INT, MS_F32_INT, LOCATION, 8, 4},
+    {MPI_DOUBLE_INT, MS_F64_INT, LOCATION, 12, 8},
+    {MPI_INTEGER, MS_I32, NUMBER | BITS, 4, 4},
+    {MPI_REAL, MS_F32, NUMBER, 4, 4},
+    {MPI_DOUBLE_PRECISION, MS_F64, NUMBER, 8, 8},
+    {MPI_COMPLEX, MS_C32, ARITHMETIC, 8, 4},
+    {MPI_DOUBLE_COMPLEX, MS_C64, ARITHMETIC, 16, 8},
+};
+
+static bool look_up(struct ms_reducer *reducer)
+{
+    size_t op = 0;
+    size_t type = 0;
+
+    while (op < sizeof ops / sizeof *ops && ops[op].op != reducer->op)
+        op++;
+    while (type < sizeof types / sizeof *types && types[type].type != reducer->type)
+        type++;
+    if (op == sizeof ops / sizeof *ops || type == sizeof types / sizeof *types ||
+        !(types[type].families & ops[op].family) || types[type].size != reducer->layout->size)
+        return false;
+    reducer->fold_op = ops[op].fold;
+    reducer->fold_type = types[type].fold;
+    reducer->alignment = types[type].alignment;
+    return true;
+}
+
+/* Lets the MPI judge the pair, where its verdict reaches no handler of the program's. */
+static int validate(MPI_Op op, MPI_Datatype type)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    char unused[2] = "";
+    MPI_Comm self;
+
+    if (!op || op == MPI_OP_NULL || op == MPI_REPLACE || op == MPI_NO_OP)
+        return ms_fail(MPI_ERR_OP, "the operation is MPI_OP_NULL, or only for RMA");
+    int err = ms_runtime_self(&self);
+    if (err)
+        return err;
+    pthread_mutex_lock(&lock);
+    int code = PMPI_Allreduce(unused, unused + 1, 0, type, op, self);
+    pthread_mutex_unlock(&lock);
+    return code ? ms_fail(MPI_ERR_OP, "the operation is invalid, or not defined for this datatype; "
+                                      "make one with MPI_Op_create") : MPI_SUCCESS;
+}
+
+int ms_reducer_open(MPI_Op op, MPI_Datatype type, struct ms_reducer *reducer)
+{
+    struct ms_layout *layout;
+    int commutes = 1;
+
+    int err = ms_layout_find(type, &layout);
+    if (err)
+        return err;
+    ms_layout_retain(reducer->layout = layout);
+    reducer->op = op;
+    reducer->type = type;
+    reducer->is_ours = look_up(reducer);
+    if (!reducer->is_ours) {
+        err = validate(op, type);
+        err = err ? err : ms_holds_add(&reducer->holds, MS_HOLD_OP, MS_KEY(op));
+        err = err ? err : ms_holds_add(&reducer->holds, MS_HOLD_TYPE, MS_KEY(type));
+        err = err ? err : PMPI_Op_commutative(op, &commutes);
+    }
+    reducer->commutes = commutes;
+    return err;
+}
+
+void ms_reducer_close(struct ms_reducer *reducer)
+{
+    ms_layout_release(reducer->layout);
+    ms_holds_release(&reducer->holds);
+}
+
+int ms_reducer_combine(const struct ms_reducer *reducer, char *in, char *inout, size_t count)
+{
+    int code = MPI_SUCCESS;
+
+    if (reducer->is_ours) {
+        ms_cpu_combine(reducer->fold_type, reducer->fold_op, in, inout, count);
+        return MPI_SUCCESS;
+    }
+    for (size_t done = 0; done < count && !code; done += INT_MAX) {
+        MPI_Aint offset = (MPI_Aint)done * reducer->layout->extent;
+        code = PMPI_Reduce_local(in + offset, inout + offset, (int)MS_MIN(count - done, INT_MAX),
+                                 reducer->type, reducer->op);
+    }
+    return ms_error_from_mpi(code, "reducing");
+}

@@ -1,0 +1,28 @@
+/* An operation and a datatype, ready to reduce with. */
+#ifndef MS_COLL_REDUCER_H
+#define MS_COLL_REDUCER_H
+
+#include "datatype/layout.h"
+#include "device/batch.h"
+#include "util/hold.h"
+
+struct ms_reducer {
+    struct ms_layout *layout;
+    bool commutes;
+    bool is_ours; /* the kernels know the pair; otherwise the MPI does the arithmetic */
+    enum ms_fold_type fold_type;
+    enum ms_fold_op fold_op;
+    size_t alignment; /* that the kernels need */
+    MPI_Datatype type;
+    MPI_Op op;
+    struct ms_holds holds;
+};
+
+/* Fills a zeroed reducer, which the caller closes even after a failure. */
+int ms_reducer_open(MPI_Op op, MPI_Datatype type, struct ms_reducer *reducer);
+void ms_reducer_close(struct ms_reducer *reducer);
+
+/* inout = in op inout, on host arrays. */
+int ms_reducer_combine(const struct ms_reducer *reducer, char *in, char *inout, size_t count);
+
+#endif

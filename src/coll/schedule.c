@@ -1,0 +1,223 @@
+/* Runs schedules. Messages are ordinary transfers, in a context of the collectives' own. */
+#include "config.h"
+
+#include "coll/schedule.h"
+
+#include "stream/comm.h"
+#include "util/memory.h"
+
+void ms_schedule_add(struct ms_schedule *schedule, struct ms_step step)
+{
+    ms_engine_must(ms_reserve(&schedule->steps, &schedule->room, schedule->length, sizeof step));
+    schedule->steps[schedule->length++] = step;
+}
+
+void ms_schedule_send(struct ms_schedule *schedule, int peer, struct ms_view from, size_t bytes)
+{
+    ms_schedule_add(schedule,
+                    (struct ms_step){.kind = MS_STEP_SEND, .peer = peer, .from = from, .size = bytes});
+}
+
+void ms_schedule_receive(struct ms_schedule *schedule, int peer, struct ms_view to, size_t bytes)
+{
+    ms_schedule_add(schedule,
+                    (struct ms_step){.kind = MS_STEP_RECEIVE, .peer = peer, .to = to, .size = bytes});
+}
+
+void ms_schedule_copy(struct ms_schedule *schedule, struct ms_view to, struct ms_view from, size_t bytes)
+{
+    if (!bytes || (to.at == from.at && to.layout == from.layout && to.skip == from.skip))
+        return;
+    ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_COPY,
+                                               .may_copy = to.device || from.device,
+                                               .shared = to.device && from.device,
+                                               .to = to,
+                                               .from = from,
+                                               .size = bytes});
+}
+
+void ms_schedule_combine(struct ms_schedule *schedule, char *in, char *inout, size_t count)
+{
+    ms_schedule_add(schedule, (struct ms_step){
+                                  .kind = MS_STEP_COMBINE, .to.at = inout, .from.at = in, .size = count});
+}
+
+void ms_schedule_fence(struct ms_schedule *schedule)
+{
+    if (schedule->length && schedule->steps[schedule->length - 1].kind != MS_STEP_FENCE)
+        ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_FENCE});
+}
+
+void ms_schedule_then(struct ms_schedule *schedule, void (*then)(struct ms_schedule *))
+{
+    ms_schedule_fence(schedule);
+    ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_THEN, .may_copy = true, .then = then});
+}
+
+void ms_schedule_keep(struct ms_schedule *schedule, struct ms_block *block, struct ms_mapping *mapping)
+{
+    if (!block && !mapping)
+        return;
+    ms_engine_must(ms_reserve(&schedule->kept, &schedule->kept_room, schedule->kept_count,
+                              sizeof *schedule->kept));
+    schedule->kept[schedule->kept_count++] = (struct ms_kept){block, mapping};
+}
+
+struct ms_view ms_schedule_scratch(struct ms_schedule *schedule, size_t bytes, bool pinned)
+{
+    struct ms_device *device = pinned ? schedule->task->device : NULL;
+    struct ms_block *block;
+
+    ms_engine_must(ms_block_take_host(device ? &device->pinned : NULL, bytes, &block));
+    ms_schedule_keep(schedule, block, NULL);
+    return ms_view_of_block(block);
+}
+
+static void start_transfer(struct ms_schedule *schedule, struct ms_step *step)
+{
+    struct ms_task *task = schedule->task;
+    struct ms_transfer_spec spec;
+
+    spec.sends = step->kind == MS_STEP_SEND;
+    spec.synchronous = spec.snapshot = false;
+    spec.pattern = (struct ms_pattern){schedule->context, step->peer, schedule->tag + step->slot, 0};
+    spec.buffer = (struct ms_buffer){.view = spec.sends ? step->from : step->to, .bytes = step->size};
+    spec.window.id = 0;
+    if (step->window)
+        spec.window = *step->window;
+
+    ms_engine_must(ms_transfer_create(task->comm, task->name, &spec, &step->transfer));
+    step->transfer->task.parent = task;
+    step->transfer->direct = spec.sends && ms_transfer_can_offer(task->comm, step->peer, &spec.buffer, &spec.window);
+    ms_task_start(&step->transfer->task);
+}
+
+static void adopt_error(struct ms_schedule *schedule, struct ms_task *child)
+{
+    if (child->error.code == MPI_ERR_TRUNCATE)
+        ms_error_keep(&schedule->task->error,
+                      ms_fail(MPI_ERR_TRUNCATE, "rank %d sent more than this rank's arguments have "
+                              "room for; the ranks' counts must agree", child->source));
+    ms_error_clear(&child->error);
+}
+
+/* Whether every step that has started is finished. */
+static bool catch_up(struct ms_schedule *schedule)
+{
+    for (; schedule->fenced < schedule->next; schedule->fenced++) {
+        struct ms_step *step = &schedule->steps[schedule->fenced];
+        if (!step->transfer)
+            continue;
+        if (!ms_task_is_done(&step->transfer->task))
+            return false;
+        adopt_error(schedule, &step->transfer->task);
+        ms_task_release(&step->transfer->task);
+        step->transfer = NULL;
+    }
+    /* A legacy call counts this down without the engine's lock, in ms_copier_poll(). */
+    return !__atomic_load_n(&schedule->pending, __ATOMIC_ACQUIRE);
+}
+
+/* Before its wait, a collective may only read its input. */
+static bool copy(struct ms_schedule *schedule, const struct ms_step *step, struct ms_gate *gate)
+{
+    if (!step->may_copy) {
+        ms_copy_on_host(step->to, step->from, step->size);
+        return true;
+    }
+    if (!gate || (gate->goal == MS_GOAL_UNDERWAY && step->to.device))
+        return false;
+    ms_gate_copy(gate, (struct ms_copy){step->to, step->from, step->size, step->fold, step->shared,
+                                        &schedule->pending});
+    return true;
+}
+
+void ms_schedule_advance(struct ms_schedule *schedule, struct ms_gate *gate)
+{
+    for (; schedule->next < schedule->length; schedule->next++) {
+        struct ms_step *step = &schedule->steps[schedule->next];
+
+        switch (step->kind) {
+        case MS_STEP_SEND:
+        case MS_STEP_RECEIVE:
+            start_transfer(schedule, step);
+            break;
+        case MS_STEP_COPY:
+            if (!copy(schedule, step, gate))
+                return;
+            break;
+        case MS_STEP_COMBINE:
+            ms_error_keep(&schedule->task->error,
+                          ms_reducer_combine(schedule->reducer, step->from.at, step->to.at, step->size));
+            break;
+        case MS_STEP_FENCE:
+            if (!catch_up(schedule))
+                return;
+            break;
+        case MS_STEP_THEN:
+            step->then(schedule);
+            break;
+        }
+        ms_engine.worked = true;
+    }
+    catch_up(schedule);
+}
+
+static unsigned serve_transfers(struct ms_schedule *schedule, struct ms_gate *gate)
+{
+    unsigned need = 0;
+
+    for (size_t i = schedule->fenced; i < schedule->next; i++) {
+        struct ms_task *child = schedule->steps[i].transfer ? &schedule->steps[i].transfer->task : NULL;
+        if (child && !ms_task_is_done(child))
+            need |= child->ops->serve(child, gate);
+        if (child)
+            adopt_error(schedule, child);
+    }
+    return need;
+}
+
+static unsigned later_needs(const struct ms_schedule *schedule, const struct ms_gate *gate)
+{
+    unsigned need = 0;
+
+    for (size_t i = schedule->next; i < schedule->length; i++) {
+        const struct ms_step *step = &schedule->steps[i];
+        if (gate->goal == MS_GOAL_UNDERWAY)
+            need |= step->kind != MS_STEP_THEN && step->from.device ? MS_NEED_COPIES : 0;
+        else if (step->kind != MS_STEP_FENCE)
+            need |= step->may_copy ? MS_NEED_COPIES : MS_NEED_PEER;
+    }
+    return need;
+}
+
+unsigned ms_schedule_serve(struct ms_schedule *schedule, struct ms_gate *gate, bool may_copy)
+{
+    unsigned need;
+    size_t next;
+
+    ms_schedule_advance(schedule, may_copy ? gate : NULL);
+    do {
+        next = schedule->next;
+        need = serve_transfers(schedule, gate);
+        ms_schedule_advance(schedule, may_copy ? gate : NULL);
+    } while (next != schedule->next);
+    return need | later_needs(schedule, gate) | (schedule->pending ? MS_NEED_HASTE : 0);
+}
+
+const struct ms_transfer *ms_schedule_obstacle(const struct ms_schedule *schedule)
+{
+    for (size_t i = schedule->fenced; i < schedule->next; i++)
+        if (schedule->steps[i].transfer && !ms_task_is_done(&schedule->steps[i].transfer->task))
+            return schedule->steps[i].transfer;
+    return NULL;
+}
+
+void ms_schedule_clear(struct ms_schedule *schedule)
+{
+    for (size_t i = 0; i < schedule->kept_count; i++) {
+        ms_block_release(schedule->kept[i].block);
+        ms_ipc_release(schedule->kept[i].mapping);
+    }
+    schedule->length = schedule->fenced = schedule->next = schedule->kept_count = 0;
+}

@@ -1,0 +1,86 @@
+/* A schedule: the steps that one rank takes for a collective. Every collective is built from these.
+ *
+ * Steps start in order, without waiting for each other, except that a fence waits for all before
+ * it. Building cannot fail: without memory for a schedule the job ends, since peers depend on it. */
+#ifndef MS_COLL_SCHEDULE_H
+#define MS_COLL_SCHEDULE_H
+
+#include "coll/reducer.h"
+#include "p2p/transfer.h"
+
+struct ms_schedule;
+
+enum ms_step_kind { MS_STEP_SEND, MS_STEP_RECEIVE, MS_STEP_COPY, MS_STEP_COMBINE, MS_STEP_FENCE, MS_STEP_THEN };
+
+struct ms_step {
+    enum ms_step_kind kind;
+    bool may_copy; /* it may need the gate, or add steps that do */
+    bool shared;
+    int peer, slot;
+    struct ms_view to, from;
+    size_t size; /* bytes; for a combination, elements */
+    const struct ms_window *window;
+    const struct ms_fold *fold;
+    void (*then)(struct ms_schedule *schedule);
+    struct ms_transfer *transfer; /* while it runs */
+};
+
+struct ms_kept {
+    struct ms_block *block;
+    struct ms_mapping *mapping;
+};
+
+struct ms_schedule {
+    struct ms_task *task;
+    const struct ms_reducer *reducer;
+    uint64_t context;
+    int tag;
+    size_t first, count; /* its share of the collective, in elements or bytes */
+    void *state;         /* for the functions of MS_STEP_THEN */
+
+    struct ms_step *steps;
+    size_t length, room;
+    size_t fenced, next; /* the steps before the one are finished, those before the other started */
+    unsigned pending;
+    struct ms_kept *kept;
+    size_t kept_count, kept_room;
+};
+
+void ms_schedule_add(struct ms_schedule *schedule, struct ms_step step);
+
+/* Messages from and to host memory. */
+void ms_schedule_send(struct ms_schedule *schedule, int peer, struct ms_view from, size_t bytes);
+void ms_schedule_receive(struct ms_schedule *schedule, int peer, struct ms_view to, size_t bytes);
+
+void ms_schedule_copy(struct ms_schedule *schedule, struct ms_view to, struct ms_view from, size_t bytes);
+void ms_schedule_combine(struct ms_schedule *schedule, char *in, char *inout, size_t count);
+void ms_schedule_fence(struct ms_schedule *schedule);
+
+/* A fence, and then a call of then, which adds the steps that follow. */
+void ms_schedule_then(struct ms_schedule *schedule, void (*then)(struct ms_schedule *));
+
+/* Keep a block or a mapping, which may be NULL, until the schedule ends. */
+void ms_schedule_keep(struct ms_schedule *schedule, struct ms_block *block, struct ms_mapping *mapping);
+
+/* Host memory for the schedule's life; pinned if asked for and at hand. */
+struct ms_view ms_schedule_scratch(struct ms_schedule *schedule, size_t bytes, bool pinned);
+
+/* Takes the steps that it can, with the gate's help if that is given. */
+void ms_schedule_advance(struct ms_schedule *schedule, struct ms_gate *gate);
+
+/* As of the last advance. */
+static inline bool ms_schedule_is_done(const struct ms_schedule *schedule)
+{
+    return schedule->fenced == schedule->length && !__atomic_load_n(&schedule->pending, __ATOMIC_ACQUIRE);
+}
+
+/* Advances, serves the transfers, and gives what is still needed. */
+unsigned ms_schedule_serve(struct ms_schedule *schedule, struct ms_gate *gate, bool may_copy);
+
+/* A transfer that the schedule waits for, or NULL. */
+const struct ms_transfer *ms_schedule_obstacle(const struct ms_schedule *schedule);
+
+/* Empties a finished schedule, keeping its room. */
+void ms_schedule_clear(struct ms_schedule *schedule);
+
+#endif

@@ -1,0 +1,412 @@
+/* Decodes each datatype constructor into loops and lists, merging what is contiguous. The words
+ * grow with the constructors' arguments, not with the number of blocks that they describe. */
+#include "config.h"
+
+#include "datatype/flatten.h"
+
+#include "datatype/locate.h"
+#include "util/error.h"
+#include "util/list.h"
+#include "util/memory.h"
+
+enum { DEEPEST = 1000 };
+
+/* Part of a type: size packed bytes, laid out by a node (0: a run) from disp. */
+struct piece {
+    int64_t node, disp, size;
+};
+
+/* After a failure the builder goes on with empty pieces, so callers check once, at the end. */
+struct builder {
+    int64_t *words;
+    size_t count, room;
+    int64_t bits; /* of every number written, to find the unit */
+    int depth;
+    int err;
+};
+
+/* A constructor's arguments, read in order. A _c constructor keeps its counts and displacements
+ * in the large array. */
+struct contents {
+    int combiner;
+    MPI_Count int_count, address_count, large_count, type_count;
+    void *storage;
+    int *ints;
+    MPI_Aint *addresses;
+    MPI_Count *large;
+    MPI_Datatype *types;
+};
+
+static struct piece decode(struct builder *builder, MPI_Datatype type);
+
+static int64_t *emit(struct builder *builder, size_t words, int64_t *node)
+{
+    if (!builder->err)
+        builder->err = ms_reserve(&builder->words, &builder->room, builder->count + words,
+                                  sizeof *builder->words);
+    if (builder->err)
+        return NULL;
+    *node = (int64_t)builder->count;
+    builder->count += words;
+    return builder->words + *node;
+}
+
+static void write_loop(struct builder *builder, int64_t *loop, int64_t stride, struct piece body)
+{
+    loop[MS_LOOP_KIND] = 0;
+    loop[MS_LOOP_SIZE] = body.size;
+    loop[MS_LOOP_STRIDE] = stride;
+    loop[MS_LOOP_CHILD] = body.node;
+    builder->bits |= stride | body.size;
+}
+
+static struct piece repeat(struct builder *builder, int64_t count, int64_t stride, struct piece body)
+{
+    struct piece whole = {body.node, body.disp, count * body.size};
+
+    if (count == 1 || !whole.size || (!body.node && stride == body.size))
+        return whole;
+
+    int64_t *loop = emit(builder, MS_LOOP_WORDS, &whole.node);
+    if (loop)
+        write_loop(builder, loop, stride, body);
+    return whole;
+}
+
+static struct piece shift(struct piece piece, int64_t by)
+{
+    piece.disp += by;
+    return piece;
+}
+
+/* Puts pieces one after another. It rearranges the array. */
+static struct piece join(struct builder *builder, struct piece *pieces, size_t given)
+{
+    struct piece whole = {0};
+    size_t count = 0;
+
+    for (size_t i = 0; i < given; i++) {
+        struct piece *last = count ? &pieces[count - 1] : NULL;
+        if (last && !last->node && !pieces[i].node && last->disp + last->size == pieces[i].disp)
+            last->size += pieces[i].size;
+        else if (pieces[i].size)
+            pieces[count++] = pieces[i];
+    }
+    if (count < 2)
+        return count ? pieces[0] : whole;
+
+    int64_t *list = emit(builder, MS_LIST_WORDS + count * MS_ENTRY_WORDS, &whole.node);
+    if (!list)
+        return whole;
+    list[MS_LIST_KIND] = 1;
+    list[MS_LIST_COUNT] = (int64_t)count;
+    whole.disp = pieces[0].disp;
+    for (size_t i = 0; i < count; i++) {
+        int64_t *entry = list + MS_LIST_WORDS + i * MS_ENTRY_WORDS;
+        entry[MS_ENTRY_START] = whole.size;
+        entry[MS_ENTRY_DISP] = pieces[i].disp - whole.disp;
+        entry[MS_ENTRY_CHILD] = pieces[i].node;
+        whole.size += pieces[i].size;
+        builder->bits |= entry[MS_ENTRY_DISP] | pieces[i].size;
+    }
+    return whole;
+}
+
+static int read_envelope(MPI_Datatype type, struct contents *c)
+{
+#ifdef MS_HAVE_LARGE_COUNT
+    return PMPI_Type_get_envelope_c(type, &c->int_count, &c->address_count, &c->large_count,
+                                    &c->type_count, &c->combiner);
+#else
+    int ints = 0;
+    int addresses = 0;
+    int types = 0;
+    int code = PMPI_Type_get_envelope(type, &ints, &addresses, &types, &c->combiner);
+
+    c->int_count = ints;
+    c->address_count = addresses;
+    c->type_count = types;
+    return code;
+#endif
+}
+
+static bool is_predefined(MPI_Datatype type)
+{
+    struct contents c = {0};
+
+    return read_envelope(type, &c) || c.combiner == MPI_COMBINER_NAMED ||
+           c.combiner == MPI_COMBINER_F90_REAL || c.combiner == MPI_COMBINER_F90_COMPLEX ||
+           c.combiner == MPI_COMBINER_F90_INTEGER;
+}
+
+static int read_contents(MPI_Datatype type, struct contents *c)
+{
+    read_envelope(type, c);
+    c->storage =
+        ms_calloc((size_t)(c->int_count + c->address_count + c->large_count + c->type_count + 1), 8);
+    if (!c->storage)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory to decode a datatype");
+    c->large = c->storage;
+    c->addresses = (MPI_Aint *)(c->large + c->large_count);
+    c->types = (MPI_Datatype *)(c->addresses + c->address_count);
+    c->ints = (int *)(c->types + c->type_count);
+#ifdef MS_HAVE_LARGE_COUNT
+    int code = PMPI_Type_get_contents_c(type, c->int_count, c->address_count, c->large_count,
+                                        c->type_count, c->ints, c->addresses, c->large, c->types);
+#else
+    int code = PMPI_Type_get_contents(type, (int)c->int_count, (int)c->address_count,
+                                      (int)c->type_count, c->ints, c->addresses, c->types);
+#endif
+    if (code)
+        free(c->storage);
+    return ms_error_from_mpi(code, "decoding a datatype");
+}
+
+static int64_t next_count(struct contents *c)
+{
+    return c->large_count ? *c->large++ : *c->ints++;
+}
+
+static int64_t next_address(struct contents *c)
+{
+    return c->large_count ? *c->large++ : *c->addresses++;
+}
+
+/* Gives a reader for the next count counts, and moves c past them. */
+static struct contents take_counts(struct contents *c, int64_t count)
+{
+    struct contents reader = *c;
+
+    if (c->large_count)
+        c->large += count;
+    else
+        c->ints += count;
+    return reader;
+}
+
+static int64_t extent_of(MPI_Datatype type)
+{
+    MPI_Count lb = 0;
+    MPI_Count extent = 0;
+
+    PMPI_Type_get_extent_x(type, &lb, &extent);
+    return extent;
+}
+
+/* The only predefined types with a hole are pairs that end in an int. */
+static struct piece decode_predefined(struct builder *builder, MPI_Datatype type)
+{
+    const int64_t index = sizeof(int);
+    MPI_Count size = 0;
+    MPI_Count lb = 0;
+    MPI_Count extent = 0;
+
+    PMPI_Type_size_x(type, &size);
+    PMPI_Type_get_true_extent_x(type, &lb, &extent);
+    if (size != extent && size > index)
+        return join(builder, (struct piece[]){{0, 0, size - index}, {0, extent - index, index}}, 2);
+    return (struct piece){0, 0, size};
+}
+
+static struct piece decode_vector(struct builder *builder, struct contents *c)
+{
+    int64_t extent = extent_of(c->types[0]);
+    int64_t count = next_count(c);
+    int64_t length = next_count(c);
+    int64_t stride = c->combiner == MPI_COMBINER_VECTOR ? next_count(c) * extent : next_address(c);
+
+    return repeat(builder, count, stride,
+                  repeat(builder, length, extent, decode(builder, c->types[0])));
+}
+
+/* The four indexed constructors, and struct. */
+static struct piece decode_blocks(struct builder *builder, struct contents *c)
+{
+    bool one_length =
+        c->combiner == MPI_COMBINER_INDEXED_BLOCK || c->combiner == MPI_COMBINER_HINDEXED_BLOCK;
+    bool in_elements =
+        c->combiner == MPI_COMBINER_INDEXED || c->combiner == MPI_COMBINER_INDEXED_BLOCK;
+    int64_t count = next_count(c);
+    struct contents lengths = take_counts(c, one_length ? 1 : count);
+    struct piece *pieces = ms_malloc((size_t)count * sizeof *pieces);
+    struct piece element = {0};
+    struct piece block = {0};
+    int64_t extent = 0;
+    int64_t length = 0;
+
+    if (!pieces) {
+        builder->err = ms_fail(MPI_ERR_NO_MEM, "no host memory to decode a datatype");
+        return element;
+    }
+    for (int64_t i = 0; i < count; i++) {
+        bool new_type =
+            i == 0 || (c->combiner == MPI_COMBINER_STRUCT && c->types[i] != c->types[i - 1]);
+        int64_t last_length = length;
+
+        if (new_type) {
+            element = decode(builder, c->types[i]);
+            extent = extent_of(c->types[i]);
+        }
+        if (i == 0 || !one_length)
+            length = next_count(&lengths);
+        if (new_type || length != last_length)
+            block = repeat(builder, length, extent, element);
+        pieces[i] = shift(block, in_elements ? next_count(c) * extent : next_address(c));
+    }
+
+    struct piece whole = join(builder, pieces, (size_t)count);
+    free(pieces);
+    return whole;
+}
+
+static int64_t count_at(struct contents reader, int index)
+{
+    take_counts(&reader, index);
+    return next_count(&reader);
+}
+
+static struct piece decode_subarray(struct builder *builder, struct contents *c)
+{
+    int dims = *c->ints++;
+    struct contents sizes = take_counts(c, dims);
+    struct contents lengths = take_counts(c, dims);
+    struct contents starts = take_counts(c, dims);
+    bool c_order = *c->ints == MPI_ORDER_C;
+    struct piece piece = decode(builder, c->types[0]);
+    int64_t stride = extent_of(c->types[0]);
+
+    for (int i = 0; i < dims; i++) {
+        int dim = c_order ? dims - 1 - i : i;
+        piece = repeat(builder, count_at(lengths, dim), stride, piece);
+        piece = shift(piece, count_at(starts, dim) * stride);
+        stride *= count_at(sizes, dim);
+    }
+    return piece;
+}
+
+/* One dimension of a darray: blocks of the given length, dealt to the processes in turn. */
+static struct piece deal(struct builder *builder, struct piece element, int64_t stride, int64_t size,
+                         int64_t length, int64_t processes, int64_t place)
+{
+    int64_t first = place * length;
+    int64_t period = processes * length;
+    int64_t whole = size - first >= length ? (size - first - length) / period + 1 : 0;
+    int64_t rest_at = first + whole * period;
+    struct piece block = repeat(builder, length, stride, element);
+    struct piece pieces[] = {
+        shift(repeat(builder, whole, period * stride, block), first * stride),
+        shift(repeat(builder, MS_MAX(size - rest_at, 0), stride, element), rest_at * stride)};
+
+    return join(builder, pieces, 2);
+}
+
+static struct piece decode_darray(struct builder *builder, struct contents *c)
+{
+    int rank = c->ints[1];
+    int dims = c->ints[2];
+
+    c->ints += 3;
+    struct contents sizes = take_counts(c, dims);
+    const int *kinds = c->ints;
+    const int *lengths = kinds + dims;
+    const int *grid = lengths + dims;
+    bool c_order = grid[dims] == MPI_ORDER_C;
+    struct piece piece = decode(builder, c->types[0]);
+    int64_t stride = extent_of(c->types[0]);
+
+    for (int i = 0; i < dims; i++) {
+        int dim = c_order ? dims - 1 - i : i;
+        int64_t size = count_at(sizes, dim);
+        int64_t length = lengths[dim];
+        int place = rank; /* the grid is row-major in either order */
+
+        for (int later = dim + 1; later < dims; later++)
+            place /= grid[later];
+        if (kinds[dim] == MPI_DISTRIBUTE_NONE || length == MPI_DISTRIBUTE_DFLT_DARG)
+            length = kinds[dim] == MPI_DISTRIBUTE_CYCLIC ? 1 : (size + grid[dim] - 1) / grid[dim];
+        piece = deal(builder, piece, stride, size, MS_MAX(length, 1), grid[dim], place % grid[dim]);
+        stride *= size;
+    }
+    return piece;
+}
+
+static struct piece decode_contents(struct builder *builder, struct contents *c)
+{
+    switch (c->combiner) {
+    case MPI_COMBINER_DUP:
+    case MPI_COMBINER_RESIZED:
+        return decode(builder, c->types[0]);
+    case MPI_COMBINER_CONTIGUOUS:
+        return repeat(builder, next_count(c), extent_of(c->types[0]), decode(builder, c->types[0]));
+    case MPI_COMBINER_VECTOR:
+    case MPI_COMBINER_HVECTOR:
+        return decode_vector(builder, c);
+    case MPI_COMBINER_INDEXED:
+    case MPI_COMBINER_HINDEXED:
+    case MPI_COMBINER_INDEXED_BLOCK:
+    case MPI_COMBINER_HINDEXED_BLOCK:
+    case MPI_COMBINER_STRUCT:
+        return decode_blocks(builder, c);
+    case MPI_COMBINER_SUBARRAY:
+        return decode_subarray(builder, c);
+    case MPI_COMBINER_DARRAY:
+        return decode_darray(builder, c);
+    default:
+        builder->err = ms_fail(MPI_ERR_TYPE, "the datatype has an unknown constructor (%d); "
+                               "build it with those of MPI 3", c->combiner);
+        return (struct piece){0};
+    }
+}
+
+static struct piece decode(struct builder *builder, MPI_Datatype type)
+{
+    struct contents contents = {0};
+    struct piece piece = {0};
+
+    if (builder->err)
+        return piece;
+    if (is_predefined(type))
+        return decode_predefined(builder, type);
+    if (builder->depth == DEEPEST)
+        builder->err = ms_fail(MPI_ERR_TYPE, "the datatype nests more than %d constructors", DEEPEST);
+    else
+        builder->err = read_contents(type, &contents);
+    if (builder->err)
+        return piece;
+
+    builder->depth++;
+    piece = decode_contents(builder, &contents);
+    builder->depth--;
+    for (MPI_Count i = 0; i < contents.type_count; i++)
+        if (!is_predefined(contents.types[i]))
+            PMPI_Type_free(&contents.types[i]);
+    free(contents.storage);
+    return piece;
+}
+
+int ms_flatten(MPI_Datatype type, struct ms_layout *layout)
+{
+    struct builder builder = {.bits = 16};
+    MPI_Count true_lb = 0;
+    MPI_Count true_extent = 0;
+    int64_t header;
+
+    emit(&builder, MS_LOOP_WORDS, &header);
+    struct piece element = decode(&builder, type);
+    layout->words = builder.words;
+    if (builder.err)
+        return builder.err;
+
+    PMPI_Type_get_true_extent_x(type, &true_lb, &true_extent);
+    layout->predefined = is_predefined(type);
+    layout->is_run = !element.node || !element.size;
+    layout->size = (size_t)element.size;
+    layout->extent = extent_of(type);
+    layout->true_lb = true_lb;
+    layout->true_extent = true_extent;
+    layout->origin = element.disp;
+    layout->word_count = builder.count;
+    write_loop(&builder, builder.words, layout->extent, element);
+    layout->unit = (unsigned)(builder.bits & -builder.bits);
+    return MPI_SUCCESS;
+}

@@ -1,0 +1,175 @@
+/* The cache of layouts, and packing on the host. */
+#include "config.h"
+
+#include "datatype/layout.h"
+
+#include <pthread.h>
+
+#include "datatype/flatten.h"
+#include "datatype/locate.h"
+#include "device/buffer.h"
+#include "util/error.h"
+#include "util/list.h"
+#include "util/map.h"
+#include "util/memory.h"
+#include "util/runtime.h"
+
+static struct ms_map cache;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int keyval = MPI_KEYVAL_INVALID;
+
+static void destroy(struct ms_layout *layout)
+{
+    ms_layout_drop_copies(layout);
+    free(layout->words);
+    free(layout);
+}
+
+void ms_layout_retain(struct ms_layout *layout)
+{
+    if (layout && !layout->predefined)
+        layout->refs++;
+}
+
+void ms_layout_release(struct ms_layout *layout)
+{
+    if (layout && !layout->predefined && --layout->refs == 0)
+        destroy(layout);
+}
+
+/* MPI calls this before it gives the handle to another type. */
+static int evict(MPI_Datatype type, int key, void *value, void *state)
+{
+    (void)key, (void)value, (void)state;
+    ms_layout_release(ms_map_remove(&cache, MS_KEY(type)));
+    return MPI_SUCCESS;
+}
+
+static void evict_at_end(void *value)
+{
+    struct ms_layout *layout = value;
+
+    if (layout->predefined)
+        destroy(layout);
+    else
+        ms_layout_release(layout);
+}
+
+void ms_layout_forget_all(void)
+{
+    ms_map_clear(&cache, evict_at_end);
+    if (keyval != MPI_KEYVAL_INVALID)
+        PMPI_Type_free_keyval(&keyval);
+}
+
+/* Lets the MPI judge the handle, where its verdict reaches no handler of the program's. */
+static int validate(MPI_Datatype type)
+{
+    MPI_Comm self;
+    char byte = 0;
+
+    if (type == MPI_DATATYPE_NULL)
+        return ms_fail(MPI_ERR_TYPE, "the datatype is MPI_DATATYPE_NULL");
+    int err = ms_runtime_self(&self);
+    if (!err && (!type || PMPI_Send(&byte, 1, type, MPI_PROC_NULL, 0, self)))
+        err = ms_fail(MPI_ERR_TYPE, "the datatype is invalid, or MPI_Type_commit was not called");
+    return err;
+}
+
+static int watch(MPI_Datatype type)
+{
+    int code = MPI_SUCCESS;
+
+    if (keyval == MPI_KEYVAL_INVALID)
+        code = PMPI_Type_create_keyval(MPI_TYPE_NULL_COPY_FN, evict, &keyval, NULL);
+    return ms_error_from_mpi(code ? code : PMPI_Type_set_attr(type, keyval, NULL),
+                             "watching a datatype");
+}
+
+static int add(MPI_Datatype type, struct ms_layout **out)
+{
+    struct ms_layout *layout = ms_calloc(1, sizeof *layout);
+
+    if (!layout)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a datatype");
+    layout->refs = 1;
+    int err = ms_flatten(type, layout);
+    if (!err && !layout->predefined)
+        err = watch(type);
+    if (!err)
+        err = ms_map_put(&cache, MS_KEY(type), layout);
+    if (err)
+        destroy(layout);
+    else
+        *out = layout;
+    return err;
+}
+
+struct ms_layout *ms_layout_peek(MPI_Datatype type)
+{
+    return ms_map_get(&cache, MS_KEY(type));
+}
+
+int ms_layout_find(MPI_Datatype type, struct ms_layout **layout)
+{
+    if ((*layout = ms_layout_peek(type)))
+        return MPI_SUCCESS;
+
+    int err = validate(type);
+    if (err)
+        return err;
+    pthread_mutex_lock(&lock);
+    if (!(*layout = ms_layout_peek(type)))
+        err = add(type, layout);
+    pthread_mutex_unlock(&lock);
+    return err;
+}
+
+void ms_layout_span(const struct ms_layout *layout, size_t count, MPI_Aint *low, size_t *length)
+{
+    MPI_Aint last = count ? (MPI_Aint)(count - 1) * layout->extent : 0;
+
+    *low = layout->true_lb + MS_MIN(last, 0);
+    *length = count && layout->size ? (size_t)(layout->true_extent + MS_MAX(last, -last)) : 0;
+}
+
+static inline void copy_run(char *place, char *flat, size_t bytes, bool gather)
+{
+    char *to = gather ? flat : place;
+    const char *from = gather ? place : flat;
+
+    if (bytes == 8)
+        memcpy(to, from, 8);
+    else if (bytes == 4)
+        memcpy(to, from, 4);
+    else
+        memcpy(to, from, bytes);
+}
+
+static inline void walk(const int64_t *words, uintptr_t base, size_t skip, size_t bytes, char *flat,
+                        bool gather)
+{
+    for (size_t done = 0; done < bytes;) {
+        struct ms_spot spot = ms_locate(words, skip + done);
+        char *place = (char *)(base + (uintptr_t)spot.disp);
+        size_t run = MS_MIN(spot.run, bytes - done);
+
+        copy_run(place, flat + done, run, gather);
+        done += run;
+        place -= spot.size - spot.run;
+        for (; spot.more && bytes - done >= spot.size; spot.more--, done += spot.size) {
+            place += spot.stride;
+            copy_run(place, flat + done, spot.size, gather);
+        }
+    }
+}
+
+void ms_layout_gather(const int64_t *words, const char *base, size_t skip, size_t bytes, char *flat)
+{
+    walk(words, (uintptr_t)base, skip, bytes, flat, true);
+}
+
+void ms_layout_scatter(const int64_t *words, char *base, size_t skip, size_t bytes, const char *flat)
+{
+    walk(words, (uintptr_t)base, skip, bytes, (char *)flat, false);
+}

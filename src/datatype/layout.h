@@ -1,0 +1,43 @@
+/* An MPI datatype, flattened once and cached. A layout outlives the handle that it came from. */
+#ifndef MS_DATATYPE_LAYOUT_H
+#define MS_DATATYPE_LAYOUT_H
+
+#include <mpi.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct ms_layout {
+    atomic_int refs; /* not counted for a predefined type */
+    bool predefined;
+    bool is_run; /* one element is contiguous */
+    size_t size;
+    MPI_Aint extent, true_lb, true_extent;
+    MPI_Aint origin; /* of the words' displacements, from the buffer's address */
+    unsigned unit;   /* 1 to 16: divides every displacement and run */
+    size_t word_count;
+    int64_t *words;                           /* see locate.h */
+    _Atomic(struct ms_layout_copy *) copies;  /* on devices: see device/buffer.h */
+};
+
+/* The cached layout of a type, if there is one. It lasts as long as the handle. */
+struct ms_layout *ms_layout_peek(MPI_Datatype type);
+
+/* The same, made if need be. Refuses a handle that is invalid or not committed. */
+int ms_layout_find(MPI_Datatype type, struct ms_layout **layout);
+
+/* Both take NULL. */
+void ms_layout_retain(struct ms_layout *layout);
+void ms_layout_release(struct ms_layout *layout);
+
+void ms_layout_forget_all(void);
+
+/* The bytes that count elements touch, as the lowest offset from the buffer's address and a length. */
+void ms_layout_span(const struct ms_layout *layout, size_t count, MPI_Aint *low, size_t *length);
+
+/* Copy packed bytes [skip, skip + bytes) of host memory out of, or into, their places. */
+void ms_layout_gather(const int64_t *words, const char *base, size_t skip, size_t bytes, char *flat);
+void ms_layout_scatter(const int64_t *words, char *base, size_t skip, size_t bytes, const char *flat);
+
+#endif

@@ -1,0 +1,68 @@
+/* The flattened form of a datatype, and the walk that both the host and the kernels make on it.
+ *
+ * A layout is an array of 64-bit words: a header, then nodes that name each other by index. Index 0
+ * stands for a run of contiguous bytes, whose length the parent knows. */
+#ifndef MS_DATATYPE_LOCATE_H
+#define MS_DATATYPE_LOCATE_H
+
+#include <stdint.h>
+
+#ifdef __CUDACC__
+#define MS_SHARED_CODE static __device__ __forceinline__
+#else
+#define MS_SHARED_CODE static inline
+#endif
+
+/* A loop repeats its child at a stride. The header is the loop over a buffer's elements. */
+enum { MS_LOOP_KIND, MS_LOOP_SIZE, MS_LOOP_STRIDE, MS_LOOP_CHILD, MS_LOOP_WORDS };
+
+/* A list has MS_LIST_COUNT entries, in packed order. Its kind is 1; a loop's is 0. */
+enum { MS_LIST_KIND, MS_LIST_COUNT, MS_LIST_WORDS };
+enum { MS_ENTRY_START, MS_ENTRY_DISP, MS_ENTRY_CHILD, MS_ENTRY_WORDS };
+
+struct ms_spot {
+    int64_t disp;  /* of the byte asked for */
+    uint64_t run;  /* contiguous bytes from there */
+    uint64_t more; /* whole runs that follow in the same loop... */
+    uint64_t size; /* ...each this long... */
+    int64_t stride; /* ...and this far apart */
+};
+
+/* Finds the byte at a packed offset. */
+MS_SHARED_CODE struct ms_spot ms_locate(const int64_t *words, uint64_t offset)
+{
+    struct ms_spot spot = {0, 0, 0, UINT64_MAX, 0};
+    const int64_t *node = words;
+
+    do {
+        if (node[MS_LIST_KIND]) {
+            const int64_t *entry = node + MS_LIST_WORDS;
+            const int64_t *end = entry + node[MS_LIST_COUNT] * MS_ENTRY_WORDS;
+            for (int64_t n = node[MS_LIST_COUNT]; n > 1; n -= n / 2)
+                if ((uint64_t)entry[n / 2 * MS_ENTRY_WORDS + MS_ENTRY_START] <= offset)
+                    entry += n / 2 * MS_ENTRY_WORDS;
+            if (entry + MS_ENTRY_WORDS < end)
+                spot.size = (uint64_t)entry[MS_ENTRY_WORDS + MS_ENTRY_START];
+            spot.size -= (uint64_t)entry[MS_ENTRY_START];
+            spot.more = 0;
+            offset -= (uint64_t)entry[MS_ENTRY_START];
+            spot.disp += entry[MS_ENTRY_DISP];
+            node = words + entry[MS_ENTRY_CHILD];
+        } else {
+            uint64_t size = (uint64_t)node[MS_LOOP_SIZE];
+            uint64_t index = offset / size;
+            spot.more = spot.size / size - index - 1;
+            spot.size = size;
+            spot.stride = node[MS_LOOP_STRIDE];
+            offset -= index * size;
+            spot.disp += (int64_t)index * spot.stride;
+            node = words + node[MS_LOOP_CHILD];
+        }
+    } while (node != words);
+
+    spot.disp += (int64_t)offset;
+    spot.run = spot.size - offset;
+    return spot;
+}
+
+#endif

@@ -1,0 +1,61 @@
+/* The seam between the library and a kind of device. cuda.c and cpu.c each fill one table. */
+#ifndef MS_DEVICE_BACKEND_H
+#define MS_DEVICE_BACKEND_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "device/batch.h"
+
+struct ms_device;
+
+enum { MS_BACKENDS = 2, MS_UUID_BYTES = 16 };
+
+/* Lets another process on the node map an allocation. */
+struct ms_export {
+    char bytes[64];
+};
+
+/* A queue is an in-order stream of work: a CUstream, or a thread. */
+struct ms_backend {
+    const char *name;
+    int index; /* below MS_BACKENDS */
+
+    /* These may be stuck while a stream waits, so the progress thread calls none of them. Those
+     * that give something back may also wait for every stream of the device. */
+    int (*pin)(struct ms_device *device, void *host, size_t bytes);
+    void (*unpin)(struct ms_device *device, void *host);
+    int (*alloc)(struct ms_device *device, size_t bytes, void **at);
+    void (*free)(struct ms_device *device, void *at);
+    int (*share)(struct ms_device *device, void *base, struct ms_export *export);
+    void (*unmap)(struct ms_device *device, void *base);
+    int (*open_queue)(struct ms_device *device, void **queue);
+    void (*close_queue)(struct ms_device *device, void *queue);
+
+    /* Fails once the device's context has been destroyed or has had a fatal error. */
+    int (*check)(struct ms_device *device);
+
+    /* Safe on the progress thread. */
+    int (*map)(struct ms_device *device, const struct ms_export *export, void **base);
+    bool (*reaches)(struct ms_device *device, const char uuid[MS_UUID_BYTES]);
+
+    /* These append to a queue. signal sets *bell to 1, then waits until *flag has counted up to
+     * value; either may be NULL. */
+    int (*launch)(struct ms_device *device, void *queue, const struct ms_launch *launch,
+                  unsigned blocks, bool folds);
+    int (*signal)(struct ms_device *device, void *queue, uint32_t *bell, uint32_t *flag,
+                  uint32_t value);
+    int (*call)(struct ms_device *device, void *queue, void (*fn)(void *), void *arg);
+    void (*prefetch)(struct ms_device *device, void *queue, const void *at, size_t bytes);
+
+    /* Gives the id of the capture that the queue is in, or 0. */
+    int (*capture)(struct ms_device *device, void *queue, uint64_t *id);
+
+    /* Has release called, on any thread, when the graph being captured and its copies are gone. */
+    int (*bind)(struct ms_device *device, void *queue, void (*release)(void *), void *arg);
+
+    int (*synchronize)(struct ms_device *device, void *queue);
+};
+
+#endif

@@ -1,0 +1,103 @@
+/* What the host and the mover kernel say to each other. Both C and CUDA C++ read this file.
+ *
+ * A stream is never told at enqueue what to copy. It runs the mover, which rings a bell and then
+ * serves batches of moves that the host posts in a slot, until one of them says to leave. */
+#ifndef MS_DEVICE_BATCH_H
+#define MS_DEVICE_BATCH_H
+
+#include <stdint.h>
+
+enum {
+    MS_THREADS = 256,      /* in a block of the mover */
+    MS_BATCH_BYTES = 4096,
+    MS_HEAD_WORDS = 32,    /* 32-bit words of a batch that arrive with the poll itself */
+    MS_LAUNCH_MOVES = 8,
+    MS_SPIN_BLOCKS = 64,   /* at most this many blocks may wait for a batch */
+    MS_FOLD_RANKS = 32,
+    MS_TICKETS = 1 << 16,
+    MS_SLOTS = 1 << 16
+};
+
+enum ms_move_flag {
+    MS_MOVE_PACK = 1,   /* src has the layout */
+    MS_MOVE_UNPACK = 2, /* dst has the layout */
+    MS_MOVE_INLINE = 4, /* src is an offset into the batch */
+    MS_MOVE_FOLD = 8    /* src is the offset of a struct ms_fold */
+};
+
+struct ms_move {
+    uint64_t dst, src, bytes;
+    uint64_t layout; /* its words in device memory: see datatype/locate.h */
+    uint64_t skip;   /* packed bytes of the layout that precede this move */
+    uint32_t flags;
+    uint32_t unit; /* 1 to 16: divides every address, and every run of a layout */
+};
+
+enum ms_fold_type {
+    MS_I8, MS_U8, MS_I16, MS_U16, MS_I32, MS_U32, MS_I64, MS_U64, MS_F32, MS_F64, MS_C32, MS_C64,
+    MS_I16_INT, MS_I32_INT, MS_I64_INT, MS_F32_INT, MS_F64_INT
+};
+
+enum ms_fold_op {
+    MS_SUM, MS_PROD, MS_MINIMUM, MS_MAXIMUM, MS_LAND, MS_LOR, MS_LXOR, MS_BAND, MS_BOR, MS_BXOR,
+    MS_MINLOC, MS_MAXLOC
+};
+
+enum ms_fold_mode {
+    MS_FOLD_ALL,  /* every target gets s0 op (s1 op (s2 ...)) */
+    MS_FOLD_SCAN, /* target i gets sources 0 to i */
+    MS_FOLD_EXSCAN /* target i gets sources 0 to i - 1 */
+};
+
+/* An element-wise reduction. A target may be one of the sources. */
+struct ms_fold {
+    uint64_t count;
+    uint8_t type, op, mode, sources, targets;
+    uint8_t aligned; /* every address is a multiple of 16 */
+    uint8_t unused[2];
+    uint64_t at[2 * MS_FOLD_RANKS]; /* the sources, then the targets */
+};
+
+enum ms_batch_flag {
+    MS_BATCH_LEAVE = 1, /* the kernel ends after this batch */
+    MS_BATCH_QUIET = 2  /* only later work on the stream reads what it writes: no fence */
+};
+
+/* The moves of a batch run in no order. Inline bytes and folds follow the last move. */
+struct ms_batch {
+    uint32_t bytes, moves, flags, unused;
+    struct ms_move move[(MS_BATCH_BYTES - 16) / sizeof(struct ms_move)];
+};
+
+/* In pinned host memory. Batches are numbered from 1 for the life of the slot, so nothing is ever
+ * reset and a graph can replay its launches. */
+struct ms_mailbox {
+    /* The start of the batch, each word under the batch's number in the upper half. A word is thus
+     * its own flag, and a small batch costs the GPU one trip over the bus. */
+    uint64_t head[MS_HEAD_WORDS];
+    uint32_t go; /* the host counts it up to release stream memory waits */
+    uint32_t unused_go[15];
+    uint32_t done; /* the number of the last batch that the kernel has finished */
+    uint32_t unused_done[15];
+    struct ms_batch batch;
+};
+
+/* The slot's other half, in device memory. */
+struct ms_tally {
+    uint32_t served; /* batches so far */
+    uint32_t left;   /* blocks of this launch that are through with the first batch */
+    unsigned long long absent; /* those that gave up waiting for it, a bit each */
+};
+
+/* The mover's argument. It makes the moves, rings, and then serves the mailbox; each is optional. */
+struct ms_launch {
+    uint64_t bell;   /* a word to set to 1, or with a counter, the ring of tickets */
+    uint64_t counter; /* in device memory: gives tickets their order */
+    uint64_t rewind; /* a word to set to rewind_to before ringing */
+    uint64_t mailbox, tally;
+    uint32_t ticket, rewind_to;
+    uint32_t moves, unused;
+    struct ms_move move[MS_LAUNCH_MOVES];
+};
+
+#endif

@@ -1,0 +1,90 @@
+/* A buffer of the program's or of ours: where its bytes are, and how they are laid out. */
+#ifndef MS_DEVICE_BUFFER_H
+#define MS_DEVICE_BUFFER_H
+
+#include <mpi.h>
+
+#include "datatype/layout.h"
+#include "device/memory.h"
+#include "device/pool.h"
+
+/* Bytes in packed order, from some point on. It owns nothing. */
+struct ms_view {
+    char *at;                 /* the first byte, or the origin of the layout */
+    struct ms_layout *layout; /* NULL if contiguous */
+    size_t skip;              /* packed bytes of the layout that come before the view */
+    struct ms_device *device; /* NULL for host memory */
+    const struct ms_backend *pinned;
+};
+
+struct ms_buffer {
+    struct ms_view view; /* holds a reference to its layout */
+    size_t bytes;
+    struct ms_memory memory;
+    const char *low; /* the lowest address that it touches... */
+    size_t span;     /* ...and the distance to the highest */
+};
+
+/* Where work for a buffer is being put: a stream, or with no device, nowhere yet. */
+struct ms_place {
+    struct ms_device *device;
+    void *queue;
+    uint64_t capture;
+};
+
+/* A layout's words in device memory. */
+struct ms_layout_copy {
+    struct ms_device *device;
+    struct ms_block *source, *words;
+    atomic_bool arrived;
+    struct ms_layout_copy *next;
+};
+
+bool ms_buffer_check_host(const void *buf, MPI_Datatype type);
+
+/* The wrappers' quick test. False may also mean that a closer look is needed. */
+static inline bool ms_buffer_is_host(const void *buf, MPI_Datatype type)
+{
+    return !ms_memory_has_devices() || ms_buffer_check_host(buf, type);
+}
+
+/* Checks the arguments and describes the buffer, as seen from place if that is given. */
+int ms_buffer_open(const void *buf, MPI_Count count, MPI_Datatype type, const struct ms_place *place,
+                   struct ms_buffer *buffer);
+void ms_buffer_close(struct ms_buffer *buffer);
+
+/* Puts what the mover needs before it touches the buffer on the place's queue: the layout, and a
+ * prefetch of managed memory. Without a place, does it now. */
+int ms_buffer_prepare(const struct ms_buffer *buffer, const struct ms_place *place);
+
+/* Says that the queue has got past what ms_buffer_prepare() put there. */
+void ms_buffer_prepared(const struct ms_buffer *buffer);
+
+/* Leaves window->id 0 unless peers can map the buffer, and it is contiguous or may have gaps. */
+void ms_buffer_window(const struct ms_buffer *buffer, bool with_gaps, struct ms_window *window);
+
+/* The copy that ms_buffer_prepare() has made. */
+struct ms_layout_copy *ms_layout_copy_on(struct ms_layout *layout, struct ms_device *device);
+void ms_layout_drop_copies(struct ms_layout *layout);
+
+static inline struct ms_view ms_view_from(struct ms_view view, size_t offset)
+{
+    if (view.layout)
+        view.skip += offset;
+    else
+        view.at += offset;
+    return view;
+}
+
+static inline struct ms_view ms_view_of_host(const void *at)
+{
+    return (struct ms_view){.at = (char *)at};
+}
+
+/* count elements of a type at an address in host memory. */
+struct ms_view ms_view_of_elements(const void *buf, size_t count, struct ms_layout *layout);
+
+struct ms_view ms_view_of_block(const struct ms_block *block);
+void ms_window_of_block(const struct ms_block *block, struct ms_window *window);
+
+#endif

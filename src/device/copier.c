@@ -1,0 +1,339 @@
+/* Builds batches, and finishes them. */
+#include "config.h"
+
+#include "device/copier.h"
+
+#include <assert.h>
+
+#include "util/error.h"
+#include "util/memory.h"
+
+enum {
+    MOST_MOVES = 48,
+    MOST_INLINE = 2048,       /* bytes of one copy that may ride in the batch */
+    BYTES_PER_BLOCK = 16 << 10,
+    BUS_BLOCKS = 32,          /* enough to fill the bus */
+    CHECK_EVERY = 200000000   /* nanoseconds of waiting between two checks of the device */
+};
+
+static size_t round16(size_t bytes)
+{
+    return (bytes + 15) & ~(size_t)15;
+}
+
+void ms_copy_on_host(struct ms_view to, struct ms_view from, size_t bytes)
+{
+    char piece[4096];
+
+    if (!bytes)
+        return;
+    if (!to.layout && !from.layout)
+        memmove(to.at, from.at, bytes);
+    else if (!to.layout)
+        ms_layout_gather(from.layout->words, from.at, from.skip, bytes, to.at);
+    else if (!from.layout)
+        ms_layout_scatter(to.layout->words, to.at, to.skip, bytes, from.at);
+    else
+        for (size_t done = 0; done < bytes; done += sizeof piece) {
+            size_t size = MS_MIN(sizeof piece, bytes - done);
+            ms_layout_gather(from.layout->words, from.at, from.skip + done, size, piece);
+            ms_layout_scatter(to.layout->words, to.at, to.skip + done, size, piece);
+        }
+}
+
+struct ms_move ms_copy_move(const struct ms_copy *copy)
+{
+    const struct ms_view *laid = copy->to.layout ? &copy->to : &copy->from;
+    struct ms_move move = {
+        .dst = (uintptr_t)copy->to.at, .src = (uintptr_t)copy->from.at, .bytes = copy->bytes};
+    uint64_t bits = move.dst | move.src | 16;
+
+    assert(!copy->to.layout || !copy->from.layout);
+    if (laid->layout) {
+        move.layout = (uintptr_t)ms_layout_copy_on(laid->layout, laid->device)->words->at;
+        move.skip = laid->skip;
+        move.flags = laid == &copy->to ? MS_MOVE_UNPACK : MS_MOVE_PACK;
+        bits |= laid->layout->unit | move.skip | move.bytes;
+    }
+    move.unit = (uint32_t)(bits & -bits);
+    return move;
+}
+
+int ms_copier_add(struct ms_copier *copier, const struct ms_copy *copy)
+{
+    if (!copy->bytes || !ms_copy_device(copy)) {
+        ms_copy_on_host(copy->to, copy->from, copy->bytes);
+        return MPI_SUCCESS;
+    }
+
+    if (!copier->copies) {
+        copier->copies = copier->few;
+        copier->room = sizeof copier->few / sizeof *copier->few;
+    }
+    if (copier->count == copier->room) {
+        struct ms_copy *more = ms_malloc(4 * copier->room * sizeof *more);
+        if (!more)
+            return ms_fail(MPI_ERR_NO_MEM, "no host memory for a list of copies");
+        memcpy(more, copier->copies, copier->count * sizeof *more);
+        if (copier->copies != copier->few)
+            free(copier->copies);
+        copier->copies = more;
+        copier->room *= 4;
+    }
+    copier->copies[copier->count++] = *copy;
+    if (copy->pending)
+        ++*copy->pending;
+    return MPI_SUCCESS;
+}
+
+static bool is_pageable(const struct ms_view *view, const struct ms_device *device)
+{
+    return !view->device && (view->pinned != device->ops || view->layout);
+}
+
+static size_t fold_bytes(const struct ms_fold *fold)
+{
+    return offsetof(struct ms_fold, at) + (size_t)(fold->sources + fold->targets) * sizeof *fold->at;
+}
+
+/* The bytes that a copy adds to the batch, after the moves. */
+static size_t inline_bytes(const struct ms_copy *copy)
+{
+    if (copy->fold)
+        return round16(fold_bytes(copy->fold));
+    return !copy->from.device && copy->bytes <= MOST_INLINE ? round16(copy->bytes) : 0;
+}
+
+static bool needs_bounce(const struct ms_copy *copy, const struct ms_device *device)
+{
+    return !inline_bytes(copy) && (is_pageable(&copy->to, device) || is_pageable(&copy->from, device));
+}
+
+/* Sets end and part to as much as one batch can hold, and gives the number of moves. */
+static size_t plan(struct ms_copier *copier, bool *bounces)
+{
+    size_t used = offsetof(struct ms_batch, move);
+    size_t bounced = 0;
+
+    copier->part = 0;
+    *bounces = false;
+    for (copier->end = copier->first; copier->end < copier->count; copier->end++) {
+        const struct ms_copy *copy = &copier->copies[copier->end];
+        used += sizeof(struct ms_move) + inline_bytes(copy);
+        if (ms_copy_device(copy) != copier->device || used > sizeof(struct ms_batch) ||
+            copier->end - copier->first == MOST_MOVES)
+            break;
+        if (!needs_bounce(copy, copier->device))
+            continue;
+        *bounces = true;
+        if (copy->bytes > MS_BOUNCE_BYTES - bounced) {
+            copier->part = MS_BOUNCE_BYTES - bounced;
+            break;
+        }
+        bounced += round16(copy->bytes);
+    }
+    return copier->end - copier->first + (copier->part != 0);
+}
+
+static size_t bytes_in_batch(const struct ms_copier *copier, size_t index)
+{
+    return index == copier->end ? copier->part : copier->copies[index].bytes;
+}
+
+bool ms_copier_fill(struct ms_copier *copier, bool *whole)
+{
+    struct ms_batch *batch = &copier->slot->mailbox->batch;
+    bool bounces;
+    size_t moves = plan(copier, &bounces);
+
+    if (bounces && !copier->bounce &&
+        !(copier->bounce = ms_pool_take(&copier->device->bounce, MS_BOUNCE_BYTES)))
+        return false;
+
+    struct ms_view bounce = bounces ? ms_view_of_block(copier->bounce) : (struct ms_view){0};
+    size_t used = offsetof(struct ms_batch, move) + moves * sizeof(struct ms_move);
+    *whole = copier->end == copier->count;
+    batch->flags = MS_BATCH_QUIET;
+    for (size_t i = 0; i < moves; i++) {
+        struct ms_copy copy = copier->copies[copier->first + i];
+        size_t extra = inline_bytes(&copy);
+        bool bounced = needs_bounce(&copy, copier->device);
+
+        copy.bytes = bytes_in_batch(copier, copier->first + i);
+        if (copy.shared || !copy.to.device)
+            batch->flags = 0;
+        if (copy.fold) {
+            memcpy((char *)batch + used, copy.fold, fold_bytes(copy.fold));
+        } else if (extra) {
+            ms_copy_on_host(ms_view_of_host((char *)batch + used), copy.from, copy.bytes);
+            copy.from = ms_view_of_host((char *)used);
+        } else if (bounced && copy.to.device) {
+            ms_copy_on_host(bounce, copy.from, copy.bytes);
+            copy.from = bounce;
+        } else if (bounced) {
+            copy.to = bounce;
+            *whole = false;
+        }
+
+        batch->move[i] = ms_copy_move(&copy);
+        if (extra) {
+            batch->move[i].src = used;
+            batch->move[i].flags |= copy.fold ? MS_MOVE_FOLD : MS_MOVE_INLINE;
+        }
+        used += extra;
+        bounce.at += bounced ? round16(copy.bytes) : 0;
+    }
+    batch->moves = (uint32_t)moves;
+    batch->bytes = (uint32_t)used;
+    return true;
+}
+
+void ms_copier_post(struct ms_copier *copier, bool leave, bool flush)
+{
+    struct ms_mailbox *mailbox = copier->slot->mailbox;
+    uint64_t number = ++copier->slot->posted;
+    uint32_t words[MS_HEAD_WORDS];
+
+    if (flush)
+        mailbox->batch.flags = 0;
+    mailbox->batch.flags |= leave ? MS_BATCH_LEAVE : 0;
+    memcpy(words, &mailbox->batch, sizeof words);
+    /* The kernel reads the rest of the batch once receive() has seen every word. */
+    for (int i = 0; i < MS_HEAD_WORDS; i++)
+        __atomic_store_n(&mailbox->head[i], number << 32 | words[i], __ATOMIC_RELEASE);
+    copier->busy = true;
+}
+
+static void drain_bounce(struct ms_copier *copier)
+{
+    struct ms_view bounce = ms_view_of_block(copier->bounce);
+
+    for (size_t i = copier->first; i < copier->end + (copier->part != 0); i++) {
+        const struct ms_copy *copy = &copier->copies[i];
+        if (!needs_bounce(copy, copier->device))
+            continue;
+        if (!copy->to.device)
+            ms_copy_on_host(copy->to, bounce, bytes_in_batch(copier, i));
+        bounce.at += round16(bytes_in_batch(copier, i));
+    }
+    ms_block_release(copier->bounce);
+    copier->bounce = NULL;
+}
+
+bool ms_copier_poll(struct ms_copier *copier)
+{
+    if (!copier->busy)
+        return true;
+    if (__atomic_load_n(&copier->slot->mailbox->done, __ATOMIC_ACQUIRE) != copier->slot->posted)
+        return false;
+
+    if (copier->bounce)
+        drain_bounce(copier);
+    for (; copier->first < copier->end; copier->first++)
+        if (copier->copies[copier->first].pending)
+            __atomic_fetch_sub(copier->copies[copier->first].pending, 1, __ATOMIC_RELEASE);
+    if (copier->part) {
+        struct ms_copy *copy = &copier->copies[copier->first];
+        copy->to = ms_view_from(copy->to, copier->part);
+        copy->from = ms_view_from(copy->from, copier->part);
+        copy->bytes -= copier->part;
+    }
+    if (ms_copier_is_empty(copier))
+        copier->first = copier->count = 0;
+    copier->busy = false;
+    return true;
+}
+
+unsigned ms_copier_blocks(const struct ms_device *device, size_t bytes, bool over_bus)
+{
+    size_t most = over_bus ? MS_MIN(BUS_BLOCKS, device->blocks) : device->blocks;
+
+    return (unsigned)MS_MAX(MS_MIN(bytes / BYTES_PER_BLOCK, most), 1);
+}
+
+static int await(struct ms_copier *copier, void (*idle)(void))
+{
+    struct ms_backoff backoff = {0};
+    uint64_t checked = 0;
+
+    for (unsigned polls = 1; !ms_copier_poll(copier); polls++) {
+        if (idle)
+            idle();
+        ms_backoff_pause(&backoff);
+        if (polls % 256 || !backoff.since || ms_now_ns() - backoff.since < checked + CHECK_EVERY)
+            continue;
+        checked += CHECK_EVERY;
+        int err = copier->device->ops->check(copier->device);
+        if (err)
+            return err;
+    }
+    return MPI_SUCCESS;
+}
+
+static int run_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
+{
+    struct ms_device *device = copier->device;
+    unsigned blocks = 0;
+    bool folds = false;
+    bool bounces;
+    bool whole;
+    size_t moves = plan(copier, &bounces);
+
+    /* A bounce buffer of its own, so that no waiting stream can need the one that it holds. */
+    int err = bounces ? ms_pool_get(&device->pinned, MS_BOUNCE_BYTES, &copier->bounce) : MPI_SUCCESS;
+    if (err)
+        return err;
+    for (size_t i = copier->first; i < copier->first + moves; i++) {
+        const struct ms_copy *copy = &copier->copies[i];
+        bool laid = copy->to.layout || copy->from.layout;
+        bool over_bus = !copy->fold && !(copy->to.device && copy->from.device);
+        blocks += ms_copier_blocks(device, bytes_in_batch(copier, i) * (laid ? 8 : 1), over_bus);
+        folds = folds || copy->fold;
+    }
+    ms_copier_fill(copier, &whole);
+    ms_copier_post(copier, true, true);
+
+    struct ms_launch launch = {.mailbox = (uintptr_t)copier->slot->mailbox,
+                               .tally = (uintptr_t)copier->slot->tally};
+    err = device->ops->launch(device, queue, &launch, MS_MIN(blocks, device->blocks), folds);
+    return err ? err : await(copier, idle);
+}
+
+/* Runs the copies at the head of the queue that share a device. After a failure the slot is in an
+ * unknown state, and is not used again. */
+static int run_on(struct ms_copier *copier, struct ms_device *device, void (*idle)(void))
+{
+    void *queue;
+
+    copier->device = device;
+    int err = ms_device_get_queue(device, &queue);
+    if (err)
+        return err;
+    err = ms_device_get_slot(device, &copier->slot);
+    while (!err && !ms_copier_is_empty(copier) &&
+           ms_copy_device(&copier->copies[copier->first]) == device)
+        err = run_batch(copier, queue, idle);
+    if (copier->slot && !copier->busy)
+        ms_device_put_slot(device, copier->slot);
+    copier->slot = NULL;
+    ms_device_put_queue(device, queue);
+    return err;
+}
+
+int ms_copier_run(struct ms_copier *copier, void (*idle)(void))
+{
+    int err = MPI_SUCCESS;
+
+    while (!err && !ms_copier_is_empty(copier))
+        err = run_on(copier, ms_copy_device(&copier->copies[copier->first]), idle);
+    return err;
+}
+
+void ms_copier_destroy(struct ms_copier *copier)
+{
+    if (copier->slot)
+        ms_device_put_slot(copier->device, copier->slot);
+    if (copier->copies != copier->few)
+        free(copier->copies);
+    ms_block_release(copier->bounce);
+}

@@ -1,0 +1,71 @@
+/* The host's side of the mover: turns a queue of copies into batches.
+ *
+ * A copy may have pageable memory at one end. Few such bytes travel in the batch itself, and more go
+ * piece by piece through a pinned bounce buffer. */
+#ifndef MS_DEVICE_COPIER_H
+#define MS_DEVICE_COPIER_H
+
+#include "device/buffer.h"
+#include "device/device.h"
+
+/* At most one end that is in device memory has a layout. */
+struct ms_copy {
+    struct ms_view to, from;
+    size_t bytes;
+    const struct ms_fold *fold; /* in place of the views; to.device says where it runs */
+    bool shared;                /* a peer reads what it writes */
+    unsigned *pending;          /* if given, counted down when the copy is done */
+};
+
+struct ms_copier {
+    struct ms_device *device;
+    struct ms_slot *slot;
+    struct ms_copy *copies; /* those from first to count are not done */
+    size_t first, count, room;
+
+    /* The batch in flight covers the copies before end, and part bytes of the one at end. */
+    bool busy;
+    size_t end, part;
+    struct ms_block *bounce;
+    struct ms_copy few[2]; /* the first home of copies */
+};
+
+static inline struct ms_device *ms_copy_device(const struct ms_copy *copy)
+{
+    return copy->to.device ? copy->to.device : copy->from.device;
+}
+
+/* Copies between two views of host memory. */
+void ms_copy_on_host(struct ms_view to, struct ms_view from, size_t bytes);
+
+/* The move for a copy whose ends the device reaches. */
+struct ms_move ms_copy_move(const struct ms_copy *copy);
+
+/* Does a copy between host views at once, and queues any other, counting its pending up. */
+int ms_copier_add(struct ms_copier *copier, const struct ms_copy *copy);
+
+static inline bool ms_copier_is_empty(const struct ms_copier *copier)
+{
+    return copier->first == copier->count;
+}
+
+/* Writes as much of the queue as fits into the slot's batch. False if that has to wait for a bounce
+ * buffer. *whole says that nothing is left to do once the kernel is through. */
+bool ms_copier_fill(struct ms_copier *copier, bool *whole);
+
+/* Shows the batch to the kernel. Without flush, writes to local device memory are not fenced. */
+void ms_copier_post(struct ms_copier *copier, bool leave, bool flush);
+
+/* True once the batch in flight, if any, is done. */
+bool ms_copier_poll(struct ms_copier *copier);
+
+/* Does the queued copies from the calling thread, on any devices, and waits for them. idle, if
+ * given, is called while it waits. */
+int ms_copier_run(struct ms_copier *copier, void (*idle)(void));
+
+void ms_copier_destroy(struct ms_copier *copier);
+
+/* The size of grid that moves this many bytes well. */
+unsigned ms_copier_blocks(const struct ms_device *device, size_t bytes, bool over_bus);
+
+#endif

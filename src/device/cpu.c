@@ -1,0 +1,286 @@
+/* The cpu back end's device and queues. */
+#include "config.h"
+
+#include "device/cpu.h"
+
+#include <pthread.h>
+
+#include "device/device.h"
+#include "device/guarded.h"
+#include "util/error.h"
+#include "util/memory.h"
+#include "util/thread.h"
+
+/* An enqueue blocks while this many items wait, as a kernel launch does. */
+enum { QUEUE_DEPTH = 1 << 15 };
+
+struct item {
+    struct ms_link link;
+    void (*fn)(void *);
+    void *arg;
+    uint32_t *bell, *flag;
+    uint32_t value;
+    struct ms_launch launch[]; /* none or one */
+};
+
+struct queue {
+    pthread_t thread;
+    pthread_mutex_t lock;
+    pthread_cond_t has_work, has_finished;
+    struct ms_list items;
+    uint64_t added, finished, awaited;
+    bool closing;
+};
+
+static atomic_int closing_queues;
+
+static void run_launch(void *launch)
+{
+    ms_cpu_mover(launch);
+}
+
+static void run_signal(void *arg)
+{
+    struct item *item = arg;
+    struct ms_backoff backoff = {0};
+
+    if (item->bell)
+        __atomic_store_n(item->bell, 1, __ATOMIC_RELEASE);
+    while (item->flag && (int32_t)(__atomic_load_n(item->flag, __ATOMIC_ACQUIRE) - item->value) < 0)
+        ms_backoff_pause(&backoff);
+}
+
+static void *run_queue(void *arg)
+{
+    struct queue *queue = arg;
+
+    pthread_mutex_lock(&queue->lock);
+    while (queue->items.first || !queue->closing) {
+        if (!queue->items.first) {
+            pthread_cond_wait(&queue->has_work, &queue->lock);
+            continue;
+        }
+        struct item *item = MS_CONTAINER(queue->items.first, struct item, link);
+        ms_list_remove(&queue->items, &item->link);
+        pthread_mutex_unlock(&queue->lock);
+        item->fn(item->arg);
+        free(item);
+        pthread_mutex_lock(&queue->lock);
+        if (++queue->finished >= queue->awaited) {
+            queue->awaited = UINT64_MAX;
+            pthread_cond_broadcast(&queue->has_finished);
+        }
+    }
+    pthread_mutex_unlock(&queue->lock);
+    free(queue);
+    closing_queues--;
+    return NULL;
+}
+
+/* Called with the lock held. */
+static void await(struct queue *queue, uint64_t count)
+{
+    while (queue->finished < count) {
+        queue->awaited = MS_MIN(queue->awaited, count);
+        pthread_cond_wait(&queue->has_finished, &queue->lock);
+    }
+}
+
+static bool is_own_thread(const struct queue *queue)
+{
+    return pthread_equal(pthread_self(), queue->thread);
+}
+
+/* Appends a copy of the item. Without an argument, its function gets the launch or the item. */
+static int append(struct queue *queue, struct item head, const struct ms_launch *launch)
+{
+    struct item *item = ms_malloc(sizeof *item + (launch ? sizeof *launch : 0));
+
+    if (!item)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for work on a cpu stream");
+    *item = head;
+    if (launch)
+        item->arg = memcpy(item->launch, launch, sizeof *launch);
+    else if (item->fn == run_signal)
+        item->arg = item;
+
+    pthread_mutex_lock(&queue->lock);
+    if (queue->added - queue->finished >= QUEUE_DEPTH && !is_own_thread(queue))
+        await(queue, queue->added - QUEUE_DEPTH + 1);
+    ms_list_append(&queue->items, &item->link);
+    queue->added++;
+    pthread_mutex_unlock(&queue->lock);
+    pthread_cond_signal(&queue->has_work);
+    return MPI_SUCCESS;
+}
+
+static int launch(struct ms_device *device, void *queue, const struct ms_launch *launch,
+                  unsigned blocks, bool folds)
+{
+    (void)device, (void)blocks, (void)folds;
+    return append(queue, (struct item){.fn = run_launch}, launch);
+}
+
+static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *bell, uint32_t *flag,
+                           uint32_t value)
+{
+    (void)device;
+    return append(queue, (struct item){.fn = run_signal, .bell = bell, .flag = flag, .value = value},
+                  NULL);
+}
+
+static int call(struct ms_device *device, void *queue, void (*fn)(void *), void *arg)
+{
+    (void)device;
+    return append(queue, (struct item){.fn = fn, .arg = arg}, NULL);
+}
+
+static int synchronize(struct ms_device *device, void *handle)
+{
+    struct queue *queue = handle;
+
+    (void)device;
+    if (is_own_thread(queue))
+        return ms_fail(MPI_ERR_OTHER, "a host function cannot wait for its own stream; "
+                                      "use a communicator without that stream");
+    pthread_mutex_lock(&queue->lock);
+    await(queue, queue->added);
+    pthread_mutex_unlock(&queue->lock);
+    return MPI_SUCCESS;
+}
+
+static int open_queue(struct ms_device *device, void **out)
+{
+    struct queue *queue = ms_malloc(sizeof *queue);
+
+    (void)device;
+    if (!queue)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a cpu stream");
+    *queue = (struct queue){.lock = PTHREAD_MUTEX_INITIALIZER,
+                            .has_work = PTHREAD_COND_INITIALIZER,
+                            .has_finished = PTHREAD_COND_INITIALIZER,
+                            .awaited = UINT64_MAX};
+    int err = ms_thread_start("mpistream-cpu", run_queue, queue, &queue->thread);
+    if (err)
+        free(queue);
+    else
+        *out = queue;
+    return err;
+}
+
+/* Does not wait: the thread does what is left, and frees the queue. */
+static void close_queue(struct ms_device *device, void *handle)
+{
+    struct queue *queue = handle;
+
+    (void)device;
+    closing_queues++;
+    pthread_detach(queue->thread);
+    pthread_mutex_lock(&queue->lock);
+    queue->closing = true;
+    pthread_cond_signal(&queue->has_work);
+    pthread_mutex_unlock(&queue->lock);
+}
+
+void ms_cpu_await_closed_queues(void)
+{
+    struct ms_backoff backoff = {0};
+
+    while (closing_queues)
+        ms_backoff_pause(&backoff);
+}
+
+static int pin(struct ms_device *device, void *host, size_t bytes)
+{
+    (void)device, (void)host, (void)bytes;
+    return MPI_SUCCESS;
+}
+
+static void unpin(struct ms_device *device, void *host)
+{
+    (void)device, (void)host;
+}
+
+static int alloc(struct ms_device *device, size_t bytes, void **at)
+{
+    (void)device;
+    return ms_guarded_alloc(bytes, true, at);
+}
+
+static void release(struct ms_device *device, void *base)
+{
+    (void)device;
+    ms_guarded_free(base);
+}
+
+static int share(struct ms_device *device, void *base, struct ms_export *export)
+{
+    (void)device;
+    return ms_guarded_share(base, export);
+}
+
+static int map(struct ms_device *device, const struct ms_export *export, void **base)
+{
+    (void)device;
+    return ms_guarded_map(export, base);
+}
+
+static int check(struct ms_device *device)
+{
+    (void)device;
+    return MPI_SUCCESS;
+}
+
+static bool reaches(struct ms_device *device, const char uuid[MS_UUID_BYTES])
+{
+    (void)device, (void)uuid;
+    return true;
+}
+
+static int capture(struct ms_device *device, void *queue, uint64_t *id)
+{
+    (void)device, (void)queue;
+    *id = 0;
+    return MPI_SUCCESS;
+}
+
+/* It has no managed memory to prefetch, and no graphs to bind to. */
+const struct ms_backend ms_backend_cpu = {
+    .name = "cpu",
+    .index = 0,
+    .pin = pin,
+    .unpin = unpin,
+    .alloc = alloc,
+    .free = release,
+    .share = share,
+    .unmap = release,
+    .open_queue = open_queue,
+    .close_queue = close_queue,
+    .check = check,
+    .map = map,
+    .reaches = reaches,
+    .launch = launch,
+    .signal = signal_and_wait,
+    .call = call,
+    .capture = capture,
+    .synchronize = synchronize,
+};
+
+int ms_cpu_device(struct ms_device **device)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct ms_device cpu;
+    int err = MPI_SUCCESS;
+
+    *device = &cpu;
+    if (ms_device_newest(ms_backend_cpu.index))
+        return MPI_SUCCESS;
+    pthread_mutex_lock(&lock);
+    if (!ms_device_newest(ms_backend_cpu.index)) {
+        cpu = (struct ms_device){
+            .ops = &ms_backend_cpu, .blocks = 1, .side_by_side = true, .may_spin = true};
+        err = ms_device_open(&cpu);
+    }
+    pthread_mutex_unlock(&lock);
+    return err;
+}

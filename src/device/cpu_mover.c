@@ -1,0 +1,172 @@
+/* The mover of the cpu back end. It keeps the protocol of batch.h, as mover.cu does. */
+#include "config.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "datatype/layout.h"
+#include "device/cpu.h"
+#include "device/fold_ops.h"
+#include "device/guarded.h"
+#include "util/wait.h"
+
+#define PUT_DENSE(to, from) memcpy(to, &(from), sizeof(from))
+#define PUT_PADDED(to, from) ((to)->value = (from).value, (to)->index = (from).index)
+#define GET_DENSE(to, from) memcpy(&(to), from, sizeof(to))
+#define GET_PADDED(to, from) ((to).value = (from)->value, (to).index = (from)->index)
+
+#define DEFINE_FOLD(name, GET, PUT)                                                                \
+    static void fold_##name(const struct ms_fold *fold, char *const *at)                           \
+    {                                                                                              \
+        char *const *target = at + fold->sources;                                                  \
+        ms_##name sum;                                                                             \
+        ms_##name next;                                                                            \
+                                                                                                   \
+        for (uint64_t i = 0; i < fold->count && fold->mode == MS_FOLD_ALL; i++) {                  \
+            GET(sum, (ms_##name *)at[fold->sources - 1] + i);                                      \
+            for (int s = fold->sources - 2; s >= 0; s--) {                                         \
+                GET(next, (ms_##name *)at[s] + i);                                                 \
+                sum = ms_apply_##name(fold->op, next, sum);                                        \
+            }                                                                                      \
+            for (int t = 0; t < fold->targets; t++)                                                \
+                PUT((ms_##name *)target[t] + i, sum);                                              \
+        }                                                                                          \
+        for (uint64_t i = 0; i < fold->count && fold->mode != MS_FOLD_ALL; i++) {                  \
+            GET(sum, (ms_##name *)at[0] + i);                                                      \
+            if (fold->mode == MS_FOLD_SCAN)                                                        \
+                PUT((ms_##name *)target[0] + i, sum);                                              \
+            for (int s = 1; s < fold->sources; s++) {                                              \
+                GET(next, (ms_##name *)at[s] + i);                                                 \
+                next = ms_apply_##name(fold->op, sum, next);                                       \
+                PUT((ms_##name *)target[s] + i, *(fold->mode == MS_FOLD_SCAN ? &next : &sum));     \
+                sum = next;                                                                        \
+            }                                                                                      \
+        }                                                                                          \
+    }                                                                                              \
+                                                                                                   \
+    static void combine_##name(int op, const ms_##name *in, ms_##name *inout, size_t count)        \
+    {                                                                                              \
+        for (size_t i = 0; i < count; i++) {                                                       \
+            ms_##name a;                                                                           \
+            ms_##name b;                                                                           \
+            GET(a, in + i);                                                                        \
+            GET(b, inout + i);                                                                     \
+            b = op == MS_SUM ? ms_apply_##name(MS_SUM, a, b) : ms_apply_##name(op, a, b);          \
+            PUT(inout + i, b);                                                                     \
+        }                                                                                          \
+    }
+#define DEFINE_DENSE(enumerator, name) DEFINE_FOLD(name, GET_DENSE, PUT_DENSE)
+#define DEFINE_PADDED(enumerator, name) DEFINE_FOLD(name, GET_PADDED, PUT_PADDED)
+MS_DENSE_TYPES(DEFINE_DENSE)
+MS_PADDED_TYPES(DEFINE_PADDED)
+
+void ms_cpu_combine(enum ms_fold_type type, enum ms_fold_op op, const void *in, void *inout,
+                    size_t count)
+{
+#define COMBINE(enumerator, name)                                                                  \
+    case enumerator:                                                                               \
+        combine_##name(op, in, inout, count);                                                      \
+        break;
+    switch (type) {
+        MS_DENSE_TYPES(COMBINE)
+        MS_PADDED_TYPES(COMBINE)
+    }
+}
+
+static void run_fold(const struct ms_fold *fold)
+{
+#define ENTRY(enumerator, name) [enumerator] = fold_##name,
+    static void (*const folds[])(const struct ms_fold *, char *const *) = {
+        MS_DENSE_TYPES(ENTRY) MS_PADDED_TYPES(ENTRY)};
+    char *at[2 * MS_FOLD_RANKS];
+
+    for (int i = 0; i < fold->sources + fold->targets; i++)
+        at[i] = ms_guarded_open(fold->at[i]);
+    folds[fold->type](fold, at);
+}
+
+/* The base of a layout may lie outside its allocation, so its first byte says where it is. */
+static char *open_base(uint64_t base, const int64_t *words, uint64_t skip)
+{
+    int64_t first = ms_locate(words, skip).disp;
+
+    return ms_guarded_open(base + (uint64_t)first) - first;
+}
+
+static void run_move(const struct ms_move *move, const struct ms_batch *batch)
+{
+    const int64_t *words = (const int64_t *)ms_guarded_open(move->layout);
+    bool in_batch = move->flags & (MS_MOVE_INLINE | MS_MOVE_FOLD);
+    const char *src = in_batch ? (const char *)batch + move->src : ms_guarded_open(move->src);
+
+    if (move->flags & MS_MOVE_FOLD) {
+        run_fold((const struct ms_fold *)src);
+        return;
+    }
+
+    /* A GPU would fault here. */
+    assert((move->dst | move->src | move->skip | (words ? move->bytes : 0)) % move->unit == 0);
+    if (move->flags & MS_MOVE_PACK)
+        ms_layout_gather(words, open_base(move->src, words, move->skip), move->skip, move->bytes,
+                         ms_guarded_open(move->dst));
+    else if (move->flags & MS_MOVE_UNPACK)
+        ms_layout_scatter(words, open_base(move->dst, words, move->skip), move->skip, move->bytes,
+                          src);
+    else
+        memmove(ms_guarded_open(move->dst), src, move->bytes);
+}
+
+static void ring(const struct ms_launch *launch)
+{
+    if (launch->rewind)
+        __atomic_store_n((uint32_t *)launch->rewind, launch->rewind_to, __ATOMIC_RELAXED);
+    if (!launch->counter) {
+        __atomic_store_n((uint32_t *)launch->bell, 1, __ATOMIC_RELEASE);
+        return;
+    }
+
+    uint32_t *counter = (uint32_t *)ms_guarded_open(launch->counter);
+    uint32_t turn = __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED);
+    __atomic_store_n((uint64_t *)launch->bell + turn % MS_TICKETS,
+                     (uint64_t)(turn + 1) << 32 | launch->ticket, __ATOMIC_RELEASE);
+}
+
+static void receive(const struct ms_mailbox *mailbox, uint32_t number, struct ms_batch *batch)
+{
+    const size_t head_bytes = MS_HEAD_WORDS * sizeof(uint32_t);
+    struct ms_backoff backoff = {0};
+
+    for (size_t i = 0; i < MS_HEAD_WORDS; i++) {
+        uint64_t word;
+        while ((word = __atomic_load_n(&mailbox->head[i], __ATOMIC_ACQUIRE)) >> 32 != number)
+            ms_backoff_pause(&backoff);
+        uint32_t payload = (uint32_t)word;
+        memcpy((char *)batch + i * sizeof payload, &payload, sizeof payload);
+    }
+    if (batch->bytes > head_bytes)
+        memcpy((char *)batch + head_bytes, (const char *)&mailbox->batch + head_bytes,
+               batch->bytes - head_bytes);
+}
+
+void ms_cpu_mover(const struct ms_launch *launch)
+{
+    struct ms_mailbox *mailbox = (struct ms_mailbox *)launch->mailbox;
+    struct ms_tally *tally = (struct ms_tally *)ms_guarded_open(launch->tally);
+    _Alignas(16) struct ms_batch batch;
+
+    for (uint32_t i = 0; i < launch->moves; i++)
+        run_move(&launch->move[i], NULL);
+    if (launch->bell)
+        ring(launch);
+    if (!mailbox)
+        return;
+
+    do {
+        uint32_t number = tally->served + 1;
+        receive(mailbox, number, &batch);
+        for (uint32_t i = 0; i < batch.moves; i++)
+            run_move(&batch.move[i], &batch);
+        tally->served = number;
+        __atomic_store_n(&mailbox->done, number, __ATOMIC_RELEASE);
+    } while (!(batch.flags & MS_BATCH_LEAVE));
+}

@@ -1,0 +1,30 @@
+/* What the rest of the library may ask of CUDA. Without CUDA or a driver, there is none. */
+#ifndef MS_DEVICE_CUDA_H
+#define MS_DEVICE_CUDA_H
+
+#include "device/memory.h"
+
+/* The values of cudaStreamLegacy and cudaStreamPerThread. */
+#define MS_CUDA_LEGACY ((void *)1)
+#define MS_CUDA_PER_THREAD ((void *)2)
+
+/* None of these four initializes CUDA. */
+bool ms_cuda_has_driver(void);
+bool ms_cuda_is_initialized(void);
+bool ms_cuda_holds(const void *at);
+int ms_cuda_query(const void *at, struct ms_memory *memory);
+
+/* The device of a stream. A default stream has the thread's context, or the one that the CUDA
+ * runtime would give the thread. */
+int ms_cuda_device_of(void *stream, struct ms_device **device);
+
+/* Whether the process has a context that a default stream could have work in. */
+bool ms_cuda_has_context(void);
+
+/* Waits for a default stream, or for the whole context, if there is one. */
+int ms_cuda_synchronize_default(void *stream, bool whole_context);
+
+/* Lets kernels on device reach memory that belongs to owner. */
+int ms_cuda_enable_access(struct ms_device *device, struct ms_device *owner);
+
+#endif

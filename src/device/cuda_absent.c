@@ -1,0 +1,56 @@
+/* Stands for the CUDA back end in a build without it. */
+#include "config.h"
+
+#include "device/cuda.h"
+#include "util/error.h"
+
+static int refuse(void)
+{
+    return ms_fail(MPI_ERR_UNSUPPORTED_OPERATION,
+                   "mpistream was built without CUDA; configure it --with-cuda, or use a cpu stream");
+}
+
+bool ms_cuda_has_driver(void)
+{
+    return false;
+}
+
+bool ms_cuda_is_initialized(void)
+{
+    return false;
+}
+
+bool ms_cuda_has_context(void)
+{
+    return false;
+}
+
+bool ms_cuda_holds(const void *at)
+{
+    (void)at;
+    return false;
+}
+
+int ms_cuda_query(const void *at, struct ms_memory *memory)
+{
+    (void)at, (void)memory;
+    return MPI_SUCCESS;
+}
+
+int ms_cuda_device_of(void *stream, struct ms_device **device)
+{
+    (void)stream, (void)device;
+    return refuse();
+}
+
+int ms_cuda_synchronize_default(void *stream, bool whole_context)
+{
+    (void)stream, (void)whole_context;
+    return MPI_SUCCESS;
+}
+
+int ms_cuda_enable_access(struct ms_device *device, struct ms_device *owner)
+{
+    (void)device, (void)owner;
+    return refuse();
+}

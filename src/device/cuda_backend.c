@@ -1,0 +1,267 @@
+/* The CUDA back end's table. */
+#include "config.h"
+
+#include <string.h>
+
+#include "device/cuda_driver.h"
+#include "util/error.h"
+
+_Static_assert(sizeof(CUipcMemHandle) <= sizeof(struct ms_export), "an export holds a handle");
+
+static struct ms_cuda_device *cuda(struct ms_device *device)
+{
+    return (struct ms_cuda_device *)device;
+}
+
+static struct ms_cuda_scope enter(struct ms_device *device)
+{
+    return ms_cuda_enter(device->context, true);
+}
+
+static int leave(struct ms_cuda_scope scope, CUresult result, const char *doing)
+{
+    ms_cuda_leave(scope);
+    return ms_cuda_result(result, doing);
+}
+
+static int pin(struct ms_device *device, void *host, size_t bytes)
+{
+    struct ms_cuda_scope scope = enter(device);
+    unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+
+    return leave(scope, ms_cu.cuMemHostRegister(host, bytes, flags), "pinning staging memory");
+}
+
+static void unpin(struct ms_device *device, void *host)
+{
+    struct ms_cuda_scope scope = enter(device);
+
+    ms_cu.cuMemHostUnregister(host);
+    ms_cuda_leave(scope);
+}
+
+static int alloc(struct ms_device *device, size_t bytes, void **at)
+{
+    struct ms_cuda_scope scope = enter(device);
+    CUdeviceptr pointer = 0;
+    CUresult result = ms_cu.cuMemAlloc(&pointer, bytes);
+
+    *at = (void *)pointer;
+    return leave(scope, result, "allocating device memory for staging");
+}
+
+static void release(struct ms_device *device, void *at)
+{
+    struct ms_cuda_scope scope = enter(device);
+
+    ms_cu.cuMemFree((CUdeviceptr)at);
+    ms_cuda_leave(scope);
+}
+
+static int share(struct ms_device *device, void *base, struct ms_export *export)
+{
+    struct ms_cuda_scope scope = enter(device);
+
+    return leave(scope, ms_cu.cuIpcGetMemHandle((CUipcMemHandle *)export, (CUdeviceptr)base),
+                 "exporting a buffer");
+}
+
+static int map(struct ms_device *device, const struct ms_export *export, void **base)
+{
+    struct ms_cuda_scope scope = enter(device);
+    CUipcMemHandle handle;
+    CUdeviceptr pointer = 0;
+
+    memcpy(&handle, export, sizeof handle);
+    CUresult result = ms_cu.cuIpcOpenMemHandle(&pointer, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    *base = (void *)pointer;
+    return leave(scope, result, "mapping a peer's buffer");
+}
+
+static void unmap(struct ms_device *device, void *base)
+{
+    struct ms_cuda_scope scope = enter(device);
+
+    ms_cu.cuIpcCloseMemHandle((CUdeviceptr)base);
+    ms_cuda_leave(scope);
+}
+
+static bool reaches(struct ms_device *device, const char uuid[MS_UUID_BYTES])
+{
+    for (int i = 0; i < cuda(device)->peer_count; i++)
+        if (!memcmp(cuda(device)->peers[i].bytes, uuid, MS_UUID_BYTES))
+            return true;
+    return false;
+}
+
+/* At the highest priority, since a thread of the program waits for what runs on it. */
+static int open_queue(struct ms_device *device, void **queue)
+{
+    struct ms_cuda_scope scope = enter(device);
+    CUstream stream = NULL;
+    int lowest = 0;
+    int highest = 0;
+
+    ms_cu.cuCtxGetStreamPriorityRange(&lowest, &highest);
+    CUresult result = ms_cu.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, highest);
+    *queue = stream;
+    return leave(scope, result, "creating a stream");
+}
+
+static void close_queue(struct ms_device *device, void *queue)
+{
+    struct ms_cuda_scope scope = enter(device);
+
+    ms_cu.cuStreamDestroy(queue);
+    ms_cuda_leave(scope);
+}
+
+static bool is_destroyed(struct ms_device *device)
+{
+    unsigned long long id;
+
+    return ms_cu.cuCtxGetId(device->context, &id) || id != cuda(device)->id;
+}
+
+static int refuse_destroyed(void)
+{
+    return ms_fail(MPI_ERR_OTHER, "the CUDA context has been destroyed; after cudaDeviceReset, "
+                                  "make new streams and communicators");
+}
+
+static int check(struct ms_device *device)
+{
+    if (is_destroyed(device))
+        return refuse_destroyed();
+
+    struct ms_cuda_scope scope = enter(device);
+    CUresult result = ms_cu.cuStreamQuery(cuda(device)->probe);
+    return leave(scope, result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result,
+                 "running the program's or our work on the GPU");
+}
+
+static int launch(struct ms_device *device, void *queue, const struct ms_launch *launch,
+                  unsigned blocks, bool folds)
+{
+    struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
+    CUfunction kernel = folds ? cuda(device)->mover_folding : cuda(device)->mover;
+    void *args[] = {(void *)launch};
+
+    return leave(scope,
+                 ms_cu.cuLaunchKernel(kernel, blocks, 1, 1, MS_THREADS, 1, 1, 0, queue, args, NULL),
+                 "launching a kernel on the stream");
+}
+
+static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *bell, uint32_t *flag,
+                           uint32_t value)
+{
+    struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
+    CUstreamBatchMemOpParams ops[2];
+    unsigned count = 0;
+
+    memset(ops, 0, sizeof ops);
+    if (bell) {
+        ops[count].writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
+        ops[count].writeValue.address = (CUdeviceptr)bell;
+        ops[count++].writeValue.value = 1;
+    }
+    if (flag) {
+        ops[count].waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
+        ops[count].waitValue.address = (CUdeviceptr)flag;
+        ops[count].waitValue.value = value;
+        ops[count++].waitValue.flags =
+            CU_STREAM_WAIT_VALUE_GEQ | (cuda(device)->can_flush ? CU_STREAM_WAIT_VALUE_FLUSH : 0);
+    }
+    return leave(scope, ms_cu.cuStreamBatchMemOp(queue, count, ops, 0),
+                 "putting a wait on the stream");
+}
+
+static int call(struct ms_device *device, void *queue, void (*fn)(void *), void *arg)
+{
+    struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
+
+    return leave(scope, ms_cu.cuLaunchHostFunc(queue, fn, arg), "enqueueing a host function");
+}
+
+/* Only a hint, so a failure does not matter. */
+static void prefetch(struct ms_device *device, void *queue, const void *at, size_t bytes)
+{
+    struct ms_cuda_scope scope = enter(device);
+
+    ms_cu.prefetch((CUdeviceptr)at, bytes, cuda(device)->ordinal, queue);
+    ms_cuda_leave(scope);
+}
+
+static int capture_info(struct ms_device *device, void *queue, uint64_t *id, CUgraph *graph)
+{
+    if (is_destroyed(device))
+        return refuse_destroyed();
+
+    struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t number = 0;
+    CUresult result = ms_cu.get_capture_info(queue, &status, &number, graph, NULL, NULL);
+
+    if (!result && status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+        result = CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    *id = status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? number + 1 : 0;
+    return leave(scope, result, "asking whether the stream is capturing");
+}
+
+static int capture(struct ms_device *device, void *queue, uint64_t *id)
+{
+    return capture_info(device, queue, id, NULL);
+}
+
+static int bind(struct ms_device *device, void *queue, void (*on_release)(void *), void *arg)
+{
+    CUuserObject object;
+    CUgraph graph;
+    uint64_t id;
+
+    int err = capture_info(device, queue, &id, &graph);
+    if (err)
+        return err;
+
+    /* Should the graph refuse the object, it stays unreleased: the caller cleans up itself. */
+    struct ms_cuda_scope scope = enter(device);
+    CUresult result =
+        ms_cu.cuUserObjectCreate(&object, arg, on_release, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+    if (!result)
+        result = ms_cu.cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+    return leave(scope, result, "attaching an operation to the graph");
+}
+
+static int synchronize(struct ms_device *device, void *queue)
+{
+    if (is_destroyed(device))
+        return refuse_destroyed();
+
+    struct ms_cuda_scope scope = enter(device);
+    int err = ms_cuda_synchronize(queue);
+    ms_cuda_leave(scope);
+    return err;
+}
+
+const struct ms_backend ms_backend_cuda = {
+    .name = "cuda",
+    .index = 1,
+    .pin = pin,
+    .unpin = unpin,
+    .alloc = alloc,
+    .free = release,
+    .share = share,
+    .unmap = unmap,
+    .open_queue = open_queue,
+    .close_queue = close_queue,
+    .check = check,
+    .map = map,
+    .reaches = reaches,
+    .launch = launch,
+    .signal = signal_and_wait,
+    .call = call,
+    .prefetch = prefetch,
+    .capture = capture,
+    .bind = bind,
+    .synchronize = synchronize,
+};

@@ -1,0 +1,265 @@
+/* Finds the CUDA context behind a stream or a pointer, and opens a device for it. */
+#include "config.h"
+
+#include <pthread.h>
+
+#include "device/cuda.h"
+#include "device/cuda_driver.h"
+#include "util/error.h"
+#include "util/log.h"
+#include "util/memory.h"
+
+/* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which toolkits before 12.3 do not name. */
+enum { ATTRIBUTE_MPS_ENABLED = 133, BLOCKS_PER_SM = 3 };
+
+extern const char ms_mover_image[];
+
+static int attribute(CUdevice ordinal, int which)
+{
+    int value = 0;
+
+    ms_cu.cuDeviceGetAttribute(&value, (CUdevice_attribute)which, ordinal);
+    return value;
+}
+
+/* Asking for an attribute loads the kernel now: a lazy load would be stuck behind a waiting stream. */
+static CUresult load_kernel(CUmodule module, const char *name, CUfunction *kernel)
+{
+    int threads;
+    CUresult result = ms_cu.cuModuleGetFunction(kernel, module, name);
+
+    return result ? result
+                  : ms_cu.cuFuncGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
+                                             *kernel);
+}
+
+static void describe(struct ms_cuda_device *device)
+{
+    CUdevice self = device->ordinal;
+    int count = 0;
+
+    device->base.blocks =
+        BLOCKS_PER_SM * (unsigned)attribute(self, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    device->base.side_by_side = attribute(self, ATTRIBUTE_MPS_ENABLED);
+    device->base.may_spin = !attribute(self, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
+    ms_cu.cuDeviceGetUuid(&device->peers[device->peer_count++], self);
+    memcpy(device->base.uuid, device->peers[0].bytes, MS_UUID_BYTES);
+
+    ms_cu.cuDeviceGetCount(&count);
+    for (CUdevice other = 0; other < count && device->peer_count < MS_CUDA_PEERS; other++) {
+        int can = 0;
+        if (other != self && !ms_cu.cuDeviceCanAccessPeer(&can, self, other) && can)
+            ms_cu.cuDeviceGetUuid(&device->peers[device->peer_count++], other);
+    }
+    device->can_flush =
+        device->peer_count > 1 && attribute(self, CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES);
+    ms_info("GPU %d: MPS is %s, and it reaches %d other GPUs", self,
+            device->base.side_by_side ? "on" : "off", device->peer_count - 1);
+}
+
+static int open_device(struct ms_cuda_device *device)
+{
+    CUmodule module;
+
+    CUresult result = ms_cu.cuCtxGetDevice(&device->ordinal);
+    result = result ? result : ms_cu.cuModuleLoadData(&module, ms_mover_image);
+    result = result ? result : load_kernel(module, "ms_mover", &device->mover);
+    result = result ? result : load_kernel(module, "ms_mover_folding", &device->mover_folding);
+    result = result ? result
+                    : ms_cu.cuStreamCreateWithPriority(&device->probe, CU_STREAM_NON_BLOCKING, 0);
+    if (result)
+        return ms_cuda_result(result, "loading mpistream's kernels");
+    if (!attribute(device->ordinal, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM))
+        return ms_fail(MPI_ERR_UNSUPPORTED_OPERATION,
+                       "GPU %d cannot use host addresses, which mpistream needs", device->ordinal);
+    describe(device);
+    return ms_device_open(&device->base);
+}
+
+static struct ms_device *find(unsigned long long id)
+{
+    struct ms_device *device = ms_devices;
+
+    while (device && (device->ops != &ms_backend_cuda || ((struct ms_cuda_device *)device)->id != id))
+        device = device->next;
+    return device;
+}
+
+static int device_of_context(CUcontext context, struct ms_device **out)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct ms_cuda_device *all; /* never freed: graphs and requests may outlive MPI */
+    unsigned long long id;
+
+    int err = ms_cuda_result(ms_cu.cuCtxGetId(context, &id), "identifying the context");
+    if (err || (*out = find(id)))
+        return err;
+
+    struct ms_cuda_device *device = ms_calloc(1, sizeof *device);
+    if (!device)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a device");
+    device->base.ops = &ms_backend_cuda;
+    device->base.context = context;
+    device->id = id;
+
+    pthread_mutex_lock(&lock);
+    if (!find(id)) {
+        struct ms_cuda_scope scope = ms_cuda_enter(context, true);
+        err = open_device(device);
+        ms_cuda_leave(scope);
+    }
+    *out = find(id);
+    if (*out == &device->base) {
+        device->next = all;
+        all = device;
+    } else {
+        free(device);
+    }
+    pthread_mutex_unlock(&lock);
+    return err;
+}
+
+/* The thread's context, unless it has none or that was destroyed. */
+static CUcontext current_context(void)
+{
+    CUcontext context = NULL;
+    unsigned long long id;
+
+    if (!ms_cuda_has_driver() || ms_cu.cuCtxGetCurrent(&context) || !context ||
+        ms_cu.cuCtxGetId(context, &id))
+        return NULL;
+    return context;
+}
+
+/* A GPU's primary context, if the program has started it. */
+static CUcontext active_primary(CUdevice ordinal)
+{
+    CUcontext context;
+    unsigned flags;
+    int active = 0;
+
+    if (ms_cu.cuDevicePrimaryCtxGetState(ordinal, &flags, &active) || !active ||
+        ms_cu.cuDevicePrimaryCtxRetain(&context, ordinal))
+        return NULL;
+    ms_cu.cuDevicePrimaryCtxRelease(ordinal);
+    return context;
+}
+
+/* The context in which this thread's default streams would have work, or NULL. */
+static CUcontext default_context(void)
+{
+    CUcontext context = current_context();
+    int count = 0;
+
+    if (!context && ms_cuda_is_initialized())
+        ms_cu.cuDeviceGetCount(&count);
+    for (CUdevice ordinal = 0; ordinal < count && !context; ordinal++)
+        context = active_primary(ordinal);
+    return context;
+}
+
+bool ms_cuda_has_context(void)
+{
+    return default_context();
+}
+
+int ms_cuda_device_of(void *stream, struct ms_device **device)
+{
+    CUcontext context = NULL;
+    CUresult result = CUDA_SUCCESS;
+
+    if (!ms_cuda_has_driver())
+        return ms_fail(MPI_ERR_UNSUPPORTED_OPERATION,
+                       "this machine has no CUDA driver; use a stream of type cpu");
+    if ((uintptr_t)stream > (uintptr_t)MS_CUDA_PER_THREAD) {
+        result = ms_cu.cuStreamGetCtx(stream, &context);
+    } else if (!(context = default_context())) {
+        result = ms_cu.cuInit(0);
+        result = result ? result : ms_cu.cuDevicePrimaryCtxRetain(&context, 0);
+    }
+    return result ? ms_cuda_result(result, "finding the stream's context")
+                  : device_of_context(context, device);
+}
+
+int ms_cuda_synchronize_default(void *stream, bool whole_context)
+{
+    CUcontext context = default_context();
+    if (!context)
+        return MPI_SUCCESS;
+
+    struct ms_cuda_scope scope = ms_cuda_enter(context, true);
+    int err = whole_context ? ms_cuda_result(ms_cu.cuCtxSynchronize(), "synchronizing the device")
+                            : ms_cuda_synchronize(stream);
+    ms_cuda_leave(scope);
+    return err;
+}
+
+int ms_cuda_enable_access(struct ms_device *device, struct ms_device *owner)
+{
+    struct ms_cuda_scope scope = ms_cuda_enter(device->context, true);
+    CUresult result = ms_cu.cuCtxEnablePeerAccess(owner->context, 0);
+
+    ms_cuda_leave(scope);
+    if (!result || result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+        return MPI_SUCCESS;
+    return ms_fail(MPI_ERR_BUFFER, "the buffer is in a CUDA context that the stream's context "
+                                   "cannot reach; use a stream of the buffer's device");
+}
+
+bool ms_cuda_holds(const void *at)
+{
+    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    unsigned type = 0;
+    unsigned managed = 0;
+    void *answers[] = {&type, &managed};
+
+    return ms_cuda_has_driver() &&
+           !ms_cu.cuPointerGetAttributes(2, asked, answers, (CUdeviceptr)at) &&
+           (type == CU_MEMORYTYPE_DEVICE || managed);
+}
+
+/* Pool and VMM memory belongs to a GPU and to no context; managed memory suits any context. */
+static CUcontext context_for(CUcontext owner, CUdevice ordinal, bool managed)
+{
+    CUcontext current = current_context();
+    CUdevice current_ordinal = -1;
+
+    if (owner && !(managed && current))
+        return owner;
+    if (current && (managed || (!ms_cu.cuCtxGetDevice(&current_ordinal) && current_ordinal == ordinal)))
+        return current;
+    current = active_primary(ordinal);
+    if (!current)
+        ms_cu.cuDevicePrimaryCtxRetain(&current, ordinal);
+    return current;
+}
+
+int ms_cuda_query(const void *at, struct ms_memory *memory)
+{
+    CUpointer_attribute asked[] = {
+        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
+        CU_POINTER_ATTRIBUTE_CONTEXT,          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+        CU_POINTER_ATTRIBUTE_BUFFER_ID,        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+    unsigned type = 0;
+    unsigned managed = 0;
+    unsigned exportable = 0;
+    CUcontext context = NULL;
+    int ordinal = 0;
+    void *on_device = NULL;
+    void *answers[] = {&type,       &managed,      &context,      &ordinal,  &memory->id,
+                       &exportable, &memory->base, &memory->size, &on_device};
+
+    if (!ms_cuda_has_driver() ||
+        ms_cu.cuPointerGetAttributes(sizeof asked / sizeof *asked, asked, answers, (CUdeviceptr)at))
+        return MPI_SUCCESS;
+    if (type != CU_MEMORYTYPE_DEVICE && !managed) {
+        memory->pinned = type == CU_MEMORYTYPE_HOST && on_device == at ? &ms_backend_cuda : NULL;
+        return MPI_SUCCESS;
+    }
+
+    memory->managed = managed;
+    memory->exportable = exportable && !managed && memory->id;
+    return device_of_context(context_for(context, ordinal, managed), &memory->device);
+}

@@ -1,0 +1,102 @@
+/* Loads the CUDA driver, and holds what every user of it needs. */
+#include "config.h"
+
+#include "device/cuda_driver.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "device/cuda.h"
+#include "util/error.h"
+#include "util/log.h"
+
+#define QUOTE(name) #name
+
+struct ms_cuda_driver ms_cu;
+
+static atomic_int state; /* 0 until known, then 1 with a driver and -1 without */
+
+static bool bind(void *library, const char *name, void *field)
+{
+    void *symbol = dlsym(library, name);
+
+    if (!symbol)
+        ms_warn("the CUDA driver lacks %s, so only host memory is served; "
+                "install a driver for CUDA 12 or later", name);
+    memcpy(field, &symbol, sizeof symbol);
+    return symbol;
+}
+
+static void load(void)
+{
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    bool ok = library;
+
+    if (!library)
+        ms_info("no CUDA driver: %s", dlerror());
+#define BIND(name) ok = ok && bind(library, QUOTE(name), &ms_cu.name);
+    MS_CUDA_CALLS(BIND)
+    ok = ok && bind(library, "cuStreamGetCaptureInfo_v2", &ms_cu.get_capture_info);
+    ok = ok && bind(library, "cuMemPrefetchAsync", &ms_cu.prefetch);
+    state = ok ? 1 : -1;
+}
+
+bool ms_cuda_has_driver(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    if (!state)
+        pthread_once(&once, load);
+    return state > 0;
+}
+
+bool ms_cuda_is_initialized(void)
+{
+    CUcontext context;
+
+    return ms_cuda_has_driver() && ms_cu.cuCtxGetCurrent(&context) == CUDA_SUCCESS;
+}
+
+int ms_cuda_result(CUresult result, const char *doing)
+{
+    const char *text = NULL;
+
+    if (result == CUDA_SUCCESS)
+        return MPI_SUCCESS;
+    ms_cu.cuGetErrorString(result, &text);
+    return ms_fail(result == CUDA_ERROR_OUT_OF_MEMORY ? MPI_ERR_NO_MEM : MPI_ERR_OTHER,
+                   "CUDA error %d while %s: %s", (int)result, doing, text ? text : "unknown");
+}
+
+int ms_cuda_synchronize(CUstream stream)
+{
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+
+    if (ms_cu.cuStreamIsCapturing(stream, &status) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
+        status != CU_STREAM_CAPTURE_STATUS_NONE)
+        return ms_fail(MPI_ERR_OTHER, "this call waits for a stream that is capturing a graph; "
+                                      "use its MPIX_*_enqueue form, or end the capture first");
+    return ms_cuda_result(ms_cu.cuStreamSynchronize(stream), "synchronizing the stream");
+}
+
+struct ms_cuda_scope ms_cuda_enter(CUcontext context, bool relax)
+{
+    struct ms_cuda_scope scope = {.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    CUcontext current = NULL;
+
+    ms_cu.cuCtxGetCurrent(&current);
+    scope.pushed = current != context && ms_cu.cuCtxPushCurrent(context) == CUDA_SUCCESS;
+    scope.relaxed = relax && ms_cu.cuThreadExchangeStreamCaptureMode(&scope.mode) == CUDA_SUCCESS;
+    return scope;
+}
+
+void ms_cuda_leave(struct ms_cuda_scope scope)
+{
+    CUcontext popped;
+
+    if (scope.relaxed)
+        ms_cu.cuThreadExchangeStreamCaptureMode(&scope.mode);
+    if (scope.pushed)
+        ms_cu.cuCtxPopCurrent(&popped);
+}

@@ -1,0 +1,69 @@
+/* The CUDA driver, loaded at run time so that one binary serves machines with and without it. */
+#ifndef MS_DEVICE_CUDA_DRIVER_H
+#define MS_DEVICE_CUDA_DRIVER_H
+
+#include <cuda.h>
+
+#include "device/device.h"
+
+/* cuda.h turns some of these names into those of their current versions, in fields and calls alike. */
+#define MS_CUDA_CALLS(X)                                                                           \
+    X(cuCtxEnablePeerAccess) X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxGetId)                    \
+    X(cuCtxGetStreamPriorityRange) X(cuCtxPopCurrent) X(cuCtxPushCurrent)                          \
+    X(cuCtxSynchronize) X(cuDeviceCanAccessPeer) X(cuDeviceGetAttribute) X(cuDeviceGetCount)       \
+    X(cuDeviceGetUuid) X(cuDevicePrimaryCtxGetState) X(cuDevicePrimaryCtxRelease)                  \
+    X(cuDevicePrimaryCtxRetain) X(cuFuncGetAttribute) X(cuGetErrorString)                          \
+    X(cuGraphRetainUserObject) X(cuInit) X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle)               \
+    X(cuIpcOpenMemHandle) X(cuLaunchHostFunc) X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree)         \
+    X(cuMemHostRegister) X(cuMemHostUnregister) X(cuModuleGetFunction) X(cuModuleLoadData)         \
+    X(cuPointerGetAttributes) X(cuStreamBatchMemOp) X(cuStreamCreateWithPriority)                  \
+    X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamIsCapturing) X(cuStreamQuery)                   \
+    X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode) X(cuUserObjectCreate)
+
+struct ms_cuda_driver {
+#define MS_FIELD(name) __typeof__(name) *(name);
+    MS_CUDA_CALLS(MS_FIELD)
+#undef MS_FIELD
+
+    /* The CUDA 12.0 versions, which toolkits 12 and 13 declare differently. */
+    CUresult (*get_capture_info)(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,
+                                 const CUgraphNode **, size_t *);
+    CUresult (*prefetch)(CUdeviceptr, size_t, CUdevice, CUstream);
+};
+
+/* Filled once ms_cuda_has_driver() has been true. */
+extern struct ms_cuda_driver ms_cu;
+
+enum { MS_CUDA_PEERS = 32 };
+
+struct ms_cuda_device {
+    struct ms_device base;
+    unsigned long long id; /* of the context: a reset keeps the handle, but changes this */
+    CUdevice ordinal;
+    CUfunction mover, mover_folding;
+    CUstream probe; /* always idle; asking about it shows the state of the context */
+    bool can_flush;
+    int peer_count;
+    CUuuid peers[MS_CUDA_PEERS]; /* GPUs whose memory this one reaches, itself included */
+    struct ms_cuda_device *next;
+};
+
+extern const struct ms_backend ms_backend_cuda;
+
+/* Describes a result, if it is a failure, and gives its error class. */
+int ms_cuda_result(CUresult result, const char *doing);
+
+/* Refuses a stream that is capturing, which synchronizing would spoil. */
+int ms_cuda_synchronize(CUstream stream);
+
+/* Makes a context current. With relax, also lets the thread allocate and synchronize while the
+ * program captures a graph. */
+struct ms_cuda_scope {
+    bool pushed, relaxed;
+    CUstreamCaptureMode mode;
+};
+
+struct ms_cuda_scope ms_cuda_enter(CUcontext context, bool relax);
+void ms_cuda_leave(struct ms_cuda_scope scope);
+
+#endif

@@ -1,0 +1,185 @@
+/* What the library keeps on a device, whichever back end it has. */
+#include "config.h"
+
+#include "device/device.h"
+
+#include "util/error.h"
+#include "util/memory.h"
+
+enum { BOUNCE_BLOCKS = 4 };
+
+_Atomic(struct ms_device *) ms_devices;
+
+static int get_forever(struct ms_pool *pool, size_t bytes, void *at)
+{
+    struct ms_block *block;
+    int err = ms_pool_get(pool, bytes, &block);
+
+    if (!err)
+        memcpy(at, &block->at, sizeof block->at);
+    return err;
+}
+
+/* Zeroes the tallies now, when no stream of ours can be waiting yet. The counter of tickets is the
+ * word after them. */
+static int make_tallies(struct ms_device *device)
+{
+    const size_t bytes = (MS_SLOTS + 1) * sizeof(struct ms_tally);
+    struct ms_block *zeros;
+    void *queue;
+
+    int err = get_forever(&device->arena, bytes, &device->tallies);
+    if (err)
+        return err;
+    device->ticket_counter = device->tallies + MS_SLOTS;
+    err = ms_pool_get(&device->pinned, bytes, &zeros);
+    if (err)
+        return err;
+    memset(zeros->at, 0, bytes);
+
+    struct ms_launch launch = {.moves = 1};
+    launch.move[0] = (struct ms_move){
+        .dst = (uintptr_t)device->tallies, .src = (uintptr_t)zeros->at, .bytes = bytes, .unit = 16};
+    err = ms_device_get_queue(device, &queue);
+    if (!err) {
+        err = device->ops->launch(device, queue, &launch, 1, false);
+        err = err ? err : device->ops->synchronize(device, queue);
+        ms_device_put_queue(device, queue);
+    }
+    ms_block_release(zeros);
+    return err;
+}
+
+static void empty(struct ms_device *device)
+{
+    bool alive = !device->ops->check(device);
+
+    ms_error_forget();
+    while (device->idle_queue_count--)
+        if (alive)
+            device->ops->close_queue(device, device->idle_queues[device->idle_queue_count]);
+    free(device->idle_queues);
+    while (device->slots) {
+        struct ms_slot *slot = device->slots;
+        device->slots = slot->older;
+        free(slot);
+    }
+    ms_pool_destroy(&device->arena, alive);
+    ms_pool_destroy(&device->bounce, alive);
+    ms_pool_destroy(&device->pinned, alive);
+}
+
+int ms_device_open(struct ms_device *device)
+{
+    device->pinned = device->bounce = (struct ms_pool){.device = device};
+    device->arena = (struct ms_pool){.device = device, .on_device = true};
+
+    int err = make_tallies(device);
+    if (!err)
+        err = get_forever(&device->pinned, MS_TICKETS * sizeof *device->tickets, &device->tickets);
+    for (int i = 0; i < BOUNCE_BLOCKS && !err; i++)
+        err = ms_pool_promise(&device->bounce, MS_BOUNCE_BYTES);
+    if (err) {
+        struct ms_error cause = {0};
+        ms_error_keep(&cause, err);
+        empty(device);
+        return ms_error_take(&cause);
+    }
+
+    memset((void *)device->tickets, 0, MS_TICKETS * sizeof *device->tickets);
+    device->next = ms_devices;
+    while (!atomic_compare_exchange_weak(&ms_devices, &device->next, device))
+        ;
+    return MPI_SUCCESS;
+}
+
+void ms_device_close_all(void)
+{
+    for (struct ms_device *device = atomic_exchange(&ms_devices, NULL); device;
+         device = device->next)
+        empty(device);
+}
+
+struct ms_device *ms_device_newest(int backend)
+{
+    struct ms_device *device = ms_devices;
+
+    while (device && device->ops->index != backend)
+        device = device->next;
+    return device;
+}
+
+static int make_slot(struct ms_device *device, struct ms_slot **out)
+{
+    struct ms_slot *slot = ms_calloc(1, sizeof *slot);
+    struct ms_block *block;
+
+    if (!slot)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a wait");
+    int err = ms_pool_get(&device->pinned, sizeof *slot->mailbox, &block);
+    if (err)
+        goto free_slot;
+    slot->mailbox = memset(block->at, 0, offsetof(struct ms_mailbox, batch));
+
+    ms_lock(&device->lock);
+    if (device->slot_count < MS_SLOTS) {
+        slot->tally = device->tallies + device->slot_count++;
+        slot->older = device->slots;
+        device->slots = slot;
+    }
+    ms_unlock(&device->lock);
+    if (slot->tally) {
+        *out = slot;
+        return MPI_SUCCESS;
+    }
+
+    ms_block_release(block);
+    err = ms_fail(MPI_ERR_NO_MEM, "more than %d waits are enqueued or held by graphs; "
+                  "synchronize, or destroy some graphs", MS_SLOTS);
+free_slot:
+    free(slot);
+    return err;
+}
+
+int ms_device_get_slot(struct ms_device *device, struct ms_slot **slot)
+{
+    ms_lock(&device->lock);
+    struct ms_link *link = device->free_slots.first;
+    if (link)
+        ms_list_remove(&device->free_slots, link);
+    ms_unlock(&device->lock);
+
+    if (!link)
+        return make_slot(device, slot);
+    *slot = MS_CONTAINER(link, struct ms_slot, link);
+    return MPI_SUCCESS;
+}
+
+void ms_device_put_slot(struct ms_device *device, struct ms_slot *slot)
+{
+    ms_lock(&device->lock);
+    ms_list_append(&device->free_slots, &slot->link);
+    ms_unlock(&device->lock);
+}
+
+int ms_device_get_queue(struct ms_device *device, void **queue)
+{
+    ms_lock(&device->lock);
+    *queue = device->idle_queue_count ? device->idle_queues[--device->idle_queue_count] : NULL;
+    ms_unlock(&device->lock);
+    return *queue ? MPI_SUCCESS : device->ops->open_queue(device, queue);
+}
+
+void ms_device_put_queue(struct ms_device *device, void *queue)
+{
+    ms_lock(&device->lock);
+    int err = ms_reserve(&device->idle_queues, &device->idle_queue_room, device->idle_queue_count,
+                         sizeof queue);
+    if (!err)
+        device->idle_queues[device->idle_queue_count++] = queue;
+    ms_unlock(&device->lock);
+    if (err) {
+        ms_error_forget();
+        device->ops->close_queue(device, queue);
+    }
+}

@@ -1,0 +1,68 @@
+/* A device: one CUDA context, or the cpu back end, with what the library keeps on it. */
+#ifndef MS_DEVICE_DEVICE_H
+#define MS_DEVICE_DEVICE_H
+
+#include <stdatomic.h>
+
+#include "device/backend.h"
+#include "device/pool.h"
+#include "util/list.h"
+
+enum { MS_BOUNCE_BYTES = 1 << 20 };
+
+/* Where the host posts batches to the mover. One gate or copy owns it at a time. */
+struct ms_slot {
+    struct ms_link link;
+    struct ms_mailbox *mailbox;
+    struct ms_tally *tally; /* in device memory */
+    uint32_t posted;        /* batches so far */
+    struct ms_slot *older;
+};
+
+struct ms_device {
+    /* Filled by the back end. */
+    const struct ms_backend *ops;
+    void *context;
+    char uuid[MS_UUID_BYTES];
+    unsigned blocks;   /* of the mover, to fill the device */
+    bool side_by_side; /* kernels of several processes run at once */
+    bool may_spin;     /* no watchdog ends a long kernel */
+
+    struct ms_pool pinned; /* host memory that the device reaches */
+    struct ms_pool arena;  /* device memory that peers can map */
+    struct ms_pool bounce; /* a fixed reserve, through which pageable memory travels */
+
+    /* Bells that graphs ring: see ms_launch. The engine owns tickets_read. */
+    _Atomic uint64_t *tickets;
+    void *ticket_counter;
+    uint32_t tickets_read;
+
+    struct ms_lock lock; /* for the rest */
+    struct ms_tally *tallies;
+    struct ms_list free_slots;
+    struct ms_slot *slots;
+    unsigned slot_count;
+    void **idle_queues;
+    size_t idle_queue_count, idle_queue_room;
+
+    struct ms_device *next;
+};
+
+/* Every device opened so far, newest first. Entries stay until ms_device_close_all(). */
+extern _Atomic(struct ms_device *) ms_devices;
+
+/* Completes a device whose back end has filled its part, and lists it. */
+int ms_device_open(struct ms_device *device);
+void ms_device_close_all(void);
+
+/* The newest device of a back end, or NULL. */
+struct ms_device *ms_device_newest(int backend);
+
+int ms_device_get_slot(struct ms_device *device, struct ms_slot **slot);
+void ms_device_put_slot(struct ms_device *device, struct ms_slot *slot);
+
+/* A private queue, for one thread's use until it is put back. */
+int ms_device_get_queue(struct ms_device *device, void **queue);
+void ms_device_put_queue(struct ms_device *device, void *queue);
+
+#endif

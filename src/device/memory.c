@@ -1,0 +1,83 @@
+/* Asks the back ends whose an address is, and remembers the handles of exported allocations. */
+#include "config.h"
+
+#include "device/memory.h"
+
+#include <errno.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "device/cuda.h"
+#include "device/device.h"
+#include "device/guarded.h"
+#include "util/error.h"
+#include "util/log.h"
+
+enum { REMEMBERED = 256 };
+
+atomic_bool ms_memory_devices_seen;
+
+static struct ms_lock exports_lock;
+static struct ms_window exports[REMEMBERED];
+
+bool ms_memory_look_for_devices(void)
+{
+    if (!ms_cuda_is_initialized())
+        return false;
+    ms_memory_devices_seen = true;
+    return true;
+}
+
+bool ms_memory_is_device(const void *at)
+{
+    return ms_guarded_holds(at) || ms_cuda_holds(at);
+}
+
+int ms_memory_query(const void *at, struct ms_memory *memory)
+{
+    *memory = (struct ms_memory){0};
+    if (!ms_memory_has_devices())
+        return MPI_SUCCESS;
+    return ms_guarded_holds(at) ? ms_guarded_query(at, memory) : ms_cuda_query(at, memory);
+}
+
+bool ms_memory_is_readable(const void *at)
+{
+    char byte;
+    struct iovec to = {&byte, 1};
+    struct iovec from = {(void *)at, 1};
+
+    return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT;
+}
+
+void ms_memory_window(const struct ms_memory *memory, const void *at, struct ms_window *window)
+{
+    struct ms_device *device = memory->device;
+    struct ms_window *known = &exports[memory->id % REMEMBERED];
+
+    window->id = 0;
+    if (!memory->exportable || !ms_settings.map_buffers.value)
+        return;
+
+    ms_lock(&exports_lock);
+    if (known->id == memory->id && known->device == (uintptr_t)device)
+        *window = *known;
+    ms_unlock(&exports_lock);
+
+    if (!window->id) {
+        if (device->ops->share(device, memory->base, &window->export)) {
+            const char *cause = ms_error_forget();
+            ms_info("peers cannot map the buffer at %p: %s", at, cause);
+            return;
+        }
+        window->id = memory->id;
+        window->base = (uintptr_t)memory->base;
+        window->size = memory->size;
+        window->device = (uintptr_t)device;
+        window->backend = (uint64_t)device->ops->index;
+        ms_lock(&exports_lock);
+        *known = *window;
+        ms_unlock(&exports_lock);
+    }
+    window->offset = (uintptr_t)at - window->base;
+}

@@ -1,0 +1,70 @@
+/* Staging memory, pinned or on the device, in size classes.
+ *
+ * The progress thread may not allocate either kind, so it takes what is free and otherwise makes do
+ * with a slower route. To keep that rare, the program's thread promises each block ahead, from the
+ * moment that it enqueues an operation until it enqueues the wait. A pool thus holds what is in
+ * flight in stream order, however far the host runs ahead. */
+#ifndef MS_DEVICE_POOL_H
+#define MS_DEVICE_POOL_H
+
+#include "device/backend.h"
+#include "util/list.h"
+#include "util/wait.h"
+
+enum { MS_POOL_CLASSES = 4 * 42 };
+
+/* One allocation from the back end. */
+struct ms_region {
+    struct ms_link link;
+    char *base;
+    size_t size, used;
+    struct ms_block *blocks;
+    uint64_t id;
+    struct ms_export export;
+    bool exported;
+};
+
+struct ms_block {
+    char *at;
+    struct ms_pool *pool; /* NULL for pageable memory */
+    struct ms_region *region;
+    struct ms_block *next_free, *sibling;
+    int class;
+    bool promised;
+};
+
+struct ms_pool {
+    struct ms_device *device;
+    bool on_device;
+    struct ms_lock lock;
+    struct ms_list regions;
+    struct ms_region *slab; /* small blocks are cut from this one */
+    atomic_bool missed_any;
+    struct {
+        struct ms_block *free;
+        unsigned total, promised, missed;
+    } classes[MS_POOL_CLASSES];
+};
+
+/* These may allocate, so they are for the program's threads. */
+int ms_pool_get(struct ms_pool *pool, size_t bytes, struct ms_block **block);
+int ms_pool_promise(struct ms_pool *pool, size_t bytes);
+void ms_pool_refill(struct ms_pool *pool); /* adds what ms_pool_take() has lacked */
+
+void ms_pool_withdraw(struct ms_pool *pool, size_t bytes);
+
+/* A free block, or NULL. */
+struct ms_block *ms_pool_take(struct ms_pool *pool, size_t bytes);
+
+/* Host memory: from pinned if that is given and has some free, else pageable. */
+int ms_block_take_host(struct ms_pool *pinned, size_t bytes, struct ms_block **block);
+
+/* Takes NULL too. */
+void ms_block_release(struct ms_block *block);
+
+/* Frees large idle blocks beyond keep bytes. May wait for every stream of the device. */
+void ms_pool_trim(struct ms_pool *pool, size_t keep);
+
+void ms_pool_destroy(struct ms_pool *pool, bool device_alive);
+
+#endif

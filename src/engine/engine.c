@@ -1,0 +1,337 @@
+/* The engine's pass: bells, messages, watched tasks, gates. */
+#include "config.h"
+
+#include "engine/engine.h"
+
+#include "engine/progress.h"
+#include "p2p/transfer.h"
+#include "stream/stream.h"
+#include "transport/fabric.h"
+#include "util/log.h"
+#include "util/runtime.h"
+
+struct ms_engine ms_engine;
+
+static atomic_bool is_drained; /* then the gates of graphs are gone */
+
+static const struct ms_transport *const transports[] = {&ms_transport_shm, &ms_transport_pmpi};
+
+static struct ms_gate *gate_of(struct ms_link *link)
+{
+    return MS_CONTAINER(link, struct ms_gate, link);
+}
+
+void ms_engine_lock(void)
+{
+    if (ms_lock_try(&ms_engine.lock))
+        return;
+    ms_engine.contenders++;
+    ms_lock(&ms_engine.lock);
+    ms_engine.contenders--;
+}
+
+void ms_engine_watch(struct ms_task *task)
+{
+    if (!task->watched)
+        ms_list_append(&ms_engine.watched, &task->watch_link);
+    task->watched = true;
+}
+
+void ms_engine_unwatch(struct ms_task *task)
+{
+    if (task->watched)
+        ms_list_remove(&ms_engine.watched, &task->watch_link);
+    task->watched = false;
+}
+
+void ms_engine_submit(struct ms_gate *gate)
+{
+    struct ms_backoff backoff = {0};
+
+    /* A sweep waits for the device's streams, so none may start to wait for us during one. The
+     * watchdog sets sweeping and then looks at enqueued. */
+    ms_engine.enqueued++;
+    while (ms_engine.sweeping)
+        ms_backoff_pause(&backoff);
+    if (!ms_engine.ever_enqueued)
+        ms_engine.ever_enqueued = true;
+
+    gate->next_submitted = ms_engine.submitted;
+    while (!atomic_compare_exchange_weak(&ms_engine.submitted, &gate->next_submitted, gate))
+        ;
+    ms_progress_wake(MS_DOZING);
+}
+
+void ms_engine_abandon(void *arg)
+{
+    struct ms_gate *gate = arg;
+
+    if (is_drained)
+        return;
+    gate->next_abandoned = ms_engine.abandoned;
+    while (!atomic_compare_exchange_weak(&ms_engine.abandoned, &gate->next_abandoned, gate))
+        ;
+}
+
+static void destroy(struct ms_gate *gate)
+{
+    if (gate->ticket)
+        ms_map_remove(&ms_engine.tickets, gate->ticket);
+    ms_engine.captured -= gate->captured;
+    ms_gate_destroy(gate);
+    ms_engine.enqueued--;
+}
+
+static void admit(struct ms_gate *gate)
+{
+    struct ms_lane *lane = &gate->stream->lane;
+
+    ms_engine.captured += gate->captured;
+    if (gate->ticket) {
+        ms_engine_must(ms_map_put(&ms_engine.tickets, gate->ticket, gate));
+        if (!gate->captured)
+            ms_list_append(&ms_engine.ticketed, &gate->link);
+        return;
+    }
+    if (!lane->gates.first)
+        ms_list_append(&ms_engine.lanes, &lane->link);
+    ms_list_append(&lane->gates, &gate->link);
+}
+
+static void admit_submitted(void)
+{
+    struct ms_gate *oldest = NULL;
+
+    if (!ms_engine.submitted)
+        return;
+    for (struct ms_gate *gate = atomic_exchange(&ms_engine.submitted, NULL), *next; gate; gate = next) {
+        next = gate->next_submitted;
+        gate->next_submitted = oldest;
+        oldest = gate;
+    }
+    for (; oldest; oldest = oldest->next_submitted)
+        admit(oldest);
+    ms_engine.worked = true;
+}
+
+static void advance(struct ms_gate *gate)
+{
+    if (!ms_gate_advance(gate))
+        return;
+    ms_list_remove(&ms_engine.arrived, &gate->link);
+    gate->arrived = false;
+    ms_engine.worked = true;
+    if (!gate->captured || gate->abandoned)
+        destroy(gate);
+}
+
+static void arrive(struct ms_gate *gate)
+{
+    ms_list_append(&ms_engine.arrived, &gate->link);
+    gate->arrived = true;
+    ms_engine.worked = true;
+    ms_gate_arrive(gate);
+}
+
+static void read_lanes(void)
+{
+    MS_EACH(lane_link, &ms_engine.lanes) {
+        struct ms_lane *lane = MS_CONTAINER(lane_link, struct ms_lane, link);
+        MS_EACH(link, &lane->gates) {
+            struct ms_gate *gate = gate_of(link);
+            uint32_t bell = __atomic_load_n((uint32_t *)gate->bell->at, __ATOMIC_ACQUIRE);
+            if (bell == MS_BELL_SILENT)
+                break;
+            ms_list_remove(&lane->gates, link);
+            if (!lane->gates.first)
+                ms_list_remove(&ms_engine.lanes, lane_link);
+            if (bell == MS_BELL_VOID)
+                destroy(gate);
+            else
+                arrive(gate);
+        }
+    }
+}
+
+static void read_tickets(struct ms_device *device)
+{
+    for (;; device->tickets_read++) {
+        uint64_t ticket = device->tickets[device->tickets_read % MS_TICKETS];
+        if (ticket >> 32 != (uint32_t)(device->tickets_read + 1))
+            return;
+
+        /* What was enqueued on the stream before this has rung before it. */
+        admit_submitted();
+        read_lanes();
+        struct ms_gate *gate = ms_map_get(&ms_engine.tickets, (uint32_t)ticket);
+        if (gate && gate->arrived)
+            advance(gate); /* we have yet to notice that the last launch got past it */
+        gate = ms_map_get(&ms_engine.tickets, (uint32_t)ticket);
+        if (gate && gate->arrived)
+            return;
+        if (gate && !gate->captured)
+            ms_list_remove(&ms_engine.ticketed, &gate->link);
+        if (gate)
+            arrive(gate);
+    }
+}
+
+void ms_engine_read_bells(void)
+{
+    /* Taken first: whatever such a gate rang, or was submitted, came before. */
+    struct ms_gate *abandoned =
+        ms_engine.abandoned ? atomic_exchange(&ms_engine.abandoned, NULL) : NULL;
+
+    admit_submitted();
+    read_lanes();
+    for (struct ms_device *device = ms_devices; device && ms_engine.tickets.count;
+         device = device->next)
+        read_tickets(device);
+
+    for (struct ms_gate *gate = abandoned, *next; gate; gate = next) {
+        next = gate->next_abandoned;
+        gate->abandoned = true;
+        if (!gate->captured)
+            ms_list_remove(&ms_engine.ticketed, &gate->link);
+        if (!gate->arrived)
+            destroy(gate);
+    }
+}
+
+/* A poll may watch or unwatch other tasks, so the list is rotated instead of walked. */
+static bool poll_watched(void)
+{
+    struct ms_link end;
+    bool moving = false;
+
+    if (!ms_engine.watched.first)
+        return false;
+    ms_list_append(&ms_engine.watched, &end);
+    while (ms_engine.watched.first != &end) {
+        struct ms_task *task = MS_CONTAINER(ms_engine.watched.first, struct ms_task, watch_link);
+        ms_list_remove(&ms_engine.watched, &task->watch_link);
+        ms_list_append(&ms_engine.watched, &task->watch_link);
+        moving |= task->ops->poll(task);
+    }
+    ms_list_remove(&ms_engine.watched, &end);
+    return moving;
+}
+
+enum ms_activity ms_engine_pass(void)
+{
+    ms_engine.worked = false;
+    ms_engine_read_bells();
+    for (size_t i = 0; i < sizeof transports / sizeof(void *); i++)
+        if (transports[i]->poll(ms_transfer_deliver))
+            ms_engine.worked = true;
+    MS_EACH(link, &ms_engine.arrived)
+        advance(gate_of(link));
+
+    bool moving = poll_watched();
+    ms_fabric_sweep(false);
+    if (ms_engine.worked)
+        return MS_WORKED;
+    return moving ? MS_POLLING : MS_IDLE;
+}
+
+enum ms_activity ms_engine_try_pass(void)
+{
+    if (ms_engine.contenders || !ms_lock_try(&ms_engine.lock))
+        return MS_IDLE;
+
+    enum ms_activity activity = ms_engine_pass();
+    ms_engine_unlock();
+    return activity;
+}
+
+void ms_engine_pause(enum ms_activity activity, struct ms_backoff *backoff)
+{
+    if (activity != MS_IDLE)
+        backoff->since = 0;
+    if (activity == MS_WORKED)
+        return;
+    if (backoff->since)
+        ms_runtime_poke();
+    ms_backoff_pause(backoff);
+}
+
+bool ms_engine_is_sending(void)
+{
+    for (size_t i = 0; i < sizeof transports / sizeof(void *); i++)
+        if (transports[i]->is_sending())
+            return true;
+    return false;
+}
+
+static bool any_expects(struct ms_list *gates, uint64_t context, int source, int tag)
+{
+    MS_EACH(link, gates)
+        for (size_t i = 0; i < gate_of(link)->count; i++) {
+            const struct ms_entry *entry = &gate_of(link)->entries[i];
+            if (entry->starts && entry->task->ops->could_match &&
+                entry->task->ops->could_match(entry->task, context, source, tag))
+                return true;
+        }
+    return false;
+}
+
+bool ms_engine_expects(uint64_t context, int source, int tag)
+{
+    MS_EACH(link, &ms_engine.lanes)
+        if (any_expects(&MS_CONTAINER(link, struct ms_lane, link)->gates, context, source, tag))
+            return true;
+    return any_expects(&ms_engine.ticketed, context, source, tag);
+}
+
+static bool has_lost_device(struct ms_list *gates)
+{
+    struct ms_device *device = gates->first ? gate_of(gates->first)->copier.device : NULL;
+
+    return device && device->ops->check(device);
+}
+
+/* Whether some gate will never be through, because its context is gone. */
+static bool is_hopeless(void)
+{
+    bool hopeless = has_lost_device(&ms_engine.arrived) || has_lost_device(&ms_engine.ticketed);
+
+    MS_EACH(link, &ms_engine.lanes)
+        hopeless = hopeless || has_lost_device(&MS_CONTAINER(link, struct ms_lane, link)->gates);
+    return hopeless;
+}
+
+static void destroy_captured(void *gate)
+{
+    if (!((struct ms_gate *)gate)->arrived && ((struct ms_gate *)gate)->captured)
+        ms_gate_destroy(gate);
+}
+
+void ms_engine_drain(void)
+{
+    struct ms_backoff backoff = {0};
+
+    for (bool busy = true; busy;) {
+        ms_engine_lock();
+        enum ms_activity activity = ms_engine_pass();
+        busy = activity != MS_IDLE || ms_engine.enqueued > ms_engine.captured ||
+               ms_engine.arrived.first || ms_engine_is_sending();
+        if (busy && backoff.since && ms_now_ns() - backoff.since > 100000000 && is_hopeless()) {
+            ms_warn("enqueued operations were lost: %s", ms_error_forget());
+            ms_engine.lanes = ms_engine.ticketed = ms_engine.arrived = (struct ms_list){0};
+            ms_engine.enqueued = ms_engine.captured;
+            busy = false;
+        }
+        ms_engine_unlock();
+        ms_engine_pause(activity, &backoff);
+    }
+}
+
+void ms_engine_close(void)
+{
+    ms_engine_lock();
+    is_drained = ms_engine.captured;
+    ms_engine.abandoned = NULL;
+    ms_map_clear(&ms_engine.tickets, destroy_captured);
+    ms_engine.enqueued = ms_engine.captured = 0;
+    ms_engine_unlock();
+}

@@ -1,0 +1,81 @@
+/* The engine: one lock, and one pass that moves every operation along. The progress thread makes
+ * passes, and so does any thread that waits in a legacy call. */
+#ifndef MS_ENGINE_ENGINE_H
+#define MS_ENGINE_ENGINE_H
+
+#include "engine/gate.h"
+#include "util/map.h"
+
+/* The gates of one stream that have not rung, in order, so that only the first needs polling. */
+struct ms_lane {
+    struct ms_link link;
+    struct ms_list gates;
+};
+
+enum ms_activity { MS_IDLE, MS_POLLING, MS_WORKED };
+
+struct ms_engine {
+    /* Written by the program's threads. */
+    _Alignas(64) _Atomic(struct ms_gate *) submitted;
+    _Atomic(struct ms_gate *) abandoned;
+    atomic_long enqueued; /* gates, captured or not, that have not been destroyed */
+    atomic_bool sweeping;
+    atomic_bool ever_enqueued;
+
+    _Alignas(64) atomic_int contenders;
+    _Alignas(64) struct ms_lock lock;
+    bool worked;
+    uint64_t calls;        /* legacy calls so far */
+    long captured;         /* gates that graphs hold */
+    struct ms_list lanes;  /* those that are not empty */
+    struct ms_list ticketed; /* gates that are not captured and have not rung with their ticket */
+    struct ms_map tickets;
+    struct ms_list arrived;
+    struct ms_list watched;
+};
+
+extern struct ms_engine ms_engine;
+
+void ms_engine_lock(void);
+
+static inline void ms_engine_unlock(void)
+{
+    ms_unlock(&ms_engine.lock);
+}
+
+/* With the lock. */
+enum ms_activity ms_engine_pass(void);
+void ms_engine_read_bells(void);
+void ms_engine_watch(struct ms_task *task);
+void ms_engine_unwatch(struct ms_task *task);
+bool ms_engine_is_sending(void);
+
+/* With the lock: whether a receive that is enqueued but not started could match such a message. */
+bool ms_engine_expects(uint64_t context, int source, int tag);
+
+/* Makes a pass, unless another thread is at it. */
+enum ms_activity ms_engine_try_pass(void);
+
+/* Pauses a loop of passes. */
+void ms_engine_pause(enum ms_activity activity, struct ms_backoff *backoff);
+
+/* Hands over a gate, before anything that can ring it is launched. The engine destroys it. */
+void ms_engine_submit(struct ms_gate *gate);
+
+/* Says that a gate with a ticket will not ring again. Calls neither CUDA nor MPI. */
+void ms_engine_abandon(void *gate);
+
+/* Ends the job on a failure in mid-protocol, from which peers could not recover. */
+static inline void ms_engine_must(int err)
+{
+    if (err)
+        ms_error_abort(err);
+}
+
+/* Waits for what is enqueued or on its way out. */
+void ms_engine_drain(void);
+
+/* Destroys the gates of graphs. */
+void ms_engine_close(void);
+
+#endif

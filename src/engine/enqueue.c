@@ -1,0 +1,293 @@
+/* Chooses the launches that make up a gate, and makes them. */
+#include "config.h"
+
+#include "engine/enqueue.h"
+
+#include "device/cpu.h"
+#include "engine/direct.h"
+#include "engine/engine.h"
+#include "stream/stream.h"
+#include "transport/process.h"
+#include "util/memory.h"
+#include "util/settings.h"
+
+enum {
+    MOST_LEGS = 16,
+    SPIN_UP_TO = 4 << 20 /* bytes: more need a larger grid than may be kept spinning */
+};
+
+/* The launches of one gate. The engine may destroy the gate as soon as they are made. */
+struct script {
+    const struct ms_place *place;
+    struct ms_launch ring; /* the last early moves, and the bell */
+    struct ms_slot *slot;
+    uint32_t go;
+    unsigned legs, blocks;
+    bool spin, tail, folds;
+    bool rung;
+};
+
+static bool may_spin(const struct ms_device *device)
+{
+    if (ms_settings.spin.value != MS_AUTO)
+        return ms_settings.spin.value == MS_ON;
+    return device->may_spin && (device->side_by_side || !ms_process_shares(device));
+}
+
+static void plan(const struct ms_gate *gate, struct script *script)
+{
+    const struct ms_device *device = script->place->device;
+    unsigned start_legs = 0;
+    unsigned wait_legs = 0;
+    size_t bytes = 0;
+    bool outlasts = false;
+
+    for (size_t i = 0; i < gate->count; i++) {
+        const struct ms_entry *entry = &gate->entries[i];
+        const struct ms_forecast *forecast = &entry->task->forecast;
+        /* A replay must not overwrite what the engine has yet to read, so in a graph all wait. */
+        bool waits = gate->goal == MS_GOAL_COMPLETE &&
+                     (!forecast->instant || gate->captured || entry->status != MPI_STATUS_IGNORE);
+
+        if (entry->starts)
+            start_legs = MS_MAX(start_legs, forecast->start_legs);
+        if (waits)
+            wait_legs = MS_MAX(wait_legs, MS_MAX(forecast->wait_legs, 1));
+        script->blocks += forecast->blocks;
+        script->folds = script->folds || forecast->folds;
+        outlasts = outlasts || (waits && forecast->outlasts);
+        bytes += forecast->bytes;
+    }
+    script->legs = MS_MIN(start_legs + wait_legs, MOST_LEGS);
+    script->spin = bytes <= SPIN_UP_TO && may_spin(device);
+    script->tail = outlasts && !script->spin;
+    script->blocks = MS_MIN(MS_MAX(script->blocks, 1), device->blocks);
+    if (script->spin)
+        script->blocks = MS_MIN(script->blocks, MS_SPIN_BLOCKS / 2);
+}
+
+static int launch(struct script *script, const struct ms_launch *launch, unsigned blocks)
+{
+    const struct ms_place *place = script->place;
+    int err = place->device->ops->launch(place->device, place->queue, launch, blocks,
+                                         script->folds && launch->mailbox);
+
+    script->rung = script->rung || (!err && launch->bell);
+    return err;
+}
+
+static int ring_and_wait(struct script *script, bool ring, bool wait)
+{
+    const struct ms_place *place = script->place;
+    int err = place->device->ops->signal(place->device, place->queue,
+                                         ring ? (uint32_t *)script->ring.bell : NULL,
+                                         wait ? &script->slot->mailbox->go : NULL, ++script->go);
+
+    script->rung = script->rung || (!err && ring);
+    return err;
+}
+
+/* Launches all but the last few early moves, which go with the bell. */
+static int launch_early(struct script *script, const struct ms_copier *early)
+{
+    for (size_t i = 0; i < early->count; i++) {
+        if (script->ring.moves == MS_LAUNCH_MOVES) {
+            int err = launch(script, &script->ring, 1);
+            if (err)
+                return err;
+            script->ring.moves = 0;
+        }
+        script->ring.move[script->ring.moves++] = ms_copy_move(&early->copies[i]);
+    }
+    return MPI_SUCCESS;
+}
+
+static int perform(struct script *script)
+{
+    bool needs_kernel = script->ring.moves || script->ring.counter;
+    int err = MPI_SUCCESS;
+
+    if (!script->legs)
+        return needs_kernel ? launch(script, &script->ring, 1) : ring_and_wait(script, true, false);
+    if (needs_kernel && !script->spin)
+        err = launch(script, &script->ring, 1);
+
+    for (unsigned leg = 0; leg < script->legs && !err; leg++) {
+        struct ms_launch serve = script->spin && !leg ? script->ring : (struct ms_launch){0};
+        serve.mailbox = (uintptr_t)script->slot->mailbox;
+        serve.tally = (uintptr_t)script->slot->tally;
+        if (!script->spin)
+            err = ring_and_wait(script, !script->rung, true);
+        if (!err)
+            err = launch(script, &serve, script->blocks);
+    }
+    return err || !script->tail ? err : ring_and_wait(script, false, true);
+}
+
+/* A stream that is not one queue to all threads, and a graph, ring with tickets: the device orders
+ * those. Other streams use a plain store, which costs less than a kernel. */
+static int hang_bell(struct ms_gate *gate, struct script *script)
+{
+    static atomic_uint last_ticket;
+    struct ms_device *device = script->place->device;
+
+    if (!gate->captured && !gate->stream->per_thread) {
+        int err = ms_pool_get(&device->pinned, sizeof(uint32_t), &gate->bell);
+        if (!err)
+            script->ring.bell = (uintptr_t)memset(gate->bell->at, 0, sizeof(uint32_t));
+        return err;
+    }
+
+    if (ms_engine.tickets.count >= MS_TICKETS / 2)
+        return ms_fail(MPI_ERR_NO_MEM, "graphs hold %d enqueue calls, which is the limit; "
+                                       "destroy some graphs", MS_TICKETS / 2);
+    do
+        gate->ticket = ++last_ticket;
+    while (!gate->ticket || ms_map_get(&ms_engine.tickets, gate->ticket));
+    script->ring.ticket = gate->ticket;
+    script->ring.bell = (uintptr_t)device->tickets;
+    script->ring.counter = (uintptr_t)device->ticket_counter;
+    if (gate->captured && script->legs && !script->spin) {
+        script->ring.rewind = (uintptr_t)&script->slot->mailbox->go;
+        script->ring.rewind_to = script->go;
+    }
+    return MPI_SUCCESS;
+}
+
+static int equip(struct ms_gate *gate, struct script *script)
+{
+    const struct ms_place *place = script->place;
+
+    gate->legs = script->legs;
+    gate->has_tail = script->tail;
+    if (gate->legs) {
+        int err = ms_device_get_slot(place->device, &gate->copier.slot);
+        if (err)
+            return err;
+        script->slot = gate->copier.slot;
+        script->go = script->slot->mailbox->go;
+    }
+
+    int err = hang_bell(gate, script);
+    if (err || !gate->captured)
+        return err;
+    return place->device->ops->bind(place->device, place->queue, ms_engine_abandon, gate);
+}
+
+/* Takes the gate. */
+static int put_on_stream(struct ms_gate *gate, struct script *script, const struct ms_copier *early)
+{
+    int err = launch_early(script, early);
+    if (!err)
+        err = equip(gate, script);
+    if (err) {
+        ms_gate_destroy(gate);
+        return err;
+    }
+
+    /* The engine polls a stream's bells in the order of submission. */
+    pthread_mutex_t *order = gate->bell ? &gate->stream->order : NULL;
+    struct ms_stream *stream = ms_stream_retain(gate->stream);
+    bool captured = gate->captured;
+    if (order)
+        pthread_mutex_lock(order);
+    ms_engine_submit(gate);
+    err = perform(script);
+    if (order)
+        pthread_mutex_unlock(order);
+    ms_stream_release(stream);
+
+    if (!err || captured)
+        return err;
+    if (script->rung)
+        ms_error_abort(err); /* peers may have been told of an operation that cannot finish */
+    if (order)
+        __atomic_store_n((uint32_t *)script->ring.bell, MS_BELL_VOID, __ATOMIC_RELEASE);
+    else
+        ms_engine_abandon(gate);
+    return err;
+}
+
+/* Runs on a cpu stream's thread, whose mover cannot reach the GPU memory that the tasks use. The
+ * thread makes a legacy call instead. */
+static void serve_on_thread(void *arg)
+{
+    struct ms_gate *gate = arg;
+
+    for (size_t i = 0; i < gate->count; i++)
+        if (gate->entries[i].starts)
+            ms_engine_must(ms_direct_start(&gate->entries[i].task, 1, true));
+    for (size_t i = 0; i < gate->count && gate->goal == MS_GOAL_COMPLETE; i++)
+        ms_engine_must(ms_direct_wait(&gate->entries[i].task, 1));
+    if (gate->goal == MS_GOAL_COMPLETE)
+        ms_gate_report(gate);
+    ms_gate_destroy(gate);
+}
+
+static int make_gate(struct ms_stream *stream, const struct ms_place *place,
+                     const struct ms_entry *entries, size_t count, struct ms_gate **out)
+{
+    struct ms_gate *gate = ms_calloc(1, sizeof *gate + count * sizeof *entries);
+
+    if (!gate)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for an enqueued operation");
+    gate->on_stream = true;
+    gate->captured = place->capture;
+    gate->stream = ms_stream_retain(stream);
+    gate->copier.device = place->device;
+    gate->count = count;
+    for (size_t i = 0; i < count; i++) {
+        gate->entries[i] = entries[i];
+        entries[i].task->refs++;
+    }
+    *out = gate;
+    return MPI_SUCCESS;
+}
+
+static int prepare(const struct ms_gate *gate, const struct ms_place *place, struct ms_copier *early)
+{
+    int err = MPI_SUCCESS;
+
+    for (size_t i = 0; i < gate->count && !err; i++)
+        if (gate->entries[i].starts)
+            err = ms_task_prepare(gate->entries[i].task, place, early);
+    for (size_t i = 0; i < gate->count && gate->goal == MS_GOAL_COMPLETE; i++)
+        ms_task_withdraw(gate->entries[i].task);
+    return err;
+}
+
+int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
+               const struct ms_entry *entries, size_t count, enum ms_goal goal)
+{
+    struct script script = {.place = place};
+    struct ms_copier early = {0};
+    struct ms_gate *gate;
+    bool starts = false;
+    bool foreign = false;
+
+    int err = make_gate(stream, place, entries, count, &gate);
+    if (err)
+        return err;
+    gate->goal = goal;
+    for (size_t i = 0; i < count; i++) {
+        starts = starts || entries[i].starts;
+        foreign = foreign || (entries[i].task->device && entries[i].task->device != place->device);
+    }
+
+    if (foreign && place->device->ops != &ms_backend_cpu) {
+        err = ms_fail(MPI_ERR_BUFFER, "the request's buffer is not in the stream's CUDA context");
+    } else if (foreign) {
+        err = place->device->ops->call(place->device, place->queue, serve_on_thread, gate);
+        gate = err ? gate : NULL;
+    } else if (!(err = prepare(gate, place, &early))) {
+        plan(gate, &script);
+        if (starts || script.legs) {
+            err = put_on_stream(gate, &script, &early);
+            gate = NULL;
+        }
+    }
+    if (gate)
+        ms_gate_destroy(gate);
+    ms_copier_destroy(&early);
+    return err;
+}

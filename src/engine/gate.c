@@ -1,0 +1,172 @@
+/* Serves a gate that a stream has reached, and lets the stream go on. */
+#include "config.h"
+
+#include "engine/gate.h"
+
+#include <stdlib.h>
+
+#include "engine/engine.h"
+#include "stream/comm.h"
+#include "stream/stream.h"
+#include "util/log.h"
+
+void ms_gate_copy(struct ms_gate *gate, struct ms_copy copy)
+{
+    ms_engine_must(ms_copier_add(&gate->copier, &copy));
+}
+
+unsigned ms_gate_serve_task(struct ms_gate *gate, struct ms_task *task)
+{
+    enum ms_task_state state = atomic_load_explicit(&task->state, memory_order_relaxed);
+
+    if (state == MS_TASK_DONE)
+        return 0;
+    if (state == MS_TASK_IDLE || (task->server && task->server != gate))
+        return MS_NEED_MATCH;
+    task->server = gate;
+    return task->ops->serve(task, gate);
+}
+
+static unsigned serve_all(struct ms_gate *gate)
+{
+    unsigned need = 0;
+
+    for (size_t i = 0; i < gate->count; i++)
+        need |= ms_gate_serve_task(gate, gate->entries[i].task);
+    return need;
+}
+
+static void defer(struct ms_gate *gate, const struct ms_task *task, int code, const char *text)
+{
+    ms_error_describe("%s: %s", task->name, text ? text : "the operation failed");
+    if (task->comm->fatal)
+        ms_error_abort(code);
+    ms_stream_defer(gate->stream, code);
+}
+
+void ms_gate_report(struct ms_gate *gate)
+{
+    MPI_Status *status = MPI_STATUS_IGNORE;
+
+    for (size_t i = 0; i < gate->count; i++) {
+        const struct ms_entry *entry = &gate->entries[i];
+        struct ms_task *task = entry->task;
+
+        if (!entry->joins) {
+            status = entry->status;
+            ms_task_status(task, status);
+        }
+        if (status != MPI_STATUS_IGNORE && (!entry->joins || task->error.code))
+            status->MPI_ERROR = task->error.code;
+        if (task->error.code)
+            defer(gate, task, task->error.code, task->error.text);
+    }
+}
+
+void ms_gate_arrive(struct ms_gate *gate)
+{
+    gate->committed = gate->in_leg = gate->released = gate->reported_stall = false;
+    gate->legs_left = gate->legs;
+    gate->seen_at = 0;
+    for (size_t i = 0; i < gate->count; i++) {
+        struct ms_task *task = gate->entries[i].task;
+        if (!gate->entries[i].starts)
+            continue;
+        ms_trace("%s: the stream has got there", task->name);
+        if (task->state == MS_TASK_ACTIVE)
+            defer(gate, task, MPI_ERR_REQUEST, "a graph started it again while it was active; "
+                  "capture its wait too, and do not let launches overlap");
+        else
+            ms_task_start(task);
+    }
+}
+
+/* Ends one stream memory wait, if the stream uses them. */
+static void count_up(struct ms_gate *gate)
+{
+    uint32_t *go = &gate->copier.slot->mailbox->go;
+
+    __atomic_store_n(go, __atomic_load_n(go, __ATOMIC_RELAXED) + 1, __ATOMIC_RELEASE);
+}
+
+/* Call before the stream can get past the gate. */
+static void settle(struct ms_gate *gate)
+{
+    if (gate->goal == MS_GOAL_COMPLETE)
+        ms_gate_report(gate);
+    gate->released = true;
+}
+
+/* Posts a batch, unless a better moment will come. */
+static void post(struct ms_gate *gate, unsigned need)
+{
+    bool spare = ms_gate_has_spare_leg(gate);
+    bool more = need & (MS_NEED_MATCH | MS_NEED_COPIES);
+    bool must_stay = more || (need & MS_NEED_PEER && !gate->has_tail);
+    bool whole;
+
+    if (need & MS_NEED_ANSWER)
+        return;
+    if (ms_copier_is_empty(&gate->copier) ? must_stay : more && !spare && !(need & MS_NEED_HASTE))
+        return;
+    if (!ms_copier_fill(&gate->copier, &whole))
+        return;
+
+    bool leave = whole && (spare || !must_stay);
+    bool releases = leave && !spare && !(need & MS_NEED_PEER);
+    if (releases)
+        settle(gate);
+    ms_copier_post(&gate->copier, leave, false);
+    if (!gate->in_leg)
+        count_up(gate);
+    if (releases && gate->has_tail)
+        count_up(gate);
+    gate->in_leg = !leave;
+    gate->legs_left -= leave;
+    ms_engine.worked = true;
+}
+
+bool ms_gate_advance(struct ms_gate *gate)
+{
+    if (!gate->legs) {
+        settle(gate);
+        return true;
+    }
+
+    bool was_busy = gate->copier.busy;
+    if (!ms_copier_poll(&gate->copier))
+        return false;
+    ms_engine.worked |= was_busy;
+
+    unsigned need = serve_all(gate);
+    if (gate->goal == MS_GOAL_COMPLETE && !gate->committed &&
+        (!(need & MS_NEED_MATCH) || ms_gate_has_spare_leg(gate))) {
+        gate->committed = true;
+        need = serve_all(gate);
+    }
+    if (gate->legs_left) {
+        post(gate, need);
+        return false;
+    }
+    if (need)
+        return false;
+
+    if (!gate->released) {
+        settle(gate);
+        count_up(gate);
+    }
+    for (size_t i = 0; i < gate->count; i++)
+        if (gate->entries[i].task->server == gate)
+            gate->entries[i].task->server = NULL;
+    return true;
+}
+
+void ms_gate_destroy(struct ms_gate *gate)
+{
+    for (size_t i = 0; i < gate->count; i++)
+        ms_task_release(gate->entries[i].task);
+    ms_copier_destroy(&gate->copier);
+    ms_block_release(gate->bell);
+    ms_stream_release(gate->stream);
+    free(gate);
+}

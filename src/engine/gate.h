@@ -1,0 +1,67 @@
+/* A gate: a point at which tasks are started, and at which they get copies made.
+ *
+ * On a stream, a gate is a bell and then some legs. Each leg is a launch of the mover, held until
+ * the engine posts a batch. In a legacy call, the calling thread launches the mover itself. */
+#ifndef MS_ENGINE_GATE_H
+#define MS_ENGINE_GATE_H
+
+#include "engine/task.h"
+
+enum ms_goal {
+    MS_GOAL_UNDERWAY, /* the tasks can go on without this process's devices, until their wait */
+    MS_GOAL_COMPLETE
+};
+
+struct ms_entry {
+    struct ms_task *task;
+    MPI_Status *status; /* or MPI_STATUS_IGNORE */
+    bool starts;        /* this gate starts it */
+    bool joins;         /* its error goes into the previous entry's status */
+};
+
+enum ms_bell { MS_BELL_SILENT, MS_BELL_RUNG, MS_BELL_VOID };
+
+struct ms_gate {
+    enum ms_goal goal;
+    /* From now on the gate makes copies for peers promptly, so its tasks may offer them. It holds
+     * back until all are matched, because only the first batch of a leg has the whole grid. */
+    bool committed;
+    bool on_stream;
+    struct ms_copier copier;
+
+    /* The rest is for gates on a stream. */
+    struct ms_link link;
+    struct ms_gate *next_submitted, *next_abandoned;
+    struct ms_stream *stream;
+    struct ms_block *bell; /* an enum ms_bell; or NULL, and it rings with a ticket */
+    uint32_t ticket;
+    bool captured;
+    unsigned legs, legs_left;
+    bool has_tail; /* after the legs, the stream waits once more */
+    bool in_leg, released, arrived, abandoned, reported_stall;
+    uint64_t seen_at;
+    size_t count;
+    struct ms_entry entries[];
+};
+
+/* Whether the gate can make a copy now without making a later one slow. */
+static inline bool ms_gate_has_spare_leg(const struct ms_gate *gate)
+{
+    return !gate->on_stream || gate->legs_left > 1;
+}
+
+/* Queues a copy for a task that is being served. */
+void ms_gate_copy(struct ms_gate *gate, struct ms_copy copy);
+
+/* With the engine's lock: the needs of a task, which the gate serves from now on if none else does. */
+unsigned ms_gate_serve_task(struct ms_gate *gate, struct ms_task *task);
+
+/* With the engine's lock, for gates on a stream. ms_gate_advance() is true when the gate is through. */
+void ms_gate_arrive(struct ms_gate *gate);
+bool ms_gate_advance(struct ms_gate *gate);
+void ms_gate_destroy(struct ms_gate *gate);
+
+/* Gives the error of a settled entry, if any, to its status and to the stream. */
+void ms_gate_report(struct ms_gate *gate);
+
+#endif

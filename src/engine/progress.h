@@ -1,0 +1,25 @@
+/* The progress thread, which makes the engine's passes while the program does something else. */
+#ifndef MS_ENGINE_PROGRESS_H
+#define MS_ENGINE_PROGRESS_H
+
+#include "util/wait.h"
+
+/* It polls while anything is enqueued, dozes while legacy calls come, and otherwise sleeps. */
+enum ms_rest { MS_AWAKE, MS_DOZING, MS_SLEEPING };
+
+extern atomic_uint ms_progress_rest;
+
+/* Starts the progress thread and the watchdog, if they are not running. */
+int ms_progress_start(void);
+void ms_progress_stop(void);
+
+/* Wakes the thread if it rests at least this deeply. */
+static inline void ms_progress_wake(enum ms_rest depth)
+{
+    if (ms_progress_rest >= depth) {
+        ms_progress_rest = MS_AWAKE;
+        ms_wake(&ms_progress_rest);
+    }
+}
+
+#endif

@@ -1,0 +1,112 @@
+/* The life of a task. */
+#include "config.h"
+
+#include "engine/task.h"
+
+#include "engine/engine.h"
+#include "stream/comm.h"
+#include "transport/process.h"
+#include "util/memory.h"
+
+void ms_task_init(struct ms_task *task, const struct ms_task_ops *ops, struct ms_comm *comm,
+                  const char *name)
+{
+    task->ops = ops;
+    atomic_init(&task->refs, 1);
+    task->comm = ms_comm_retain(comm);
+    task->name = name;
+    task->source = MPI_ANY_SOURCE;
+    task->tag = MPI_ANY_TAG;
+}
+
+void ms_task_release(struct ms_task *task)
+{
+    if (--task->refs)
+        return;
+
+    struct ms_comm *comm = task->comm;
+    ms_task_withdraw(task);
+    ms_error_clear(&task->error);
+    free(task->promises);
+    task->ops->destroy(task);
+    ms_comm_release(comm);
+}
+
+int ms_task_prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
+{
+    ms_task_withdraw(task);
+    ms_process_announce();
+    task->forecast = (struct ms_forecast){0};
+    if (task->device) {
+        ms_pool_refill(&task->device->pinned);
+        ms_pool_refill(&task->device->arena);
+    }
+    atomic_store_explicit(&task->state, MS_TASK_IDLE, memory_order_relaxed);
+    return task->ops->prepare(task, place, early);
+}
+
+int ms_task_own(struct ms_task *task, const struct ms_buffer *buffer)
+{
+    struct ms_device *device = buffer->view.device;
+
+    if (device && task->device && device != task->device)
+        return ms_fail(MPI_ERR_BUFFER, "the buffers of one call are on different devices");
+    if (device)
+        task->device = device;
+    return MPI_SUCCESS;
+}
+
+void ms_task_promise(struct ms_task *task, struct ms_pool *pool, size_t bytes)
+{
+    if (ms_reserve(&task->promises, &task->promise_room, task->promise_count,
+                   sizeof *task->promises) ||
+        ms_pool_promise(pool, bytes))
+        ms_error_forget();
+    else
+        task->promises[task->promise_count++] = (struct ms_promise){pool, bytes};
+}
+
+void ms_task_withdraw(struct ms_task *task)
+{
+    for (; task->promise_count; task->promise_count--)
+        ms_pool_withdraw(task->promises[task->promise_count - 1].pool,
+                         task->promises[task->promise_count - 1].bytes);
+}
+
+void ms_task_start(struct ms_task *task)
+{
+    task->refs++; /* until it completes */
+    ms_error_clear(&task->error);
+    task->cancelled = false;
+    atomic_store_explicit(&task->state, MS_TASK_ACTIVE, memory_order_relaxed);
+    task->ops->start(task); /* whoever starts it holds a reference too */
+    if (task->cancel_at_start && task->state == MS_TASK_ACTIVE)
+        task->ops->cancel(task);
+    task->cancel_at_start = false;
+}
+
+void ms_task_complete(struct ms_task *task)
+{
+    ms_engine_unwatch(task);
+    if (task->parent)
+        ms_engine_watch(task->parent);
+    ms_engine.worked = true;
+    /* Whoever sees this, by the acquire in ms_task_is_done(), also sees the result. */
+    atomic_store_explicit(&task->state, MS_TASK_DONE, memory_order_release);
+    ms_task_release(task);
+}
+
+void ms_status_set(MPI_Status *status, int source, int tag, size_t bytes, bool cancelled)
+{
+    if (status == MPI_STATUS_IGNORE)
+        return;
+    status->MPI_SOURCE = source;
+    status->MPI_TAG = tag;
+    PMPI_Status_set_elements_x(status, MPI_BYTE, (MPI_Count)bytes);
+    PMPI_Status_set_cancelled(status, cancelled);
+}
+
+void ms_task_status(const struct ms_task *task, MPI_Status *status)
+{
+    ms_status_set(status, task->source, task->tag, task->bytes, task->cancelled);
+}

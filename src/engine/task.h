@@ -1,0 +1,113 @@
+/* A task: one operation, as the engine sees it, whether it was enqueued or called.
+ *
+ * The program's thread prepares a task. The engine starts it when the stream gets there, and moves
+ * its host side along. A task cannot touch device memory by itself: it gets that done when a gate
+ * serves it. The engine's lock guards a started task. */
+#ifndef MS_ENGINE_TASK_H
+#define MS_ENGINE_TASK_H
+
+#include <mpi.h>
+
+#include "device/copier.h"
+#include "util/error.h"
+
+struct ms_gate;
+struct ms_task;
+
+/* What stands between a task and the goal of the gate that serves it, once the copies that it has
+ * queued are done. */
+enum ms_need {
+    MS_NEED_MATCH = 1,  /* a call that a peer's program has yet to make */
+    MS_NEED_ANSWER = 2, /* a reply that a peer's engine gives soon; copies may follow */
+    MS_NEED_COPIES = 4, /* copies that it cannot queue yet */
+    MS_NEED_PEER = 8,   /* something else, but no more copies */
+    MS_NEED_HASTE = 16  /* not an obstacle: a peer waits for the copies that are queued */
+};
+
+/* What a stream should hold ready for a task. Too little costs time, never correctness; but only a
+ * task that asks for a start leg is served before its wait. */
+struct ms_forecast {
+    unsigned start_legs, wait_legs; /* launches of the mover */
+    unsigned blocks;
+    size_t bytes;  /* that they move */
+    bool outlasts; /* it may end well after its last copy */
+    bool folds;
+    bool instant; /* it is complete, as far as the program can tell, once started */
+};
+
+struct ms_task_ops {
+    /* On the program's thread, before each start: fills the forecast, and adds to early the copies
+     * that must be made first. With no place, the caller will serve the task. */
+    int (*prepare)(struct ms_task *task, const struct ms_place *place, struct ms_copier *early);
+    void (*start)(struct ms_task *task);
+    unsigned (*serve)(struct ms_task *task, struct ms_gate *gate);
+    /* Called while the task is watched. True if polling it moves data. */
+    bool (*poll)(struct ms_task *task);
+    void (*cancel)(struct ms_task *task); /* may be NULL */
+    /* An idle twin, for a persistent request whose task is still in use. */
+    int (*clone)(struct ms_task *task, struct ms_task **twin);
+    /* Says what it waits for. */
+    void (*describe)(const struct ms_task *task, char *text, size_t room);
+    /* Whether it is a receive that could match such a message. May be NULL. */
+    bool (*could_match)(const struct ms_task *task, uint64_t context, int source, int tag);
+    void (*destroy)(struct ms_task *task);
+};
+
+enum ms_task_state { MS_TASK_IDLE, MS_TASK_ACTIVE, MS_TASK_DONE };
+
+struct ms_promise {
+    struct ms_pool *pool;
+    size_t bytes;
+};
+
+struct ms_task {
+    const struct ms_task_ops *ops;
+    atomic_int refs;
+    _Atomic enum ms_task_state state;
+    struct ms_comm *comm; /* holds a reference */
+    const char *name;     /* of the call */
+    struct ms_device *device; /* of its buffers, if any is in device memory */
+    struct ms_forecast forecast;
+    struct ms_promise *promises;
+    size_t promise_count, promise_room;
+
+    struct ms_gate *server;
+    struct ms_task *parent; /* is polled when this one completes */
+    struct ms_link watch_link;
+    bool watched;
+    bool lingers; /* MPI_Finalize waits for it, should its request be freed */
+
+    struct ms_error error;
+    int source, tag;
+    size_t bytes;
+    bool cancelled, cancel_at_start;
+};
+
+void ms_task_init(struct ms_task *task, const struct ms_task_ops *ops, struct ms_comm *comm,
+                  const char *name);
+void ms_task_release(struct ms_task *task);
+
+/* Notes a buffer of the task's, when the task is made. */
+int ms_task_own(struct ms_task *task, const struct ms_buffer *buffer);
+
+int ms_task_prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early);
+
+/* For prepare: has a block wait in the pool until the promises are withdrawn. Failing to is no
+ * error, since there is always a slower way. */
+void ms_task_promise(struct ms_task *task, struct ms_pool *pool, size_t bytes);
+void ms_task_withdraw(struct ms_task *task);
+
+/* With the engine's lock. */
+void ms_task_start(struct ms_task *task);
+void ms_task_complete(struct ms_task *task); /* may destroy it */
+
+/* Of a task whose result is settled. Leaves MPI_ERROR alone, and takes MPI_STATUS_IGNORE. */
+void ms_task_status(const struct ms_task *task, MPI_Status *status);
+void ms_status_set(MPI_Status *status, int source, int tag, size_t bytes, bool cancelled);
+
+static inline bool ms_task_is_done(const struct ms_task *task)
+{
+    return atomic_load_explicit(&task->state, memory_order_acquire) == MS_TASK_DONE;
+}
+
+#endif

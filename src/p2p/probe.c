@@ -1,0 +1,213 @@
+/* Probes. Each skips the messages that a receive which is still enqueued could match. */
+#include "config.h"
+
+#include "p2p/probe.h"
+
+#include "engine/direct.h"
+#include "p2p/call.h"
+#include "stream/issue.h"
+#include "util/memory.h"
+#include "util/runtime.h"
+#include "wire/wire.h"
+
+enum { FIRST_HANDLE = 0x01000000 };
+
+struct ms_message {
+    struct ms_comm *comm;
+    struct ms_arrival *arrival; /* NULL in the wire format, where the handle is the MPI's own */
+};
+
+struct ms_map ms_messages;
+
+/* A handle that no other message has. Where handles are integers, it is one that MPICH never uses.
+ * Where they are pointers, the MPI may follow them, so it is that of an empty message to ourselves. */
+static int make_handle(MPI_Message *handle)
+{
+    static unsigned made;
+    MPI_Request request;
+    MPI_Comm self;
+
+    if (sizeof(MPI_Message) == sizeof(int)) {
+        do
+            *handle = (MPI_Message)(uintptr_t)(FIRST_HANDLE + ++made % FIRST_HANDLE);
+        while (ms_message_find(handle));
+        return MPI_SUCCESS;
+    }
+
+    int err = ms_runtime_self(&self);
+    if (err)
+        return err;
+    int code = PMPI_Isend(NULL, 0, MPI_BYTE, 0, 0, self, &request);
+    code = code ? code : PMPI_Request_free(&request);
+    code = code ? code : PMPI_Mprobe(0, 0, self, handle, MPI_STATUS_IGNORE);
+    return ms_error_from_mpi(code, "making a message handle");
+}
+
+static void free_handle(MPI_Message *handle)
+{
+    if (sizeof(MPI_Message) != sizeof(int))
+        PMPI_Mrecv(NULL, 0, MPI_BYTE, handle, MPI_STATUS_IGNORE);
+    *handle = MPI_MESSAGE_NULL;
+}
+
+static int remember(struct ms_comm *comm, struct ms_arrival *arrival, MPI_Message handle)
+{
+    struct ms_message *message = ms_malloc(sizeof *message);
+    int err = message ? ms_map_put(&ms_messages, MS_KEY(handle), message)
+                      : ms_fail(MPI_ERR_NO_MEM, "no host memory for a message handle");
+
+    if (err)
+        free(message);
+    else
+        *message = (struct ms_message){ms_comm_retain(comm), arrival};
+    return err;
+}
+
+static int take(struct ms_comm *comm, struct ms_arrival *arrival, MPI_Message *handle)
+{
+    int err = make_handle(handle);
+    if (err)
+        return err;
+    err = remember(comm, arrival, *handle);
+    if (err)
+        free_handle(handle);
+    else
+        ms_match_remove(arrival);
+    return err;
+}
+
+/* Both are called with the engine's lock. */
+static int look_at_ours(struct ms_comm *comm, int source, int tag, int *found, MPI_Message *handle,
+                        MPI_Status *status)
+{
+    struct ms_pattern pattern = {comm->context, source, tag, MPIX_ANY_INDEX};
+    struct ms_arrival *arrival = ms_match_find(&pattern, NULL);
+
+    while (arrival &&
+           ms_engine_expects(comm->context, arrival->envelope.source, arrival->envelope.tag))
+        arrival = ms_match_find(&pattern, arrival);
+    *found = arrival != NULL;
+    if (!arrival)
+        return MPI_SUCCESS;
+    ms_status_set(status, arrival->envelope.source, arrival->envelope.tag, arrival->envelope.bytes,
+                  false);
+    return handle ? take(comm, arrival, handle) : MPI_SUCCESS;
+}
+
+static int look_at_wire(struct ms_comm *comm, int source, int tag, int *found, MPI_Message *handle,
+                        MPI_Status *status)
+{
+    MPI_Status seen;
+
+    int code = PMPI_Iprobe(source, tag, comm->handle, found, &seen);
+    if (code || !*found)
+        return code;
+    *found = !ms_engine_expects(comm->context, seen.MPI_SOURCE, seen.MPI_TAG);
+    if (*found && handle)
+        return PMPI_Improbe(seen.MPI_SOURCE, seen.MPI_TAG, comm->handle, found, handle, status);
+    return *found ? PMPI_Iprobe(source, tag, comm->handle, found, status) : MPI_SUCCESS;
+}
+
+static int probe_in_engine(struct ms_comm *comm, int source, int tag, int *flag, MPI_Message *handle,
+                           MPI_Status *status)
+{
+    struct ms_backoff backoff = {0};
+    int found = 0;
+
+    for (;;) {
+        ms_engine_lock();
+        ms_engine.calls++;
+        enum ms_activity activity = ms_engine_pass();
+        int err = (comm->group ? look_at_ours : look_at_wire)(comm, source, tag, &found, handle, status);
+        ms_engine_unlock();
+        if (flag)
+            *flag = found;
+        if (err || found)
+            return err;
+        if (flag) {
+            ms_direct_give_way();
+            return MPI_SUCCESS;
+        }
+        ms_engine_pause(activity, &backoff);
+    }
+}
+
+static int probe_in_mpi(MPI_Comm comm, int source, int tag, int *flag, MPI_Message *handle,
+                        MPI_Status *status)
+{
+    if (handle)
+        return flag ? PMPI_Improbe(source, tag, comm, flag, handle, status)
+                    : PMPI_Mprobe(source, tag, comm, handle, status);
+    return flag ? PMPI_Iprobe(source, tag, comm, flag, status) : PMPI_Probe(source, tag, comm, status);
+}
+
+int ms_probe(struct ms_comm *comm, int source, int tag, int *flag, MPI_Message *handle,
+             MPI_Status *status)
+{
+    int err = ms_p2p_check_address(comm, source, tag, false);
+    if (err)
+        return err;
+
+    if (source == MPI_PROC_NULL || (!comm->group && !comm->proxies))
+        err = probe_in_mpi(comm->handle, source, tag, flag, handle, status);
+    else
+        err = probe_in_engine(comm, source, tag, flag, handle, status);
+    if (err || comm->group || !handle || (flag && !*flag) || source == MPI_PROC_NULL)
+        return err;
+    return remember(comm, NULL, *handle);
+}
+
+static int receive_ours(struct ms_call *call, struct ms_message *message)
+{
+    struct ms_transfer *transfer;
+    struct ms_issue issue;
+
+    call->recv.rank = message->arrival->envelope.source;
+    call->recv.tag = message->arrival->envelope.tag;
+    int err = ms_issue_begin(&issue, call, message->comm, 0);
+    if (!err)
+        err = ms_p2p_make(call, message->comm, NULL, false, &transfer);
+    if (!err) {
+        transfer->message = message->arrival;
+        message->arrival = NULL;
+        issue.tasks[issue.count++] = &transfer->task;
+        ms_map_remove(&ms_messages, MS_KEY(*call->message));
+        free_handle(call->message);
+    }
+    return ms_issue_end(&issue, call, err);
+}
+
+static void destroy(void *arg)
+{
+    struct ms_message *message = arg;
+
+    ms_comm_release(message->comm);
+    free(message->arrival);
+    free(message);
+}
+
+int ms_call_mrecv(struct ms_call *call)
+{
+    struct ms_message *message = ms_message_find(call->message);
+    struct ms_comm *comm = message ? message->comm : NULL;
+    int err;
+
+    call->comm = comm && !comm->freed ? comm->handle : MPI_COMM_NULL;
+    if (comm && comm->group) {
+        err = receive_ours(call, message);
+    } else {
+        /* Forgotten first: once the MPI has the handle back, another thread's probe may get it. */
+        MPI_Message handle = message ? *call->message : MPI_MESSAGE_NULL;
+        ms_map_remove(&ms_messages, MS_KEY(handle));
+        err = ms_wire_message(call, comm);
+    }
+    err = ms_raise(call->comm, err);
+    if (message && !message->arrival)
+        destroy(message);
+    return err;
+}
+
+void ms_probe_close(void)
+{
+    ms_map_clear(&ms_messages, destroy);
+}

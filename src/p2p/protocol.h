@@ -1,0 +1,42 @@
+/* The point-to-point protocol of full stream communicators.
+ *
+ * A small message is one EAGER. A large one starts with an OFFER, and goes one of three ways:
+ *
+ *   pull    OFFER (window), MATCHED, [FILLED], PULLING, the receiver copies, DONE
+ *   push    OFFER (window), MATCHED, [FILLED], ASK, PUSH, the sender copies, DONE
+ *   stream  OFFER, [MATCHED, ASK], STREAM, chunks through the MPI
+ *
+ * Whichever side first waits for the message makes the copy, so neither needs the other to reach
+ * its wait. The receiver decides between its own pull and the sender's ASK. */
+#ifndef MS_P2P_PROTOCOL_H
+#define MS_P2P_PROTOCOL_H
+
+#include "transport/transport.h"
+
+/* Those up to CANCEL carry context, source and tag. The others name their transfer in "to". */
+enum ms_message_kind {
+    MS_EAGER,   /* "from" is set if the sender wants a DONE once it is matched */
+    MS_OFFER,   /* the payload, if any, is a window on the message */
+    MS_CANCEL,  /* the payload is a struct ms_return_address */
+    MS_MATCHED, /* "bytes" is what the receiver will take; the payload, if any, a window on its buffer */
+    MS_FILLED,  /* the offered window now holds the message */
+    MS_ASK,     /* the sender is at its wait, and can make a copy */
+    MS_PULLING,
+    MS_PUSH,    /* into the receiver's buffer, or the window in the payload */
+    MS_STREAM,  /* "bytes" as in MATCHED, and "tag" for the chunks */
+    MS_DONE,
+    MS_CANCELLED
+};
+
+enum ms_message_flag {
+    MS_IS_FILLED = 1, /* OFFER: no FILLED will follow */
+    MS_CAN_PUSH = 2,  /* ASK: the sender has mapped the receiver's buffer */
+    MS_CANNOT_MAP = 4 /* ASK: nor could it map the window of a PUSH */
+};
+
+struct ms_return_address {
+    uint64_t fabric;
+    int64_t rank;
+};
+
+#endif

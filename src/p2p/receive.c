@@ -1,0 +1,285 @@
+/* The receiver's side of protocol.h. */
+#include "config.h"
+
+#include "p2p/transfer.h"
+
+#include "engine/engine.h"
+#include "p2p/protocol.h"
+#include "stream/comm.h"
+#include "util/memory.h"
+
+/* A sender that cannot reach the buffer has to go through staging. It is kept waiting this long,
+ * for the device's and for the host's, in case the receiver is about to pull. */
+enum { ARENA_GRACE_NS = 50000, HOST_GRACE_NS = 500000 };
+
+enum { RIDES_IN_BATCH = 2048 }; /* so few bytes need no pinned memory */
+
+static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
+{
+    const struct ms_transfer_spec *spec = &ms_transfer_of(task)->spec;
+
+    (void)early;
+    if (spec->pattern.source == MPI_PROC_NULL) {
+        task->forecast.instant = true;
+        return MPI_SUCCESS;
+    }
+    ms_transfer_foresee(task, false, spec->pattern.source, &spec->buffer, &spec->window);
+    return ms_buffer_prepare(&spec->buffer, place);
+}
+
+static void start(struct ms_task *task)
+{
+    struct ms_transfer *receive = ms_transfer_of(task);
+    struct ms_arrival *arrival = receive->message;
+
+    memset(&receive->flight, 0, offsetof(struct ms_flight, bulk));
+    task->source = receive->spec.pattern.source;
+    task->tag = MPI_ANY_TAG;
+    task->bytes = 0;
+    if (task->source == MPI_PROC_NULL) {
+        ms_transfer_end(receive);
+        return;
+    }
+    ms_buffer_prepared(&receive->spec.buffer);
+
+    receive->message = NULL;
+    if (!arrival && (arrival = ms_match_find(&receive->spec.pattern, NULL)))
+        ms_match_remove(arrival);
+    if (arrival) {
+        ms_receive_match(receive, &arrival->envelope, arrival->payload);
+        free(arrival);
+        return;
+    }
+    receive->posted.pattern = receive->spec.pattern;
+    ms_match_post(&receive->posted);
+}
+
+static struct ms_view stage_on_host(struct ms_transfer *receive)
+{
+    struct ms_flight *flight = &receive->flight;
+    struct ms_device *device = flight->length > RIDES_IN_BATCH ? receive->task.device : NULL;
+
+    ms_engine_must(ms_block_take_host(device ? &device->pinned : NULL, flight->length, &flight->host));
+    return ms_view_of_block(flight->host);
+}
+
+/* The whole message is at from: only this side's copy is left. */
+static void copy_from(struct ms_transfer *receive, struct ms_view from)
+{
+    struct ms_flight *flight = &receive->flight;
+
+    flight->phase = MS_COPYING;
+    ms_transfer_begin_copy(receive, receive->spec.buffer.view, from, flight->length);
+    if (flight->copied == flight->total)
+        ms_transfer_end(receive);
+}
+
+static void stream(struct ms_transfer *receive)
+{
+    struct ms_flight *flight = &receive->flight;
+    struct ms_view buffer = receive->spec.buffer.view;
+    bool staged = buffer.device || buffer.layout;
+    struct ms_view landing = staged ? stage_on_host(receive) : buffer;
+    int tag = ms_fabric_next_tag(flight->peer.fabric);
+
+    ms_transfer_begin_stream(receive, landing.at, flight->offered, tag);
+    if (staged)
+        ms_transfer_begin_copy(receive, buffer, landing, flight->length);
+    ms_bulk_poll(&flight->bulk, flight->length);
+    ms_transfer_tell(receive,
+                     (struct ms_envelope){.kind = MS_STREAM, .bytes = flight->length, .tag = tag},
+                     NULL);
+}
+
+static void take_inline(struct ms_transfer *receive, struct ms_view payload)
+{
+    struct ms_view staged = payload;
+
+    if (receive->task.device) {
+        staged = stage_on_host(receive);
+        ms_copy_on_host(staged, payload, receive->flight.length);
+    }
+    copy_from(receive, staged);
+}
+
+void ms_receive_match(struct ms_transfer *receive, const struct ms_envelope *envelope,
+                      const void *payload)
+{
+    struct ms_task *task = &receive->task;
+    struct ms_flight *flight = &receive->flight;
+    size_t room = receive->spec.buffer.bytes;
+
+    task->source = envelope->source;
+    task->tag = envelope->tag;
+    task->bytes = flight->length = MS_MIN(envelope->bytes, room);
+    flight->offered = envelope->bytes;
+    if (flight->offered > room)
+        ms_error_keep(&task->error,
+                      ms_fail(MPI_ERR_TRUNCATE, "rank %d sent %zu bytes with tag %d, but the receive "
+                              "has room for %zu; give it a larger count", task->source,
+                              flight->offered, task->tag, room));
+    if (envelope->from) {
+        flight->peer = ms_group_peer(task->comm->group, envelope->source);
+        flight->peer_id = envelope->from;
+    }
+
+    if (envelope->from && (envelope->kind == MS_EAGER || !flight->length))
+        ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_DONE}, NULL);
+    if (!flight->length) {
+        ms_transfer_end(receive);
+    } else if (envelope->kind == MS_EAGER) {
+        take_inline(receive, ms_view_of_host(payload));
+    } else if (!envelope->payload_bytes) {
+        stream(receive);
+    } else {
+        memcpy(&flight->remote, payload, sizeof flight->remote);
+        flight->phase = MS_AGREED;
+        flight->filled = envelope->flags & MS_IS_FILLED;
+        ms_transfer_enroll(receive);
+        ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_MATCHED, .bytes = flight->length},
+                         flight->peer.process->inbox->crammed ? NULL : &receive->spec.window);
+    }
+}
+
+static void grant_push(struct ms_transfer *receive, const struct ms_window *landing)
+{
+    receive->flight.phase = MS_AWAITING;
+    ms_engine_unwatch(&receive->task);
+    ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_PUSH}, landing);
+}
+
+/* Answers a sender that has asked, but cannot reach the buffer. */
+static void answer_late(struct ms_transfer *receive)
+{
+    struct ms_flight *flight = &receive->flight;
+    struct ms_device *device = receive->task.device;
+    uint64_t waited = ms_now_ns() - flight->asked_at;
+    struct ms_window landing = {0};
+
+    if (waited > ARENA_GRACE_NS && device && !flight->cannot_land) {
+        flight->cannot_land = true;
+        if ((flight->arena = ms_pool_take(&device->arena, flight->length)))
+            ms_window_of_block(flight->arena, &landing);
+    }
+    if (landing.id)
+        grant_push(receive, &landing);
+    else if (waited > HOST_GRACE_NS || flight->cannot_pull)
+        stream(receive);
+}
+
+void ms_receive_hear(struct ms_transfer *receive, const struct ms_envelope *envelope)
+{
+    struct ms_flight *flight = &receive->flight;
+
+    if (envelope->kind == MS_FILLED) {
+        flight->filled = true;
+    } else if (envelope->kind == MS_DONE && flight->arena) {
+        copy_from(receive, ms_view_of_block(flight->arena));
+    } else if (envelope->kind == MS_DONE) {
+        ms_transfer_end(receive);
+    } else if (envelope->flags & MS_CANNOT_MAP) {
+        stream(receive);
+    } else if (flight->phase == MS_AGREED && envelope->flags & MS_CAN_PUSH) {
+        grant_push(receive, NULL);
+    } else if (flight->phase == MS_AGREED) {
+        flight->asked_at = ms_now_ns();
+        ms_engine_watch(&receive->task);
+    }
+}
+
+static bool poll_receive(struct ms_task *task)
+{
+    struct ms_transfer *receive = ms_transfer_of(task);
+    struct ms_flight *flight = &receive->flight;
+
+    if (flight->phase == MS_AGREED) {
+        answer_late(receive);
+        return true;
+    }
+
+    bool moving = ms_bulk_poll(&flight->bulk, flight->length);
+    if (moving)
+        return true;
+    if (task->device) {
+        flight->phase = MS_COPYING;
+        ms_engine_unwatch(task);
+        ms_engine.worked = true;
+    } else if (flight->host) {
+        copy_from(receive, ms_view_of_block(flight->host));
+    } else {
+        ms_transfer_end(receive);
+    }
+    return false;
+}
+
+static void pull(struct ms_transfer *receive, const struct ms_gate *gate)
+{
+    struct ms_flight *flight = &receive->flight;
+    struct ms_device *device = gate->on_stream ? gate->copier.device : receive->task.device;
+    struct ms_view from;
+
+    if (!ms_ipc_open(flight->peer.process, &flight->remote, device, &from, &flight->mapping)) {
+        flight->cannot_pull = true;
+        return;
+    }
+    ms_engine_unwatch(&receive->task);
+    ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_PULLING}, NULL);
+    flight->owes_done = true;
+    copy_from(receive, from);
+}
+
+static unsigned serve(struct ms_task *task, struct ms_gate *gate)
+{
+    struct ms_transfer *receive = ms_transfer_of(task);
+    struct ms_flight *flight = &receive->flight;
+    unsigned need;
+
+    if (gate->goal == MS_GOAL_UNDERWAY)
+        return 0;
+    if (flight->phase == MS_AGREED && flight->filled && !flight->cannot_pull && gate->committed)
+        pull(receive, gate);
+
+    switch (flight->phase) {
+    case MS_AGREED:
+        return flight->filled && !flight->cannot_pull ? MS_NEED_COPIES : MS_NEED_MATCH;
+    case MS_AWAITING:
+        return flight->arena ? MS_NEED_COPIES : MS_NEED_PEER;
+    case MS_STREAMING:
+        return task->device ? ms_transfer_copy(receive, gate, flight->bulk.finished) : MS_NEED_PEER;
+    case MS_COPYING:
+        need = ms_transfer_copy(receive, gate, flight->total);
+        if (flight->copied == flight->total)
+            ms_transfer_end(receive);
+        return need;
+    default:
+        return MS_NEED_MATCH;
+    }
+}
+
+static void cancel(struct ms_task *task)
+{
+    struct ms_transfer *receive = ms_transfer_of(task);
+
+    if (receive->flight.phase != MS_UNMATCHED)
+        return;
+    ms_match_withdraw(&receive->posted);
+    task->cancelled = true;
+    ms_transfer_end(receive);
+}
+
+static bool could_match(const struct ms_task *task, uint64_t context, int source, int tag)
+{
+    return ms_pattern_accepts(&ms_transfer_of(task)->spec.pattern, context, source, tag);
+}
+
+const struct ms_task_ops ms_receive_ops = {
+    .prepare = prepare,
+    .start = start,
+    .serve = serve,
+    .poll = poll_receive,
+    .cancel = cancel,
+    .clone = ms_transfer_clone,
+    .describe = ms_transfer_describe,
+    .could_match = could_match,
+    .destroy = ms_transfer_destroy,
+};

@@ -1,0 +1,291 @@
+/* The sender's side of protocol.h. */
+#include "config.h"
+
+#include "p2p/transfer.h"
+
+#include <string.h>
+
+#include "engine/engine.h"
+#include "p2p/protocol.h"
+#include "stream/comm.h"
+#include "util/log.h"
+
+/* The message as the transfer reads it. */
+static struct ms_view message_of(const struct ms_transfer *send)
+{
+    return send->early ? ms_view_of_block(send->early) : send->spec.buffer.view;
+}
+
+static int pack_early(struct ms_transfer *send, struct ms_copier *early)
+{
+    const struct ms_buffer *buffer = &send->spec.buffer;
+    struct ms_device *device = buffer->view.device;
+    int err = MPI_SUCCESS;
+
+    if (!send->early)
+        err = device ? ms_pool_get(&device->pinned, buffer->bytes, &send->early)
+                     : ms_block_take_host(NULL, buffer->bytes, &send->early);
+    if (err)
+        return err;
+    return ms_copier_add(
+        early, &(struct ms_copy){.to = message_of(send), .from = buffer->view, .bytes = buffer->bytes});
+}
+
+static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
+{
+    struct ms_transfer *send = ms_transfer_of(task);
+    const struct ms_transfer_spec *spec = &send->spec;
+    bool small = spec->buffer.bytes <= MS_INLINE_BYTES;
+    bool packs = spec->buffer.bytes && (spec->snapshot || (small && spec->buffer.view.device));
+
+    if (spec->pattern.source == MPI_PROC_NULL) {
+        task->forecast.instant = true;
+        return MPI_SUCCESS;
+    }
+    if (spec->snapshot && place)
+        return ms_fail(MPI_ERR_REQUEST, "a buffered send cannot be started on a stream; "
+                                        "use MPI_Send_init");
+
+    int err = ms_buffer_prepare(&spec->buffer, place);
+    if (!err && packs)
+        err = pack_early(send, early);
+    else if (!err)
+        send->direct =
+            ms_transfer_foresee(task, true, spec->pattern.source, &spec->buffer, &spec->window);
+    task->forecast.instant = small && !spec->synchronous && (packs || !spec->buffer.bytes);
+    return err;
+}
+
+static struct ms_envelope envelope_of(const struct ms_transfer *send, enum ms_message_kind kind)
+{
+    const struct ms_pattern *pattern = &send->spec.pattern;
+
+    return (struct ms_envelope){.context = pattern->context,
+                                .from = send->flight.id,
+                                .bytes = send->spec.buffer.bytes,
+                                .source = send->task.comm->group->rank,
+                                .tag = pattern->tag,
+                                .index = (int16_t)pattern->index,
+                                .kind = (uint8_t)kind};
+}
+
+static void send_eagerly(struct ms_transfer *send)
+{
+    const struct ms_peer *peer = &send->flight.peer;
+
+    if (send->spec.synchronous)
+        ms_transfer_enroll(send);
+
+    struct ms_envelope envelope = envelope_of(send, MS_EAGER);
+    envelope.payload_bytes = (uint32_t)envelope.bytes;
+    ms_engine_must(ms_transport_to(peer)->send(peer, &envelope, message_of(send)));
+    if (!send->spec.synchronous)
+        ms_transfer_end(send);
+}
+
+/* Gets the first bytes of message into contiguous host memory, unless they are there already. */
+static void stage_on_host(struct ms_transfer *send, struct ms_view message, size_t bytes)
+{
+    struct ms_flight *flight = &send->flight;
+    struct ms_view staged = message;
+
+    if (message.device || message.layout) {
+        ms_engine_must(
+            ms_block_take_host(message.device ? &message.device->pinned : NULL, bytes, &flight->host));
+        staged = ms_view_of_block(flight->host);
+        ms_transfer_begin_copy(send, staged, message, bytes);
+        flight->chunk = ms_bulk_chunk(send->spec.buffer.bytes);
+    }
+    flight->to = staged;
+}
+
+static void offer(struct ms_transfer *send)
+{
+    struct ms_flight *flight = &send->flight;
+    struct ms_view message = message_of(send);
+    size_t bytes = send->spec.buffer.bytes;
+    struct ms_window window = {0};
+
+    if (send->direct)
+        window = send->spec.window;
+    else if (message.device && ms_process_can_map(flight->peer.process, message.device) &&
+             (flight->arena = ms_pool_take(&message.device->arena, bytes)))
+        ms_window_of_block(flight->arena, &window);
+
+    flight->windowed = window.id;
+    flight->filled = send->direct;
+    if (!flight->windowed) {
+        stage_on_host(send, message, bytes);
+    } else if (!send->direct) {
+        ms_transfer_begin_copy(send, ms_view_of_block(flight->arena), message, bytes);
+        flight->shared = true;
+    }
+    ms_trace("%s: offering %zu bytes to rank %d %s", send->task.name, bytes,
+             send->spec.pattern.source, flight->windowed ? "in device memory" : "from the host");
+
+    ms_transfer_enroll(send);
+    struct ms_envelope envelope = envelope_of(send, MS_OFFER);
+    envelope.flags = flight->filled ? MS_IS_FILLED : 0;
+    ms_transfer_tell(send, envelope, &window);
+}
+
+static void start(struct ms_task *task)
+{
+    struct ms_transfer *send = ms_transfer_of(task);
+    int destination = send->spec.pattern.source;
+
+    memset(&send->flight, 0, offsetof(struct ms_flight, bulk));
+    if (destination == MPI_PROC_NULL) {
+        ms_transfer_end(send);
+        return;
+    }
+    ms_buffer_prepared(&send->spec.buffer);
+    send->flight.peer = ms_group_peer(task->comm->group, destination);
+    if (send->spec.buffer.bytes <= MS_INLINE_BYTES && !message_of(send).device)
+        send_eagerly(send);
+    else
+        offer(send);
+}
+
+/* What the offered window holds. */
+static struct ms_view offered(const struct ms_transfer *send)
+{
+    return send->flight.arena ? ms_view_of_block(send->flight.arena) : message_of(send);
+}
+
+static bool map_target(struct ms_transfer *send, const struct ms_window *window, struct ms_view *view)
+{
+    struct ms_flight *flight = &send->flight;
+
+    ms_ipc_release(flight->mapping);
+    return ms_ipc_open(flight->peer.process, window, offered(send).device, view, &flight->mapping);
+}
+
+static void ask(struct ms_transfer *send)
+{
+    struct ms_flight *flight = &send->flight;
+    bool can_push = map_target(send, &flight->remote, &flight->to);
+
+    flight->phase = MS_ASKED;
+    ms_transfer_tell(send, (struct ms_envelope){.kind = MS_ASK, .flags = can_push ? MS_CAN_PUSH : 0},
+                     NULL);
+}
+
+static void tell_if_filled(struct ms_transfer *send)
+{
+    struct ms_flight *flight = &send->flight;
+
+    if (flight->phase != MS_AGREED || flight->filled || flight->copied < flight->total)
+        return;
+    flight->filled = true;
+    ms_transfer_tell(send, (struct ms_envelope){.kind = MS_FILLED}, NULL);
+}
+
+static bool poll_stream(struct ms_task *task)
+{
+    struct ms_transfer *send = ms_transfer_of(task);
+    struct ms_flight *flight = &send->flight;
+    bool moving = ms_bulk_poll(&flight->bulk, flight->host ? flight->copied : flight->length);
+
+    if (flight->bulk.finished == flight->length)
+        ms_transfer_end(send);
+    return moving;
+}
+
+static unsigned serve(struct ms_task *task, struct ms_gate *gate)
+{
+    struct ms_transfer *send = ms_transfer_of(task);
+    struct ms_flight *flight = &send->flight;
+    unsigned need = ms_transfer_copy(send, gate, flight->total);
+
+    tell_if_filled(send);
+    if (flight->phase == MS_ENDED || (flight->phase == MS_COPYING && flight->copied == flight->total))
+        ms_transfer_end(send);
+    if (gate->goal == MS_GOAL_UNDERWAY)
+        return need;
+
+    if (flight->phase == MS_AGREED && flight->filled && gate->committed)
+        ask(send);
+    switch (flight->phase) {
+    case MS_UNMATCHED:
+        return need | (flight->windowed ? MS_NEED_MATCH : MS_NEED_PEER);
+    case MS_AGREED:
+        return need | MS_NEED_COPIES;
+    case MS_ASKED:
+        return MS_NEED_ANSWER;
+    case MS_AWAITING:
+    case MS_STREAMING:
+        return need | MS_NEED_PEER;
+    default:
+        return need;
+    }
+}
+
+static void push(struct ms_transfer *send, const struct ms_envelope *envelope, const void *payload)
+{
+    struct ms_flight *flight = &send->flight;
+
+    if (envelope->payload_bytes) {
+        memcpy(&flight->remote, payload, sizeof flight->remote);
+        if (!map_target(send, &flight->remote, &flight->to)) {
+            ms_transfer_tell(send, (struct ms_envelope){.kind = MS_ASK, .flags = MS_CANNOT_MAP}, NULL);
+            return;
+        }
+    }
+    flight->phase = MS_COPYING;
+    flight->shared = flight->owes_done = true;
+    ms_transfer_begin_copy(send, flight->to, offered(send), flight->length);
+}
+
+void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, const void *payload)
+{
+    struct ms_flight *flight = &send->flight;
+
+    switch (envelope->kind) {
+    case MS_MATCHED:
+        flight->phase = MS_AGREED;
+        flight->peer_id = envelope->from;
+        flight->length = envelope->bytes;
+        memcpy(&flight->remote, payload, envelope->payload_bytes);
+        tell_if_filled(send);
+        break;
+    case MS_PULLING:
+        flight->phase = MS_AWAITING;
+        break;
+    case MS_PUSH:
+        push(send, envelope, payload);
+        break;
+    case MS_STREAM:
+        flight->length = envelope->bytes;
+        if (flight->windowed)
+            stage_on_host(send, offered(send), flight->length);
+        ms_transfer_begin_stream(send, flight->to.at, send->spec.buffer.bytes, envelope->tag);
+        break;
+    default:
+        send->task.cancelled = envelope->kind == MS_CANCELLED;
+        ms_transfer_end(send);
+    }
+}
+
+static void cancel(struct ms_task *task)
+{
+    struct ms_transfer *send = ms_transfer_of(task);
+    const struct ms_peer *peer = &send->flight.peer;
+    struct ms_return_address address = {peer->fabric->id, peer->fabric->rank};
+    struct ms_envelope envelope = envelope_of(send, MS_CANCEL);
+
+    envelope.payload_bytes = sizeof address;
+    if (send->flight.phase == MS_UNMATCHED)
+        ms_engine_must(ms_transport_to(peer)->send(peer, &envelope, ms_view_of_host(&address)));
+}
+
+const struct ms_task_ops ms_send_ops = {
+    .prepare = prepare,
+    .start = start,
+    .serve = serve,
+    .poll = poll_stream,
+    .cancel = cancel,
+    .clone = ms_transfer_clone,
+    .describe = ms_transfer_describe,
+    .destroy = ms_transfer_destroy,
+};

@@ -1,0 +1,258 @@
+/* What sends and receives have in common, and the sorting of incoming messages. */
+#include "config.h"
+
+#include "p2p/transfer.h"
+
+#include <stdio.h>
+
+#include "engine/engine.h"
+#include "p2p/protocol.h"
+#include "stream/comm.h"
+#include "util/memory.h"
+
+enum { OVERLAP_FROM = 4 << 20 }; /* bytes; below this, more launches cost more than they hide */
+
+static struct ms_map enrolled;
+static uint64_t last_id;
+
+int ms_transfer_create(struct ms_comm *comm, const char *name, const struct ms_transfer_spec *spec,
+                       struct ms_transfer **out)
+{
+    struct ms_transfer *transfer = ms_malloc(sizeof *transfer);
+
+    if (!transfer)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a message");
+    memset(transfer, 0, offsetof(struct ms_transfer, flight));
+    ms_task_init(&transfer->task, spec->sends ? &ms_send_ops : &ms_receive_ops, comm, name);
+    transfer->task.device = spec->buffer.view.device;
+    transfer->task.lingers = spec->sends;
+    transfer->spec = *spec;
+    ms_layout_retain(spec->buffer.view.layout);
+    *out = transfer;
+    return MPI_SUCCESS;
+}
+
+int ms_transfer_clone(struct ms_task *task, struct ms_task **twin)
+{
+    struct ms_transfer *transfer;
+    int err = ms_transfer_create(task->comm, task->name, &ms_transfer_of(task)->spec, &transfer);
+
+    if (!err)
+        *twin = &transfer->task;
+    return err;
+}
+
+void ms_transfer_destroy(struct ms_task *task)
+{
+    struct ms_transfer *transfer = ms_transfer_of(task);
+
+    ms_buffer_close(&transfer->spec.buffer);
+    ms_block_release(transfer->early);
+    free(transfer->message);
+    free(transfer);
+}
+
+static bool can_map(const struct ms_group *group, int rank, struct ms_device *device)
+{
+    if (rank == MPI_ANY_SOURCE)
+        return group->node_count == 1;
+    return ms_process_can_map(ms_group_peer(group, rank).process, device);
+}
+
+bool ms_transfer_can_offer(const struct ms_comm *comm, int rank, const struct ms_buffer *buffer,
+                           const struct ms_window *window)
+{
+    return window->id && buffer->view.device && can_map(comm->group, rank, buffer->view.device) &&
+           !ms_group_peer(comm->group, rank).process->inbox->crammed;
+}
+
+bool ms_transfer_foresee(struct ms_task *task, bool sends, int rank, const struct ms_buffer *buffer,
+                         const struct ms_window *window)
+{
+    struct ms_forecast *forecast = &task->forecast;
+    const struct ms_group *group = task->comm->group;
+    struct ms_device *device = buffer->view.device;
+    size_t bytes = buffer->bytes;
+    bool small = bytes <= MS_INLINE_BYTES;
+
+    forecast->outlasts = forecast->outlasts || (sends && (device || !small));
+    if (!device)
+        return false;
+
+    bool near = can_map(group, rank, device);
+    bool direct = sends && ms_transfer_can_offer(task->comm, rank, buffer, window);
+    unsigned legs = near || bytes < OVERLAP_FROM ? 1 : MS_BULK_DEPTH;
+
+    if (!small || buffer->view.layout)
+        forecast->blocks += ms_copier_blocks(device, bytes * (buffer->view.layout ? 8 : 1), !near);
+    forecast->bytes += bytes;
+    if (!sends)
+        forecast->wait_legs = MS_MAX(forecast->wait_legs, legs);
+    else if (!direct)
+        forecast->start_legs = MS_MAX(forecast->start_legs, legs);
+
+    if (!near && !small)
+        ms_task_promise(task, &device->pinned, bytes);
+    else if (near && (sends ? !direct : !small && !window->id))
+        ms_task_promise(task, &device->arena, bytes);
+    return direct;
+}
+
+void ms_transfer_enroll(struct ms_transfer *transfer)
+{
+    transfer->flight.id = ++last_id;
+    ms_engine_must(ms_map_put(&enrolled, last_id, transfer));
+}
+
+void ms_transfer_tell(struct ms_transfer *transfer, struct ms_envelope envelope,
+                      const struct ms_window *window)
+{
+    const struct ms_peer *peer = &transfer->flight.peer;
+
+    envelope.to = transfer->flight.peer_id;
+    envelope.from = transfer->flight.id;
+    envelope.payload_bytes = window && window->id ? sizeof *window : 0;
+    ms_engine_must(ms_transport_to(peer)->send(peer, &envelope, ms_view_of_host(window)));
+    ms_engine.worked = true;
+}
+
+void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, struct ms_view from,
+                            size_t total)
+{
+    struct ms_flight *flight = &transfer->flight;
+
+    flight->to = to;
+    flight->from = from;
+    flight->total = flight->chunk = total;
+    flight->queued = flight->copied = 0;
+    if (!to.device && !from.device && flight->phase != MS_STREAMING) {
+        ms_copy_on_host(to, from, total);
+        flight->queued = flight->copied = total;
+    }
+}
+
+unsigned ms_transfer_copy(struct ms_transfer *transfer, struct ms_gate *gate, size_t ready)
+{
+    struct ms_flight *flight = &transfer->flight;
+    bool stepwise = ms_gate_has_spare_leg(gate);
+    bool sends = transfer->spec.sends;
+
+    if (!flight->pending)
+        flight->copied = flight->queued;
+    if (flight->queued < ready && (stepwise ? !flight->pending : ready == flight->total)) {
+        size_t bytes = ready - flight->queued;
+        if (stepwise && sends)
+            bytes = MS_MIN(bytes, flight->chunk);
+        ms_gate_copy(gate, (struct ms_copy){.to = ms_view_from(flight->to, flight->queued),
+                                            .from = ms_view_from(flight->from, flight->queued),
+                                            .bytes = bytes,
+                                            .shared = flight->shared,
+                                            .pending = &flight->pending});
+        flight->queued += bytes;
+    }
+    return (flight->pending && (sends || flight->owes_done) ? MS_NEED_HASTE : 0) |
+           (flight->queued < flight->total ? MS_NEED_COPIES : 0);
+}
+
+void ms_transfer_begin_stream(struct ms_transfer *transfer, char *at, size_t whole, int tag)
+{
+    struct ms_flight *flight = &transfer->flight;
+
+    flight->phase = MS_STREAMING;
+    flight->bulk = (struct ms_bulk){.peer = flight->peer,
+                                    .at = at,
+                                    .bytes = flight->length,
+                                    .chunk = ms_bulk_chunk(whole),
+                                    .tag = tag,
+                                    .sending = transfer->spec.sends};
+    ms_engine_watch(&transfer->task);
+}
+
+void ms_transfer_end(struct ms_transfer *transfer)
+{
+    struct ms_flight *flight = &transfer->flight;
+
+    flight->phase = MS_ENDED;
+    flight->total = flight->queued;
+    ms_engine_unwatch(&transfer->task);
+    if (flight->copied != flight->queued)
+        return;
+
+    if (flight->owes_done)
+        ms_transfer_tell(transfer, (struct ms_envelope){.kind = MS_DONE}, NULL);
+    if (flight->id)
+        ms_map_remove(&enrolled, flight->id);
+    ms_ipc_release(flight->mapping);
+    ms_block_release(flight->arena);
+    ms_block_release(flight->host);
+    ms_task_complete(&transfer->task);
+}
+
+void ms_transfer_describe(const struct ms_task *task, char *text, size_t room)
+{
+    const struct ms_transfer *transfer = ms_transfer_of(task);
+    const struct ms_pattern *pattern = &transfer->spec.pattern;
+    char peer[32] = "any rank";
+    char tag[32] = "any tag";
+
+    if (pattern->source != MPI_ANY_SOURCE)
+        snprintf(peer, sizeof peer, "rank %d", pattern->source);
+    if (pattern->tag != MPI_ANY_TAG)
+        snprintf(tag, sizeof tag, "tag %d", pattern->tag);
+    if (transfer->flight.phase == MS_UNMATCHED)
+        snprintf(text, room, "%s to %s %s; likely it has not made that call, or its stream has not "
+                 "got there", peer, transfer->spec.sends ? "receive" : "send", tag);
+    else
+        snprintf(text, room, "the copy of its matched message (%s, %s); likely a GPU does not run "
+                 "that copy behind other work that waits", peer, tag);
+}
+
+static void cancel_arrival(const struct ms_envelope *envelope, const void *payload)
+{
+    struct ms_pattern pattern = {envelope->context, envelope->source, envelope->tag, envelope->index};
+    struct ms_arrival *arrival = ms_match_find(&pattern, NULL);
+    struct ms_fabric *fabric = ms_fabrics;
+    struct ms_return_address address;
+
+    memcpy(&address, payload, sizeof address);
+    while (arrival && arrival->envelope.from != envelope->from)
+        arrival = ms_match_find(&pattern, arrival);
+    while (fabric && fabric->id != address.fabric)
+        fabric = fabric->next;
+    if (!arrival || !fabric)
+        return;
+
+    struct ms_peer peer = ms_fabric_peer(fabric, (int)address.rank);
+    struct ms_envelope reply = {.kind = MS_CANCELLED, .to = envelope->from};
+    ms_match_remove(arrival);
+    free(arrival);
+    ms_engine_must(ms_transport_to(&peer)->send(&peer, &reply, ms_view_of_host(NULL)));
+}
+
+bool ms_transfer_deliver(const struct ms_envelope *envelope, const void *payload)
+{
+    if (envelope->kind == MS_CANCEL) {
+        cancel_arrival(envelope, payload);
+        return true;
+    }
+    if (envelope->kind == MS_EAGER || envelope->kind == MS_OFFER) {
+        struct ms_posted *posted = ms_match_receive(envelope);
+        if (posted)
+            ms_receive_match(MS_CONTAINER(posted, struct ms_transfer, posted), envelope, payload);
+        return posted || ms_match_keep(envelope, payload);
+    }
+
+    /* An ASK may find that the receiver has pulled the message and gone. */
+    struct ms_transfer *transfer = ms_map_get(&enrolled, envelope->to);
+    if (transfer && transfer->spec.sends)
+        ms_send_hear(transfer, envelope, payload);
+    else if (transfer)
+        ms_receive_hear(transfer, envelope);
+    return true;
+}
+
+void ms_transfer_close(void)
+{
+    ms_map_clear(&enrolled, NULL);
+    ms_match_close();
+}

@@ -1,0 +1,114 @@
+/* A transfer: one send or one receive on a full stream communicator, as a task. The program's
+ * point-to-point calls make them, and so do collectives. */
+#ifndef MS_P2P_TRANSFER_H
+#define MS_P2P_TRANSFER_H
+
+#include "engine/task.h"
+#include "p2p/match.h"
+#include "transport/bulk.h"
+#include "transport/ipc.h"
+
+struct ms_transfer_spec {
+    bool sends;
+    bool synchronous;
+    bool snapshot; /* the buffer is read before the call returns; legacy calls only */
+    struct ms_pattern pattern; /* for a send, source is the destination */
+    struct ms_buffer buffer;
+    struct ms_window window; /* on the buffer, if peers can map it */
+};
+
+enum ms_phase {
+    MS_UNMATCHED,
+    MS_AGREED,    /* matched, and nobody has claimed the copy */
+    MS_ASKED,     /* the sender waits for the receiver's decision */
+    MS_AWAITING,  /* the peer makes the copy */
+    MS_COPYING,   /* this side makes the last copy */
+    MS_STREAMING,
+    MS_ENDED      /* only copies in flight are left */
+};
+
+/* What changes while a transfer runs. */
+struct ms_flight {
+    enum ms_phase phase;
+    struct ms_peer peer;
+    uint64_t id, peer_id;
+    size_t offered, length; /* the bytes that the sender has, and that the receiver takes */
+    bool windowed, filled, owes_done, cannot_pull, cannot_land;
+    uint64_t asked_at;
+    struct ms_window remote;
+    struct ms_mapping *mapping;
+    struct ms_block *arena, *host;
+
+    /* The copy that this side is making, chunk by chunk. */
+    struct ms_view to, from;
+    size_t total, chunk, queued, copied;
+    unsigned pending;
+    bool shared;
+
+    struct ms_bulk bulk;
+};
+
+struct ms_transfer {
+    struct ms_task task;
+    struct ms_transfer_spec spec;
+    bool direct;            /* a send that offers the buffer itself */
+    struct ms_block *early; /* the message, packed before the start */
+    struct ms_arrival *message; /* for a receive, one that a matched probe has taken */
+    struct ms_posted posted;
+    struct ms_flight flight;
+};
+
+extern const struct ms_task_ops ms_send_ops, ms_receive_ops;
+
+/* Takes its own reference to the buffer's layout. */
+int ms_transfer_create(struct ms_comm *comm, const char *name, const struct ms_transfer_spec *spec,
+                       struct ms_transfer **transfer);
+
+/* Whether a send to rank can offer the buffer itself. */
+bool ms_transfer_can_offer(const struct ms_comm *comm, int rank, const struct ms_buffer *buffer,
+                           const struct ms_window *window);
+
+/* Adds to a task's forecast and promises what a transfer of this buffer is likely to need. True for
+ * a send that will offer the buffer itself. A send that is packed early needs none of this. */
+bool ms_transfer_foresee(struct ms_task *task, bool sends, int rank, const struct ms_buffer *buffer,
+                         const struct ms_window *window);
+
+ms_deliver_fn ms_transfer_deliver;
+
+void ms_transfer_close(void);
+
+/* The rest is what send.c and receive.c share. */
+
+static inline struct ms_transfer *ms_transfer_of(const struct ms_task *task)
+{
+    return MS_CONTAINER(task, struct ms_transfer, task);
+}
+
+/* Gives the transfer an id that messages can name. */
+void ms_transfer_enroll(struct ms_transfer *transfer);
+
+/* Sends a message about the transfer to its peer, with a window if that is given and valid. */
+void ms_transfer_tell(struct ms_transfer *transfer, struct ms_envelope envelope,
+                      const struct ms_window *window);
+
+void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, struct ms_view from,
+                            size_t total);
+
+/* Notes what has been copied, and queues more of the first ready bytes. Gives what it needs. */
+unsigned ms_transfer_copy(struct ms_transfer *transfer, struct ms_gate *gate, size_t ready);
+
+void ms_transfer_begin_stream(struct ms_transfer *transfer, char *at, size_t whole, int tag);
+
+/* Completes the transfer as soon as no copy is in flight. That may destroy it. */
+void ms_transfer_end(struct ms_transfer *transfer);
+
+int ms_transfer_clone(struct ms_task *task, struct ms_task **twin);
+void ms_transfer_describe(const struct ms_task *task, char *text, size_t room);
+void ms_transfer_destroy(struct ms_task *task);
+
+void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, const void *payload);
+void ms_receive_hear(struct ms_transfer *receive, const struct ms_envelope *envelope);
+void ms_receive_match(struct ms_transfer *receive, const struct ms_envelope *envelope,
+                      const void *payload);
+
+#endif

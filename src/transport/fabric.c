@@ -1,0 +1,154 @@
+/* Sets fabrics up: who is on which node. */
+#include "config.h"
+
+#include "transport/fabric.h"
+
+#include "util/error.h"
+#include "util/log.h"
+#include "util/memory.h"
+#include "util/runtime.h"
+
+_Atomic(struct ms_fabric *) ms_fabrics;
+
+static struct ms_lock list_lock;
+static atomic_int unused;
+
+static void destroy(struct ms_fabric *fabric)
+{
+    ms_transport_pmpi_close(fabric);
+    if (fabric->comm != MPI_COMM_NULL)
+        PMPI_Comm_free(&fabric->comm);
+    ms_map_clear(&fabric->neighbours, NULL);
+    free(fabric->nodes);
+    free(fabric);
+}
+
+static int gather_all(struct ms_fabric *fabric, const void *mine, void *all, int bytes)
+{
+    MPI_Request request;
+    int code = PMPI_Iallgather(mine, bytes, MPI_BYTE, all, bytes, MPI_BYTE, fabric->comm, &request);
+
+    return ms_error_from_mpi(code ? code : ms_runtime_wait(&request, MPI_STATUS_IGNORE),
+                             "setting up a stream communicator");
+}
+
+static uint64_t node_key(const struct ms_card *card)
+{
+    return ms_mix(card->host, (uint64_t)card->pretend_node);
+}
+
+/* A rank that cannot map every inbox on its host is a node by itself. fabric->nodes first holds
+ * whether each rank could. */
+static int group_by_node(struct ms_fabric *fabric, const struct ms_card *cards)
+{
+    const struct ms_card *own = &cards[fabric->rank];
+    struct ms_map first = {0};
+    int sees_all = 1;
+
+    for (int rank = 0; rank < fabric->size; rank++)
+        if (!ms_process_meet(&cards[rank]) && cards[rank].host == own->host)
+            sees_all = 0;
+    int err = gather_all(fabric, &sees_all, fabric->nodes, sizeof sees_all);
+
+    for (int rank = 0; rank < fabric->size && !err; rank++) {
+        uint64_t key = fabric->nodes[rank] ? node_key(&cards[rank]) : cards[rank].id;
+        const struct ms_card *leader = ms_map_get(&first, key);
+        if (!leader)
+            err = ms_map_put(&first, key, (void *)(leader = &cards[rank]));
+        fabric->nodes[rank] = (int)(leader - cards);
+    }
+    ms_map_clear(&first, NULL);
+
+    for (int rank = 0; rank < fabric->size && !err; rank++)
+        if (fabric->nodes[rank] == fabric->nodes[fabric->rank])
+            err = ms_map_put(&fabric->neighbours, (uint64_t)rank, ms_process_meet(&cards[rank]));
+        else
+            fabric->spans_nodes = true;
+    return err;
+}
+
+static int connect_ranks(struct ms_fabric *fabric)
+{
+    struct {
+        struct ms_card card;
+        uint64_t nonce;
+    } own = {.nonce = ms_random_id()}, *all = ms_calloc((size_t)fabric->size, sizeof own);
+    struct ms_card *cards = ms_calloc((size_t)fabric->size, sizeof *cards);
+
+    fabric->nodes = ms_calloc((size_t)fabric->size, sizeof *fabric->nodes);
+    int err = all && cards && fabric->nodes
+                  ? ms_process_card(&own.card)
+                  : ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
+    if (!err)
+        err = gather_all(fabric, &own, all, sizeof own);
+    if (!err) {
+        fabric->id = all[0].nonce;
+        for (int rank = 0; rank < fabric->size; rank++)
+            cards[rank] = all[rank].card;
+        err = group_by_node(fabric, cards);
+    }
+    free(all);
+    free(cards);
+    return err;
+}
+
+int ms_fabric_create(MPI_Comm comm, struct ms_fabric **out)
+{
+    struct ms_fabric *fabric = ms_calloc(1, sizeof *fabric);
+
+    if (!fabric)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
+    fabric->refs = 1;
+    fabric->comm = MPI_COMM_NULL;
+    fabric->listening = MPI_REQUEST_NULL;
+    PMPI_Comm_rank(comm, &fabric->rank);
+    PMPI_Comm_size(comm, &fabric->size);
+    int err = ms_runtime_private_copy(comm, &fabric->comm);
+    if (!err)
+        err = connect_ranks(fabric);
+    if (err) {
+        destroy(fabric);
+        return err;
+    }
+
+    ms_info("%zu of %d ranks are on this node", (size_t)fabric->neighbours.count, fabric->size);
+    ms_lock(&list_lock);
+    fabric->next = ms_fabrics;
+    ms_fabrics = *out = fabric;
+    ms_unlock(&list_lock);
+    return MPI_SUCCESS;
+}
+
+void ms_fabric_release(struct ms_fabric *fabric)
+{
+    if (--fabric->refs == 0)
+        unused++;
+}
+
+void ms_fabric_sweep(bool all)
+{
+    while (unused > 0 || all) {
+        struct ms_fabric *before = NULL;
+
+        ms_lock(&list_lock);
+        struct ms_fabric *fabric = ms_fabrics;
+        for (; fabric && !all && (fabric->refs || fabric->sent.first); fabric = fabric->next)
+            before = fabric;
+        if (fabric && before)
+            before->next = fabric->next;
+        else if (fabric)
+            ms_fabrics = fabric->next;
+        ms_unlock(&list_lock);
+
+        if (!fabric)
+            return;
+        unused -= !fabric->refs;
+        destroy(fabric);
+    }
+}
+
+int ms_fabric_next_tag(struct ms_fabric *fabric)
+{
+    fabric->last_tag = fabric->last_tag % ms_tag_ub + 1;
+    return fabric->last_tag;
+}

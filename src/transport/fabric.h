@@ -1,0 +1,54 @@
+/* A fabric: the ranks of one of the program's communicators, and the way to each.
+ * Every stream communicator made from that one, or derived from those, shares it. */
+#ifndef MS_TRANSPORT_FABRIC_H
+#define MS_TRANSPORT_FABRIC_H
+
+#include <mpi.h>
+
+#include "transport/process.h"
+#include "transport/transport.h"
+#include "util/map.h"
+
+enum { MS_CONTROL_TAG = 0 }; /* bulk data uses the others */
+
+struct ms_fabric {
+    atomic_int refs;
+    MPI_Comm comm; /* private */
+    uint64_t id;
+    int rank, size;
+    int *nodes;               /* for each rank, the lowest rank on its node */
+    struct ms_map neighbours; /* struct ms_process by rank */
+    bool spans_nodes;
+
+    /* The rest belongs to the engine. */
+    int last_tag;
+    MPI_Request listening;
+    struct ms_letter *letter;
+    bool has_letter;
+    struct ms_list sent;
+    struct ms_fabric *next;
+};
+
+/* Every fabric that has not been swept away, newest first. */
+extern _Atomic(struct ms_fabric *) ms_fabrics;
+
+/* Collective over comm, an intracommunicator. */
+int ms_fabric_create(MPI_Comm comm, struct ms_fabric **fabric);
+
+void ms_fabric_release(struct ms_fabric *fabric);
+
+/* With the engine's lock: destroys the fabrics that nothing uses any more, or all of them. */
+void ms_fabric_sweep(bool all);
+
+static inline struct ms_peer ms_fabric_peer(struct ms_fabric *fabric, int rank)
+{
+    return (struct ms_peer){fabric, rank, ms_map_get(&fabric->neighbours, (uint64_t)rank)};
+}
+
+/* A tag that no recent bulk transfer to this process has. */
+int ms_fabric_next_tag(struct ms_fabric *fabric);
+
+/* Stops pmpi.c's receive on a fabric. */
+void ms_transport_pmpi_close(struct ms_fabric *fabric);
+
+#endif

@@ -1,0 +1,108 @@
+/* Messages between nodes, through the MPI, on each fabric's private communicator. */
+#include "config.h"
+
+#include "transport/fabric.h"
+
+#include "device/copier.h"
+#include "util/error.h"
+#include "util/memory.h"
+
+enum { MOST_AT_ONCE = 64 };
+
+struct ms_letter {
+    struct ms_link link;
+    MPI_Request request;
+    struct ms_envelope envelope; /* the wire carries this and the payload */
+    char payload[];
+};
+
+static size_t in_flight;
+
+/* The engine cannot go on without its own messages. */
+static void must(int code)
+{
+    if (code)
+        ms_error_abort(ms_error_from_mpi(code, "passing a message between nodes"));
+}
+
+static int send_message(const struct ms_peer *peer, const struct ms_envelope *envelope,
+                        struct ms_view payload)
+{
+    struct ms_letter *letter = ms_malloc(sizeof *letter + envelope->payload_bytes);
+
+    if (!letter)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a message to another node");
+    letter->envelope = *envelope;
+    ms_copy_on_host(ms_view_of_host(letter->payload), payload, envelope->payload_bytes);
+    must(PMPI_Isend(&letter->envelope, (int)(sizeof *envelope + envelope->payload_bytes), MPI_BYTE,
+                    peer->rank, MS_CONTROL_TAG, peer->fabric->comm, &letter->request));
+    ms_list_append(&peer->fabric->sent, &letter->link);
+    in_flight++;
+    return MPI_SUCCESS;
+}
+
+static bool reap(struct ms_fabric *fabric)
+{
+    bool moved = false;
+
+    MS_EACH(link, &fabric->sent) {
+        struct ms_letter *letter = MS_CONTAINER(link, struct ms_letter, link);
+        int done;
+        must(PMPI_Test(&letter->request, &done, MPI_STATUS_IGNORE));
+        if (!done)
+            break;
+        ms_list_remove(&fabric->sent, link);
+        free(letter);
+        in_flight--;
+        moved = true;
+    }
+    return moved;
+}
+
+static bool receive_one(struct ms_fabric *fabric, ms_deliver_fn *deliver)
+{
+    int done = fabric->has_letter;
+
+    if (!fabric->letter && !(fabric->letter = ms_malloc(sizeof *fabric->letter + MS_INLINE_BYTES)))
+        return false;
+    if (!done && fabric->listening == MPI_REQUEST_NULL)
+        must(PMPI_Irecv(&fabric->letter->envelope, sizeof(struct ms_envelope) + MS_INLINE_BYTES,
+                        MPI_BYTE, MPI_ANY_SOURCE, MS_CONTROL_TAG, fabric->comm, &fabric->listening));
+    if (!done)
+        must(PMPI_Test(&fabric->listening, &done, MPI_STATUS_IGNORE));
+    fabric->has_letter = done && !deliver(&fabric->letter->envelope, fabric->letter->payload);
+    return done && !fabric->has_letter;
+}
+
+static bool poll_all(ms_deliver_fn *deliver)
+{
+    bool moved = false;
+
+    for (struct ms_fabric *fabric = ms_fabrics; fabric; fabric = fabric->next) {
+        for (int i = 0; fabric->spans_nodes && i < MOST_AT_ONCE && receive_one(fabric, deliver); i++)
+            moved = true;
+        moved |= reap(fabric);
+    }
+    return moved;
+}
+
+static bool is_sending(void)
+{
+    return in_flight;
+}
+
+void ms_transport_pmpi_close(struct ms_fabric *fabric)
+{
+    if (fabric->listening != MPI_REQUEST_NULL) {
+        PMPI_Cancel(&fabric->listening);
+        PMPI_Wait(&fabric->listening, MPI_STATUS_IGNORE);
+    }
+    free(fabric->letter);
+}
+
+const struct ms_transport ms_transport_pmpi = {
+    .name = "MPI",
+    .send = send_message,
+    .poll = poll_all,
+    .is_sending = is_sending,
+};

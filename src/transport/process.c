@@ -1,0 +1,197 @@
+/* Finds out which processes are neighbours, and what they have. */
+#include "config.h"
+
+#include "transport/process.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "util/error.h"
+#include "util/log.h"
+#include "util/map.h"
+#include "util/memory.h"
+
+_Atomic(struct ms_process *) ms_processes;
+_Atomic(struct ms_process *) ms_self;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ms_card own_card;
+static atomic_bool has_hidden_neighbours;
+static _Atomic(struct ms_device *) announced;
+
+uint64_t ms_random_id(void)
+{
+    uint64_t id = 0;
+
+    if (getrandom(&id, sizeof id, 0) != sizeof id)
+        id = (uint64_t)getpid();
+    return ms_mix(id, ms_now_ns());
+}
+
+static uint64_t hash_text(uint64_t hash, const char *text)
+{
+    while (*text)
+        hash = ms_mix(hash, (unsigned char)*text++);
+    return hash;
+}
+
+static void identify(struct ms_card *card)
+{
+    const struct ms_setting *pretend = &ms_settings.pretend_nodes;
+    char boot[64] = "";
+    char name[256] = "";
+    struct stat pids = {0};
+    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+
+    gethostname(name, sizeof name - 1);
+    bool has_boot = fd >= 0 && read(fd, boot, sizeof boot - 1) > 0;
+    if (fd >= 0)
+        close(fd);
+    stat("/proc/self/ns/pid", &pids);
+
+    card->id = ms_random_id();
+    card->machine = hash_text(1, has_boot ? boot : name);
+    card->host = ms_mix(hash_text(card->machine, name), pids.st_ino);
+    card->pretend_node =
+        pretend->value ? pretend->items[(size_t)MS_MAX(ms_world_rank, 0) % pretend->value] : 0;
+}
+
+/* Each process has a thread of the program's and one of ours to run. */
+static void count_cores(const struct ms_inbox *own)
+{
+    cpu_set_t all = own->cores;
+    int threads = 0;
+
+    for (struct ms_process *process = ms_processes; process; process = process->next) {
+        CPU_OR(&all, &all, &process->inbox->cores);
+        threads += 2;
+    }
+    ms_crowded = CPU_COUNT(&own->cores) < 2 || CPU_COUNT(&all) < threads;
+}
+
+static int add(const struct ms_card *card, struct ms_process **out)
+{
+    struct ms_process *process = ms_calloc(1, sizeof *process);
+    void *inbox;
+
+    if (!process)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a peer");
+    int err = ms_shared_map(&card->inbox, sizeof *process->inbox, &inbox);
+    if (err) {
+        free(process);
+        return err;
+    }
+    process->id = card->id;
+    process->inbox = inbox;
+    if (card == &own_card)
+        sched_getaffinity(0, sizeof process->inbox->cores, &process->inbox->cores);
+    process->next = ms_processes;
+    ms_processes = *out = process;
+    return MPI_SUCCESS;
+}
+
+static int open_inbox(void)
+{
+    struct ms_process *self;
+
+    identify(&own_card);
+    int err = ms_shared_create(sizeof(struct ms_inbox), &own_card.inbox);
+    if (err)
+        return err;
+    err = add(&own_card, &self);
+    if (err) {
+        close(own_card.inbox.fd);
+        return err;
+    }
+    ms_self = self;
+    count_cores(self->inbox);
+    return MPI_SUCCESS;
+}
+
+int ms_process_card(struct ms_card *card)
+{
+    pthread_mutex_lock(&lock);
+    int err = ms_self ? MPI_SUCCESS : open_inbox();
+    *card = own_card;
+    pthread_mutex_unlock(&lock);
+    ms_process_announce();
+    return err;
+}
+
+struct ms_process *ms_process_meet(const struct ms_card *card)
+{
+    if (card->machine != own_card.machine)
+        return NULL;
+
+    pthread_mutex_lock(&lock);
+    struct ms_process *process = ms_processes;
+    while (process && process->id != card->id)
+        process = process->next;
+    if (!process && card->host == own_card.host) {
+        if (add(card, &process)) {
+            const char *cause = ms_error_forget();
+            ms_info("a process on this host shares no memory with us: %s", cause);
+        }
+        count_cores(ms_self->inbox);
+    }
+    if (!process)
+        has_hidden_neighbours = true;
+    pthread_mutex_unlock(&lock);
+    return process;
+}
+
+void ms_process_announce(void)
+{
+    if (announced == ms_devices || !ms_self)
+        return;
+
+    struct ms_inbox *inbox = ms_self->inbox;
+    pthread_mutex_lock(&lock);
+    announced = ms_devices;
+    for (int backend = 0; backend < MS_BACKENDS; backend++) {
+        const struct ms_device *device = ms_device_newest(backend);
+        if (device && memcmp(inbox->uuid[backend], device->uuid, MS_UUID_BYTES) != 0)
+            memcpy(inbox->uuid[backend], device->uuid, MS_UUID_BYTES);
+        inbox->has_device[backend] = device;
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+bool ms_process_can_map(const struct ms_process *process, struct ms_device *device)
+{
+    int backend = device->ops->index;
+
+    return process && !process->unmappable && process->inbox->has_device[backend] &&
+           device->ops->reaches(device, process->inbox->uuid[backend]);
+}
+
+bool ms_process_shares(const struct ms_device *device)
+{
+    int backend = device->ops->index;
+
+    for (const struct ms_process *process = ms_processes; process; process = process->next)
+        if (process != ms_self && process->inbox->has_device[backend] &&
+            !memcmp(process->inbox->uuid[backend], device->uuid, MS_UUID_BYTES))
+            return true;
+    return has_hidden_neighbours;
+}
+
+void ms_process_close_all(void)
+{
+    if (!ms_self)
+        return;
+    ms_self->inbox->closed = true;
+    ms_self = NULL;
+    announced = NULL;
+    close(own_card.inbox.fd);
+    for (struct ms_process *process = atomic_exchange(&ms_processes, NULL), *next; process;
+         process = next) {
+        next = process->next;
+        munmap(process->inbox, sizeof *process->inbox);
+        free(process);
+    }
+}

@@ -1,0 +1,66 @@
+/* The processes that share memory with this one. Each has an inbox, which the others map. */
+#ifndef MS_TRANSPORT_PROCESS_H
+#define MS_TRANSPORT_PROCESS_H
+
+#include <sched.h>
+
+#include "device/device.h"
+#include "util/shared.h"
+
+enum { MS_RING_BYTES = 1 << 20 };
+
+struct ms_inbox {
+    /* What the owner tells its neighbours. */
+    atomic_bool has_device[MS_BACKENDS];
+    atomic_bool crammed; /* it has mapped too many of their buffers */
+    atomic_bool closed;
+    char uuid[MS_BACKENDS][MS_UUID_BYTES];
+    cpu_set_t cores;
+
+    /* A ring of messages: see shm.c. */
+    _Alignas(64) struct ms_lock writing;
+    uint64_t tail, known_head;
+    _Alignas(64) _Atomic uint64_t head;
+    _Alignas(64) char ring[MS_RING_BYTES];
+};
+
+/* How a process introduces itself. */
+struct ms_card {
+    uint64_t id;
+    uint64_t machine; /* the same for processes under one kernel... */
+    uint64_t host;    /* ...and this, if they also have one host name and can see each other */
+    struct ms_shared_name inbox;
+    int64_t pretend_node;
+};
+
+struct ms_process {
+    uint64_t id;
+    struct ms_inbox *inbox;
+    struct ms_list backlog; /* messages that its ring had no room for */
+    atomic_bool unmappable; /* mapping its device memory has failed */
+    struct ms_process *next;
+};
+
+/* This process and all its neighbours, newest first. Entries stay until ms_process_close_all(). */
+extern _Atomic(struct ms_process *) ms_processes;
+extern _Atomic(struct ms_process *) ms_self;
+
+int ms_process_card(struct ms_card *card);
+
+/* The neighbour behind a card, or NULL if it shares no memory with us. */
+struct ms_process *ms_process_meet(const struct ms_card *card);
+
+/* Tells the neighbours of devices that have been opened since the last call. */
+void ms_process_announce(void);
+
+/* Whether process can probably map memory of our device. */
+bool ms_process_can_map(const struct ms_process *process, struct ms_device *device);
+
+/* Whether another process may be taking turns with us on the device. */
+bool ms_process_shares(const struct ms_device *device);
+
+uint64_t ms_random_id(void);
+
+void ms_process_close_all(void);
+
+#endif

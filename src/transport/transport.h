@@ -1,0 +1,44 @@
+/* Ordered delivery of small messages between processes. The engine's lock guards all of it. */
+#ifndef MS_TRANSPORT_TRANSPORT_H
+#define MS_TRANSPORT_TRANSPORT_H
+
+#include "device/buffer.h"
+
+enum { MS_INLINE_BYTES = 16 << 10 }; /* the largest payload */
+
+/* What precedes a payload. p2p/protocol.h gives the fields their meaning. */
+struct ms_envelope {
+    uint64_t context, to, from, bytes;
+    int32_t source, tag;
+    int16_t index;
+    uint8_t kind, flags;
+    uint32_t payload_bytes;
+};
+
+struct ms_peer {
+    struct ms_fabric *fabric;
+    int rank;                   /* in the fabric */
+    struct ms_process *process; /* NULL on another node */
+};
+
+/* Takes a message, whose payload lasts only for the call. False leaves it for a later poll. */
+typedef bool ms_deliver_fn(const struct ms_envelope *envelope, const void *payload);
+
+struct ms_transport {
+    const char *name;
+    /* Never waits, and is done with the payload, which is in host memory, when it returns. */
+    int (*send)(const struct ms_peer *peer, const struct ms_envelope *envelope,
+                struct ms_view payload);
+    /* True if anything happened. */
+    bool (*poll)(ms_deliver_fn *deliver);
+    bool (*is_sending)(void);
+};
+
+extern const struct ms_transport ms_transport_shm, ms_transport_pmpi;
+
+static inline const struct ms_transport *ms_transport_to(const struct ms_peer *peer)
+{
+    return peer->process ? &ms_transport_shm : &ms_transport_pmpi;
+}
+
+#endif

@@ -1,0 +1,119 @@
+/* The private communicator of this process, and ways of waiting for the MPI. */
+#include "config.h"
+
+#include "util/runtime.h"
+
+#include <pthread.h>
+
+#include "util/error.h"
+#include "util/wait.h"
+
+int ms_tag_ub;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool is_open;
+static MPI_Comm private_self;
+
+#ifdef MS_HAVE_SESSIONS
+static MPI_Session session;
+static bool has_session;
+
+/* A program that uses only sessions has no MPI_COMM_SELF. */
+static int open_from_session(void)
+{
+    MPI_Group group;
+    MPI_Info info;
+
+    PMPI_Info_create(&info);
+    PMPI_Info_set(info, "thread_level", "MPI_THREAD_MULTIPLE");
+    int code = PMPI_Session_init(info, MPI_ERRORS_RETURN, &session);
+    PMPI_Info_free(&info);
+    has_session = !code;
+    code = code ? code : PMPI_Group_from_session_pset(session, "mpi://SELF", &group);
+    if (!code) {
+        code = PMPI_Comm_create_from_group(group, "mpistream", MPI_INFO_NULL, MPI_ERRORS_RETURN,
+                                           &private_self);
+        PMPI_Group_free(&group);
+    }
+    return ms_error_from_mpi(code, "making a private communicator");
+}
+#else
+static int open_from_session(void)
+{
+    return ms_fail(MPI_ERR_OTHER, "MPI is not running; call this between MPI_Init and MPI_Finalize");
+}
+#endif
+
+static int open_self(void)
+{
+    int initialized = 0;
+    int finalized = 0;
+    int *ub = NULL;
+    int found = 0;
+
+    PMPI_Initialized(&initialized);
+    PMPI_Finalized(&finalized);
+    if (!initialized || finalized) {
+        ms_tag_ub = 0x7fff;
+        return open_from_session();
+    }
+    PMPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &ub, &found);
+    ms_tag_ub = found ? *ub : 0x7fff;
+    return ms_runtime_private_copy(MPI_COMM_SELF, &private_self);
+}
+
+int ms_runtime_self(MPI_Comm *self)
+{
+    int err = MPI_SUCCESS;
+
+    if (!is_open) {
+        pthread_mutex_lock(&lock);
+        err = is_open ? MPI_SUCCESS : open_self();
+        is_open = !err;
+        pthread_mutex_unlock(&lock);
+    }
+    *self = private_self;
+    return err;
+}
+
+void ms_runtime_poke(void)
+{
+    int found;
+
+    if (is_open)
+        PMPI_Iprobe(0, 0x7fff, private_self, &found, MPI_STATUS_IGNORE);
+}
+
+int ms_runtime_private_copy(MPI_Comm comm, MPI_Comm *copy)
+{
+    MPI_Group group;
+
+    int code = PMPI_Comm_group(comm, &group);
+    if (code)
+        return code;
+    code = PMPI_Comm_create(comm, group, copy);
+    PMPI_Group_free(&group);
+    return code ? code : PMPI_Comm_set_errhandler(*copy, MPI_ERRORS_RETURN);
+}
+
+int ms_runtime_wait(MPI_Request *request, MPI_Status *status)
+{
+    struct ms_backoff backoff = {0};
+    int done = 0;
+    int code;
+
+    while (!(code = PMPI_Test(request, &done, status)) && !done)
+        ms_backoff_yield(&backoff);
+    return code;
+}
+
+void ms_runtime_close(void)
+{
+    if (atomic_exchange(&is_open, false))
+        PMPI_Comm_free(&private_self);
+#ifdef MS_HAVE_SESSIONS
+    if (has_session)
+        PMPI_Session_finalize(&session);
+    has_session = false;
+#endif
+}

@@ -1,0 +1,24 @@
+/* What the library needs of the MPI below it. */
+#ifndef MS_UTIL_RUNTIME_H
+#define MS_UTIL_RUNTIME_H
+
+#include <mpi.h>
+
+/* The largest tag. Valid once ms_runtime_self() has succeeded. */
+extern int ms_tag_ub;
+
+/* A private communicator of this process alone, on which errors return. */
+int ms_runtime_self(MPI_Comm *self);
+
+/* Lets the MPI move its own operations along while a thread waits for ours. */
+void ms_runtime_poke(void);
+
+/* A copy of comm without its attributes, on which errors return. Collective. */
+int ms_runtime_private_copy(MPI_Comm comm, MPI_Comm *copy);
+
+/* PMPI_Wait that lets other ranks have the core. */
+int ms_runtime_wait(MPI_Request *request, MPI_Status *status);
+
+void ms_runtime_close(void);
+
+#endif

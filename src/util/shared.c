@@ -1,0 +1,64 @@
+/* Unnamed shared memory. */
+#include "config.h"
+
+#include "util/shared.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "util/error.h"
+
+int ms_shared_create(size_t bytes, struct ms_shared_name *name)
+{
+    struct stat status;
+    int fd = memfd_create("mpistream", MFD_CLOEXEC);
+
+    if (fd < 0 || fchmod(fd, S_IRUSR | S_IWUSR) || ftruncate(fd, (off_t)bytes) ||
+        fstat(fd, &status)) {
+        int err = ms_fail(MPI_ERR_NO_MEM, "cannot create shared memory: %s", strerror(errno));
+        if (fd >= 0)
+            close(fd);
+        return err;
+    }
+    *name = (struct ms_shared_name){getpid(), fd, status.st_ino};
+    return MPI_SUCCESS;
+}
+
+int ms_shared_open(const struct ms_shared_name *name, int *fd)
+{
+    struct stat status;
+    char path[64];
+
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", name->pid, name->fd);
+    if (stat(path, &status))
+        return ms_fail(MPI_ERR_OTHER, "cannot see %s: %s", path, strerror(errno));
+    if (!S_ISREG(status.st_mode) || status.st_ino != name->inode)
+        return ms_fail(MPI_ERR_OTHER, "%s belongs to another process", path);
+    *fd = open(path, O_RDWR | O_CLOEXEC);
+    return *fd < 0 ? ms_fail(MPI_ERR_OTHER, "cannot open %s: %s", path, strerror(errno))
+                   : MPI_SUCCESS;
+}
+
+int ms_shared_map(const struct ms_shared_name *name, size_t bytes, void **at)
+{
+    int fd = name->fd;
+    struct stat status;
+    bool own = name->pid == getpid() && !fstat(fd, &status) && status.st_ino == name->inode;
+
+    int err = own ? MPI_SUCCESS : ms_shared_open(name, &fd);
+    if (err)
+        return err;
+    void *mapped = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (mapped == MAP_FAILED)
+        err = ms_fail(MPI_ERR_NO_MEM, "cannot map shared memory: %s", strerror(errno));
+    else
+        *at = mapped;
+    if (!own)
+        close(fd);
+    return err;
+}

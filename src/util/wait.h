@@ -1,0 +1,67 @@
+/* Waiting for other threads: the clock, polling with back-off, and a spin lock. */
+#ifndef MS_UTIL_WAIT_H
+#define MS_UTIL_WAIT_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Whether our threads outnumber the cores they may use, so that spinning delays the awaited. */
+extern atomic_bool ms_crowded;
+
+uint64_t ms_now_ns(void);
+
+static inline void ms_relax(void)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+/* The state of one polling loop. Zero it when the loop makes progress. */
+struct ms_backoff {
+    unsigned polls;
+    uint64_t since;
+};
+
+/* Pauses between two polls: spins, or yields when crowded, and after MPISTREAM_SPIN_US naps for a
+ * small share of the time waited. */
+void ms_backoff_pause(struct ms_backoff *backoff);
+
+/* The same for a thread of ours. The program's threads may spin in CUDA without ever yielding, and
+ * only a thread that wakes from sleep takes the core from them, so when crowded this soon naps. */
+void ms_backoff_pause_helper(struct ms_backoff *backoff);
+
+/* The same without naps, for a loop whose polls move data. */
+void ms_backoff_yield(struct ms_backoff *backoff);
+
+/* Sleeps while *word is value, for at most the given time. */
+void ms_sleep_on(atomic_uint *word, unsigned value, uint64_t ns);
+void ms_wake(atomic_uint *word);
+
+struct ms_lock {
+    atomic_bool held;
+};
+
+static inline bool ms_lock_try(struct ms_lock *lock)
+{
+    return !atomic_load_explicit(&lock->held, memory_order_relaxed) &&
+           !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+}
+
+static inline void ms_lock(struct ms_lock *lock)
+{
+    struct ms_backoff backoff = {0};
+
+    while (!ms_lock_try(lock))
+        ms_backoff_pause(&backoff);
+}
+
+static inline void ms_unlock(struct ms_lock *lock)
+{
+    atomic_store_explicit(&lock->held, false, memory_order_release);
+}
+
+#endif
