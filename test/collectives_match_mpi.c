@@ -414,7 +414,8 @@ static void await(MPI_Request *request)
 }
 
 #ifdef MS_HAVE_PERSISTENT_COLL
-/* On a plain communicator persistent collectives are the MPI's, and these fail in MPICH 4.0. */
+/* On plain communicators and intercommunicators persistent collectives are the MPI's, and these
+ * fail in MPICH 4.0. */
 static bool mpi_cannot_restart(const struct trial *t)
 {
 #if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40100000
@@ -434,7 +435,7 @@ static enum test_call draw_call(struct trial *t)
     if (pick == 0)
         return TEST_NONBLOCKING;
 #ifdef MS_HAVE_PERSISTENT_COLL
-    if (pick == 1 && !(t->plain && mpi_cannot_restart(t)))
+    if (pick == 1 && !((t->plain || t->shape == HALVES) && mpi_cannot_restart(t)))
         return TEST_PERSISTENT;
 #endif
     return !t->plain && test_random(&t->own, 3) ? TEST_ON_STREAM : TEST_BLOCKING;

@@ -89,7 +89,8 @@ static int alloc_guarded(MPI_Aint size, const char *kind, void *baseptr)
     void *base;
 
     if (strcmp(kind, "true") != 0 && strcmp(kind, "unexportable") != 0)
-        return ms_fail(MPI_ERR_INFO_VALUE, "mpistream_guarded is \"%s\"; use true, unexportable or false", kind);
+        return ms_fail(MPI_ERR_INFO_VALUE,
+                       "mpistream_guarded is \"%s\"; use true, unexportable or false", kind);
     if (size < 0 || !baseptr)
         return ms_fail(MPI_ERR_ARG, "the size is negative, or baseptr is NULL");
     int err = ms_init();
@@ -116,10 +117,12 @@ MS_EXPORT int MPI_Alloc_mem(MPI_Aint size, MPI_Info info, void *baseptr)
 
 MS_EXPORT int MPI_Free_mem(void *base)
 {
-    return ms_guarded_holds(base) ? ms_raise(MPI_COMM_WORLD, ms_guarded_free(base)) : PMPI_Free_mem(base);
+    return ms_guarded_holds(base) ? ms_raise(MPI_COMM_WORLD, ms_guarded_free(base))
+                                  : PMPI_Free_mem(base);
 }
 
-MS_EXPORT int MPI_File_open(MPI_Comm comm, const char *filename, int amode, MPI_Info info, MPI_File *fh)
+MS_EXPORT int MPI_File_open(MPI_Comm comm, const char *filename, int amode, MPI_Info info,
+                            MPI_File *fh)
 {
     struct ms_comm *found = ms_comm_find(comm);
     struct ms_file *file;

@@ -34,14 +34,16 @@ MS_EXPORT int MPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuse
 {
     if (!ms_complete_has_ours(count, requests))
         return after_mpi(PMPI_Waitall(count, requests, statuses));
-    return COMPLETE(MS_ALL, .waits = true, .count = count, .handles = requests, .statuses = statuses);
+    return COMPLETE(MS_ALL, .waits = true, .count = count, .handles = requests,
+                    .statuses = statuses);
 }
 
 MS_EXPORT int MPI_Testall(int count, MPI_Request requests[], int *flag, MPI_Status *statuses)
 {
     if (!ms_complete_has_ours(count, requests))
         return after_mpi(PMPI_Testall(count, requests, flag, statuses));
-    return COMPLETE(MS_ALL, .count = count, .handles = requests, .flag = flag, .statuses = statuses);
+    return COMPLETE(MS_ALL, .count = count, .handles = requests, .flag = flag,
+                    .statuses = statuses);
 }
 
 MS_EXPORT int MPI_Waitany(int count, MPI_Request requests[], int *index, MPI_Status *status)
@@ -52,7 +54,8 @@ MS_EXPORT int MPI_Waitany(int count, MPI_Request requests[], int *index, MPI_Sta
                     .statuses = status);
 }
 
-MS_EXPORT int MPI_Testany(int count, MPI_Request requests[], int *index, int *flag, MPI_Status *status)
+MS_EXPORT int MPI_Testany(int count, MPI_Request requests[], int *index, int *flag,
+                          MPI_Status *status)
 {
     if (!ms_complete_has_ours(count, requests))
         return after_mpi(PMPI_Testany(count, requests, index, flag, status));
@@ -117,10 +120,12 @@ MS_EXPORT int MPI_Request_get_status_some(int incount, const MPI_Request request
 
 MS_EXPORT int MPIX_Wait_enqueue(MPI_Request *request, MPI_Status *status)
 {
-    return ms_complete_on_stream(1, request, status == MPI_STATUS_IGNORE ? MPI_STATUSES_IGNORE : status);
+    return ms_complete_on_stream(1, request,
+                                 status == MPI_STATUS_IGNORE ? MPI_STATUSES_IGNORE : status);
 }
 
-MS_EXPORT int MPIX_Waitall_enqueue(int count, MPI_Request array_of_requests[], MPI_Status *array_of_statuses)
+MS_EXPORT int MPIX_Waitall_enqueue(int count, MPI_Request array_of_requests[],
+                                   MPI_Status *array_of_statuses)
 {
     return ms_complete_on_stream(count, array_of_requests, array_of_statuses);
 }
@@ -166,7 +171,8 @@ MS_EXPORT int MPI_Cancel(MPI_Request *request)
 {
     struct ms_request *found = ours(request);
 
-    return found ? ms_raise(ms_request_comm(found), ms_request_cancel(found)) : PMPI_Cancel(request);
+    return found ? ms_raise(ms_request_comm(found), ms_request_cancel(found))
+                 : PMPI_Cancel(request);
 }
 
 #ifdef MS_HAVE_PARTITIONED
@@ -176,16 +182,19 @@ MS_EXPORT int MPI_Pready_range(int partition_low, int partition_high, MPI_Reques
 
     if (!found)
         return PMPI_Pready_range(partition_low, partition_high, request);
-    return ms_raise(ms_request_comm(found), ms_wire_partitions_ready(found, partition_low, partition_high));
+    return ms_raise(ms_request_comm(found),
+                    ms_wire_partitions_ready(found, partition_low, partition_high));
 }
 
 MS_EXPORT int MPI_Pready(int partition, MPI_Request request)
 {
-    return ours(&request) ? MPI_Pready_range(partition, partition, request) : PMPI_Pready(partition, request);
+    return ours(&request) ? MPI_Pready_range(partition, partition, request)
+                          : PMPI_Pready(partition, request);
 }
 
 /* MPIs differ on whether the list is const, so the name is given to the linker only. */
-MS_EXPORT int ms_pready_list(int length, int partitions[], MPI_Request request) __asm__("MPI_Pready_list");
+MS_EXPORT int ms_pready_list(int length, int partitions[],
+                             MPI_Request request) __asm__("MPI_Pready_list");
 
 int ms_pready_list(int length, int partitions[], MPI_Request request)
 {
@@ -226,7 +235,8 @@ MS_EXPORT int MPI_Iprobe(int source, int tag, MPI_Comm comm, int *flag, MPI_Stat
     return ms_raise(comm, ms_probe(found, source, tag, flag, NULL, status));
 }
 
-MS_EXPORT int MPI_Mprobe(int source, int tag, MPI_Comm comm, MPI_Message *message, MPI_Status *status)
+MS_EXPORT int MPI_Mprobe(int source, int tag, MPI_Comm comm, MPI_Message *message,
+                         MPI_Status *status)
 {
     struct ms_comm *found = ms_comm_find(comm);
 

@@ -41,7 +41,8 @@ static bool read_hex(const char *text, unsigned char *bytes, size_t size)
                 return false;
             count += zeros;
             text = end + 1;
-        } else if (count < size && isxdigit((unsigned char)text[0]) && isxdigit((unsigned char)text[1])) {
+        } else if (count < size && isxdigit((unsigned char)text[0]) &&
+                   isxdigit((unsigned char)text[1])) {
             bytes[count++] = (unsigned char)(hex_digit(text[0]) << 4 | hex_digit(text[1]));
             text += 2;
         } else {
@@ -70,14 +71,18 @@ static int create_from_info(MPI_Info info, struct ms_stream **stream)
     if (!strcmp(text, "cpu"))
         return ms_stream_create_cpu(stream);
     if (strcmp(text, "cudaStream_t") != 0)
-        return ms_fail(MPI_ERR_INFO_VALUE, "the stream type \"%.64s\" is unknown; use cudaStream_t or "
-                       "cpu, or leave the key out for a plain serial context", text);
+        return ms_fail(MPI_ERR_INFO_VALUE,
+                       "the stream type \"%.64s\" is unknown; use cudaStream_t or "
+                       "cpu, or leave the key out for a plain serial context",
+                       text);
     if (!info_value(info, "value", text))
         return ms_fail(MPI_ERR_INFO_NOKEY, "a stream of type cudaStream_t needs the info key "
                                            "\"value\"; set it with MPIX_Info_set_hex");
     if (!read_hex(text, (unsigned char *)&handle, sizeof handle))
-        return ms_fail(MPI_ERR_INFO_VALUE, "the info value \"%.64s\" is not the %zu bytes of a "
-                       "cudaStream_t in hex; set it with MPIX_Info_set_hex", text, sizeof handle);
+        return ms_fail(MPI_ERR_INFO_VALUE,
+                       "the info value \"%.64s\" is not the %zu bytes of a "
+                       "cudaStream_t in hex; set it with MPIX_Info_set_hex",
+                       text, sizeof handle);
     return ms_stream_create_cuda(handle, stream);
 }
 
@@ -107,7 +112,8 @@ MS_EXPORT int MPIX_Stream_free(MPIX_Stream *stream)
 
     int err = stream ? find_real(*stream, &found) : refuse_null("stream");
     if (!err && atomic_exchange(&found->freed, true))
-        err = ms_fail(MPI_ERR_ARG, "stream 0x%x was freed already, or is the library's", (unsigned)*stream);
+        err = ms_fail(MPI_ERR_ARG, "stream 0x%x was freed already, or is the library's",
+                      (unsigned)*stream);
     if (!err) {
         ms_stream_release(found);
         *stream = MPIX_STREAM_NULL;
@@ -171,12 +177,14 @@ static int create_comm(MPI_Comm comm, int count, const MPIX_Stream *handles, boo
     if (comm == MPI_COMM_NULL)
         return ms_fail(MPI_ERR_COMM, "the communicator is MPI_COMM_NULL");
     if (count < 0 || count > SHRT_MAX)
-        return ms_fail(MPI_ERR_COUNT, "the count of streams is %d, but must be from 0 to %d", count, SHRT_MAX);
+        return ms_fail(MPI_ERR_COUNT, "the count of streams is %d, but must be from 0 to %d", count,
+                       SHRT_MAX);
     if (!newcomm || (count && !handles))
         return refuse_null(newcomm ? "array_of_streams" : "newcomm");
 
     struct ms_stream **streams = ms_calloc((size_t)count, sizeof(struct ms_stream *));
-    int err = streams ? ms_init() : ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
+    int err =
+        streams ? ms_init() : ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
     for (int i = 0; i < count && !err; i++)
         err = ms_stream_find(handles[i], &streams[i]);
     if (!err)
@@ -241,7 +249,8 @@ MS_EXPORT int MPIX_Stop_progress_thread(MPIX_Stream stream)
 
 #ifdef MS_HAVE_MPIX_ASYNC
 /* MPICH knows none of our streams, so its asynchronous things all run in its default context. */
-MS_EXPORT int MPIX_Async_start(MPIX_Async_poll_function *poll_fn, void *extra_state, MPIX_Stream stream)
+MS_EXPORT int MPIX_Async_start(MPIX_Async_poll_function *poll_fn, void *extra_state,
+                               MPIX_Stream stream)
 {
     int err = check_stream(stream);
 
@@ -262,7 +271,8 @@ MS_EXPORT int MPIX_Info_set_hex(MPI_Info info, const char *key, const void *valu
     char text[MPI_MAX_INFO_VAL] = "";
 
     if (value_size < 0 || value_size >= MPI_MAX_INFO_VAL / 2)
-        return raise_on_world(ms_fail(MPI_ERR_ARG, "the value has %d bytes, but an info holds 0 to %d",
+        return raise_on_world(ms_fail(MPI_ERR_ARG,
+                                      "the value has %d bytes, but an info holds 0 to %d",
                                       value_size, MPI_MAX_INFO_VAL / 2 - 1));
     if (!value && value_size)
         return raise_on_world(refuse_null("value"));
@@ -279,8 +289,10 @@ MS_EXPORT int MPIX_Query_cuda_support(void)
 MS_EXPORT int MPIX_GPU_query_support(int gpu_type, int *is_supported)
 {
     if (gpu_type < MPIX_GPU_SUPPORT_CUDA || gpu_type > MPIX_GPU_SUPPORT_HIP)
-        return raise_on_world(ms_fail(MPI_ERR_ARG, "the GPU type is %d; use MPIX_GPU_SUPPORT_CUDA, "
-                                      "_ZE or _HIP", gpu_type));
+        return raise_on_world(ms_fail(MPI_ERR_ARG,
+                                      "the GPU type is %d; use MPIX_GPU_SUPPORT_CUDA, "
+                                      "_ZE or _HIP",
+                                      gpu_type));
     if (!is_supported)
         return raise_on_world(refuse_null("is_supported"));
     *is_supported = gpu_type == MPIX_GPU_SUPPORT_CUDA && ms_cuda_has_driver();

@@ -18,7 +18,8 @@ enum {
 
 static const struct ms_task_ops collective_ops;
 
-static int create(struct ms_plan *plan, struct ms_comm *comm, const char *name, struct ms_task **task)
+static int create(struct ms_plan *plan, struct ms_comm *comm, const char *name,
+                  struct ms_task **task)
 {
     struct ms_collective *collective =
         ms_calloc(1, sizeof *collective + (size_t)plan->strands * sizeof *collective->strands);
@@ -75,21 +76,25 @@ static int pack_early(struct ms_collective *collective, struct ms_copier *early)
 
     if (!collective->early)
         err = ms_pool_get(&collective->task.device->pinned, plan->early_bytes, &collective->early);
-    for (const struct ms_end *end = plan->sends; end < plan->sends + plan->send_count && !err; end++) {
+    for (const struct ms_end *end = plan->sends; end < plan->sends + plan->send_count && !err;
+         end++) {
         const struct ms_view *from = &end->buffer.view;
         if (!end->early || ms_end_repeats(end, plan->sends))
             continue;
-        if (copy.bytes && !copy.from.layout && !from->layout && copy.from.at + copy.bytes == from->at) {
+        if (copy.bytes && !copy.from.layout && !from->layout &&
+            copy.from.at + copy.bytes == from->at) {
             copy.bytes += end->buffer.bytes;
             continue;
         }
         err = ms_copier_add(early, &copy);
-        copy = (struct ms_copy){.to = early_view(collective, end), .from = *from, .bytes = end->buffer.bytes};
+        copy = (struct ms_copy){
+            .to = early_view(collective, end), .from = *from, .bytes = end->buffer.bytes};
     }
     return err ? err : ms_copier_add(early, &copy);
 }
 
-void ms_collective_foresee_staging(struct ms_collective *collective, const struct ms_end *end, bool in)
+void ms_collective_foresee_staging(struct ms_collective *collective, const struct ms_end *end,
+                                   bool in)
 {
     struct ms_task *task = &collective->task;
     int strands = collective->plan->strands;
@@ -112,7 +117,8 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
 
     if (!task->device)
         return MPI_SUCCESS;
-    for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count && !err; end++)
+    for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count && !err;
+         end++)
         if (!ms_end_repeats(end, plan->ends))
             err = ms_buffer_prepare(&end->buffer, place);
     if (!err && plan->early_bytes)
@@ -201,10 +207,13 @@ static void describe(const struct ms_task *task, char *text, size_t room)
     for (int i = 0; i < collective->plan->strands && !obstacle; i++)
         obstacle = ms_schedule_obstacle(&collective->strands[i]);
     if (obstacle)
-        snprintf(text, room, "rank %d; likely it, or a rank that it waits for, has not made this "
-                 "collective call, or has made another one first", obstacle->spec.pattern.source);
+        snprintf(text, room,
+                 "rank %d; likely it, or a rank that it waits for, has not made this "
+                 "collective call, or has made another one first",
+                 obstacle->spec.pattern.source);
     else
-        snprintf(text, room, "its own copy; likely the GPU does not run that behind other work that waits");
+        snprintf(text, room,
+                 "its own copy; likely the GPU does not run that behind other work that waits");
 }
 
 static const struct ms_task_ops collective_ops = {

@@ -7,7 +7,9 @@
 #include "coll/schedule.h"
 #include "stream/comm.h"
 
-enum { MS_MOST_STRANDS = 4 };
+enum {
+    MS_MOST_STRANDS = 4
+};
 
 /* A part of the call, opened. */
 struct ms_end {
@@ -71,22 +73,24 @@ static inline const struct ms_plan *ms_plan_of(const struct ms_schedule *schedul
 static inline bool ms_end_repeats(const struct ms_end *end, const struct ms_end *first)
 {
     return end > first && end[-1].buffer.view.at == end->buffer.view.at &&
-           end[-1].buffer.view.layout == end->buffer.view.layout && end[-1].buffer.bytes == end->buffer.bytes;
+           end[-1].buffer.view.layout == end->buffer.view.layout &&
+           end[-1].buffer.bytes == end->buffer.bytes;
 }
 
 /* Where a schedule reads a send. */
 struct ms_view ms_collective_source(const struct ms_schedule *schedule, const struct ms_end *end);
 
 /* Forecasts copies of a buffer to or from the host, a leg for each strand. */
-void ms_collective_foresee_staging(struct ms_collective *collective, const struct ms_end *end, bool in);
+void ms_collective_foresee_staging(struct ms_collective *collective, const struct ms_end *end,
+                                   bool in);
 
 int ms_plan_create(const struct ms_call *call, struct ms_comm *comm, const struct ms_place *place,
                    struct ms_plan **plan);
 void ms_plan_release(struct ms_plan *plan);
 
 /* Sends size bytes down a binomial tree of the ranks (NULL: all), from the one at index root. */
-void ms_schedule_spread(struct ms_schedule *schedule, const int *ranks, int count, int self, int root,
-                        struct ms_view view, size_t bytes);
+void ms_schedule_spread(struct ms_schedule *schedule, const int *ranks, int count, int self,
+                        int root, struct ms_view view, size_t bytes);
 
 /* An empty message to and from each of the other ranks (NULL: all). */
 void ms_schedule_meet(struct ms_schedule *schedule, const int *ranks, int count, int self);

@@ -3,7 +3,9 @@
 
 #include "coll/collective.h"
 
-enum { MOST_AT_ONCE = 8 }; /* ranks that meet in one round */
+enum {
+    MOST_AT_ONCE = 8
+}; /* ranks that meet in one round */
 
 static int rank_at(const int *ranks, int index)
 {
@@ -30,7 +32,8 @@ static void build_barrier(struct ms_schedule *schedule)
     }
     for (long step = 1; step < size; step *= 2) {
         ms_schedule_send(schedule, (int)((group->rank + step) % size), ms_view_of_host(NULL), 0);
-        ms_schedule_receive(schedule, (int)((group->rank + size - step) % size), ms_view_of_host(NULL), 0);
+        ms_schedule_receive(schedule, (int)((group->rank + size - step) % size),
+                            ms_view_of_host(NULL), 0);
         ms_schedule_fence(schedule);
     }
 }
@@ -38,8 +41,8 @@ static void build_barrier(struct ms_schedule *schedule)
 /* A barrier has no buffers, so nothing is foreseen for it. */
 const struct ms_algorithm ms_algorithm_barrier = {.build = build_barrier};
 
-void ms_schedule_spread(struct ms_schedule *schedule, const int *ranks, int count, int self, int root,
-                        struct ms_view view, size_t bytes)
+void ms_schedule_spread(struct ms_schedule *schedule, const int *ranks, int count, int self,
+                        int root, struct ms_view view, size_t bytes)
 {
     int place = (self - root + count) % count;
     long reach = 1;
@@ -47,7 +50,8 @@ void ms_schedule_spread(struct ms_schedule *schedule, const int *ranks, int coun
     while (reach < count && !(place & reach))
         reach *= 2;
     if (place) {
-        ms_schedule_receive(schedule, rank_at(ranks, (int)((self - reach + count) % count)), view, bytes);
+        ms_schedule_receive(schedule, rank_at(ranks, (int)((self - reach + count) % count)), view,
+                            bytes);
         ms_schedule_fence(schedule);
     }
     for (reach /= 2; reach; reach /= 2)
@@ -87,7 +91,8 @@ static bool is_personal(const struct ms_plan *plan)
 
 /* Whether a send is read from a copy: because a receive will overwrite it, or so that bytes that go
  * to several other nodes cross the bus once. */
-static bool needs_copy(const struct ms_plan *plan, const struct ms_group *group, const struct ms_end *end)
+static bool needs_copy(const struct ms_plan *plan, const struct ms_group *group,
+                       const struct ms_end *end)
 {
     if (end->early || !end->buffer.bytes)
         return false;
@@ -119,12 +124,14 @@ static void foresee_exchange(struct ms_collective *collective)
         }
         bool on_device = copies_on_device(plan, group, end);
         if (!has_copy || !ms_end_repeats(end, plan->sends))
-            ms_task_promise(task, on_device ? &task->device->arena : &task->device->pinned, end->buffer.bytes);
+            ms_task_promise(task, on_device ? &task->device->arena : &task->device->pinned,
+                            end->buffer.bytes);
         has_copy = task->forecast.outlasts = true;
         task->forecast.start_legs = MS_MAX(task->forecast.start_legs, 1);
         task->forecast.blocks += ms_copier_blocks(task->device, end->buffer.bytes, !on_device);
     }
-    for (const struct ms_end *end = plan->receives; end < plan->receives + plan->receive_count; end++)
+    for (const struct ms_end *end = plan->receives; end < plan->receives + plan->receive_count;
+         end++)
         ms_transfer_foresee(task, false, end->peer, &end->buffer, &end->window);
 }
 
@@ -137,7 +144,8 @@ static void copy_send(struct ms_schedule *schedule, const struct ms_end *end, st
     if (copies_on_device(ms_plan_of(schedule), schedule->task->comm->group, end))
         block = ms_pool_take(&device->arena, step->size);
     ms_schedule_keep(schedule, block, NULL);
-    step->from = block ? ms_view_of_block(block) : ms_schedule_scratch(schedule, step->size, device);
+    step->from =
+        block ? ms_view_of_block(block) : ms_schedule_scratch(schedule, step->size, device);
     step->window = NULL;
     if (block) {
         struct ms_window *window = (void *)ms_schedule_scratch(schedule, sizeof *window, false).at;
@@ -152,15 +160,20 @@ static void build_exchange(struct ms_schedule *schedule)
 {
     const struct ms_plan *plan = ms_plan_of(schedule);
     const struct ms_group *group = schedule->task->comm->group;
-    struct ms_step *sends = (void *)ms_schedule_scratch(schedule, plan->send_count * sizeof *sends, false).at;
+    struct ms_step *sends =
+        (void *)ms_schedule_scratch(schedule, plan->send_count * sizeof *sends, false).at;
     const struct ms_step *copied = NULL;
 
     for (size_t i = 0; i < plan->send_count; i++) {
         const struct ms_end *end = &plan->sends[i];
         struct ms_view from = ms_collective_source(schedule, end);
 
-        sends[i] = (struct ms_step){.kind = MS_STEP_SEND, .peer = end->peer, .slot = end->slot,
-                                    .from = from, .size = end->buffer.bytes, .window = &end->window};
+        sends[i] = (struct ms_step){.kind = MS_STEP_SEND,
+                                    .peer = end->peer,
+                                    .slot = end->slot,
+                                    .from = from,
+                                    .size = end->buffer.bytes,
+                                    .window = &end->window};
         copied = ms_end_repeats(end, plan->sends) ? copied : NULL;
         if (needs_copy(plan, group, end) && copied) {
             sends[i].from = copied->from;
@@ -173,10 +186,14 @@ static void build_exchange(struct ms_schedule *schedule)
     }
     ms_schedule_fence(schedule);
 
-    for (const struct ms_end *end = plan->receives; end < plan->receives + plan->receive_count; end++)
-        ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_RECEIVE, .may_copy = true,
-                                                   .peer = end->peer, .slot = end->slot,
-                                                   .to = end->buffer.view, .size = end->buffer.bytes,
+    for (const struct ms_end *end = plan->receives; end < plan->receives + plan->receive_count;
+         end++)
+        ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_RECEIVE,
+                                                   .may_copy = true,
+                                                   .peer = end->peer,
+                                                   .slot = end->slot,
+                                                   .to = end->buffer.view,
+                                                   .size = end->buffer.bytes,
                                                    .window = &end->window});
 
     /* Each rank starts with another peer, except where repeated edges have to stay in order. */
@@ -185,4 +202,5 @@ static void build_exchange(struct ms_schedule *schedule)
         ms_schedule_add(schedule, sends[(i + turn) % plan->send_count]);
 }
 
-const struct ms_algorithm ms_algorithm_exchange = {.foresee = foresee_exchange, .build = build_exchange};
+const struct ms_algorithm ms_algorithm_exchange = {.foresee = foresee_exchange,
+                                                   .build = build_exchange};

@@ -50,7 +50,8 @@ static int add_block(struct ms_part_list *list, const struct ms_side *side, int 
         if (err)
             return err;
         if (part.at != MPI_IN_PLACE)
-            part.at = (char *)((uintptr_t)part.at + (uintptr_t)(displ * (side->types ? 1 : layout->extent)));
+            part.at = (char *)((uintptr_t)part.at +
+                               (uintptr_t)(displ * (side->types ? 1 : layout->extent)));
     } else if (side->types) {
         part.type = MPI_BYTE; /* programs leave the types of empty blocks unset */
     }
@@ -93,8 +94,8 @@ static int rooted(const struct shape *shape, struct ms_parts *parts)
     int err = check_root(shape, &is_root, &is_leaf);
     bool stays = is_root && !shape->inter && (call->verb == MS_BCAST || one->buf == MPI_IN_PLACE);
     if (!err && is_root)
-        err = add_all(shape, gathers ? &parts->receives : &parts->sends, many, call->verb != MS_BCAST,
-                      stays ? shape->rank : -1);
+        err = add_all(shape, gathers ? &parts->receives : &parts->sends, many,
+                      call->verb != MS_BCAST, stays ? shape->rank : -1);
     if (!err && is_leaf && !stays)
         err = add_whole(gathers ? &parts->sends : &parts->receives, one, call->root);
     return err;
@@ -105,7 +106,8 @@ static int all_to_all(const struct shape *shape, struct ms_parts *parts, bool pe
     const struct ms_call *call = shape->call;
 
     parts->in_place = call->send.buf == MPI_IN_PLACE && !shape->inter;
-    int err = add_all(shape, &parts->receives, &call->recv, true, parts->in_place ? shape->rank : -1);
+    int err =
+        add_all(shape, &parts->receives, &call->recv, true, parts->in_place ? shape->rank : -1);
     if (err || !parts->in_place)
         return err ? err : add_all(shape, &parts->sends, &call->send, personal, -1);
     for (int peer = 0; peer < shape->peers && !err; peer++)
@@ -166,7 +168,8 @@ static int list_neighbours(const struct shape *shape, int kind, struct ms_parts 
     if (!all)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a list of neighbours");
     if (kind == MPI_DIST_GRAPH)
-        return PMPI_Dist_graph_neighbors(comm, *in, all, all + total, *out, all + *in, all + total + *in);
+        return PMPI_Dist_graph_neighbors(comm, *in, all, all + total, *out, all + *in,
+                                         all + total + *in);
     if (kind == MPI_GRAPH)
         PMPI_Graph_neighbors(comm, shape->rank, *in, all);
     for (int i = 0; kind == MPI_CART && i < *in; i += 2)
@@ -186,11 +189,13 @@ static int neighbourhood(const struct shape *shape, struct ms_parts *parts)
 
     PMPI_Topo_test(call->comm, &kind);
     if (kind == MPI_UNDEFINED)
-        return ms_fail(MPI_ERR_TOPOLOGY, "a neighbourhood collective needs a communicator with a topology");
+        return ms_fail(MPI_ERR_TOPOLOGY,
+                       "a neighbourhood collective needs a communicator with a topology");
 
     int err = list_neighbours(shape, kind, parts, &ranks);
     for (int i = 0; !err && i < parts->receives.width; i++)
-        if (ranks[i] != MPI_PROC_NULL && !(err = add_block(&parts->receives, &call->recv, i, ranks[i])))
+        if (ranks[i] != MPI_PROC_NULL &&
+            !(err = add_block(&parts->receives, &call->recv, i, ranks[i])))
             parts->receives.items[parts->receives.count - 1].slot = kind == MPI_CART ? i % 2 : 0;
     for (int i = 0; !err && i < parts->sends.width; i++) {
         int peer = ranks[parts->receives.width + i];

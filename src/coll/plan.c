@@ -25,8 +25,8 @@ void ms_plan_release(struct ms_plan *plan)
     free(plan);
 }
 
-static int open_ends(const struct ms_part_list *list, const struct ms_place *place, struct ms_end *ends,
-                     size_t *count)
+static int open_ends(const struct ms_part_list *list, const struct ms_place *place,
+                     struct ms_end *ends, size_t *count)
 {
     for (; *count < list->count; ++*count) {
         const struct ms_part *part = &list->items[*count];
@@ -71,8 +71,10 @@ static int plan_reduction(struct ms_plan *plan, const struct ms_call *call, int 
     int err = ms_reducer_open(call->op, call->send.type, &plan->reducer);
     if (err)
         return err;
-    if (!plan->in_place && plan->receive_count && plan->receives->buffer.bytes && in->at == plan->receives->at)
-        return ms_fail(MPI_ERR_BUFFER, "the send and receive buffers are the same; use MPI_IN_PLACE");
+    if (!plan->in_place && plan->receive_count && plan->receives->buffer.bytes &&
+        in->at == plan->receives->at)
+        return ms_fail(MPI_ERR_BUFFER,
+                       "the send and receive buffers are the same; use MPI_IN_PLACE");
     plan->count = in->buffer.bytes ? in->buffer.bytes / plan->reducer.layout->size : 0;
     if (call->verb != MS_REDUCE_SCATTER && call->verb != MS_REDUCE_SCATTER_BLOCK)
         return MPI_SUCCESS;
@@ -81,8 +83,9 @@ static int plan_reduction(struct ms_plan *plan, const struct ms_call *call, int 
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a collective");
     for (int rank = 0; rank < ranks; rank++)
         plan->starts[rank + 1] =
-            plan->starts[rank] +
-            (size_t)(call->recv.counts.at ? ms_ints_get(call->recv.counts, rank) : call->recv.count);
+            plan->starts[rank] + (size_t)(call->recv.counts.at
+                                              ? ms_ints_get(call->recv.counts, rank)
+                                              : call->recv.count);
     return MPI_SUCCESS;
 }
 
@@ -102,7 +105,8 @@ static void choose_algorithm(struct ms_plan *plan, const struct ms_group *group)
     }
 
     plan->strands = 1;
-    if (spans_nodes && (plan->verb == MS_BCAST || plan->verb == MS_REDUCE || plan->verb == MS_ALLREDUCE))
+    if (spans_nodes &&
+        (plan->verb == MS_BCAST || plan->verb == MS_REDUCE || plan->verb == MS_ALLREDUCE))
         plan->strands = (int)MS_MIN(MS_MAX(bytes / SMALLEST_STRAND, 1), MS_MOST_STRANDS);
 }
 

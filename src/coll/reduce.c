@@ -7,7 +7,7 @@ enum {
     FEW_RANKS = 8,
     ONE_SHOT_BYTES = 64 << 10, /* that a rank may receive, if all send it everything */
     SMALLEST_SHARE = 2 << 10,
-    SHARE_GRAIN = 64,          /* elements; shares stay aligned */
+    SHARE_GRAIN = 64, /* elements; shares stay aligned */
     ALIGNMENT = 64,
     EVERYONE = -1
 };
@@ -36,13 +36,15 @@ static struct ms_array from(const struct ms_schedule *schedule, struct ms_array 
 
 struct ms_range ms_range_share(size_t count, int shares, int index)
 {
-    size_t each = ((count + (size_t)shares - 1) / (size_t)shares + SHARE_GRAIN - 1) / SHARE_GRAIN * SHARE_GRAIN;
+    size_t each = ((count + (size_t)shares - 1) / (size_t)shares + SHARE_GRAIN - 1) / SHARE_GRAIN *
+                  SHARE_GRAIN;
     size_t first = MS_MIN(each * (size_t)index, count);
 
     return (struct ms_range){first, index < shares ? MS_MIN(each, count - first) : 0};
 }
 
-struct ms_view ms_array_view(const struct ms_schedule *schedule, struct ms_array array, size_t count)
+struct ms_view ms_array_view(const struct ms_schedule *schedule, struct ms_array array,
+                             size_t count)
 {
     struct ms_view view = ms_view_of_elements(array.at, count, schedule->reducer->layout);
 
@@ -58,26 +60,31 @@ struct ms_array ms_array_scratch(struct ms_schedule *schedule, size_t count, boo
     ms_layout_span(schedule->reducer->layout, count, &low, &span);
     size_t lead = (size_t)low % ALIGNMENT;
     /* A large block from the pool has its pages already. */
-    struct ms_view block = ms_schedule_scratch(schedule, span + lead, pinned || span > 8 * MS_INLINE_BYTES);
+    struct ms_view block =
+        ms_schedule_scratch(schedule, span + lead, pinned || span > 8 * MS_INLINE_BYTES);
     return (struct ms_array){(char *)((uintptr_t)block.at + lead - (uintptr_t)low), block.pinned};
 }
 
 static void send_array(struct ms_schedule *schedule, int peer, struct ms_array array, size_t count)
 {
     if (count)
-        ms_schedule_send(schedule, peer, ms_array_view(schedule, array, count), bytes_of(schedule, count));
+        ms_schedule_send(schedule, peer, ms_array_view(schedule, array, count),
+                         bytes_of(schedule, count));
 }
 
-static void receive_array(struct ms_schedule *schedule, int peer, struct ms_array array, size_t count)
+static void receive_array(struct ms_schedule *schedule, int peer, struct ms_array array,
+                          size_t count)
 {
     if (count)
-        ms_schedule_receive(schedule, peer, ms_array_view(schedule, array, count), bytes_of(schedule, count));
+        ms_schedule_receive(schedule, peer, ms_array_view(schedule, array, count),
+                            bytes_of(schedule, count));
 }
 
-static void copy_array(struct ms_schedule *schedule, struct ms_array to, struct ms_array source, size_t count)
+static void copy_array(struct ms_schedule *schedule, struct ms_array to, struct ms_array source,
+                       size_t count)
 {
-    ms_schedule_copy(schedule, ms_array_view(schedule, to, count), ms_array_view(schedule, source, count),
-                     bytes_of(schedule, count));
+    ms_schedule_copy(schedule, ms_array_view(schedule, to, count),
+                     ms_array_view(schedule, source, count), bytes_of(schedule, count));
 }
 
 /* Receives count elements from each of the others, and reduces them with own into out. With
@@ -132,7 +139,8 @@ static void collect_shares(struct ms_schedule *schedule, struct team team, int o
         int other = (team.self + i) % team.size;
         struct ms_range share = ms_range_share(count, owners, other);
         if (root == EVERYONE || root == team.self)
-            receive_array(schedule, member(team, other), from(schedule, out, share.first), share.count);
+            receive_array(schedule, member(team, other), from(schedule, out, share.first),
+                          share.count);
         if (root == EVERYONE || root == other)
             send_array(schedule, member(team, other), from(schedule, out, own.first), own.count);
     }
@@ -201,7 +209,9 @@ static void fold_team(struct ms_schedule *schedule, struct team team, struct ms_
 
 int ms_reduce_owners(const struct ms_schedule *schedule)
 {
-    return bytes_of(schedule, schedule->count) > MS_INLINE_BYTES ? schedule->task->comm->group->fewest : 1;
+    return bytes_of(schedule, schedule->count) > MS_INLINE_BYTES
+               ? schedule->task->comm->group->fewest
+               : 1;
 }
 
 void ms_reduce_across_nodes(struct ms_schedule *schedule, struct ms_array in, struct ms_array out,
@@ -209,12 +219,13 @@ void ms_reduce_across_nodes(struct ms_schedule *schedule, struct ms_array in, st
 {
     const struct ms_group *group = schedule->task->comm->group;
 
-    fold_team(schedule, (struct team){group->fellows, group->node_count, group->fellow_rank}, in, out,
-              count, EVERYONE);
+    fold_team(schedule, (struct team){group->fellows, group->node_count, group->fellow_rank}, in,
+              out, count, EVERYONE);
 }
 
 /* Within each node first, so that the network carries each element once for a node. */
-static void fold_by_nodes(struct ms_schedule *schedule, struct ms_array in, struct ms_array out, int root)
+static void fold_by_nodes(struct ms_schedule *schedule, struct ms_array in, struct ms_array out,
+                          int root)
 {
     const struct ms_group *group = schedule->task->comm->group;
     struct team node = {group->local, group->local_count, group->local_rank};
@@ -234,13 +245,15 @@ static void fold_by_nodes(struct ms_schedule *schedule, struct ms_array in, stru
     collect_shares(schedule, node, owners, out, schedule->count, local_root);
 }
 
-static void fold_blocks(struct ms_schedule *schedule, struct team all, struct ms_array in, struct ms_array out)
+static void fold_blocks(struct ms_schedule *schedule, struct team all, struct ms_array in,
+                        struct ms_array out)
 {
     const size_t *starts = ms_plan_of(schedule)->starts;
 
     for (int i = 1; i < all.size; i++) {
         int other = (all.self + i) % all.size;
-        send_array(schedule, other, from(schedule, in, starts[other]), starts[other + 1] - starts[other]);
+        send_array(schedule, other, from(schedule, in, starts[other]),
+                   starts[other + 1] - starts[other]);
     }
     gather_and_fold(schedule, all, from(schedule, in, starts[all.self]), out,
                     starts[all.self + 1] - starts[all.self], in.at == out.at);
@@ -248,8 +261,8 @@ static void fold_blocks(struct ms_schedule *schedule, struct team all, struct ms
 
 /* Each rank extends the prefix that it gets, which keeps the order of the kernels' scan. Many ranks
  * double the distance instead. An exclusive scan is the inclusive one of the ranks below. */
-static void scan(struct ms_schedule *schedule, struct team all, struct ms_array in, struct ms_array out,
-                 bool exclusive)
+static void scan(struct ms_schedule *schedule, struct team all, struct ms_array in,
+                 struct ms_array out, bool exclusive)
 {
     size_t count = schedule->count;
     bool chain = all.size <= MS_FOLD_RANKS;
@@ -299,13 +312,16 @@ void ms_reduce_on_host(struct ms_schedule *schedule)
     const struct ms_group *group = schedule->task->comm->group;
     const struct ms_end *end = plan->receive_count ? plan->receives : NULL;
     struct team all = {NULL, group->size, group->rank};
-    size_t count = plan->starts ? plan->starts[all.self + 1] - plan->starts[all.self] : schedule->count;
+    size_t count =
+        plan->starts ? plan->starts[all.self + 1] - plan->starts[all.self] : schedule->count;
     int root = plan->verb == MS_REDUCE ? plan->root : EVERYONE;
     bool to_device = end && end->buffer.view.device;
     struct ms_array in = input(schedule);
-    struct ms_array out = end && !to_device
-                              ? from(schedule, (struct ms_array){end->at, NULL}, schedule->first)
-                              : ms_array_scratch(schedule, count, to_device && bytes_of(schedule, count) > MS_BATCH_BYTES / 2);
+    struct ms_array out =
+        end && !to_device
+            ? from(schedule, (struct ms_array){end->at, NULL}, schedule->first)
+            : ms_array_scratch(schedule, count,
+                               to_device && bytes_of(schedule, count) > MS_BATCH_BYTES / 2);
 
     if (plan->starts)
         fold_blocks(schedule, all, in, out);
@@ -318,7 +334,8 @@ void ms_reduce_on_host(struct ms_schedule *schedule)
 
     ms_schedule_fence(schedule);
     if (to_device)
-        ms_schedule_copy(schedule, ms_view_from(end->buffer.view, bytes_of(schedule, schedule->first)),
+        ms_schedule_copy(schedule,
+                         ms_view_from(end->buffer.view, bytes_of(schedule, schedule->first)),
                          ms_array_view(schedule, out, count), bytes_of(schedule, count));
 }
 
@@ -326,7 +343,8 @@ static void foresee(struct ms_collective *collective)
 {
     const struct ms_plan *plan = collective->plan;
 
-    if (ms_reduce_tries_mapped(plan, collective->task.comm->group) && ms_reduce_foresee_mapped(collective))
+    if (ms_reduce_tries_mapped(plan, collective->task.comm->group) &&
+        ms_reduce_foresee_mapped(collective))
         return;
     ms_collective_foresee_staging(collective, plan->sends, true);
     if (plan->receive_count)

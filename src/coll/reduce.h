@@ -20,7 +20,8 @@ struct ms_range {
 /* Share number index of count elements. */
 struct ms_range ms_range_share(size_t count, int shares, int index);
 
-struct ms_view ms_array_view(const struct ms_schedule *schedule, struct ms_array array, size_t count);
+struct ms_view ms_array_view(const struct ms_schedule *schedule, struct ms_array array,
+                             size_t count);
 struct ms_array ms_array_scratch(struct ms_schedule *schedule, size_t count, bool pinned);
 
 /* The ranks on each node that own a share of the elements. */

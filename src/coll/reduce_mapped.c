@@ -29,7 +29,8 @@ bool ms_reduce_tries_mapped(const struct ms_plan *plan, const struct ms_group *g
 
     /* A nonblocking collective could not count on the gates of the other ranks. */
     return plan->blocking && plan->reducer.is_ours && plan->sends->buffer.bytes > MS_INLINE_BYTES &&
-           group->local_count <= MS_FOLD_RANKS && (group->node_count == 1 || (whole && group->local_count > 1));
+           group->local_count <= MS_FOLD_RANKS &&
+           (group->node_count == 1 || (whole && group->local_count > 1));
 }
 
 static const struct ms_end *output(const struct ms_plan *plan)
@@ -71,8 +72,9 @@ static bool is_willing(const struct ms_plan *plan, const struct ms_group *group,
         *crammed = *crammed || process->inbox->crammed;
     }
     /* Copies would not keep the padding of pairs. */
-    return willing && (!is_padded(plan) || (group->node_count == 1 && !needs_copy_in(plan, *crammed) &&
-                                            !needs_copy_out(plan, *crammed)));
+    return willing &&
+           (!is_padded(plan) || (group->node_count == 1 && !needs_copy_in(plan, *crammed) &&
+                                 !needs_copy_out(plan, *crammed)));
 }
 
 bool ms_reduce_foresee_mapped(struct ms_collective *collective)
@@ -113,7 +115,8 @@ static void swap(struct ms_schedule *schedule, void *entries, size_t size)
             continue;
         ms_schedule_send(schedule, group->local[i],
                          ms_view_of_host((char *)entries + (size_t)group->local_rank * size), size);
-        ms_schedule_receive(schedule, group->local[i], ms_view_of_host((char *)entries + (size_t)i * size), size);
+        ms_schedule_receive(schedule, group->local[i],
+                            ms_view_of_host((char *)entries + (size_t)i * size), size);
     }
 }
 
@@ -155,9 +158,13 @@ static void add_fold(struct ms_schedule *schedule, struct ms_range own)
         if (gets_result(plan, group->local[i]))
             add_address(fold, &fold->targets, (char *)((uintptr_t)state->out[i].at + offset));
 
-    ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_COPY, .may_copy = true, .shared = true,
-                                               .to.device = schedule->task->device, .fold = fold,
-                                               .size = 2 * own.count * plan->reducer.layout->size * fold->sources});
+    ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_COPY,
+                                               .may_copy = true,
+                                               .shared = true,
+                                               .to.device = schedule->task->device,
+                                               .fold = fold,
+                                               .size = 2 * own.count * plan->reducer.layout->size *
+                                                       fold->sources});
     ms_schedule_fence(schedule);
 }
 
@@ -167,7 +174,8 @@ static struct ms_range own_share(const struct ms_schedule *schedule)
     const struct ms_group *group = schedule->task->comm->group;
 
     if (starts)
-        return (struct ms_range){starts[group->rank], starts[group->rank + 1] - starts[group->rank]};
+        return (struct ms_range){starts[group->rank],
+                                 starts[group->rank + 1] - starts[group->rank]};
     return ms_range_share(schedule->count, ms_reduce_owners(schedule), group->local_rank);
 }
 
@@ -181,10 +189,13 @@ static void finish_across_nodes(struct ms_schedule *schedule, struct ms_range ow
     ms_reduce_across_nodes(schedule, state->share, state->share, own.count);
     for (int i = 0; i < group->local_count; i++)
         if (gets_result(plan, group->local[i]))
-            ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_COPY, .may_copy = true, .shared = true,
-                                                       .to = ms_view_from(state->out[i], own.first * size),
-                                                       .from = ms_array_view(schedule, state->share, own.count),
-                                                       .size = own.count * size});
+            ms_schedule_add(
+                schedule, (struct ms_step){.kind = MS_STEP_COPY,
+                                           .may_copy = true,
+                                           .shared = true,
+                                           .to = ms_view_from(state->out[i], own.first * size),
+                                           .from = ms_array_view(schedule, state->share, own.count),
+                                           .size = own.count * size});
     ms_schedule_fence(schedule);
 }
 
@@ -206,19 +217,21 @@ static void count_votes(struct ms_schedule *schedule)
         finish_across_nodes(schedule, own);
     ms_schedule_meet(schedule, group->local, group->local_count, group->local_rank);
     if (state->stand_in.at)
-        ms_schedule_copy(schedule, ms_view_from(plan->receives->buffer.view, schedule->first * size),
+        ms_schedule_copy(schedule,
+                         ms_view_from(plan->receives->buffer.view, schedule->first * size),
                          state->stand_in, schedule->count * size);
 }
 
 /* A missing window maps to nothing, successfully. */
-static bool map(struct ms_schedule *schedule, int index, const struct ms_window *window, struct ms_view *view)
+static bool map(struct ms_schedule *schedule, int index, const struct ms_window *window,
+                struct ms_view *view)
 {
     const struct ms_group *group = schedule->task->comm->group;
     struct ms_mapping *mapping = NULL;
 
     *view = (struct ms_view){0};
-    bool mapped = !window->id || ms_ipc_open(ms_group_peer(group, group->local[index]).process, window,
-                                             schedule->task->device, view, &mapping);
+    bool mapped = !window->id || ms_ipc_open(ms_group_peer(group, group->local[index]).process,
+                                             window, schedule->task->device, view, &mapping);
     ms_schedule_keep(schedule, NULL, mapping);
     return mapped;
 }
@@ -273,7 +286,8 @@ static void fill_card(struct ms_schedule *schedule, struct card *card)
     card->willing = block && block->region->exported;
     if (card->willing && needs_copy_in(plan, crammed)) {
         ms_window_of_block(block, &card->in);
-        ms_schedule_copy(schedule, ms_view_of_block(block), ms_view_from(plan->sends->buffer.view, offset), bytes);
+        ms_schedule_copy(schedule, ms_view_of_block(block),
+                         ms_view_from(plan->sends->buffer.view, offset), bytes);
         ms_schedule_fence(schedule);
     }
     if (card->willing && needs_copy_out(plan, crammed)) {

@@ -11,22 +11,33 @@
 #include "util/list.h"
 #include "util/runtime.h"
 
-enum family { ORDER = 1, ARITHMETIC = 2, LOGIC = 4, BITS = 8, LOCATION = 16 };
-enum { NUMBER = ORDER | ARITHMETIC, INTEGER = NUMBER | LOGIC | BITS };
+enum family {
+    ORDER = 1,
+    ARITHMETIC = 2,
+    LOGIC = 4,
+    BITS = 8,
+    LOCATION = 16
+};
+enum {
+    NUMBER = ORDER | ARITHMETIC,
+    INTEGER = NUMBER | LOGIC | BITS
+};
 
 static const struct {
     MPI_Op op;
     enum ms_fold_op fold;
     enum family family;
 } ops[] = {
-    {MPI_SUM, MS_SUM, ARITHMETIC},     {MPI_MAX, MS_MAXIMUM, ORDER}, {MPI_MIN, MS_MINIMUM, ORDER},
-    {MPI_PROD, MS_PROD, ARITHMETIC},   {MPI_LAND, MS_LAND, LOGIC},   {MPI_LOR, MS_LOR, LOGIC},
-    {MPI_LXOR, MS_LXOR, LOGIC},        {MPI_BAND, MS_BAND, BITS},    {MPI_BOR, MS_BOR, BITS},
-    {MPI_BXOR, MS_BXOR, BITS},         {MPI_MINLOC, MS_MINLOC, LOCATION},
-    {MPI_MAXLOC, MS_MAXLOC, LOCATION},
+    {MPI_SUM, MS_SUM, ARITHMETIC},     {MPI_MAX, MS_MAXIMUM, ORDER},
+    {MPI_MIN, MS_MINIMUM, ORDER},      {MPI_PROD, MS_PROD, ARITHMETIC},
+    {MPI_LAND, MS_LAND, LOGIC},        {MPI_LOR, MS_LOR, LOGIC},
+    {MPI_LXOR, MS_LXOR, LOGIC},        {MPI_BAND, MS_BAND, BITS},
+    {MPI_BOR, MS_BOR, BITS},           {MPI_BXOR, MS_BXOR, BITS},
+    {MPI_MINLOC, MS_MINLOC, LOCATION}, {MPI_MAXLOC, MS_MAXLOC, LOCATION},
 };
 
-_Static_assert(sizeof(long) == 8 && sizeof(int) == 4 && sizeof(MPI_Count) == 8, "as the table says");
+_Static_assert(sizeof(long) == 8 && sizeof(int) == 4 && sizeof(MPI_Count) == 8,
+               "as the table says");
 
 /* size guards against a Fortran compiler with other defaults. */
 static const struct {
@@ -111,7 +122,8 @@ static int validate(MPI_Op op, MPI_Datatype type)
     int code = PMPI_Allreduce(unused, unused + 1, 0, type, op, self);
     pthread_mutex_unlock(&lock);
     return code ? ms_fail(MPI_ERR_OP, "the operation is invalid, or not defined for this datatype; "
-                                      "make one with MPI_Op_create") : MPI_SUCCESS;
+                                      "make one with MPI_Op_create")
+                : MPI_SUCCESS;
 }
 
 int ms_reducer_open(MPI_Op op, MPI_Datatype type, struct ms_reducer *reducer)

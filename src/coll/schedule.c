@@ -14,17 +14,18 @@ void ms_schedule_add(struct ms_schedule *schedule, struct ms_step step)
 
 void ms_schedule_send(struct ms_schedule *schedule, int peer, struct ms_view from, size_t bytes)
 {
-    ms_schedule_add(schedule,
-                    (struct ms_step){.kind = MS_STEP_SEND, .peer = peer, .from = from, .size = bytes});
+    ms_schedule_add(schedule, (struct ms_step){
+                                  .kind = MS_STEP_SEND, .peer = peer, .from = from, .size = bytes});
 }
 
 void ms_schedule_receive(struct ms_schedule *schedule, int peer, struct ms_view to, size_t bytes)
 {
-    ms_schedule_add(schedule,
-                    (struct ms_step){.kind = MS_STEP_RECEIVE, .peer = peer, .to = to, .size = bytes});
+    ms_schedule_add(
+        schedule, (struct ms_step){.kind = MS_STEP_RECEIVE, .peer = peer, .to = to, .size = bytes});
 }
 
-void ms_schedule_copy(struct ms_schedule *schedule, struct ms_view to, struct ms_view from, size_t bytes)
+void ms_schedule_copy(struct ms_schedule *schedule, struct ms_view to, struct ms_view from,
+                      size_t bytes)
 {
     if (!bytes || (to.at == from.at && to.layout == from.layout && to.skip == from.skip))
         return;
@@ -38,8 +39,9 @@ void ms_schedule_copy(struct ms_schedule *schedule, struct ms_view to, struct ms
 
 void ms_schedule_combine(struct ms_schedule *schedule, char *in, char *inout, size_t count)
 {
-    ms_schedule_add(schedule, (struct ms_step){
-                                  .kind = MS_STEP_COMBINE, .to.at = inout, .from.at = in, .size = count});
+    ms_schedule_add(
+        schedule,
+        (struct ms_step){.kind = MS_STEP_COMBINE, .to.at = inout, .from.at = in, .size = count});
 }
 
 void ms_schedule_fence(struct ms_schedule *schedule)
@@ -51,10 +53,12 @@ void ms_schedule_fence(struct ms_schedule *schedule)
 void ms_schedule_then(struct ms_schedule *schedule, void (*then)(struct ms_schedule *))
 {
     ms_schedule_fence(schedule);
-    ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_THEN, .may_copy = true, .then = then});
+    ms_schedule_add(schedule,
+                    (struct ms_step){.kind = MS_STEP_THEN, .may_copy = true, .then = then});
 }
 
-void ms_schedule_keep(struct ms_schedule *schedule, struct ms_block *block, struct ms_mapping *mapping)
+void ms_schedule_keep(struct ms_schedule *schedule, struct ms_block *block,
+                      struct ms_mapping *mapping)
 {
     if (!block && !mapping)
         return;
@@ -80,15 +84,18 @@ static void start_transfer(struct ms_schedule *schedule, struct ms_step *step)
 
     spec.sends = step->kind == MS_STEP_SEND;
     spec.synchronous = spec.snapshot = false;
-    spec.pattern = (struct ms_pattern){schedule->context, step->peer, schedule->tag + step->slot, 0};
-    spec.buffer = (struct ms_buffer){.view = spec.sends ? step->from : step->to, .bytes = step->size};
+    spec.pattern =
+        (struct ms_pattern){schedule->context, step->peer, schedule->tag + step->slot, 0};
+    spec.buffer =
+        (struct ms_buffer){.view = spec.sends ? step->from : step->to, .bytes = step->size};
     spec.window.id = 0;
     if (step->window)
         spec.window = *step->window;
 
     ms_engine_must(ms_transfer_create(task->comm, task->name, &spec, &step->transfer));
     step->transfer->task.parent = task;
-    step->transfer->direct = spec.sends && ms_transfer_can_offer(task->comm, step->peer, &spec.buffer, &spec.window);
+    step->transfer->direct =
+        spec.sends && ms_transfer_can_offer(task->comm, step->peer, &spec.buffer, &spec.window);
     ms_task_start(&step->transfer->task);
 }
 
@@ -96,8 +103,10 @@ static void adopt_error(struct ms_schedule *schedule, struct ms_task *child)
 {
     if (child->error.code == MPI_ERR_TRUNCATE)
         ms_error_keep(&schedule->task->error,
-                      ms_fail(MPI_ERR_TRUNCATE, "rank %d sent more than this rank's arguments have "
-                              "room for; the ranks' counts must agree", child->source));
+                      ms_fail(MPI_ERR_TRUNCATE,
+                              "rank %d sent more than this rank's arguments have "
+                              "room for; the ranks' counts must agree",
+                              child->source));
     ms_error_clear(&child->error);
 }
 
@@ -147,8 +156,9 @@ void ms_schedule_advance(struct ms_schedule *schedule, struct ms_gate *gate)
                 return;
             break;
         case MS_STEP_COMBINE:
-            ms_error_keep(&schedule->task->error,
-                          ms_reducer_combine(schedule->reducer, step->from.at, step->to.at, step->size));
+            ms_error_keep(
+                &schedule->task->error,
+                ms_reducer_combine(schedule->reducer, step->from.at, step->to.at, step->size));
             break;
         case MS_STEP_FENCE:
             if (!catch_up(schedule))
@@ -168,7 +178,8 @@ static unsigned serve_transfers(struct ms_schedule *schedule, struct ms_gate *ga
     unsigned need = 0;
 
     for (size_t i = schedule->fenced; i < schedule->next; i++) {
-        struct ms_task *child = schedule->steps[i].transfer ? &schedule->steps[i].transfer->task : NULL;
+        struct ms_task *child =
+            schedule->steps[i].transfer ? &schedule->steps[i].transfer->task : NULL;
         if (child && !ms_task_is_done(child))
             need |= child->ops->serve(child, gate);
         if (child)

@@ -1,7 +1,8 @@
 /* A schedule: the steps that one rank takes for a collective. Every collective is built from these.
  *
  * Steps start in order, without waiting for each other, except that a fence waits for all before
- * it. Building cannot fail: without memory for a schedule the job ends, since peers depend on it. */
+ * it. Building cannot fail: without memory for a schedule the job ends, since peers depend on it.
+ */
 #ifndef MS_COLL_SCHEDULE_H
 #define MS_COLL_SCHEDULE_H
 
@@ -10,7 +11,14 @@
 
 struct ms_schedule;
 
-enum ms_step_kind { MS_STEP_SEND, MS_STEP_RECEIVE, MS_STEP_COPY, MS_STEP_COMBINE, MS_STEP_FENCE, MS_STEP_THEN };
+enum ms_step_kind {
+    MS_STEP_SEND,
+    MS_STEP_RECEIVE,
+    MS_STEP_COPY,
+    MS_STEP_COMBINE,
+    MS_STEP_FENCE,
+    MS_STEP_THEN
+};
 
 struct ms_step {
     enum ms_step_kind kind;
@@ -52,7 +60,8 @@ void ms_schedule_add(struct ms_schedule *schedule, struct ms_step step);
 void ms_schedule_send(struct ms_schedule *schedule, int peer, struct ms_view from, size_t bytes);
 void ms_schedule_receive(struct ms_schedule *schedule, int peer, struct ms_view to, size_t bytes);
 
-void ms_schedule_copy(struct ms_schedule *schedule, struct ms_view to, struct ms_view from, size_t bytes);
+void ms_schedule_copy(struct ms_schedule *schedule, struct ms_view to, struct ms_view from,
+                      size_t bytes);
 void ms_schedule_combine(struct ms_schedule *schedule, char *in, char *inout, size_t count);
 void ms_schedule_fence(struct ms_schedule *schedule);
 
@@ -60,7 +69,8 @@ void ms_schedule_fence(struct ms_schedule *schedule);
 void ms_schedule_then(struct ms_schedule *schedule, void (*then)(struct ms_schedule *));
 
 /* Keep a block or a mapping, which may be NULL, until the schedule ends. */
-void ms_schedule_keep(struct ms_schedule *schedule, struct ms_block *block, struct ms_mapping *mapping);
+void ms_schedule_keep(struct ms_schedule *schedule, struct ms_block *block,
+                      struct ms_mapping *mapping);
 
 /* Host memory for the schedule's life; pinned if asked for and at hand. */
 struct ms_view ms_schedule_scratch(struct ms_schedule *schedule, size_t bytes, bool pinned);
@@ -71,7 +81,8 @@ void ms_schedule_advance(struct ms_schedule *schedule, struct ms_gate *gate);
 /* As of the last advance. */
 static inline bool ms_schedule_is_done(const struct ms_schedule *schedule)
 {
-    return schedule->fenced == schedule->length && !__atomic_load_n(&schedule->pending, __ATOMIC_ACQUIRE);
+    return schedule->fenced == schedule->length &&
+           !__atomic_load_n(&schedule->pending, __ATOMIC_ACQUIRE);
 }
 
 /* Advances, serves the transfers, and gives what is still needed. */

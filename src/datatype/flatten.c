@@ -9,7 +9,9 @@
 #include "util/list.h"
 #include "util/memory.h"
 
-enum { DEEPEST = 1000 };
+enum {
+    DEEPEST = 1000
+};
 
 /* Part of a type: size packed bytes, laid out by a node (0: a run) from disp. */
 struct piece {
@@ -60,7 +62,8 @@ static void write_loop(struct builder *builder, int64_t *loop, int64_t stride, s
     builder->bits |= stride | body.size;
 }
 
-static struct piece repeat(struct builder *builder, int64_t count, int64_t stride, struct piece body)
+static struct piece repeat(struct builder *builder, int64_t count, int64_t stride,
+                           struct piece body)
 {
     struct piece whole = {body.node, body.disp, count * body.size};
 
@@ -142,8 +145,8 @@ static bool is_predefined(MPI_Datatype type)
 static int read_contents(MPI_Datatype type, struct contents *c)
 {
     read_envelope(type, c);
-    c->storage =
-        ms_calloc((size_t)(c->int_count + c->address_count + c->large_count + c->type_count + 1), 8);
+    c->storage = ms_calloc(
+        (size_t)(c->int_count + c->address_count + c->large_count + c->type_count + 1), 8);
     if (!c->storage)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory to decode a datatype");
     c->large = c->storage;
@@ -285,8 +288,8 @@ static struct piece decode_subarray(struct builder *builder, struct contents *c)
 }
 
 /* One dimension of a darray: blocks of the given length, dealt to the processes in turn. */
-static struct piece deal(struct builder *builder, struct piece element, int64_t stride, int64_t size,
-                         int64_t length, int64_t processes, int64_t place)
+static struct piece deal(struct builder *builder, struct piece element, int64_t stride,
+                         int64_t size, int64_t length, int64_t processes, int64_t place)
 {
     int64_t first = place * length;
     int64_t period = processes * length;
@@ -352,8 +355,10 @@ static struct piece decode_contents(struct builder *builder, struct contents *c)
     case MPI_COMBINER_DARRAY:
         return decode_darray(builder, c);
     default:
-        builder->err = ms_fail(MPI_ERR_TYPE, "the datatype has an unknown constructor (%d); "
-                               "build it with those of MPI 3", c->combiner);
+        builder->err = ms_fail(MPI_ERR_TYPE,
+                               "the datatype has an unknown constructor (%d); "
+                               "build it with those of MPI 3",
+                               c->combiner);
         return (struct piece){0};
     }
 }
@@ -368,7 +373,8 @@ static struct piece decode(struct builder *builder, MPI_Datatype type)
     if (is_predefined(type))
         return decode_predefined(builder, type);
     if (builder->depth == DEEPEST)
-        builder->err = ms_fail(MPI_ERR_TYPE, "the datatype nests more than %d constructors", DEEPEST);
+        builder->err =
+            ms_fail(MPI_ERR_TYPE, "the datatype nests more than %d constructors", DEEPEST);
     else
         builder->err = read_contents(type, &contents);
     if (builder->err)

@@ -169,7 +169,8 @@ void ms_layout_gather(const int64_t *words, const char *base, size_t skip, size_
     walk(words, (uintptr_t)base, skip, bytes, flat, true);
 }
 
-void ms_layout_scatter(const int64_t *words, char *base, size_t skip, size_t bytes, const char *flat)
+void ms_layout_scatter(const int64_t *words, char *base, size_t skip, size_t bytes,
+                       const char *flat)
 {
     walk(words, (uintptr_t)base, skip, bytes, (char *)flat, false);
 }

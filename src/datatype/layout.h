@@ -17,8 +17,8 @@ struct ms_layout {
     MPI_Aint origin; /* of the words' displacements, from the buffer's address */
     unsigned unit;   /* 1 to 16: divides every displacement and run */
     size_t word_count;
-    int64_t *words;                           /* see locate.h */
-    _Atomic(struct ms_layout_copy *) copies;  /* on devices: see device/buffer.h */
+    int64_t *words;                          /* see locate.h */
+    _Atomic(struct ms_layout_copy *) copies; /* on devices: see device/buffer.h */
 };
 
 /* The cached layout of a type, if there is one. It lasts as long as the handle. */
@@ -33,11 +33,14 @@ void ms_layout_release(struct ms_layout *layout);
 
 void ms_layout_forget_all(void);
 
-/* The bytes that count elements touch, as the lowest offset from the buffer's address and a length. */
+/* The bytes that count elements touch, as the lowest offset from the buffer's address and a length.
+ */
 void ms_layout_span(const struct ms_layout *layout, size_t count, MPI_Aint *low, size_t *length);
 
 /* Copy packed bytes [skip, skip + bytes) of host memory out of, or into, their places. */
-void ms_layout_gather(const int64_t *words, const char *base, size_t skip, size_t bytes, char *flat);
-void ms_layout_scatter(const int64_t *words, char *base, size_t skip, size_t bytes, const char *flat);
+void ms_layout_gather(const int64_t *words, const char *base, size_t skip, size_t bytes,
+                      char *flat);
+void ms_layout_scatter(const int64_t *words, char *base, size_t skip, size_t bytes,
+                       const char *flat);
 
 #endif

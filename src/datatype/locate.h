@@ -14,17 +14,32 @@
 #endif
 
 /* A loop repeats its child at a stride. The header is the loop over a buffer's elements. */
-enum { MS_LOOP_KIND, MS_LOOP_SIZE, MS_LOOP_STRIDE, MS_LOOP_CHILD, MS_LOOP_WORDS };
+enum {
+    MS_LOOP_KIND,
+    MS_LOOP_SIZE,
+    MS_LOOP_STRIDE,
+    MS_LOOP_CHILD,
+    MS_LOOP_WORDS
+};
 
 /* A list has MS_LIST_COUNT entries, in packed order. Its kind is 1; a loop's is 0. */
-enum { MS_LIST_KIND, MS_LIST_COUNT, MS_LIST_WORDS };
-enum { MS_ENTRY_START, MS_ENTRY_DISP, MS_ENTRY_CHILD, MS_ENTRY_WORDS };
+enum {
+    MS_LIST_KIND,
+    MS_LIST_COUNT,
+    MS_LIST_WORDS
+};
+enum {
+    MS_ENTRY_START,
+    MS_ENTRY_DISP,
+    MS_ENTRY_CHILD,
+    MS_ENTRY_WORDS
+};
 
 struct ms_spot {
-    int64_t disp;  /* of the byte asked for */
-    uint64_t run;  /* contiguous bytes from there */
-    uint64_t more; /* whole runs that follow in the same loop... */
-    uint64_t size; /* ...each this long... */
+    int64_t disp;   /* of the byte asked for */
+    uint64_t run;   /* contiguous bytes from there */
+    uint64_t more;  /* whole runs that follow in the same loop... */
+    uint64_t size;  /* ...each this long... */
     int64_t stride; /* ...and this far apart */
 };
 

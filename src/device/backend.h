@@ -10,7 +10,10 @@
 
 struct ms_device;
 
-enum { MS_BACKENDS = 2, MS_UUID_BYTES = 16 };
+enum {
+    MS_BACKENDS = 2,
+    MS_UUID_BYTES = 16
+};
 
 /* Lets another process on the node map an allocation. */
 struct ms_export {

@@ -8,11 +8,11 @@
 #include <stdint.h>
 
 enum {
-    MS_THREADS = 256,      /* in a block of the mover */
+    MS_THREADS = 256, /* in a block of the mover */
     MS_BATCH_BYTES = 4096,
-    MS_HEAD_WORDS = 32,    /* 32-bit words of a batch that arrive with the poll itself */
+    MS_HEAD_WORDS = 32, /* 32-bit words of a batch that arrive with the poll itself */
     MS_LAUNCH_MOVES = 8,
-    MS_SPIN_BLOCKS = 64,   /* at most this many blocks may wait for a batch */
+    MS_SPIN_BLOCKS = 64, /* at most this many blocks may wait for a batch */
     MS_FOLD_RANKS = 32,
     MS_TICKETS = 1 << 16,
     MS_SLOTS = 1 << 16
@@ -34,18 +34,43 @@ struct ms_move {
 };
 
 enum ms_fold_type {
-    MS_I8, MS_U8, MS_I16, MS_U16, MS_I32, MS_U32, MS_I64, MS_U64, MS_F32, MS_F64, MS_C32, MS_C64,
-    MS_I16_INT, MS_I32_INT, MS_I64_INT, MS_F32_INT, MS_F64_INT
+    MS_I8,
+    MS_U8,
+    MS_I16,
+    MS_U16,
+    MS_I32,
+    MS_U32,
+    MS_I64,
+    MS_U64,
+    MS_F32,
+    MS_F64,
+    MS_C32,
+    MS_C64,
+    MS_I16_INT,
+    MS_I32_INT,
+    MS_I64_INT,
+    MS_F32_INT,
+    MS_F64_INT
 };
 
 enum ms_fold_op {
-    MS_SUM, MS_PROD, MS_MINIMUM, MS_MAXIMUM, MS_LAND, MS_LOR, MS_LXOR, MS_BAND, MS_BOR, MS_BXOR,
-    MS_MINLOC, MS_MAXLOC
+    MS_SUM,
+    MS_PROD,
+    MS_MINIMUM,
+    MS_MAXIMUM,
+    MS_LAND,
+    MS_LOR,
+    MS_LXOR,
+    MS_BAND,
+    MS_BOR,
+    MS_BXOR,
+    MS_MINLOC,
+    MS_MAXLOC
 };
 
 enum ms_fold_mode {
-    MS_FOLD_ALL,  /* every target gets s0 op (s1 op (s2 ...)) */
-    MS_FOLD_SCAN, /* target i gets sources 0 to i */
+    MS_FOLD_ALL,   /* every target gets s0 op (s1 op (s2 ...)) */
+    MS_FOLD_SCAN,  /* target i gets sources 0 to i */
     MS_FOLD_EXSCAN /* target i gets sources 0 to i - 1 */
 };
 
@@ -84,16 +109,17 @@ struct ms_mailbox {
 
 /* The slot's other half, in device memory. */
 struct ms_tally {
-    uint32_t served; /* batches so far */
-    uint32_t left;   /* blocks of this launch that are through with the first batch */
+    uint32_t served;           /* batches so far */
+    uint32_t left;             /* blocks of this launch that are through with the first batch */
     unsigned long long absent; /* those that gave up waiting for it, a bit each */
 };
 
-/* The mover's argument. It makes the moves, rings, and then serves the mailbox; each is optional. */
+/* The mover's argument. It makes the moves, rings, and then serves the mailbox; each is optional.
+ */
 struct ms_launch {
-    uint64_t bell;   /* a word to set to 1, or with a counter, the ring of tickets */
+    uint64_t bell;    /* a word to set to 1, or with a counter, the ring of tickets */
     uint64_t counter; /* in device memory: gives tickets their order */
-    uint64_t rewind; /* a word to set to rewind_to before ringing */
+    uint64_t rewind;  /* a word to set to rewind_to before ringing */
     uint64_t mailbox, tally;
     uint32_t ticket, rewind_to;
     uint32_t moves, unused;

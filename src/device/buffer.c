@@ -10,7 +10,9 @@
 #include "util/memory.h"
 
 /* Below this, faulting managed pages in costs no more than asking for them. */
-enum { PREFETCH_FROM = 128 << 10 };
+enum {
+    PREFETCH_FROM = 128 << 10
+};
 
 bool ms_buffer_check_host(const void *buf, MPI_Datatype type)
 {
@@ -43,20 +45,22 @@ static int assign_device(struct ms_buffer *buffer, const struct ms_place *place)
     if (!owner || !device || owner == device || device->ops == &ms_backend_cpu)
         return MPI_SUCCESS;
     if (owner->ops != device->ops)
-        return ms_fail(MPI_ERR_BUFFER, "a CUDA stream cannot reach guarded memory; use a cpu stream");
+        return ms_fail(MPI_ERR_BUFFER,
+                       "a CUDA stream cannot reach guarded memory; use a cpu stream");
     buffer->view.device = device;
     return buffer->memory.managed ? MPI_SUCCESS : ms_cuda_enable_access(device, owner);
 }
 
-int ms_buffer_open(const void *buf, MPI_Count count, MPI_Datatype type, const struct ms_place *place,
-                   struct ms_buffer *buffer)
+int ms_buffer_open(const void *buf, MPI_Count count, MPI_Datatype type,
+                   const struct ms_place *place, struct ms_buffer *buffer)
 {
     struct ms_layout *layout;
     MPI_Aint low;
 
     *buffer = (struct ms_buffer){0};
     if (count < 0)
-        return ms_fail(MPI_ERR_COUNT, "the count is %lld, but cannot be negative", (long long)count);
+        return ms_fail(MPI_ERR_COUNT, "the count is %lld, but cannot be negative",
+                       (long long)count);
     if (!count && type == MPI_DATATYPE_NULL) /* as MPICH allows */
         return MPI_SUCCESS;
     int err = ms_layout_find(type, &layout);
@@ -76,7 +80,8 @@ int ms_buffer_open(const void *buf, MPI_Count count, MPI_Datatype type, const st
 
     struct ms_view view = ms_view_of_elements(buf, (size_t)count, layout);
     const char *high = buffer->low + buffer->span - 1;
-    if (view.layout && ms_memory_has_devices() && ms_memory_is_device(high) != !!buffer->memory.device)
+    if (view.layout && ms_memory_has_devices() &&
+        ms_memory_is_device(high) != !!buffer->memory.device)
         return ms_fail(MPI_ERR_BUFFER, "the datatype spans host and device memory; "
                                        "use one message for each");
     buffer->view = view;
@@ -100,7 +105,8 @@ void ms_buffer_window(const struct ms_buffer *buffer, bool with_gaps, struct ms_
     const struct ms_memory *memory = &buffer->memory;
 
     window->id = 0;
-    if (memory->device && memory->device == buffer->view.device && (with_gaps || !buffer->view.layout) &&
+    if (memory->device && memory->device == buffer->view.device &&
+        (with_gaps || !buffer->view.layout) &&
         buffer->low + buffer->span <= memory->base + memory->size)
         ms_memory_window(memory, buffer->view.layout ? buffer->low : buffer->view.at, window);
 }
@@ -182,8 +188,8 @@ static int make_copy(struct ms_layout *layout, struct ms_device *device)
 /* Until one upload is known to have run, every use makes its own: they write the same bytes. */
 static int upload(struct ms_layout *layout, const struct ms_place *place)
 {
-    int err = ms_layout_copy_on(layout, place->device) ? MPI_SUCCESS
-                                                        : make_copy(layout, place->device);
+    int err =
+        ms_layout_copy_on(layout, place->device) ? MPI_SUCCESS : make_copy(layout, place->device);
     if (err)
         return err;
 

@@ -49,8 +49,8 @@ static inline bool ms_buffer_is_host(const void *buf, MPI_Datatype type)
 }
 
 /* Checks the arguments and describes the buffer, as seen from place if that is given. */
-int ms_buffer_open(const void *buf, MPI_Count count, MPI_Datatype type, const struct ms_place *place,
-                   struct ms_buffer *buffer);
+int ms_buffer_open(const void *buf, MPI_Count count, MPI_Datatype type,
+                   const struct ms_place *place, struct ms_buffer *buffer);
 void ms_buffer_close(struct ms_buffer *buffer);
 
 /* Puts what the mover needs before it touches the buffer on the place's queue: the layout, and a

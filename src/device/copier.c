@@ -10,10 +10,10 @@
 
 enum {
     MOST_MOVES = 48,
-    MOST_INLINE = 2048,       /* bytes of one copy that may ride in the batch */
+    MOST_INLINE = 2048, /* bytes of one copy that may ride in the batch */
     BYTES_PER_BLOCK = 16 << 10,
-    BUS_BLOCKS = 32,          /* enough to fill the bus */
-    CHECK_EVERY = 200000000   /* nanoseconds of waiting between two checks of the device */
+    BUS_BLOCKS = 32,        /* enough to fill the bus */
+    CHECK_EVERY = 200000000 /* nanoseconds of waiting between two checks of the device */
 };
 
 static size_t round16(size_t bytes)
@@ -93,7 +93,8 @@ static bool is_pageable(const struct ms_view *view, const struct ms_device *devi
 
 static size_t fold_bytes(const struct ms_fold *fold)
 {
-    return offsetof(struct ms_fold, at) + (size_t)(fold->sources + fold->targets) * sizeof *fold->at;
+    return offsetof(struct ms_fold, at) +
+           (size_t)(fold->sources + fold->targets) * sizeof *fold->at;
 }
 
 /* The bytes that a copy adds to the batch, after the moves. */
@@ -106,7 +107,8 @@ static size_t inline_bytes(const struct ms_copy *copy)
 
 static bool needs_bounce(const struct ms_copy *copy, const struct ms_device *device)
 {
-    return !inline_bytes(copy) && (is_pageable(&copy->to, device) || is_pageable(&copy->from, device));
+    return !inline_bytes(copy) &&
+           (is_pageable(&copy->to, device) || is_pageable(&copy->from, device));
 }
 
 /* Sets end and part to as much as one batch can hold, and gives the number of moves. */
@@ -280,7 +282,8 @@ static int run_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
     size_t moves = plan(copier, &bounces);
 
     /* A bounce buffer of its own, so that no waiting stream can need the one that it holds. */
-    int err = bounces ? ms_pool_get(&device->pinned, MS_BOUNCE_BYTES, &copier->bounce) : MPI_SUCCESS;
+    int err =
+        bounces ? ms_pool_get(&device->pinned, MS_BOUNCE_BYTES, &copier->bounce) : MPI_SUCCESS;
     if (err)
         return err;
     for (size_t i = copier->first; i < copier->first + moves; i++) {

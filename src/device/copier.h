@@ -1,7 +1,7 @@
 /* The host's side of the mover: turns a queue of copies into batches.
  *
- * A copy may have pageable memory at one end. Few such bytes travel in the batch itself, and more go
- * piece by piece through a pinned bounce buffer. */
+ * A copy may have pageable memory at one end. Few such bytes travel in the batch itself, and more
+ * go piece by piece through a pinned bounce buffer. */
 #ifndef MS_DEVICE_COPIER_H
 #define MS_DEVICE_COPIER_H
 

@@ -12,7 +12,9 @@
 #include "util/thread.h"
 
 /* An enqueue blocks while this many items wait, as a kernel launch does. */
-enum { QUEUE_DEPTH = 1 << 15 };
+enum {
+    QUEUE_DEPTH = 1 << 15
+};
 
 struct item {
     struct ms_link link;
@@ -125,8 +127,8 @@ static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *bell
                            uint32_t value)
 {
     (void)device;
-    return append(queue, (struct item){.fn = run_signal, .bell = bell, .flag = flag, .value = value},
-                  NULL);
+    return append(
+        queue, (struct item){.fn = run_signal, .bell = bell, .flag = flag, .value = value}, NULL);
 }
 
 static int call(struct ms_device *device, void *queue, void (*fn)(void *), void *arg)

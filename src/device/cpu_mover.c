@@ -76,8 +76,8 @@ void ms_cpu_combine(enum ms_fold_type type, enum ms_fold_op op, const void *in, 
 static void run_fold(const struct ms_fold *fold)
 {
 #define ENTRY(enumerator, name) [enumerator] = fold_##name,
-    static void (*const folds[])(const struct ms_fold *, char *const *) = {
-        MS_DENSE_TYPES(ENTRY) MS_PADDED_TYPES(ENTRY)};
+    static void (*const folds[])(const struct ms_fold *,
+                                 char *const *) = {MS_DENSE_TYPES(ENTRY) MS_PADDED_TYPES(ENTRY)};
     char *at[2 * MS_FOLD_RANKS];
 
     for (int i = 0; i < fold->sources + fold->targets; i++)

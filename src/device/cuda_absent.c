@@ -6,8 +6,9 @@
 
 static int refuse(void)
 {
-    return ms_fail(MPI_ERR_UNSUPPORTED_OPERATION,
-                   "mpistream was built without CUDA; configure it --with-cuda, or use a cpu stream");
+    return ms_fail(
+        MPI_ERR_UNSUPPORTED_OPERATION,
+        "mpistream was built without CUDA; configure it --with-cuda, or use a cpu stream");
 }
 
 bool ms_cuda_has_driver(void)

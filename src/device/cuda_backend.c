@@ -73,7 +73,8 @@ static int map(struct ms_device *device, const struct ms_export *export, void **
     CUdeviceptr pointer = 0;
 
     memcpy(&handle, export, sizeof handle);
-    CUresult result = ms_cu.cuIpcOpenMemHandle(&pointer, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    CUresult result =
+        ms_cu.cuIpcOpenMemHandle(&pointer, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     *base = (void *)pointer;
     return leave(scope, result, "mapping a peer's buffer");
 }

@@ -10,7 +10,10 @@
 #include "util/memory.h"
 
 /* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which toolkits before 12.3 do not name. */
-enum { ATTRIBUTE_MPS_ENABLED = 133, BLOCKS_PER_SM = 3 };
+enum {
+    ATTRIBUTE_MPS_ENABLED = 133,
+    BLOCKS_PER_SM = 3
+};
 
 extern const char ms_mover_image[];
 
@@ -22,7 +25,8 @@ static int attribute(CUdevice ordinal, int which)
     return value;
 }
 
-/* Asking for an attribute loads the kernel now: a lazy load would be stuck behind a waiting stream. */
+/* Asking for an attribute loads the kernel now: a lazy load would be stuck behind a waiting stream.
+ */
 static CUresult load_kernel(CUmodule module, const char *name, CUfunction *kernel)
 {
     int threads;
@@ -80,7 +84,8 @@ static struct ms_device *find(unsigned long long id)
 {
     struct ms_device *device = ms_devices;
 
-    while (device && (device->ops != &ms_backend_cuda || ((struct ms_cuda_device *)device)->id != id))
+    while (device &&
+           (device->ops != &ms_backend_cuda || ((struct ms_cuda_device *)device)->id != id))
         device = device->next;
     return device;
 }
@@ -208,7 +213,8 @@ int ms_cuda_enable_access(struct ms_device *device, struct ms_device *owner)
 
 bool ms_cuda_holds(const void *at)
 {
-    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_IS_MANAGED};
     unsigned type = 0;
     unsigned managed = 0;
     void *answers[] = {&type, &managed};
@@ -226,7 +232,8 @@ static CUcontext context_for(CUcontext owner, CUdevice ordinal, bool managed)
 
     if (owner && !(managed && current))
         return owner;
-    if (current && (managed || (!ms_cu.cuCtxGetDevice(&current_ordinal) && current_ordinal == ordinal)))
+    if (current &&
+        (managed || (!ms_cu.cuCtxGetDevice(&current_ordinal) && current_ordinal == ordinal)))
         return current;
     current = active_primary(ordinal);
     if (!current)

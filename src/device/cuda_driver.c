@@ -23,7 +23,8 @@ static bool bind(void *library, const char *name, void *field)
 
     if (!symbol)
         ms_warn("the CUDA driver lacks %s, so only host memory is served; "
-                "install a driver for CUDA 12 or later", name);
+                "install a driver for CUDA 12 or later",
+                name);
     memcpy(field, &symbol, sizeof symbol);
     return symbol;
 }

@@ -6,19 +6,26 @@
 
 #include "device/device.h"
 
-/* cuda.h turns some of these names into those of their current versions, in fields and calls alike. */
+/* cuda.h turns some of these names into those of their current versions, in fields and calls alike.
+ */
 #define MS_CUDA_CALLS(X)                                                                           \
-    X(cuCtxEnablePeerAccess) X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxGetId)                    \
-    X(cuCtxGetStreamPriorityRange) X(cuCtxPopCurrent) X(cuCtxPushCurrent)                          \
-    X(cuCtxSynchronize) X(cuDeviceCanAccessPeer) X(cuDeviceGetAttribute) X(cuDeviceGetCount)       \
-    X(cuDeviceGetUuid) X(cuDevicePrimaryCtxGetState) X(cuDevicePrimaryCtxRelease)                  \
-    X(cuDevicePrimaryCtxRetain) X(cuFuncGetAttribute) X(cuGetErrorString)                          \
-    X(cuGraphRetainUserObject) X(cuInit) X(cuIpcCloseMemHandle) X(cuIpcGetMemHandle)               \
-    X(cuIpcOpenMemHandle) X(cuLaunchHostFunc) X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree)         \
-    X(cuMemHostRegister) X(cuMemHostUnregister) X(cuModuleGetFunction) X(cuModuleLoadData)         \
-    X(cuPointerGetAttributes) X(cuStreamBatchMemOp) X(cuStreamCreateWithPriority)                  \
-    X(cuStreamDestroy) X(cuStreamGetCtx) X(cuStreamIsCapturing) X(cuStreamQuery)                   \
-    X(cuStreamSynchronize) X(cuThreadExchangeStreamCaptureMode) X(cuUserObjectCreate)
+    X(cuCtxEnablePeerAccess)                                                                       \
+    X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxGetId) X(cuCtxGetStreamPriorityRange)              \
+        X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSynchronize) X(cuDeviceCanAccessPeer)        \
+            X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetUuid)                         \
+                X(cuDevicePrimaryCtxGetState) X(cuDevicePrimaryCtxRelease)                         \
+                    X(cuDevicePrimaryCtxRetain) X(cuFuncGetAttribute) X(cuGetErrorString)          \
+                        X(cuGraphRetainUserObject) X(cuInit) X(cuIpcCloseMemHandle)                \
+                            X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuLaunchHostFunc)         \
+                                X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree) X(cuMemHostRegister)  \
+                                    X(cuMemHostUnregister) X(cuModuleGetFunction)                  \
+                                        X(cuModuleLoadData) X(cuPointerGetAttributes)              \
+                                            X(cuStreamBatchMemOp) X(cuStreamCreateWithPriority)    \
+                                                X(cuStreamDestroy) X(cuStreamGetCtx)               \
+                                                    X(cuStreamIsCapturing) X(cuStreamQuery)        \
+                                                        X(cuStreamSynchronize)                     \
+                                                            X(cuThreadExchangeStreamCaptureMode)   \
+                                                                X(cuUserObjectCreate)
 
 struct ms_cuda_driver {
 #define MS_FIELD(name) __typeof__(name) *(name);
@@ -34,7 +41,9 @@ struct ms_cuda_driver {
 /* Filled once ms_cuda_has_driver() has been true. */
 extern struct ms_cuda_driver ms_cu;
 
-enum { MS_CUDA_PEERS = 32 };
+enum {
+    MS_CUDA_PEERS = 32
+};
 
 struct ms_cuda_device {
     struct ms_device base;

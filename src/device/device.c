@@ -6,7 +6,9 @@
 #include "util/error.h"
 #include "util/memory.h"
 
-enum { BOUNCE_BLOCKS = 4 };
+enum {
+    BOUNCE_BLOCKS = 4
+};
 
 _Atomic(struct ms_device *) ms_devices;
 
@@ -134,8 +136,10 @@ static int make_slot(struct ms_device *device, struct ms_slot **out)
     }
 
     ms_block_release(block);
-    err = ms_fail(MPI_ERR_NO_MEM, "more than %d waits are enqueued or held by graphs; "
-                  "synchronize, or destroy some graphs", MS_SLOTS);
+    err = ms_fail(MPI_ERR_NO_MEM,
+                  "more than %d waits are enqueued or held by graphs; "
+                  "synchronize, or destroy some graphs",
+                  MS_SLOTS);
 free_slot:
     free(slot);
     return err;

@@ -8,7 +8,9 @@
 #include "device/pool.h"
 #include "util/list.h"
 
-enum { MS_BOUNCE_BYTES = 1 << 20 };
+enum {
+    MS_BOUNCE_BYTES = 1 << 20
+};
 
 /* Where the host posts batches to the mover. One gate or copy owns it at a time. */
 struct ms_slot {

@@ -16,7 +16,9 @@
 #include "util/memory.h"
 #include "util/shared.h"
 
-enum { GRAIN = 64 << 10 };
+enum {
+    GRAIN = 64 << 10
+};
 
 /* Also the contents of a struct ms_export. */
 struct extent {

@@ -20,7 +20,8 @@ static inline bool ms_guarded_holds(const void *at)
 /* Where the host finds the bytes of an address, guarded or not. */
 static inline char *ms_guarded_open(uint64_t at)
 {
-    return (char *)(uintptr_t)(at + (ms_guarded_holds((void *)(uintptr_t)at) ? MPIX_GUARDED_TWIN : 0));
+    return (char *)(uintptr_t)(at +
+                               (ms_guarded_holds((void *)(uintptr_t)at) ? MPIX_GUARDED_TWIN : 0));
 }
 
 int ms_guarded_alloc(size_t bytes, bool exportable, void **at);

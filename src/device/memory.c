@@ -13,7 +13,9 @@
 #include "util/error.h"
 #include "util/log.h"
 
-enum { REMEMBERED = 256 };
+enum {
+    REMEMBERED = 256
+};
 
 atomic_bool ms_memory_devices_seen;
 

@@ -31,7 +31,8 @@ static __device__ __forceinline__ void copy_tiles(const ms_move &move, const cha
         for (uint64_t i = first * WARP + lane; i < units; i += step * WARP) {
             int64_t flat = i * sizeof(T);
             int64_t disp = ms_locate((const int64_t *)move.layout, move.skip + flat).disp;
-            *(T *)(dst + (pack ? flat : disp)) = load((const T *)(src + (pack ? disp : flat)), in_batch);
+            *(T *)(dst + (pack ? flat : disp)) =
+                load((const T *)(src + (pack ? disp : flat)), in_batch);
         }
         return;
     }
@@ -57,7 +58,7 @@ static __device__ __forceinline__ void copy_tiles(const ms_move &move, const cha
  * small ones overlap. */
 template <bool Folds>
 static __device__ __forceinline__ void run_moves(const ms_move *moves, unsigned count,
-                                              const char *batch, unsigned share, unsigned shares)
+                                                 const char *batch, unsigned share, unsigned shares)
 {
     const unsigned step = shares * WARPS;
     unsigned first = share * WARPS + threadIdx.x / WARP;

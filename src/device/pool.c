@@ -60,8 +60,8 @@ static int make_region(struct ms_pool *pool, size_t size, struct ms_region **out
 
     if (!region)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory to track staging");
-    int err = pool->on_device ? device->ops->alloc(device, size, &base)
-                              : map_pinned(device, size, &base);
+    int err =
+        pool->on_device ? device->ops->alloc(device, size, &base) : map_pinned(device, size, &base);
     if (err) {
         free(region);
         return err;
@@ -194,7 +194,7 @@ void ms_pool_refill(struct ms_pool *pool)
 
     ms_lock(&pool->lock);
     pool->missed_any = false;
-    for (int class = 0; class < MS_POOL_CLASSES; class++) {
+    for (int class = 0; class < MS_POOL_CLASSES; class ++) {
         unsigned missed = pool->classes[class].missed;
         pool->classes[class].missed = 0;
         if (missed && !pool->classes[class].free && grow(pool, class))
@@ -258,7 +258,7 @@ void ms_pool_trim(struct ms_pool *pool, size_t keep)
     struct ms_list unwanted = {0};
 
     ms_lock(&pool->lock);
-    for (int class = class_of(LARGEST_CUT) + 1; class < MS_POOL_CLASSES; class++) {
+    for (int class = class_of(LARGEST_CUT) + 1; class < MS_POOL_CLASSES; class ++) {
         struct ms_block **link = &pool->classes[class].free;
         while (*link && pool->classes[class].total > pool->classes[class].promised) {
             struct ms_block *block = *link;

@@ -11,7 +11,9 @@
 #include "util/list.h"
 #include "util/wait.h"
 
-enum { MS_POOL_CLASSES = 4 * 42 };
+enum {
+    MS_POOL_CLASSES = 4 * 42
+};
 
 /* One allocation from the back end. */
 struct ms_region {

@@ -104,7 +104,8 @@ static void admit_submitted(void)
 
     if (!ms_engine.submitted)
         return;
-    for (struct ms_gate *gate = atomic_exchange(&ms_engine.submitted, NULL), *next; gate; gate = next) {
+    for (struct ms_gate *gate = atomic_exchange(&ms_engine.submitted, NULL), *next; gate;
+         gate = next) {
         next = gate->next_submitted;
         gate->next_submitted = oldest;
         oldest = gate;

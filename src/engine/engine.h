@@ -12,7 +12,11 @@ struct ms_lane {
     struct ms_list gates;
 };
 
-enum ms_activity { MS_IDLE, MS_POLLING, MS_WORKED };
+enum ms_activity {
+    MS_IDLE,
+    MS_POLLING,
+    MS_WORKED
+};
 
 struct ms_engine {
     /* Written by the program's threads. */
@@ -25,9 +29,9 @@ struct ms_engine {
     _Alignas(64) atomic_int contenders;
     _Alignas(64) struct ms_lock lock;
     bool worked;
-    uint64_t calls;        /* legacy calls so far */
-    long captured;         /* gates that graphs hold */
-    struct ms_list lanes;  /* those that are not empty */
+    uint64_t calls;          /* legacy calls so far */
+    long captured;           /* gates that graphs hold */
+    struct ms_list lanes;    /* those that are not empty */
     struct ms_list ticketed; /* gates that are not captured and have not rung with their ticket */
     struct ms_map tickets;
     struct ms_list arrived;

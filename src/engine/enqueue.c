@@ -139,8 +139,10 @@ static int hang_bell(struct ms_gate *gate, struct script *script)
     }
 
     if (ms_engine.tickets.count >= MS_TICKETS / 2)
-        return ms_fail(MPI_ERR_NO_MEM, "graphs hold %d enqueue calls, which is the limit; "
-                                       "destroy some graphs", MS_TICKETS / 2);
+        return ms_fail(MPI_ERR_NO_MEM,
+                       "graphs hold %d enqueue calls, which is the limit; "
+                       "destroy some graphs",
+                       MS_TICKETS / 2);
     do
         gate->ticket = ++last_ticket;
     while (!gate->ticket || ms_map_get(&ms_engine.tickets, gate->ticket));
@@ -244,7 +246,8 @@ static int make_gate(struct ms_stream *stream, const struct ms_place *place,
     return MPI_SUCCESS;
 }
 
-static int prepare(const struct ms_gate *gate, const struct ms_place *place, struct ms_copier *early)
+static int prepare(const struct ms_gate *gate, const struct ms_place *place,
+                   struct ms_copier *early)
 {
     int err = MPI_SUCCESS;
 

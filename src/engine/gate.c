@@ -74,7 +74,8 @@ void ms_gate_arrive(struct ms_gate *gate)
             continue;
         ms_trace("%s: the stream has got there", task->name);
         if (task->state == MS_TASK_ACTIVE)
-            defer(gate, task, MPI_ERR_REQUEST, "a graph started it again while it was active; "
+            defer(gate, task, MPI_ERR_REQUEST,
+                  "a graph started it again while it was active; "
                   "capture its wait too, and do not let launches overlap");
         else
             ms_task_start(task);

@@ -19,7 +19,11 @@ struct ms_entry {
     bool joins;         /* its error goes into the previous entry's status */
 };
 
-enum ms_bell { MS_BELL_SILENT, MS_BELL_RUNG, MS_BELL_VOID };
+enum ms_bell {
+    MS_BELL_SILENT,
+    MS_BELL_RUNG,
+    MS_BELL_VOID
+};
 
 struct ms_gate {
     enum ms_goal goal;
@@ -53,10 +57,12 @@ static inline bool ms_gate_has_spare_leg(const struct ms_gate *gate)
 /* Queues a copy for a task that is being served. */
 void ms_gate_copy(struct ms_gate *gate, struct ms_copy copy);
 
-/* With the engine's lock: the needs of a task, which the gate serves from now on if none else does. */
+/* With the engine's lock: the needs of a task, which the gate serves from now on if none else does.
+ */
 unsigned ms_gate_serve_task(struct ms_gate *gate, struct ms_task *task);
 
-/* With the engine's lock, for gates on a stream. ms_gate_advance() is true when the gate is through. */
+/* With the engine's lock, for gates on a stream. ms_gate_advance() is true when the gate is
+ * through. */
 void ms_gate_arrive(struct ms_gate *gate);
 bool ms_gate_advance(struct ms_gate *gate);
 void ms_gate_destroy(struct ms_gate *gate);

@@ -100,7 +100,8 @@ static int start(void)
     if (initialized)
         PMPI_Query_thread(&level);
     if (level != MPI_THREAD_MULTIPLE)
-        return ms_fail(MPI_ERR_OTHER, "stream communicators need MPI_THREAD_MULTIPLE, which this MPI "
+        return ms_fail(MPI_ERR_OTHER,
+                       "stream communicators need MPI_THREAD_MULTIPLE, which this MPI "
                        "lacks or was not asked for; put libmpistream before the MPI when linking");
 
     int err = ms_watchdog_start();

@@ -5,7 +5,11 @@
 #include "util/wait.h"
 
 /* It polls while anything is enqueued, dozes while legacy calls come, and otherwise sleeps. */
-enum ms_rest { MS_AWAKE, MS_DOZING, MS_SLEEPING };
+enum ms_rest {
+    MS_AWAKE,
+    MS_DOZING,
+    MS_SLEEPING
+};
 
 extern atomic_uint ms_progress_rest;
 

@@ -53,7 +53,11 @@ struct ms_task_ops {
     void (*destroy)(struct ms_task *task);
 };
 
-enum ms_task_state { MS_TASK_IDLE, MS_TASK_ACTIVE, MS_TASK_DONE };
+enum ms_task_state {
+    MS_TASK_IDLE,
+    MS_TASK_ACTIVE,
+    MS_TASK_DONE
+};
 
 struct ms_promise {
     struct ms_pool *pool;
@@ -64,8 +68,8 @@ struct ms_task {
     const struct ms_task_ops *ops;
     atomic_int refs;
     _Atomic enum ms_task_state state;
-    struct ms_comm *comm; /* holds a reference */
-    const char *name;     /* of the call */
+    struct ms_comm *comm;     /* holds a reference */
+    const char *name;         /* of the call */
     struct ms_device *device; /* of its buffers, if any is in device memory */
     struct ms_forecast forecast;
     struct ms_promise *promises;

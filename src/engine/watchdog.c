@@ -9,7 +9,11 @@
 #include "util/log.h"
 #include "util/thread.h"
 
-enum { TICK_NS = 100000000, EAGER_TICK_NS = 2000000, QUIET_TICKS_BEFORE_TRIM = 20 };
+enum {
+    TICK_NS = 100000000,
+    EAGER_TICK_NS = 2000000,
+    QUIET_TICKS_BEFORE_TRIM = 20
+};
 
 static const uint64_t second = 1000000000;
 
@@ -18,13 +22,15 @@ static atomic_uint running;
 
 bool ms_watchdog_is_stall(uint64_t since)
 {
-    return since && ms_settings.stall.value && ms_now_ns() - since > ms_settings.stall.value * second;
+    return since && ms_settings.stall.value &&
+           ms_now_ns() - since > ms_settings.stall.value * second;
 }
 
 void ms_watchdog_report(const struct ms_task *task)
 {
-    char text[400] = "its stream, which has not reached it: earlier work there is still waiting, or "
-                     "CUDA runs it behind another stream that waits";
+    char text[400] =
+        "its stream, which has not reached it: earlier work there is still waiting, or "
+        "CUDA runs it behind another stream that waits";
 
     if (task->state == MS_TASK_DONE)
         return;
@@ -137,7 +143,8 @@ static void *run(void *arg)
             quiet = look_at_gates(&calls) ? 0 : quiet + 1;
             trim = quiet == QUIET_TICKS_BEFORE_TRIM;
         }
-        pressed = (trim || ms_ipc_has_litter()) && !sweep(trim) && ms_self && ms_self->inbox->crammed;
+        pressed =
+            (trim || ms_ipc_has_litter()) && !sweep(trim) && ms_self && ms_self->inbox->crammed;
     }
     return arg;
 }

@@ -11,7 +11,8 @@
 
 int ms_p2p_check_address(const struct ms_comm *comm, int rank, int tag, bool sends)
 {
-    if ((rank < 0 || rank >= comm->peers) && rank != MPI_PROC_NULL && (sends || rank != MPI_ANY_SOURCE))
+    if ((rank < 0 || rank >= comm->peers) && rank != MPI_PROC_NULL &&
+        (sends || rank != MPI_ANY_SOURCE))
         return ms_fail(MPI_ERR_RANK, "the %s is rank %d, but the communicator has ranks 0 to %d",
                        sends ? "destination" : "source", rank, comm->peers - 1);
     if ((tag < 0 || tag > ms_tag_ub) && (sends || tag != MPI_ANY_TAG))
@@ -39,7 +40,8 @@ static int check_indices(const struct ms_call *call, const struct ms_comm *comm,
     int err = check_index(own, MS_MAX(comm->stream_count, 1), sends ? "source" : "destination");
     if (err || peer < 0 || peer >= comm->peers || (!sends && other == MPIX_ANY_INDEX))
         return err;
-    return check_index(other, MS_MAX(comm->stream_counts[peer], 1), sends ? "destination" : "source");
+    return check_index(other, MS_MAX(comm->stream_counts[peer], 1),
+                       sends ? "destination" : "source");
 }
 
 int ms_p2p_make(const struct ms_call *call, struct ms_comm *comm, const struct ms_place *place,
@@ -51,13 +53,15 @@ int ms_p2p_make(const struct ms_call *call, struct ms_comm *comm, const struct m
     spec.sends = sends;
     spec.synchronous = call->verb == MS_SSEND;
     spec.snapshot = sends && (call->verb == MS_BSEND || call->verb == MS_REPLACE);
-    spec.pattern = (struct ms_pattern){.context = comm->context + (uint64_t)call->to_index,
-                                       .source = side->rank,
-                                       .tag = side->tag,
-                                       .index = call->indexed || sends ? call->from_index : MPIX_ANY_INDEX};
+    spec.pattern =
+        (struct ms_pattern){.context = comm->context + (uint64_t)call->to_index,
+                            .source = side->rank,
+                            .tag = side->tag,
+                            .index = call->indexed || sends ? call->from_index : MPIX_ANY_INDEX};
     int err = ms_p2p_check_address(comm, side->rank, side->tag, sends);
     if (!err)
-        err = ms_buffer_open(side->buf, side->rank == MPI_PROC_NULL ? MS_MIN(side->count, 0) : side->count,
+        err = ms_buffer_open(side->buf,
+                             side->rank == MPI_PROC_NULL ? MS_MIN(side->count, 0) : side->count,
                              side->type, place, &spec.buffer);
     if (err)
         return err;
@@ -98,7 +102,8 @@ int ms_call_p2p(struct ms_call *call)
     if (!call->enqueue && (!comm || !comm->group))
         return ms_wire_message(call, comm);
 
-    /* The receive comes first: it gives the status, and it is posted before the peer hears of us. */
+    /* The receive comes first: it gives the status, and it is posted before the peer hears of us.
+     */
     err = ms_issue_begin(&issue, call, comm, sends ? call->from_index : call->to_index);
     if (!err && receives)
         err = add_task(call, &issue, false);

@@ -9,7 +9,9 @@
 #include "util/map.h"
 #include "util/memory.h"
 
-enum { BUCKETS = 1 << 13 };
+enum {
+    BUCKETS = 1 << 13
+};
 
 static struct ms_list receives[BUCKETS];
 static struct ms_list arrivals[BUCKETS];
@@ -101,7 +103,8 @@ bool ms_match_keep(const struct ms_envelope *envelope, const void *payload)
 struct ms_arrival *ms_match_find(const struct ms_pattern *pattern, const struct ms_arrival *after)
 {
     bool wild = is_wild(pattern);
-    size_t offset = wild ? offsetof(struct ms_arrival, in_all) : offsetof(struct ms_arrival, in_bucket);
+    size_t offset =
+        wild ? offsetof(struct ms_arrival, in_all) : offsetof(struct ms_arrival, in_bucket);
     const struct ms_list *list =
         wild ? &all_arrivals : &arrivals[bucket(pattern->context, pattern->source, pattern->tag)];
     struct ms_link *link = list->first;

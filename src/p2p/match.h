@@ -36,7 +36,8 @@ struct ms_posted *ms_match_receive(const struct ms_envelope *envelope);
 /* Keeps a copy of a message. False without memory for it. */
 bool ms_match_keep(const struct ms_envelope *envelope, const void *payload);
 
-/* The earliest kept message that the pattern accepts, and that comes after the given one, if any. */
+/* The earliest kept message that the pattern accepts, and that comes after the given one, if any.
+ */
 struct ms_arrival *ms_match_find(const struct ms_pattern *pattern, const struct ms_arrival *after);
 
 /* The caller then frees it. */

@@ -10,7 +10,9 @@
 #include "util/runtime.h"
 #include "wire/wire.h"
 
-enum { FIRST_HANDLE = 0x01000000 };
+enum {
+    FIRST_HANDLE = 0x01000000
+};
 
 struct ms_message {
     struct ms_comm *comm;
@@ -20,7 +22,8 @@ struct ms_message {
 struct ms_map ms_messages;
 
 /* A handle that no other message has. Where handles are integers, it is one that MPICH never uses.
- * Where they are pointers, the MPI may follow them, so it is that of an empty message to ourselves. */
+ * Where they are pointers, the MPI may follow them, so it is that of an empty message to ourselves.
+ */
 static int make_handle(MPI_Message *handle)
 {
     static unsigned made;
@@ -108,8 +111,8 @@ static int look_at_wire(struct ms_comm *comm, int source, int tag, int *found, M
     return *found ? PMPI_Iprobe(source, tag, comm->handle, found, status) : MPI_SUCCESS;
 }
 
-static int probe_in_engine(struct ms_comm *comm, int source, int tag, int *flag, MPI_Message *handle,
-                           MPI_Status *status)
+static int probe_in_engine(struct ms_comm *comm, int source, int tag, int *flag,
+                           MPI_Message *handle, MPI_Status *status)
 {
     struct ms_backoff backoff = {0};
     int found = 0;
@@ -118,7 +121,8 @@ static int probe_in_engine(struct ms_comm *comm, int source, int tag, int *flag,
         ms_engine_lock();
         ms_engine.calls++;
         enum ms_activity activity = ms_engine_pass();
-        int err = (comm->group ? look_at_ours : look_at_wire)(comm, source, tag, &found, handle, status);
+        int err =
+            (comm->group ? look_at_ours : look_at_wire)(comm, source, tag, &found, handle, status);
         ms_engine_unlock();
         if (flag)
             *flag = found;
@@ -138,7 +142,8 @@ static int probe_in_mpi(MPI_Comm comm, int source, int tag, int *flag, MPI_Messa
     if (handle)
         return flag ? PMPI_Improbe(source, tag, comm, flag, handle, status)
                     : PMPI_Mprobe(source, tag, comm, handle, status);
-    return flag ? PMPI_Iprobe(source, tag, comm, flag, status) : PMPI_Probe(source, tag, comm, status);
+    return flag ? PMPI_Iprobe(source, tag, comm, flag, status)
+                : PMPI_Probe(source, tag, comm, status);
 }
 
 int ms_probe(struct ms_comm *comm, int source, int tag, int *flag, MPI_Message *handle,

@@ -18,12 +18,13 @@ enum ms_message_kind {
     MS_EAGER,   /* "from" is set if the sender wants a DONE once it is matched */
     MS_OFFER,   /* the payload, if any, is a window on the message */
     MS_CANCEL,  /* the payload is a struct ms_return_address */
-    MS_MATCHED, /* "bytes" is what the receiver will take; the payload, if any, a window on its buffer */
+    MS_MATCHED, /* "bytes" is what the receiver will take; the payload, if any, a window on its
+                   buffer */
     MS_FILLED,  /* the offered window now holds the message */
     MS_ASK,     /* the sender is at its wait, and can make a copy */
     MS_PULLING,
-    MS_PUSH,    /* into the receiver's buffer, or the window in the payload */
-    MS_STREAM,  /* "bytes" as in MATCHED, and "tag" for the chunks */
+    MS_PUSH,   /* into the receiver's buffer, or the window in the payload */
+    MS_STREAM, /* "bytes" as in MATCHED, and "tag" for the chunks */
     MS_DONE,
     MS_CANCELLED
 };

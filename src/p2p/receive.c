@@ -10,9 +10,14 @@
 
 /* A sender that cannot reach the buffer has to go through staging. It is kept waiting this long,
  * for the device's and for the host's, in case the receiver is about to pull. */
-enum { ARENA_GRACE_NS = 50000, HOST_GRACE_NS = 500000 };
+enum {
+    ARENA_GRACE_NS = 50000,
+    HOST_GRACE_NS = 500000
+};
 
-enum { RIDES_IN_BATCH = 2048 }; /* so few bytes need no pinned memory */
+enum {
+    RIDES_IN_BATCH = 2048
+}; /* so few bytes need no pinned memory */
 
 static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
 {
@@ -59,7 +64,8 @@ static struct ms_view stage_on_host(struct ms_transfer *receive)
     struct ms_flight *flight = &receive->flight;
     struct ms_device *device = flight->length > RIDES_IN_BATCH ? receive->task.device : NULL;
 
-    ms_engine_must(ms_block_take_host(device ? &device->pinned : NULL, flight->length, &flight->host));
+    ms_engine_must(
+        ms_block_take_host(device ? &device->pinned : NULL, flight->length, &flight->host));
     return ms_view_of_block(flight->host);
 }
 
@@ -114,10 +120,10 @@ void ms_receive_match(struct ms_transfer *receive, const struct ms_envelope *env
     task->bytes = flight->length = MS_MIN(envelope->bytes, room);
     flight->offered = envelope->bytes;
     if (flight->offered > room)
-        ms_error_keep(&task->error,
-                      ms_fail(MPI_ERR_TRUNCATE, "rank %d sent %zu bytes with tag %d, but the receive "
-                              "has room for %zu; give it a larger count", task->source,
-                              flight->offered, task->tag, room));
+        ms_error_keep(&task->error, ms_fail(MPI_ERR_TRUNCATE,
+                                            "rank %d sent %zu bytes with tag %d, but the receive "
+                                            "has room for %zu; give it a larger count",
+                                            task->source, flight->offered, task->tag, room));
     if (envelope->from) {
         flight->peer = ms_group_peer(task->comm->group, envelope->source);
         flight->peer_id = envelope->from;

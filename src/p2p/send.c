@@ -28,7 +28,8 @@ static int pack_early(struct ms_transfer *send, struct ms_copier *early)
     if (err)
         return err;
     return ms_copier_add(
-        early, &(struct ms_copy){.to = message_of(send), .from = buffer->view, .bytes = buffer->bytes});
+        early,
+        &(struct ms_copy){.to = message_of(send), .from = buffer->view, .bytes = buffer->bytes});
 }
 
 static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
@@ -90,8 +91,8 @@ static void stage_on_host(struct ms_transfer *send, struct ms_view message, size
     struct ms_view staged = message;
 
     if (message.device || message.layout) {
-        ms_engine_must(
-            ms_block_take_host(message.device ? &message.device->pinned : NULL, bytes, &flight->host));
+        ms_engine_must(ms_block_take_host(message.device ? &message.device->pinned : NULL, bytes,
+                                          &flight->host));
         staged = ms_view_of_block(flight->host);
         ms_transfer_begin_copy(send, staged, message, bytes);
         flight->chunk = ms_bulk_chunk(send->spec.buffer.bytes);
@@ -153,7 +154,8 @@ static struct ms_view offered(const struct ms_transfer *send)
     return send->flight.arena ? ms_view_of_block(send->flight.arena) : message_of(send);
 }
 
-static bool map_target(struct ms_transfer *send, const struct ms_window *window, struct ms_view *view)
+static bool map_target(struct ms_transfer *send, const struct ms_window *window,
+                       struct ms_view *view)
 {
     struct ms_flight *flight = &send->flight;
 
@@ -167,8 +169,8 @@ static void ask(struct ms_transfer *send)
     bool can_push = map_target(send, &flight->remote, &flight->to);
 
     flight->phase = MS_ASKED;
-    ms_transfer_tell(send, (struct ms_envelope){.kind = MS_ASK, .flags = can_push ? MS_CAN_PUSH : 0},
-                     NULL);
+    ms_transfer_tell(
+        send, (struct ms_envelope){.kind = MS_ASK, .flags = can_push ? MS_CAN_PUSH : 0}, NULL);
 }
 
 static void tell_if_filled(struct ms_transfer *send)
@@ -199,7 +201,8 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
     unsigned need = ms_transfer_copy(send, gate, flight->total);
 
     tell_if_filled(send);
-    if (flight->phase == MS_ENDED || (flight->phase == MS_COPYING && flight->copied == flight->total))
+    if (flight->phase == MS_ENDED ||
+        (flight->phase == MS_COPYING && flight->copied == flight->total))
         ms_transfer_end(send);
     if (gate->goal == MS_GOAL_UNDERWAY)
         return need;
@@ -228,7 +231,8 @@ static void push(struct ms_transfer *send, const struct ms_envelope *envelope, c
     if (envelope->payload_bytes) {
         memcpy(&flight->remote, payload, sizeof flight->remote);
         if (!map_target(send, &flight->remote, &flight->to)) {
-            ms_transfer_tell(send, (struct ms_envelope){.kind = MS_ASK, .flags = MS_CANNOT_MAP}, NULL);
+            ms_transfer_tell(send, (struct ms_envelope){.kind = MS_ASK, .flags = MS_CANNOT_MAP},
+                             NULL);
             return;
         }
     }

@@ -10,7 +10,9 @@
 #include "stream/comm.h"
 #include "util/memory.h"
 
-enum { OVERLAP_FROM = 4 << 20 }; /* bytes; below this, more launches cost more than they hide */
+enum {
+    OVERLAP_FROM = 4 << 20
+}; /* bytes; below this, more launches cost more than they hide */
 
 static struct ms_map enrolled;
 static uint64_t last_id;
@@ -200,16 +202,21 @@ void ms_transfer_describe(const struct ms_task *task, char *text, size_t room)
     if (pattern->tag != MPI_ANY_TAG)
         snprintf(tag, sizeof tag, "tag %d", pattern->tag);
     if (transfer->flight.phase == MS_UNMATCHED)
-        snprintf(text, room, "%s to %s %s; likely it has not made that call, or its stream has not "
-                 "got there", peer, transfer->spec.sends ? "receive" : "send", tag);
+        snprintf(text, room,
+                 "%s to %s %s; likely it has not made that call, or its stream has not "
+                 "got there",
+                 peer, transfer->spec.sends ? "receive" : "send", tag);
     else
-        snprintf(text, room, "the copy of its matched message (%s, %s); likely a GPU does not run "
-                 "that copy behind other work that waits", peer, tag);
+        snprintf(text, room,
+                 "the copy of its matched message (%s, %s); likely a GPU does not run "
+                 "that copy behind other work that waits",
+                 peer, tag);
 }
 
 static void cancel_arrival(const struct ms_envelope *envelope, const void *payload)
 {
-    struct ms_pattern pattern = {envelope->context, envelope->source, envelope->tag, envelope->index};
+    struct ms_pattern pattern = {envelope->context, envelope->source, envelope->tag,
+                                 envelope->index};
     struct ms_arrival *arrival = ms_match_find(&pattern, NULL);
     struct ms_fabric *fabric = ms_fabrics;
     struct ms_return_address address;

@@ -11,7 +11,7 @@
 struct ms_transfer_spec {
     bool sends;
     bool synchronous;
-    bool snapshot; /* the buffer is read before the call returns; legacy calls only */
+    bool snapshot;             /* the buffer is read before the call returns; legacy calls only */
     struct ms_pattern pattern; /* for a send, source is the destination */
     struct ms_buffer buffer;
     struct ms_window window; /* on the buffer, if peers can map it */
@@ -19,12 +19,12 @@ struct ms_transfer_spec {
 
 enum ms_phase {
     MS_UNMATCHED,
-    MS_AGREED,    /* matched, and nobody has claimed the copy */
-    MS_ASKED,     /* the sender waits for the receiver's decision */
-    MS_AWAITING,  /* the peer makes the copy */
-    MS_COPYING,   /* this side makes the last copy */
+    MS_AGREED,   /* matched, and nobody has claimed the copy */
+    MS_ASKED,    /* the sender waits for the receiver's decision */
+    MS_AWAITING, /* the peer makes the copy */
+    MS_COPYING,  /* this side makes the last copy */
     MS_STREAMING,
-    MS_ENDED      /* only copies in flight are left */
+    MS_ENDED /* only copies in flight are left */
 };
 
 /* What changes while a transfer runs. */
@@ -51,8 +51,8 @@ struct ms_flight {
 struct ms_transfer {
     struct ms_task task;
     struct ms_transfer_spec spec;
-    bool direct;            /* a send that offers the buffer itself */
-    struct ms_block *early; /* the message, packed before the start */
+    bool direct;                /* a send that offers the buffer itself */
+    struct ms_block *early;     /* the message, packed before the start */
     struct ms_arrival *message; /* for a receive, one that a matched probe has taken */
     struct ms_posted posted;
     struct ms_flight flight;
@@ -106,7 +106,8 @@ int ms_transfer_clone(struct ms_task *task, struct ms_task **twin);
 void ms_transfer_describe(const struct ms_task *task, char *text, size_t room);
 void ms_transfer_destroy(struct ms_task *task);
 
-void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, const void *payload);
+void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope,
+                  const void *payload);
 void ms_receive_hear(struct ms_transfer *receive, const struct ms_envelope *envelope);
 void ms_receive_match(struct ms_transfer *receive, const struct ms_envelope *envelope,
                       const void *payload);

@@ -117,8 +117,8 @@ static int find_base(MPI_Comm handle, struct base **out)
     return err;
 }
 
-int ms_comm_attach(MPI_Comm base_handle, MPI_Comm handle, bool full, struct ms_stream *const *streams,
-                   int count, struct ms_comm **comm)
+int ms_comm_attach(MPI_Comm base_handle, MPI_Comm handle, bool full,
+                   struct ms_stream *const *streams, int count, struct ms_comm **comm)
 {
     struct ms_comm *parent = ms_comm_find(base_handle);
     struct ms_group *group = NULL;

@@ -43,7 +43,8 @@ static inline struct ms_comm *ms_comm_find(MPI_Comm handle)
     return ms_map_get(&ms_comms, MS_KEY(handle));
 }
 
-/* Makes handle, which has the ranks of base, a stream communicator. Collective over base if full. */
+/* Makes handle, which has the ranks of base, a stream communicator. Collective over base if full.
+ */
 int ms_comm_attach(MPI_Comm base, MPI_Comm handle, bool full, struct ms_stream *const *streams,
                    int count, struct ms_comm **comm);
 

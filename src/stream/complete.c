@@ -8,7 +8,10 @@
 #include "util/memory.h"
 #include "wire/wire.h"
 
-enum { FEW = 16, WINDOW = 128 };
+enum {
+    FEW = 16,
+    WINDOW = 128
+};
 
 /* The array, split up. theirs has MPI_REQUEST_NULL in place of ours, and ours has NULL for theirs
  * and for inactive ones. */
@@ -37,8 +40,8 @@ static bool is_done(const struct ms_request *request)
 {
     if (!request->count)
         return ms_wire_is_done(request->staged);
-    return request->buffered ||
-           (ms_task_is_done(request->tasks[0]) && ms_task_is_done(request->tasks[request->count - 1]));
+    return request->buffered || (ms_task_is_done(request->tasks[0]) &&
+                                 ms_task_is_done(request->tasks[request->count - 1]));
 }
 
 static MPI_Status *status_at(const struct ms_completion *call, int index)
@@ -63,13 +66,15 @@ static int split_up(struct split *split)
         split->has_staged = split->has_staged || !request->count;
         split->reports_to = ms_request_comm(request);
         if (request->capture)
-            return ms_fail(MPI_ERR_REQUEST, "the request was started in a graph capture; complete it "
-                                            "with MPIX_Wait_enqueue in the same capture");
+            return ms_fail(MPI_ERR_REQUEST,
+                           "the request was started in a graph capture; complete it "
+                           "with MPIX_Wait_enqueue in the same capture");
     }
     return MPI_SUCCESS;
 }
 
-/* A wait for all looks at a window of the array at a time, or a long array would cost its square. */
+/* A wait for all looks at a window of the array at a time, or a long array would cost its square.
+ */
 static int advance(struct split *split, enum ms_activity *activity)
 {
     const struct ms_completion *call = split->call;
@@ -88,7 +93,7 @@ static int advance(struct split *split, enum ms_activity *activity)
     *activity = MS_IDLE;
     int err = split->task_count ? ms_direct_serve(split->tasks, split->task_count, activity)
                                 : MPI_SUCCESS;
-    if (*activity == MS_IDLE && (split->has_staged || split->has_theirs))
+    if (*activity == MS_IDLE && (split->has_staged || (split->has_theirs && !windowed)))
         *activity = MS_POLLING;
     if (err || !split->has_staged)
         return err;
@@ -171,7 +176,8 @@ static int try_all(struct split *split, int *done)
 
     *done = 1;
     if (split->has_theirs)
-        code = test_theirs(split, done, NULL);
+        code = call->waits ? PMPI_Waitall(call->count, split->theirs, call->statuses)
+                           : test_theirs(split, done, NULL);
     *done = *done || code;
     for (int i = 0; i < call->count && *done; i++) {
         if (split->ours[i])

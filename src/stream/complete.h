@@ -4,7 +4,12 @@
 
 #include "stream/request.h"
 
-enum ms_quorum { MS_ONE, MS_ALL, MS_ANY, MS_SOME };
+enum ms_quorum {
+    MS_ONE,
+    MS_ALL,
+    MS_ANY,
+    MS_SOME
+};
 
 /* A call of the family. It sets the outputs that it has. */
 struct ms_completion {

@@ -13,7 +13,7 @@ struct ms_group {
     int node_count;
     int *local; /* the ranks on this node, in order */
     int local_count, local_rank;
-    int fewest; /* ranks on the node that has the fewest */
+    int fewest;   /* ranks on the node that has the fewest */
     int *fellows; /* if local_rank < fewest: the rank at that place on each node */
     int fellow_rank;
 };

@@ -7,7 +7,8 @@
 #include "engine/enqueue.h"
 #include "stream/request.h"
 
-int ms_issue_begin(struct ms_issue *issue, const struct ms_call *call, struct ms_comm *comm, int index)
+int ms_issue_begin(struct ms_issue *issue, const struct ms_call *call, struct ms_comm *comm,
+                   int index)
 {
     *issue = (struct ms_issue){.comm = comm, .stream = ms_comm_stream(comm, index)};
     if (call->timing != MS_BLOCKING && !call->request)

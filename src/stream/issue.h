@@ -9,13 +9,14 @@
 struct ms_issue {
     struct ms_comm *comm;
     struct ms_stream *stream;
-    struct ms_place place;     /* of an enqueue call */
-    struct ms_task *tasks[2];  /* the first gives the status */
+    struct ms_place place;    /* of an enqueue call */
+    struct ms_task *tasks[2]; /* the first gives the status */
     size_t count;
 };
 
 /* Finds an enqueue call's place, or synchronizes the stream at index for a legacy call. */
-int ms_issue_begin(struct ms_issue *issue, const struct ms_call *call, struct ms_comm *comm, int index);
+int ms_issue_begin(struct ms_issue *issue, const struct ms_call *call, struct ms_comm *comm,
+                   int index);
 
 /* Issues the tasks, unless err is a failure, and gives up the references to them. */
 int ms_issue_end(struct ms_issue *issue, const struct ms_call *call, int err);

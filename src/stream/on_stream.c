@@ -6,7 +6,9 @@
 #include "engine/enqueue.h"
 
 /* Requests in one gate. Each wait completes by itself, so a long array can be cut anywhere. */
-enum { AT_ONCE = 40 };
+enum {
+    AT_ONCE = 40
+};
 
 static int check_array(int count, const MPI_Request *handles)
 {
@@ -17,8 +19,9 @@ static int check_array(int count, const MPI_Request *handles)
 
 static int refuse_foreign(void)
 {
-    return ms_fail(MPI_ERR_REQUEST, "the request does not come from a call on a stream communicator "
-                                    "that takes enqueue calls");
+    return ms_fail(MPI_ERR_REQUEST,
+                   "the request does not come from a call on a stream communicator "
+                   "that takes enqueue calls");
 }
 
 static int check_startable(const struct ms_request *request, bool enqueue)
@@ -37,7 +40,8 @@ static size_t gather(const MPI_Request *handles, int count, struct ms_request **
 {
     size_t found = 0;
 
-    while ((int)found < count && found < AT_ONCE && (requests[found] = ms_request_find(handles[found])) &&
+    while ((int)found < count && found < AT_ONCE &&
+           (requests[found] = ms_request_find(handles[found])) &&
            requests[found]->stream == requests[0]->stream)
         found++;
     return found;
@@ -51,7 +55,8 @@ static int start_run(struct ms_request *const *requests, size_t count, bool enqu
 
     if (err)
         return err;
-    return enqueue ? ms_request_start_on(requests, count, &place) : ms_request_start(requests, count);
+    return enqueue ? ms_request_start_on(requests, count, &place)
+                   : ms_request_start(requests, count);
 }
 
 int ms_start(int count, MPI_Request *handles, bool enqueue)

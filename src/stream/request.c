@@ -1,7 +1,8 @@
 /* Makes, starts and ends our requests.
  *
  * A handle is a generalized request that is never completed, and is used again and again. Should
- * one reach the MPI past our wrappers, its wait blocks instead of returning before the data is there. */
+ * one reach the MPI past our wrappers, its wait blocks instead of returning before the data is
+ * there. */
 #include "config.h"
 
 #include "stream/request.h"
@@ -12,7 +13,9 @@
 #include "wire/proxy.h"
 #include "wire/wire.h"
 
-enum { AT_ONCE = 64 };
+enum {
+    AT_ONCE = 64
+};
 
 struct ms_map ms_requests;
 
@@ -50,7 +53,8 @@ static int get_spare(struct ms_request **out)
 
     if (!(request = ms_malloc(sizeof *request)))
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a request");
-    int code = PMPI_Grequest_start(query_nothing, free_nothing, cancel_nothing, NULL, &request->handle);
+    int code =
+        PMPI_Grequest_start(query_nothing, free_nothing, cancel_nothing, NULL, &request->handle);
     if (code)
         free(request);
     else
@@ -202,10 +206,12 @@ int ms_request_start_on(struct ms_request *const *requests, size_t count,
         for (size_t i = first; i < first + some && !err; i++) {
             struct ms_request *request = requests[i];
             if (request->staged && !request->count)
-                request->count = !(err = ms_proxy_of_request(request->staged, request->comm, request->tasks));
+                request->count =
+                    !(err = ms_proxy_of_request(request->staged, request->comm, request->tasks));
             err = err ? err : renew(request);
             for (size_t k = 0; k < request->count; k++)
-                entries[total++] = (struct ms_entry){request->tasks[k], MPI_STATUS_IGNORE, true, false};
+                entries[total++] =
+                    (struct ms_entry){request->tasks[k], MPI_STATUS_IGNORE, true, false};
         }
         if (!err)
             err = ms_enqueue(requests[0]->stream, place, entries, total, MS_GOAL_UNDERWAY);
@@ -245,7 +251,8 @@ int ms_request_cancel(struct ms_request *request)
 
 MPI_Comm ms_request_comm(const struct ms_request *request)
 {
-    return !request || (request->comm && request->comm->freed) ? MPI_COMM_NULL : request->reports_to;
+    return !request || (request->comm && request->comm->freed) ? MPI_COMM_NULL
+                                                               : request->reports_to;
 }
 
 void ms_request_close_all(void)

@@ -29,7 +29,8 @@ static inline struct ms_request *ms_request_find(MPI_Request handle)
 }
 
 /* An inactive request with nothing in it. */
-int ms_request_create(const struct ms_call *call, struct ms_comm *comm, struct ms_request **request);
+int ms_request_create(const struct ms_call *call, struct ms_comm *comm,
+                      struct ms_request **request);
 
 /* Takes an active request too: its operation goes on. */
 void ms_request_destroy(struct ms_request *request);

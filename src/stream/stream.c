@@ -9,7 +9,10 @@
 #include "util/memory.h"
 
 /* Far from MPICH's own handles, so that its calls refuse ours. */
-enum { FIRST_HANDLE = 0x01000000, LAST_HANDLE = 0x03ffffff };
+enum {
+    FIRST_HANDLE = 0x01000000,
+    LAST_HANDLE = 0x03ffffff
+};
 
 static struct ms_lock lock;
 static struct ms_map streams;
@@ -80,8 +83,10 @@ int ms_stream_find(MPIX_Stream handle, struct ms_stream **stream)
     *stream = ms_map_get(&streams, MS_KEY(handle));
     if (*stream || handle == MPIX_STREAM_NULL)
         return MPI_SUCCESS;
-    return ms_fail(MPI_ERR_ARG, "0x%x is not a stream; it was freed, or did not come from "
-                                "MPIX_Stream_create", (unsigned)handle);
+    return ms_fail(MPI_ERR_ARG,
+                   "0x%x is not a stream; it was freed, or did not come from "
+                   "MPIX_Stream_create",
+                   (unsigned)handle);
 }
 
 struct ms_stream *ms_stream_retain(struct ms_stream *stream)
@@ -134,8 +139,9 @@ int ms_stream_wait(struct ms_stream *stream)
 {
     if (stream->kind == MS_STREAM_SERIAL)
         return MPI_SUCCESS;
-    return stream->device ? stream->device->ops->synchronize(stream->device, stream->queue)
-                          : ms_cuda_synchronize_default(stream->queue, stream->kind == MS_STREAM_DEVICE);
+    return stream->device
+               ? stream->device->ops->synchronize(stream->device, stream->queue)
+               : ms_cuda_synchronize_default(stream->queue, stream->kind == MS_STREAM_DEVICE);
 }
 
 int ms_stream_take_error(struct ms_stream *stream)

@@ -6,7 +6,10 @@
 #include "transport/fabric.h"
 #include "util/error.h"
 
-enum { SMALLEST_CHUNK = 512 << 10, LARGEST_CHUNK = 1 << 30 };
+enum {
+    SMALLEST_CHUNK = 512 << 10,
+    LARGEST_CHUNK = 1 << 30
+};
 
 size_t ms_bulk_chunk(size_t bytes)
 {
@@ -33,8 +36,9 @@ static int post(struct ms_bulk *bulk)
     MPI_Comm comm = bulk->peer.fabric->comm;
 
     bulk->posted += (size_t)size;
-    return bulk->sending ? PMPI_Isend(at, size, MPI_BYTE, bulk->peer.rank, bulk->tag, comm, request)
-                         : PMPI_Irecv(at, size, MPI_BYTE, bulk->peer.rank, bulk->tag, comm, request);
+    return bulk->sending
+               ? PMPI_Isend(at, size, MPI_BYTE, bulk->peer.rank, bulk->tag, comm, request)
+               : PMPI_Irecv(at, size, MPI_BYTE, bulk->peer.rank, bulk->tag, comm, request);
 }
 
 bool ms_bulk_poll(struct ms_bulk *bulk, size_t ready)

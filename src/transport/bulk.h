@@ -7,7 +7,9 @@
 
 #include "transport/transport.h"
 
-enum { MS_BULK_DEPTH = 8 };
+enum {
+    MS_BULK_DEPTH = 8
+};
 
 struct ms_bulk {
     struct ms_peer peer;

@@ -9,7 +9,9 @@
 #include "transport/transport.h"
 #include "util/map.h"
 
-enum { MS_CONTROL_TAG = 0 }; /* bulk data uses the others */
+enum {
+    MS_CONTROL_TAG = 0
+}; /* bulk data uses the others */
 
 struct ms_fabric {
     atomic_int refs;

@@ -12,7 +12,10 @@
 #include "util/map.h"
 #include "util/memory.h"
 
-enum { MOST_MAPPINGS = 1024, MOST_STALE_BYTES = 128 << 20 };
+enum {
+    MOST_MAPPINGS = 1024,
+    MOST_STALE_BYTES = 128 << 20
+};
 
 static const uint64_t longest_idle_ns = 5000000000;
 

@@ -7,7 +7,9 @@
 #include "util/error.h"
 #include "util/memory.h"
 
-enum { MOST_AT_ONCE = 64 };
+enum {
+    MOST_AT_ONCE = 64
+};
 
 struct ms_letter {
     struct ms_link link;
@@ -67,7 +69,8 @@ static bool receive_one(struct ms_fabric *fabric, ms_deliver_fn *deliver)
         return false;
     if (!done && fabric->listening == MPI_REQUEST_NULL)
         must(PMPI_Irecv(&fabric->letter->envelope, sizeof(struct ms_envelope) + MS_INLINE_BYTES,
-                        MPI_BYTE, MPI_ANY_SOURCE, MS_CONTROL_TAG, fabric->comm, &fabric->listening));
+                        MPI_BYTE, MPI_ANY_SOURCE, MS_CONTROL_TAG, fabric->comm,
+                        &fabric->listening));
     if (!done)
         must(PMPI_Test(&fabric->listening, &done, MPI_STATUS_IGNORE));
     fabric->has_letter = done && !deliver(&fabric->letter->envelope, fabric->letter->payload);
@@ -79,7 +82,8 @@ static bool poll_all(ms_deliver_fn *deliver)
     bool moved = false;
 
     for (struct ms_fabric *fabric = ms_fabrics; fabric; fabric = fabric->next) {
-        for (int i = 0; fabric->spans_nodes && i < MOST_AT_ONCE && receive_one(fabric, deliver); i++)
+        for (int i = 0; fabric->spans_nodes && i < MOST_AT_ONCE && receive_one(fabric, deliver);
+             i++)
             moved = true;
         moved |= reap(fabric);
     }

@@ -7,7 +7,9 @@
 #include "device/device.h"
 #include "util/shared.h"
 
-enum { MS_RING_BYTES = 1 << 20 };
+enum {
+    MS_RING_BYTES = 1 << 20
+};
 
 struct ms_inbox {
     /* What the owner tells its neighbours. */

@@ -11,7 +11,10 @@
 #include "util/error.h"
 #include "util/memory.h"
 
-enum { LINE = 64, MOST_AT_ONCE = 64 };
+enum {
+    LINE = 64,
+    MOST_AT_ONCE = 64
+};
 
 #define WRAP UINT64_MAX /* in place of a length: go on at the start of the ring */
 
@@ -61,7 +64,8 @@ static bool push(struct ms_inbox *inbox, const struct ms_envelope *envelope, str
         /* The acquire in drain() then sees the record, and the zero after it. */
         atomic_store_explicit(&record->length, length, memory_order_release);
         if (start != inbox->tail)
-            atomic_store_explicit(&record_at(inbox, inbox->tail)->length, WRAP, memory_order_release);
+            atomic_store_explicit(&record_at(inbox, inbox->tail)->length, WRAP,
+                                  memory_order_release);
         inbox->tail = start + length;
     }
     ms_unlock(&inbox->writing);

@@ -4,7 +4,9 @@
 
 #include "device/buffer.h"
 
-enum { MS_INLINE_BYTES = 16 << 10 }; /* the largest payload */
+enum {
+    MS_INLINE_BYTES = 16 << 10
+}; /* the largest payload */
 
 /* What precedes a payload. p2p/protocol.h gives the fields their meaning. */
 struct ms_envelope {

@@ -5,7 +5,9 @@
 #include <mpi.h>
 #include <stdbool.h>
 
-enum { MS_ERROR_TEXT = 240 };
+enum {
+    MS_ERROR_TEXT = 240
+};
 
 /* An error on its way from one thread to another. */
 struct ms_error {

@@ -1,5 +1,6 @@
-/* Keeps a handle of the program's valid while an enqueued operation still has to give it to the MPI.
- * A user-defined op must see the very datatype handle that the program passed, so a copy won't do. */
+/* Keeps a handle of the program's valid while an enqueued operation still has to give it to the
+ * MPI. A user-defined op must see the very datatype handle that the program passed, so a copy won't
+ * do. */
 #ifndef MS_UTIL_HOLD_H
 #define MS_UTIL_HOLD_H
 
@@ -8,7 +9,12 @@
 
 #include "util/map.h"
 
-enum ms_hold_kind { MS_HOLD_TYPE, MS_HOLD_OP, MS_HOLD_COMM, MS_HOLD_KINDS };
+enum ms_hold_kind {
+    MS_HOLD_TYPE,
+    MS_HOLD_OP,
+    MS_HOLD_COMM,
+    MS_HOLD_KINDS
+};
 
 /* The handles that one operation holds. A zeroed set is empty. */
 struct ms_holds {

@@ -40,7 +40,8 @@ static int open_from_session(void)
 #else
 static int open_from_session(void)
 {
-    return ms_fail(MPI_ERR_OTHER, "MPI is not running; call this between MPI_Init and MPI_Finalize");
+    return ms_fail(MPI_ERR_OTHER,
+                   "MPI is not running; call this between MPI_Init and MPI_Finalize");
 }
 #endif
 

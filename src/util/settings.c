@@ -17,7 +17,13 @@
 #include "util/error.h"
 #include "util/log.h"
 
-enum kind { BOOL, UINT, SIZE, CHOICE, LIST };
+enum kind {
+    BOOL,
+    UINT,
+    SIZE,
+    CHOICE,
+    LIST
+};
 
 static const char *const expected[] = {
     [BOOL] = "1 or 0 (yes, no, on, off, true, false)",
@@ -42,7 +48,9 @@ static const struct row {
 #undef MS_SETTING
 };
 
-enum { ROWS = sizeof rows / sizeof *rows };
+enum {
+    ROWS = sizeof rows / sizeof *rows
+};
 
 /* The position of word among the space-separated words, or -1. */
 static int word_index(const char *words, const char *word)
@@ -148,7 +156,8 @@ static void warn_of_unknown_names(void)
         for (int i = 0; i < ROWS && !known; i++)
             known = strlen(rows[i].name) == length && !strncmp(rows[i].name, *entry, length);
         if (!known)
-            ms_warn("%.*s is not a setting and is ignored; check its spelling", (int)length, *entry);
+            ms_warn("%.*s is not a setting and is ignored; check its spelling", (int)length,
+                    *entry);
     }
 }
 

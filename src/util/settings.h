@@ -5,11 +5,27 @@
 #include <stddef.h>
 
 /* The values of the CHOICE settings, in the order of their rows. */
-enum { MS_WORLD_NONE, MS_WORLD_LEGACY, MS_WORLD_PER_THREAD, MS_WORLD_DEVICE, MS_WORLD_CPU };
-enum { MS_AUTO, MS_OFF, MS_ON };
-enum { MS_LOG_WARN, MS_LOG_INFO, MS_LOG_TRACE };
+enum {
+    MS_WORLD_NONE,
+    MS_WORLD_LEGACY,
+    MS_WORLD_PER_THREAD,
+    MS_WORLD_DEVICE,
+    MS_WORLD_CPU
+};
+enum {
+    MS_AUTO,
+    MS_OFF,
+    MS_ON
+};
+enum {
+    MS_LOG_WARN,
+    MS_LOG_INFO,
+    MS_LOG_TRACE
+};
 
-enum { MS_SETTING_LIST_MAX = 64 };
+enum {
+    MS_SETTING_LIST_MAX = 64
+};
 
 struct ms_setting {
     size_t value; /* a LIST's length */

@@ -73,7 +73,8 @@ int ms_call_file(struct ms_call *call)
     int err = ms_wire_begin(call, comm, &parts, MS_STAGE_BOTH_WAYS, &staged);
     if (err || !staged)
         return err ? err : call->forward(call);
-    return call->timing == MS_SPLIT ? begin_split(call, file, staged) : ms_wire_run(call, comm, staged);
+    return call->timing == MS_SPLIT ? begin_split(call, file, staged)
+                                    : ms_wire_run(call, comm, staged);
 }
 
 int ms_file_end_split(MPI_File handle, void *buf, MPI_Status *status, ms_file_end_fn *end)

@@ -24,7 +24,8 @@ static int pack_directly(const struct ms_call *call, const struct ms_part *typed
     if (err)
         return err;
     err = ms_buffer_open(flat->at, flat->count, MPI_BYTE, NULL, &bytes);
-    if (!err && elements.view.device && bytes.view.device && elements.view.device != bytes.view.device)
+    if (!err && elements.view.device && bytes.view.device &&
+        elements.view.device != bytes.view.device)
         err = ms_fail(MPI_ERR_BUFFER, "the buffers of one call are on different devices");
     if (!err)
         err = ms_buffer_prepare(&elements, NULL);
@@ -74,12 +75,14 @@ static int pack(struct ms_call *call)
     if (ms_buffer_is_host(typed.at, typed.type) && !ms_memory_is_device(flat.at))
         return call->forward(call);
     if (position < 0 || flat.count > bytes->count - position)
-        return ms_fail(MPI_ERR_TRUNCATE, "%lld packed bytes at position %lld exceed the buffer's %lld",
+        return ms_fail(MPI_ERR_TRUNCATE,
+                       "%lld packed bytes at position %lld exceed the buffer's %lld",
                        (long long)flat.count, (long long)position, (long long)bytes->count);
     if (!call->datarep)
         return pack_directly(call, &typed, &flat);
 
-    struct ms_parts parts = {.sends = {packs ? &typed : &flat, 1}, .receives = {packs ? &flat : &typed, 1}};
+    struct ms_parts parts = {.sends = {packs ? &typed : &flat, 1},
+                             .receives = {packs ? &flat : &typed, 1}};
     return ms_wire_call(call, NULL, &parts, 0);
 }
 

@@ -27,7 +27,8 @@ int ms_call_part(struct ms_call *call)
     return ms_fail(MPI_ERR_NO_MEM, "no host memory for a partitioned request");
 }
 
-static int queue_copy(const struct ms_staged *staged, int first, int count, struct ms_copier *copier)
+static int queue_copy(const struct ms_staged *staged, int first, int count,
+                      struct ms_copier *copier)
 {
     const struct ms_shadow *shadow = staged->call.verb == MS_SEND ? &staged->send : &staged->recv;
 
@@ -72,8 +73,8 @@ static int check(const struct ms_request *request, enum ms_verb verb, int first,
         return ms_fail(MPI_ERR_REQUEST, "the request is not a partitioned %s",
                        verb == MS_SEND ? "send" : "receive");
     if (first < 0 || last >= call->partitions || first > last)
-        return ms_fail(MPI_ERR_ARG, "partitions %d to %d are not among the request's %d", first, last,
-                       call->partitions);
+        return ms_fail(MPI_ERR_ARG, "partitions %d to %d are not among the request's %d", first,
+                       last, call->partitions);
     return MPI_SUCCESS;
 }
 

@@ -13,7 +13,13 @@
 #include "util/memory.h"
 #include "util/thread.h"
 
-enum phase { NOT_BEGUN, COPYING_IN, IN_MPI, BACK, COPYING_OUT };
+enum phase {
+    NOT_BEGUN,
+    COPYING_IN,
+    IN_MPI,
+    BACK,
+    COPYING_OUT
+};
 
 struct proxy {
     struct ms_task task;
@@ -83,7 +89,8 @@ static void issue(struct proxy *proxy)
     if (staged->call.timing == MS_BLOCKING)
         ms_engine_must(ms_thread_start("mpistream-coll", call_blocking, proxy, &proxy->thread));
     else
-        staged->code = is_persistent(proxy) ? PMPI_Start(&staged->inner) : staged->call.forward(&staged->call);
+        staged->code =
+            is_persistent(proxy) ? PMPI_Start(&staged->inner) : staged->call.forward(&staged->call);
 }
 
 static void start(struct ms_task *task)
@@ -133,7 +140,8 @@ static bool poll_mpi(struct ms_task *task)
         if (!proxy->returned)
             return false;
         pthread_join(proxy->thread, NULL);
-    } else if (!staged->code && !(staged->code = PMPI_Test(&staged->inner, &done, &staged->status)) && !done) {
+    } else if (!staged->code &&
+               !(staged->code = PMPI_Test(&staged->inner, &done, &staged->status)) && !done) {
         return true;
     }
 
@@ -233,7 +241,8 @@ int ms_proxy_of_request(struct ms_staged *staged, struct ms_comm *comm, struct m
     proxy->task.device = staged->send.device ? staged->send.device : staged->recv.device;
     proxy->task.lingers = call->verb != MS_RECV;
     proxy->staged = staged;
-    proxy->pattern = (struct ms_pattern){comm->context, call->recv.rank, call->recv.tag, MPIX_ANY_INDEX};
+    proxy->pattern =
+        (struct ms_pattern){comm->context, call->recv.rank, call->recv.tag, MPIX_ANY_INDEX};
     staged->refs++;
     comm->proxies++;
     *task = &proxy->task;
@@ -268,10 +277,13 @@ static int forward_message(const struct ms_call *call)
     const struct ms_side *s = call->verb == MS_RECV ? &call->recv : &call->send;
 
     if (call->verb == MS_RECV)
-        return LARGE(PMPI_Irecv, s->count, s->buf, COUNT(s->count), s->type, s->rank, s->tag, call->comm, call->request);
+        return LARGE(PMPI_Irecv, s->count, s->buf, COUNT(s->count), s->type, s->rank, s->tag,
+                     call->comm, call->request);
     if (call->verb == MS_SSEND)
-        return LARGE(PMPI_Issend, s->count, s->buf, COUNT(s->count), s->type, s->rank, s->tag, call->comm, call->request);
-    return LARGE(PMPI_Isend, s->count, s->buf, COUNT(s->count), s->type, s->rank, s->tag, call->comm, call->request);
+        return LARGE(PMPI_Issend, s->count, s->buf, COUNT(s->count), s->type, s->rank, s->tag,
+                     call->comm, call->request);
+    return LARGE(PMPI_Isend, s->count, s->buf, COUNT(s->count), s->type, s->rank, s->tag,
+                 call->comm, call->request);
 }
 
 int ms_proxy_of_message(const struct ms_call *call, struct ms_comm *comm,
@@ -280,7 +292,8 @@ int ms_proxy_of_message(const struct ms_call *call, struct ms_comm *comm,
     const struct ms_side *side = sends ? &call->send : &call->recv;
     struct ms_part part = {side->buf, side->count, side->type, 0, 0};
     bool moves = side->rank != MPI_PROC_NULL;
-    struct ms_parts parts = {.sends = {&part, sends && moves}, .receives = {&part, !sends && moves}};
+    struct ms_parts parts = {.sends = {&part, sends && moves},
+                             .receives = {&part, !sends && moves}};
     struct ms_call half = *call;
 
     half.timing = MS_NONBLOCKING;
@@ -297,12 +310,15 @@ int ms_proxy_of_collective(const struct ms_call *call, struct ms_comm *comm,
     struct ms_parts parts;
 
     if (!call->forward)
-        return ms_fail(MPI_ERR_UNSUPPORTED_OPERATION, "this MPI has no large-count collectives, which "
-                       "%s needs on this communicator; use the form without _c", call->name);
+        return ms_fail(MPI_ERR_UNSUPPORTED_OPERATION,
+                       "this MPI has no large-count collectives, which "
+                       "%s needs on this communicator; use the form without _c",
+                       call->name);
 
     int err = ms_parts_of_collective(call, &parts);
     if (!err)
-        err = make(call, comm, place, &parts, call->verb == MS_BCAST ? MS_STAGE_ONE_BUFFER : 0, task);
+        err =
+            make(call, comm, place, &parts, call->verb == MS_BCAST ? MS_STAGE_ONE_BUFFER : 0, task);
     ms_parts_destroy(&parts);
     return err;
 }

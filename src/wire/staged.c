@@ -8,7 +8,9 @@
 #include "util/error.h"
 #include "util/memory.h"
 
-enum { ALIGNMENT = 64 }; /* a shadow keeps this much of its buffer's */
+enum {
+    ALIGNMENT = 64
+}; /* a shadow keeps this much of its buffer's */
 
 /* Adds a buffer, which it takes, unless the last piece can cover it too. */
 static int add_piece(struct ms_shadow *shadow, struct ms_piece piece)
@@ -61,14 +63,15 @@ static int add_parts(struct ms_shadow *shadow, const struct ms_part_list *list, 
         }
     }
     if (!err && has_host && shadow->count)
-        err = ms_fail(MPI_ERR_BUFFER, "the blocks of one buffer lie in both host and device memory");
+        err =
+            ms_fail(MPI_ERR_BUFFER, "the blocks of one buffer lie in both host and device memory");
     return err;
 }
 
 static void consider_packing(struct ms_shadow *shadow, struct ms_side *side)
 {
-    shadow->packed =
-        shadow->count && shadow->pieces->buffer.view.layout && shadow->pieces->buffer.bytes <= INT_MAX;
+    shadow->packed = shadow->count && shadow->pieces->buffer.view.layout &&
+                     shadow->pieces->buffer.bytes <= INT_MAX;
     if (shadow->packed) {
         side->count = (MPI_Count)shadow->pieces->buffer.bytes;
         side->type = MPI_BYTE;
@@ -90,7 +93,8 @@ int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, u
     staged->recv.user = call->recv.buf;
 
     bool one_buffer = parts->in_place || flags & MS_STAGE_ONE_BUFFER;
-    int err = add_parts(one_buffer ? &staged->recv : &staged->send, &parts->sends, true, false, place);
+    int err =
+        add_parts(one_buffer ? &staged->recv : &staged->send, &parts->sends, true, false, place);
     if (!err)
         err = add_parts(&staged->recv, &parts->receives, flags & MS_STAGE_BOTH_WAYS, true, place);
     if (err) {
@@ -118,8 +122,8 @@ static void keep_array(void *field, size_t bytes, char **storage)
     *storage += (bytes + 7) & ~(size_t)7;
 }
 
-static int detach_side(struct ms_staged *staged, struct ms_side *side, const struct ms_part_list *list,
-                       bool significant, char **storage)
+static int detach_side(struct ms_staged *staged, struct ms_side *side,
+                       const struct ms_part_list *list, bool significant, char **storage)
 {
     size_t width = significant ? (size_t)list->width : 0;
     int err = MPI_SUCCESS;
@@ -128,7 +132,8 @@ static int detach_side(struct ms_staged *staged, struct ms_side *side, const str
     keep_array(&side->displs.at, width * side->displs.width, storage);
     keep_array(&side->types, width * sizeof(MPI_Datatype), storage);
     for (size_t i = 0; i < (side->types ? width : significant) && !err; i++)
-        err = ms_holds_add(&staged->holds, MS_HOLD_TYPE, MS_KEY(side->types ? side->types[i] : side->type));
+        err = ms_holds_add(&staged->holds, MS_HOLD_TYPE,
+                           MS_KEY(side->types ? side->types[i] : side->type));
     return err;
 }
 
@@ -143,10 +148,11 @@ int ms_staged_detach(struct ms_staged *staged, const struct ms_parts *parts)
 
     if (!storage)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for the arguments of an enqueued call");
-    int err = detach_side(staged, &call->send, &parts->sends, sends && (!rooted || parts->sends.count),
-                          &storage);
+    int err = detach_side(staged, &call->send, &parts->sends,
+                          sends && (!rooted || parts->sends.count), &storage);
     if (!err)
-        err = detach_side(staged, &call->recv, &parts->receives, !rooted || parts->receives.count, &storage);
+        err = detach_side(staged, &call->recv, &parts->receives, !rooted || parts->receives.count,
+                          &storage);
     if (!err && ms_verb_reduces(call->verb))
         err = ms_holds_add(&staged->holds, MS_HOLD_OP, MS_KEY(call->op));
     return err ? err : ms_holds_add(&staged->holds, MS_HOLD_COMM, MS_KEY(call->comm));
@@ -154,8 +160,9 @@ int ms_staged_detach(struct ms_staged *staged, const struct ms_parts *parts)
 
 static size_t shadow_bytes(const struct ms_shadow *shadow)
 {
-    return shadow->packed ? shadow->pieces->buffer.bytes
-                          : (size_t)(shadow->high - shadow->low) + (uintptr_t)shadow->low % ALIGNMENT;
+    return shadow->packed
+               ? shadow->pieces->buffer.bytes
+               : (size_t)(shadow->high - shadow->low) + (uintptr_t)shadow->low % ALIGNMENT;
 }
 
 size_t ms_shadow_pinned_bytes(const struct ms_shadow *shadow)
@@ -261,7 +268,8 @@ static int copy_all(struct ms_staged *staged, bool in, size_t most, struct ms_co
     for (size_t i = 0; !err && (piece = piece_at(staged, i, &shadow)); i++) {
         if (!(in ? piece->in : piece->out))
             continue;
-        struct ms_copy copy = ms_shadow_copy(shadow, piece, in, 0, MS_MIN(piece->buffer.bytes, most));
+        struct ms_copy copy =
+            ms_shadow_copy(shadow, piece, in, 0, MS_MIN(piece->buffer.bytes, most));
         copy.pending = pending;
         err = ms_copier_add(copier, &copy);
     }

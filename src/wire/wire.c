@@ -227,7 +227,8 @@ void ms_wire_close(void)
     for (struct ms_staged *staged = atomic_exchange(&ms_wire_orphans, NULL), *next; staged;
          staged = next) {
         next = staged->next_orphan;
-        if (staged->call.verb == MS_RECV && !staged->call.partitions && !PMPI_Cancel(&staged->inner))
+        if (staged->call.verb == MS_RECV && !staged->call.partitions &&
+            !PMPI_Cancel(&staged->inner))
             PMPI_Wait(&staged->inner, MPI_STATUS_IGNORE);
         ms_staged_release(staged);
     }
