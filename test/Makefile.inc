@@ -96,7 +96,7 @@ test_launcher_libmpi_other_la_LDFLAGS = -avoid-version -rpath $(abs_builddir)/te
 test_launcher_foreigner_LDADD = test/launcher/libmpi_other.la
 test_launcher_foreigner_LDFLAGS = -Wl,--as-needed
 
-EXTRA_DIST += test/launcher/run_preloads_library.sh test/list test/run
+EXTRA_DIST += test/launcher/run_preloads_library.sh test/list test/run test/table_covers_mpi.sh
 
 .PHONY: check-programs
 check-programs: all
