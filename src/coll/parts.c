@@ -25,6 +25,8 @@ void ms_parts_destroy(struct ms_parts *parts)
 {
     free(parts->sends.items);
     free(parts->receives.items);
+    free(parts->unsent.items);
+    free(parts->unreceived.items);
 }
 
 static int add_whole(struct ms_part_list *list, const struct ms_side *side, int peer)
@@ -96,6 +98,9 @@ static int rooted(const struct shape *shape, struct ms_parts *parts)
     if (!err && is_root)
         err = add_all(shape, gathers ? &parts->receives : &parts->sends, many,
                       call->verb != MS_BCAST, stays ? shape->rank : -1);
+    if (!err && stays)
+        err = add_block(gathers ? &parts->unreceived : &parts->unsent, many,
+                        call->verb == MS_BCAST ? 0 : shape->rank, shape->rank);
     if (!err && is_leaf && !stays)
         err = add_whole(gathers ? &parts->sends : &parts->receives, one, call->root);
     return err;
@@ -110,6 +115,7 @@ static int all_to_all(const struct shape *shape, struct ms_parts *parts, bool pe
         add_all(shape, &parts->receives, &call->recv, true, parts->in_place ? shape->rank : -1);
     if (err || !parts->in_place)
         return err ? err : add_all(shape, &parts->sends, &call->send, personal, -1);
+    err = add_block(&parts->unreceived, &call->recv, shape->rank, shape->rank);
     for (int peer = 0; peer < shape->peers && !err; peer++)
         if (peer != shape->rank)
             err = add_block(&parts->sends, &call->recv, personal ? peer : shape->rank, peer);
@@ -143,6 +149,8 @@ static int reduction(const struct shape *shape, struct ms_parts *parts)
         in.buf = out.buf;
     if (gives)
         err = add_whole(&parts->sends, &in, MPI_UNDEFINED);
+    if (!err && !gets && call->verb == MS_EXSCAN && out.buf && out.buf != MPI_IN_PLACE)
+        err = add_whole(&parts->unreceived, &out, MPI_UNDEFINED);
     return err || !gets ? err : add_whole(&parts->receives, &out, MPI_UNDEFINED);
 }
 

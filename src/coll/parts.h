@@ -20,6 +20,8 @@ struct ms_part_list {
 
 struct ms_parts {
     struct ms_part_list sends, receives;
+    /* What stays where it is in the send and in the receive buffer. The MPI may still touch it. */
+    struct ms_part_list unsent, unreceived;
     bool in_place; /* then the sends lie in the receive buffer */
 };
 

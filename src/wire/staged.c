@@ -92,9 +92,13 @@ int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, u
     staged->send.user = call->send.buf;
     staged->recv.user = call->recv.buf;
 
-    bool one_buffer = parts->in_place || flags & MS_STAGE_ONE_BUFFER;
-    int err =
-        add_parts(one_buffer ? &staged->recv : &staged->send, &parts->sends, true, false, place);
+    struct ms_shadow *source =
+        parts->in_place || flags & MS_STAGE_ONE_BUFFER ? &staged->recv : &staged->send;
+    int err = add_parts(source, &parts->sends, true, false, place);
+    if (!err)
+        err = add_parts(source, &parts->unsent, true, false, place);
+    if (!err)
+        err = add_parts(&staged->recv, &parts->unreceived, true, false, place);
     if (!err)
         err = add_parts(&staged->recv, &parts->receives, flags & MS_STAGE_BOTH_WAYS, true, place);
     if (err) {
@@ -149,9 +153,9 @@ int ms_staged_detach(struct ms_staged *staged, const struct ms_parts *parts)
     if (!storage)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for the arguments of an enqueued call");
     int err = detach_side(staged, &call->send, &parts->sends,
-                          sends && (!rooted || parts->sends.count), &storage);
+                          sends && (!rooted || parts->sends.count + parts->unsent.count), &storage);
     if (!err)
-        err = detach_side(staged, &call->recv, &parts->receives, !rooted || parts->receives.count,
+        err = detach_side(staged, &call->recv, &parts->receives, !rooted || parts->receives.count + parts->unreceived.count,
                           &storage);
     if (!err && ms_verb_reduces(call->verb))
         err = ms_holds_add(&staged->holds, MS_HOLD_OP, MS_KEY(call->op));

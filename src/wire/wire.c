@@ -115,7 +115,9 @@ int ms_wire_message(struct ms_call *call, struct ms_comm *comm)
 {
     struct ms_part sent = {call->send.buf, call->send.count, call->send.type, 0, 0};
     struct ms_part received = {call->recv.buf, call->recv.count, call->recv.type, 0, 0};
-    bool sends = call->verb != MS_RECV && call->send.rank != MPI_PROC_NULL;
+    /* The MPI may copy these two before it looks at the destination. */
+    bool copies = call->verb == MS_BSEND || call->verb == MS_REPLACE;
+    bool sends = call->verb != MS_RECV && (copies || call->send.rank != MPI_PROC_NULL);
     bool receives = call->verb >= MS_RECV && call->recv.rank != MPI_PROC_NULL;
     struct ms_parts parts = {.sends = {&sent, sends}, .receives = {&received, receives}};
     unsigned flags = MS_STAGE_MESSAGE | (call->verb == MS_REPLACE ? MS_STAGE_ONE_BUFFER : 0);
