@@ -1,3 +1,6 @@
+dist_doc_DATA = README.md doc/calls.md doc/design.md doc/graphs.md doc/legacy.md doc/limits.md \
+	doc/performance.md doc/semantics.md doc/settings.md doc/testing.md
+
 noinst_PROGRAMS += doc/examples/jacobi doc/examples/pipeline
 
 example_sources = doc/examples/kernels.h doc/examples/queue.c doc/examples/queue.h

@@ -19,6 +19,7 @@ libmpistream_la_SOURCES = \
 	src/api/export.h \
 	src/api/init.c \
 	src/api/init.h \
+	src/api/memory.c \
 	src/api/objects.c \
 	src/api/requests.c \
 	src/api/streams.c \
@@ -47,6 +48,7 @@ libmpistream_la_SOURCES = \
 	src/device/buffer.h \
 	src/device/copier.c \
 	src/device/copier.h \
+	src/device/copier_run.c \
 	src/device/cpu.c \
 	src/device/cpu.h \
 	src/device/cpu_mover.c \

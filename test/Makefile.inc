@@ -30,6 +30,7 @@ harness_tests = \
 	test/reused_address_is_current \
 	test/send_wait_comes_first \
 	test/ssend_waits_for_receiver \
+	test/stall_names_its_cause \
 	test/stream_error_aborts \
 	test/stream_error_returns_once \
 	test/stream_info_is_read \
@@ -80,6 +81,8 @@ test/lib/kernels.lo: test/lib/job.h
 
 check_PROGRAMS += $(harness_tests)
 $(harness_tests): test/lib/libharness.la
+# Some tests reach the library only through the harness, and it has to come before the MPI.
+$(harness_tests): AM_LDFLAGS = -Wl,--no-as-needed
 $(harness_tests): LDADD = test/lib/libharness.la libmpistream.la $(CUDART_LIBS)
 test/cuda/%.$(OBJEXT): AM_CPPFLAGS += $(CUDA_CPPFLAGS)
 
@@ -96,7 +99,8 @@ test_launcher_libmpi_other_la_LDFLAGS = -avoid-version -rpath $(abs_builddir)/te
 test_launcher_foreigner_LDADD = test/launcher/libmpi_other.la
 test_launcher_foreigner_LDFLAGS = -Wl,--as-needed
 
-EXTRA_DIST += test/launcher/run_preloads_library.sh test/list test/run test/table_covers_mpi.sh
+EXTRA_DIST += test/launcher/run_preloads_library.sh test/list test/run test/table_covers_mpi.sh \
+	test/manual_lists_everything.sh test/settings_are_checked.sh
 
 .PHONY: check-programs
 check-programs: all

@@ -305,7 +305,8 @@ static enum layout draw_layout(struct trial *t, enum layout common)
                                              : CONTIGUOUS;
     if (t->plain && t->in_place && t->trait->varying == BY_PAIR)
         return CONTIGUOUS;
-    return t->plain || is(t, TEST_BCAST) || is(t, TEST_ALLGATHERV) ? common : any;
+    bool in_mpi = t->plain || t->shape == HALVES;
+    return in_mpi || is(t, TEST_BCAST) || is(t, TEST_ALLGATHERV) ? common : any;
 }
 
 static int root_argument(const struct trial *t)

@@ -54,7 +54,7 @@ static void send_mode(const char *name, send_call *send, isend_call *isend)
 static void buffered_modes(void)
 {
     int room = 4 * (bytes + MPI_BSEND_OVERHEAD);
-    void *attached = malloc(room);
+    void *attached = test_alloc(TEST_DEVICE, room), *detached;
     MPI_Status status;
 
     MPI_Buffer_attach(attached, room);
@@ -66,8 +66,9 @@ static void buffered_modes(void)
     test_fill(q, out, bytes, 0);
     MPI_Recv(in, bytes, MPI_BYTE, test_peer, 1, q->comm, &status);
     check_arrival(in, &status);
-    MPI_Buffer_detach(&attached, &room);
-    free(attached);
+    MPI_Buffer_detach(&detached, &room);
+    CHECK(detached == attached);
+    test_free(attached);
 }
 
 static void both_ways_at_once(void)

@@ -37,7 +37,12 @@ static void by_legacy_call(void)
     MPI_Errhandler handler;
 
     MPI_Comm_create_errhandler(count_error, &handler);
+#ifdef MPICH
+    MPI_Comm_set_errhandler(q->comm, MPI_ERRORS_ARE_FATAL);
+    MPI_Errhandler_set(q->comm, handler); /* MPI 1's name has to reach the stream too */
+#else
     MPI_Comm_set_errhandler(q->comm, handler);
+#endif
     MPI_Errhandler_free(&handler);
     handled = 0;
     OK(test_recv(q, TEST_ENQUEUED, pair.in, pair.bytes - 1, 0, MPI_STATUS_IGNORE));

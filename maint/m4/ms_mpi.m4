@@ -88,6 +88,9 @@ MS_MPI_FEATURE([MS_HAVE_PARTITIONED], [PMPI_Psend_init])
 MS_MPI_FEATURE([MS_HAVE_ISENDRECV], [PMPI_Isendrecv])
 MS_MPI_FEATURE([MS_HAVE_IDUP_WITH_INFO], [PMPI_Comm_idup_with_info])
 MS_MPI_FEATURE([MS_HAVE_SESSIONS], [PMPI_Session_init])
+dnl Open MPI exports this one without declaring it.
+AC_CHECK_FUNC([PMPI_Errhandler_set],
+    [AC_DEFINE([MS_HAVE_ERRHANDLER_SET], [1], [Define if the MPI exports PMPI_Errhandler_set.])])
 MS_MPI_FEATURE([MS_HAVE_GET_STATUS_ALL], [PMPI_Request_get_status_all])
 MS_MPI_FEATURE([MS_HAVE_COMM_BUFFER], [PMPI_Comm_attach_buffer])
 MS_MPI_FEATURE([MS_HAVE_MPIX_ASYNC], [PMPIX_Async_start])

@@ -5,9 +5,6 @@
 #include <string.h>
 
 #include "api/export.h"
-#include "api/init.h"
-#include "device/cpu.h"
-#include "device/guarded.h"
 #include "util/hold.h"
 #include "wire/file.h"
 
@@ -50,6 +47,17 @@ MS_EXPORT int MPI_Comm_set_errhandler(MPI_Comm comm, MPI_Errhandler errhandler)
     return refresh(comm, PMPI_Comm_set_errhandler(comm, errhandler));
 }
 
+#ifdef MS_HAVE_ERRHANDLER_SET
+/* MPI 3 removed this name. MPIs still export it, but their headers may refuse it. */
+MS_EXPORT int ms_errhandler_set(MPI_Comm comm,
+                                MPI_Errhandler errhandler) __asm__("MPI_Errhandler_set");
+
+int ms_errhandler_set(MPI_Comm comm, MPI_Errhandler errhandler)
+{
+    return MPI_Comm_set_errhandler(comm, errhandler);
+}
+#endif
+
 MS_EXPORT int MPI_Comm_set_name(MPI_Comm comm, const char *comm_name)
 {
     return refresh(comm, PMPI_Comm_set_name(comm, comm_name));
@@ -81,44 +89,6 @@ MS_EXPORT int MPI_Error_string(int errorcode, char *string, int *resultlen)
         *resultlen = (int)strlen(string);
     }
     return code;
-}
-
-static int alloc_guarded(MPI_Aint size, const char *kind, void *baseptr)
-{
-    struct ms_device *device;
-    void *base;
-
-    if (strcmp(kind, "true") != 0 && strcmp(kind, "unexportable") != 0)
-        return ms_fail(MPI_ERR_INFO_VALUE,
-                       "mpistream_guarded is \"%s\"; use true, unexportable or false", kind);
-    if (size < 0 || !baseptr)
-        return ms_fail(MPI_ERR_ARG, "the size is negative, or baseptr is NULL");
-    int err = ms_init();
-    err = err ? err : ms_cpu_device(&device);
-    err = err ? err : ms_guarded_alloc((size_t)size, !strcmp(kind, "true"), &base);
-    if (!err) {
-        ms_memory_devices_seen = true;
-        memcpy(baseptr, &base, sizeof base);
-    }
-    return err;
-}
-
-MS_EXPORT int MPI_Alloc_mem(MPI_Aint size, MPI_Info info, void *baseptr)
-{
-    char kind[32];
-    int found = 0;
-
-    if (info != MPI_INFO_NULL)
-        PMPI_Info_get(info, "mpistream_guarded", sizeof kind - 1, kind, &found);
-    if (!found || !strcmp(kind, "false"))
-        return PMPI_Alloc_mem(size, info, baseptr);
-    return ms_raise(MPI_COMM_WORLD, alloc_guarded(size, kind, baseptr));
-}
-
-MS_EXPORT int MPI_Free_mem(void *base)
-{
-    return ms_guarded_holds(base) ? ms_raise(MPI_COMM_WORLD, ms_guarded_free(base))
-                                  : PMPI_Free_mem(base);
 }
 
 MS_EXPORT int MPI_File_open(MPI_Comm comm, const char *filename, int amode, MPI_Info info,

@@ -25,7 +25,7 @@ void ms_plan_release(struct ms_plan *plan)
     free(plan);
 }
 
-static int open_ends(const struct ms_part_list *list, const struct ms_place *place,
+static int open_ends(const struct ms_part_list *list, bool sends, const struct ms_place *place,
                      struct ms_end *ends, size_t *count)
 {
     for (; *count < list->count; ++*count) {
@@ -41,7 +41,7 @@ static int open_ends(const struct ms_part_list *list, const struct ms_place *pla
         end->early = false;
         end->window.id = 0;
         if (end->buffer.bytes > MS_INLINE_BYTES)
-            ms_buffer_window(&end->buffer, part->peer == MPI_UNDEFINED, &end->window);
+            ms_buffer_window(&end->buffer, sends || part->peer == MPI_UNDEFINED, &end->window);
     }
     return MPI_SUCCESS;
 }
@@ -127,9 +127,9 @@ static int make(const struct ms_call *call, struct ms_comm *comm, const struct m
                              .sends = plan->ends,
                              .receives = plan->ends + parts->sends.count};
 
-    int err = open_ends(&parts->sends, place, plan->sends, &plan->send_count);
+    int err = open_ends(&parts->sends, true, place, plan->sends, &plan->send_count);
     if (!err)
-        err = open_ends(&parts->receives, place, plan->receives, &plan->receive_count);
+        err = open_ends(&parts->receives, false, place, plan->receives, &plan->receive_count);
     if (!err && ms_verb_reduces(call->verb))
         err = plan_reduction(plan, call, comm->group->size);
     if (err) {

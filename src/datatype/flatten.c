@@ -30,6 +30,7 @@ struct builder {
 /* A constructor's arguments, read in order. A _c constructor keeps its counts and displacements
  * in the large array. */
 struct contents {
+    MPI_Datatype type;
     int combiner;
     MPI_Count int_count, address_count, large_count, type_count;
     void *storage;
@@ -144,6 +145,7 @@ static bool is_predefined(MPI_Datatype type)
 
 static int read_contents(MPI_Datatype type, struct contents *c)
 {
+    c->type = type;
     read_envelope(type, c);
     c->storage = ms_calloc(
         (size_t)(c->int_count + c->address_count + c->large_count + c->type_count + 1), 8);
@@ -196,6 +198,15 @@ static int64_t extent_of(MPI_Datatype type)
     return extent;
 }
 
+static int64_t true_lb_of(MPI_Datatype type)
+{
+    MPI_Count lb = 0;
+    MPI_Count extent = 0;
+
+    PMPI_Type_get_true_extent_x(type, &lb, &extent);
+    return lb;
+}
+
 /* The only predefined types with a hole are pairs that end in an int. */
 static struct piece decode_predefined(struct builder *builder, MPI_Datatype type)
 {
@@ -218,6 +229,9 @@ static struct piece decode_vector(struct builder *builder, struct contents *c)
     int64_t length = next_count(c);
     int64_t stride = c->combiner == MPI_COMBINER_VECTOR ? next_count(c) * extent : next_address(c);
 
+    /* Open MPI takes a stride of -1 byte to mean no gaps. Its bounds are the ones that hold. */
+    if (stride == -1 && true_lb_of(c->type) == true_lb_of(c->types[0]))
+        stride = length * extent;
     return repeat(builder, count, stride,
                   repeat(builder, length, extent, decode(builder, c->types[0])));
 }

@@ -12,25 +12,23 @@ enum {
     MS_BATCH_BYTES = 4096,
     MS_HEAD_WORDS = 32, /* 32-bit words of a batch that arrive with the poll itself */
     MS_LAUNCH_MOVES = 8,
-    MS_SPIN_BLOCKS = 64, /* at most this many blocks may wait for a batch */
+    MS_PARCEL_WORDS = 128,
     MS_FOLD_RANKS = 32,
     MS_TICKETS = 1 << 16,
     MS_SLOTS = 1 << 16
 };
 
 enum ms_move_flag {
-    MS_MOVE_PACK = 1,   /* src has the layout */
-    MS_MOVE_UNPACK = 2, /* dst has the layout */
-    MS_MOVE_INLINE = 4, /* src is an offset into the batch */
-    MS_MOVE_FOLD = 8    /* src is the offset of a struct ms_fold */
+    MS_MOVE_INLINE = 1, /* src is an offset into the batch, or the launch */
+    MS_MOVE_FOLD = 2    /* src is the offset of a struct ms_fold */
 };
 
 struct ms_move {
     uint64_t dst, src, bytes;
-    uint64_t layout; /* its words in device memory: see datatype/locate.h */
-    uint64_t skip;   /* packed bytes of the layout that precede this move */
-    uint32_t flags;
-    uint32_t unit; /* 1 to 16: divides every address, and every run of a layout */
+    uint64_t dst_layout, src_layout; /* 0, or words in device memory: see datatype/locate.h */
+    uint64_t skip : 48;              /* packed bytes of the layouts that precede this move */
+    uint64_t flags : 8;
+    uint64_t unit : 8; /* 1 to 16: divides every address, and every run of a layout */
 };
 
 enum ms_fold_type {
@@ -109,9 +107,12 @@ struct ms_mailbox {
 
 /* The slot's other half, in device memory. */
 struct ms_tally {
-    uint32_t served;           /* batches so far */
-    uint32_t left;             /* blocks of this launch that are through with the first batch */
-    unsigned long long absent; /* those that gave up waiting for it, a bit each */
+    uint32_t served;   /* batches so far */
+    int32_t unclaimed; /* shares of the batch in the relay, if positive */
+    uint32_t finished; /* shares that helpers, the blocks after the first, have done */
+    uint32_t closed;   /* no more batches will come */
+    uint32_t left;     /* helpers that have ended */
+    uint32_t unused[3];
 };
 
 /* The mover's argument. It makes the moves, rings, and then serves the mailbox; each is optional.
@@ -120,9 +121,18 @@ struct ms_launch {
     uint64_t bell;    /* a word to set to 1, or with a counter, the ring of tickets */
     uint64_t counter; /* in device memory: gives tickets their order */
     uint64_t rewind;  /* a word to set to rewind_to before ringing */
+    /* After ringing, give the host a moment to change this word from rewind_to. A time-sliced GPU
+     * switches to another process as soon as it meets a stream memory wait that is not over. */
+    uint64_t linger;
     uint64_t mailbox, tally;
+    uint64_t relay;    /* device memory in which the first block shows a batch to the others */
+    uint64_t patience; /* clock ticks that they wait for one */
+    /* A few words for the host, each written under a 1 that marks it as there. That spares the
+     * fence which moves need before the bell. */
+    uint64_t parcel, parcel_from;
+    uint32_t parcel_words;
     uint32_t ticket, rewind_to;
-    uint32_t moves, unused;
+    uint32_t moves;
     struct ms_move move[MS_LAUNCH_MOVES];
 };
 

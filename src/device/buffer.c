@@ -219,7 +219,7 @@ static bool needs_prefetch(const struct ms_buffer *buffer)
 
 static int prepare_on(const struct ms_buffer *buffer, const struct ms_place *place)
 {
-    if (needs_prefetch(buffer) && !place->capture)
+    if (needs_prefetch(buffer))
         place->device->ops->prefetch(place->device, place->queue, buffer->low, buffer->span);
     return needs_upload(&buffer->view) ? upload(buffer->view.layout, place) : MPI_SUCCESS;
 }
@@ -230,7 +230,8 @@ int ms_buffer_prepare(const struct ms_buffer *buffer, const struct ms_place *pla
 
     if (!needs_prefetch(buffer) && !needs_upload(&buffer->view))
         return MPI_SUCCESS;
-    if (place && place->device == now.device)
+    /* A graph gets no upload, or capturing the same calls again would give it another shape. */
+    if (place && place->device == now.device && !place->capture)
         return prepare_on(buffer, place);
 
     int err = ms_device_get_queue(now.device, &now.queue);

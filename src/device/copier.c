@@ -12,8 +12,7 @@ enum {
     MOST_MOVES = 48,
     MOST_INLINE = 2048, /* bytes of one copy that may ride in the batch */
     BYTES_PER_BLOCK = 16 << 10,
-    BUS_BLOCKS = 32,        /* enough to fill the bus */
-    CHECK_EVERY = 200000000 /* nanoseconds of waiting between two checks of the device */
+    BUS_BLOCKS = 32 /* enough to fill the bus */
 };
 
 static size_t round16(size_t bytes)
@@ -41,22 +40,28 @@ void ms_copy_on_host(struct ms_view to, struct ms_view from, size_t bytes)
         }
 }
 
+static uint64_t words_of(const struct ms_view *view)
+{
+    return view->layout ? (uintptr_t)ms_layout_copy_on(view->layout, view->device)->words->at : 0;
+}
+
+static uint64_t unit_bits(const struct ms_view *view, size_t bytes)
+{
+    return (uintptr_t)view->at | (view->layout ? view->layout->unit | view->skip | bytes : 0);
+}
+
 struct ms_move ms_copy_move(const struct ms_copy *copy)
 {
-    const struct ms_view *laid = copy->to.layout ? &copy->to : &copy->from;
-    struct ms_move move = {
-        .dst = (uintptr_t)copy->to.at, .src = (uintptr_t)copy->from.at, .bytes = copy->bytes};
-    uint64_t bits = move.dst | move.src | 16;
+    uint64_t bits = unit_bits(&copy->to, copy->bytes) | unit_bits(&copy->from, copy->bytes) | 16;
 
-    assert(!copy->to.layout || !copy->from.layout);
-    if (laid->layout) {
-        move.layout = (uintptr_t)ms_layout_copy_on(laid->layout, laid->device)->words->at;
-        move.skip = laid->skip;
-        move.flags = laid == &copy->to ? MS_MOVE_UNPACK : MS_MOVE_PACK;
-        bits |= laid->layout->unit | move.skip | move.bytes;
-    }
-    move.unit = (uint32_t)(bits & -bits);
-    return move;
+    assert(!copy->to.layout || !copy->from.layout || copy->to.skip == copy->from.skip);
+    return (struct ms_move){.dst = (uintptr_t)copy->to.at,
+                            .src = (uintptr_t)copy->from.at,
+                            .bytes = copy->bytes,
+                            .dst_layout = words_of(&copy->to),
+                            .src_layout = words_of(&copy->from),
+                            .skip = copy->to.layout ? copy->to.skip : copy->from.skip,
+                            .unit = bits & -bits};
 }
 
 int ms_copier_add(struct ms_copier *copier, const struct ms_copy *copy)
@@ -111,8 +116,7 @@ static bool needs_bounce(const struct ms_copy *copy, const struct ms_device *dev
            (is_pageable(&copy->to, device) || is_pageable(&copy->from, device));
 }
 
-/* Sets end and part to as much as one batch can hold, and gives the number of moves. */
-static size_t plan(struct ms_copier *copier, bool *bounces)
+size_t ms_copier_plan(struct ms_copier *copier, bool *bounces)
 {
     size_t used = offsetof(struct ms_batch, move);
     size_t bounced = 0;
@@ -146,7 +150,7 @@ bool ms_copier_fill(struct ms_copier *copier, bool *whole)
 {
     struct ms_batch *batch = &copier->slot->mailbox->batch;
     bool bounces;
-    size_t moves = plan(copier, &bounces);
+    size_t moves = ms_copier_plan(copier, &bounces);
 
     if (bounces && !copier->bounce &&
         !(copier->bounce = ms_pool_take(&copier->device->bounce, MS_BOUNCE_BYTES)))
@@ -251,85 +255,6 @@ unsigned ms_copier_blocks(const struct ms_device *device, size_t bytes, bool ove
     size_t most = over_bus ? MS_MIN(BUS_BLOCKS, device->blocks) : device->blocks;
 
     return (unsigned)MS_MAX(MS_MIN(bytes / BYTES_PER_BLOCK, most), 1);
-}
-
-static int await(struct ms_copier *copier, void (*idle)(void))
-{
-    struct ms_backoff backoff = {0};
-    uint64_t checked = 0;
-
-    for (unsigned polls = 1; !ms_copier_poll(copier); polls++) {
-        if (idle)
-            idle();
-        ms_backoff_pause(&backoff);
-        if (polls % 256 || !backoff.since || ms_now_ns() - backoff.since < checked + CHECK_EVERY)
-            continue;
-        checked += CHECK_EVERY;
-        int err = copier->device->ops->check(copier->device);
-        if (err)
-            return err;
-    }
-    return MPI_SUCCESS;
-}
-
-static int run_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
-{
-    struct ms_device *device = copier->device;
-    unsigned blocks = 0;
-    bool folds = false;
-    bool bounces;
-    bool whole;
-    size_t moves = plan(copier, &bounces);
-
-    /* A bounce buffer of its own, so that no waiting stream can need the one that it holds. */
-    int err =
-        bounces ? ms_pool_get(&device->pinned, MS_BOUNCE_BYTES, &copier->bounce) : MPI_SUCCESS;
-    if (err)
-        return err;
-    for (size_t i = copier->first; i < copier->first + moves; i++) {
-        const struct ms_copy *copy = &copier->copies[i];
-        bool laid = copy->to.layout || copy->from.layout;
-        bool over_bus = !copy->fold && !(copy->to.device && copy->from.device);
-        blocks += ms_copier_blocks(device, bytes_in_batch(copier, i) * (laid ? 8 : 1), over_bus);
-        folds = folds || copy->fold;
-    }
-    ms_copier_fill(copier, &whole);
-    ms_copier_post(copier, true, true);
-
-    struct ms_launch launch = {.mailbox = (uintptr_t)copier->slot->mailbox,
-                               .tally = (uintptr_t)copier->slot->tally};
-    err = device->ops->launch(device, queue, &launch, MS_MIN(blocks, device->blocks), folds);
-    return err ? err : await(copier, idle);
-}
-
-/* Runs the copies at the head of the queue that share a device. After a failure the slot is in an
- * unknown state, and is not used again. */
-static int run_on(struct ms_copier *copier, struct ms_device *device, void (*idle)(void))
-{
-    void *queue;
-
-    copier->device = device;
-    int err = ms_device_get_queue(device, &queue);
-    if (err)
-        return err;
-    err = ms_device_get_slot(device, &copier->slot);
-    while (!err && !ms_copier_is_empty(copier) &&
-           ms_copy_device(&copier->copies[copier->first]) == device)
-        err = run_batch(copier, queue, idle);
-    if (copier->slot && !copier->busy)
-        ms_device_put_slot(device, copier->slot);
-    copier->slot = NULL;
-    ms_device_put_queue(device, queue);
-    return err;
-}
-
-int ms_copier_run(struct ms_copier *copier, void (*idle)(void))
-{
-    int err = MPI_SUCCESS;
-
-    while (!err && !ms_copier_is_empty(copier))
-        err = run_on(copier, ms_copy_device(&copier->copies[copier->first]), idle);
-    return err;
 }
 
 void ms_copier_destroy(struct ms_copier *copier)

@@ -8,7 +8,7 @@
 #include "device/buffer.h"
 #include "device/device.h"
 
-/* At most one end that is in device memory has a layout. */
+/* If both ends are in device memory and have layouts, they are equally far into them. */
 struct ms_copy {
     struct ms_view to, from;
     size_t bytes;
@@ -35,6 +35,12 @@ static inline struct ms_device *ms_copy_device(const struct ms_copy *copy)
     return copy->to.device ? copy->to.device : copy->from.device;
 }
 
+static inline bool ms_copy_fits_parcel(const struct ms_copy *copy)
+{
+    return !copy->from.layout && copy->bytes <= MS_PARCEL_WORDS * sizeof(uint32_t) &&
+           ((uintptr_t)copy->from.at | copy->bytes) % sizeof(uint32_t) == 0;
+}
+
 /* Copies between two views of host memory. */
 void ms_copy_on_host(struct ms_view to, struct ms_view from, size_t bytes);
 
@@ -48,6 +54,9 @@ static inline bool ms_copier_is_empty(const struct ms_copier *copier)
 {
     return copier->first == copier->count;
 }
+
+/* Sets end and part to as much as one batch can hold, and gives the number of moves. */
+size_t ms_copier_plan(struct ms_copier *copier, bool *bounces);
 
 /* Writes as much of the queue as fits into the slot's batch. False if that has to wait for a bounce
  * buffer. *whole says that nothing is left to do once the kernel is through. */

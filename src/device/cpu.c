@@ -94,13 +94,13 @@ static bool is_own_thread(const struct queue *queue)
 }
 
 /* Appends a copy of the item. Without an argument, its function gets the launch or the item. */
-static int append(struct queue *queue, struct item head, const struct ms_launch *launch)
+static int append(struct queue *queue, const struct item *head, const struct ms_launch *launch)
 {
     struct item *item = ms_malloc(sizeof *item + (launch ? sizeof *launch : 0));
 
     if (!item)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for work on a cpu stream");
-    *item = head;
+    *item = *head;
     if (launch)
         item->arg = memcpy(item->launch, launch, sizeof *launch);
     else if (item->fn == run_signal)
@@ -120,7 +120,7 @@ static int launch(struct ms_device *device, void *queue, const struct ms_launch 
                   unsigned blocks, bool folds)
 {
     (void)device, (void)blocks, (void)folds;
-    return append(queue, (struct item){.fn = run_launch}, launch);
+    return append(queue, &(struct item){.fn = run_launch}, launch);
 }
 
 static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *bell, uint32_t *flag,
@@ -128,13 +128,13 @@ static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *bell
 {
     (void)device;
     return append(
-        queue, (struct item){.fn = run_signal, .bell = bell, .flag = flag, .value = value}, NULL);
+        queue, &(struct item){.fn = run_signal, .bell = bell, .flag = flag, .value = value}, NULL);
 }
 
 static int call(struct ms_device *device, void *queue, void (*fn)(void *), void *arg)
 {
     (void)device;
-    return append(queue, (struct item){.fn = fn, .arg = arg}, NULL);
+    return append(queue, &(struct item){.fn = fn, .arg = arg}, NULL);
 }
 
 static int synchronize(struct ms_device *device, void *handle)

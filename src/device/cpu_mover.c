@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "datatype/layout.h"
+#include "device/copier.h"
 #include "device/cpu.h"
 #include "device/fold_ops.h"
 #include "device/guarded.h"
@@ -86,18 +86,23 @@ static void run_fold(const struct ms_fold *fold)
 }
 
 /* The base of a layout may lie outside its allocation, so its first byte says where it is. */
-static char *open_base(uint64_t base, const int64_t *words, uint64_t skip)
+static struct ms_view open_view(uint64_t at, uint64_t words, size_t skip, struct ms_layout *layout)
 {
-    int64_t first = ms_locate(words, skip).disp;
+    layout->words = (int64_t *)ms_guarded_open(words);
+    int64_t first = words ? ms_locate(layout->words, skip).disp : 0;
 
-    return ms_guarded_open(base + (uint64_t)first) - first;
+    return (struct ms_view){.at = ms_guarded_open(at + (uint64_t)first) - first,
+                            .layout = words ? layout : NULL,
+                            .skip = skip};
 }
 
-static void run_move(const struct ms_move *move, const struct ms_batch *batch)
+/* origin is what the offsets of inline bytes count from. */
+static void run_move(const struct ms_move *move, const void *origin)
 {
-    const int64_t *words = (const int64_t *)ms_guarded_open(move->layout);
-    bool in_batch = move->flags & (MS_MOVE_INLINE | MS_MOVE_FOLD);
-    const char *src = in_batch ? (const char *)batch + move->src : ms_guarded_open(move->src);
+    uint64_t src = move->src + (move->flags ? (uintptr_t)origin : 0);
+    size_t skip = move->skip;
+    struct ms_layout to;
+    struct ms_layout from;
 
     if (move->flags & MS_MOVE_FOLD) {
         run_fold((const struct ms_fold *)src);
@@ -105,15 +110,11 @@ static void run_move(const struct ms_move *move, const struct ms_batch *batch)
     }
 
     /* A GPU would fault here. */
-    assert((move->dst | move->src | move->skip | (words ? move->bytes : 0)) % move->unit == 0);
-    if (move->flags & MS_MOVE_PACK)
-        ms_layout_gather(words, open_base(move->src, words, move->skip), move->skip, move->bytes,
-                         ms_guarded_open(move->dst));
-    else if (move->flags & MS_MOVE_UNPACK)
-        ms_layout_scatter(words, open_base(move->dst, words, move->skip), move->skip, move->bytes,
-                          src);
-    else
-        memmove(ms_guarded_open(move->dst), src, move->bytes);
+    assert((move->dst | src | skip | (move->dst_layout || move->src_layout ? move->bytes : 0)) %
+               move->unit ==
+           0);
+    ms_copy_on_host(open_view(move->dst, move->dst_layout, skip, &to),
+                    open_view(src, move->src_layout, skip, &from), move->bytes);
 }
 
 static void ring(const struct ms_launch *launch)
@@ -154,8 +155,12 @@ void ms_cpu_mover(const struct ms_launch *launch)
     struct ms_tally *tally = (struct ms_tally *)ms_guarded_open(launch->tally);
     _Alignas(16) struct ms_batch batch;
 
+    for (uint32_t i = 0; i < launch->parcel_words; i++)
+        __atomic_store_n((uint64_t *)launch->parcel + i,
+                         UINT64_C(1) << 32 | ((uint32_t *)ms_guarded_open(launch->parcel_from))[i],
+                         __ATOMIC_RELEASE);
     for (uint32_t i = 0; i < launch->moves; i++)
-        run_move(&launch->move[i], NULL);
+        run_move(&launch->move[i], launch);
     if (launch->bell)
         ring(launch);
     if (!mailbox)

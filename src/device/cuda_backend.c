@@ -147,9 +147,12 @@ static int launch(struct ms_device *device, void *queue, const struct ms_launch 
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
     CUfunction kernel = folds ? cuda(device)->mover_folding : cuda(device)->mover;
     void *args[] = {(void *)launch};
+    CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                 .value.programmaticStreamSerializationAllowed = 1};
+    CUlaunchConfig config = {blocks, 1, 1,     MS_THREADS, 1,
+                             1,      0, queue, &overlap,   cuda(device)->overlaps};
 
-    return leave(scope,
-                 ms_cu.cuLaunchKernel(kernel, blocks, 1, 1, MS_THREADS, 1, 1, 0, queue, args, NULL),
+    return leave(scope, ms_cu.cuLaunchKernelEx(&config, kernel, args, NULL),
                  "launching a kernel on the stream");
 }
 
@@ -157,24 +160,14 @@ static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *bell
                            uint32_t value)
 {
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
-    CUstreamBatchMemOpParams ops[2];
-    unsigned count = 0;
+    unsigned flags =
+        CU_STREAM_WAIT_VALUE_GEQ | (cuda(device)->can_flush ? CU_STREAM_WAIT_VALUE_FLUSH : 0);
+    CUresult result =
+        bell ? ms_cu.cuStreamWriteValue32(queue, (CUdeviceptr)bell, 1, 0) : CUDA_SUCCESS;
 
-    memset(ops, 0, sizeof ops);
-    if (bell) {
-        ops[count].writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
-        ops[count].writeValue.address = (CUdeviceptr)bell;
-        ops[count++].writeValue.value = 1;
-    }
-    if (flag) {
-        ops[count].waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
-        ops[count].waitValue.address = (CUdeviceptr)flag;
-        ops[count].waitValue.value = value;
-        ops[count++].waitValue.flags =
-            CU_STREAM_WAIT_VALUE_GEQ | (cuda(device)->can_flush ? CU_STREAM_WAIT_VALUE_FLUSH : 0);
-    }
-    return leave(scope, ms_cu.cuStreamBatchMemOp(queue, count, ops, 0),
-                 "putting a wait on the stream");
+    if (flag && !result)
+        result = ms_cu.cuStreamWaitValue32(queue, (CUdeviceptr)flag, value, flags);
+    return leave(scope, result, "putting a wait on the stream");
 }
 
 static int call(struct ms_device *device, void *queue, void (*fn)(void *), void *arg)

@@ -64,6 +64,7 @@ static void describe(struct ms_cuda_device *device)
 static int open_device(struct ms_cuda_device *device)
 {
     CUmodule module;
+    int architecture = 0;
 
     CUresult result = ms_cu.cuCtxGetDevice(&device->ordinal);
     result = result ? result : ms_cu.cuModuleLoadData(&module, ms_mover_image);
@@ -77,6 +78,8 @@ static int open_device(struct ms_cuda_device *device)
         return ms_fail(MPI_ERR_UNSUPPORTED_OPERATION,
                        "GPU %d cannot use host addresses, which mpistream needs", device->ordinal);
     describe(device);
+    ms_cu.cuFuncGetAttribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, device->mover);
+    device->overlaps = architecture >= 90;
     return ms_device_open(&device->base);
 }
 

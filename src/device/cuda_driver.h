@@ -10,22 +10,46 @@
  */
 #define MS_CUDA_CALLS(X)                                                                           \
     X(cuCtxEnablePeerAccess)                                                                       \
-    X(cuCtxGetCurrent) X(cuCtxGetDevice) X(cuCtxGetId) X(cuCtxGetStreamPriorityRange)              \
-        X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxSynchronize) X(cuDeviceCanAccessPeer)        \
-            X(cuDeviceGetAttribute) X(cuDeviceGetCount) X(cuDeviceGetUuid)                         \
-                X(cuDevicePrimaryCtxGetState) X(cuDevicePrimaryCtxRelease)                         \
-                    X(cuDevicePrimaryCtxRetain) X(cuFuncGetAttribute) X(cuGetErrorString)          \
-                        X(cuGraphRetainUserObject) X(cuInit) X(cuIpcCloseMemHandle)                \
-                            X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuLaunchHostFunc)         \
-                                X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree) X(cuMemHostRegister)  \
-                                    X(cuMemHostUnregister) X(cuModuleGetFunction)                  \
-                                        X(cuModuleLoadData) X(cuPointerGetAttributes)              \
-                                            X(cuStreamBatchMemOp) X(cuStreamCreateWithPriority)    \
-                                                X(cuStreamDestroy) X(cuStreamGetCtx)               \
-                                                    X(cuStreamIsCapturing) X(cuStreamQuery)        \
-                                                        X(cuStreamSynchronize)                     \
-                                                            X(cuThreadExchangeStreamCaptureMode)   \
-                                                                X(cuUserObjectCreate)
+    X(cuCtxGetCurrent)                                                                             \
+    X(cuCtxGetDevice)                                                                              \
+    X(cuCtxGetId)                                                                                  \
+    X(cuCtxGetStreamPriorityRange)                                                                 \
+    X(cuCtxPopCurrent)                                                                             \
+    X(cuCtxPushCurrent)                                                                            \
+    X(cuCtxSynchronize)                                                                            \
+    X(cuDeviceCanAccessPeer)                                                                       \
+    X(cuDeviceGetAttribute)                                                                        \
+    X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceGetUuid)                                                                             \
+    X(cuDevicePrimaryCtxGetState)                                                                  \
+    X(cuDevicePrimaryCtxRelease)                                                                   \
+    X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuFuncGetAttribute)                                                                          \
+    X(cuGetErrorString)                                                                            \
+    X(cuGraphRetainUserObject)                                                                     \
+    X(cuInit)                                                                                      \
+    X(cuIpcCloseMemHandle)                                                                         \
+    X(cuIpcGetMemHandle)                                                                           \
+    X(cuIpcOpenMemHandle)                                                                          \
+    X(cuLaunchHostFunc)                                                                            \
+    X(cuLaunchKernelEx)                                                                            \
+    X(cuMemAlloc)                                                                                  \
+    X(cuMemFree)                                                                                   \
+    X(cuMemHostRegister)                                                                           \
+    X(cuMemHostUnregister)                                                                         \
+    X(cuModuleGetFunction)                                                                         \
+    X(cuModuleLoadData)                                                                            \
+    X(cuPointerGetAttributes)                                                                      \
+    X(cuStreamCreateWithPriority)                                                                  \
+    X(cuStreamDestroy)                                                                             \
+    X(cuStreamGetCtx)                                                                              \
+    X(cuStreamIsCapturing)                                                                         \
+    X(cuStreamQuery)                                                                               \
+    X(cuStreamSynchronize)                                                                         \
+    X(cuStreamWaitValue32)                                                                         \
+    X(cuStreamWriteValue32)                                                                        \
+    X(cuThreadExchangeStreamCaptureMode)                                                           \
+    X(cuUserObjectCreate)
 
 struct ms_cuda_driver {
 #define MS_FIELD(name) __typeof__(name) *(name);
@@ -52,6 +76,7 @@ struct ms_cuda_device {
     CUfunction mover, mover_folding;
     CUstream probe; /* always idle; asking about it shows the state of the context */
     bool can_flush;
+    bool overlaps; /* the kernels wait for the one before them by themselves */
     int peer_count;
     CUuuid peers[MS_CUDA_PEERS]; /* GPUs whose memory this one reaches, itself included */
     struct ms_cuda_device *next;

@@ -7,7 +7,10 @@
 #include "util/memory.h"
 
 enum {
-    BOUNCE_BLOCKS = 4
+    BOUNCE_BLOCKS = 4,
+    LEAST_PATIENCE = 200000, /* clock ticks */
+    MOST_PATIENCE = 10000000,
+    BYTES_PER_TICK = 16
 };
 
 _Atomic(struct ms_device *) ms_devices;
@@ -115,12 +118,17 @@ static int make_slot(struct ms_device *device, struct ms_slot **out)
 {
     struct ms_slot *slot = ms_calloc(1, sizeof *slot);
     struct ms_block *block;
+    struct ms_block *relay;
 
     if (!slot)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a wait");
     int err = ms_pool_get(&device->pinned, sizeof *slot->mailbox, &block);
     if (err)
         goto free_slot;
+    err = ms_pool_get(&device->arena, sizeof *slot->relay, &relay);
+    if (err)
+        goto release_block;
+    slot->relay = (struct ms_batch *)relay->at;
     slot->mailbox = memset(block->at, 0, offsetof(struct ms_mailbox, batch));
 
     ms_lock(&device->lock);
@@ -135,11 +143,13 @@ static int make_slot(struct ms_device *device, struct ms_slot **out)
         return MPI_SUCCESS;
     }
 
-    ms_block_release(block);
+    ms_block_release(relay);
     err = ms_fail(MPI_ERR_NO_MEM,
                   "more than %d waits are enqueued or held by graphs; "
                   "synchronize, or destroy some graphs",
                   MS_SLOTS);
+release_block:
+    ms_block_release(block);
 free_slot:
     free(slot);
     return err;
@@ -164,6 +174,15 @@ void ms_device_put_slot(struct ms_device *device, struct ms_slot *slot)
     ms_lock(&device->lock);
     ms_list_append(&device->free_slots, &slot->link);
     ms_unlock(&device->lock);
+}
+
+/* Helpers wait for about as long as the first block would need to do without them. */
+void ms_slot_attach(const struct ms_slot *slot, size_t bytes, struct ms_launch *launch)
+{
+    launch->mailbox = (uintptr_t)slot->mailbox;
+    launch->tally = (uintptr_t)slot->tally;
+    launch->relay = (uintptr_t)slot->relay;
+    launch->patience = MS_MIN(LEAST_PATIENCE + bytes / BYTES_PER_TICK, MOST_PATIENCE);
 }
 
 int ms_device_get_queue(struct ms_device *device, void **queue)

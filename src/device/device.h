@@ -17,6 +17,7 @@ struct ms_slot {
     struct ms_link link;
     struct ms_mailbox *mailbox;
     struct ms_tally *tally; /* in device memory */
+    struct ms_batch *relay; /* likewise */
     uint32_t posted;        /* batches so far */
     struct ms_slot *older;
 };
@@ -62,6 +63,9 @@ struct ms_device *ms_device_newest(int backend);
 
 int ms_device_get_slot(struct ms_device *device, struct ms_slot **slot);
 void ms_device_put_slot(struct ms_device *device, struct ms_slot *slot);
+
+/* A launch of the mover that serves the slot, for work of about this many bytes. */
+void ms_slot_attach(const struct ms_slot *slot, size_t bytes, struct ms_launch *launch);
 
 /* A private queue, for one thread's use until it is put back. */
 int ms_device_get_queue(struct ms_device *device, void **queue);

@@ -91,9 +91,11 @@ MS_DEFINE_PAIR(f64_int, double)
 /* X(enumerator, name) for the types without padding, and for those with. */
 #define MS_DENSE_TYPES(X)                                                                          \
     X(MS_I8, i8)                                                                                   \
-    X(MS_U8, u8) X(MS_I16, i16) X(MS_U16, u16) X(MS_I32, i32) X(MS_U32, u32) X(MS_I64, i64)        \
-        X(MS_U64, u64) X(MS_F32, f32) X(MS_F64, f64) X(MS_C32, c32) X(MS_C64, c64)                 \
-            X(MS_I32_INT, i32_int) X(MS_F32_INT, f32_int)
+    X(MS_U8, u8)                                                                                   \
+    X(MS_I16, i16)                                                                                 \
+    X(MS_U16, u16)                                                                                 \
+    X(MS_I32, i32) X(MS_U32, u32) X(MS_I64, i64) X(MS_U64, u64) X(MS_F32, f32) X(MS_F64, f64)      \
+        X(MS_C32, c32) X(MS_C64, c64) X(MS_I32_INT, i32_int) X(MS_F32_INT, f32_int)
 #define MS_PADDED_TYPES(X) X(MS_I16_INT, i16_int) X(MS_I64_INT, i64_int) X(MS_F64_INT, f64_int)
 
 #endif

@@ -4,6 +4,7 @@
 #include "device/memory.h"
 
 #include <errno.h>
+#include <pthread.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -14,13 +15,21 @@
 #include "util/log.h"
 
 enum {
-    REMEMBERED = 256
+    REMEMBERED = 256,
+    MOST_STACK_BYTES = 8 << 20
 };
 
 atomic_bool ms_memory_devices_seen;
 
 static struct ms_lock exports_lock;
 static struct ms_window exports[REMEMBERED];
+
+static uintptr_t heap_start;
+
+__attribute__((constructor)) static void note_heap(void)
+{
+    heap_start = (uintptr_t)sbrk(0);
+}
 
 bool ms_memory_look_for_devices(void)
 {
@@ -30,9 +39,34 @@ bool ms_memory_look_for_devices(void)
     return true;
 }
 
+/* No device memory can lie in the thread's stack or the C library's heap, and asking CUDA takes
+ * longer than a small message. */
+static bool is_surely_host(uintptr_t at)
+{
+    static _Thread_local struct {
+        uintptr_t stack, stack_bytes, heap;
+    } known;
+
+    if (!known.heap) {
+        pthread_attr_t attributes;
+        void *stack = NULL;
+        size_t bytes = 0;
+
+        if (!pthread_getattr_np(pthread_self(), &attributes)) {
+            pthread_attr_getstack(&attributes, &stack, &bytes);
+            pthread_attr_destroy(&attributes);
+        }
+        /* Without a limit, the first thread's stack is said to reach down to the next mapping. */
+        known.stack_bytes = MS_MIN(bytes, MOST_STACK_BYTES);
+        known.stack = (uintptr_t)stack + bytes - known.stack_bytes;
+        known.heap = heap_start;
+    }
+    return at - known.stack < known.stack_bytes || (at >= known.heap && at < (uintptr_t)sbrk(0));
+}
+
 bool ms_memory_is_device(const void *at)
 {
-    return ms_guarded_holds(at) || ms_cuda_holds(at);
+    return !is_surely_host((uintptr_t)at) && (ms_guarded_holds(at) || ms_cuda_holds(at));
 }
 
 int ms_memory_query(const void *at, struct ms_memory *memory)

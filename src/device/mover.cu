@@ -6,14 +6,24 @@
 enum {
     WARP = 32,
     WARPS = MS_THREADS / WARP,
-    DEPTH = 4,        /* loads that a thread keeps in flight */
-    PATIENCE = 200000 /* clock ticks that a block waits, if another can do its share */
+    LINGER = 30000, /* clock ticks */
+    DEPTH = 4       /* loads that a thread keeps in flight */
 };
 
 /* Sources are loaded past the caches: the host and peers rewrite them while this kernel lives. */
 template <class T> static __device__ T load(const T *at, bool in_batch)
 {
     return in_batch ? *at : __ldcv(at);
+}
+
+static __device__ __noinline__ int64_t locate(uint64_t layout, uint64_t offset)
+{
+    return ms_locate((const int64_t *)layout, offset).disp;
+}
+
+static __device__ int64_t place(uint64_t layout, uint64_t skip, uint64_t offset)
+{
+    return layout ? locate(layout, skip + offset) : (int64_t)offset;
 }
 
 /* Copies the tiles first, first + step, ... of a move; a tile is one warp's DEPTH loads. */
@@ -26,14 +36,10 @@ static __device__ __forceinline__ void copy_tiles(const ms_move &move, const cha
     const unsigned lane = threadIdx.x % WARP;
     char *dst = (char *)move.dst;
 
-    if (move.layout) {
-        const bool pack = move.flags & MS_MOVE_PACK;
-        for (uint64_t i = first * WARP + lane; i < units; i += step * WARP) {
-            int64_t flat = i * sizeof(T);
-            int64_t disp = ms_locate((const int64_t *)move.layout, move.skip + flat).disp;
-            *(T *)(dst + (pack ? flat : disp)) =
-                load((const T *)(src + (pack ? disp : flat)), in_batch);
-        }
+    if (move.dst_layout | move.src_layout) {
+        for (uint64_t i = first * WARP + lane; i < units; i += step * WARP)
+            *(T *)(dst + place(move.dst_layout, move.skip, i * sizeof(T))) =
+                load((const T *)(src + place(move.src_layout, move.skip, i * sizeof(T))), in_batch);
         return;
     }
 
@@ -87,33 +93,29 @@ static __device__ __forceinline__ void run_moves(const ms_move *moves, unsigned 
     }
 }
 
-/* Waits for batch number and brings it into shared memory. An impatient block may give up. */
-static __device__ bool receive(const ms_mailbox *mailbox, uint32_t number, ms_batch *batch,
-                               bool impatient)
+/* Waits for the host's batch of this number, and brings it into shared memory. Only one block ever
+ * does: reads of one line of host memory take their turns, at a trip over the bus each. */
+static __device__ __forceinline__ void receive(const ms_mailbox *mailbox, uint32_t number,
+                                               ms_batch *batch)
 {
     static_assert((int)MS_HEAD_WORDS == (int)WARP, "one warp polls the head");
-    bool arrived = true;
+    static_assert(MS_THREADS * 16 == MS_BATCH_BYTES, "one load a thread fetches a batch");
 
     if (threadIdx.x < WARP) {
         const volatile uint64_t *word = &mailbox->head[threadIdx.x];
-        const long long deadline = clock64() + PATIENCE;
         uint64_t value;
-        do {
-            value = *word; /* written by ms_mover_post() */
-            arrived = __all_sync(~0U, value >> 32 == number);
-        } while (!arrived && !(impatient && __any_sync(~0U, clock64() > deadline)));
+        do
+            value = *word; /* written by ms_copier_post() */
+        while (!__all_sync(~0U, value >> 32 == number));
         ((uint32_t *)batch)[threadIdx.x] = (uint32_t)value;
     }
-    if (!__syncthreads_and(arrived))
-        return false;
+    __syncthreads();
 
     if (batch->bytes > MS_HEAD_WORDS * 4) {
-        static_assert(MS_THREADS * 16 == MS_BATCH_BYTES, "one load a thread fetches the rest");
         if (threadIdx.x >= MS_HEAD_WORDS / 4 && threadIdx.x * 16 < batch->bytes)
             ((uint4 *)batch)[threadIdx.x] = __ldcv((const uint4 *)&mailbox->batch + threadIdx.x);
         __syncthreads();
     }
-    return true;
 }
 
 static __device__ __forceinline__ void ring(const ms_launch &launch)
@@ -122,8 +124,11 @@ static __device__ __forceinline__ void ring(const ms_launch &launch)
 
     if (launch.counter && threadIdx.x == MS_THREADS - 1)
         turn = atomicAdd((unsigned *)launch.counter, 1);
+    if (threadIdx.x < launch.parcel_words)
+        ((volatile uint64_t *)launch.parcel)[threadIdx.x] =
+            1ULL << 32 | __ldcv((const uint32_t *)launch.parcel_from + threadIdx.x);
     if (launch.moves) {
-        run_moves<false>(launch.move, launch.moves, nullptr, 0, 1);
+        run_moves<false>(launch.move, launch.moves, (const char *)&launch, 0, 1);
         __syncthreads();
     }
     if (!launch.bell || threadIdx.x != MS_THREADS - 1)
@@ -131,94 +136,175 @@ static __device__ __forceinline__ void ring(const ms_launch &launch)
 
     if (launch.rewind)
         *(volatile uint32_t *)launch.rewind = launch.rewind_to;
-    if (launch.moves || launch.rewind)
+    if (launch.moves && launch.move->flags & MS_MOVE_INLINE)
+        __threadfence(); /* it is for the device's later work to see */
+    else if (launch.moves || launch.rewind)
         __threadfence_system(); /* the host reads both once it has seen the bell */
     if (launch.counter)
         ((volatile uint64_t *)launch.bell)[turn % MS_TICKETS] =
             (uint64_t)(turn + 1) << 32 | launch.ticket;
     else
         *(volatile uint32_t *)launch.bell = 1;
+
+    const long long deadline = launch.linger ? clock64() + LINGER : 0;
+    while (launch.linger && *(volatile uint32_t *)launch.linger == launch.rewind_to &&
+           clock64() < deadline)
+        ;
 }
 
-/* Counts this block out of the first batch. The last one learns which blocks gave up. */
-static __device__ bool is_last(ms_tally *tally, bool present, unsigned long long *absent)
+/* The host may give the slot to another stream once it sees done, but that stream's launch takes
+ * far longer than the store before it. */
+static __device__ __forceinline__ void report(const ms_launch &launch, uint32_t number)
 {
-    bool last = false;
+    ((volatile ms_tally *)launch.tally)->served = number;
+    ((volatile ms_mailbox *)launch.mailbox)->done = number;
+}
 
+/* The first block's: opens a batch to the others, keeping the last share for itself. */
+static __device__ __forceinline__ void relay(const ms_launch &launch, const ms_batch *batch)
+{
+    volatile ms_tally *tally = (ms_tally *)launch.tally;
+
+    if (threadIdx.x * 16 < batch->bytes)
+        ((uint4 *)launch.relay)[threadIdx.x] = ((const uint4 *)batch)[threadIdx.x];
+    __syncthreads();
     if (threadIdx.x == 0) {
-        if (!present) {
-            atomicOr(&tally->absent, 1ULL << blockIdx.x);
-            __threadfence();
-        }
-        last = atomicInc(&tally->left, gridDim.x - 1) == gridDim.x - 1;
-        if (last && gridDim.x <= MS_SPIN_BLOCKS)
-            *absent = atomicExch(&tally->absent, 0);
+        __threadfence();
+        atomicExch((int *)&tally->unclaimed, gridDim.x - 1);
     }
-    return __syncthreads_or(last);
 }
 
-/* The whole grid serves the first batch. Blocks that wait long for it leave, so that they cannot
- * starve the work they wait for; the last block out does their shares, and all later batches. */
-template <bool Folds>
-static __device__ __forceinline__ void serve(const ms_launch &launch, uint32_t number)
+/* The number of a share, or -1. A helper waits for one, but not for ever, or it could starve the
+ * work that it waits for. */
+static __device__ __forceinline__ int claim(const ms_launch &launch, bool waits)
 {
-    __shared__ __align__(16) ms_batch batch;
-    __shared__ unsigned long long absent;
-    ms_mailbox *mailbox = (ms_mailbox *)launch.mailbox;
     ms_tally *tally = (ms_tally *)launch.tally;
-    unsigned share = blockIdx.x;
-    unsigned shares = gridDim.x;
-    bool alone = shares == 1;
-    bool present = false;
+    const long long deadline = clock64() + launch.patience;
 
-    if (threadIdx.x == 0)
-        absent = 0;
+    do {
+        if (*(volatile int *)&tally->unclaimed > 0)
+            if (int left = atomicSub(&tally->unclaimed, 1); left > 0)
+                return left - 1;
+    } while (waits && !*(volatile uint32_t *)&tally->closed && clock64() < deadline);
+    return -1;
+}
+
+/* The first block's: waits for the helpers' shares, and after the last batch, for the helpers. */
+static __device__ __forceinline__ void collect(const ms_launch &launch, unsigned own, bool leave)
+{
+    volatile ms_tally *tally = (ms_tally *)launch.tally;
+
+    if (leave)
+        tally->closed = 1;
+    while (leave ? tally->left != gridDim.x - 1 : tally->finished != gridDim.x - own)
+        ;
+    tally->finished = 0;
+    if (leave)
+        tally->left = tally->closed = 0;
+}
+
+/* The first block takes batches from the host and cuts each into a share for every block. Shares go
+ * to whichever block asks, so the first can do them all should the others have left or not begun.
+ */
+template <bool Folds>
+static __device__ __forceinline__ void serve(const ms_launch &launch, ms_batch *batch,
+                                             uint32_t number)
+{
+    __shared__ int claimed;
+    ms_tally *tally = (ms_tally *)launch.tally;
+    const bool leads = blockIdx.x == 0;
+    bool fresh = leads; /* it holds a batch that it has not begun */
+    unsigned own = 0;
+
     for (;;) {
-        if (!present)
-            present = receive(mailbox, number, &batch, !alone && shares <= MS_SPIN_BLOCKS);
-        if (present)
-            run_moves<Folds>(batch.move, batch.moves, (const char *)&batch, share, shares);
-        __syncthreads();
-        if (threadIdx.x == 0 && present && !(batch.flags & MS_BATCH_QUIET))
-            __threadfence_system(); /* whoever sees done also sees what this block wrote */
+        int share = gridDim.x - 1;
 
-        if (!alone && !is_last(tally, present, &absent))
-            return;
-        alone = true;
-        if (unsigned long long rest = absent) {
-            share = __ffsll(rest) - 1;
-            __syncthreads();
+        if (fresh && gridDim.x > 1) {
+            relay(launch, batch);
+        } else if (!fresh) {
+            const bool is_over = gridDim.x == 1 || (!leads && own && batch->flags & MS_BATCH_LEAVE);
             if (threadIdx.x == 0)
-                absent = rest & (rest - 1);
+                claimed = is_over ? -1 : claim(launch, !leads);
+            __syncthreads();
+            share = claimed;
+            if (share >= 0 && !leads)
+                ((uint4 *)batch)[threadIdx.x] = __ldcv((const uint4 *)launch.relay + threadIdx.x);
+            __syncthreads();
+        }
+        fresh = false;
+
+        if (share >= 0) {
+            run_moves<Folds>(batch->move, batch->moves, (const char *)batch, share, gridDim.x);
+            own++;
+            __syncthreads();
+            if (threadIdx.x == 0 && !leads) {
+                __threadfence(); /* the first block passes it on to the host, with its own fence */
+                if (!(batch->flags & MS_BATCH_LEAVE))
+                    atomicAdd(&tally->finished, 1);
+            }
             continue;
         }
+        if (!leads) {
+            if (threadIdx.x == 0)
+                atomicAdd(&tally->left, 1);
+            return;
+        }
 
-        const bool leave = batch.flags & MS_BATCH_LEAVE;
+        const bool leave = batch->flags & MS_BATCH_LEAVE;
         if (threadIdx.x == 0) {
-            /* The host may give the slot to another stream once it sees done, but that stream's
-             * launch takes far longer than this store. */
-            if (leave)
-                *(volatile uint32_t *)&tally->served = number;
-            *(volatile uint32_t *)&mailbox->done = number;
+            if (gridDim.x > 1)
+                collect(launch, own, leave);
+            if (!(batch->flags & MS_BATCH_QUIET))
+                __threadfence_system(); /* whoever sees done also sees what was written */
+            report(launch, number);
         }
         if (leave)
             return;
         __syncthreads();
-        number++;
-        share = 0;
-        shares = 1;
-        present = false;
+        receive((const ms_mailbox *)launch.mailbox, ++number, batch);
+        fresh = true;
+        own = 0;
     }
 }
 
-template <bool Folds> static __device__ void mover(const ms_launch &launch)
+/* A small message, which gets a short path: every line of code is a cache miss to a fresh launch.
+ */
+static __device__ __forceinline__ bool is_brief(const ms_batch *batch)
 {
-    uint32_t served = launch.tally ? ((const volatile ms_tally *)launch.tally)->served : 0;
+    return gridDim.x == 1 && batch->flags == (MS_BATCH_LEAVE | MS_BATCH_QUIET) &&
+           batch->moves == 1 && batch->move->flags == MS_MOVE_INLINE && !batch->move->dst_layout &&
+           batch->move->bytes <= MS_THREADS;
+}
 
-    if (blockIdx.x == 0)
+template <bool Folds> static __device__ __forceinline__ void mover(const ms_launch &launch)
+{
+    __shared__ __align__(16) ms_batch batch;
+    uint32_t number = 0;
+
+#if __CUDA_ARCH__ >= 900
+    /* The launch may overlap the end of the kernel before it. One that does not wait for the host
+     * allows the same of the next; one that does must not let another take room on the GPU. */
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+    if (!launch.mailbox)
+        asm volatile("griddepcontrol.launch_dependents;");
+#endif
+    if (blockIdx.x == 0) {
+        if (launch.mailbox)
+            number = ((const volatile ms_tally *)launch.tally)->served + 1;
         ring(launch);
-    if (launch.mailbox)
-        serve<Folds>(launch, served + 1);
+        if (!launch.mailbox)
+            return;
+        receive((const ms_mailbox *)launch.mailbox, number, &batch);
+        if (is_brief(&batch)) {
+            if (threadIdx.x < batch.move->bytes)
+                ((char *)batch.move->dst)[threadIdx.x] =
+                    ((char *)&batch)[batch.move->src + threadIdx.x];
+            if (threadIdx.x == 0)
+                report(launch, number);
+            return;
+        }
+    }
+    serve<Folds>(launch, &batch, number);
 }
 
 extern "C" __global__ void __launch_bounds__(MS_THREADS, 3)

@@ -10,6 +10,13 @@
 #include "util/log.h"
 #include "util/runtime.h"
 
+enum {
+    MOST_SPENT = 12,
+    LONGEST_SPENT_NS = 200000,
+    PREFETCHED_BYTES = 1024,
+    POLLS_PER_POKE = 4
+};
+
 struct ms_engine ms_engine;
 
 static atomic_bool is_drained; /* then the gates of graphs are gone */
@@ -86,6 +93,11 @@ static void admit(struct ms_gate *gate)
 {
     struct ms_lane *lane = &gate->stream->lane;
 
+    /* The program's thread wrote all this; fetch it now, not when the stream waits for us. */
+    for (size_t i = 0; i < gate->count; i++)
+        for (size_t offset = 0; offset < PREFETCHED_BYTES; offset += 64)
+            __builtin_prefetch((char *)gate->entries[i].task + offset, 1);
+
     ms_engine.captured += gate->captured;
     if (gate->ticket) {
         ms_engine_must(ms_map_put(&ms_engine.tickets, gate->ticket, gate));
@@ -122,8 +134,24 @@ static void advance(struct ms_gate *gate)
     ms_list_remove(&ms_engine.arrived, &gate->link);
     gate->arrived = false;
     ms_engine.worked = true;
-    if (!gate->captured || gate->abandoned)
-        destroy(gate);
+    if (gate->captured && !gate->abandoned)
+        return;
+    ms_list_append(&ms_engine.spent, &gate->link);
+    if (!ms_engine.spent_count++)
+        ms_engine.spent_since = ms_now_ns();
+}
+
+/* Destroying touches counters and pools that the enqueuing thread uses too. Done in bursts, it
+ * takes those cache lines from that thread less often. */
+static void destroy_spent(void)
+{
+    if (!ms_engine.spent_count || (ms_engine.spent_count < MOST_SPENT &&
+                                   ms_now_ns() - ms_engine.spent_since < LONGEST_SPENT_NS))
+        return;
+    MS_EACH(link, &ms_engine.spent)
+        destroy(gate_of(link));
+    ms_engine.spent = (struct ms_list){0};
+    ms_engine.spent_count = 0;
 }
 
 static void arrive(struct ms_gate *gate)
@@ -154,6 +182,18 @@ static void read_lanes(void)
     }
 }
 
+/* False while we have yet to notice that the graph's last launch has got past this gate, or past
+ * the wait for a task that this gate starts. */
+static bool is_rearmed(const struct ms_gate *gate)
+{
+    for (size_t i = 0; i < gate->count; i++) {
+        const struct ms_gate *server = gate->entries[i].task->server;
+        if (gate->entries[i].starts && server && server->released)
+            return false;
+    }
+    return !gate->arrived;
+}
+
 static void read_tickets(struct ms_device *device)
 {
     for (;; device->tickets_read++) {
@@ -165,10 +205,7 @@ static void read_tickets(struct ms_device *device)
         admit_submitted();
         read_lanes();
         struct ms_gate *gate = ms_map_get(&ms_engine.tickets, (uint32_t)ticket);
-        if (gate && gate->arrived)
-            advance(gate); /* we have yet to notice that the last launch got past it */
-        gate = ms_map_get(&ms_engine.tickets, (uint32_t)ticket);
-        if (gate && gate->arrived)
+        if (gate && !is_rearmed(gate))
             return;
         if (gate && !gate->captured)
             ms_list_remove(&ms_engine.ticketed, &gate->link);
@@ -229,6 +266,8 @@ enum ms_activity ms_engine_pass(void)
         advance(gate_of(link));
 
     bool moving = poll_watched();
+    if (!ms_engine.worked || ms_engine.spent_count > 16 * MOST_SPENT)
+        destroy_spent();
     ms_fabric_sweep(false);
     if (ms_engine.worked)
         return MS_WORKED;
@@ -251,7 +290,7 @@ void ms_engine_pause(enum ms_activity activity, struct ms_backoff *backoff)
         backoff->since = 0;
     if (activity == MS_WORKED)
         return;
-    if (backoff->since)
+    if (backoff->since && (ms_crowded || backoff->polls % POLLS_PER_POKE == POLLS_PER_POKE - 1))
         ms_runtime_poke();
     ms_backoff_pause(backoff);
 }
@@ -319,7 +358,7 @@ void ms_engine_drain(void)
         if (busy && backoff.since && ms_now_ns() - backoff.since > 100000000 && is_hopeless()) {
             ms_warn("enqueued operations were lost: %s", ms_error_forget());
             ms_engine.lanes = ms_engine.ticketed = ms_engine.arrived = (struct ms_list){0};
-            ms_engine.enqueued = ms_engine.captured;
+            ms_engine.enqueued = ms_engine.captured + ms_engine.spent_count;
             busy = false;
         }
         ms_engine_unlock();
@@ -330,6 +369,8 @@ void ms_engine_drain(void)
 void ms_engine_close(void)
 {
     ms_engine_lock();
+    ms_engine.spent_since = 0;
+    destroy_spent();
     is_drained = ms_engine.captured;
     ms_engine.abandoned = NULL;
     ms_map_clear(&ms_engine.tickets, destroy_captured);

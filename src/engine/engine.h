@@ -36,6 +36,9 @@ struct ms_engine {
     struct ms_map tickets;
     struct ms_list arrived;
     struct ms_list watched;
+    struct ms_list spent; /* gates that are through */
+    unsigned spent_count;
+    uint64_t spent_since;
 };
 
 extern struct ms_engine ms_engine;

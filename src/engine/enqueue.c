@@ -22,16 +22,18 @@ struct script {
     struct ms_launch ring; /* the last early moves, and the bell */
     struct ms_slot *slot;
     uint32_t go;
+    size_t bytes;
     unsigned legs, blocks;
+    bool takes_turns; /* the GPU is time-sliced among processes */
     bool spin, tail, folds;
     bool rung;
 };
 
-static bool may_spin(const struct ms_device *device)
+static bool may_spin(const struct ms_device *device, bool takes_turns)
 {
     if (ms_settings.spin.value != MS_AUTO)
         return ms_settings.spin.value == MS_ON;
-    return device->may_spin && (device->side_by_side || !ms_process_shares(device));
+    return device->may_spin && !takes_turns;
 }
 
 static void plan(const struct ms_gate *gate, struct script *script)
@@ -39,7 +41,6 @@ static void plan(const struct ms_gate *gate, struct script *script)
     const struct ms_device *device = script->place->device;
     unsigned start_legs = 0;
     unsigned wait_legs = 0;
-    size_t bytes = 0;
     bool outlasts = false;
 
     for (size_t i = 0; i < gate->count; i++) {
@@ -56,14 +57,24 @@ static void plan(const struct ms_gate *gate, struct script *script)
         script->blocks += forecast->blocks;
         script->folds = script->folds || forecast->folds;
         outlasts = outlasts || (waits && forecast->outlasts);
-        bytes += forecast->bytes;
+        script->bytes += forecast->bytes;
     }
-    script->legs = MS_MIN(start_legs + wait_legs, MOST_LEGS);
-    script->spin = bytes <= SPIN_UP_TO && may_spin(device);
+    unsigned sharers = ms_process_sharers(device);
+    script->takes_turns = sharers > 1 && !device->side_by_side;
+    script->spin =
+        may_spin(device, script->takes_turns) && (script->bytes <= SPIN_UP_TO || gate->captured);
+    script->legs = MS_MIN(start_legs + wait_legs, script->spin ? 1 : MOST_LEGS);
     script->tail = outlasts && !script->spin;
     script->blocks = MS_MIN(MS_MAX(script->blocks, 1), device->blocks);
+    /* Spinning blocks leave a third of the GPU to the work that they wait for. */
     if (script->spin)
-        script->blocks = MS_MIN(script->blocks, MS_SPIN_BLOCKS / 2);
+        script->blocks = MS_MIN(script->blocks, MS_MAX(device->blocks * 2 / 3 / sharers, 1));
+
+    /* cudaGraphExecUpdate needs the same nodes, whatever the buffers, counts and peers are. */
+    if (gate->captured && !script->spin) {
+        script->tail = gate->goal == MS_GOAL_COMPLETE;
+        script->legs = gate->entries->starts + script->tail;
+    }
 }
 
 static int launch(struct script *script, const struct ms_launch *launch, unsigned blocks)
@@ -88,8 +99,16 @@ static int ring_and_wait(struct script *script, bool ring, bool wait)
 }
 
 /* Launches all but the last few early moves, which go with the bell. */
-static int launch_early(struct script *script, const struct ms_copier *early)
+static int launch_early(struct ms_gate *gate, struct script *script, const struct ms_copier *early)
 {
+    const struct ms_copy *only = early->count == 1 ? early->copies : NULL;
+
+    if (only && ms_copy_fits_parcel(only)) {
+        script->ring.parcel_words = gate->parcel_words = (uint32_t)(only->bytes / sizeof(uint32_t));
+        script->ring.parcel_from = (uintptr_t)only->from.at;
+        gate->parcel_to = only->to.at;
+        return MPI_SUCCESS;
+    }
     for (size_t i = 0; i < early->count; i++) {
         if (script->ring.moves == MS_LAUNCH_MOVES) {
             int err = launch(script, &script->ring, 1);
@@ -104,7 +123,8 @@ static int launch_early(struct script *script, const struct ms_copier *early)
 
 static int perform(struct script *script)
 {
-    bool needs_kernel = script->ring.moves || script->ring.counter;
+    bool needs_kernel = script->ring.moves || script->ring.parcel_words || script->ring.counter ||
+                        script->ring.linger;
     int err = MPI_SUCCESS;
 
     if (!script->legs)
@@ -114,8 +134,7 @@ static int perform(struct script *script)
 
     for (unsigned leg = 0; leg < script->legs && !err; leg++) {
         struct ms_launch serve = script->spin && !leg ? script->ring : (struct ms_launch){0};
-        serve.mailbox = (uintptr_t)script->slot->mailbox;
-        serve.tally = (uintptr_t)script->slot->tally;
+        ms_slot_attach(script->slot, script->bytes, &serve);
         if (!script->spin)
             err = ring_and_wait(script, !script->rung, true);
         if (!err)
@@ -130,13 +149,16 @@ static int hang_bell(struct ms_gate *gate, struct script *script)
 {
     static atomic_uint last_ticket;
     struct ms_device *device = script->place->device;
+    size_t bytes = sizeof(struct ms_doorstep) + gate->parcel_words * sizeof(uint64_t);
 
-    if (!gate->captured && !gate->stream->per_thread) {
-        int err = ms_pool_get(&device->pinned, sizeof(uint32_t), &gate->bell);
-        if (!err)
-            script->ring.bell = (uintptr_t)memset(gate->bell->at, 0, sizeof(uint32_t));
+    int err = ms_pool_get(&device->pinned, bytes, &gate->bell);
+    if (err)
         return err;
-    }
+    struct ms_doorstep *doorstep = memset(gate->bell->at, 0, bytes);
+    script->ring.bell = (uintptr_t)&doorstep->bell;
+    script->ring.parcel = (uintptr_t)doorstep->parcel;
+    if (!gate->captured && !gate->stream->per_thread)
+        return MPI_SUCCESS;
 
     if (ms_engine.tickets.count >= MS_TICKETS / 2)
         return ms_fail(MPI_ERR_NO_MEM,
@@ -149,10 +171,8 @@ static int hang_bell(struct ms_gate *gate, struct script *script)
     script->ring.ticket = gate->ticket;
     script->ring.bell = (uintptr_t)device->tickets;
     script->ring.counter = (uintptr_t)device->ticket_counter;
-    if (gate->captured && script->legs && !script->spin) {
+    if (gate->captured && script->legs && !script->spin)
         script->ring.rewind = (uintptr_t)&script->slot->mailbox->go;
-        script->ring.rewind_to = script->go;
-    }
     return MPI_SUCCESS;
 }
 
@@ -170,6 +190,10 @@ static int equip(struct ms_gate *gate, struct script *script)
         script->go = script->slot->mailbox->go;
     }
 
+    script->ring.rewind_to = script->go;
+    if (gate->legs && !script->spin && script->takes_turns)
+        script->ring.linger = (uintptr_t)&script->slot->mailbox->go;
+
     int err = hang_bell(gate, script);
     if (err || !gate->captured)
         return err;
@@ -179,7 +203,7 @@ static int equip(struct ms_gate *gate, struct script *script)
 /* Takes the gate. */
 static int put_on_stream(struct ms_gate *gate, struct script *script, const struct ms_copier *early)
 {
-    int err = launch_early(script, early);
+    int err = launch_early(gate, script, early);
     if (!err)
         err = equip(gate, script);
     if (err) {
@@ -188,7 +212,7 @@ static int put_on_stream(struct ms_gate *gate, struct script *script, const stru
     }
 
     /* The engine polls a stream's bells in the order of submission. */
-    pthread_mutex_t *order = gate->bell ? &gate->stream->order : NULL;
+    pthread_mutex_t *order = gate->ticket ? NULL : &gate->stream->order;
     struct ms_stream *stream = ms_stream_retain(gate->stream);
     bool captured = gate->captured;
     if (order)

@@ -4,6 +4,7 @@
 #include "engine/gate.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "engine/engine.h"
 #include "stream/comm.h"
@@ -63,8 +64,24 @@ void ms_gate_report(struct ms_gate *gate)
     }
 }
 
+/* The words were written before the bell, but may come a moment after it. */
+static void unwrap_parcel(struct ms_gate *gate)
+{
+    for (uint32_t i = 0; i < gate->parcel_words; i++) {
+        uint64_t *word = &((struct ms_doorstep *)gate->bell->at)->parcel[i];
+        uint64_t value;
+        while (!(value = __atomic_load_n(word, __ATOMIC_ACQUIRE)))
+            ms_relax();
+        memcpy(gate->parcel_to + i * sizeof(uint32_t), &(uint32_t){(uint32_t)value},
+               sizeof(uint32_t));
+        if (gate->captured)
+            __atomic_store_n(word, 0, __ATOMIC_RELAXED);
+    }
+}
+
 void ms_gate_arrive(struct ms_gate *gate)
 {
+    unwrap_parcel(gate);
     gate->committed = gate->in_leg = gate->released = gate->reported_stall = false;
     gate->legs_left = gate->legs;
     gate->seen_at = 0;

@@ -25,6 +25,11 @@ enum ms_bell {
     MS_BELL_VOID
 };
 
+struct ms_doorstep {
+    uint32_t bell;
+    uint64_t parcel[];
+};
+
 struct ms_gate {
     enum ms_goal goal;
     /* From now on the gate makes copies for peers promptly, so its tasks may offer them. It holds
@@ -37,8 +42,10 @@ struct ms_gate {
     struct ms_link link;
     struct ms_gate *next_submitted, *next_abandoned;
     struct ms_stream *stream;
-    struct ms_block *bell; /* an enum ms_bell; or NULL, and it rings with a ticket */
-    uint32_t ticket;
+    struct ms_block *bell; /* a struct ms_doorstep */
+    uint32_t ticket;       /* if not 0, it rings with this instead */
+    uint32_t parcel_words;
+    char *parcel_to;
     bool captured;
     unsigned legs, legs_left;
     bool has_tail; /* after the legs, the stream waits once more */

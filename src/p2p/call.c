@@ -68,7 +68,7 @@ int ms_p2p_make(const struct ms_call *call, struct ms_comm *comm, const struct m
 
     spec.window.id = 0;
     if (spec.buffer.bytes > MS_INLINE_BYTES && !spec.snapshot)
-        ms_buffer_window(&spec.buffer, false, &spec.window);
+        ms_buffer_window(&spec.buffer, sends, &spec.window);
     err = ms_transfer_create(comm, call->name, &spec, transfer);
     ms_buffer_close(&spec.buffer);
     return err;

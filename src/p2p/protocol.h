@@ -16,7 +16,7 @@
 /* Those up to CANCEL carry context, source and tag. The others name their transfer in "to". */
 enum ms_message_kind {
     MS_EAGER,   /* "from" is set if the sender wants a DONE once it is matched */
-    MS_OFFER,   /* the payload, if any, is a window on the message */
+    MS_OFFER,   /* the payload, if any, is a struct ms_offer */
     MS_CANCEL,  /* the payload is a struct ms_return_address */
     MS_MATCHED, /* "bytes" is what the receiver will take; the payload, if any, a window on its
                    buffer */

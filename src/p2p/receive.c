@@ -138,7 +138,7 @@ void ms_receive_match(struct ms_transfer *receive, const struct ms_envelope *env
     } else if (!envelope->payload_bytes) {
         stream(receive);
     } else {
-        memcpy(&flight->remote, payload, sizeof flight->remote);
+        memcpy(&flight->remote, payload, envelope->payload_bytes);
         flight->phase = MS_AGREED;
         flight->filled = envelope->flags & MS_IS_FILLED;
         ms_transfer_enroll(receive);
@@ -218,13 +218,35 @@ static bool poll_receive(struct ms_task *task)
     return false;
 }
 
+static bool map_offer(struct ms_flight *flight, struct ms_device *device, struct ms_view *view)
+{
+    const struct ms_offer *offer = &flight->remote;
+    struct ms_remote_layout *remote = &flight->remote_layout;
+    struct ms_view words;
+
+    if (!ms_ipc_open(flight->peer.process, &offer->data, device, view, &flight->mapping))
+        return false;
+    if (!offer->words.id)
+        return true;
+    if (!ms_ipc_open(flight->peer.process, &offer->words, view->device, &words,
+                     &flight->words_mapping))
+        return false;
+
+    remote->words.at = words.at;
+    remote->copy = (struct ms_layout_copy){.device = view->device, .words = &remote->words};
+    remote->layout = (struct ms_layout){.unit = (unsigned)offer->unit, .copies = &remote->copy};
+    view->at = (char *)((uintptr_t)view->at + (uintptr_t)offer->origin);
+    view->layout = &remote->layout;
+    return true;
+}
+
 static void pull(struct ms_transfer *receive, const struct ms_gate *gate)
 {
     struct ms_flight *flight = &receive->flight;
     struct ms_device *device = gate->on_stream ? gate->copier.device : receive->task.device;
     struct ms_view from;
 
-    if (!ms_ipc_open(flight->peer.process, &flight->remote, device, &from, &flight->mapping)) {
+    if (!map_offer(flight, device, &from)) {
         flight->cannot_pull = true;
         return;
     }

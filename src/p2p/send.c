@@ -100,20 +100,20 @@ static void stage_on_host(struct ms_transfer *send, struct ms_view message, size
     flight->to = staged;
 }
 
-static void offer(struct ms_transfer *send)
+static void make_offer(struct ms_transfer *send)
 {
     struct ms_flight *flight = &send->flight;
     struct ms_view message = message_of(send);
     size_t bytes = send->spec.buffer.bytes;
-    struct ms_window window = {0};
+    struct ms_offer offer = {0};
 
     if (send->direct)
-        window = send->spec.window;
+        offer.data = send->spec.window;
     else if (message.device && ms_process_can_map(flight->peer.process, message.device) &&
              (flight->arena = ms_pool_take(&message.device->arena, bytes)))
-        ms_window_of_block(flight->arena, &window);
+        ms_window_of_block(flight->arena, &offer.data);
 
-    flight->windowed = window.id;
+    flight->windowed = offer.data.id;
     flight->filled = send->direct;
     if (!flight->windowed) {
         stage_on_host(send, message, bytes);
@@ -127,7 +127,13 @@ static void offer(struct ms_transfer *send)
     ms_transfer_enroll(send);
     struct ms_envelope envelope = envelope_of(send, MS_OFFER);
     envelope.flags = flight->filled ? MS_IS_FILLED : 0;
-    ms_transfer_tell(send, envelope, &window);
+    if (send->direct && message.layout) {
+        ms_window_of_block(ms_layout_copy_on(message.layout, message.device)->words, &offer.words);
+        offer.origin = (int64_t)((uintptr_t)message.at - (offer.data.base + offer.data.offset));
+        offer.unit = message.layout->unit;
+        envelope.payload_bytes = sizeof offer;
+    }
+    ms_transfer_tell(send, envelope, &offer.data);
 }
 
 static void start(struct ms_task *task)
@@ -145,7 +151,7 @@ static void start(struct ms_task *task)
     if (send->spec.buffer.bytes <= MS_INLINE_BYTES && !message_of(send).device)
         send_eagerly(send);
     else
-        offer(send);
+        make_offer(send);
 }
 
 /* What the offered window holds. */
@@ -166,7 +172,7 @@ static bool map_target(struct ms_transfer *send, const struct ms_window *window,
 static void ask(struct ms_transfer *send)
 {
     struct ms_flight *flight = &send->flight;
-    bool can_push = map_target(send, &flight->remote, &flight->to);
+    bool can_push = map_target(send, &flight->remote.data, &flight->to);
 
     flight->phase = MS_ASKED;
     ms_transfer_tell(
@@ -229,8 +235,8 @@ static void push(struct ms_transfer *send, const struct ms_envelope *envelope, c
     struct ms_flight *flight = &send->flight;
 
     if (envelope->payload_bytes) {
-        memcpy(&flight->remote, payload, sizeof flight->remote);
-        if (!map_target(send, &flight->remote, &flight->to)) {
+        memcpy(&flight->remote.data, payload, sizeof flight->remote.data);
+        if (!map_target(send, &flight->remote.data, &flight->to)) {
             ms_transfer_tell(send, (struct ms_envelope){.kind = MS_ASK, .flags = MS_CANNOT_MAP},
                              NULL);
             return;
@@ -250,7 +256,7 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
         flight->phase = MS_AGREED;
         flight->peer_id = envelope->from;
         flight->length = envelope->bytes;
-        memcpy(&flight->remote, payload, envelope->payload_bytes);
+        memcpy(&flight->remote.data, payload, envelope->payload_bytes);
         tell_if_filled(send);
         break;
     case MS_PULLING:

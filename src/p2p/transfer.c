@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 
+#include "datatype/locate.h"
 #include "engine/engine.h"
 #include "p2p/protocol.h"
 #include "stream/comm.h"
@@ -13,6 +14,10 @@
 enum {
     OVERLAP_FROM = 4 << 20
 }; /* bytes; below this, more launches cost more than they hide */
+
+enum {
+    SHORTEST_REMOTE_RUN = 128
+};
 
 static struct ms_map enrolled;
 static uint64_t last_id;
@@ -61,11 +66,25 @@ static bool can_map(const struct ms_group *group, int rank, struct ms_device *de
     return ms_process_can_map(ms_group_peer(group, rank).process, device);
 }
 
+/* Short runs would waste most of what crosses the link between two GPUs. */
+static bool suits_peer(const struct ms_view *view, const struct ms_process *peer)
+{
+    const struct ms_layout_copy *copy = ms_layout_copy_on(view->layout, view->device);
+
+    return copy && copy->words->region->exported &&
+           (ms_locate(view->layout->words, 0).run >= SHORTEST_REMOTE_RUN ||
+            !memcmp(peer->inbox->uuid[view->device->ops->index], view->device->uuid,
+                    MS_UUID_BYTES));
+}
+
 bool ms_transfer_can_offer(const struct ms_comm *comm, int rank, const struct ms_buffer *buffer,
                            const struct ms_window *window)
 {
-    return window->id && buffer->view.device && can_map(comm->group, rank, buffer->view.device) &&
-           !ms_group_peer(comm->group, rank).process->inbox->crammed;
+    if (!window->id || !buffer->view.device || !can_map(comm->group, rank, buffer->view.device))
+        return false;
+
+    const struct ms_process *peer = ms_group_peer(comm->group, rank).process;
+    return !peer->inbox->crammed && (!buffer->view.layout || suits_peer(&buffer->view, peer));
 }
 
 bool ms_transfer_foresee(struct ms_task *task, bool sends, int rank, const struct ms_buffer *buffer,
@@ -113,7 +132,8 @@ void ms_transfer_tell(struct ms_transfer *transfer, struct ms_envelope envelope,
 
     envelope.to = transfer->flight.peer_id;
     envelope.from = transfer->flight.id;
-    envelope.payload_bytes = window && window->id ? sizeof *window : 0;
+    if (window && window->id && !envelope.payload_bytes)
+        envelope.payload_bytes = sizeof *window;
     ms_engine_must(ms_transport_to(peer)->send(peer, &envelope, ms_view_of_host(window)));
     ms_engine.worked = true;
 }
@@ -185,6 +205,7 @@ void ms_transfer_end(struct ms_transfer *transfer)
     if (flight->id)
         ms_map_remove(&enrolled, flight->id);
     ms_ipc_release(flight->mapping);
+    ms_ipc_release(flight->words_mapping);
     ms_block_release(flight->arena);
     ms_block_release(flight->host);
     ms_task_complete(&transfer->task);

@@ -27,6 +27,20 @@ enum ms_phase {
     MS_ENDED /* only copies in flight are left */
 };
 
+/* The payload of an offer. That of a contiguous message ends after the first window. */
+struct ms_offer {
+    struct ms_window data, words;
+    int64_t origin; /* of the layout, from the start of the data window */
+    uint64_t unit;
+};
+
+/* Stands for the sender's layout, of which the mover needs only the words and the unit. */
+struct ms_remote_layout {
+    struct ms_layout layout;
+    struct ms_layout_copy copy;
+    struct ms_block words;
+};
+
 /* What changes while a transfer runs. */
 struct ms_flight {
     enum ms_phase phase;
@@ -35,8 +49,8 @@ struct ms_flight {
     size_t offered, length; /* the bytes that the sender has, and that the receiver takes */
     bool windowed, filled, owes_done, cannot_pull, cannot_land;
     uint64_t asked_at;
-    struct ms_window remote;
-    struct ms_mapping *mapping;
+    struct ms_offer remote;
+    struct ms_mapping *mapping, *words_mapping;
     struct ms_block *arena, *host;
 
     /* The copy that this side is making, chunk by chunk. */
@@ -45,7 +59,9 @@ struct ms_flight {
     unsigned pending;
     bool shared;
 
+    /* The rest is not cleared at the start. */
     struct ms_bulk bulk;
+    struct ms_remote_layout remote_layout;
 };
 
 struct ms_transfer {

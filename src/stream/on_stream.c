@@ -10,6 +10,21 @@ enum {
     AT_ONCE = 40
 };
 
+/* Where the stream last asked about is, since most arrays have only one. */
+struct spot {
+    const struct ms_stream *stream;
+    struct ms_place place;
+};
+
+static int locate(struct ms_stream *stream, struct spot *spot)
+{
+    int err =
+        stream && stream == spot->stream ? MPI_SUCCESS : ms_stream_place(stream, &spot->place);
+
+    spot->stream = stream;
+    return err;
+}
+
 static int check_array(int count, const MPI_Request *handles)
 {
     if (count < 0)
@@ -74,28 +89,26 @@ int ms_start(int count, MPI_Request *handles, bool enqueue)
     return ms_raise(ms_request_comm(requests[0]), err);
 }
 
-static int check_awaitable(MPI_Request handle, const struct ms_request *request)
+static int check_awaitable(MPI_Request handle, const struct ms_request *request, struct spot *spot)
 {
-    struct ms_place place;
-
     if (handle == MPI_REQUEST_NULL || (request && !request->active))
         return MPI_SUCCESS;
     if (!request || !request->count)
         return refuse_foreign();
 
-    int err = ms_stream_place(request->stream, &place);
-    if (err || place.capture == request->capture)
+    int err = locate(request->stream, spot);
+    if (err || spot->place.capture == request->capture)
         return err;
     return ms_fail(MPI_ERR_REQUEST, "the request crosses the edge of a graph capture; start it and "
                                     "wait for it both inside the same capture, or both outside");
 }
 
 /* Enqueues one gate for the requests at the start of the array that share a stream. */
-static int await_run(MPI_Request *handles, int count, MPI_Status *statuses, int *taken)
+static int await_run(MPI_Request *handles, int count, MPI_Status *statuses, struct spot *spot,
+                     int *taken)
 {
     struct ms_entry entries[2 * AT_ONCE];
     struct ms_stream *stream = NULL;
-    struct ms_place place;
     size_t total = 0;
     int i = 0;
 
@@ -117,9 +130,9 @@ static int await_run(MPI_Request *handles, int count, MPI_Status *statuses, int 
     }
 
     *taken = i;
-    int err = total ? ms_stream_place(stream, &place) : MPI_SUCCESS;
+    int err = total ? locate(stream, spot) : MPI_SUCCESS;
     if (total && !err)
-        err = ms_enqueue(stream, &place, entries, total, MS_GOAL_COMPLETE);
+        err = ms_enqueue(stream, &spot->place, entries, total, MS_GOAL_COMPLETE);
     while (!err && i--) {
         struct ms_request *request = ms_request_find(handles[i]);
         if (request && request->active)
@@ -131,15 +144,16 @@ static int await_run(MPI_Request *handles, int count, MPI_Status *statuses, int 
 int ms_complete_on_stream(int count, MPI_Request *handles, MPI_Status *statuses)
 {
     MPI_Comm comm = MPI_COMM_NULL;
+    struct spot spot = {0};
     int err = check_array(count, handles);
 
     for (int i = 0; i < count && !err; i++) {
         const struct ms_request *request = ms_request_find(handles[i]);
         comm = request ? ms_request_comm(request) : comm;
-        err = check_awaitable(handles[i], request);
+        err = check_awaitable(handles[i], request, &spot);
     }
     for (int i = 0, taken = 0; i < count && !err; i += taken)
         err = await_run(handles + i, count - i,
-                        statuses == MPI_STATUSES_IGNORE ? statuses : statuses + i, &taken);
+                        statuses == MPI_STATUSES_IGNORE ? statuses : statuses + i, &spot, &taken);
     return ms_raise(comm, err);
 }

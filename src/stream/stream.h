@@ -15,7 +15,6 @@ enum ms_stream_kind {
 };
 
 struct ms_stream {
-    atomic_int refs;
     MPIX_Stream handle; /* valid while the stream lives */
     atomic_bool freed;  /* by the program */
     enum ms_stream_kind kind;
@@ -24,6 +23,7 @@ struct ms_stream {
     bool per_thread;
     pthread_mutex_t order; /* held from a gate's submission to its last launch */
 
+    _Alignas(64) atomic_int refs;
     _Alignas(64) struct ms_lane lane;
     _Alignas(64) atomic_bool has_error;
     struct ms_lock error_lock;

@@ -169,15 +169,15 @@ bool ms_process_can_map(const struct ms_process *process, struct ms_device *devi
            device->ops->reaches(device, process->inbox->uuid[backend]);
 }
 
-bool ms_process_shares(const struct ms_device *device)
+unsigned ms_process_sharers(const struct ms_device *device)
 {
     int backend = device->ops->index;
+    unsigned count = 1 + has_hidden_neighbours;
 
     for (const struct ms_process *process = ms_processes; process; process = process->next)
-        if (process != ms_self && process->inbox->has_device[backend] &&
-            !memcmp(process->inbox->uuid[backend], device->uuid, MS_UUID_BYTES))
-            return true;
-    return has_hidden_neighbours;
+        count += process != ms_self && process->inbox->has_device[backend] &&
+                 !memcmp(process->inbox->uuid[backend], device->uuid, MS_UUID_BYTES);
+    return count;
 }
 
 void ms_process_close_all(void)

@@ -58,8 +58,8 @@ void ms_process_announce(void);
 /* Whether process can probably map memory of our device. */
 bool ms_process_can_map(const struct ms_process *process, struct ms_device *device);
 
-/* Whether another process may be taking turns with us on the device. */
-bool ms_process_shares(const struct ms_device *device);
+/* The processes that may be using the device, this one included. */
+unsigned ms_process_sharers(const struct ms_device *device);
 
 uint64_t ms_random_id(void);
 

@@ -15,6 +15,7 @@
 
 enum {
     SECOND = 1000000000,
+    YIELD_AFTER = 20000,
     SHORTEST_NAP = 10000,
     LONGEST_NAP = 1000000,
     NAP_SHARE = 16,     /* a nap lengthens a wait by at most one part in this many */
@@ -43,7 +44,7 @@ static void pause_once(struct ms_backoff *backoff, bool crowded, uint64_t patien
         backoff->since = now;
     uint64_t waited = now - backoff->since;
     if (waited < patience) {
-        if (crowded || waited > SHORTEST_NAP)
+        if (crowded || waited > YIELD_AFTER)
             sched_yield();
         return;
     }

@@ -155,8 +155,8 @@ int ms_staged_detach(struct ms_staged *staged, const struct ms_parts *parts)
     int err = detach_side(staged, &call->send, &parts->sends,
                           sends && (!rooted || parts->sends.count + parts->unsent.count), &storage);
     if (!err)
-        err = detach_side(staged, &call->recv, &parts->receives, !rooted || parts->receives.count + parts->unreceived.count,
-                          &storage);
+        err = detach_side(staged, &call->recv, &parts->receives,
+                          !rooted || parts->receives.count + parts->unreceived.count, &storage);
     if (!err && ms_verb_reduces(call->verb))
         err = ms_holds_add(&staged->holds, MS_HOLD_OP, MS_KEY(call->op));
     return err ? err : ms_holds_add(&staged->holds, MS_HOLD_COMM, MS_KEY(call->comm));

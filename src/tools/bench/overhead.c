@@ -1,6 +1,8 @@
 /* The overhead command: MPI_ against PMPI_ calls on host buffers and a plain communicator.
  * Each rank talks to itself, so that the difference is not lost in a peer's jitter. */
 
+#include <sys/mman.h>
+
 #include "bench.h"
 
 enum {
@@ -41,48 +43,56 @@ static const struct probe probes[] = {
 
 /* Returns nanoseconds for each call. */
 static double time_calls(const struct probe *probe, const struct calls *calls, MPI_Comm self,
-                         bool *right)
+                         float *pair, bool *right)
 {
-    float send = 0, recv = 0;
     double start = PMPI_Wtime();
 
     for (int i = 1; i <= ROUNDS; i++) {
-        send = (float)i;
-        probe->round(calls, &send, &recv, self);
-        *right &= recv == send;
+        pair[0] = (float)i;
+        probe->round(calls, &pair[0], &pair[1], self);
+        *right &= pair[1] == pair[0];
     }
     return (PMPI_Wtime() - start) * 1e9 / ROUNDS / probe->calls;
 }
 
-static bool measure(const struct probe *probe, const char *context, MPI_Comm self, double seconds)
+static bool measure(const struct probe *probe, const char *context, const char *memory, float *pair,
+                    MPI_Comm self, double seconds)
 {
     double bare[SAMPLES], ours[SAMPLES];
     bool right = true;
     int count = 0;
 
     /* Short samples in turn, so that both sides see the same clock speed and neighbours. */
-    time_calls(probe, &calls_legacy, self, &right);
+    time_calls(probe, &calls_legacy, self, pair, &right);
     double end = PMPI_Wtime() + seconds;
     do {
-        bare[count] = time_calls(probe, &calls_bare, self, &right);
-        ours[count] = time_calls(probe, &calls_legacy, self, &right);
+        bare[count] = time_calls(probe, &calls_bare, self, pair, &right);
+        ours[count] = time_calls(probe, &calls_legacy, self, pair, &right);
     } while (++count < SAMPLES && PMPI_Wtime() < end);
 
     double without = timing_of(bare, count).median, with = timing_of(ours, count).median;
     right = job_max(!right) == 0;
-    job_print("%-12s%14s%12.1f%14.1f%10.1f%s\n", probe->name, context, without, with,
+    job_print("%-12s%8s%14s%12.1f%14.1f%10.1f%s\n", probe->name, memory, context, without, with,
               with - without, right ? "" : "  WRONG");
-    job_print_csv("%s,%s,%.2f,%.2f,%.2f,%s\n", probe->name, context, without, with, with - without,
-                  right ? "yes" : "no");
+    job_print_csv("%s,%s,%s,%.2f,%.2f,%.2f,%s\n", probe->name, memory, context, without, with,
+                  with - without, right ? "yes" : "no");
     return right;
 }
 
+/* The library knows the stack and the heap for host memory. About a mapping, which is what a large
+ * malloc gives, it has to ask CUDA. */
 static bool measure_all(const char *context, MPI_Comm self, double seconds)
 {
-    bool right = true;
+    float on_stack[2];
+    float *mapped =
+        mmap(NULL, sizeof on_stack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    bool right = mapped != MAP_FAILED;
 
-    for (size_t i = 0; i < sizeof probes / sizeof *probes; i++)
-        right &= measure(&probes[i], context, self, seconds);
+    for (size_t i = 0; mapped != MAP_FAILED && i < sizeof probes / sizeof *probes; i++) {
+        right &= measure(&probes[i], context, "stack", on_stack, self, seconds);
+        right &= measure(&probes[i], context, "mapping", mapped, self, seconds);
+    }
+    munmap(mapped, sizeof on_stack);
     return right;
 }
 
@@ -93,9 +103,9 @@ bool overhead_run(const struct options *options)
     job_start(options, false);
     MPI_Comm_dup(MPI_COMM_SELF, &self);
     job_print("Nanoseconds per call on rank 0, for host buffers on a plain communicator\n\n");
-    job_print("%-12s%14s%12s%14s%10s\n", "operation", "CUDA context", "MPI alone", "with library",
-              "added");
-    job_print_csv("operation,cuda_context,bare_ns,library_ns,added_ns,verified\n");
+    job_print("%-12s%8s%14s%12s%14s%10s\n", "operation", "memory", "CUDA context", "MPI alone",
+              "with library", "added");
+    job_print_csv("operation,memory,cuda_context,bare_ns,library_ns,added_ns,verified\n");
 
     bool right = measure_all("no", self, options->seconds);
     job_open_device(options);

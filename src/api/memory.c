@@ -1,0 +1,149 @@
+/* The wrappers of the calls that hand memory to the program, or from it to the MPI. */
+#include "config.h"
+
+#include "api/export.h"
+#include "api/init.h"
+#include "device/cpu.h"
+#include "device/guarded.h"
+#include "util/memory.h"
+
+/* The MPI writes into the buffer for buffered sends, so one in device memory gets a stand-in. */
+static struct {
+    void *given, *stand_in;
+} attached;
+
+static int alloc_guarded(MPI_Aint size, const char *kind, void *baseptr)
+{
+    struct ms_device *device;
+    void *base;
+
+    if (strcmp(kind, "true") != 0 && strcmp(kind, "unexportable") != 0)
+        return ms_fail(MPI_ERR_INFO_VALUE,
+                       "mpistream_guarded is \"%s\"; use true, unexportable or false", kind);
+    if (size < 0 || !baseptr)
+        return ms_fail(MPI_ERR_ARG, "the size is negative, or baseptr is NULL");
+    int err = ms_init();
+    err = err ? err : ms_cpu_device(&device);
+    err = err ? err : ms_guarded_alloc((size_t)size, !strcmp(kind, "true"), &base);
+    if (!err) {
+        ms_memory_devices_seen = true;
+        memcpy(baseptr, &base, sizeof base);
+    }
+    return err;
+}
+
+MS_EXPORT int MPI_Alloc_mem(MPI_Aint size, MPI_Info info, void *baseptr)
+{
+    char kind[32];
+    int found = 0;
+
+    if (info != MPI_INFO_NULL)
+        PMPI_Info_get(info, "mpistream_guarded", sizeof kind - 1, kind, &found);
+    if (!found || !strcmp(kind, "false"))
+        return PMPI_Alloc_mem(size, info, baseptr);
+    return ms_raise(MPI_COMM_WORLD, alloc_guarded(size, kind, baseptr));
+}
+
+MS_EXPORT int MPI_Free_mem(void *base)
+{
+    return ms_guarded_holds(base) ? ms_raise(MPI_COMM_WORLD, ms_guarded_free(base))
+                                  : PMPI_Free_mem(base);
+}
+
+static int stand_in_for(void *buffer, MPI_Count size, void **used)
+{
+    *used = buffer;
+    if (size <= 0 || !ms_memory_has_devices() || !ms_memory_is_device(buffer))
+        return MPI_SUCCESS;
+    *used = ms_malloc((size_t)size);
+    return *used ? MPI_SUCCESS
+                 : ms_raise(MPI_COMM_WORLD,
+                            ms_fail(MPI_ERR_NO_MEM, "no host memory for buffered sends"));
+}
+
+static int after_attach(int code, void *buffer, void *used)
+{
+    if (used != buffer && code) {
+        free(used);
+    } else if (used != buffer) {
+        attached.given = buffer;
+        attached.stand_in = used;
+    }
+    return code;
+}
+
+static int after_detach(int code, void *buffer_addr)
+{
+    if (!code && attached.stand_in) {
+        memcpy(buffer_addr, &attached.given, sizeof attached.given);
+        free(attached.stand_in);
+        attached.stand_in = NULL;
+    }
+    return code;
+}
+
+MS_EXPORT int MPI_Buffer_attach(void *buffer, int size)
+{
+    void *used;
+    int err = stand_in_for(buffer, size, &used);
+
+    return err ? err : after_attach(PMPI_Buffer_attach(used, size), buffer, used);
+}
+
+MS_EXPORT int MPI_Buffer_detach(void *buffer_addr, int *size)
+{
+    return after_detach(PMPI_Buffer_detach(buffer_addr, size), buffer_addr);
+}
+
+#ifdef MS_HAVE_LARGE_COUNT
+MS_EXPORT int MPI_Buffer_attach_c(void *buffer, MPI_Count size)
+{
+    void *used;
+    int err = stand_in_for(buffer, size, &used);
+
+    return err ? err : after_attach(PMPI_Buffer_attach_c(used, size), buffer, used);
+}
+
+MS_EXPORT int MPI_Buffer_detach_c(void *buffer_addr, MPI_Count *size)
+{
+    return after_detach(PMPI_Buffer_detach_c(buffer_addr, size), buffer_addr);
+}
+#endif
+
+#ifdef MS_HAVE_COMM_BUFFER
+static int check_host(MPI_Comm comm, void *buffer)
+{
+    if (!ms_memory_has_devices() || !ms_memory_is_device(buffer))
+        return MPI_SUCCESS;
+    return ms_raise(comm, ms_fail(MPI_ERR_BUFFER, "a communicator's or session's buffer must be in "
+                                                  "host memory; MPI_Buffer_attach takes any"));
+}
+
+MS_EXPORT int MPI_Comm_attach_buffer(MPI_Comm comm, void *buffer, int size)
+{
+    int err = check_host(comm, buffer);
+
+    return err ? err : PMPI_Comm_attach_buffer(comm, buffer, size);
+}
+
+MS_EXPORT int MPI_Comm_attach_buffer_c(MPI_Comm comm, void *buffer, MPI_Count size)
+{
+    int err = check_host(comm, buffer);
+
+    return err ? err : PMPI_Comm_attach_buffer_c(comm, buffer, size);
+}
+
+MS_EXPORT int MPI_Session_attach_buffer(MPI_Session session, void *buffer, int size)
+{
+    int err = check_host(MPI_COMM_WORLD, buffer);
+
+    return err ? err : PMPI_Session_attach_buffer(session, buffer, size);
+}
+
+MS_EXPORT int MPI_Session_attach_buffer_c(MPI_Session session, void *buffer, MPI_Count size)
+{
+    int err = check_host(MPI_COMM_WORLD, buffer);
+
+    return err ? err : PMPI_Session_attach_buffer_c(session, buffer, size);
+}
+#endif

@@ -1,0 +1,153 @@
+/* Copies that the calling thread launches itself, on a private queue, and waits for. */
+#include "config.h"
+
+#include "device/copier.h"
+
+#include <string.h>
+
+#include "util/error.h"
+
+enum {
+    CHECK_EVERY = 200000000
+}; /* nanoseconds of waiting between two checks of the device */
+
+/* Waits until the word is not 0, or without one, for the batch. */
+static int await(struct ms_copier *copier, const uint64_t *word, void (*idle)(void))
+{
+    struct ms_backoff backoff = {0};
+    uint64_t checked = 0;
+
+    for (unsigned polls = 1;
+         word ? !__atomic_load_n(word, __ATOMIC_ACQUIRE) : !ms_copier_poll(copier); polls++) {
+        if (idle)
+            idle();
+        ms_backoff_pause(&backoff);
+        if (polls % 256 || !backoff.since || ms_now_ns() - backoff.since < checked + CHECK_EVERY)
+            continue;
+        checked += CHECK_EVERY;
+        int err = copier->device->ops->check(copier->device);
+        if (err)
+            return err;
+    }
+    return MPI_SUCCESS;
+}
+
+static int run_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
+{
+    struct ms_device *device = copier->device;
+    unsigned blocks = 0;
+    bool folds = false;
+    bool bounces;
+    bool whole;
+    size_t moves = ms_copier_plan(copier, &bounces);
+
+    /* A bounce buffer of its own, so that no waiting stream can need the one that it holds. */
+    int err =
+        bounces ? ms_pool_get(&device->pinned, MS_BOUNCE_BYTES, &copier->bounce) : MPI_SUCCESS;
+    if (err)
+        return err;
+    for (size_t i = copier->first; i < copier->first + moves; i++) {
+        const struct ms_copy *copy = &copier->copies[i];
+        bool laid = copy->to.layout || copy->from.layout;
+        bool over_bus = !copy->fold && !(copy->to.device && copy->from.device);
+        blocks += ms_copier_blocks(device, copy->bytes * (laid ? 8 : 1), over_bus);
+        folds = folds || copy->fold;
+    }
+    ms_copier_fill(copier, &whole);
+    ms_copier_post(copier, true, true);
+
+    struct ms_launch launch = {0};
+    ms_slot_attach(copier->slot, 0, &launch);
+    err = device->ops->launch(device, queue, &launch, MS_MIN(blocks, device->blocks), folds);
+    err = err ? err : await(copier, NULL, idle);
+    return err;
+}
+
+static bool is_plain(const struct ms_copy *copy)
+{
+    return !copy->fold && !copy->to.layout && !copy->from.layout && !copy->shared;
+}
+
+static bool fits_parcel(const struct ms_copy *copy)
+{
+    return is_plain(copy) && !copy->to.device && ms_copy_fits_parcel(copy);
+}
+
+static bool fits_launch(const struct ms_copy *copy)
+{
+    return is_plain(copy) && !copy->from.device &&
+           copy->bytes <= (MS_LAUNCH_MOVES - 1) * sizeof(struct ms_move);
+}
+
+/* A lone copy of a few bytes needs no batch: to the host it is a parcel, and to the device it rides
+ * in the launch. */
+static int run_brief(struct ms_copier *copier, void *queue, void (*idle)(void))
+{
+    const struct ms_copy *copy = &copier->copies[copier->first];
+    uint64_t *words = (uint64_t *)&copier->slot->mailbox->batch;
+    size_t count = copy->to.device ? 1 : copy->bytes / sizeof(uint32_t);
+    struct ms_launch launch = {0};
+
+    memset(words, 0, count * sizeof *words);
+    if (copy->to.device) {
+        struct ms_copy riding = *copy;
+        riding.from.at = (char *)offsetof(struct ms_launch, move[1]);
+        launch.move[launch.moves++] = ms_copy_move(&riding);
+        launch.move->flags = MS_MOVE_INLINE;
+        launch.move->unit = MS_MIN(launch.move->unit, _Alignof(struct ms_launch));
+        memcpy((char *)&launch + offsetof(struct ms_launch, move[1]), copy->from.at, copy->bytes);
+        launch.bell = (uintptr_t)words;
+    } else {
+        launch.parcel = (uintptr_t)words;
+        launch.parcel_from = (uintptr_t)copy->from.at;
+        launch.parcel_words = (uint32_t)count;
+    }
+
+    int err = copier->device->ops->launch(copier->device, queue, &launch, 1, false);
+    for (size_t i = 0; i < count && !err; i++)
+        if (!(err = await(copier, &words[i], idle)) && !copy->to.device)
+            memcpy(copy->to.at + i * sizeof(uint32_t), &(uint32_t){(uint32_t)words[i]},
+                   sizeof(uint32_t));
+    if (copy->pending)
+        __atomic_fetch_sub(copy->pending, 1, __ATOMIC_RELEASE);
+    copier->first = copier->count = 0;
+    return err;
+}
+
+static int run_some(struct ms_copier *copier, void *queue, void (*idle)(void))
+{
+    const struct ms_copy *copy = &copier->copies[copier->first];
+    bool brief = copier->first + 1 == copier->count && (fits_parcel(copy) || fits_launch(copy));
+
+    return (brief ? run_brief : run_batch)(copier, queue, idle);
+}
+
+/* Runs the copies at the head of the queue that share a device. After a failure the slot is in an
+ * unknown state, and is not used again. */
+static int run_on(struct ms_copier *copier, struct ms_device *device, void (*idle)(void))
+{
+    void *queue;
+
+    copier->device = device;
+    int err = ms_device_get_queue(device, &queue);
+    if (err)
+        return err;
+    err = ms_device_get_slot(device, &copier->slot);
+    while (!err && !ms_copier_is_empty(copier) &&
+           ms_copy_device(&copier->copies[copier->first]) == device)
+        err = run_some(copier, queue, idle);
+    if (copier->slot && !copier->busy)
+        ms_device_put_slot(device, copier->slot);
+    copier->slot = NULL;
+    ms_device_put_queue(device, queue);
+    return err;
+}
+
+int ms_copier_run(struct ms_copier *copier, void (*idle)(void))
+{
+    int err = MPI_SUCCESS;
+
+    while (!err && !ms_copier_is_empty(copier))
+        err = run_on(copier, ms_copy_device(&copier->copies[copier->first]), idle);
+    return err;
+}
