@@ -57,6 +57,8 @@ MS_EXPORT int MPI_Comm_set_name(MPI_Comm comm, const char *comm_name)
 
 MS_EXPORT int MPI_Type_free(MPI_Datatype *datatype)
 {
+    if (datatype)
+        ms_layout_forget(*datatype);
     if (!datatype || !ms_hold_defer_free(MS_HOLD_TYPE, MS_KEY(*datatype)))
         return PMPI_Type_free(datatype);
     *datatype = MPI_DATATYPE_NULL;

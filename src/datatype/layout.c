@@ -45,6 +45,16 @@ static int evict(MPI_Datatype type, int key, void *value, void *state)
     return MPI_SUCCESS;
 }
 
+/* An operation may keep the type alive, and evict() would then run inside the MPI's progress. MPICH
+ * 4.0 drops its lock for the callback, which lets another thread in there. */
+void ms_layout_forget(MPI_Datatype type)
+{
+    const struct ms_layout *layout = ms_layout_peek(type);
+
+    if (layout && !layout->predefined)
+        PMPI_Type_delete_attr(type, keyval);
+}
+
 static void evict_at_end(void *value)
 {
     struct ms_layout *layout = value;

@@ -31,6 +31,9 @@ int ms_layout_find(MPI_Datatype type, struct ms_layout **layout);
 void ms_layout_retain(struct ms_layout *layout);
 void ms_layout_release(struct ms_layout *layout);
 
+/* For a handle that the program is about to free. */
+void ms_layout_forget(MPI_Datatype type);
+
 void ms_layout_forget_all(void);
 
 /* The bytes that count elements touch, as the lowest offset from the buffer's address and a length.
