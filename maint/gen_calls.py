@@ -32,6 +32,7 @@ SOURCE = """#include "config.h"
 #include "api/export.h"
 #include "device/buffer.h"
 #include "p2p/probe.h"
+#include "rma/window.h"
 #include "stream/comm.h"
 #include "util/error.h"
 #include "wire/file.h"
@@ -195,7 +196,7 @@ def host_tests(call: Call) -> list[str]:
     """The quick tests that the buffers are in host memory. Displacements defeat them."""
     names = {field: p.name for p in call.params for field in p.fields}
     tests = []
-    for side in ("send", "recv"):
+    for side in ("send", "recv", "compare"):
         if f"{side}.displs" in names:
             return ["!ms_memory_has_devices()"]
         if f"{side}.buf" in names:

@@ -22,6 +22,7 @@ libmpistream_la_SOURCES = \
 	src/api/objects.c \
 	src/api/requests.c \
 	src/api/streams.c \
+	src/api/windows.c \
 	src/api/wrappers.c \
 	src/coll/collective.c \
 	src/coll/collective.h \
@@ -85,6 +86,31 @@ libmpistream_la_SOURCES = \
 	src/p2p/send.c \
 	src/p2p/transfer.c \
 	src/p2p/transfer.h \
+	src/rma/access.c \
+	src/rma/access.h \
+	src/rma/call.c \
+	src/rma/create.c \
+	src/rma/create.h \
+	src/rma/element.c \
+	src/rma/element.h \
+	src/rma/epoch.c \
+	src/rma/epoch.h \
+	src/rma/forward.c \
+	src/rma/forward.h \
+	src/rma/mirror.c \
+	src/rma/mirror.h \
+	src/rma/operation.c \
+	src/rma/packet.c \
+	src/rma/packet.h \
+	src/rma/peers.c \
+	src/rma/peers.h \
+	src/rma/sync.c \
+	src/rma/tasks.h \
+	src/rma/verbs.h \
+	src/rma/window.c \
+	src/rma/window.h \
+	src/rma/worker.c \
+	src/rma/worker.h \
 	src/stream/comm.c \
 	src/stream/comm.h \
 	src/stream/complete.c \

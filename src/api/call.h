@@ -37,7 +37,28 @@ enum ms_verb {
     MS_EXSCAN,
     MS_REDUCE_LOCAL,
     MS_PACK,
-    MS_UNPACK
+    MS_UNPACK,
+    MS_PUT,
+    MS_GET,
+    MS_ACCUMULATE,
+    MS_GET_ACCUMULATE,
+    MS_FETCH_AND_OP,
+    MS_COMPARE_AND_SWAP,
+    MS_FENCE, /* from here on, they synchronize a window */
+    MS_POST,
+    MS_START,
+    MS_COMPLETE,
+    MS_WIN_WAIT,
+    MS_WIN_TEST,
+    MS_WIN_SYNC,
+    MS_LOCK,
+    MS_LOCK_ALL,
+    MS_UNLOCK, /* from here on, they complete a passive epoch's operations */
+    MS_UNLOCK_ALL,
+    MS_FLUSH,
+    MS_FLUSH_ALL,
+    MS_FLUSH_LOCAL,
+    MS_FLUSH_LOCAL_ALL
 };
 
 enum ms_timing {
@@ -88,6 +109,11 @@ struct ms_call {
     MPI_Offset offset;
     struct ms_ints position;
     const char *datarep;
+    MPI_Win win;
+    MPI_Group group;
+    struct ms_side target, compare;
+    int assertion, lock_type;
+    struct ms_ints flag;
 };
 
 /* One for each family of the call table. */
@@ -97,5 +123,7 @@ int ms_call_part(struct ms_call *call);
 int ms_call_coll(struct ms_call *call);
 int ms_call_local(struct ms_call *call);
 int ms_call_file(struct ms_call *call);
+int ms_call_rma(struct ms_call *call);
+int ms_call_rma_request(struct ms_call *call);
 
 #endif

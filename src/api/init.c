@@ -9,6 +9,7 @@
 #include "engine/progress.h"
 #include "p2p/probe.h"
 #include "p2p/transfer.h"
+#include "rma/window.h"
 #include "util/log.h"
 #include "util/runtime.h"
 #include "wire/file.h"
@@ -24,6 +25,7 @@ static void quiesce(void)
     ms_stream_drain_all();
     ms_direct_close();
     ms_engine_drain();
+    ms_win_stop_threads();
     ms_progress_stop();
 }
 
@@ -38,6 +40,7 @@ static void shut_down(void)
     ms_wire_close();
     ms_probe_close();
     ms_file_close_all();
+    ms_win_close_all();
     ms_comm_close_all();
     ms_stream_close_all();
     ms_transfer_close();

@@ -1,0 +1,34 @@
+/* One access to a window's memory, by a process that can reach it: an origin that has mapped it, or
+ * the target on an origin's behalf. */
+#ifndef MS_RMA_ACCESS_H
+#define MS_RMA_ACCESS_H
+
+#include "coll/reducer.h"
+#include "engine/gate.h"
+
+struct ms_access {
+    struct ms_view target, origin, compare, result;
+    size_t bytes;
+    bool reads, writes, compares;
+    bool by_runs;                     /* the target's layout is walked on the host */
+    const struct ms_reducer *reducer; /* NULL if what it writes replaces what was there */
+    atomic_bool *turnstile;           /* of the target, if the access is atomic */
+
+    /* Zero when it is not running. */
+    int phase;
+    unsigned pending;
+    char *scratch;
+    struct ms_fold *fold;
+};
+
+/* Whether a kernel does the arithmetic. If not, the host does, between a read and a write. */
+bool ms_access_folds(const struct ms_access *access);
+
+/* The launches of the mover that it takes. */
+unsigned ms_access_legs(const struct ms_access *access);
+
+/* With the engine's lock: queues the copies that are due. Gives true once it is complete, and
+ * otherwise what it needs. */
+bool ms_access_serve(struct ms_access *access, struct ms_gate *gate, unsigned *need);
+
+#endif

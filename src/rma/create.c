@@ -1,0 +1,248 @@
+/* Decides whose window it is to be, and makes it.
+ *
+ * The ranks can agree on a direct window only where each is known to have the library: on a full
+ * stream communicator, or where the program says so. Anywhere else no collective is added, and a
+ * rank that exposes device memory mirrors it. */
+#include "config.h"
+
+#include "rma/create.h"
+
+#include <limits.h>
+
+#include "api/init.h"
+#include "device/cpu.h"
+#include "device/cuda.h"
+#include "rma/mirror.h"
+#include "rma/peers.h"
+#include "util/log.h"
+#include "util/memory.h"
+#include "util/runtime.h"
+
+static const char kinds_key[] = "mpi_assert_memory_alloc_kinds";
+
+enum vote {
+    FOR_THE_MPI,
+    FOR_DIRECT,
+    FAILED
+};
+
+static bool info_is(MPI_Info info, const char *key, const char *wanted)
+{
+    char value[32];
+    int found = 0;
+
+    if (info != MPI_INFO_NULL)
+        PMPI_Info_get(info, key, sizeof value - 1, value, &found);
+    return found && !strcmp(value, wanted);
+}
+
+static bool wants_cuda(const struct ms_win_spec *spec)
+{
+    return info_is(spec->info, kinds_key, "cuda:device");
+}
+
+static bool wants_device(const struct ms_win_spec *spec)
+{
+    return spec->flavor == MPI_WIN_FLAVOR_ALLOCATE &&
+           (wants_cuda(spec) || info_is(spec->info, "mpistream_guarded", "true"));
+}
+
+static int allocate_on_device(const struct ms_win_spec *spec, struct ms_win *win)
+{
+    const struct ms_stream *stream = ms_comm_stream(win->comm, 0);
+    struct ms_device *device = stream ? stream->device : NULL;
+    int err = MPI_SUCCESS;
+
+    if (!wants_cuda(spec))
+        err = ms_cpu_device(&device);
+    else if (!device || device->ops == &ms_backend_cpu)
+        err = ms_cuda_device_of(MS_CUDA_LEGACY, &device);
+    if (!err)
+        err = device->ops->alloc(device, (size_t)spec->size, &win->base);
+    if (err)
+        return err;
+    ms_memory_devices_seen = true;
+    err = ms_buffer_open(win->base, spec->size, MPI_BYTE, NULL, &win->memory);
+    if (err)
+        device->ops->free(device, win->base);
+    win->owns_memory = !err;
+    return err;
+}
+
+static int allocate_on_host(struct ms_win *win)
+{
+    if (!(win->base = ms_aligned_alloc(((size_t)win->size + 63) / 64 * 64)))
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a window of %lld bytes",
+                       (long long)win->size);
+    win->owns_memory = true;
+    return ms_buffer_open(win->base, win->size, MPI_BYTE, NULL, &win->memory);
+}
+
+/* Peers may access the memory as soon as the window exists, so work on it has to be over. */
+static int find_memory(const struct ms_win_spec *spec, struct ms_win *win)
+{
+    struct ms_stream *stream = ms_comm_stream(win->comm, 0);
+    int err = MPI_SUCCESS;
+
+    win->flavor = spec->flavor;
+    win->base = spec->base;
+    win->size = spec->size;
+    win->disp_unit = (int)MS_MIN(spec->disp_unit, INT_MAX);
+    if (spec->size && wants_device(spec))
+        err = allocate_on_device(spec, win);
+    else if (spec->base)
+        err = ms_buffer_open(spec->base, spec->size, MPI_BYTE, NULL, &win->memory);
+    win->reachable = win->memory.view.device || win->memory.view.pinned;
+    return err || !stream || !spec->base || !win->reachable ? err : ms_stream_wait(stream);
+}
+
+/* What a dynamic window will hold is not known yet, so any use of a device counts. */
+static enum vote own_vote(const struct ms_win_spec *spec, const struct ms_win *win)
+{
+    bool direct = info_is(spec->info, "mpistream_direct", "true") || win->memory.view.device ||
+                  (spec->flavor == MPI_WIN_FLAVOR_DYNAMIC && ms_memory_has_devices());
+
+    return direct ? FOR_DIRECT : FOR_THE_MPI;
+}
+
+static int hold_vote(MPI_Comm comm, int err, int *vote)
+{
+    MPI_Request request;
+
+    int code = PMPI_Iallreduce(MPI_IN_PLACE, vote, 1, MPI_INT, MPI_MAX, comm, &request);
+    code = code ? code : ms_runtime_wait(&request, MPI_STATUS_IGNORE);
+    if (err || code || *vote != FAILED)
+        return err ? err : code;
+    return ms_fail(MPI_ERR_OTHER, "another rank could not provide its memory for the window");
+}
+
+static int make_direct(const struct ms_win_spec *spec, struct ms_win *win)
+{
+    void *nothing;
+
+    win->model = MPI_WIN_UNIFIED;
+    if (spec->flavor == MPI_WIN_FLAVOR_ALLOCATE && !win->base && win->size) {
+        int err = allocate_on_host(win);
+        if (err)
+            return err;
+    }
+    int err = ms_rma_create(spec->comm, win);
+    return err ? err : PMPI_Win_allocate(0, 1, spec->info, spec->comm, &nothing, spec->handle);
+}
+
+/* The other ranks make the constructor that the program called, so this one has to as well. */
+static int make_mirrored(const struct ms_win_spec *spec, struct ms_win *win)
+{
+    struct ms_win_spec on_host = *spec;
+    char *public = NULL;
+    int err;
+
+    ms_info("window: mirroring %zu bytes of device memory on the host", win->memory.bytes);
+    win->model = MPI_WIN_SEPARATE;
+    if (spec->flavor == MPI_WIN_FLAVOR_CREATE) {
+        if ((err = ms_mirror_create(&win->memory, &win->mirror)))
+            return err;
+        on_host.base = win->mirror->public;
+        return spec->forward(&on_host);
+    }
+    on_host.baseptr = &public;
+    err = spec->forward(&on_host);
+    return err ? err : ms_mirror_adopt(&win->memory, public, &win->mirror);
+}
+
+/* The MPI gets host memory, whatever the program asserts. */
+static int make_ours(const struct ms_win_spec *given, struct ms_win *win, bool direct)
+{
+    struct ms_win_spec spec = *given;
+    char value[2];
+    int asserts = 0;
+
+    if (spec.info != MPI_INFO_NULL)
+        PMPI_Info_get(spec.info, kinds_key, 1, value, &asserts);
+    if (asserts) {
+        PMPI_Info_dup(given->info, &spec.info);
+        PMPI_Info_delete(spec.info, kinds_key);
+    }
+    int err = (direct ? make_direct : make_mirrored)(&spec, win);
+    if (asserts)
+        PMPI_Info_free(&spec.info);
+    if (!err && spec.flavor == MPI_WIN_FLAVOR_ALLOCATE)
+        memcpy(spec.baseptr, &win->base, sizeof win->base);
+    return err;
+}
+
+static bool is_valid(const struct ms_win_spec *spec)
+{
+    int inter = 0;
+
+    return spec->comm != MPI_COMM_NULL && spec->handle && spec->size >= 0 && spec->disp_unit > 0 &&
+           (spec->flavor != MPI_WIN_FLAVOR_ALLOCATE || spec->baseptr) &&
+           (spec->flavor != MPI_WIN_FLAVOR_CREATE || spec->base || !spec->size) &&
+           !PMPI_Comm_test_inter(spec->comm, &inter) && !inter;
+}
+
+int ms_win_create(const struct ms_win_spec *spec)
+{
+    struct ms_comm *parent = ms_comm_find(spec->comm);
+    bool votes = spec->flavor != MPI_WIN_FLAVOR_SHARED &&
+                 ((parent && parent->group) || info_is(spec->info, "mpistream_direct", "true"));
+    struct ms_win *win;
+
+    if ((!parent && !votes && !wants_device(spec) &&
+         (!spec->base || !ms_memory_has_devices() || !ms_memory_is_device(spec->base))) ||
+        !is_valid(spec))
+        return spec->forward(spec);
+
+    int err = ms_init();
+    if (err || (err = ms_win_new(parent, &win)))
+        return err;
+    ms_comm_settle(parent);
+    err = find_memory(spec, win);
+    int vote = FOR_THE_MPI;
+    if (votes) {
+        vote = err ? FAILED : (int)own_vote(spec, win);
+        err = hold_vote(spec->comm, err, &vote);
+    }
+
+    if (!err && (vote == FOR_DIRECT || win->memory.view.device))
+        err = make_ours(spec, win, vote == FOR_DIRECT);
+    else if (!err)
+        err = spec->forward(spec);
+    err = err ? err : ms_win_list(win, *spec->handle);
+    if (err)
+        ms_win_close(win);
+    return err;
+}
+
+/* Waits until nothing, here or on a peer, is under way in the window. */
+static int settle(struct ms_win *win)
+{
+    struct ms_call fence = {.name = "MPI_Win_free", .verb = MS_FENCE, .win = win->handle};
+
+    if (win->rma)
+        return ms_call_rma(&fence);
+    return win->reachable || ms_win_is_busy(win)
+               ? ms_stream_synchronize(ms_comm_stream(win->comm, 0))
+               : MPI_SUCCESS;
+}
+
+/* The record is unlisted first, since the MPI may give the handle to another thread before the call
+ * returns. */
+int ms_win_free(struct ms_win *win, MPI_Win *handle)
+{
+    int err = settle(win);
+
+    if (err)
+        return ms_raise_win(*handle, err);
+    ms_win_unlist(win);
+    err = PMPI_Win_free(handle);
+    if (err) {
+        ms_engine_must(ms_win_list(win, win->handle));
+        return err;
+    }
+    win->handle = MPI_WIN_NULL;
+    if (win->mirror && !win->owns_memory)
+        err = ms_mirror_pull(win->mirror);
+    ms_win_close(win);
+    return ms_raise(MPI_COMM_WORLD, err);
+}

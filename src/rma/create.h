@@ -1,0 +1,25 @@
+/* Creates and frees windows. */
+#ifndef MS_RMA_CREATE_H
+#define MS_RMA_CREATE_H
+
+#include "rma/window.h"
+
+/* The arguments of any constructor. */
+struct ms_win_spec {
+    int flavor;
+    void *base;
+    MPI_Aint size, disp_unit;
+    MPI_Info info;
+    MPI_Comm comm;
+    void *baseptr;
+    MPI_Win *handle;
+    /* Makes the MPI's own call with these arguments. */
+    int (*forward)(const struct ms_win_spec *spec);
+};
+
+int ms_win_create(const struct ms_win_spec *spec);
+
+/* Raises its own errors. */
+int ms_win_free(struct ms_win *win, MPI_Win *handle);
+
+#endif

@@ -1,0 +1,350 @@
+/* The operations of a direct window: an access to mapped memory, or packets to the target. */
+#include "config.h"
+
+#include <stdio.h>
+
+#include "rma/element.h"
+#include "rma/epoch.h"
+#include "rma/forward.h"
+#include "rma/packet.h"
+#include "rma/tasks.h"
+#include "rma/verbs.h"
+#include "util/memory.h"
+
+enum {
+    PACKET_BYTES = 4 << 20,
+    EARLY_BYTES = 16 << 10, /* so few are copied by one block, without a word from the host */
+    TARGET = MS_RMA_BUFFERS /* the fourth buffer */
+};
+
+struct operation {
+    struct ms_win_task base;
+    int rank;
+    struct ms_buffer buffers[MS_RMA_BUFFERS + 1];
+    struct ms_reducer reducer;
+    size_t grain; /* bytes that one packet has to keep together */
+    struct ms_packet_head head;
+    struct ms_access access;
+    bool mapped, early;
+
+    struct ms_list packets; /* that are being filled */
+    unsigned pending;
+};
+
+static struct operation *operation_of(const struct ms_task *task)
+{
+    return MS_CONTAINER(task, struct operation, base.task);
+}
+
+static bool can_go_early(const struct ms_access *access, const struct ms_place *place)
+{
+    const struct ms_view *local = access->writes ? &access->origin : &access->result;
+
+    return place && !access->turnstile && !access->by_runs && access->bytes <= EARLY_BYTES &&
+           access->target.device == place->device && local->device == place->device;
+}
+
+static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
+{
+    struct operation *op = operation_of(task);
+    const struct ms_access *access = &op->access;
+    const struct ms_view *local = access->writes ? &access->origin : &access->result;
+    int err = MPI_SUCCESS;
+
+    for (int i = 0; i <= TARGET && !err; i++)
+        err = ms_buffer_prepare(&op->buffers[i], place);
+    op->early = op->mapped && can_go_early(access, place);
+    if (!err && op->early) {
+        task->forecast.instant = true;
+        return ms_copier_add(early,
+                             &(struct ms_copy){.to = access->writes ? access->target : *local,
+                                               .from = access->writes ? *local : access->target,
+                                               .bytes = access->bytes});
+    }
+
+    bool on_device = op->mapped && local->device && access->target.device;
+    bool laid = local->layout || access->target.layout;
+    task->forecast.wait_legs = op->mapped ? ms_access_legs(access) : 1U + access->writes;
+    task->forecast.folds = op->mapped && ms_access_folds(access);
+    task->forecast.bytes = access->bytes;
+    if (task->device)
+        task->forecast.blocks =
+            ms_copier_blocks(task->device, access->bytes * (laid ? 8 : 1), !on_device);
+    return err;
+}
+
+static void start(struct ms_task *task)
+{
+    struct operation *op = operation_of(task);
+
+    if (ms_win_task_is_stale(&op->base))
+        return;
+    for (int i = 0; i <= TARGET; i++)
+        ms_buffer_prepared(&op->buffers[i]);
+    if (op->early)
+        ms_win_task_complete(&op->base);
+}
+
+static void load(struct operation *op, struct ms_gate *gate, char *to, struct ms_view from,
+                 size_t bytes)
+{
+    ms_gate_copy(gate, (struct ms_copy){.to = ms_view_of_host(to),
+                                        .from = from,
+                                        .bytes = bytes,
+                                        .pending = &op->pending});
+}
+
+static uint64_t expect_answer(struct operation *op, size_t skip)
+{
+    struct ms_fetch *fetch = ms_malloc(sizeof *fetch);
+
+    if (!fetch)
+        ms_error_abort(ms_fail(MPI_ERR_NO_MEM, "no host memory for a one-sided operation"));
+    *fetch = (struct ms_fetch){&op->base.task, ms_view_from(op->access.result, skip)};
+    op->base.task.refs++;
+    op->base.win->rma->peers[op->rank].fetches++;
+    return (uintptr_t)fetch;
+}
+
+static void fill_packets(struct operation *op, struct ms_gate *gate)
+{
+    const struct ms_access *access = &op->access;
+    struct ms_packet_head head = op->head;
+    size_t layout_bytes = head.words * sizeof(int64_t);
+
+    for (; head.skip < access->bytes; head.skip += head.bytes) {
+        head.bytes = MS_MIN(access->bytes - head.skip, PACKET_BYTES / op->grain * op->grain);
+        head.fetch = access->reads ? expect_answer(op, head.skip) : 0;
+
+        size_t data = (size_t)(access->writes + access->compares) * head.bytes;
+        struct ms_packet *packet = ms_packet_new(op->rank, head, layout_bytes + data);
+        char *origin = packet->body + layout_bytes;
+        if (layout_bytes)
+            memcpy(packet->body, access->target.layout->words, layout_bytes);
+        if (access->writes)
+            load(op, gate, origin, ms_view_from(access->origin, head.skip), head.bytes);
+        if (access->compares)
+            load(op, gate, origin + head.bytes, access->compare, head.bytes);
+        ms_list_append(&op->packets, &packet->link);
+    }
+}
+
+static bool send_packets(struct operation *op, struct ms_gate *gate)
+{
+    if (!op->packets.first)
+        fill_packets(op, gate);
+    if (__atomic_load_n(&op->pending, __ATOMIC_ACQUIRE))
+        return false;
+    MS_EACH(link, &op->packets)
+        ms_packet_send(op->base.win->rma, MS_CONTAINER(link, struct ms_packet, link));
+    op->packets = (struct ms_list){0};
+    return true;
+}
+
+static unsigned serve(struct ms_task *task, struct ms_gate *gate)
+{
+    struct operation *op = operation_of(task);
+    unsigned need = MS_NEED_COPIES | MS_NEED_HASTE;
+
+    if (op->mapped ? !ms_access_serve(&op->access, gate, &need) : !send_packets(op, gate))
+        return need;
+    ms_win_task_complete(&op->base);
+    return 0;
+}
+
+static void describe(const struct ms_task *task, char *text, size_t room)
+{
+    snprintf(text, room, "its copies, or another atomic access to rank %d",
+             operation_of(task)->rank);
+}
+
+static void destroy(struct ms_task *task)
+{
+    struct operation *op = operation_of(task);
+
+    for (int i = 0; i <= TARGET; i++)
+        ms_buffer_close(&op->buffers[i]);
+    ms_reducer_close(&op->reducer);
+    ms_win_task_destroy(&op->base);
+    free(op);
+}
+
+static const struct ms_task_ops operation_ops = {
+    .prepare = prepare, .start = start, .serve = serve, .describe = describe, .destroy = destroy};
+
+/* Describes the target buffer: as a view of the mapped memory, and in the head of a packet. */
+static int open_target(struct operation *op, const struct ms_call *call)
+{
+    const struct ms_rma *rma = op->base.win->rma;
+    const struct ms_rma_peer *peer = &rma->peers[op->rank];
+    const struct ms_side *side = &call->target;
+    struct ms_buffer *target = &op->buffers[TARGET];
+    struct ms_layout *layout;
+    MPI_Aint disp, low, reach;
+
+    if (side->count < 0)
+        return ms_fail(MPI_ERR_COUNT, "the target count is %lld, but cannot be negative",
+                       (long long)side->count);
+    if (call->offset < 0 && !rma->dynamic)
+        return ms_fail(MPI_ERR_DISP, "the target displacement is %lld, but cannot be negative",
+                       (long long)call->offset);
+    int err = ms_layout_find(side->type, &layout);
+    if (err || !side->count || !layout->size)
+        return err;
+
+    bool wild = __builtin_mul_overflow((size_t)side->count, layout->size, &target->bytes) ||
+                __builtin_mul_overflow(side->count, layout->extent, &reach) ||
+                __builtin_mul_overflow(call->offset, peer->disp_unit, &disp);
+    if (!wild) {
+        ms_layout_span(layout, (size_t)side->count, &low, &target->span);
+        wild = __builtin_add_overflow(disp, low, &low);
+    }
+    if (wild || (!rma->dynamic &&
+                 (low < 0 || low > peer->size || target->span > (size_t)(peer->size - low))))
+        return ms_fail(MPI_ERR_RMA_RANGE,
+                       "%lld elements at displacement %lld do not lie within the %lld bytes that "
+                       "rank %d exposes",
+                       (long long)side->count, (long long)call->offset, (long long)peer->size,
+                       op->rank);
+
+    target->view = ms_view_of_elements((void *)disp, (size_t)side->count, layout);
+    ms_layout_retain(target->view.layout);
+    op->head.at = (uintptr_t)target->view.at;
+    op->head.words = target->view.layout ? layout->word_count : 0;
+    op->head.low = (uint64_t)low;
+    op->head.span = target->span;
+    if (op->mapped) {
+        target->view.at = (char *)((uintptr_t)peer->memory.at + op->head.at);
+        target->view.device = peer->memory.device;
+        target->view.pinned = peer->memory.pinned;
+    }
+    return MPI_SUCCESS;
+}
+
+static int open_buffers(struct operation *op, const struct ms_call *call,
+                        const struct ms_place *place)
+{
+    const struct ms_side *sides[] = {&call->send, &call->compare, &call->recv};
+    bool used[] = {op->head.writes, op->head.compares, op->head.reads};
+
+    int err = open_target(op, call);
+    struct ms_place mapper = {.device = op->buffers[TARGET].view.device};
+    for (int i = 0; i < MS_RMA_BUFFERS && !err; i++)
+        if (used[i])
+            err = ms_buffer_open(sides[i]->buf, sides[i]->count, sides[i]->type,
+                                 place ? place : &mapper, &op->buffers[i]);
+    for (int i = 0; i <= TARGET && !err; i++)
+        err = ms_task_own(&op->base.task, &op->buffers[i]);
+    return err;
+}
+
+static int measure(struct operation *op)
+{
+    size_t origin = op->buffers[MS_ORIGIN].bytes;
+    size_t target = op->buffers[TARGET].bytes;
+    size_t result = op->buffers[MS_RESULT].bytes;
+
+    if (op->head.writes && (op->head.reads ? origin != target : origin > target))
+        return ms_fail(MPI_ERR_TYPE, "the origin buffer has %zu bytes, but the target buffer %zu",
+                       origin, target);
+    if (op->head.reads && target > result)
+        return ms_fail(MPI_ERR_TYPE, "the target buffer has %zu bytes, but there is room for %zu",
+                       target, result);
+    op->access.bytes = op->head.writes ? origin : target;
+    return MPI_SUCCESS;
+}
+
+static bool is_predefined(MPI_Op op)
+{
+    const MPI_Op all[] = {MPI_SUM,  MPI_PROD, MPI_MAX, MPI_MIN,  MPI_LAND,   MPI_LOR,
+                          MPI_LXOR, MPI_BAND, MPI_BOR, MPI_BXOR, MPI_MINLOC, MPI_MAXLOC};
+
+    for (size_t i = 0; i < sizeof all / sizeof(MPI_Op); i++)
+        if (op == all[i])
+            return true;
+    return false;
+}
+
+static int open_arithmetic(struct operation *op, const struct ms_call *call)
+{
+    MPI_Datatype element = MPI_DATATYPE_NULL;
+    struct ms_layout *layout;
+
+    op->head.reduces = op->head.writes && !op->head.compares && call->op != MPI_REPLACE;
+    if (op->head.reduces && !is_predefined(call->op))
+        return ms_fail(MPI_ERR_OP, "an accumulate takes a predefined operation or MPI_REPLACE, and "
+                                   "one that fetches also MPI_NO_OP");
+    int err = ms_element_find(call->target.type, &element);
+    if (!err && op->head.writes && call->send.type != call->target.type)
+        err = ms_element_find(call->send.type, &element);
+    if (!err && op->head.compares && element != call->target.type)
+        err = ms_fail(MPI_ERR_TYPE, "MPI_Compare_and_swap takes a predefined datatype");
+    if (err || (err = ms_layout_find(element, &layout)))
+        return err;
+
+    op->grain = layout->size;
+    if (!op->head.reduces)
+        return MPI_SUCCESS;
+    op->head.op = PMPI_Op_c2f(call->op);
+    op->head.type = PMPI_Type_c2f(element);
+    op->access.reducer = &op->reducer;
+    return ms_reducer_open(call->op, element, &op->reducer);
+}
+
+static bool is_laid_on_device(const struct ms_view *view)
+{
+    return view->layout && view->device;
+}
+
+static void settle_access(struct operation *op)
+{
+    struct ms_win *win = op->base.win;
+    struct ms_access *access = &op->access;
+
+    access->target = op->buffers[TARGET].view;
+    access->origin = op->buffers[MS_ORIGIN].view;
+    access->compare = op->buffers[MS_COMPARE].view;
+    access->result = op->buffers[MS_RESULT].view;
+    access->reads = op->head.reads;
+    access->writes = op->head.writes;
+    access->compares = op->head.compares;
+    /* The mover follows one layout at a time. */
+    access->by_runs = is_laid_on_device(&access->target) &&
+                      (is_laid_on_device(&access->origin) || is_laid_on_device(&access->result));
+    if (op->mapped && op->head.atomic)
+        access->turnstile = &win->rma->peers[op->rank].board->turnstile;
+    if (!op->mapped && access->result.device)
+        win->device = access->result.device;
+}
+
+int ms_rma_operation(const struct ms_call *call, struct ms_win *win, const struct ms_place *place,
+                     struct ms_task **task)
+{
+    enum ms_epoch epoch;
+
+    int err = ms_epoch_of(win->rma, call->target.rank, &epoch);
+    if (err)
+        return err;
+    struct operation *op = ms_calloc(1, sizeof *op);
+    if (!op)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a one-sided operation");
+    ms_win_task_init(&op->base, &operation_ops, win, call->name, place);
+    *task = &op->base.task;
+    op->rank = call->target.rank;
+    op->mapped = win->rma->peers[op->rank].mapped;
+    op->grain = 1;
+    op->head = (struct ms_packet_head){.kind = MS_PACKET_ACCESS,
+                                       .epoch = (uint8_t)epoch,
+                                       .reads = ms_rma_reads(call),
+                                       .writes = ms_rma_writes(call),
+                                       .compares = call->verb == MS_COMPARE_AND_SWAP,
+                                       .atomic = call->verb != MS_PUT && call->verb != MS_GET};
+
+    err = open_buffers(op, call, place);
+    err = err ? err : measure(op);
+    if (!err && op->head.atomic && op->access.bytes)
+        err = open_arithmetic(op, call);
+    if (!err)
+        settle_access(op);
+    return err;
+}
