@@ -1,7 +1,9 @@
 ## The tests, their harness and `make check`. TEST_FLAGS goes to test/run.
 
 harness_tests = \
+	test/accumulates_are_atomic \
 	test/allreduce_bits_repeat \
+	test/bad_accesses_are_refused \
 	test/bad_arguments_are_refused \
 	test/collectives_match_mpi \
 	test/comm_state_is_the_users \
@@ -36,6 +38,9 @@ harness_tests = \
 	test/streams_run_side_by_side \
 	test/threads_keep_their_streams \
 	test/waits_take_mixed_requests \
+	test/windows_follow_the_stream \
+	test/windows_of_every_flavor \
+	test/windows_take_derived_types \
 	test/world_takes_a_stream
 
 check_LTLIBRARIES += test/lib/libharness.la
@@ -53,7 +58,9 @@ test_lib_libharness_la_SOURCES = \
 	test/lib/random_type.c \
 	test/lib/random_type.h \
 	test/lib/report.c \
-	test/lib/steps.c
+	test/lib/steps.c \
+	test/lib/window.c \
+	test/lib/window.h
 test_lib_libharness_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 test_lib_libharness_la_LIBADD = libmpistream.la $(CUDART_LIBS)
 # -rpath makes it a shared library, which saves each test its own copy of CUDA's runtime.
@@ -63,6 +70,7 @@ if HAVE_CUDA
 harness_tests += \
 	test/cuda/capture_refuses_the_impossible \
 	test/cuda/context_is_the_programs \
+	test/cuda/graph_accesses_per_launch \
 	test/cuda/graph_communicates_per_launch \
 	test/cuda/graph_frees_what_it_held \
 	test/cuda/graph_stays_current
