@@ -99,6 +99,10 @@ struct calls {
     int (*allgather)(const void *, int, MPI_Datatype, void *, int, MPI_Datatype, MPI_Comm);
     int (*alltoall)(const void *, int, MPI_Datatype, void *, int, MPI_Datatype, MPI_Comm);
     int (*reduce_scatter)(const void *, void *, const int *, MPI_Datatype, MPI_Op, MPI_Comm);
+    int (*win_create)(void *, MPI_Aint, int, MPI_Info, MPI_Comm, MPI_Win *);
+    int (*win_free)(MPI_Win *);
+    int (*put)(const void *, int, MPI_Datatype, int, MPI_Aint, int, MPI_Datatype, MPI_Win);
+    int (*fence)(int, MPI_Win);
 };
 
 extern const struct calls calls_legacy, calls_bare;
@@ -125,6 +129,7 @@ struct workload {
     int count;                     /* floats in one message, or in one rank's block */
     size_t send_count, recv_count; /* floats that the two buffers span on this rank */
     struct layout layout;          /* of point-to-point messages */
+    bool one_sided;
 };
 
 /* A workload as one method issues it. */
@@ -135,6 +140,7 @@ struct transfer {
     float *send, *recv;
     MPI_Datatype types[MAX_SLICES]; /* PACK_BY_TYPE only */
     int *counts;                    /* the workload's count for each rank */
+    MPI_Win win;                    /* over recv, for a one-sided workload */
 };
 
 enum packing {
@@ -160,6 +166,8 @@ struct workload workload_make(const struct operation *operation, size_t bytes);
 /* The floats of a layout, packed. */
 size_t workload_packed_count(const struct workload *workload);
 void transfer_prepare(struct transfer *transfer);
+/* Makes what has been written to recv precede the transfers to come. */
+void transfer_open(const struct transfer *transfer);
 void transfer_release(struct transfer *transfer);
 
 /* cell.c */

@@ -69,6 +69,7 @@ static double time_checked(const struct cell *cell, long launches, bool *wrong)
     job.device->fill(cell->buffers->recv, workload->recv_count, zero);
     if (cell->wire_recv != cell->buffers->recv)
         job.device->fill(cell->wire_recv, cell->wire_recv_count, zero);
+    transfer_open(&cell->transfer);
 
     double seconds = time_launches(cell, launches);
     size_t mine = workload->operation->count_wrong(workload, cell->buffers->recv, cell->seed);
@@ -165,6 +166,10 @@ struct timing cell_measure(const struct workload *workload, const struct method 
 {
     /* Whoever stages by hand also packs by hand. */
     if (method->staged && workload->operation->packing == PACK_BY_TYPE)
+        return (struct timing){0};
+
+    /* MPIs that take device buffers in messages may still crash on a window over them. */
+    if (method->peer && !method->staged && workload->one_sided && job.device != &device_cpu)
         return (struct timing){0};
 
     bool unrolled = method->replayed && workload->bytes <= LARGEST_UNROLLED;

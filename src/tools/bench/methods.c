@@ -18,6 +18,10 @@ static const struct calls calls_enqueue = {
     .allgather = MPIX_Allgather_enqueue,
     .alltoall = MPIX_Alltoall_enqueue,
     .reduce_scatter = MPIX_Reduce_scatter_enqueue,
+    .win_create = MPI_Win_create,
+    .win_free = MPI_Win_free,
+    .put = MPIX_Put_enqueue,
+    .fence = MPIX_Win_fence_enqueue,
 };
 
 const struct calls calls_legacy = {
@@ -32,6 +36,10 @@ const struct calls calls_legacy = {
     .allgather = MPI_Allgather,
     .alltoall = MPI_Alltoall,
     .reduce_scatter = MPI_Reduce_scatter,
+    .win_create = MPI_Win_create,
+    .win_free = MPI_Win_free,
+    .put = MPI_Put,
+    .fence = MPI_Win_fence,
 };
 
 const struct calls calls_bare = {
@@ -46,6 +54,10 @@ const struct calls calls_bare = {
     .allgather = PMPI_Allgather,
     .alltoall = PMPI_Alltoall,
     .reduce_scatter = PMPI_Reduce_scatter,
+    .win_create = PMPI_Win_create,
+    .win_free = PMPI_Win_free,
+    .put = PMPI_Put,
+    .fence = PMPI_Win_fence,
 };
 
 const struct method methods[] = {

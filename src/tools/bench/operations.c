@@ -35,6 +35,12 @@ static void shape_whole(struct workload *w)
     w->layout = (struct layout){1, {run_of(0, w->count)}};
 }
 
+static void shape_put(struct workload *w)
+{
+    shape_whole(w);
+    w->one_sided = true;
+}
+
 static void shape_bcast(struct workload *w)
 {
     shape_whole(w);
@@ -124,6 +130,14 @@ static void issue_sendrecv(const struct transfer *t)
 
     t->calls->sendrecv(t->send, count, MPI_FLOAT, next_rank(), 0, t->recv, count, MPI_FLOAT,
                        previous_rank(), 0, t->comm, MPI_STATUS_IGNORE);
+}
+
+static void issue_put(const struct transfer *t)
+{
+    int count = t->workload->count;
+
+    t->calls->put(t->send, count, MPI_FLOAT, next_rank(), 0, count, MPI_FLOAT, t->win);
+    t->calls->fence(0, t->win);
 }
 
 static void issue_allreduce(const struct transfer *t)
@@ -219,6 +233,7 @@ const struct operation operations[] = {
     {"exchange", "Irecv, Isend and Waitall around a ring", PACK_NONE, shape_whole, issue_exchange,
      check_exchange},
     {"sendrecv", "Sendrecv around a ring", PACK_NONE, shape_whole, issue_sendrecv, check_exchange},
+    {"put", "Put around a ring, and Win_fence", PACK_NONE, shape_put, issue_put, check_exchange},
     {"allreduce", "Allreduce with MPI_SUM", PACK_NONE, shape_whole, issue_allreduce,
      check_allreduce},
     {"bcast", "Bcast from rank 0", PACK_NONE, shape_bcast, issue_bcast, check_bcast},
@@ -287,11 +302,28 @@ void transfer_prepare(struct transfer *t)
         }
         t->calls->type_commit(&t->types[i]);
     }
+
+    if (t->workload->one_sided) {
+        t->calls->win_create(t->recv, (MPI_Aint)(t->workload->recv_count * sizeof(float)),
+                             sizeof(float), MPI_INFO_NULL, t->comm, &t->win);
+        transfer_open(t);
+    }
+}
+
+void transfer_open(const struct transfer *t)
+{
+    if (!t->workload->one_sided)
+        return;
+    job.device->synchronize();
+    t->calls->fence(0, t->win);
+    job.device->synchronize();
 }
 
 void transfer_release(struct transfer *t)
 {
     for (int i = 0; i < type_count(t->workload); i++)
         t->calls->type_free(&t->types[i]);
+    if (t->workload->one_sided)
+        t->calls->win_free(&t->win);
     free(t->counts);
 }
