@@ -14,6 +14,14 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_open;
 static MPI_Comm private_self;
 
+/* A receive that nothing matches until the end. MPICH answers a probe of a communicator of one
+ * process without making progress, but not a question about a request. */
+enum {
+    IDLE_TAG = 0x7fff
+};
+static struct ms_lock idle_lock;
+static MPI_Request idle;
+
 #ifdef MS_HAVE_SESSIONS
 static MPI_Session session;
 static bool has_session;
@@ -69,7 +77,8 @@ int ms_runtime_self(MPI_Comm *self)
 
     if (!is_open) {
         pthread_mutex_lock(&lock);
-        err = is_open ? MPI_SUCCESS : open_self();
+        if (!is_open && !(err = open_self()))
+            err = PMPI_Irecv(NULL, 0, MPI_BYTE, 0, IDLE_TAG, private_self, &idle);
         is_open = !err;
         pthread_mutex_unlock(&lock);
     }
@@ -79,10 +88,12 @@ int ms_runtime_self(MPI_Comm *self)
 
 void ms_runtime_poke(void)
 {
-    int found;
+    int done;
 
-    if (is_open)
-        PMPI_Iprobe(0, 0x7fff, private_self, &found, MPI_STATUS_IGNORE);
+    if (!is_open || !ms_lock_try(&idle_lock))
+        return;
+    PMPI_Test(&idle, &done, MPI_STATUS_IGNORE);
+    ms_unlock(&idle_lock);
 }
 
 int ms_runtime_private_copy(MPI_Comm comm, MPI_Comm *copy)
@@ -110,8 +121,11 @@ int ms_runtime_wait(MPI_Request *request, MPI_Status *status)
 
 void ms_runtime_close(void)
 {
-    if (atomic_exchange(&is_open, false))
+    if (atomic_exchange(&is_open, false)) {
+        PMPI_Send(NULL, 0, MPI_BYTE, 0, IDLE_TAG, private_self);
+        PMPI_Wait(&idle, MPI_STATUS_IGNORE);
         PMPI_Comm_free(&private_self);
+    }
 #ifdef MS_HAVE_SESSIONS
     if (has_session)
         PMPI_Session_finalize(&session);
