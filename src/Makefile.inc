@@ -88,6 +88,8 @@ libmpistream_la_SOURCES = \
 	src/p2p/transfer.h \
 	src/rma/access.c \
 	src/rma/access.h \
+	src/rma/agent.c \
+	src/rma/agent.h \
 	src/rma/call.c \
 	src/rma/create.c \
 	src/rma/create.h \

@@ -171,6 +171,25 @@ static void host_window_ignores_the_stream(struct test_queue *q)
     test_window_free(&w);
 }
 
+/* The MPI needs the target's progress, while that waits in the library's own protocol. */
+static void host_target_in_a_barrier(struct test_queue *q)
+{
+    struct test_window w = test_window_create(q, TEST_PAGEABLE, BYTES, MPI_INFO_NULL);
+    static const char bytes[BYTES] = {1, 2, 3};
+
+    test_case("a target of host memory that waits in a barrier");
+    if (test_rank == 1) {
+        test_linger();
+        OK(MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, w.win));
+        OK(MPI_Put(bytes, BYTES, MPI_BYTE, 0, 0, BYTES, MPI_BYTE, w.win));
+        OK(MPI_Win_unlock(0, w.win));
+    }
+    OK(MPI_Barrier(q->comm));
+    if (test_rank == 0)
+        EXPECT_SAME(q, w.base, bytes, BYTES);
+    test_window_free(&w);
+}
+
 /* Rank 1 uses only the bare MPI. */
 static void with_a_stranger(struct test_queue *q)
 {
@@ -199,6 +218,7 @@ static void cases(struct test_queue *q)
     passive_target(q, TEST_DEVICE);
     passive_target(q, TEST_POOL);
     late_wait(q);
+    host_target_in_a_barrier(q);
     if (q->plain)
         with_a_stranger(q);
     else

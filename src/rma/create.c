@@ -177,7 +177,6 @@ static bool is_valid(const struct ms_win_spec *spec)
 
     return spec->comm != MPI_COMM_NULL && spec->handle && spec->size >= 0 && spec->disp_unit > 0 &&
            (spec->flavor != MPI_WIN_FLAVOR_ALLOCATE || spec->baseptr) &&
-           (spec->flavor != MPI_WIN_FLAVOR_CREATE || spec->base || !spec->size) &&
            !PMPI_Comm_test_inter(spec->comm, &inter) && !inter;
 }
 

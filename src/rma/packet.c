@@ -5,7 +5,6 @@
 
 #include "util/memory.h"
 #include "util/runtime.h"
-#include "util/thread.h"
 
 enum {
     TAG = MS_CONTROL_TAG + 1,
@@ -307,42 +306,4 @@ void ms_packets_close(struct ms_rma *rma)
         destroy(MS_CONTAINER(link, struct ms_packet, link));
     MS_EACH(link, &rma->lockers)
         destroy(MS_CONTAINER(link, struct ms_packet, link));
-}
-
-static void *run_agent(void *arg)
-{
-    struct ms_rma *rma = arg;
-    struct ms_gate gate = {.goal = MS_GOAL_COMPLETE};
-    struct ms_backoff backoff = {0};
-
-    for (bool busy = false; busy || rma->has_agent;) {
-        ms_engine_lock();
-        bool moved = ms_packets_serve(rma, &gate, MS_SERVE_URGENT);
-        busy = ms_packets_hold(rma, &gate);
-        if (rma->leaving.first || rma->arriving.first)
-            backoff.since = 0; /* our polls move the data */
-        ms_engine_unlock();
-
-        ms_engine_must(ms_copier_run(&gate.copier, NULL));
-        if (moved || busy)
-            backoff = (struct ms_backoff){0};
-        else
-            ms_backoff_pause_helper(&backoff);
-    }
-    ms_copier_destroy(&gate.copier);
-    return NULL;
-}
-
-int ms_agent_start(struct ms_rma *rma)
-{
-    rma->has_agent = true;
-    int err = ms_thread_start("mpistream-agent", run_agent, rma, &rma->agent);
-    rma->has_agent = !err;
-    return err;
-}
-
-void ms_agent_stop(struct ms_rma *rma)
-{
-    if (atomic_exchange(&rma->has_agent, false))
-        pthread_join(rma->agent, NULL);
 }

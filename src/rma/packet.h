@@ -1,7 +1,7 @@
 /* Packets: what the ranks of a direct window send each other through the MPI, in host memory.
  *
  * Those that touch a board are handled as they arrive. The rest wait in order until a gate makes
- * their copies: that of one of the target's synchronization calls, or that of the window's agent.
+ * their copies: that of one of the target's synchronization calls, or that of the agent.
  * The engine's lock guards all of it. */
 #ifndef MS_RMA_PACKET_H
 #define MS_RMA_PACKET_H
@@ -78,10 +78,5 @@ bool ms_packets_serve(struct ms_rma *rma, struct ms_gate *gate, enum ms_packet_z
 bool ms_packets_hold(const struct ms_rma *rma, const struct ms_gate *gate);
 
 void ms_packets_close(struct ms_rma *rma);
-
-/* The agent: a thread that serves the packets which cannot wait for a call of the target's. It may
- * be stuck while a stream waits, so it leaves to those calls what it can. Without the lock. */
-int ms_agent_start(struct ms_rma *rma);
-void ms_agent_stop(struct ms_rma *rma);
 
 #endif

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "engine/progress.h"
+#include "rma/agent.h"
 #include "rma/packet.h"
 #include "util/log.h"
 #include "util/memory.h"
@@ -123,14 +124,14 @@ int ms_rma_create(MPI_Comm comm, struct ms_win *win)
         close(rma->board_name.fd); /* whoever could has mapped it */
     if (rma->has_packets)
         win->device = win->memory.view.device;
-    return err || !rma->has_packets ? err : ms_agent_start(rma);
+    return err || !rma->has_packets ? err : ms_agent_add(rma);
 }
 
 void ms_rma_destroy(struct ms_rma *rma)
 {
     if (!rma)
         return;
-    ms_agent_stop(rma);
+    ms_agent_remove(rma);
     ms_engine_lock();
     ms_packets_close(rma);
     if (rma->fabric)

@@ -109,8 +109,8 @@ struct ms_rma {
     unsigned waiting_in[MS_EPOCH_LOCK + 1];
     const struct ms_gate *server; /* that last queued copies for the first that waits */
 
-    pthread_t agent;
-    atomic_bool has_agent;
+    struct ms_link agent_link;
+    bool has_agent;
 };
 
 /* Collective: makes a window that has its memory a direct one. */

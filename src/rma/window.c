@@ -5,9 +5,9 @@
 
 #include <stdio.h>
 
+#include "rma/agent.h"
 #include "rma/forward.h"
 #include "rma/mirror.h"
-#include "rma/packet.h"
 #include "rma/worker.h"
 #include "util/memory.h"
 
@@ -162,13 +162,10 @@ bool ms_win_task_is_stale(struct ms_win_task *task)
 void ms_win_stop_threads(void)
 {
     pthread_mutex_lock(&lock);
-    MS_EACH(link, &listed) {
-        struct ms_win *win = MS_CONTAINER(link, struct ms_win, link);
-        ms_worker_stop(win);
-        if (win->rma)
-            ms_agent_stop(win->rma);
-    }
+    MS_EACH(link, &listed)
+        ms_worker_stop(MS_CONTAINER(link, struct ms_win, link));
     pthread_mutex_unlock(&lock);
+    ms_agent_stop();
 }
 
 static void close_left_over(void *win)
