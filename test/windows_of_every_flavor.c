@@ -83,7 +83,8 @@ static void dynamic(struct test_queue *q)
 
     test_case("MPI_Win_create_dynamic");
     OK(MPI_Win_create_dynamic(info, q->comm, &w.win));
-    OK(MPI_Win_attach(w.win, w.base, BYTES));
+    OK(MPI_Win_attach(w.win, w.base + BYTES / 2, BYTES / 2));
+    OK(MPI_Win_attach(w.win, w.base, BYTES / 2));
     MPI_Get_address(w.base, &own);
     OK(MPI_Sendrecv(&own, 1, MPI_AINT, test_peer, 0, &theirs, 1, MPI_AINT, test_peer, 0, q->comm,
                     MPI_STATUS_IGNORE));

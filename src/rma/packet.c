@@ -21,6 +21,12 @@ static struct ms_packet *first_of(const struct ms_list *list)
     return list->first ? MS_CONTAINER(list->first, struct ms_packet, link) : NULL;
 }
 
+static void drop_first(struct ms_list *list)
+{
+    list->first = list->first->next;
+    *(list->first ? &list->first->prev : &list->last) = NULL;
+}
+
 static void must(int code)
 {
     ms_engine_must(ms_error_from_mpi(code, "carrying a one-sided operation"));
@@ -75,7 +81,7 @@ static struct ms_packet *take_finished(struct ms_list *list)
         must(PMPI_Test(&packet->request, &done, MPI_STATUS_IGNORE));
     if (!done)
         return NULL;
-    ms_list_remove(list, &packet->link);
+    drop_first(list);
     return packet;
 }
 
@@ -140,7 +146,7 @@ static bool pump(struct ms_rma *rma)
     for (; (packet = first_of(&rma->lockers)) &&
            ms_board_grants(board, packet->ticket, packet->head.value);
          moved = true) {
-        ms_list_remove(&rma->lockers, &packet->link);
+        drop_first(&rma->lockers);
         ms_packet_tell(rma, packet->peer, MS_PACKET_GRANT, MS_EPOCH_NONE, 0);
         destroy(packet);
     }
@@ -237,7 +243,7 @@ static void conclude(struct ms_rma *rma, struct ms_packet *packet)
         peer->was_refused = peer->was_refused || packet->head.value;
     }
     rma->waiting_in[packet->head.epoch]--;
-    ms_list_remove(&rma->waiting, &packet->link);
+    drop_first(&rma->waiting);
     destroy(packet);
 }
 

@@ -205,13 +205,23 @@ int ms_rma_detach(struct ms_rma *rma, const void *base)
     return found ? MPI_SUCCESS : ms_fail(MPI_ERR_BASE, "no memory is attached at %p", base);
 }
 
+static const struct ms_attachment *attachment_at(const struct ms_rma *rma, uintptr_t at)
+{
+    for (size_t i = 0; i < rma->attachment_count; i++)
+        if (at - (uintptr_t)rma->attachments[i].base < rma->attachments[i].size)
+            return &rma->attachments[i];
+    return NULL;
+}
+
 const struct ms_attachment *ms_rma_attachment(const struct ms_rma *rma, uintptr_t low, size_t span)
 {
-    for (size_t i = 0; i < rma->attachment_count; i++) {
-        const struct ms_attachment *attachment = &rma->attachments[i];
-        size_t offset = low - (uintptr_t)attachment->base;
-        if (offset < attachment->size && span <= attachment->size - offset)
-            return attachment;
+    const struct ms_attachment *first = attachment_at(rma, low);
+
+    for (const struct ms_attachment *next = first; next && next->device == first->device;) {
+        uintptr_t end = (uintptr_t)next->base + next->size;
+        if (span <= end - low)
+            return first;
+        next = attachment_at(rma, end);
     }
     return NULL;
 }

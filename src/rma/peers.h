@@ -122,7 +122,8 @@ void ms_rma_destroy(struct ms_rma *rma);
 int ms_rma_attach(struct ms_rma *rma, void *base, MPI_Aint size);
 int ms_rma_detach(struct ms_rma *rma, const void *base);
 
-/* With the engine's lock: the attachment that holds all these bytes, or NULL. */
+/* With the engine's lock: the first of the adjoining attachments, all in one kind of memory, that
+ * hold these bytes; or NULL. */
 const struct ms_attachment *ms_rma_attachment(const struct ms_rma *rma, uintptr_t low, size_t span);
 
 #endif

@@ -60,7 +60,7 @@ static bool flush(struct sync *sync, struct ms_rma *rma, bool begins)
         if (peer->was_refused)
             ms_error_keep(&sync->base.task.error,
                           ms_fail(MPI_ERR_RMA_RANGE,
-                                  "an operation did not lie within one piece of memory that rank "
+                                  "an operation did not lie within memory that rank "
                                   "%d has attached, and was not carried out",
                                   party->rank));
         peer->was_refused = false;
