@@ -63,20 +63,22 @@ static void one_epoch(const struct test_window *w, bool reachable, enum test_epo
 
 static void one_window(struct test_queue *q, enum test_kind kind, enum test_kind local_kind)
 {
-    static int turn;
+    static const int lengths[] = {8, TEST_SMALL, TEST_LARGE};
+    static int windows;
     struct test_window w = test_window_create(q, kind, AREAS * (size_t)TEST_LARGE, MPI_INFO_NULL);
     char *local = test_alloc(local_kind, AREAS * (size_t)TEST_LARGE);
 
     /* Both enqueued, one of each, both legacy. */
-    for (int legacy = q->plain ? 2 : 0; legacy <= 2; legacy++, turn++)
+    for (int legacy = q->plain ? 2 : 0; legacy <= 2; legacy++)
         for (int epoch = 0; epoch < TEST_EPOCHS; epoch++) {
-            int bytes = test_lengths[(turn + epoch) % 2];
+            int bytes = lengths[(windows + legacy + epoch) % COUNT_OF(lengths)];
             w.form = test_rank < legacy ? TEST_LEGACY : TEST_ENQUEUED;
             test_case("%s window, %s buffers, %s, %s, %d bytes", test_kind_names[kind],
                       test_kind_names[local_kind], test_epoch_names[epoch], test_form_names[w.form],
                       bytes);
             one_epoch(&w, kind != TEST_PAGEABLE, epoch, local, bytes);
         }
+    windows++;
     test_window_free(&w);
     test_free(local);
 }
