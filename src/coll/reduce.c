@@ -8,6 +8,7 @@ enum {
     ONE_SHOT_BYTES = 64 << 10, /* that a rank may receive, if all send it everything */
     SMALLEST_SHARE = 2 << 10,
     SHARE_GRAIN = 64, /* elements; shares stay aligned */
+    POOLED_FROM = 128 << 10,
     ALIGNMENT = 64,
     EVERYONE = -1
 };
@@ -60,8 +61,7 @@ struct ms_array ms_array_scratch(struct ms_schedule *schedule, size_t count, boo
     ms_layout_span(schedule->reducer->layout, count, &low, &span);
     size_t lead = (size_t)low % ALIGNMENT;
     /* A large block from the pool has its pages already. */
-    struct ms_view block =
-        ms_schedule_scratch(schedule, span + lead, pinned || span > 8 * MS_INLINE_BYTES);
+    struct ms_view block = ms_schedule_scratch(schedule, span + lead, pinned || span > POOLED_FROM);
     return (struct ms_array){(char *)((uintptr_t)block.at + lead - (uintptr_t)low), block.pinned};
 }
 

@@ -69,7 +69,7 @@ static bool is_willing(const struct ms_plan *plan, const struct ms_group *group,
     for (int i = 0; i < group->local_count && willing; i++) {
         const struct ms_process *process = ms_group_peer(group, group->local[i]).process;
         willing = ms_process_can_map(process, device);
-        *crammed = *crammed || process->inbox->crammed;
+        *crammed = *crammed || (process && process->inbox->crammed);
     }
     /* Copies would not keep the padding of pairs. */
     return willing &&

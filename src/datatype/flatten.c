@@ -162,9 +162,10 @@ static int read_contents(MPI_Datatype type, struct contents *c)
     int code = PMPI_Type_get_contents(type, (int)c->int_count, (int)c->address_count,
                                       (int)c->type_count, c->ints, c->addresses, c->types);
 #endif
-    if (code)
-        free(c->storage);
-    return ms_error_from_mpi(code, "decoding a datatype");
+    if (!code)
+        return MPI_SUCCESS;
+    free(c->storage);
+    return ms_fail(MPI_ERR_TYPE, "the MPI cannot decode the datatype (error %d)", code);
 }
 
 static int64_t next_count(struct contents *c)
@@ -245,7 +246,7 @@ static struct piece decode_blocks(struct builder *builder, struct contents *c)
         c->combiner == MPI_COMBINER_INDEXED || c->combiner == MPI_COMBINER_INDEXED_BLOCK;
     int64_t count = next_count(c);
     struct contents lengths = take_counts(c, one_length ? 1 : count);
-    struct piece *pieces = ms_malloc((size_t)count * sizeof *pieces);
+    struct piece *pieces = ms_calloc((size_t)count, sizeof *pieces);
     struct piece element = {0};
     struct piece block = {0};
     int64_t extent = 0;

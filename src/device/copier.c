@@ -91,9 +91,9 @@ int ms_copier_add(struct ms_copier *copier, const struct ms_copy *copy)
     return MPI_SUCCESS;
 }
 
-static bool is_pageable(const struct ms_view *view, const struct ms_device *device)
+static bool is_pageable(const struct ms_view *view, const struct ms_view *other)
 {
-    return !view->device && (view->pinned != device->ops || view->layout);
+    return !view->device && other->device && (view->pinned != other->device->ops || view->layout);
 }
 
 static size_t fold_bytes(const struct ms_fold *fold)
@@ -110,10 +110,10 @@ static size_t inline_bytes(const struct ms_copy *copy)
     return !copy->from.device && copy->bytes <= MOST_INLINE ? round16(copy->bytes) : 0;
 }
 
-static bool needs_bounce(const struct ms_copy *copy, const struct ms_device *device)
+static bool needs_bounce(const struct ms_copy *copy)
 {
     return !inline_bytes(copy) &&
-           (is_pageable(&copy->to, device) || is_pageable(&copy->from, device));
+           (is_pageable(&copy->to, &copy->from) || is_pageable(&copy->from, &copy->to));
 }
 
 size_t ms_copier_plan(struct ms_copier *copier, bool *bounces)
@@ -129,7 +129,7 @@ size_t ms_copier_plan(struct ms_copier *copier, bool *bounces)
         if (ms_copy_device(copy) != copier->device || used > sizeof(struct ms_batch) ||
             copier->end - copier->first == MOST_MOVES)
             break;
-        if (!needs_bounce(copy, copier->device))
+        if (!needs_bounce(copy))
             continue;
         *bounces = true;
         if (copy->bytes > MS_BOUNCE_BYTES - bounced) {
@@ -163,7 +163,7 @@ bool ms_copier_fill(struct ms_copier *copier, bool *whole)
     for (size_t i = 0; i < moves; i++) {
         struct ms_copy copy = copier->copies[copier->first + i];
         size_t extra = inline_bytes(&copy);
-        bool bounced = needs_bounce(&copy, copier->device);
+        bool bounced = needs_bounce(&copy);
 
         copy.bytes = bytes_in_batch(copier, copier->first + i);
         if (copy.shared || !copy.to.device)
@@ -216,7 +216,7 @@ static void drain_bounce(struct ms_copier *copier)
 
     for (size_t i = copier->first; i < copier->end + (copier->part != 0); i++) {
         const struct ms_copy *copy = &copier->copies[i];
-        if (!needs_bounce(copy, copier->device))
+        if (!needs_bounce(copy))
             continue;
         if (!copy->to.device)
             ms_copy_on_host(copy->to, bounce, bytes_in_batch(copier, i));

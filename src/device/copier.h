@@ -37,7 +37,8 @@ static inline struct ms_device *ms_copy_device(const struct ms_copy *copy)
 
 static inline bool ms_copy_fits_parcel(const struct ms_copy *copy)
 {
-    return !copy->from.layout && copy->bytes <= MS_PARCEL_WORDS * sizeof(uint32_t) &&
+    return !copy->to.device && !copy->to.layout && !copy->from.layout &&
+           copy->bytes <= MS_PARCEL_WORDS * sizeof(uint32_t) &&
            ((uintptr_t)copy->from.at | copy->bytes) % sizeof(uint32_t) == 0;
 }
 

@@ -70,7 +70,7 @@ static bool is_plain(const struct ms_copy *copy)
 
 static bool fits_parcel(const struct ms_copy *copy)
 {
-    return is_plain(copy) && !copy->to.device && ms_copy_fits_parcel(copy);
+    return is_plain(copy) && ms_copy_fits_parcel(copy);
 }
 
 static bool fits_launch(const struct ms_copy *copy)

@@ -84,7 +84,8 @@ bool ms_transfer_can_offer(const struct ms_comm *comm, int rank, const struct ms
         return false;
 
     const struct ms_process *peer = ms_group_peer(comm->group, rank).process;
-    return !peer->inbox->crammed && (!buffer->view.layout || suits_peer(&buffer->view, peer));
+    return peer && !peer->inbox->crammed &&
+           (!buffer->view.layout || suits_peer(&buffer->view, peer));
 }
 
 bool ms_transfer_foresee(struct ms_task *task, bool sends, int rank, const struct ms_buffer *buffer,

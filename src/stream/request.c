@@ -122,13 +122,18 @@ void ms_request_destroy(struct ms_request *request)
     empty(request);
 }
 
-void ms_request_retire(struct ms_request *request, MPI_Request *handle)
+static void deactivate(struct ms_request *request)
 {
     request->active = false;
     if (request->persistent && request->staged && request->count) {
         ms_task_release(request->tasks[0]);
         request->count = 0;
     }
+}
+
+void ms_request_retire(struct ms_request *request, MPI_Request *handle)
+{
+    deactivate(request);
     if (request->persistent)
         return;
     ms_request_destroy(request);
@@ -219,7 +224,7 @@ int ms_request_start_on(struct ms_request *const *requests, size_t count,
             mark_started(requests + first, some, place->capture);
         for (size_t i = first; i < first + some && err; i++)
             if (requests[i]->staged)
-                ms_request_retire(requests[i], NULL);
+                deactivate(requests[i]);
     }
     return err;
 }

@@ -31,8 +31,10 @@ static inline void ms_list_remove(struct ms_list *list, struct ms_link *link)
 }
 
 /* Visits every link; the body may remove the current one. */
+// NOLINTBEGIN(bugprone-macro-parentheses): link is the name of a variable that this declares
 #define MS_EACH(link, list)                                                                        \
     for (struct ms_link *link = (list)->first, *link##_next;                                       \
          link && (link##_next = link->next, 1); link = link##_next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #endif

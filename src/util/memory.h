@@ -19,8 +19,9 @@ static inline void *ms_calloc(size_t count, size_t size)
         return calloc(count ? count : 1, size);
 
     void *block = ms_malloc(size);
-    __asm__("" : "+r"(block)); /* or the compiler turns the pair back into calloc */
-    return block ? memset(block, 0, size) : NULL;
+    if (block)
+        explicit_bzero(block, size); /* the compiler would turn a memset back into calloc */
+    return block;
 }
 
 /* At the start of a cache line; bytes is a multiple of its size. */
@@ -34,9 +35,9 @@ static inline int ms_reserve(void *array, size_t *room, size_t count, size_t siz
 {
     void *grown;
 
-    if (count < *room)
-        return MPI_SUCCESS;
     memcpy(&grown, array, sizeof grown);
+    if (grown && count < *room)
+        return MPI_SUCCESS;
     grown = realloc(grown, (2 * count + 4) * size);
     if (!grown)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for %zu bytes", (2 * count + 4) * size);
