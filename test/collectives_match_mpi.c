@@ -433,6 +433,9 @@ static enum test_call draw_call(struct trial *t)
 {
     int pick = test_random(&t->shared, t->plain ? 3 : 6);
 
+    /* Only a blocking broadcast escapes MPICH's fault on intercommunicators, named above. */
+    if (is(t, TEST_BCAST) && t->shape == HALVES && t->root > 1)
+        pick = 2;
     if (pick == 0)
         return TEST_NONBLOCKING;
 #ifdef MS_HAVE_PERSISTENT_COLL
