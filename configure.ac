@@ -22,6 +22,7 @@ MS_CHECK_MPI
 MS_PROG_MPIEXEC
 MS_CHECK_CUDA
 MS_CHECK_PETSC
+MS_CHECK_FORTRAN
 
 PKG_CHECK_MODULES([HWLOC], [hwloc >= 2.0], [],
     [AC_MSG_ERROR([hwloc 2 was not found: install libhwloc-dev, or set PKG_CONFIG_PATH])])

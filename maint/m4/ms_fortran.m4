@@ -1,0 +1,1 @@
+AC_DEFUN([MS_CHECK_FORTRAN], [])

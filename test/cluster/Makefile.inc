@@ -1,0 +1,1 @@
+## Tests of placement and of several hosts, and the stress test.
