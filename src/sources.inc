@@ -59,6 +59,8 @@ libmpistream_la_SOURCES = \
 	src/engine/gate.h \
 	src/engine/progress.c \
 	src/engine/progress.h \
+	src/engine/spent.c \
+	src/engine/spent.h \
 	src/engine/task.c \
 	src/engine/task.h \
 	src/engine/watchdog.c \

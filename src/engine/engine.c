@@ -4,6 +4,7 @@
 #include "engine/engine.h"
 
 #include "engine/progress.h"
+#include "engine/spent.h"
 #include "p2p/transfer.h"
 #include "stream/stream.h"
 #include "transport/fabric.h"
@@ -11,9 +12,6 @@
 #include "util/runtime.h"
 
 enum {
-    MOST_SPENT = 12,
-    LONGEST_SPENT_NS = 200000,
-    PREFETCHED_BYTES = 1024,
     POLLS_PER_POKE = 4
 };
 
@@ -80,13 +78,12 @@ void ms_engine_abandon(void *arg)
         ;
 }
 
-static void destroy(struct ms_gate *gate)
+static void retire(struct ms_gate *gate)
 {
     if (gate->ticket)
         ms_map_remove(&ms_engine.tickets, gate->ticket);
     ms_engine.captured -= gate->captured;
-    ms_gate_destroy(gate);
-    ms_engine.enqueued--;
+    ms_spent_add(gate);
 }
 
 static void admit(struct ms_gate *gate)
@@ -94,9 +91,7 @@ static void admit(struct ms_gate *gate)
     struct ms_lane *lane = &gate->stream->lane;
 
     /* The program's thread wrote all this; fetch it now, not when the stream waits for us. */
-    for (size_t i = 0; i < gate->count; i++)
-        for (size_t offset = 0; offset < PREFETCHED_BYTES; offset += 64)
-            __builtin_prefetch((char *)gate->entries[i].task + offset, 1);
+    ms_gate_prefetch(gate);
 
     ms_engine.captured += gate->captured;
     if (gate->ticket) {
@@ -134,24 +129,8 @@ static void advance(struct ms_gate *gate)
     ms_list_remove(&ms_engine.arrived, &gate->link);
     gate->arrived = false;
     ms_engine.worked = true;
-    if (gate->captured && !gate->abandoned)
-        return;
-    ms_list_append(&ms_engine.spent, &gate->link);
-    if (!ms_engine.spent_count++)
-        ms_engine.spent_since = ms_now_ns();
-}
-
-/* Destroying touches counters and pools that the enqueuing thread uses too. Done in bursts, it
- * takes those cache lines from that thread less often. */
-static void destroy_spent(void)
-{
-    if (!ms_engine.spent_count || (ms_engine.spent_count < MOST_SPENT &&
-                                   ms_now_ns() - ms_engine.spent_since < LONGEST_SPENT_NS))
-        return;
-    MS_EACH(link, &ms_engine.spent)
-        destroy(gate_of(link));
-    ms_engine.spent = (struct ms_list){0};
-    ms_engine.spent_count = 0;
+    if (!gate->captured || gate->abandoned)
+        retire(gate);
 }
 
 static void arrive(struct ms_gate *gate)
@@ -175,7 +154,7 @@ static void read_lanes(void)
             if (!lane->gates.first)
                 ms_list_remove(&ms_engine.lanes, lane_link);
             if (bell == MS_BELL_VOID)
-                destroy(gate);
+                retire(gate);
             else
                 arrive(gate);
         }
@@ -232,7 +211,7 @@ void ms_engine_read_bells(void)
         if (!gate->captured)
             ms_list_remove(&ms_engine.ticketed, &gate->link);
         if (!gate->arrived)
-            destroy(gate);
+            retire(gate);
     }
 }
 
@@ -266,8 +245,7 @@ enum ms_activity ms_engine_pass(void)
         advance(gate_of(link));
 
     bool moving = poll_watched();
-    if (!ms_engine.worked || ms_engine.spent_count > 16 * MOST_SPENT)
-        destroy_spent();
+    ms_spent_tend(!ms_engine.worked);
     ms_fabric_sweep(false);
     if (ms_engine.worked)
         return MS_WORKED;
@@ -353,12 +331,13 @@ void ms_engine_drain(void)
     for (bool busy = true; busy;) {
         ms_engine_lock();
         enum ms_activity activity = ms_engine_pass();
+        ms_spent_flush();
         busy = activity != MS_IDLE || ms_engine.enqueued > ms_engine.captured ||
                ms_engine.arrived.first || ms_engine_is_sending();
         if (busy && backoff.since && ms_now_ns() - backoff.since > 100000000 && is_hopeless()) {
             ms_warn("enqueued operations were lost: %s", ms_error_forget());
             ms_engine.lanes = ms_engine.ticketed = ms_engine.arrived = (struct ms_list){0};
-            ms_engine.enqueued = ms_engine.captured + ms_engine.spent_count;
+            ms_engine.enqueued = ms_engine.captured;
             busy = false;
         }
         ms_engine_unlock();
@@ -369,8 +348,7 @@ void ms_engine_drain(void)
 void ms_engine_close(void)
 {
     ms_engine_lock();
-    ms_engine.spent_since = 0;
-    destroy_spent();
+    ms_spent_flush();
     is_drained = ms_engine.captured;
     ms_engine.abandoned = NULL;
     ms_map_clear(&ms_engine.tickets, destroy_captured);

@@ -22,7 +22,7 @@ struct ms_engine {
     /* Written by the program's threads. */
     _Alignas(64) _Atomic(struct ms_gate *) submitted;
     _Atomic(struct ms_gate *) abandoned;
-    atomic_long enqueued; /* gates, captured or not, that have not been destroyed */
+    atomic_long enqueued; /* gates, captured or not, that are still the engine's */
     atomic_bool sweeping;
     atomic_bool ever_enqueued;
 
@@ -36,9 +36,6 @@ struct ms_engine {
     struct ms_map tickets;
     struct ms_list arrived;
     struct ms_list watched;
-    struct ms_list spent; /* gates that are through */
-    unsigned spent_count;
-    uint64_t spent_since;
 };
 
 extern struct ms_engine ms_engine;

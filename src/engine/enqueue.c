@@ -6,6 +6,7 @@
 #include "device/cpu.h"
 #include "engine/direct.h"
 #include "engine/engine.h"
+#include "engine/spent.h"
 #include "stream/stream.h"
 #include "transport/process.h"
 #include "util/memory.h"
@@ -316,5 +317,7 @@ int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
     if (gate)
         ms_gate_destroy(gate);
     ms_copier_destroy(&early);
+    if (!err)
+        ms_spent_collect();
     return err;
 }

@@ -11,6 +11,10 @@
 #include "stream/stream.h"
 #include "util/log.h"
 
+enum {
+    TASK_BYTES = 1024 /* about: the size depends on its kind */
+};
+
 void ms_gate_copy(struct ms_gate *gate, struct ms_copy copy)
 {
     ms_engine_must(ms_copier_add(&gate->copier, &copy));
@@ -177,6 +181,17 @@ bool ms_gate_advance(struct ms_gate *gate)
         if (gate->entries[i].task->server == gate)
             gate->entries[i].task->server = NULL;
     return true;
+}
+
+void ms_gate_prefetch(const struct ms_gate *gate)
+{
+    for (size_t i = 0; i < gate->count; i++)
+        ms_prefetch(gate->entries[i].task, TASK_BYTES);
+    ms_prefetch(gate->bell->at, 1);
+    if (gate->copier.slot) {
+        ms_prefetch(gate->copier.slot, 1);
+        ms_prefetch(&gate->copier.slot->mailbox->go, 1);
+    }
 }
 
 void ms_gate_destroy(struct ms_gate *gate)

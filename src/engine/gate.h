@@ -74,6 +74,9 @@ void ms_gate_arrive(struct ms_gate *gate);
 bool ms_gate_advance(struct ms_gate *gate);
 void ms_gate_destroy(struct ms_gate *gate);
 
+/* Starts to fetch what a gate holds from the cache of the thread that last had it. */
+void ms_gate_prefetch(const struct ms_gate *gate);
+
 /* Gives the error of a settled entry, if any, to its status and to the stream. */
 void ms_gate_report(struct ms_gate *gate);
 

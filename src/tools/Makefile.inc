@@ -24,7 +24,8 @@ src_tools_mpistream_bench_SOURCES = \
 	src/tools/bench/operations.c \
 	src/tools/bench/options.c \
 	src/tools/bench/overhead.c \
-	src/tools/bench/steps.c
+	src/tools/bench/steps.c \
+	src/tools/bench/thrift.c
 src_tools_mpistream_bench_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 src_tools_mpistream_bench_LDADD = libmpistream.la $(CUDART_LIBS)
 

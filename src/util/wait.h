@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* Whether our threads outnumber the cores they may use, so that spinning delays the awaited. */
@@ -18,6 +19,19 @@ static inline void ms_relax(void)
 #elif defined(__aarch64__)
     __asm__ volatile("yield");
 #endif
+}
+
+/* Asks for memory that this thread is about to write. Any address will do. */
+static inline void ms_prefetch(const void *at, size_t bytes)
+{
+    for (uintptr_t line = (uintptr_t)at & ~(uintptr_t)63; at && line < (uintptr_t)at + bytes;
+         line += 64) {
+#if defined(__x86_64__)
+        __asm__("prefetchw (%0)" : : "r"(line)); /* the builtin needs -mprfchw to mean this */
+#else
+        __builtin_prefetch((const void *)line, 1);
+#endif
+    }
 }
 
 /* The state of one polling loop. Zero it when the loop makes progress. */

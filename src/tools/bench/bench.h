@@ -59,6 +59,7 @@ extern const struct command commands[]; /* ends with a NULL name */
 bool steps_run(const struct options *options);
 bool overhead_run(const struct options *options);
 bool memory_run(const struct options *options);
+bool thrift_run(const struct options *options);
 
 /* job.c: the process's place in the job. Its own communication goes through PMPI. */
 
@@ -105,7 +106,7 @@ struct calls {
     int (*fence)(int, MPI_Win);
 };
 
-extern const struct calls calls_legacy, calls_bare;
+extern const struct calls calls_enqueue, calls_legacy, calls_bare;
 
 struct method {
     const char *name, *summary;
@@ -130,6 +131,7 @@ struct workload {
     size_t send_count, recv_count; /* floats that the two buffers span on this rank */
     struct layout layout;          /* of point-to-point messages */
     bool one_sided;
+    bool local; /* no MPI call takes part */
 };
 
 /* A workload as one method issues it. */

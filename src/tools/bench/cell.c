@@ -168,6 +168,9 @@ struct timing cell_measure(const struct workload *workload, const struct method 
     if (method->staged && workload->operation->packing == PACK_BY_TYPE)
         return (struct timing){0};
 
+    if (workload->local && !method->ordered)
+        return (struct timing){0};
+
     /* MPIs that take device buffers in messages may still crash on a window over them. */
     if (method->peer && !method->staged && workload->one_sided && job.device != &device_cpu)
         return (struct timing){0};

@@ -11,6 +11,7 @@ const struct command commands[] = {
     {"overhead", "what the library adds to host-buffer calls on a plain communicator",
      overhead_run},
     {"memory", "extra device memory of an enqueued allreduce (default size: 1G)", memory_run},
+    {"thrift", "cost of idling, of 400 communicators, and of 10,000 requests", thrift_run},
     {0},
 };
 

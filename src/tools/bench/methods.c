@@ -6,7 +6,7 @@
 
 #include <dlfcn.h>
 
-static const struct calls calls_enqueue = {
+const struct calls calls_enqueue = {
     .type_commit = MPI_Type_commit,
     .type_free = MPI_Type_free,
     .irecv = MPIX_Irecv_enqueue,

@@ -41,6 +41,12 @@ static void shape_put(struct workload *w)
     w->one_sided = true;
 }
 
+static void shape_copy(struct workload *w)
+{
+    shape_whole(w);
+    w->local = true;
+}
+
 static void shape_bcast(struct workload *w)
 {
     shape_whole(w);
@@ -140,6 +146,11 @@ static void issue_put(const struct transfer *t)
     t->calls->fence(0, t->win);
 }
 
+static void issue_copy(const struct transfer *t)
+{
+    job.device->copy(t->recv, t->send, (size_t)t->workload->count);
+}
+
 static void issue_allreduce(const struct transfer *t)
 {
     t->calls->allreduce(t->send, t->recv, t->workload->count, MPI_FLOAT, MPI_SUM, t->comm);
@@ -189,6 +200,11 @@ static size_t check_exchange(const struct workload *w, const float *recv, unsign
     return wrong_in(recv, run_of(0, w->recv_count), (struct pattern){0}) - workload_packed_count(w);
 }
 
+static size_t check_copy(const struct workload *w, const float *recv, unsigned seed)
+{
+    return wrong_in(recv, run_of(0, w->count), (struct pattern){seed, job.rank, 1, 0});
+}
+
 static size_t check_allreduce(const struct workload *w, const float *recv, unsigned seed)
 {
     return wrong_in(recv, run_of(0, w->count), (struct pattern){seed, 0, job.ranks, 0});
@@ -234,6 +250,8 @@ const struct operation operations[] = {
      check_exchange},
     {"sendrecv", "Sendrecv around a ring", PACK_NONE, shape_whole, issue_sendrecv, check_exchange},
     {"put", "Put around a ring, and Win_fence", PACK_NONE, shape_put, issue_put, check_exchange},
+    {"copy", "for comparison, a plain device copy on each rank", PACK_NONE, shape_copy, issue_copy,
+     check_copy},
     {"allreduce", "Allreduce with MPI_SUM", PACK_NONE, shape_whole, issue_allreduce,
      check_allreduce},
     {"bcast", "Bcast from rank 0", PACK_NONE, shape_bcast, issue_bcast, check_bcast},
