@@ -129,6 +129,7 @@ libmpistream_la_SOURCES = \
 	src/transport/transport.h \
 	src/util/error.c \
 	src/util/error.h \
+	src/util/hint.h \
 	src/util/hold.c \
 	src/util/hold.h \
 	src/util/list.h \

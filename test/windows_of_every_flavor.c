@@ -61,6 +61,9 @@ static void allocated(struct test_queue *q)
     char *copy = test_alloc(TEST_DEVICE, BYTES);
 
     test_case("MPI_Win_allocate, on the device on rank 0");
+    if (!test_on_cuda)
+        OK(MPI_Info_set(info, "mpi_assert_memory_alloc_kinds",
+                        "system,mpi:alloc_mem,mpi:win_allocate"));
     OK(MPI_Win_allocate(BYTES, 1, test_rank ? MPI_INFO_NULL : info, q->comm, &w.base, &w.win));
     if (test_rank == 0)
         check_attributes(&w, MPI_WIN_FLAVOR_ALLOCATE,

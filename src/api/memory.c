@@ -5,6 +5,7 @@
 #include "api/init.h"
 #include "device/cpu.h"
 #include "device/guarded.h"
+#include "util/hint.h"
 #include "util/memory.h"
 
 /* The MPI writes into the buffer for buffered sends, so one in device memory gets a stand-in. */
@@ -34,12 +35,9 @@ static int alloc_guarded(MPI_Aint size, const char *kind, void *baseptr)
 
 MS_EXPORT int MPI_Alloc_mem(MPI_Aint size, MPI_Info info, void *baseptr)
 {
-    char kind[32];
-    int found = 0;
+    char kind[MPI_MAX_INFO_VAL + 1];
 
-    if (info != MPI_INFO_NULL)
-        PMPI_Info_get(info, "mpistream_guarded", sizeof kind - 1, kind, &found);
-    if (!found || !strcmp(kind, "false"))
+    if (!ms_hint_read(info, "mpistream_guarded", kind) || !strcmp(kind, "false"))
         return PMPI_Alloc_mem(size, info, baseptr);
     return ms_raise(MPI_COMM_WORLD, alloc_guarded(size, kind, baseptr));
 }

@@ -10,6 +10,7 @@
 #include "device/cuda.h"
 #include "engine/direct.h"
 #include "stream/comm.h"
+#include "util/hint.h"
 #include "util/memory.h"
 
 static int raise_on_world(int err)
@@ -52,21 +53,12 @@ static bool read_hex(const char *text, unsigned char *bytes, size_t size)
     return count == size;
 }
 
-static bool info_value(MPI_Info info, const char *key, char value[MPI_MAX_INFO_VAL + 1])
-{
-    int found = 0;
-
-    if (info != MPI_INFO_NULL)
-        PMPI_Info_get(info, key, MPI_MAX_INFO_VAL, value, &found);
-    return found;
-}
-
 static int create_from_info(MPI_Info info, struct ms_stream **stream)
 {
     char text[MPI_MAX_INFO_VAL + 1];
     void *handle;
 
-    if (!info_value(info, "type", text))
+    if (!ms_hint_read(info, "type", text))
         return ms_stream_create(MS_STREAM_SERIAL, NULL, stream);
     if (!strcmp(text, "cpu"))
         return ms_stream_create_cpu(stream);
@@ -75,7 +67,7 @@ static int create_from_info(MPI_Info info, struct ms_stream **stream)
                        "the stream type \"%.64s\" is unknown; use cudaStream_t or "
                        "cpu, or leave the key out for a plain serial context",
                        text);
-    if (!info_value(info, "value", text))
+    if (!ms_hint_read(info, "value", text))
         return ms_fail(MPI_ERR_INFO_NOKEY, "a stream of type cudaStream_t needs the info key "
                                            "\"value\"; set it with MPIX_Info_set_hex");
     if (!read_hex(text, (unsigned char *)&handle, sizeof handle))

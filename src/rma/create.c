@@ -14,6 +14,7 @@
 #include "device/cuda.h"
 #include "rma/mirror.h"
 #include "rma/peers.h"
+#include "util/hint.h"
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/runtime.h"
@@ -26,25 +27,15 @@ enum vote {
     FAILED
 };
 
-static bool info_is(MPI_Info info, const char *key, const char *wanted)
-{
-    char value[32];
-    int found = 0;
-
-    if (info != MPI_INFO_NULL)
-        PMPI_Info_get(info, key, sizeof value - 1, value, &found);
-    return found && !strcmp(value, wanted);
-}
-
 static bool wants_cuda(const struct ms_win_spec *spec)
 {
-    return info_is(spec->info, kinds_key, "cuda:device");
+    return ms_hint_is(spec->info, kinds_key, "cuda:device");
 }
 
 static bool wants_device(const struct ms_win_spec *spec)
 {
     return spec->flavor == MPI_WIN_FLAVOR_ALLOCATE &&
-           (wants_cuda(spec) || info_is(spec->info, "mpistream_guarded", "true"));
+           (wants_cuda(spec) || ms_hint_is(spec->info, "mpistream_guarded", "true"));
 }
 
 static int allocate_on_device(const struct ms_win_spec *spec, struct ms_win *win)
@@ -99,7 +90,7 @@ static int find_memory(const struct ms_win_spec *spec, struct ms_win *win)
 /* What a dynamic window will hold is not known yet, so any use of a device counts. */
 static enum vote own_vote(const struct ms_win_spec *spec, const struct ms_win *win)
 {
-    bool direct = info_is(spec->info, "mpistream_direct", "true") || win->memory.view.device ||
+    bool direct = ms_hint_is(spec->info, "mpistream_direct", "true") || win->memory.view.device ||
                   (spec->flavor == MPI_WIN_FLAVOR_DYNAMIC && ms_memory_has_devices());
 
     return direct ? FOR_DIRECT : FOR_THE_MPI;
@@ -154,11 +145,9 @@ static int make_mirrored(const struct ms_win_spec *spec, struct ms_win *win)
 static int make_ours(const struct ms_win_spec *given, struct ms_win *win, bool direct)
 {
     struct ms_win_spec spec = *given;
-    char value[2];
-    int asserts = 0;
+    char value[MPI_MAX_INFO_VAL + 1];
+    bool asserts = ms_hint_read(spec.info, kinds_key, value);
 
-    if (spec.info != MPI_INFO_NULL)
-        PMPI_Info_get(spec.info, kinds_key, 1, value, &asserts);
     if (asserts) {
         PMPI_Info_dup(given->info, &spec.info);
         PMPI_Info_delete(spec.info, kinds_key);
@@ -184,7 +173,7 @@ int ms_win_create(const struct ms_win_spec *spec)
 {
     struct ms_comm *parent = ms_comm_find(spec->comm);
     bool votes = spec->flavor != MPI_WIN_FLAVOR_SHARED &&
-                 ((parent && parent->group) || info_is(spec->info, "mpistream_direct", "true"));
+                 ((parent && parent->group) || ms_hint_is(spec->info, "mpistream_direct", "true"));
     struct ms_win *win;
 
     if ((!parent && !votes && !wants_device(spec) &&
