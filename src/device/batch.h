@@ -116,7 +116,7 @@ struct ms_tally {
 };
 
 /* The mover's argument. It makes the moves, rings, and then serves the mailbox; each is optional.
- */
+ * Without a mailbox all blocks share the moves, and more than one need the tally. */
 struct ms_launch {
     uint64_t bell;    /* a word to set to 1, or with a counter, the ring of tickets */
     uint64_t counter; /* in device memory: gives tickets their order */

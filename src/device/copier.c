@@ -96,6 +96,11 @@ static bool is_pageable(const struct ms_view *view, const struct ms_view *other)
     return !view->device && other->device && (view->pinned != other->device->ops || view->layout);
 }
 
+bool ms_copy_is_pageable(const struct ms_copy *copy)
+{
+    return is_pageable(&copy->to, &copy->from) || is_pageable(&copy->from, &copy->to);
+}
+
 static size_t fold_bytes(const struct ms_fold *fold)
 {
     return offsetof(struct ms_fold, at) +
@@ -112,8 +117,7 @@ static size_t inline_bytes(const struct ms_copy *copy)
 
 static bool needs_bounce(const struct ms_copy *copy)
 {
-    return !inline_bytes(copy) &&
-           (is_pageable(&copy->to, &copy->from) || is_pageable(&copy->from, &copy->to));
+    return !inline_bytes(copy) && ms_copy_is_pageable(copy);
 }
 
 size_t ms_copier_plan(struct ms_copier *copier, bool *bounces)

@@ -42,6 +42,9 @@ static inline bool ms_copy_fits_parcel(const struct ms_copy *copy)
            ((uintptr_t)copy->from.at | copy->bytes) % sizeof(uint32_t) == 0;
 }
 
+/* Whether one end is host memory that the device cannot use as it is. */
+bool ms_copy_is_pageable(const struct ms_copy *copy);
+
 /* Copies between two views of host memory. */
 void ms_copy_on_host(struct ms_view to, struct ms_view from, size_t bytes);
 

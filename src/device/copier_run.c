@@ -32,10 +32,22 @@ static int await(struct ms_copier *copier, const uint64_t *word, void (*idle)(vo
     return MPI_SUCCESS;
 }
 
+static unsigned blocks_for(const struct ms_copier *copier, size_t moves)
+{
+    unsigned blocks = 0;
+
+    for (size_t i = copier->first; i < copier->first + moves; i++) {
+        const struct ms_copy *copy = &copier->copies[i];
+        bool laid = copy->to.layout || copy->from.layout;
+        bool over_bus = !copy->fold && !(copy->to.device && copy->from.device);
+        blocks += ms_copier_blocks(copier->device, copy->bytes * (laid ? 8 : 1), over_bus);
+    }
+    return MS_MIN(blocks, copier->device->blocks);
+}
+
 static int run_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
 {
     struct ms_device *device = copier->device;
-    unsigned blocks = 0;
     bool folds = false;
     bool bounces;
     bool whole;
@@ -46,20 +58,50 @@ static int run_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
         bounces ? ms_pool_get(&device->pinned, MS_BOUNCE_BYTES, &copier->bounce) : MPI_SUCCESS;
     if (err)
         return err;
-    for (size_t i = copier->first; i < copier->first + moves; i++) {
-        const struct ms_copy *copy = &copier->copies[i];
-        bool laid = copy->to.layout || copy->from.layout;
-        bool over_bus = !copy->fold && !(copy->to.device && copy->from.device);
-        blocks += ms_copier_blocks(device, copy->bytes * (laid ? 8 : 1), over_bus);
-        folds = folds || copy->fold;
-    }
+    for (size_t i = copier->first; i < copier->first + moves; i++)
+        folds = folds || copier->copies[i].fold;
     ms_copier_fill(copier, &whole);
     ms_copier_post(copier, true, true);
 
     struct ms_launch launch = {0};
     ms_slot_attach(copier->slot, 0, &launch);
-    err = device->ops->launch(device, queue, &launch, MS_MIN(blocks, device->blocks), folds);
-    err = err ? err : await(copier, NULL, idle);
+    err = device->ops->launch(device, queue, &launch, blocks_for(copier, moves), folds);
+    return err ? err : await(copier, NULL, idle);
+}
+
+/* For copies that needed no batch. */
+static void finish_all(struct ms_copier *copier)
+{
+    for (size_t i = copier->first; i < copier->count; i++)
+        if (copier->copies[i].pending)
+            __atomic_fetch_sub(copier->copies[i].pending, 1, __ATOMIC_RELEASE);
+    copier->first = copier->count = 0;
+}
+
+static bool can_carry_all(const struct ms_copier *copier)
+{
+    bool can = copier->count - copier->first <= MS_LAUNCH_MOVES;
+
+    for (size_t i = copier->first; i < copier->count && can; i++)
+        can = !copier->copies[i].fold && ms_copy_device(&copier->copies[i]) == copier->device &&
+              !ms_copy_is_pageable(&copier->copies[i]);
+    return can;
+}
+
+/* Moves in the launch itself spare the kernel a trip over the bus, and the relay. */
+static int run_carried(struct ms_copier *copier, void *queue, void (*idle)(void))
+{
+    uint64_t *bell = (uint64_t *)&copier->slot->mailbox->batch;
+    struct ms_launch launch = {.bell = (uintptr_t)bell, .tally = (uintptr_t)copier->slot->tally};
+
+    *bell = 0;
+    for (size_t i = copier->first; i < copier->count; i++)
+        launch.move[launch.moves++] = ms_copy_move(&copier->copies[i]);
+
+    int err = copier->device->ops->launch(copier->device, queue, &launch,
+                                          blocks_for(copier, launch.moves), false);
+    err = err ? err : await(copier, bell, idle);
+    finish_all(copier);
     return err;
 }
 
@@ -108,9 +150,7 @@ static int run_brief(struct ms_copier *copier, void *queue, void (*idle)(void))
         if (!(err = await(copier, &words[i], idle)) && !copy->to.device)
             memcpy(copy->to.at + i * sizeof(uint32_t), &(uint32_t){(uint32_t)words[i]},
                    sizeof(uint32_t));
-    if (copy->pending)
-        __atomic_fetch_sub(copy->pending, 1, __ATOMIC_RELEASE);
-    copier->first = copier->count = 0;
+    finish_all(copier);
     return err;
 }
 
@@ -119,7 +159,9 @@ static int run_some(struct ms_copier *copier, void *queue, void (*idle)(void))
     const struct ms_copy *copy = &copier->copies[copier->first];
     bool brief = copier->first + 1 == copier->count && (fits_parcel(copy) || fits_launch(copy));
 
-    return (brief ? run_brief : run_batch)(copier, queue, idle);
+    if (brief)
+        return run_brief(copier, queue, idle);
+    return (can_carry_all(copier) ? run_carried : run_batch)(copier, queue, idle);
 }
 
 /* Runs the copies at the head of the queue that share a device. After a failure the slot is in an

@@ -10,6 +10,10 @@
 #include "device/guarded.h"
 #include "util/wait.h"
 
+enum {
+    LANES = 4 /* a fixed count, which compilers turn into vector instructions */
+};
+
 #define PUT_DENSE(to, from) memcpy(to, &(from), sizeof(from))
 #define PUT_PADDED(to, from) ((to)->value = (from).value, (to)->index = (from).index)
 #define GET_DENSE(to, from) memcpy(&(to), from, sizeof(to))
@@ -46,13 +50,24 @@
                                                                                                    \
     static void combine_##name(int op, const ms_##name *in, ms_##name *inout, size_t count)        \
     {                                                                                              \
-        for (size_t i = 0; i < count; i++) {                                                       \
-            ms_##name a;                                                                           \
-            ms_##name b;                                                                           \
-            GET(a, in + i);                                                                        \
-            GET(b, inout + i);                                                                     \
-            b = op == MS_SUM ? ms_apply_##name(MS_SUM, a, b) : ms_apply_##name(op, a, b);          \
-            PUT(inout + i, b);                                                                     \
+        ms_##name a[LANES];                                                                        \
+        ms_##name b[LANES];                                                                        \
+        size_t i = 0;                                                                              \
+                                                                                                   \
+        for (; op == MS_SUM && i + LANES <= count; i += LANES) {                                   \
+            for (int k = 0; k < LANES; k++) {                                                      \
+                GET(a[k], in + i + k);                                                             \
+                GET(b[k], inout + i + k);                                                          \
+                b[k] = ms_apply_##name(MS_SUM, a[k], b[k]);                                        \
+            }                                                                                      \
+            for (int k = 0; k < LANES; k++)                                                        \
+                PUT(inout + i + k, b[k]);                                                          \
+        }                                                                                          \
+        for (; i < count; i++) {                                                                   \
+            GET(*a, in + i);                                                                       \
+            GET(*b, inout + i);                                                                    \
+            *b = ms_apply_##name(op, *a, *b);                                                      \
+            PUT(inout + i, *b);                                                                    \
         }                                                                                          \
     }
 #define DEFINE_DENSE(enumerator, name) DEFINE_FOLD(name, GET_DENSE, PUT_DENSE)

@@ -120,6 +120,7 @@ static __device__ __forceinline__ void receive(const ms_mailbox *mailbox, uint32
 
 static __device__ __forceinline__ void ring(const ms_launch &launch)
 {
+    const unsigned sharers = launch.mailbox ? 1 : gridDim.x;
     uint32_t turn = 0;
 
     if (launch.counter && threadIdx.x == MS_THREADS - 1)
@@ -128,11 +129,16 @@ static __device__ __forceinline__ void ring(const ms_launch &launch)
         ((volatile uint64_t *)launch.parcel)[threadIdx.x] =
             1ULL << 32 | __ldcv((const uint32_t *)launch.parcel_from + threadIdx.x);
     if (launch.moves) {
-        run_moves<false>(launch.move, launch.moves, (const char *)&launch, 0, 1);
+        run_moves<false>(launch.move, launch.moves, (const char *)&launch, blockIdx.x, sharers);
         __syncthreads();
     }
     if (!launch.bell || threadIdx.x != MS_THREADS - 1)
         return;
+    if (sharers > 1) {
+        __threadfence(); /* the last block passes it on to the host, with its own fence */
+        if (atomicInc(&((ms_tally *)launch.tally)->finished, sharers - 1) != sharers - 1)
+            return;
+    }
 
     if (launch.rewind)
         *(volatile uint32_t *)launch.rewind = launch.rewind_to;
@@ -288,7 +294,7 @@ template <bool Folds> static __device__ __forceinline__ void mover(const ms_laun
     if (!launch.mailbox)
         asm volatile("griddepcontrol.launch_dependents;");
 #endif
-    if (blockIdx.x == 0) {
+    if (blockIdx.x == 0 || !launch.mailbox) {
         if (launch.mailbox)
             number = ((const volatile ms_tally *)launch.tally)->served + 1;
         ring(launch);

@@ -61,7 +61,7 @@ void ms_engine_submit(struct ms_gate *gate)
     if (!ms_engine.ever_enqueued)
         ms_engine.ever_enqueued = true;
 
-    gate->next_submitted = ms_engine.submitted;
+    gate->next_submitted = NULL; /* a guess, which spares fetching the line twice */
     while (!atomic_compare_exchange_weak(&ms_engine.submitted, &gate->next_submitted, gate))
         ;
     ms_progress_wake(MS_DOZING);
@@ -82,7 +82,8 @@ static void retire(struct ms_gate *gate)
 {
     if (gate->ticket)
         ms_map_remove(&ms_engine.tickets, gate->ticket);
-    ms_engine.captured -= gate->captured;
+    if (gate->captured)
+        ms_engine.captured--;
     ms_spent_add(gate);
 }
 
@@ -93,7 +94,8 @@ static void admit(struct ms_gate *gate)
     /* The program's thread wrote all this; fetch it now, not when the stream waits for us. */
     ms_gate_prefetch(gate);
 
-    ms_engine.captured += gate->captured;
+    if (gate->captured)
+        ms_engine.captured++;
     if (gate->ticket) {
         ms_engine_must(ms_map_put(&ms_engine.tickets, gate->ticket, gate));
         if (!gate->captured)

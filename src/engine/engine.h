@@ -19,10 +19,11 @@ enum ms_activity {
 };
 
 struct ms_engine {
-    /* Written by the program's threads. */
+    /* Written by the program's threads. Each pass reads the first line, and few the second. */
     _Alignas(64) _Atomic(struct ms_gate *) submitted;
     _Atomic(struct ms_gate *) abandoned;
-    atomic_long enqueued; /* gates, captured or not, that are still the engine's */
+    _Alignas(64) atomic_long enqueued; /* gates, captured or not, that are still the engine's */
+    atomic_long captured;              /* those that graphs hold, once the engine has seen them */
     atomic_bool sweeping;
     atomic_bool ever_enqueued;
 
@@ -30,7 +31,6 @@ struct ms_engine {
     _Alignas(64) struct ms_lock lock;
     bool worked;
     uint64_t calls;          /* legacy calls so far */
-    long captured;           /* gates that graphs hold */
     struct ms_list lanes;    /* those that are not empty */
     struct ms_list ticketed; /* gates that are not captured and have not rung with their ticket */
     struct ms_map tickets;

@@ -14,6 +14,7 @@
 
 enum {
     MOST_LEGS = 16,
+    FAR_AHEAD = 48,      /* gates that the host has enqueued, and the device has not got through */
     SPIN_UP_TO = 4 << 20 /* bytes: more need a larger grid than may be kept spinning */
 };
 
@@ -26,7 +27,7 @@ struct script {
     size_t bytes;
     unsigned legs, blocks;
     bool takes_turns; /* the GPU is time-sliced among processes */
-    bool spin, tail, folds;
+    bool spin, tail, folds, vacuous;
     bool rung;
 };
 
@@ -44,6 +45,7 @@ static void plan(const struct ms_gate *gate, struct script *script)
     unsigned wait_legs = 0;
     bool outlasts = false;
 
+    script->vacuous = true;
     for (size_t i = 0; i < gate->count; i++) {
         const struct ms_entry *entry = &gate->entries[i];
         const struct ms_forecast *forecast = &entry->task->forecast;
@@ -59,6 +61,7 @@ static void plan(const struct ms_gate *gate, struct script *script)
         script->folds = script->folds || forecast->folds;
         outlasts = outlasts || (waits && forecast->outlasts);
         script->bytes += forecast->bytes;
+        script->vacuous = script->vacuous && forecast->vacuous;
     }
     unsigned sharers = ms_process_sharers(device);
     script->takes_turns = sharers > 1 && !device->side_by_side;
@@ -122,6 +125,18 @@ static int launch_early(struct ms_gate *gate, struct script *script, const struc
     return MPI_SUCCESS;
 }
 
+/* A stream memory operation costs the host less than a kernel, and the GPU more. */
+static int only_ring(struct script *script, bool needs_kernel)
+{
+    if (!needs_kernel && script->vacuous) {
+        __atomic_store_n((uint32_t *)script->ring.bell, MS_BELL_RUNG, __ATOMIC_RELEASE);
+        return MPI_SUCCESS;
+    }
+    return needs_kernel || ms_engine.enqueued - ms_engine.captured > FAR_AHEAD
+               ? launch(script, &script->ring, 1)
+               : ring_and_wait(script, true, false);
+}
+
 static int perform(struct script *script)
 {
     bool needs_kernel = script->ring.moves || script->ring.parcel_words || script->ring.counter ||
@@ -129,7 +144,7 @@ static int perform(struct script *script)
     int err = MPI_SUCCESS;
 
     if (!script->legs)
-        return needs_kernel ? launch(script, &script->ring, 1) : ring_and_wait(script, true, false);
+        return only_ring(script, needs_kernel);
     if (needs_kernel && !script->spin)
         err = launch(script, &script->ring, 1);
 

@@ -33,6 +33,7 @@ struct ms_forecast {
     bool outlasts; /* it may end well after its last copy */
     bool folds;
     bool instant; /* it is complete, as far as the program can tell, once started */
+    bool vacuous; /* it does nothing, so it can start before the stream gets there */
 };
 
 struct ms_task_ops {

@@ -25,7 +25,7 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
 
     (void)early;
     if (spec->pattern.source == MPI_PROC_NULL) {
-        task->forecast.instant = true;
+        task->forecast.instant = task->forecast.vacuous = true;
         return MPI_SUCCESS;
     }
     ms_transfer_foresee(task, false, spec->pattern.source, &spec->buffer, &spec->window);
@@ -108,6 +108,19 @@ static void take_inline(struct ms_transfer *receive, struct ms_view payload)
     copy_from(receive, staged);
 }
 
+/* Without memory for the layout, the sender will have to make the copy. */
+static void note_offer(struct ms_flight *flight, const char *payload, size_t bytes)
+{
+    memcpy(&flight->remote, payload, sizeof flight->remote);
+    if (bytes < sizeof(struct ms_offer))
+        return;
+    flight->remote_layout = ms_calloc(1, sizeof *flight->remote_layout);
+    flight->cannot_pull = !flight->remote_layout;
+    if (flight->remote_layout)
+        memcpy(&flight->remote_layout->offered, payload + offsetof(struct ms_offer, layout),
+               sizeof flight->remote_layout->offered);
+}
+
 void ms_receive_match(struct ms_transfer *receive, const struct ms_envelope *envelope,
                       const void *payload)
 {
@@ -138,7 +151,7 @@ void ms_receive_match(struct ms_transfer *receive, const struct ms_envelope *env
     } else if (!envelope->payload_bytes) {
         stream(receive);
     } else {
-        memcpy(&flight->remote, payload, envelope->payload_bytes);
+        note_offer(flight, payload, envelope->payload_bytes);
         flight->phase = MS_AGREED;
         flight->filled = envelope->flags & MS_IS_FILLED;
         ms_transfer_enroll(receive);
@@ -220,18 +233,17 @@ static bool poll_receive(struct ms_task *task)
 
 static bool map_offer(struct ms_flight *flight, struct ms_device *device, struct ms_view *view)
 {
-    const struct ms_offer *offer = &flight->remote;
-    struct ms_remote_layout *remote = &flight->remote_layout;
+    struct ms_remote_layout *remote = flight->remote_layout;
     struct ms_view words;
 
-    if (!ms_ipc_open(flight->peer.process, &offer->data, device, view, &flight->mapping))
+    if (!ms_ipc_open(flight->peer.process, &flight->remote, device, view, &flight->mapping))
         return false;
-    if (!offer->words.id)
+    if (!remote)
         return true;
-    if (!ms_ipc_open(flight->peer.process, &offer->words, view->device, &words,
-                     &flight->words_mapping))
-        return false;
 
+    const struct ms_offered_layout *offer = &remote->offered;
+    if (!ms_ipc_open(flight->peer.process, &offer->words, view->device, &words, &remote->mapping))
+        return false;
     remote->words.at = words.at;
     remote->copy = (struct ms_layout_copy){.device = view->device, .words = &remote->words};
     remote->layout = (struct ms_layout){.unit = (unsigned)offer->unit, .copies = &remote->copy};

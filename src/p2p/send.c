@@ -40,7 +40,7 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
     bool packs = spec->buffer.bytes && (spec->snapshot || (small && spec->buffer.view.device));
 
     if (spec->pattern.source == MPI_PROC_NULL) {
-        task->forecast.instant = true;
+        task->forecast.instant = task->forecast.vacuous = true;
         return MPI_SUCCESS;
     }
     if (spec->snapshot && place)
@@ -128,9 +128,11 @@ static void make_offer(struct ms_transfer *send)
     struct ms_envelope envelope = envelope_of(send, MS_OFFER);
     envelope.flags = flight->filled ? MS_IS_FILLED : 0;
     if (send->direct && message.layout) {
-        ms_window_of_block(ms_layout_copy_on(message.layout, message.device)->words, &offer.words);
-        offer.origin = (int64_t)((uintptr_t)message.at - (offer.data.base + offer.data.offset));
-        offer.unit = message.layout->unit;
+        ms_window_of_block(ms_layout_copy_on(message.layout, message.device)->words,
+                           &offer.layout.words);
+        offer.layout.origin =
+            (int64_t)((uintptr_t)message.at - (offer.data.base + offer.data.offset));
+        offer.layout.unit = message.layout->unit;
         envelope.payload_bytes = sizeof offer;
     }
     ms_transfer_tell(send, envelope, &offer.data);
@@ -172,7 +174,7 @@ static bool map_target(struct ms_transfer *send, const struct ms_window *window,
 static void ask(struct ms_transfer *send)
 {
     struct ms_flight *flight = &send->flight;
-    bool can_push = map_target(send, &flight->remote.data, &flight->to);
+    bool can_push = map_target(send, &flight->remote, &flight->to);
 
     flight->phase = MS_ASKED;
     ms_transfer_tell(
@@ -235,8 +237,8 @@ static void push(struct ms_transfer *send, const struct ms_envelope *envelope, c
     struct ms_flight *flight = &send->flight;
 
     if (envelope->payload_bytes) {
-        memcpy(&flight->remote.data, payload, sizeof flight->remote.data);
-        if (!map_target(send, &flight->remote.data, &flight->to)) {
+        memcpy(&flight->remote, payload, sizeof flight->remote);
+        if (!map_target(send, &flight->remote, &flight->to)) {
             ms_transfer_tell(send, (struct ms_envelope){.kind = MS_ASK, .flags = MS_CANNOT_MAP},
                              NULL);
             return;
@@ -256,7 +258,7 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
         flight->phase = MS_AGREED;
         flight->peer_id = envelope->from;
         flight->length = envelope->bytes;
-        memcpy(&flight->remote.data, payload, envelope->payload_bytes);
+        memcpy(&flight->remote, payload, envelope->payload_bytes);
         tell_if_filled(send);
         break;
     case MS_PULLING:

@@ -19,6 +19,8 @@ enum {
     SHORTEST_REMOTE_RUN = 128
 };
 
+_Static_assert(sizeof(struct ms_transfer) <= 1024, "malloc is slower for larger blocks");
+
 static struct ms_map enrolled;
 static uint64_t last_id;
 
@@ -206,7 +208,10 @@ void ms_transfer_end(struct ms_transfer *transfer)
     if (flight->id)
         ms_map_remove(&enrolled, flight->id);
     ms_ipc_release(flight->mapping);
-    ms_ipc_release(flight->words_mapping);
+    if (flight->remote_layout)
+        ms_ipc_release(flight->remote_layout->mapping);
+    free(flight->remote_layout);
+    flight->remote_layout = NULL;
     ms_block_release(flight->arena);
     ms_block_release(flight->host);
     ms_task_complete(&transfer->task);

@@ -27,15 +27,22 @@ enum ms_phase {
     MS_ENDED /* only copies in flight are left */
 };
 
-/* The payload of an offer. That of a contiguous message ends after the first window. */
-struct ms_offer {
-    struct ms_window data, words;
-    int64_t origin; /* of the layout, from the start of the data window */
+struct ms_offered_layout {
+    struct ms_window words;
+    int64_t origin; /* from the start of the data window */
     uint64_t unit;
+};
+
+/* The payload of an offer. That of a contiguous message has no layout. */
+struct ms_offer {
+    struct ms_window data;
+    struct ms_offered_layout layout;
 };
 
 /* Stands for the sender's layout, of which the mover needs only the words and the unit. */
 struct ms_remote_layout {
+    struct ms_offered_layout offered;
+    struct ms_mapping *mapping;
     struct ms_layout layout;
     struct ms_layout_copy copy;
     struct ms_block words;
@@ -49,8 +56,9 @@ struct ms_flight {
     size_t offered, length; /* the bytes that the sender has, and that the receiver takes */
     bool windowed, filled, owes_done, cannot_pull, cannot_land;
     uint64_t asked_at;
-    struct ms_offer remote;
-    struct ms_mapping *mapping, *words_mapping;
+    struct ms_window remote;
+    struct ms_remote_layout *remote_layout;
+    struct ms_mapping *mapping;
     struct ms_block *arena, *host;
 
     /* The copy that this side is making, chunk by chunk. */
@@ -59,9 +67,7 @@ struct ms_flight {
     unsigned pending;
     bool shared;
 
-    /* The rest is not cleared at the start. */
-    struct ms_bulk bulk;
-    struct ms_remote_layout remote_layout;
+    struct ms_bulk bulk; /* not cleared at the start */
 };
 
 struct ms_transfer {

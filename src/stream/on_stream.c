@@ -96,6 +96,7 @@ static int check_awaitable(MPI_Request handle, const struct ms_request *request,
     if (!request || !request->count)
         return refuse_foreign();
 
+    ms_prefetch(request->tasks[0], offsetof(struct ms_task, server)); /* the engine has had it */
     int err = locate(request->stream, spot);
     if (err || spot->place.capture == request->capture)
         return err;
