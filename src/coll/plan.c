@@ -9,7 +9,7 @@
 enum {
     MOST_EARLY_BYTES = 128 << 10,
     MOST_DIRECT_RANKS = 32, /* that the root of a broadcast serves itself */
-    SMALLEST_STRAND = 512 << 10
+    SMALLEST_STRAND = 256 << 10
 };
 
 void ms_plan_release(struct ms_plan *plan)

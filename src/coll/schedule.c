@@ -86,6 +86,10 @@ static void start_transfer(struct ms_schedule *schedule, struct ms_step *step)
     spec.synchronous = spec.snapshot = false;
     spec.pattern =
         (struct ms_pattern){schedule->context, step->peer, schedule->tag + step->slot, 0};
+    if (spec.sends && ms_send_is_eager(step->from, step->size)) {
+        ms_send_eagerly(task->comm, &spec.pattern, step->from, step->size, 0);
+        return;
+    }
     spec.buffer =
         (struct ms_buffer){.view = spec.sends ? step->from : step->to, .bytes = step->size};
     spec.window.id = 0;

@@ -57,29 +57,43 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
     return err;
 }
 
-static struct ms_envelope envelope_of(const struct ms_transfer *send, enum ms_message_kind kind)
+static struct ms_envelope address(const struct ms_comm *comm, const struct ms_pattern *pattern,
+                                  size_t bytes, enum ms_message_kind kind)
 {
-    const struct ms_pattern *pattern = &send->spec.pattern;
-
     return (struct ms_envelope){.context = pattern->context,
-                                .from = send->flight.id,
-                                .bytes = send->spec.buffer.bytes,
-                                .source = send->task.comm->group->rank,
+                                .bytes = bytes,
+                                .source = comm->group->rank,
                                 .tag = pattern->tag,
                                 .index = (int16_t)pattern->index,
                                 .kind = (uint8_t)kind};
 }
 
+static struct ms_envelope envelope_of(const struct ms_transfer *send, enum ms_message_kind kind)
+{
+    struct ms_envelope envelope =
+        address(send->task.comm, &send->spec.pattern, send->spec.buffer.bytes, kind);
+
+    envelope.from = send->flight.id;
+    return envelope;
+}
+
+void ms_send_eagerly(const struct ms_comm *comm, const struct ms_pattern *pattern,
+                     struct ms_view message, size_t bytes, uint64_t id)
+{
+    struct ms_peer peer = ms_group_peer(comm->group, pattern->source);
+    struct ms_envelope envelope = address(comm, pattern, bytes, MS_EAGER);
+
+    envelope.from = id;
+    envelope.payload_bytes = (uint32_t)bytes;
+    ms_engine_must(ms_transport_to(&peer)->send(&peer, &envelope, message));
+}
+
 static void send_eagerly(struct ms_transfer *send)
 {
-    const struct ms_peer *peer = &send->flight.peer;
-
     if (send->spec.synchronous)
         ms_transfer_enroll(send);
-
-    struct ms_envelope envelope = envelope_of(send, MS_EAGER);
-    envelope.payload_bytes = (uint32_t)envelope.bytes;
-    ms_engine_must(ms_transport_to(peer)->send(peer, &envelope, message_of(send)));
+    ms_send_eagerly(send->task.comm, &send->spec.pattern, message_of(send), send->spec.buffer.bytes,
+                    send->flight.id);
     if (!send->spec.synchronous)
         ms_transfer_end(send);
 }
@@ -150,7 +164,7 @@ static void start(struct ms_task *task)
     }
     ms_buffer_prepared(&send->spec.buffer);
     send->flight.peer = ms_group_peer(task->comm->group, destination);
-    if (send->spec.buffer.bytes <= MS_INLINE_BYTES && !message_of(send).device)
+    if (ms_send_is_eager(message_of(send), send->spec.buffer.bytes))
         send_eagerly(send);
     else
         make_offer(send);

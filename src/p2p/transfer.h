@@ -95,6 +95,16 @@ bool ms_transfer_can_offer(const struct ms_comm *comm, int rank, const struct ms
 bool ms_transfer_foresee(struct ms_task *task, bool sends, int rank, const struct ms_buffer *buffer,
                          const struct ms_window *window);
 
+/* Such a message is gone as soon as it is sent, so it can do without a transfer. */
+static inline bool ms_send_is_eager(struct ms_view message, size_t bytes)
+{
+    return bytes <= MS_INLINE_BYTES && !message.device;
+}
+
+/* With the engine's lock. id is that of a transfer that wants to hear of the match, or 0. */
+void ms_send_eagerly(const struct ms_comm *comm, const struct ms_pattern *pattern,
+                     struct ms_view message, size_t bytes, uint64_t id);
+
 ms_deliver_fn ms_transfer_deliver;
 
 void ms_transfer_close(void);
