@@ -53,6 +53,8 @@ static void other_tag(int bytes)
     test_recv(q, TEST_ENQUEUED, first, bytes, 1, MPI_STATUS_IGNORE);
     MPI_Probe(0, 2, q->comm, &status);
     CHECK_STATUS(&status, 0, 2, bytes + 1);
+    MPI_Probe(0, MPI_ANY_TAG, q->comm, &status);
+    CHECK_STATUS(&status, 0, 2, bytes + 1);
     MPI_Iprobe(0, 1, q->comm, &found, MPI_STATUS_IGNORE);
     CHECK(!found);
     test_release();
@@ -76,6 +78,33 @@ static void same_tag(int bytes)
     MPI_Mprobe(0, 1, q->comm, &message, &status);
     CHECK_STATUS(&status, 0, 1, bytes + 1);
     MPI_Mrecv(second, bytes + 1, MPI_BYTE, &message, MPI_STATUS_IGNORE);
+}
+
+/* Of two messages with tag 1, one is left for the probe, and a third must not overtake it. */
+static void no_overtaking(int source)
+{
+    static const int tags[] = {1, 1, 2};
+    MPI_Status status;
+    int found;
+
+    test_case("a receive enqueued from rank %d for one of two messages", source);
+    for (int i = 0; i < COUNT_OF(tags) && test_rank == 0; i++)
+        test_send(q, TEST_LEGACY, first, i, tags[i]);
+    if (test_rank == 1) {
+        test_hold(q);
+        MPIX_Recv_enqueue(first, 0, MPI_BYTE, source, 1, q->comm, MPI_STATUS_IGNORE);
+        MPI_Probe(0, 2, q->comm, MPI_STATUS_IGNORE);
+        MPI_Iprobe(0, MPI_ANY_TAG, q->comm, &found, &status);
+        if (found)
+            CHECK_STATUS(&status, 0, 1, 1);
+        test_release();
+        for (int i = 1; i < COUNT_OF(tags); i++) {
+            MPI_Probe(0, MPI_ANY_TAG, q->comm, &status);
+            CHECK_STATUS(&status, 0, tags[i], i);
+            test_recv(q, TEST_LEGACY, first, i, tags[i], MPI_STATUS_IGNORE);
+        }
+    }
+    test_barrier();
 }
 
 static void run(const char *name, void (*receive)(int bytes), int bytes, int second_tag)
@@ -102,6 +131,8 @@ int main(void)
         run("a receive enqueued for the other tag", other_tag, test_lengths[i], 2);
         run("a receive enqueued that could match both", same_tag, test_lengths[i], 1);
     }
+    no_overtaking(0);
+    no_overtaking(MPI_ANY_SOURCE);
     test_queue_destroy(q);
     return test_finish();
 }

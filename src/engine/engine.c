@@ -303,24 +303,27 @@ bool ms_engine_is_sending(void)
     return false;
 }
 
-static bool any_expects(struct ms_list *gates, uint64_t context, int source, int tag)
+static size_t count_expecting(struct ms_list *gates, uint64_t context, int source, int tag)
 {
+    size_t count = 0;
+
     MS_EACH(link, gates)
         for (size_t i = 0; i < gate_of(link)->count; i++) {
             const struct ms_entry *entry = &gate_of(link)->entries[i];
-            if (entry->starts && entry->task->ops->could_match &&
-                entry->task->ops->could_match(entry->task, context, source, tag))
-                return true;
+            count += entry->starts && entry->task->ops->could_match &&
+                     entry->task->ops->could_match(entry->task, context, source, tag);
         }
-    return false;
+    return count;
 }
 
-bool ms_engine_expects(uint64_t context, int source, int tag)
+size_t ms_engine_expects(uint64_t context, int source, int tag)
 {
+    size_t count = count_expecting(&ms_engine.ticketed, context, source, tag);
+
     MS_EACH(link, &ms_engine.lanes)
-        if (any_expects(&MS_CONTAINER(link, struct ms_lane, link)->gates, context, source, tag))
-            return true;
-    return any_expects(&ms_engine.ticketed, context, source, tag);
+        count +=
+            count_expecting(&MS_CONTAINER(link, struct ms_lane, link)->gates, context, source, tag);
+    return count;
 }
 
 static bool has_lost_device(struct ms_list *gates)

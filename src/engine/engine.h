@@ -57,8 +57,8 @@ void ms_engine_watch(struct ms_task *task);
 void ms_engine_unwatch(struct ms_task *task);
 bool ms_engine_is_sending(void);
 
-/* With the lock: whether a receive that is enqueued but not started could match such a message. */
-bool ms_engine_expects(uint64_t context, int source, int tag);
+/* With the lock: how many receives that are enqueued but not started could match such a message. */
+size_t ms_engine_expects(uint64_t context, int source, int tag);
 
 /* Makes a pass, unless another thread is at it. */
 enum ms_activity ms_engine_try_pass(void);

@@ -79,16 +79,48 @@ static int take(struct ms_comm *comm, struct ms_arrival *arrival, MPI_Message *h
     return err;
 }
 
+/* Whether the enqueued receives that name the sender are enough to take this message too. */
+static bool is_spoken_for(const struct ms_arrival *arrival, size_t expecting)
+{
+    const struct ms_envelope *envelope = &arrival->envelope;
+    struct ms_pattern alike = {envelope->context, envelope->source, envelope->tag, MPIX_ANY_INDEX};
+    size_t left = expecting - ms_engine_expects(alike.context, MPI_ANY_SOURCE, alike.tag);
+
+    for (const struct ms_arrival *other = NULL; left; left--)
+        if ((other = ms_match_find(&alike, other)) == arrival)
+            return true;
+    return false;
+}
+
+/* A skipped message that may be left over must not be overtaken, so it hides its sender's later
+ * ones until the stream gets there. Senders that share a bit only wait for each other. */
+static struct ms_arrival *first_visible(const struct ms_pattern *pattern)
+{
+    struct ms_arrival *arrival = NULL;
+    uint64_t hidden = 0;
+
+    while ((arrival = ms_match_find(pattern, arrival))) {
+        const struct ms_envelope *envelope = &arrival->envelope;
+        uint64_t sender = UINT64_C(1) << (unsigned)envelope->source % 64;
+        if (hidden & sender)
+            continue;
+
+        size_t expecting = ms_engine_expects(pattern->context, envelope->source, envelope->tag);
+        if (!expecting)
+            break;
+        if (pattern->tag == MPI_ANY_TAG && !is_spoken_for(arrival, expecting))
+            hidden |= sender;
+    }
+    return arrival;
+}
+
 /* Both are called with the engine's lock. */
 static int look_at_ours(struct ms_comm *comm, int source, int tag, int *found, MPI_Message *handle,
                         MPI_Status *status)
 {
     struct ms_pattern pattern = {comm->context, source, tag, MPIX_ANY_INDEX};
-    struct ms_arrival *arrival = ms_match_find(&pattern, NULL);
+    struct ms_arrival *arrival = first_visible(&pattern);
 
-    while (arrival &&
-           ms_engine_expects(comm->context, arrival->envelope.source, arrival->envelope.tag))
-        arrival = ms_match_find(&pattern, arrival);
     *found = arrival != NULL;
     if (!arrival)
         return MPI_SUCCESS;
