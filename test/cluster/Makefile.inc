@@ -15,4 +15,4 @@ $(cluster_tests): test/lib/libharness.la
 $(cluster_tests): AM_LDFLAGS = -Wl,--no-as-needed
 $(cluster_tests): LDADD = test/lib/libharness.la libmpistream.la $(CUDART_LIBS)
 
-EXTRA_DIST += test/cluster/list
+EXTRA_DIST += maint/sanitize test/cluster/list test/cluster/sanitized.list
