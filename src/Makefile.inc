@@ -24,7 +24,9 @@ libmpistream_la_SOURCES += \
 	src/device/cuda_driver.h \
 	src/device/cuda_image.c
 BUILT_SOURCES += src/device/mover.fatbin
-src/device/libmpistream_la-cuda_image.lo: src/device/mover.fatbin
+## Automake would drop its own rule for a target that it can see here.
+kernel_image = src/device/libmpistream_la-cuda_image.lo
+$(kernel_image): src/device/mover.fatbin
 else
 libmpistream_la_SOURCES += src/device/cuda_absent.c
 endif
