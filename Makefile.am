@@ -34,6 +34,7 @@ AM_V_NVCC_0 = @echo "  NVCC    " $@;
 
 include src/Makefile.inc
 include src/tools/Makefile.inc
+include src/tools/run/Makefile.inc
 include src/fortran/Makefile.inc
 include python/Makefile.inc
 include doc/Makefile.inc

@@ -127,6 +127,8 @@ libmpistream_la_SOURCES = \
 	src/transport/process.h \
 	src/transport/shm.c \
 	src/transport/transport.h \
+	src/util/cores.c \
+	src/util/cores.h \
 	src/util/error.c \
 	src/util/error.h \
 	src/util/hold.c \
@@ -146,6 +148,8 @@ libmpistream_la_SOURCES = \
 	src/util/shared.h \
 	src/util/thread.c \
 	src/util/thread.h \
+	src/util/topology.c \
+	src/util/topology.h \
 	src/util/wait.c \
 	src/util/wait.h \
 	src/wire/file.c \
@@ -160,3 +164,6 @@ libmpistream_la_SOURCES = \
 	src/wire/staged.h \
 	src/wire/wire.c \
 	src/wire/wire.h
+
+libmpistream_la_CPPFLAGS += $(HWLOC_CFLAGS)
+libmpistream_la_LIBADD += $(HWLOC_LIBS)

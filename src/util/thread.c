@@ -1,4 +1,4 @@
-/* Starts threads. */
+/* Starts threads, and places one. */
 #include "config.h"
 
 #include "util/thread.h"
@@ -8,6 +8,10 @@
 #include <sys/prctl.h>
 
 #include "util/error.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static const pthread_t *placed;
+static cpu_set_t place;
 
 int ms_thread_start(const char *name, void *(*run)(void *), void *arg, pthread_t *thread)
 {
@@ -31,4 +35,30 @@ int ms_thread_start(const char *name, void *(*run)(void *), void *arg, pthread_t
         return ms_fail(MPI_ERR_NO_MEM, "cannot start the thread %s: %s", name, strerror(failure));
     pthread_setname_np(*thread, name);
     return MPI_SUCCESS;
+}
+
+/* If this fails, the thread stays where its creator may run. */
+static void move(void)
+{
+    if (placed && CPU_COUNT(&place))
+        pthread_setaffinity_np(*placed, sizeof place, &place);
+}
+
+void ms_thread_keep_placed(const pthread_t *thread)
+{
+    pthread_mutex_lock(&lock);
+    placed = thread;
+    move();
+    pthread_mutex_unlock(&lock);
+}
+
+bool ms_thread_place(const cpu_set_t *cores)
+{
+    pthread_mutex_lock(&lock);
+    bool changed = !CPU_EQUAL(&place, cores);
+    place = *cores;
+    if (changed)
+        move();
+    pthread_mutex_unlock(&lock);
+    return changed;
 }

@@ -3,8 +3,16 @@
 #define MS_UTIL_THREAD_H
 
 #include <pthread.h>
+#include <sched.h>
+#include <stdbool.h>
 
 /* Starts a thread that takes none of the program's signals, and whose naps end on time. */
 int ms_thread_start(const char *name, void *(*run)(void *), void *arg, pthread_t *thread);
+
+/* Names the one thread that ms_thread_place() moves, or with NULL, none. */
+void ms_thread_keep_placed(const pthread_t *thread);
+
+/* Binds that thread, now or once it is named. True if the cores are others than before. */
+bool ms_thread_place(const cpu_set_t *cores);
 
 #endif

@@ -5,17 +5,8 @@ set -uo pipefail
 
 run=$TEST_BUILD/src/tools/mpistream-run
 read -ra launch <<<"$TEST_LAUNCH"
-
-# expect STATUS PATTERN COMMAND...
-expect() {
-    local want=$1 pattern=$2 output status
-    shift 2
-    output=$("$@" 2>&1)
-    status=$?
-    [[ $status == "$want" && $output =~ $pattern ]] && return
-    echo "FAILED: '$*' gave status $status and '$output', not $want and /$pattern/"
-    exit 1
-}
+# shellcheck source=test/launcher/expect.sh
+. "$(dirname "$0")/expect.sh"
 
 expect 42 '^$' "$run" sh -c 'exit 42'
 expect 0 '^<a b><><--direct><--help>$' "$run" printf '<%s>' 'a b' '' --direct --help

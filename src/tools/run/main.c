@@ -2,7 +2,9 @@
 
 #include "config.h"
 
+#include "bind.h"
 #include "linkage.h"
+#include "status.h"
 
 #include <err.h>
 #include <errno.h>
@@ -16,15 +18,8 @@
 
 #define MS_LIBRARY "libmpistream.so"
 
-/* The statuses of env(1), which programs rarely use themselves. */
-enum {
-    EXIT_OURS = 125,
-    EXIT_CANNOT_RUN = 126,
-    EXIT_NOT_FOUND = 127
-};
-
 static const char usage[] =
-    "Usage: mpiexec -n N mpistream-run [--stream MODE] [--direct] PROGRAM [ARGUMENT...]\n"
+    "Usage: mpiexec -n N mpistream-run [OPTION]... PROGRAM [ARGUMENT...]\n"
     "Run an unchanged MPI program so that its calls take device buffers and wait for a stream.\n"
     "\n"
     "  --stream MODE  what MPI calls first wait for (sets MPISTREAM_WORLD):\n"
@@ -35,6 +30,8 @@ static const char usage[] =
     "                   cpu         a cpu stream; implies --direct\n"
     "  --direct       promise that every rank has the library, which turns on its own faster\n"
     "                 protocol for MPI_COMM_WORLD (sets MPISTREAM_WORLD_DIRECT)\n"
+    "  --bind-gpu     give the ranks of a node its GPUs, evenly and each its nearest, as device 0\n"
+    "                 (reorders CUDA_VISIBLE_DEVICES)\n"
     "  --help         print this text\n"
     "  --version      print the version, and the MPI that the library was built for\n"
     "\n"
@@ -114,12 +111,11 @@ static void preload(const char *library)
 int main(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"stream", required_argument, NULL, 's'},
-        {"direct", no_argument, NULL, 'd'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {0},
+        {"stream", required_argument, NULL, 's'}, {"direct", no_argument, NULL, 'd'},
+        {"bind-gpu", no_argument, NULL, 'g'},     {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},      {0},
     };
+    bool binds = false;
 
     /* The leading + stops at the program's name, which leaves its arguments alone. */
     for (int key; (key = getopt_long(argc, argv, "+h", options, NULL)) != -1;) {
@@ -129,6 +125,9 @@ int main(int argc, char **argv)
             break;
         case 'd':
             set("MPISTREAM_WORLD_DIRECT", "1");
+            break;
+        case 'g':
+            binds = true;
             break;
         case 'h':
             fputs(usage, stdout);
@@ -150,6 +149,9 @@ int main(int argc, char **argv)
              "%s uses another MPI (%s) than mpistream was built for (" MS_MPI_SONAME
              "): build mpistream with MPICC set to the program's mpicc",
              program, other);
+
+    if (binds)
+        bind_gpu();
 
     char *library = find_library();
     preload(library);
