@@ -279,8 +279,12 @@ int ms_cpu_device(struct ms_device **device)
         return MPI_SUCCESS;
     pthread_mutex_lock(&lock);
     if (!ms_device_newest(ms_backend_cpu.index)) {
-        cpu = (struct ms_device){
-            .ops = &ms_backend_cpu, .blocks = 1, .side_by_side = true, .may_spin = true};
+        /* Only a test's copy of /sys has this address. */
+        cpu = (struct ms_device){.ops = &ms_backend_cpu,
+                                 .address = "cpu",
+                                 .blocks = 1,
+                                 .side_by_side = true,
+                                 .may_spin = true};
         err = ms_device_open(&cpu);
     }
     pthread_mutex_unlock(&lock);

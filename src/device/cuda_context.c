@@ -2,6 +2,7 @@
 #include "config.h"
 
 #include <pthread.h>
+#include <stdio.h>
 
 #include "device/cuda.h"
 #include "device/cuda_driver.h"
@@ -46,6 +47,10 @@ static void describe(struct ms_cuda_device *device)
         BLOCKS_PER_SM * (unsigned)attribute(self, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     device->base.side_by_side = attribute(self, ATTRIBUTE_MPS_ENABLED);
     device->base.may_spin = !attribute(self, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
+    snprintf(device->base.address, sizeof device->base.address, "%04x:%02x:%02x.0",
+             (unsigned)attribute(self, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID) & 0xfffff,
+             (unsigned)attribute(self, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) & 0xff,
+             (unsigned)attribute(self, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID) & 0xff);
     ms_cu.cuDeviceGetUuid(&device->peers[device->peer_count++], self);
     memcpy(device->base.uuid, device->peers[0].bytes, MS_UUID_BYTES);
 

@@ -27,6 +27,7 @@ struct ms_device {
     const struct ms_backend *ops;
     void *context;
     char uuid[MS_UUID_BYTES];
+    char address[16];  /* on the PCI bus */
     unsigned blocks;   /* of the mover, to fill the device */
     bool side_by_side; /* kernels of several processes run at once */
     bool may_spin;     /* no watchdog ends a long kernel */

@@ -12,6 +12,7 @@
 #include "util/error.h"
 #include "util/log.h"
 #include "util/memory.h"
+#include "util/topology.h"
 
 enum {
     SMALLEST_SHIFT = 8,
@@ -44,6 +45,7 @@ static int map_pinned(struct ms_device *device, size_t size, void **base)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for %zu bytes of staging", size);
     madvise(*base, size, MADV_HUGEPAGE);
     madvise(*base, size, MADV_DONTFORK);
+    ms_topology_place(device->address, *base, size);
 
     int err = device->ops->pin(device, *base, size);
     if (err)

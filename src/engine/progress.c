@@ -113,6 +113,7 @@ static int start(void)
         running = false;
         ms_watchdog_stop();
     }
+    ms_thread_keep_placed(err ? NULL : &thread);
     return err;
 }
 
@@ -128,6 +129,7 @@ int ms_progress_start(void)
 
 void ms_progress_stop(void)
 {
+    ms_thread_keep_placed(NULL);
     if (!atomic_exchange(&running, false))
         return;
     ms_progress_wake(MS_DOZING);
