@@ -14,6 +14,8 @@
 #include "util/log.h"
 #include "util/map.h"
 #include "util/memory.h"
+#include "util/thread.h"
+#include "util/topology.h"
 
 _Atomic(struct ms_process *) ms_processes;
 _Atomic(struct ms_process *) ms_self;
@@ -22,6 +24,12 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ms_card own_card;
 static atomic_bool has_hidden_neighbours;
 static _Atomic(struct ms_device *) announced;
+
+/* The processes met on this machine, whether or not they share memory with us. */
+static struct ms_map met;
+static struct ms_cores *rivals;
+static size_t rival_room;
+static cpu_set_t near_gpu;
 
 uint64_t ms_random_id(void)
 {
@@ -58,19 +66,36 @@ static void identify(struct ms_card *card)
     card->host = ms_mix(hash_text(card->machine, name), pids.st_ino);
     card->pretend_node =
         pretend->value ? pretend->items[(size_t)MS_MAX(ms_world_rank, 0) % pretend->value] : 0;
+    ms_cores_read("", &card->cores);
 }
 
-/* Each process has a thread of the program's and one of ours to run. */
-static void count_cores(const struct ms_inbox *own)
+static void share_cores(void)
 {
-    cpu_set_t all = own->cores;
-    int threads = 0;
+    const struct ms_cores *own = &own_card.cores;
+    bool crowded = ms_cores_are_crowded(own, rivals, met.count);
+    cpu_set_t chosen;
 
-    for (struct ms_process *process = ms_processes; process; process = process->next) {
-        CPU_OR(&all, &all, &process->inbox->cores);
-        threads += 2;
+    if (crowded && !ms_crowded)
+        ms_info("waits yield, for want of cores: the binding has %d%s", CPU_COUNT(&own->binding),
+                own->cgroup ? ", and there is a CPU quota" : "");
+    ms_crowded = crowded;
+    ms_cores_narrow(own, rivals, met.count, &near_gpu, &chosen);
+    if (ms_thread_place(&chosen) && !CPU_EQUAL(&chosen, &own->binding))
+        ms_info("the progress thread keeps to the %d cores near the GPU", CPU_COUNT(&chosen));
+}
+
+/* Failing to only makes waits less apt. */
+static void count_rival(const struct ms_card *card)
+{
+    if (ms_map_get(&met, card->id))
+        return;
+    if (ms_reserve(&rivals, &rival_room, met.count, sizeof *rivals) ||
+        ms_map_put(&met, card->id, &met)) {
+        ms_error_forget();
+        return;
     }
-    ms_crowded = CPU_COUNT(&own->cores) < 2 || CPU_COUNT(&all) < threads;
+    rivals[met.count - 1] = card->cores;
+    share_cores();
 }
 
 static int add(const struct ms_card *card, struct ms_process **out)
@@ -87,8 +112,6 @@ static int add(const struct ms_card *card, struct ms_process **out)
     }
     process->id = card->id;
     process->inbox = inbox;
-    if (card == &own_card)
-        sched_getaffinity(0, sizeof process->inbox->cores, &process->inbox->cores);
     process->next = ms_processes;
     ms_processes = *out = process;
     return MPI_SUCCESS;
@@ -108,7 +131,7 @@ static int open_inbox(void)
         return err;
     }
     ms_self = self;
-    count_cores(self->inbox);
+    count_rival(&own_card);
     return MPI_SUCCESS;
 }
 
@@ -131,12 +154,10 @@ struct ms_process *ms_process_meet(const struct ms_card *card)
     struct ms_process *process = ms_processes;
     while (process && process->id != card->id)
         process = process->next;
-    if (!process && card->host == own_card.host) {
-        if (add(card, &process)) {
-            const char *cause = ms_error_forget();
-            ms_info("a process on this host shares no memory with us: %s", cause);
-        }
-        count_cores(ms_self->inbox);
+    count_rival(card);
+    if (!process && card->host == own_card.host && add(card, &process)) {
+        const char *cause = ms_error_forget();
+        ms_info("a process on this host shares no memory with us: %s", cause);
     }
     if (!process)
         has_hidden_neighbours = true;
@@ -158,6 +179,10 @@ void ms_process_announce(void)
             memcpy(inbox->uuid[backend], device->uuid, MS_UUID_BYTES);
         inbox->has_device[backend] = device;
     }
+    for (const struct ms_device *device = ms_devices; device; device = device->next)
+        if (ms_topology_near(device->address, &near_gpu))
+            break;
+    share_cores();
     pthread_mutex_unlock(&lock);
 }
 
@@ -187,6 +212,9 @@ void ms_process_close_all(void)
     ms_self->inbox->closed = true;
     ms_self = NULL;
     announced = NULL;
+    ms_map_clear(&met, NULL);
+    free(rivals);
+    rivals = NULL;
     close(own_card.inbox.fd);
     for (struct ms_process *process = atomic_exchange(&ms_processes, NULL), *next; process;
          process = next) {

@@ -2,9 +2,8 @@
 #ifndef MS_TRANSPORT_PROCESS_H
 #define MS_TRANSPORT_PROCESS_H
 
-#include <sched.h>
-
 #include "device/device.h"
+#include "util/cores.h"
 #include "util/shared.h"
 
 enum {
@@ -17,7 +16,6 @@ struct ms_inbox {
     atomic_bool crammed; /* it has mapped too many of their buffers */
     atomic_bool closed;
     char uuid[MS_BACKENDS][MS_UUID_BYTES];
-    cpu_set_t cores;
 
     /* A ring of messages: see shm.c. */
     _Alignas(64) struct ms_lock writing;
@@ -33,6 +31,7 @@ struct ms_card {
     uint64_t host;    /* ...and this, if they also have one host name and can see each other */
     struct ms_shared_name inbox;
     int64_t pretend_node;
+    struct ms_cores cores;
 };
 
 struct ms_process {

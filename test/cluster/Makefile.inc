@@ -1,6 +1,6 @@
 ## Tests of placement and of several hosts, and the stress test.
 
-cluster_tests = test/cluster/stress/stress
+cluster_tests = test/cluster/helpers_keep_near_gpu test/cluster/stress/stress
 
 test_cluster_stress_stress_SOURCES = \
 	test/cluster/stress/collectives.c \
@@ -15,4 +15,25 @@ $(cluster_tests): test/lib/libharness.la
 $(cluster_tests): AM_LDFLAGS = -Wl,--no-as-needed
 $(cluster_tests): LDADD = test/lib/libharness.la libmpistream.la $(CUDART_LIBS)
 
-EXTRA_DIST += maint/sanitize test/cluster/list test/cluster/sanitized.list
+## These two give the code that decides machines that are not there.
+check_PROGRAMS += test/cluster/cores_are_counted test/launcher/gpus_are_dealt_evenly
+test_cluster_cores_are_counted_SOURCES = test/cluster/cores_are_counted.c src/util/cores.c
+test_cluster_cores_are_counted_CPPFLAGS = -I$(top_srcdir)/src
+test_launcher_gpus_are_dealt_evenly_SOURCES = \
+	test/launcher/gpus_are_dealt_evenly.c \
+	src/tools/run/nearest.c
+test_launcher_gpus_are_dealt_evenly_CPPFLAGS = -I$(top_srcdir)/src $(HWLOC_CFLAGS)
+test_launcher_gpus_are_dealt_evenly_LDADD = $(HWLOC_LIBS)
+
+check_LTLIBRARIES += test/launcher/mock/libcuda.la
+test_launcher_mock_libcuda_la_SOURCES = test/launcher/mock/cuda.c
+test_launcher_mock_libcuda_la_LDFLAGS = -version-info 1:0:0 -Wl,--as-needed \
+	-rpath $(abs_builddir)/test/launcher/mock
+
+EXTRA_DIST += \
+	maint/sanitize \
+	test/cluster/crowded_ranks_yield.sh \
+	test/cluster/list \
+	test/cluster/sanitized.list \
+	test/launcher/expect.sh \
+	test/launcher/run_binds_gpu.sh
