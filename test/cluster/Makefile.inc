@@ -1,6 +1,11 @@
 ## Tests of placement and of several hosts, and the stress test.
 
-cluster_tests = test/cluster/helpers_keep_near_gpu test/cluster/stress/stress
+cluster_tests = \
+	test/cluster/helpers_keep_near_gpu \
+	test/cluster/sharing_is_private \
+	test/cluster/stress/stress \
+	test/cluster/stress_with_refusals \
+	test/cluster/windows_with_refusals
 
 test_cluster_stress_stress_SOURCES = \
 	test/cluster/stress/collectives.c \
@@ -9,6 +14,9 @@ test_cluster_stress_stress_SOURCES = \
 	test/cluster/stress/messages.c \
 	test/cluster/stress/stress.h \
 	test/cluster/stress/thread.c
+test_cluster_stress_with_refusals_SOURCES = $(test_cluster_stress_stress_SOURCES) \
+	test/cluster/refusals.c
+test_cluster_windows_with_refusals_SOURCES = test/accumulates_are_atomic.c test/cluster/refusals.c
 
 check_PROGRAMS += $(cluster_tests)
 $(cluster_tests): test/lib/libharness.la
@@ -32,8 +40,13 @@ test_launcher_mock_libcuda_la_LDFLAGS = -version-info 1:0:0 -Wl,--as-needed \
 
 EXTRA_DIST += \
 	maint/sanitize \
+	test/cluster/containers_fall_back.sh \
 	test/cluster/crowded_ranks_yield.sh \
+	test/cluster/hosts.sh \
+	test/cluster/hosts_talk_over_tcp.sh \
+	test/cluster/killed_ranks_leave_nothing.sh \
 	test/cluster/list \
+	test/cluster/remote_shell.sh \
 	test/cluster/sanitized.list \
 	test/launcher/expect.sh \
 	test/launcher/run_binds_gpu.sh

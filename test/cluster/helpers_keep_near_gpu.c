@@ -1,8 +1,6 @@
 /* The progress thread and pinned staging go near the GPU, within the binding, and the program's own
- * binding and memory policy stay. 1 rank, on a synthetic machine whose sockets are cores 0 and 1.
- *
- * The arguments are two masks of cores: those near the GPU, and the binding. A third, if not 0,
- * gives the program a memory policy. */
+ * binding and memory policy stay. Each of 4 ranks tries one case by itself, on a synthetic machine
+ * whose sockets are cores 0 and 1. */
 #include <dirent.h>
 #include <linux/mempolicy.h>
 #include <sched.h>
@@ -14,6 +12,12 @@
 #include <unistd.h>
 
 #include "../lib/harness.h"
+
+static const struct {
+    int near, binding; /* masks of cores */
+    int policy;
+} cases[] = {
+    {1, 3, MPOL_DEFAULT}, {2, 3, MPOL_DEFAULT}, {1, 2, MPOL_DEFAULT}, {1, 3, MPOL_INTERLEAVE}};
 
 static int mask_of(pid_t thread)
 {
@@ -85,18 +89,20 @@ static pid_t progress_thread(void)
     return found;
 }
 
-int main(int argc, char **argv)
+int main(void)
 {
-    int near = test_argument(argc, argv, 1, 1), binding = test_argument(argc, argv, 2, 3);
-    int policy = test_argument(argc, argv, 3, 0) ? MPOL_INTERLEAVE : MPOL_DEFAULT, after = -1;
+    test_init();
+    CHECK_EQ(test_size, COUNT_OF(cases));
+    int near = cases[test_rank].near, binding = cases[test_rank].binding;
+    int policy = cases[test_rank].policy, after = -1;
     unsigned long node = policy != MPOL_DEFAULT;
 
-    test_init();
+    bind_to(3);
     bind_to(binding);
     make_machine(near);
     bool has_policies = !syscall(SYS_set_mempolicy, policy, &node, 2);
 
-    struct test_queue *q = test_queue_create(MPI_COMM_WORLD);
+    struct test_queue *q = test_queue_create(MPI_COMM_SELF);
     struct test_pair pair = test_pair_alloc(TEST_DEVICE, TEST_LARGE);
     test_exchange(q, q->comm, TEST_ENQUEUED, pair, 1);
     test_sync(q);

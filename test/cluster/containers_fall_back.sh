@@ -1,0 +1,16 @@
+#!/usr/bin/env bash
+# Ranks with one host name share memory if they can see each other's processes, and otherwise go
+# through the MPI.
+set -uo pipefail
+# shellcheck source=test/cluster/hosts.sh
+. "$(dirname "$0")/hosts.sh"
+
+# Each rank has mounts and a /dev/shm of its own. The one on host three has its own processes too.
+# shellcheck disable=SC2016 # for the ranks' shell
+across one:1,two:1,three:1 bash -c '
+    [[ $HOSTNAME == three ]] && apart=(--pid --fork --mount-proc)
+    exec unshare --uts "${apart[@]}" sh -c "hostname same && exec \"\$@\"" - "$@"' - \
+    "$(program cluster/stress/stress)" 600 1 || fail "the stress test in containers"
+found 0 2 3
+found 1 2 3
+found 2 1 3

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Ranks that share memory show nothing to other users or to the network, and leave nothing behind
+# when they are killed.
+set -uo pipefail
+
+if nm -D --undefined-only "$TEST_BUILD/.libs/libmpistream.so" |
+    grep -E ' (socket(pair)?|connect|bind|listen|accept4?|shm_open|shmget|sem_open)(@|$)'; then
+    echo "FAILED: the library calls these"
+    exit 1
+fi
+
+# shellcheck source=test/cluster/hosts.sh
+. "$(dirname "$0")/hosts.sh"
+
+across one:2 "$(program cluster/sharing_is_private)" kill
+found 0 2 2
+[[ $(grep -c '^ready to be killed' "$TMPDIR/log") == 2 ]] || fail "the ranks did not get to the end"
+left=$(on one sh -c 'ls -A /dev/shm; sed 1d /proc/sysvipc/shm')
+[[ ! $left ]] || fail "this is left in shared memory: $left"
