@@ -21,7 +21,7 @@ fail() {
 if [[ ! ${TEST_IS_PRIVATE-} ]]; then
     private=(unshare --net --mount --uts --ipc --pid --fork --kill-child --mount-proc)
     ((EUID == 0)) || private+=(--map-root-user)
-    "${private[@]}" sh -c 'ip link add hub type bridge && ip link add a type veth peer name b &&
+    "${private[@]}" sh -c 'ip link add hub type bridge && ip link add left type veth peer name right &&
         mount -t sysfs none /sys' || skip "namespaces with bridges are not allowed here, or there is no ip"
     TEST_IS_PRIVATE=1 exec "${private[@]}" bash "$0" "$@"
 fi
@@ -37,7 +37,7 @@ make_host() {
     read -r ready < <(unshare --net --mount --uts --ipc sh -c 'echo $$; exec sleep infinity')
     echo "$ready" >"$TMPDIR/$name.pid"
     echo "$address $name" >>"$TMPDIR/hosts"
-    ip link add "$name" master hub up type veth peer name eth0 netns "$ready"
+    ip link add name "$name" master hub up type veth peer name eth0 netns "$ready"
     on "$name" sh -ec "hostname $name; ip link set lo up; ip link set eth0 up
         ip address add $address/24 dev eth0; mount -t tmpfs none /dev/shm; mount -t sysfs none /sys"
 }
