@@ -100,6 +100,12 @@ static void stage_on_host(struct ms_transfer *send, struct ms_view message, size
     flight->to = staged;
 }
 
+static void note_route(const struct ms_flight *flight, enum ms_route route)
+{
+    if (flight->peer.process)
+        flight->peer.process->route = route;
+}
+
 static void make_offer(struct ms_transfer *send)
 {
     struct ms_flight *flight = &send->flight;
@@ -253,6 +259,7 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
 
     switch (envelope->kind) {
     case MS_MATCHED:
+        note_route(flight, flight->arena ? MS_ROUTE_RELAYED : MS_ROUTE_DIRECT);
         flight->phase = MS_AGREED;
         flight->peer_id = envelope->from;
         flight->length = envelope->bytes;
@@ -266,6 +273,7 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
         push(send, envelope, payload);
         break;
     case MS_STREAM:
+        note_route(flight, MS_ROUTE_HOST);
         flight->length = envelope->bytes;
         if (flight->windowed)
             stage_on_host(send, offered(send), flight->length);

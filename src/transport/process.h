@@ -35,11 +35,20 @@ struct ms_card {
     int64_t pretend_node;
 };
 
+/* How a large message travels. */
+enum ms_route {
+    MS_ROUTE_UNTRIED,
+    MS_ROUTE_DIRECT,  /* out of the program's device buffer, into the peer's memory */
+    MS_ROUTE_RELAYED, /* likewise, from a copy in our own device memory */
+    MS_ROUTE_HOST     /* through host memory and the MPI */
+};
+
 struct ms_process {
     uint64_t id;
     struct ms_inbox *inbox;
     struct ms_list backlog; /* messages that its ring had no room for */
     atomic_bool unmappable; /* mapping its device memory has failed */
+    enum ms_route route;    /* of the last large message to it; the engine's */
     struct ms_process *next;
 };
 
