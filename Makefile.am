@@ -22,6 +22,26 @@ EXTRA_DIST = maint/check maint/common.sh maint/demo
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = mpistream.pc
 
+cmakedir = $(libdir)/cmake/mpistream
+cmake_DATA = mpistream-config.cmake mpistream-config-version.cmake
+EXTRA_DIST += $(cmake_DATA:=.in)
+CLEANFILES += $(cmake_DATA)
+
+# configure would leave ${prefix} in the folders' names.
+$(cmake_DATA): %: %.in Makefile
+	$(AM_V_GEN)sed -e 's|[@]libdir@|$(libdir)|; s|[@]includedir@|$(includedir)|' $< | \
+		./config.status --quiet --file=$@:-
+
+if HAVE_PYTHON
+generate = $(PYTHON) -B
+else
+generate = { echo "Making $@ needs Python 3.8 or later; a release tarball has it ready" >&2; \
+	false; } &&
+endif
+
+# make distcheck builds for the same MPI as this tree.
+AM_DISTCHECK_CONFIGURE_FLAGS = MPICC='$(MPICC)' MPIEXEC='$(MPIEXEC)'
+
 AM_V_NVCC = $(AM_V_NVCC_$(V))
 AM_V_NVCC_ = $(AM_V_NVCC_$(AM_DEFAULT_VERBOSITY))
 AM_V_NVCC_0 = @echo "  NVCC    " $@;
@@ -37,5 +57,7 @@ include src/tools/Makefile.inc
 include src/fortran/Makefile.inc
 include python/Makefile.inc
 include doc/Makefile.inc
+include doc/man/Makefile.inc
 include test/Makefile.inc
 include test/cluster/Makefile.inc
+include test/package/Makefile.inc

@@ -1,5 +1,7 @@
-dist_doc_DATA = README.md doc/calls.md doc/design.md doc/graphs.md doc/legacy.md doc/limits.md \
-	doc/performance.md doc/rma.md doc/semantics.md doc/settings.md doc/testing.md
+## The manual is installed in the shape of the tree, so that its links work, with the examples.
+doc_patterns = doc/*.md doc/*.svg $(addprefix doc/examples/*.,c cu h f90 F90 py txt)
+nobase_dist_doc_DATA = README.md \
+	$(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/,$(doc_patterns))))
 
 noinst_PROGRAMS += doc/examples/jacobi doc/examples/pipeline
 
@@ -21,6 +23,19 @@ doc_examples_jacobi_LDADD = $(example_libs)
 doc_examples_pipeline_SOURCES = doc/examples/pipeline.c $(example_sources)
 doc_examples_pipeline_CPPFLAGS = $(example_cppflags)
 doc_examples_pipeline_LDADD = $(example_libs)
+
+## The manual quotes these two.
+check_PROGRAMS += doc/examples/ring
+doc_examples_ring_LDADD = libmpistream.la
+
+if HAVE_CUDA
+check_PROGRAMS += doc/examples/excerpts
+endif
+doc_examples_excerpts_SOURCES = doc/examples/excerpts.cu
+doc_examples_excerpts_LDADD = libmpistream.la $(CUDART_LIBS)
+doc/examples/excerpts.$(OBJEXT): AM_NVCCFLAGS += $(AM_CPPFLAGS) -isystem $(MPI_INCLUDEDIR) \
+	-DMPICH_SKIP_MPICXX -DOMPI_SKIP_MPICXX
+doc/examples/excerpts.$(OBJEXT): $(include_HEADERS)
 
 if HAVE_PETSC
 noinst_PROGRAMS += doc/examples/petsc_poisson doc/examples/petsc_poisson_stream

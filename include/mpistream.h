@@ -37,39 +37,72 @@ typedef int MPIX_Stream;
  * It faults when touched; host functions reach its bytes at this offset from the address. */
 #define MPIX_GUARDED_TWIN ((MPI_Aint)1 << 36)
 
-/* Makes a stream from the info keys "type" ("cudaStream_t", "cpu", or absent for a plain serial
- * context) and "value" (the cudaStream_t, set with MPIX_Info_set_hex). Local. The first stream of a
- * CUDA context loads the library's kernels, which may wait for work running in that context. */
+/* The comments from here on are also the calls' man pages, named by their first sentences. */
+
+/* Makes a stream. The info key "type" says which kind:
+ *
+ * - cudaStream_t: the CUDA stream in the key "value", which MPIX_Info_set_hex sets. It may be 0,
+ *   cudaStreamLegacy or cudaStreamPerThread.
+ * - cpu: an in-order queue run by a thread of the library's. It needs no GPU.
+ * - absent: a plain serial context, on which enqueue calls are an error.
+ *
+ * The call is local. The first stream of a CUDA context loads the library's kernels, which may wait
+ * for work running in that context. */
 int MPIX_Stream_create(MPI_Info info, MPIX_Stream *stream);
 
-/* Gives up the handle without waiting. Communicators and enqueued work keep the stream alive. */
+/* Gives up a stream's handle. It does not wait: communicators and enqueued work keep the stream
+ * alive. */
 int MPIX_Stream_free(MPIX_Stream *stream);
 
-/* Blocks until the stream is idle, then returns its first deferred error, once. */
+/* Blocks until a stream is idle. Then it returns the stream's first deferred error, once. */
 int MPIX_Stream_synchronize(MPIX_Stream stream);
 
-/* Runs fn(arg) on another thread when the stream gets there. fn must not call CUDA, nor wait for
- * its own stream. */
+/* Runs a function when the stream gets there. fn(arg) runs on another thread, and must not call
+ * CUDA, nor wait for its own stream. */
 int MPIX_Host_func_enqueue(void (*fn)(void *), void *arg, MPIX_Stream stream);
 
-/* Collective over comm. Ranks may pass different streams, or MPIX_STREAM_NULL. */
+/* Makes a communicator whose calls follow a stream. Collective over comm. Ranks may pass different
+ * streams, or MPIX_STREAM_NULL. MPI_Comm_free frees the result. */
 int MPIX_Stream_comm_create(MPI_Comm comm, MPIX_Stream stream, MPI_Comm *newcomm);
 
-/* Collective over comm. MPIX_Stream_send and its kin address the streams by index; other calls use
- * the stream at index 0. */
+/* Makes a communicator with several streams a rank. Collective over comm. MPIX_Stream_send and its
+ * kin address the streams by index; other calls use the stream at index 0. */
 int MPIX_Stream_comm_create_multiplex(MPI_Comm comm, int count, MPIX_Stream array_of_streams[],
                                       MPI_Comm *newcomm);
 
-/* Gives MPIX_STREAM_NULL where comm has no stream at idx. The handle is not a new reference. */
+/* Gives a communicator's stream. That is MPIX_STREAM_NULL where comm has no stream at idx. The
+ * handle is not a new reference. */
 int MPIX_Comm_get_stream(MPI_Comm comm, int idx, MPIX_Stream *stream);
 
-/* Never required, since the library runs its own progress thread. None of these blocks. */
+/* Describes the settings in force, and the route to a rank. The call is local and waits for no
+ * stream. The caller frees the new info, which has these keys:
+ *
+ * - version: the library's.
+ * - MPISTREAM_WORLD, and so on: the value of each setting, unless that is empty.
+ *
+ * If comm is a full stream communicator, it also has:
+ *
+ * - crowded: true if the progress thread has to share a core.
+ * - side_by_side: true if the stream's device runs work of several processes at once, as a GPU does
+ *   under MPS. This key and the next are absent for MPIX_STREAM_NULL and CUDA's default streams.
+ * - device_sharers: the processes that may be using that device, this one included.
+ *
+ * rank is MPI_PROC_NULL, or a rank of a full stream communicator, which adds:
+ *
+ * - transport: what carries small messages to it, "shared memory" or "MPI".
+ * - route: how the last large message to it went. "direct" is from the program's device buffer, by
+ *   mapping; "relayed" is through device memory of the library's; "host" is through host memory and
+ *   the MPI, as always between nodes. Within a node it is "untried" at first. */
+int MPIX_Comm_describe(MPI_Comm comm, int rank, MPI_Info *info);
+
+/* Offers to make progress. These calls are never required, since the library runs its own progress
+ * thread. None of them blocks. */
 int MPIX_Stream_progress(MPIX_Stream stream);
 int MPIX_Start_progress_thread(MPIX_Stream stream);
 int MPIX_Stop_progress_thread(MPIX_Stream stream);
 
-/* Holds the stream, not the caller, until the requests are complete. Non-persistent handles are
- * nulled at once. Buffers are free again, and statuses written, when the stream gets past. */
+/* Holds the stream, not the caller, until requests are complete. Non-persistent handles are nulled
+ * at once. Buffers are free again, and statuses written, when the stream gets past. */
 int MPIX_Wait_enqueue(MPI_Request *request, MPI_Status *status);
 int MPIX_Waitall_enqueue(int count, MPI_Request array_of_requests[], MPI_Status *array_of_statuses);
 
@@ -77,10 +110,12 @@ int MPIX_Waitall_enqueue(int count, MPI_Request array_of_requests[], MPI_Status 
 int MPIX_Start_enqueue(MPI_Request *request);
 int MPIX_Startall_enqueue(int count, MPI_Request array_of_requests[]);
 
-/* Sets key to the bytes at value, in memory order, as hex. */
+/* Stores bytes in an info. It sets key to the bytes at value, in memory order, as hex. */
 int MPIX_Info_set_hex(MPI_Info info, const char *key, const void *value, int value_size);
 
-/* True where the library was built with CUDA and finds a driver. Creates no CUDA context. */
+/* Tells whether MPI calls take CUDA memory. They do where the library was built with CUDA and finds
+ * a driver. MPIX_Query_cuda_support returns the answer, not an error code. gpu_type is
+ * MPIX_GPU_SUPPORT_CUDA; for _ZE and _HIP the answer is no. Neither call creates a CUDA context. */
 int MPIX_Query_cuda_support(void);
 int MPIX_GPU_query_support(int gpu_type, int *is_supported);
 

@@ -9,6 +9,7 @@ libmpistream_la_CPPFLAGS = -I$(top_srcdir)/src $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 ## The host has to round as the kernels do, so neither fuses a product with a sum.
 libmpistream_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -ffp-contract=off
 libmpistream_la_LIBADD = -ldl
+## maint/abi.txt says when the version has to change.
 ## Never unloaded, since CUDA may call back when a graph is destroyed.
 libmpistream_la_LDFLAGS = -version-info 0:0:0 -Wl,-z,nodelete -Wl,-Bsymbolic-functions \
 	-Wl,--version-script=$(top_srcdir)/src/api/exports.map
@@ -45,10 +46,10 @@ BUILT_SOURCES += $(generated)
 MAINTAINERCLEANFILES += $(generated)
 
 $(top_srcdir)/include/mpistream-calls.h: $(generator) $(call_table)
-	$(AM_V_GEN)$(PYTHON) $(generator) header $(call_table) >$@.tmp && mv $@.tmp $@
+	$(AM_V_GEN)$(generate) $(generator) header $(call_table) >$@.tmp && mv $@.tmp $@
 
 $(top_srcdir)/src/api/wrappers.c: $(generator) $(call_table)
-	$(AM_V_GEN)$(PYTHON) $(generator) source $(call_table) >$@.tmp && mv $@.tmp $@
+	$(AM_V_GEN)$(generate) $(generator) source $(call_table) >$@.tmp && mv $@.tmp $@
 
 EXTRA_DIST += $(kernel_sources) src/api/exports.map maint/gen_calls.py maint/calls.txt \
-	maint/unwrapped.txt
+	maint/unwrapped.txt maint/abi.txt

@@ -2,9 +2,11 @@
 
 libmpistream_la_SOURCES = \
 	src/api/call.h \
+	src/api/describe.c \
 	src/api/export.h \
 	src/api/init.c \
 	src/api/init.h \
+	src/api/link_order.c \
 	src/api/memory.c \
 	src/api/objects.c \
 	src/api/requests.c \

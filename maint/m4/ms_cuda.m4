@@ -93,6 +93,7 @@ AS_IF([test "$with_cuda" = no], [ms_cuda_problem="turned off"],
 AS_IF([test -z "$ms_cuda_problem"], [
     MS_CUDA_GENCODE
     AC_DEFINE([MS_HAVE_CUDA], [1], [Define to build the CUDA back end.])
+    AC_DEFINE_UNQUOTED([MS_CUDA_ARCHS], ["${ms_archs# } and later"], [The GPUs that kernels suit.])
     ms_cuda_summary="$ms_cuda_release, for$ms_archs"
 ], [
     AS_CASE([$with_cuda], [no|auto], [],

@@ -7,6 +7,8 @@ AC_CHECK_PROGS([MPICC], [mpicc], [$CC])
 AS_IF([test -z "$MPICC"],
     [AC_MSG_ERROR([mpicc was not found: install an MPI, or name its compiler with MPICC=PATH])])
 CC=$MPICC
+set dummy $MPICC
+AC_SUBST([MPICC_PATH], [`command -v "$[2]"`])
 ])
 
 # MS_PROG_MPIEXEC: find the launcher beside MPICC. Distributions keep several MPIs in one folder
@@ -53,6 +55,7 @@ AC_CACHE_CHECK([for the soname of the MPI], [ms_cv_mpi_soname], [
 ])
 AS_IF([test -z "$ms_cv_mpi_soname"],
     [AC_MSG_ERROR([$MPICC does not link a shared MPI library, which mpistream needs])])
+AC_SUBST([MPI_SONAME], [$ms_cv_mpi_soname])
 AC_DEFINE_UNQUOTED([MS_MPI_SONAME], ["$ms_cv_mpi_soname"], [The soname of the MPI's C library.])
 ])
 
@@ -76,6 +79,7 @@ CPPFLAGS=$ms_save_CPPFLAGS
 rm -rf conftest.overlay
 AC_MSG_RESULT([${OVERLAY_CPPFLAGS:-none needed}])
 AC_SUBST([OVERLAY_CPPFLAGS])
+AC_SUBST([MPI_INCLUDEDIR], [$ms_dir])
 ])
 
 # MS_CHECK_MPI: record which optional parts of the standard and of MPICH's extensions are there.

@@ -1,4 +1,4 @@
-bin_PROGRAMS += src/tools/mpistream-run src/tools/mpistream-bench
+bin_PROGRAMS += src/tools/mpistream-run src/tools/mpistream-info src/tools/mpistream-bench
 
 src_tools_mpistream_run_SOURCES = \
 	src/tools/run/linkage.c \
@@ -10,6 +10,24 @@ src_tools_mpistream_run_CPPFLAGS = \
 	-DMS_BUILD_TO_LIBDIR='"../../.libs"'
 # mpicc adds the MPI to every link, and this program should not pay for loading it.
 src_tools_mpistream_run_LDFLAGS = -Wl,--as-needed
+
+src_tools_mpistream_info_SOURCES = \
+	src/tools/info/info.h \
+	src/tools/info/main.c \
+	src/tools/info/memory.c \
+	src/tools/info/ranks.c \
+	src/tools/info/report.c \
+	src/tools/info/routes.c \
+	src/tools/info/settings.c
+src_tools_mpistream_info_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/src $(CUDA_CPPFLAGS) \
+	$(HWLOC_CFLAGS)
+src_tools_mpistream_info_LDADD = libmpistream.la $(CUDART_LIBS) $(HWLOC_LIBS)
+
+if HAVE_CUDA
+src_tools_mpistream_info_SOURCES += src/tools/info/gpu_cuda.c
+else
+src_tools_mpistream_info_SOURCES += src/tools/info/gpu_absent.c
+endif
 
 src_tools_mpistream_bench_SOURCES = \
 	src/tools/bench/bench.h \

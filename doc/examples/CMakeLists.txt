@@ -1,0 +1,19 @@
+# Builds the examples against an installed mpistream. -DUSE_CUDA=ON adds the GPU's kernels.
+cmake_minimum_required(VERSION 3.18)
+project(examples C)
+
+find_package(mpistream REQUIRED)
+add_executable(ring ring.c)
+target_link_libraries(ring PRIVATE mpistream::mpistream)
+
+add_executable(jacobi jacobi.c queue.c)
+target_link_libraries(jacobi PRIVATE mpistream::mpistream m)
+
+option(USE_CUDA "Run on the GPU where there is one" OFF)
+if(USE_CUDA)
+    enable_language(CUDA)
+    find_package(CUDAToolkit REQUIRED)
+    target_sources(jacobi PRIVATE kernels.cu)
+    target_compile_definitions(jacobi PRIVATE USE_CUDA)
+    target_link_libraries(jacobi PRIVATE CUDA::cudart_static)
+endif()

@@ -1,0 +1,140 @@
+/* mpistream-info: what the library finds on this machine, and whether its routes work. */
+
+#include "config.h"
+
+#include "info.h"
+
+#include <err.h>
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    EXIT_USAGE = 2
+};
+
+int world_rank, world_size;
+
+static const char usage[] =
+    "Usage: [mpiexec -n N] mpistream-info [--memory KIND]\n"
+    "Print the library's version, MPI, driver, GPUs and settings, and each rank's host, cores and\n"
+    "GPU. With several ranks, send checked data from each to each, and print the routes it took.\n"
+    "\n"
+    "  --memory KIND  what to send (default: cuda on ranks that have a GPU, otherwise host):\n"
+    "                   cuda     cudaMalloc memory, on a CUDA stream\n"
+    "                   host     host memory, on a cpu stream\n"
+    "                   guarded  the device memory of a cpu stream, which needs no GPU\n"
+    "  --help         print this text\n"
+    "  --version      print the version and the MPI, without starting the MPI\n"
+    "\n"
+    "The exit status is 1 if a transfer failed, and 2 for a bad command line.\n";
+
+/* Gives the kind of memory, or an empty string. */
+static const char *parse(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"memory", required_argument, NULL, 'm'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {0},
+    };
+    const char *kind = "";
+
+    for (int key; (key = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+        switch (key) {
+        case 'm':
+            kind = optarg;
+            if (strcmp(kind, "cuda") != 0 && strcmp(kind, "host") != 0 &&
+                strcmp(kind, "guarded") != 0)
+                errx(EXIT_USAGE, "unknown memory '%s': use cuda, host or guarded", kind);
+            break;
+        case 'h':
+            fputs(usage, stdout);
+            exit(EXIT_SUCCESS);
+        case 'V':
+            puts("mpistream-info " PACKAGE_VERSION ", for " MS_MPI_SONAME);
+            exit(EXIT_SUCCESS);
+        default:
+            errx(EXIT_USAGE, "see --help for the options");
+        }
+    }
+    if (optind < argc)
+        errx(EXIT_USAGE, "unexpected argument '%s'; see --help", argv[optind]);
+    return kind;
+}
+
+static void print_software(void)
+{
+    char mpi[MPI_MAX_LIBRARY_VERSION_STRING];
+    int length;
+
+    MPI_Get_library_version(mpi, &length);
+    mpi[strcspn(mpi, ",\n")] = '\0';
+    for (char *tab; (tab = strchr(mpi, '\t'));)
+        *tab = ' ';
+    print_fact("mpistream", "%s", ask(MPI_COMM_WORLD, MPI_PROC_NULL, "version").text);
+    print_fact("MPI", "%s (" MS_MPI_SONAME ")", mpi);
+    gpu_print_all();
+}
+
+static int find_local_rank(void)
+{
+    MPI_Comm node;
+    int rank;
+
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+    MPI_Comm_rank(node, &rank);
+    MPI_Comm_free(&node);
+    return rank;
+}
+
+static const struct memory *choose_memory(const char *kind, struct gpu *gpu)
+{
+    int local_rank = find_local_rank();
+    bool insists = strcmp(kind, "cuda") == 0;
+
+    if ((insists || !*kind) && gpu_open(local_rank, gpu))
+        return gpu->memory;
+    if (insists)
+        fail("there is no GPU for --memory cuda");
+    return strcmp(kind, "guarded") == 0 ? &memory_guarded : &memory_host;
+}
+
+static MPI_Comm create_comm(const struct memory *memory)
+{
+    MPIX_Stream stream;
+    MPI_Info info;
+    MPI_Comm comm;
+
+    MPI_Info_create(&info);
+    memory->describe_stream(info);
+    MPIX_Stream_create(info, &stream);
+    MPI_Info_free(&info);
+    MPIX_Stream_comm_create(MPI_COMM_WORLD, stream, &comm);
+    MPIX_Stream_free(&stream);
+    return comm;
+}
+
+int main(int argc, char **argv)
+{
+    const char *kind = parse(argc, argv);
+    struct gpu gpu = {0};
+
+    /* A run that fails or hangs still shows how far it got. */
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &world_rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &world_size);
+    if (world_rank == 0)
+        print_software();
+    settings_print();
+
+    const struct memory *memory = choose_memory(kind, &gpu);
+    MPI_Comm comm = create_comm(memory);
+    ranks_print(comm, gpu.memory ? &gpu : NULL);
+    bool intact = world_size == 1 || routes_try(comm, memory);
+
+    MPI_Comm_free(&comm);
+    MPI_Finalize();
+    return intact ? EXIT_SUCCESS : EXIT_FAILURE;
+}
