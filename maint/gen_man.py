@@ -43,7 +43,9 @@ class Page:
 
 def paragraphs_of(comment: str) -> list[str]:
     """A comment's paragraphs, with each item of a list as one."""
-    text = re.sub(r"^ \* ?", "", comment[comment.index("/*") + 3 : comment.rindex("*/")], flags=re.M)
+    text = re.sub(
+        r"^ \* ?", "", comment[comment.index("/*") + 3 : comment.rindex("*/")], flags=re.M
+    )
     return [" ".join(part.split()) for part in re.split(r"\n\n|\n(?=- )", text)]
 
 
