@@ -1,4 +1,4 @@
-## Tests of mpistream-info, the ABI and the manual. test/package/install is run by itself.
+## Tests of mpistream-info, the ABI and the manual. test/package/install.sh is run by itself.
 
 check_PROGRAMS += test/package/describe_follows_messages
 test_package_describe_follows_messages_LDADD = test/lib/libharness.la libmpistream.la
@@ -12,7 +12,7 @@ EXTRA_DIST += \
 	test/package/cmake/CMakeLists.txt \
 	test/package/exports_match_list.sh \
 	test/package/info_reports_routes.sh \
-	test/package/install \
+	test/package/install.sh \
 	test/package/list \
 	test/package/man_pages_are_complete.sh \
 	test/package/manual_quotes_examples.sh \

@@ -1,0 +1,208 @@
+#!/usr/bin/env bash
+# test/package/install.sh [CONFIGURE_ARGUMENT...]: runs make distcheck, installs this tree from a
+# clone and from its tarball, deletes the sources, and builds and runs programs against each.
+#
+# Needs git, CMake and a C++ compiler; without nvcc, the steps for CUDA are skipped. JOBS and
+# CUDA_ARCH (default: 75) may be set. All is built in a temporary folder, which a failure leaves.
+# shellcheck disable=SC2317 # the steps are called by name
+set -uo pipefail
+cd "$(dirname "$0")/../.." || exit
+. maint/common.sh
+
+top=$PWD
+work=$(mktemp -d) || exit
+arch=${CUDA_ARCH:-75}
+configure_arguments=(--quiet --disable-dependency-tracking "--with-cuda-arch=$arch" CFLAGS=-O0 "$@")
+passed=0 failed=0 skipped=0
+
+finish() {
+    if ((failed)); then echo "The builds and their logs are in $work"; else rm -rf "$work"; fi
+    echo "$passed passed, $failed failed, $skipped skipped"
+    exit $((failed > 0))
+}
+
+# start NAME COMMAND...: runs a step in the background, where any command that fails ends it.
+declare -A running
+start() {
+    local name=$1
+    shift
+    (
+        set -ex
+        "$@"
+    ) >"$work/$name.log" 2>&1 </dev/null &
+    running[$name]=$!
+}
+
+# Waits for the steps that have been started, and stops at a failure, since later ones need them.
+collect() {
+    local name
+    for name in "${!running[@]}"; do
+        wait "${running[$name]}"
+        case $? in
+        0) echo "PASS  $name, by $SECONDS s" && passed=$((passed + 1)) ;;
+        77) echo "SKIP  $name" && skipped=$((skipped + 1)) ;;
+        *) echo "FAIL  $name" && failed=$((failed + 1)) && tail -n 40 "$work/$name.log" ;;
+        esac
+    done
+    running=()
+    ((failed == 0)) || finish
+}
+
+# The repository holds the working tree, so that changes can be tried before they are committed.
+clone() {
+    mkdir "$work/origin"
+    git ls-files --cached --others --exclude-standard -z |
+        tar -c --null --ignore-failed-read -T - | tar -x -C "$work/origin"
+    cd "$work/origin"
+    git init -q
+    git add -A
+    git -c user.name=test -c user.email=test@localhost commit -q -m test
+    git clone -q "file://$work/origin" "$work/clone"
+    cd "$work/clone"
+    autoreconf -i
+    ./configure --prefix="$work/from-clone" "${configure_arguments[@]}"
+    make_in . dist
+    cp mpistream-*.tar.gz Makefile "$work"
+}
+
+tarball_is_whole() {
+    cd "$work/clone"
+    tar -tf mpistream-*.tar.gz | cut -d/ -f2- | sort >"$work/shipped"
+    git ls-files | grep -Ev '(^|/)\.|^(README|maint/lint|mypy\.ini|ruff\.toml)$' | sort |
+        comm -23 - "$work/shipped" | diff /dev/null -
+}
+
+install_from_clone() {
+    make_in "$work/clone" install
+    test -z "$(git -C "$work/clone" status --porcelain | tee /dev/stderr)"
+}
+
+distcheck() {
+    make_in "$work/clone" distcheck TEST_FLAGS="-b cpu 'package/[em]|ring|manual'" \
+        DISTCHECK_CONFIGURE_FLAGS="${configure_arguments[*]} --without-cuda"
+}
+
+# Python and the Autotools are hidden behind programs that fail, and leave a note if make runs them.
+install_from_tarball() {
+    local tool
+
+    mkdir -p "$work/tarball/build" "$work/hidden"
+    printf '#!/bin/sh\necho >>%s/hidden/ran\nexit 127\n' "$work" >"$work/hidden/absent"
+    chmod +x "$work/hidden/absent"
+    for tool in $(compgen -c | grep -E '^(python|aclocal|auto(conf|header|m4te|make|reconf)|libtool)' |
+        sort -u); do
+        ln -s absent "$work/hidden/$tool"
+    done
+    PATH=$work/hidden:$PATH
+
+    tar -x -f "$work"/mpistream-*.tar.gz -C "$work/tarball" --strip-components=1
+    cd "$work/tarball/build"
+    ../configure --prefix="$work/from-tarball" "${configure_arguments[@]}"
+    rm -f "$work/hidden/ran"
+    make_in . install
+    test ! -e "$work/hidden/ran"
+}
+
+# use PREFIX: the set-up of doc/start.md, in a folder that holds the installed examples.
+use() {
+    prefix=$work/$1
+    export PATH=$prefix/bin:$PATH PKG_CONFIG_PATH=$prefix/lib/pkgconfig CMAKE_PREFIX_PATH=$prefix
+    cd "$(mktemp -d "$work/use-XXXX")"
+    cp "$prefix"/share/doc/mpistream/doc/examples/* "$top/test/package/plain.c" .
+    read -ra cflags < <(pkg-config --cflags mpistream)
+    read -ra libs < <(pkg-config --libs mpistream)
+}
+
+launch() {
+    timeout 60 "${mpiexec[@]}" -n 2 "$@"
+}
+
+solves() {
+    launch "$1" --size 32 --steps 50 | tee answer
+    grep -q '^enqueue .* matches the serial solve' answer
+}
+
+with_pkg_config() {
+    use "$1"
+    launch mpistream-info | grep '1 to 0: .* verified'
+    test -e "$prefix/share/man/man3/MPIX_Send_enqueue.3"
+
+    "${mpicc[@]}" jacobi.c queue.c "${cflags[@]}" "${libs[@]}" -lm -o jacobi_c
+    solves ./jacobi_c
+    "${mpicxx[@]}" -x c++ jacobi.c queue.c "${cflags[@]}" "${libs[@]}" -o jacobi_cxx
+    solves ./jacobi_cxx
+}
+
+with_nvcc() {
+    [[ -n $nvcc ]] || exit 77
+    use "$1"
+    "$nvcc" -ccbin "${mpicxx[0]}" --forward-unknown-to-host-compiler -arch="sm_$arch" -DUSE_CUDA \
+        -x cu jacobi.c queue.c kernels.cu "${cflags[@]}" "${libs[@]}" -o jacobi
+    solves ./jacobi
+}
+
+with_cmake() {
+    use "$1"
+    local options=()
+    [[ -z $nvcc ]] ||
+        options=(-DUSE_CUDA=ON "-DCMAKE_CUDA_COMPILER=$nvcc" "-DCMAKE_CUDA_ARCHITECTURES=$arch")
+
+    cmake -S . -B examples "${options[@]}"
+    cmake --build examples
+    launch examples/ring
+    solves examples/jacobi
+
+    cmake -S "$top/test/package/cmake" -B awkward "-DEXAMPLES=$PWD" "${options[@]}"
+    cmake --build awkward
+    awkward/plain
+    for program in awkward/jacobi_*; do solves "$program"; done
+}
+
+link_order_is_safe() {
+    use from-tarball
+    "${mpicc[@]}" -Wl,--as-needed "${cflags[@]}" "${libs[@]}" plain.c -ldl -o first
+    ./first
+
+    local mpi
+    mpi=$(ldd first | awk -v name="$(configured "$work" MPI_SONAME)" '$1 == name { print $3 }')
+    "${mpicc[@]}" plain.c "$mpi" "${cflags[@]}" "${libs[@]}" -ldl -o behind
+    if ./behind 2>complaint; then exit 1; fi
+    grep 'loads the MPI .* before libmpistream' complaint
+    mpistream-run ./behind
+}
+
+# The default architectures need no build here: configure has all there is to check.
+kernels_cover_gpus() {
+    [[ -n $nvcc ]] || exit 77
+    mkdir "$work/architectures"
+    cd "$work/architectures"
+    "$work/tarball/configure" "${configure_arguments[@]}" --with-cuda-arch=
+    configured . CUDA_GENCODE | grep -E 'code=sm_75 .*code=sm_80 .*code=sm_90 .*code=compute_[0-9]+$'
+}
+
+start clone clone
+collect
+start tarball-is-whole tarball_is_whole
+start distcheck distcheck
+start install-from-tarball install_from_tarball
+collect
+
+read -ra mpicc < <(configured "$work" MPICC)
+read -ra mpiexec < <(configured "$work" MPIEXEC)
+mpicxx=("${mpicc[@]/mpicc/mpicxx}")
+nvcc=
+[[ -z $(configured "$work" CUDART_LIBS) ]] || nvcc=$(configured "$work" NVCC)
+
+start install-from-clone install_from_clone
+start kernels-cover-gpus kernels_cover_gpus
+collect
+
+rm -rf "$work/origin" "$work/clone" "$work/tarball"
+start link-order link_order_is_safe
+for source in from-clone from-tarball; do
+    start "pkg-config-$source" with_pkg_config "$source"
+    start "nvcc-$source" with_nvcc "$source"
+    start "cmake-$source" with_cmake "$source"
+done
+collect
+finish
