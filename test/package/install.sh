@@ -12,7 +12,8 @@ cd "$(dirname "$0")/../.." || exit
 top=$PWD
 work=$(mktemp -d) || exit
 arch=${CUDA_ARCH:-75}
-configure_arguments=(--quiet --disable-dependency-tracking "--with-cuda-arch=$arch" CFLAGS=-O0 "$@")
+configure_arguments=(--quiet --disable-dependency-tracking CFLAGS=-O0 "$@")
+one_arch=CUDA_GENCODE=-arch=sm_$arch
 passed=0 failed=0 skipped=0
 
 finish() {
@@ -61,19 +62,19 @@ clone() {
     cd "$work/clone"
     autoreconf -i
     ./configure --prefix="$work/from-clone" "${configure_arguments[@]}"
-    make_in . dist
+    make_in . dist "$one_arch"
     cp mpistream-*.tar.gz Makefile "$work"
 }
 
 tarball_is_whole() {
     cd "$work/clone"
-    tar -tf mpistream-*.tar.gz | cut -d/ -f2- | sort >"$work/shipped"
+    tar -tf "$work"/mpistream-*.tar.gz | cut -d/ -f2- | sort >"$work/shipped"
     git ls-files | grep -Ev '(^|/)\.|^(README|maint/lint|mypy\.ini|ruff\.toml)$' | sort |
         comm -23 - "$work/shipped" | diff /dev/null -
 }
 
 install_from_clone() {
-    make_in "$work/clone" install
+    make_in "$work/clone" install "$one_arch"
     test -z "$(git -C "$work/clone" status --porcelain | tee /dev/stderr)"
 }
 
@@ -99,7 +100,7 @@ install_from_tarball() {
     cd "$work/tarball/build"
     ../configure --prefix="$work/from-tarball" "${configure_arguments[@]}"
     rm -f "$work/hidden/ran"
-    make_in . install
+    make_in . install "$one_arch"
     test ! -e "$work/hidden/ran"
 }
 
@@ -141,21 +142,28 @@ with_nvcc() {
     solves ./jacobi
 }
 
+# build_with_cmake SOURCES OPTION...
+build_with_cmake() {
+    local cuda=()
+
+    [[ -z $nvcc ]] ||
+        cuda=(-DUSE_CUDA=ON "-DCMAKE_CUDA_COMPILER=$nvcc" "-DCMAKE_CUDA_ARCHITECTURES=$arch")
+    cmake -B build -S "$@" "${cuda[@]}"
+    cmake --build build
+}
+
 with_cmake() {
     use "$1"
-    local options=()
-    [[ -z $nvcc ]] ||
-        options=(-DUSE_CUDA=ON "-DCMAKE_CUDA_COMPILER=$nvcc" "-DCMAKE_CUDA_ARCHITECTURES=$arch")
+    build_with_cmake "$top/test/package/cmake" "-DEXAMPLES=$PWD"
+    build/plain
+    for program in build/jacobi_*; do solves "$program"; done
+}
 
-    cmake -S . -B examples "${options[@]}"
-    cmake --build examples
-    launch examples/ring
-    solves examples/jacobi
-
-    cmake -S "$top/test/package/cmake" -B awkward "-DEXAMPLES=$PWD" "${options[@]}"
-    cmake --build awkward
-    awkward/plain
-    for program in awkward/jacobi_*; do solves "$program"; done
+examples_build() {
+    use from-tarball
+    build_with_cmake .
+    launch build/ring
+    solves build/jacobi
 }
 
 link_order_is_safe() {
@@ -171,20 +179,13 @@ link_order_is_safe() {
     mpistream-run ./behind
 }
 
-# The default architectures need no build here: configure has all there is to check.
+# Only one architecture is built here, so this reads what configure has chosen.
 kernels_cover_gpus() {
     [[ -n $nvcc ]] || exit 77
-    mkdir "$work/architectures"
-    cd "$work/architectures"
-    "$work/tarball/configure" "${configure_arguments[@]}" --with-cuda-arch=
-    configured . CUDA_GENCODE | grep -E 'code=sm_75 .*code=sm_80 .*code=sm_90 .*code=compute_[0-9]+$'
+    configured "$work" CUDA_GENCODE | grep -E '=sm_75 .*=sm_80 .*=sm_90 .*code=compute_[0-9]+$'
 }
 
 start clone clone
-collect
-start tarball-is-whole tarball_is_whole
-start distcheck distcheck
-start install-from-tarball install_from_tarball
 collect
 
 read -ra mpicc < <(configured "$work" MPICC)
@@ -193,12 +194,17 @@ mpicxx=("${mpicc[@]/mpicc/mpicxx}")
 nvcc=
 [[ -z $(configured "$work" CUDART_LIBS) ]] || nvcc=$(configured "$work" NVCC)
 
-start install-from-clone install_from_clone
+start tarball-is-whole tarball_is_whole
 start kernels-cover-gpus kernels_cover_gpus
+start distcheck distcheck
+start install-from-tarball install_from_tarball
+collect
+start install-from-clone install_from_clone
 collect
 
 rm -rf "$work/origin" "$work/clone" "$work/tarball"
 start link-order link_order_is_safe
+start examples examples_build
 for source in from-clone from-tarball; do
     start "pkg-config-$source" with_pkg_config "$source"
     start "nvcc-$source" with_nvcc "$source"

@@ -7,7 +7,7 @@ find_package(mpistream 0.1 REQUIRED)
 find_package(mpistream REQUIRED)
 find_package(MPI REQUIRED)
 string(APPEND CMAKE_EXE_LINKER_FLAGS " -Wl,--as-needed")
-link_libraries(MPI::MPI_CXX mpistream::mpistream ${CMAKE_DL_LIBS})
+link_libraries(MPI::MPI_CXX mpistream::mpistream ${CMAKE_DL_LIBS} m)
 
 add_executable(plain ../plain.c)
 
@@ -20,6 +20,7 @@ function(add_jacobi language suffix)
     target_include_directories(jacobi_${language} PRIVATE ${EXAMPLES})
 endfunction()
 
+add_jacobi(c c)
 add_jacobi(cxx cpp)
 if(USE_CUDA)
     enable_language(CUDA)
