@@ -50,20 +50,24 @@ AS_CASE([$ms_cuda_release], [?.*|1[[01]].*],
     [ms_cuda_problem="CUDA $ms_cuda_release is too old, 12 or later is needed"])
 ])
 
-# MS_CUDA_GENCODE: a cubin for each architecture, and PTX for the last so that newer GPUs work.
+# MS_CUDA_GENCODE: a cubin for each architecture. PTX for the last serves newer GPUs, and PTX for the
+# first those in between that no cubin suits, such as sm_110.
 AC_DEFUN([MS_CUDA_GENCODE], [
 AC_MSG_CHECKING([for GPU architectures])
 ms_known=" `$NVCC --list-gpu-code | tr '\n' ' '`"
-ms_archs=
+ms_archs= ms_first=
 for ms_arch in `echo "${with_cuda_arch:-75,80,90,100,120}" | $SED 's/sm_//g; s/,/ /g'`; do
     AS_CASE([$ms_known], [*" sm_$ms_arch "*], [
         ms_archs="$ms_archs sm_$ms_arch"
+        ms_first=${ms_first:-$ms_arch}
         ms_last=$ms_arch
         CUDA_GENCODE="$CUDA_GENCODE -gencode arch=compute_$ms_arch,code=sm_$ms_arch"
     ], [AS_IF([test -n "$with_cuda_arch"],
         [AC_MSG_ERROR([$NVCC has no architecture '$ms_arch'; it knows$ms_known])])])
 done
-CUDA_GENCODE="$CUDA_GENCODE -gencode arch=compute_$ms_last,code=compute_$ms_last"
+for ms_arch in `printf '%s\n' $ms_first $ms_last | uniq`; do
+    CUDA_GENCODE="$CUDA_GENCODE -gencode arch=compute_$ms_arch,code=compute_$ms_arch"
+done
 AC_MSG_RESULT([$ms_archs])
 ])
 

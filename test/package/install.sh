@@ -182,7 +182,8 @@ link_order_is_safe() {
 # Only one architecture is built here, so this reads what configure has chosen.
 kernels_cover_gpus() {
     [[ -n $nvcc ]] || exit 77
-    configured "$work" CUDA_GENCODE | grep -E '=sm_75 .*=sm_80 .*=sm_90 .*code=compute_[0-9]+$'
+    configured "$work" CUDA_GENCODE |
+        grep -E '=sm_75 .*=sm_80 .*=sm_90 .*code=compute_75 .*code=compute_[0-9]+$'
 }
 
 start clone clone
