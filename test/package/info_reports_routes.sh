@@ -35,7 +35,7 @@ device=()
 run 0 MPISTREAM_PRETEND_NODES=0,0,1 "${launch[@]}" "$info" "${device[@]}"
 shows "^  0 to 1: $near from device memory, by mapping: verified$" \
     '^  2 to 0-1: small by MPI, large through host memory and MPI: verified$' \
-    "^  2 on $(hostname -s).*: [0-9]+ cores? \(CPUs [-,0-9]+\), "
+    "^  2 on ${HOSTNAME%%.*}.*: [0-9]+ cores? \(CPUs [-,0-9]+\), "
 
 if [[ $TEST_BACKEND == cuda ]]; then
     shows '^Driver +for CUDA [0-9.]+$' '^GPU 0 .*, sm_[0-9]+, ' '^  1 on .*GPU [0-9]+ .*MPS o(n|ff)$'
