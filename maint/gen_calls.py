@@ -31,6 +31,7 @@ SOURCE = """#include "config.h"
 #include "api/call.h"
 #include "api/export.h"
 #include "device/buffer.h"
+#include "interpose/bindings.h"
 #include "p2p/probe.h"
 #include "rma/window.h"
 #include "stream/comm.h"
@@ -226,6 +227,23 @@ def wrapper(call: Call) -> str:
     return text if call.form.extension else guarded(call.features, thunk(call) + text)
 
 
+def decoyed(calls: list[Call]) -> str:
+    """For Open MPI's Fortran bindings: the calls that take arrays of counts and give a request."""
+    text = entries = ""
+    for call in calls:
+        fields = {field.rpartition(".")[2] for p in call.params for field in p.fields}
+        if call.form.extension or "LARGE_COUNT" in call.features or {"counts", "request"} - fields:
+            continue
+        name = f"decoy_{call.name[4:].lower()}"
+        head = signature(f"static int {name}", [p.declaration() for p in call.params])
+        inner = signature(f"    int code = {call.name}", [p.name for p in call.params])
+        body = f"{head}\n{{\n{inner};\n    return ms_binding_decoy(code, request);\n}}\n"
+        text += guarded(call.features, body) + "\n"
+        entries += guarded(call.features, f'    {{"P{call.name}", (void (*)(void)){name}}},\n')
+    table = f"const struct ms_replacement ms_decoyed_calls[] = {{\n{entries}    {{0}}}};\n"
+    return guarded(["DECOYS"], text + table)
+
+
 def constructor(row: list[str]) -> str:
     name, birth, parent, child, feature, declarations = row
     params = [p.strip() for p in declarations.split(",")]
@@ -255,6 +273,7 @@ def main() -> None:
         parts = [NOTICE + HEADER] + [f"{c.prototype()};" for c in calls if c.form.extension]
     else:
         parts = [NOTICE + SOURCE, *map(wrapper, calls), *map(constructor, table["constructors"])]
+        parts.append(decoyed(calls))
     print("\n".join(parts))
 
 

@@ -7,6 +7,8 @@ libmpistream_la_SOURCES = \
 	src/api/init.h \
 	src/api/memory.c \
 	src/api/objects.c \
+	src/api/refuse.c \
+	src/api/refuse.h \
 	src/api/requests.c \
 	src/api/streams.c \
 	src/api/windows.c \
@@ -63,6 +65,12 @@ libmpistream_la_SOURCES = \
 	src/engine/task.h \
 	src/engine/watchdog.c \
 	src/engine/watchdog.h \
+	src/interpose/bindings.c \
+	src/interpose/bindings.h \
+	src/interpose/object.c \
+	src/interpose/object.h \
+	src/interpose/redirect.c \
+	src/interpose/redirect.h \
 	src/p2p/call.c \
 	src/p2p/call.h \
 	src/p2p/match.c \

@@ -7,6 +7,7 @@
 #include "device/cuda.h"
 #include "engine/direct.h"
 #include "engine/progress.h"
+#include "interpose/redirect.h"
 #include "p2p/probe.h"
 #include "p2p/transfer.h"
 #include "rma/window.h"
@@ -123,6 +124,8 @@ static int start(void)
     int err = initialized && !finalized && !has_world ? join_world() : MPI_SUCCESS;
     if (!err && !is_up)
         err = ms_settings_read();
+    if (!err && !is_up)
+        err = ms_redirect_check();
     if (!err)
         err = ms_runtime_self(&self);
     is_up = !err;
@@ -133,6 +136,7 @@ int ms_init(void)
 {
     if (is_up)
         return MPI_SUCCESS;
+    ms_redirect();
     pthread_mutex_lock(&lock);
     int err = start();
     pthread_mutex_unlock(&lock);
@@ -144,6 +148,7 @@ MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provid
 {
     int level = MPI_THREAD_SINGLE;
 
+    ms_redirect();
     int err = PMPI_Init_thread(argc, argv, MPI_THREAD_MULTIPLE, &level);
     if (err)
         return err;
@@ -186,6 +191,7 @@ MS_EXPORT int MPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Ses
 {
     MPI_Info threaded;
 
+    ms_redirect();
     int err = info == MPI_INFO_NULL ? PMPI_Info_create(&threaded) : PMPI_Info_dup(info, &threaded);
     if (err)
         return err;

@@ -1,0 +1,123 @@
+/* Makes up for what Fortran bindings assume about the MPI's own windows and requests. */
+#include "config.h"
+
+#include "interpose/bindings.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "stream/request.h"
+
+#define REPLACE(name, function) {name, (void (*)(void))(function)}
+
+/* The bindings read attributes through an internal function, and so would get the base and size of
+ * the window that the MPI knows. Fortran takes by value what C takes by pointer. */
+static void correct_attribute(MPI_Win win, int keyval, MPI_Aint *value)
+{
+    void *found;
+    int flag = 0;
+
+    if (MPI_Win_get_attr(win, keyval, &found, &flag) || !flag)
+        return;
+    if (keyval == MPI_WIN_BASE)
+        *value = (MPI_Aint)found;
+    else
+        *value = keyval == MPI_WIN_SIZE ? *(MPI_Aint *)found : *(int *)found;
+}
+
+static bool is_predefined(int keyval)
+{
+    return keyval == MPI_WIN_BASE || keyval == MPI_WIN_SIZE || keyval == MPI_WIN_DISP_UNIT ||
+           keyval == MPI_WIN_CREATE_FLAVOR || keyval == MPI_WIN_MODEL;
+}
+
+#ifdef OPEN_MPI
+int ompi_attr_get_aint(void *table, int keyval, MPI_Aint *value, int *flag) __attribute__((weak));
+
+/* That function is not told the window, but the binding has just converted it. */
+static _Thread_local MPI_Win last_window;
+
+static MPI_Win convert_window(MPI_Fint win)
+{
+    return last_window = PMPI_Win_f2c(win);
+}
+
+static int get_attribute(void *table, int keyval, MPI_Aint *value, int *flag)
+{
+    MPI_Win win = last_window;
+
+    last_window = NULL;
+    int code = ompi_attr_get_aint(table, keyval, value, flag);
+    if (!code && *flag && win && is_predefined(keyval))
+        correct_attribute(win, keyval, value);
+    return code;
+}
+#else
+int MPII_Win_get_attr(MPI_Win win, int keyval, void *value, int *flag, int language)
+    __attribute__((weak));
+
+/* Fortran's predefined keys are one above those of C. */
+static int get_attribute(MPI_Win win, int keyval, void *value, int *flag, int language)
+{
+    int code = MPII_Win_get_attr(win, keyval, value, flag, language);
+
+    if (!code && *flag && is_predefined(keyval - 1))
+        correct_attribute(win, keyval - 1, value);
+    return code;
+}
+#endif
+
+#ifdef MS_HAVE_DECOYS
+/* Open MPI 5's bindings take the request of such a collective for one of its own, and store their
+ * temporary arrays in it, past the end of a generalized request. So they get a decoy, which is only
+ * ever converted. With every word 1 it reads as complete, and they free the arrays at once. */
+static _Thread_local struct {
+    uintptr_t words[128];
+    MPI_Request real;
+} decoy;
+
+int ms_binding_decoy(int code, MPI_Request *request)
+{
+    if (code || !ms_request_find(*request))
+        return code;
+    for (size_t i = 0; i < sizeof decoy.words / sizeof *decoy.words; i++)
+        decoy.words[i] = 1;
+    decoy.real = *request;
+    *request = (MPI_Request)decoy.words;
+    return MPI_SUCCESS;
+}
+
+static MPI_Fint convert_request(MPI_Request request)
+{
+    return PMPI_Request_c2f(request == (MPI_Request)decoy.words ? decoy.real : request);
+}
+#endif
+
+static const struct ms_replacement replacements[] = {
+#ifdef OPEN_MPI
+    REPLACE("PMPI_Win_f2c", convert_window),
+    REPLACE("ompi_attr_get_aint", get_attribute),
+#else
+    REPLACE("MPII_Win_get_attr", get_attribute),
+#endif
+#ifdef MS_HAVE_DECOYS
+    REPLACE("PMPI_Request_c2f", convert_request),
+#endif
+    {0}};
+
+static uintptr_t look_up(const struct ms_replacement *table, const char *name)
+{
+    while (table->name && strcmp(table->name, name) != 0)
+        table++;
+    return (uintptr_t)table->function;
+}
+
+uintptr_t ms_binding_replacement(const char *name)
+{
+#ifdef MS_HAVE_DECOYS
+    uintptr_t decoyed = look_up(ms_decoyed_calls, name);
+    if (decoyed)
+        return decoyed;
+#endif
+    return look_up(replacements, name);
+}

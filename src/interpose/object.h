@@ -1,0 +1,39 @@
+/* A loaded program or shared library: its dynamic symbols, and the slots that hold its imports. */
+#ifndef MS_INTERPOSE_OBJECT_H
+#define MS_INTERPOSE_OBJECT_H
+
+#include <elf.h>
+#include <link.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct ms_object {
+    const struct dl_phdr_info *info;
+    const char *path; /* empty for the program */
+    const char *strings;
+    const Elf64_Sym *symbols;
+    size_t symbol_count;
+    const Elf64_Rela *calls, *pointers;
+    size_t call_count, pointer_count;
+};
+
+struct ms_symbol {
+    const char *name;
+    bool defined;
+    /* An import has one only if the program's stub serves as the function's address. */
+    uintptr_t address;
+};
+
+/* Use an object only within the callback of dl_iterate_phdr() that gave info. */
+struct ms_object ms_object_of(const struct dl_phdr_info *info);
+
+bool ms_object_holds(const struct ms_object *object, const void *at);
+
+struct ms_symbol ms_object_symbol(const struct ms_object *object, size_t index);
+
+/* Points each slot at what choose() gives for its symbol, unless that is 0. Returns an errno. */
+int ms_object_rebind(const struct ms_object *object,
+                     uintptr_t (*choose)(const char *name, const void *arg), const void *arg);
+
+#endif

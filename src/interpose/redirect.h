@@ -1,0 +1,11 @@
+/* Keeps the library between the MPI and all that lies on it: Fortran bindings and profilers. */
+#ifndef MS_INTERPOSE_REDIRECT_H
+#define MS_INTERPOSE_REDIRECT_H
+
+/* Redirects what has been loaded since the last time. Ends the process if it cannot. */
+void ms_redirect(void);
+
+/* Warns of a profiler that cannot be served, and fails if the program has its own copy of MPI. */
+int ms_redirect_check(void);
+
+#endif
