@@ -47,4 +47,5 @@ AC_MSG_NOTICE([$PACKAGE_STRING
     mpiexec   ${MPIEXEC:-none}
     CUDA      $ms_cuda_summary
     PETSc     $with_petsc
+    Fortran   $ms_fortran_summary
 ])
