@@ -66,11 +66,19 @@ AS_IF([test $ms_mpif_h = 1], [
 
 AC_SUBST([FORTRAN_DEFS],
     ["-DMS_F08=$ms_f08 -DMS_MPI_HAS_STREAMS=$ms_mpi_streams -DMS_F08_HAS_STREAMS=$ms_f08_streams"])
-AM_CONDITIONAL([HAVE_MPIF_H], [test $ms_mpif_h = 1])
-AM_CONDITIONAL([HAVE_USE_MPI], [test $ms_use_mpi = 1])
-AM_CONDITIONAL([HAVE_MPI_F08], [test $ms_f08 = 1])
+AC_SUBST([ms_mpif_h])
+AC_SUBST([ms_use_mpi])
+AC_SUBST([ms_f08])
+AC_SUBST([ms_module])
 AM_CONDITIONAL([HAVE_FORTRAN_MODULE], [test $ms_module = 1])
-AC_CONFIG_FILES([src/fortran/mpistream-fortran.pc])
+AC_MSG_CHECKING([for the flag that lets mpif.h take buffers of any type])
+ms_lenient=-fallow-argument-mismatch
+echo end >conftest.f90
+AC_RUN_LOG([$MPIFC $ms_lenient -c conftest.f90 >&2]) || ms_lenient=
+rm -f conftest.f90 conftest.o
+AC_MSG_RESULT([${ms_lenient:-none}])
+AC_SUBST([ms_lenient])
+AC_CONFIG_FILES([src/fortran/mpistream-fortran.pc test/fortran/config.sh])
 AS_CASE([$ms_module$ms_f08],
     [11], [ms_fortran_summary=$MPIFC],
     [10], [ms_fortran_summary="$MPIFC (integer handles only)"],
