@@ -106,6 +106,10 @@ int ms_wire_call(const struct ms_call *call, struct ms_comm *comm, const struct 
     struct ms_staged *staged;
 
     int err = ms_wire_begin(call, comm, parts, flags, &staged);
+    /* The MPI reads the array of types until the end, and Open MPI's Fortran bindings free it. */
+    if (!err && staged && call->request && call->recv.types &&
+        (err = ms_staged_detach(staged, parts)))
+        ms_staged_release(staged);
     if (err)
         return err;
     return staged ? ms_wire_run(call, comm, staged) : call->forward(call);
