@@ -1,0 +1,82 @@
+"""Loads the library so that mpi4py's calls reach it, MPI_Init included."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+
+SONAME = "libmpistream.so.0"
+REMEDY = "import mpistream first, or start Python with mpistream-run"
+
+
+def _address(library: ctypes.CDLL, name: str) -> int | None:
+    return ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value
+
+
+def _candidates() -> Iterator[str]:
+    yield SONAME
+    prefixes = [sys.prefix]
+    if launcher := shutil.which("mpistream-run"):
+        prefixes.insert(0, os.path.dirname(os.path.dirname(os.path.realpath(launcher))))
+    for prefix in prefixes:
+        for folder in ("lib", "lib64"):
+            if os.path.exists(path := os.path.join(prefix, folder, SONAME)):
+                yield path
+
+
+def _open() -> ctypes.CDLL:
+    causes = []
+    for path in _candidates():
+        try:
+            return ctypes.CDLL(path, os.RTLD_GLOBAL)
+        except OSError as error:
+            causes.append(str(error))
+    raise ImportError(
+        f"cannot load {SONAME} ({'; '.join(causes)}): install the C library, "
+        "and put its mpistream-run on PATH or its folder on LD_LIBRARY_PATH"
+    )
+
+
+def _check_same_mpi(library: ctypes.CDLL) -> None:
+    """Opens mpi4py's extension without running it: with another MPI's handles it would crash."""
+    spec = importlib.util.find_spec("mpi4py.MPI")
+    if spec is None or spec.origin is None:
+        raise ImportError("mpistream needs mpi4py, built for the same MPI as the C library")
+    try:
+        # A lookup through a handle searches that object and what it links, and nothing else.
+        if _address(ctypes.CDLL(spec.origin), "PMPI_Init") == _address(library, "PMPI_Init"):
+            return
+        cause = spec.origin
+    except OSError as error:
+        cause = str(error)
+
+    # The library cannot be unloaded, so a later import of mpi4py.MPI has to fail as well.
+    sys.modules.setdefault("mpi4py.MPI", None)  # type: ignore[arg-type]
+    raise ImportError(
+        f"mpi4py uses another MPI than mpistream was built for ({cause}): build both with the "
+        "same mpicc; `mpistream-run --version` names the library's MPI"
+    )
+
+
+def _load() -> ctypes.CDLL:
+    process = ctypes.CDLL(None)
+    preloaded = hasattr(process, "MPIX_Host_func_enqueue")
+    if not preloaded and sys.modules.get("mpi4py.MPI"):
+        raise ImportError(f"mpi4py.MPI was imported before mpistream: {REMEDY}")
+    if not preloaded and hasattr(process, "PMPI_Init"):
+        raise ImportError(f"another module has loaded an MPI before mpistream: {REMEDY}")
+
+    library = _open()
+    initialized = ctypes.c_int()
+    library.PMPI_Initialized(ctypes.byref(initialized))
+    if not preloaded and initialized:
+        raise ImportError(f"another module has initialized MPI before mpistream: {REMEDY}")
+    _check_same_mpi(library)
+    return library
+
+
+library = _load()
