@@ -6,6 +6,7 @@ import ctypes
 import math
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from ctypes import c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
@@ -147,8 +148,9 @@ def _from_dlpack(obj: Any, stream: int | None) -> Array:
         readonly = bool(versioned.flags & (_DL_READ_ONLY | _DL_IS_COPIED))
     else:
         tensor = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
-        # This older form cannot say so itself.
-        readonly = getattr(obj, "__cuda_array_interface__", {"data": (0, False)})["data"][1]
+        readonly = False
+        with suppress(AttributeError, KeyError):  # this older form cannot say so itself
+            readonly = obj.__cuda_array_interface__["data"][1]
 
     shape = tensor.shape[: tensor.ndim]
     if tensor.strides:

@@ -69,6 +69,7 @@ class Comm(MPI.Intracomm):
     def _start(self, name: str, buf: Any, writes: bool, peer: int, tag: int) -> MPI.Request:
         m, request = self._messages(), Request()
         request._arrays, request._stream = m.arrays, self.stream
+        self.stream._collect()
         call(f"{name}_enqueue_c", *m.plain(buf, writes), peer, tag, self, request)
         return request
 
@@ -79,7 +80,8 @@ class Comm(MPI.Intracomm):
         if self.topology == MPI.GRAPH:
             return (MPI.Graphcomm(self).Get_neighbors_count(self.rank),) * 2
         if self.topology == MPI.DIST_GRAPH:
-            return MPI.Distgraphcomm(self).Get_dist_neighbors_count()[:2]
+            counts: Any = MPI.Distgraphcomm(self).Get_dist_neighbors_count()
+            return counts[0], counts[1]
         raise refuse(MPI.ERR_TOPOLOGY, "a neighbourhood collective needs a topology")
 
     def Send_enqueue(self, buf: Any, dest: int, tag: int = 0) -> None:
@@ -166,7 +168,7 @@ class Comm(MPI.Intracomm):
         call("Startall_enqueue", len(requests), handles(requests, MPI.Prequest))
 
     def Barrier_enqueue(self) -> None:
-        call("Barrier_enqueue", self)
+        self.stream._enqueue([], None, "Barrier_enqueue", self)
 
     def Bcast_enqueue(self, buf: Any, root: int = 0) -> None:
         m = self._messages()

@@ -18,7 +18,7 @@ class Error(MPI.Exception):
     def Get_error_string(self) -> str:
         return self._cause
 
-    error_string = property(Get_error_string)  # type: ignore[assignment]
+    error_string = property(Get_error_string)
 
 
 def refuse(error_class: int, cause: str) -> Error:

@@ -40,8 +40,6 @@ def hold(queue: CpuQueue | CudaQueue, arrays: list[Array], others: object) -> No
     """Until the queue is past what it has now; in a capture, until the graph is gone."""
     mark, capture = queue.mark()
     _arrivals.append((capture or queue, _Held(mark, arrays, others)))
-    if not capture:
-        collect()
 
 
 def adopt(request: MPI.Request, arrays: list[Array]) -> None:

@@ -14,7 +14,7 @@ REMEDY = "import mpistream first, or start Python with mpistream-run"
 
 
 def _address(library: ctypes.CDLL, name: str) -> int | None:
-    return ctypes.cast(getattr(library, name, None), ctypes.c_void_p).value
+    return ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value
 
 
 def _candidates() -> Iterator[str]:

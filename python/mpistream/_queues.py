@@ -53,6 +53,9 @@ class CpuQueue:
     def __init__(self, stream: int) -> None:
         self._stream = stream
 
+    def is_capturing(self) -> bool:
+        return False
+
     def mark(self) -> tuple[Mark, int]:
         flag = Flag()
         call("Host_func_enqueue", Flag.set, flag.address, self._stream)
@@ -157,6 +160,10 @@ class CudaQueue:
         else:
             _driver().cuCtxGetCurrent(byref(context))
         return context if context else _default_context()
+
+    def is_capturing(self) -> bool:
+        with _inside(self._context()):
+            return bool(_capture(self._stream)[0])
 
     def mark(self) -> tuple[Mark, int]:
         """Also gives the number of the capture, or 0. There, the mark is the end of the graph."""

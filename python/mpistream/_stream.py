@@ -53,7 +53,7 @@ def _create(cuda_stream: int | None) -> int:
     return handle.value
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # type: ignore[misc, untyped-decorator, unused-ignore]
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # type: ignore[untyped-decorator]
 def _run_function(ticket: int) -> None:
     stream, function, arguments = _functions[ticket]
     try:
@@ -94,11 +94,16 @@ class Stream:
         _streams[handle] = self
         _unfreed.add(self)
 
-    def _hold(self, arrays: list[Array], *others: object) -> None:
-        _keeper.hold(self._queue, arrays, (self, others))
+    def _hold(self, arrays: list[Array], other: object) -> None:
+        _keeper.hold(self._queue, arrays, (self, other))
+
+    def _collect(self) -> None:
+        if not self._queue.is_capturing():
+            _keeper.collect()
 
     def _enqueue(self, arrays: list[Array], other: object, name: str, *arguments: Any) -> None:
         """Makes a call, and holds what it uses."""
+        self._collect()
         try:
             call(name, *arguments)
         except MPI.Exception:

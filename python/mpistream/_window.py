@@ -48,11 +48,15 @@ class Win(MPI.Win):
         arrays += m.arrays
         call(f"{name}_enqueue_c", *arguments, self)
 
+    def _synchronize(self, name: str, *arguments: Any) -> None:
+        self.stream._enqueue([], self, f"Win_{name}_enqueue", *arguments, self)
+
     def _completed(self, rank: int | None = None) -> None:
         targets = _pending.get(MPI._handleof(self), {})
         ranks = list(targets) if rank is None else [rank]
         if arrays := [array for each in ranks for array in targets.pop(each, [])]:
-            self.stream._hold(arrays)
+            self.stream._collect()
+            self.stream._hold(arrays, self)
 
     def Put_enqueue(self, origin: Any, target_rank: int, target: Any = None) -> None:
         m = Messages(self.stream._queue)
@@ -80,28 +84,28 @@ class Win(MPI.Win):
         self._access("Get_accumulate", m, target_rank, *data, *fetched, *where, op)
 
     def Fence_enqueue(self, assertion: int = 0) -> None:
-        call("Win_fence_enqueue", assertion, self)
+        self._synchronize("fence", assertion)
         self._completed()
 
     def Post_enqueue(self, group: MPI.Group, assertion: int = 0) -> None:
-        call("Win_post_enqueue", group, assertion, self)
+        self._synchronize("post", group, assertion)
 
     def Start_enqueue(self, group: MPI.Group, assertion: int = 0) -> None:
-        call("Win_start_enqueue", group, assertion, self)
+        self._synchronize("start", group, assertion)
 
     def Complete_enqueue(self) -> None:
-        call("Win_complete_enqueue", self)
+        self._synchronize("complete")
         self._completed()
 
     def Wait_enqueue(self) -> None:
-        call("Win_wait_enqueue", self)
+        self._synchronize("wait")
 
     def Flush_enqueue(self, rank: int) -> None:
-        call("Win_flush_enqueue", rank, self)
+        self._synchronize("flush", rank)
         self._completed(rank)
 
     def Flush_all_enqueue(self) -> None:
-        call("Win_flush_all_enqueue", self)
+        self._synchronize("flush_all")
         self._completed()
 
     def Fence(self, assertion: int = 0) -> None:
