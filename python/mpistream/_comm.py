@@ -64,13 +64,13 @@ class Comm(MPI.Intracomm):
         return Messages(self.stream._queue)
 
     def _enqueue(self, name: str, m: Messages, *arguments: Any) -> None:
-        self.stream._enqueue(m.arrays, arguments[-1], f"{name}_enqueue_c", *arguments)
+        self.stream._enqueue(m.arrays, arguments[-1], f"{name}_enqueue", *arguments)
 
     def _start(self, name: str, buf: Any, writes: bool, peer: int, tag: int) -> MPI.Request:
         m, request = self._messages(), Request()
         request._arrays, request._stream = m.arrays, self.stream
         self.stream._collect()
-        call(f"{name}_enqueue_c", *m.plain(buf, writes), peer, tag, self, request)
+        call(f"{name}_enqueue", *m.plain(buf, writes), peer, tag, self, request)
         return request
 
     def _degrees(self) -> tuple[int, int]:

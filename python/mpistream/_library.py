@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Callable
 
 from mpi4py import MPI
@@ -68,15 +68,30 @@ def _operation(op: MPI.Op) -> Any:
     return _Handle(MPI._handleof(op))
 
 
-def _counts(values: Iterable[int]) -> ctypes.Array[ctypes.c_int64]:
-    numbers = [integer(value) for value in values]
-    return (ctypes.c_int64 * len(numbers))(*numbers)
+def _small(value: Any) -> ctypes.c_int:
+    if not -(1 << 31) <= integer(value) < 1 << 31:
+        raise OverflowError
+    return ctypes.c_int(value)
+
+
+def _smalls(values: Sequence[int]) -> ctypes.Array[ctypes.c_int]:
+    return (ctypes.c_int * len(values))(*map(_small, values))
+
+
+def _large(value: Any) -> ctypes.c_int64:
+    return ctypes.c_int64(integer(value))
+
+
+def _larges(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
+    return (ctypes.c_int64 * len(values))(*map(_large, values))
 
 
 _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "b": ctypes.c_void_p,  # a buffer's address
-    "n": lambda value: ctypes.c_int64(integer(value)),  # MPI_Count or MPI_Aint
-    "N": _counts,
+    "n": _small,  # a count, or an array of counts or displacements
+    "N": _smalls,
+    "a": _large,  # MPI_Aint
+    "A": _larges,
     "i": lambda value: ctypes.c_int(integer(value, 32)),
     "t": _by_value(MPI.Datatype),
     "T": lambda types: handles(types, MPI.Datatype),
@@ -91,6 +106,8 @@ _CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "*": lambda value: value,  # made by ctypes already
 }
 
+_LARGE_CONVERTERS = {**_CONVERTERS, "n": _large, "N": _larges}
+
 # The parameters of each call, by the letters above.
 _SIGNATURES = {
     "Info_set_hex": "f**i",
@@ -100,42 +117,42 @@ _SIGNATURES = {
     "Stream_comm_create": "ciC",
     "Comm_get_stream": "ci*",
     "Host_func_enqueue": "**i",
-    "Send_enqueue_c": "bntiic",
-    "Ssend_enqueue_c": "bntiic",
-    "Recv_enqueue_c": "bntiicS",
-    "Sendrecv_enqueue_c": "bntiibntiicS",
-    "Isend_enqueue_c": "bntiicR",
-    "Issend_enqueue_c": "bntiicR",
-    "Irecv_enqueue_c": "bntiicR",
+    "Send_enqueue": "bntiic",
+    "Ssend_enqueue": "bntiic",
+    "Recv_enqueue": "bntiicS",
+    "Sendrecv_enqueue": "bntiibntiicS",
+    "Isend_enqueue": "bntiicR",
+    "Issend_enqueue": "bntiicR",
+    "Irecv_enqueue": "bntiicR",
     "Wait_enqueue": "RS",
     "Waitall_enqueue": "i*S",
     "Startall_enqueue": "i*",
     "Barrier_enqueue": "c",
-    "Bcast_enqueue_c": "bntic",
-    "Gather_enqueue_c": "bntbntic",
-    "Gatherv_enqueue_c": "bntbNNtic",
-    "Scatter_enqueue_c": "bntbntic",
-    "Scatterv_enqueue_c": "bNNtbntic",
-    "Allgather_enqueue_c": "bntbntc",
-    "Allgatherv_enqueue_c": "bntbNNtc",
-    "Alltoall_enqueue_c": "bntbntc",
-    "Alltoallv_enqueue_c": "bNNtbNNtc",
-    "Alltoallw_enqueue_c": "bNNTbNNTc",
-    "Neighbor_allgather_enqueue_c": "bntbntc",
-    "Neighbor_allgatherv_enqueue_c": "bntbNNtc",
-    "Neighbor_alltoall_enqueue_c": "bntbntc",
-    "Neighbor_alltoallv_enqueue_c": "bNNtbNNtc",
-    "Neighbor_alltoallw_enqueue_c": "bNNTbNNTc",
-    "Reduce_enqueue_c": "bbntoic",
-    "Allreduce_enqueue_c": "bbntoc",
-    "Reduce_scatter_enqueue_c": "bbNtoc",
-    "Reduce_scatter_block_enqueue_c": "bbntoc",
-    "Scan_enqueue_c": "bbntoc",
-    "Exscan_enqueue_c": "bbntoc",
-    "Put_enqueue_c": "bntinntw",
-    "Get_enqueue_c": "bntinntw",
-    "Accumulate_enqueue_c": "bntinntow",
-    "Get_accumulate_enqueue_c": "bntbntinntow",
+    "Bcast_enqueue": "bntic",
+    "Gather_enqueue": "bntbntic",
+    "Gatherv_enqueue": "bntbNNtic",
+    "Scatter_enqueue": "bntbntic",
+    "Scatterv_enqueue": "bNNtbntic",
+    "Allgather_enqueue": "bntbntc",
+    "Allgatherv_enqueue": "bntbNNtc",
+    "Alltoall_enqueue": "bntbntc",
+    "Alltoallv_enqueue": "bNNtbNNtc",
+    "Alltoallw_enqueue": "bNNTbNNTc",
+    "Neighbor_allgather_enqueue": "bntbntc",
+    "Neighbor_allgatherv_enqueue": "bntbNNtc",
+    "Neighbor_alltoall_enqueue": "bntbntc",
+    "Neighbor_alltoallv_enqueue": "bNNtbNNtc",
+    "Neighbor_alltoallw_enqueue": "bNATbNATc",
+    "Reduce_enqueue": "bbntoic",
+    "Allreduce_enqueue": "bbntoc",
+    "Reduce_scatter_enqueue": "bbNtoc",
+    "Reduce_scatter_block_enqueue": "bbntoc",
+    "Scan_enqueue": "bbntoc",
+    "Exscan_enqueue": "bbntoc",
+    "Put_enqueue": "bntiantw",
+    "Get_enqueue": "bntiantw",
+    "Accumulate_enqueue": "bntiantow",
+    "Get_accumulate_enqueue": "bntbntiantow",
     "Win_fence_enqueue": "iw",
     "Win_post_enqueue": "giw",
     "Win_start_enqueue": "giw",
@@ -145,15 +162,15 @@ _SIGNATURES = {
     "Win_flush_all_enqueue": "w",
 }
 
-_CALLS = {
-    name: (getattr(library, f"MPIX_{name}"), [_CONVERTERS[letter] for letter in signature])
-    for name, signature in _SIGNATURES.items()
-}
-
 
 def call(name: str, *arguments: Any) -> None:
-    """Makes the call MPIX_<name>."""
-    function, converters = _CALLS[name]
-    assert len(arguments) == len(converters)
-    if code := function(*[convert(value) for convert, value in zip(converters, arguments)]):
+    """Calls MPIX_<name>, or its _c form if a count needs that, which not every MPI can serve."""
+    signature = _SIGNATURES[name]
+    assert len(arguments) == len(signature)
+    try:
+        values = [_CONVERTERS[letter](value) for letter, value in zip(signature, arguments)]
+    except OverflowError:
+        values = [_LARGE_CONVERTERS[letter](value) for letter, value in zip(signature, arguments)]
+        name += "_c"
+    if code := getattr(library, f"MPIX_{name}")(*values):
         raise Error(code)

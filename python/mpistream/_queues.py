@@ -88,8 +88,10 @@ def _inside(context: c_void_p) -> Iterator[None]:
 
 
 def _default_context() -> c_void_p:
-    """The library's choice for a default stream on a thread that has no context."""
+    """The context that the library takes a default stream to mean."""
     count, flags, active, context = c_int(), c_int(), c_int(), c_void_p()
+    if not _driver().cuCtxGetCurrent(byref(context)) and context:
+        return context
     _cuda("cuInit", 0)
     _cuda("cuDeviceGetCount", byref(count))
     for device in range(count.value):
@@ -152,14 +154,12 @@ class CudaQueue:
     def __init__(self, stream: int) -> None:
         self.number = stream or LEGACY
         self._stream = c_void_p(self.number)
+        self._own_context = c_void_p()
+        if self.number > PER_THREAD:
+            _cuda("cuStreamGetCtx", self._stream, byref(self._own_context))
 
     def _context(self) -> c_void_p:
-        context = c_void_p()
-        if self.number > PER_THREAD:
-            _cuda("cuStreamGetCtx", self._stream, byref(context))
-        else:
-            _driver().cuCtxGetCurrent(byref(context))
-        return context if context else _default_context()
+        return self._own_context or _default_context()
 
     def is_capturing(self) -> bool:
         with _inside(self._context()):

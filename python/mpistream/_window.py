@@ -46,7 +46,7 @@ class Win(MPI.Win):
     def _access(self, name: str, m: Messages, rank: int, *arguments: Any) -> None:
         arrays = _pending.setdefault(MPI._handleof(self), {}).setdefault(integer(rank), [])
         arrays += m.arrays
-        call(f"{name}_enqueue_c", *arguments, self)
+        call(f"{name}_enqueue", *arguments, self)
 
     def _synchronize(self, name: str, *arguments: Any) -> None:
         self.stream._enqueue([], self, f"Win_{name}_enqueue", *arguments, self)

@@ -1,6 +1,5 @@
 """An array lives as long as an operation needs it, and not much longer."""
 
-import gc
 import time
 import weakref
 
@@ -22,7 +21,6 @@ def watched(kind, values=VALUES):
 
 def stir(kind):
     """Gives the package every chance to drop an array, while the peer holds the stream up."""
-    gc.collect()
     for _ in range(3):
         kind.comm.Send_enqueue(None, MPI.PROC_NULL)
     time.sleep(0.02)

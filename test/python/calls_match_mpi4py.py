@@ -67,10 +67,20 @@ def case_specifications(kind):
         ([data(8), (2, 5), MPI.INT], [blank(8), MPI.INT]),
         ([data(9), 1, column], [blank(8), 3, MPI.INT]),
         ([data(3), MPI.INT], [blank(9), 1, column]),
-        (None, blank(2)),
+        ([None, 0, MPI.INT], blank(2)),
     ):
         compare(kind, "Sendrecv", send, NEXT, 4, recv, PREVIOUS, 4)
     column.Free()
+
+
+def case_large_counts(kind):
+    empty, array, status = MPI.INT.Create_contiguous(0).Commit(), kind.put(blank(1)), MPI.Status()
+    huge = [array, 1 << 31, empty]
+    kind.comm.Sendrecv_enqueue(huge, NEXT, 5, huge, PREVIOUS, status=status)
+    kind.comm.Allgatherv_enqueue(MPI.IN_PLACE, [array, 1 << 31, empty])
+    empty.Free()
+    same(kind.get(array), 0)
+    assert status.tag == 5
 
 
 def case_rooted(kind):

@@ -20,6 +20,6 @@ if RANK == 0:
 else:
     for comm, result, wanted in ((first, np.zeros(1), 7), (second, np.zeros(COUNT), 8)):
         time.sleep(0.7)
-        comm.Send(None, 0)
+        comm.Send(b"", 0)
         comm.Recv(result, 0)
         same(result, wanted)

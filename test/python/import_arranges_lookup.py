@@ -56,7 +56,7 @@ expect("imported before mpistream", f"import mpi4py; mpi4py.rc.initialize = Fals
 load_mpi = f"import ctypes; mpi = ctypes.CDLL({mpi_path()!r}, ctypes.RTLD_%s)"
 expect("has loaded an MPI before", f"{load_mpi % 'GLOBAL'}; import mpistream")
 init_mpi = f"{load_mpi % 'LOCAL'}; mpi.MPI_Init(None, None)"
-expect("has initialized MPI before", f"{init_mpi}; import mpistream", *LAUNCH)
+expect("MPI before mpistream", f"{init_mpi}; import mpistream", *LAUNCH)
 
 with tempfile.TemporaryDirectory() as scratch:
     top = Path(scratch)
