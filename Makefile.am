@@ -61,4 +61,5 @@ include doc/Makefile.inc
 include doc/man/Makefile.inc
 include test/Makefile.inc
 include test/cluster/Makefile.inc
+include test/faults/Makefile.inc
 include test/package/Makefile.inc

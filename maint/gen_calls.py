@@ -258,7 +258,7 @@ def constructor(row: list[str]) -> str:
 
     ms_comm_settle(parent);
 {signature(f"    int err = PMPI_{name}", names)};
-    return err ? err : ms_raise({parent}, ms_comm_inherit(parent, MS_BIRTH_{birth}, *{child}));
+    return err ? err : ms_raise({parent}, ms_comm_inherit(parent, MS_BIRTH_{birth}, {child}));
 }}
 """
     return guarded([feature] if feature else [], text)

@@ -51,6 +51,8 @@ libmpistream_la_SOURCES = \
 	src/device/guarded.h \
 	src/device/memory.c \
 	src/device/memory.h \
+	src/device/nvtx.c \
+	src/device/nvtx.h \
 	src/device/pool.c \
 	src/device/pool.h \
 	src/engine/direct.c \
@@ -157,6 +159,8 @@ libmpistream_la_SOURCES = \
 	src/util/settings.h \
 	src/util/shared.c \
 	src/util/shared.h \
+	src/util/summary.c \
+	src/util/summary.h \
 	src/util/thread.c \
 	src/util/thread.h \
 	src/util/topology.c \

@@ -13,6 +13,7 @@
 #include "rma/window.h"
 #include "util/log.h"
 #include "util/runtime.h"
+#include "util/summary.h"
 #include "wire/file.h"
 #include "wire/wire.h"
 
@@ -35,6 +36,7 @@ static void shut_down(void)
     if (!atomic_exchange(&is_up, false))
         return;
     quiesce();
+    ms_summary_close();
     ms_engine_close();
     ms_request_close_all();
     ms_direct_close();

@@ -101,7 +101,9 @@ MS_EXPORT int MPI_File_open(MPI_Comm comm, const char *filename, int amode, MPI_
 
     ms_comm_settle(found);
     int err = PMPI_File_open(comm, filename, amode, info, fh);
-    return err || !found ? err : ms_raise_file(*fh, ms_file_attach(*fh, found, &file));
+    if (!err && found)
+        ms_engine_must(ms_file_attach(*fh, found, &file)); /* the other ranks have it open */
+    return err;
 }
 
 MS_EXPORT int MPI_File_close(MPI_File *fh)

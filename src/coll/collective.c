@@ -255,5 +255,8 @@ int ms_call_coll(struct ms_call *call)
         err = make_task(call, &issue);
     issue.count = !err;
     call->status = MPI_STATUS_IGNORE;
-    return ms_issue_end(&issue, call, err);
+    err = ms_issue_end(&issue, call, err);
+    if (!err && call->timing == MS_PERSISTENT)
+        comm->persistent_collectives++;
+    return err;
 }

@@ -139,7 +139,7 @@ static int make(const struct ms_call *call, struct ms_comm *comm, const struct m
 
     /* Persistent collectives may be started in any order, but are created in one. */
     if (plan->persistent)
-        plan->tag = (int)comm->persistent_collectives++;
+        plan->tag = (int)comm->persistent_collectives;
     choose_early(plan);
     choose_algorithm(plan, comm->group);
     *out = plan;

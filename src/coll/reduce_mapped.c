@@ -9,6 +9,8 @@
 
 #include <string.h>
 
+#include "util/summary.h"
+
 struct card {
     uint64_t willing;
     struct ms_window in, out;
@@ -158,6 +160,9 @@ static void add_fold(struct ms_schedule *schedule, struct ms_range own)
         if (gets_result(plan, group->local[i]))
             add_address(fold, &fold->targets, (char *)((uintptr_t)state->out[i].at + offset));
 
+    ms_summary_add(schedule->task->name, MS_BYTES_MAPPED,
+                   (size_t)(group->local_count - 1 + MS_MAX(fold->targets - 1, 0)) * own.count *
+                       plan->reducer.layout->size);
     ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_COPY,
                                                .may_copy = true,
                                                .shared = true,

@@ -151,6 +151,10 @@ int ms_guarded_free(void *base)
                       (off_t)extent->size);
         memmove(extent, extent + 1, (size_t)(extents + --count - extent) * sizeof *extent);
     }
+    if (!count) {
+        free(extents);
+        extents = NULL;
+    }
     pthread_mutex_unlock(&lock);
     return found ? MPI_SUCCESS
                  : ms_fail(MPI_ERR_BASE, "%p is not the start of a guarded allocation", base);

@@ -3,6 +3,7 @@
 
 #include "engine/task.h"
 
+#include "device/nvtx.h"
 #include "engine/engine.h"
 #include "stream/comm.h"
 #include "transport/process.h"
@@ -78,6 +79,7 @@ void ms_task_start(struct ms_task *task)
     task->refs++; /* until it completes */
     ms_error_clear(&task->error);
     task->cancelled = false;
+    task->range = task->parent ? 0 : ms_nvtx_begin(task->name);
     atomic_store_explicit(&task->state, MS_TASK_ACTIVE, memory_order_relaxed);
     task->ops->start(task); /* whoever starts it holds a reference too */
     if (task->cancel_at_start && task->state == MS_TASK_ACTIVE)
@@ -87,6 +89,7 @@ void ms_task_start(struct ms_task *task)
 
 void ms_task_complete(struct ms_task *task)
 {
+    ms_nvtx_end(task->range);
     ms_engine_unwatch(task);
     if (task->parent)
         ms_engine_watch(task->parent);

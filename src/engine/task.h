@@ -79,6 +79,7 @@ struct ms_task {
     struct ms_gate *server;
     struct ms_task *parent; /* is polled when this one completes */
     struct ms_link watch_link;
+    uint64_t range; /* for NVTX */
     bool watched;
     bool lingers; /* MPI_Finalize waits for it, should its request be freed */
 

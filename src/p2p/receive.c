@@ -59,14 +59,15 @@ static void start(struct ms_task *task)
     ms_match_post(&receive->posted);
 }
 
-static struct ms_view stage_on_host(struct ms_transfer *receive)
+static int stage_on_host(struct ms_transfer *receive, struct ms_view *staged)
 {
     struct ms_flight *flight = &receive->flight;
     struct ms_device *device = flight->length > RIDES_IN_BATCH ? receive->task.device : NULL;
 
-    ms_engine_must(
-        ms_block_take_host(device ? &device->pinned : NULL, flight->length, &flight->host));
-    return ms_view_of_block(flight->host);
+    int err = ms_block_take_host(device ? &device->pinned : NULL, flight->length, &flight->host);
+    if (!err)
+        *staged = ms_view_of_block(flight->host);
+    return err;
 }
 
 /* The whole message is at from: only this side's copy is left. */
@@ -85,7 +86,15 @@ static void stream(struct ms_transfer *receive)
     struct ms_flight *flight = &receive->flight;
     struct ms_view buffer = receive->spec.buffer.view;
     bool staged = buffer.device || buffer.layout;
-    struct ms_view landing = staged ? stage_on_host(receive) : buffer;
+    struct ms_view landing = buffer;
+
+    int err = staged ? stage_on_host(receive, &landing) : MPI_SUCCESS;
+    if (err) {
+        flight->owes_done = true; /* the message is dropped, as the end of a truncated one is */
+        ms_transfer_give_up(receive, err);
+        return;
+    }
+
     int tag = ms_fabric_next_tag(flight->peer.fabric);
 
     ms_transfer_begin_stream(receive, landing.at, flight->offered, tag);
@@ -102,7 +111,7 @@ static void take_inline(struct ms_transfer *receive, struct ms_view payload)
     struct ms_view staged = payload;
 
     if (receive->task.device) {
-        staged = stage_on_host(receive);
+        ms_engine_must(stage_on_host(receive, &staged));
         ms_copy_on_host(staged, payload, receive->flight.length);
     }
     copy_from(receive, staged);

@@ -9,6 +9,7 @@
 #include "p2p/protocol.h"
 #include "stream/comm.h"
 #include "util/log.h"
+#include "util/summary.h"
 
 /* The message as the transfer reads it. */
 static struct ms_view message_of(const struct ms_transfer *send)
@@ -77,14 +78,15 @@ static struct ms_envelope envelope_of(const struct ms_transfer *send, enum ms_me
     return envelope;
 }
 
-void ms_send_eagerly(const struct ms_comm *comm, const struct ms_pattern *pattern,
+void ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *pattern,
                      struct ms_view message, size_t bytes, uint64_t id)
 {
-    struct ms_peer peer = ms_group_peer(comm->group, pattern->source);
-    struct ms_envelope envelope = address(comm, pattern, bytes, MS_EAGER);
+    struct ms_peer peer = ms_group_peer(task->comm->group, pattern->source);
+    struct ms_envelope envelope = address(task->comm, pattern, bytes, MS_EAGER);
 
     envelope.from = id;
     envelope.payload_bytes = (uint32_t)bytes;
+    ms_summary_add(task->name, peer.process ? MS_BYTES_SHARED : MS_BYTES_MPI, bytes);
     ms_engine_must(ms_transport_to(&peer)->send(&peer, &envelope, message));
 }
 
@@ -92,26 +94,29 @@ static void send_eagerly(struct ms_transfer *send)
 {
     if (send->spec.synchronous)
         ms_transfer_enroll(send);
-    ms_send_eagerly(send->task.comm, &send->spec.pattern, message_of(send), send->spec.buffer.bytes,
+    ms_send_eagerly(&send->task, &send->spec.pattern, message_of(send), send->spec.buffer.bytes,
                     send->flight.id);
     if (!send->spec.synchronous)
         ms_transfer_end(send);
 }
 
 /* Gets the first bytes of message into contiguous host memory, unless they are there already. */
-static void stage_on_host(struct ms_transfer *send, struct ms_view message, size_t bytes)
+static int stage_on_host(struct ms_transfer *send, struct ms_view message, size_t bytes)
 {
     struct ms_flight *flight = &send->flight;
     struct ms_view staged = message;
 
     if (message.device || message.layout) {
-        ms_engine_must(ms_block_take_host(message.device ? &message.device->pinned : NULL, bytes,
-                                          &flight->host));
+        int err = ms_block_take_host(message.device ? &message.device->pinned : NULL, bytes,
+                                     &flight->host);
+        if (err)
+            return err;
         staged = ms_view_of_block(flight->host);
         ms_transfer_begin_copy(send, staged, message, bytes);
         flight->chunk = ms_bulk_chunk(send->spec.buffer.bytes);
     }
     flight->to = staged;
+    return MPI_SUCCESS;
 }
 
 static void note_route(const struct ms_flight *flight, enum ms_route route)
@@ -135,9 +140,12 @@ static void make_offer(struct ms_transfer *send)
 
     flight->windowed = offer.data.id;
     flight->filled = send->direct;
-    if (!flight->windowed) {
-        stage_on_host(send, message, bytes);
-    } else if (!send->direct) {
+    int err = flight->windowed ? MPI_SUCCESS : stage_on_host(send, message, bytes);
+    if (err) {
+        ms_transfer_give_up(send, err);
+        return;
+    }
+    if (flight->windowed && !send->direct) {
         ms_transfer_begin_copy(send, ms_view_of_block(flight->arena), message, bytes);
         flight->shared = true;
     }
@@ -290,9 +298,10 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
         break;
     case MS_STREAM:
         note_route(flight, MS_ROUTE_HOST);
+        flight->streamed = true;
         flight->length = envelope->bytes;
         if (flight->windowed)
-            stage_on_host(send, offered(send), flight->length);
+            ms_engine_must(stage_on_host(send, offered(send), flight->length));
         ms_transfer_begin_stream(send, flight->to.at, send->spec.buffer.bytes, envelope->tag);
         break;
     default:

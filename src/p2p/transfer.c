@@ -10,6 +10,7 @@
 #include "p2p/protocol.h"
 #include "stream/comm.h"
 #include "util/memory.h"
+#include "util/summary.h"
 
 enum {
     OVERLAP_FROM = 4 << 20
@@ -203,6 +204,9 @@ void ms_transfer_end(struct ms_transfer *transfer)
     if (flight->copied != flight->queued)
         return;
 
+    if (transfer->spec.sends)
+        ms_summary_add(transfer->task.name, flight->streamed ? MS_BYTES_MPI : MS_BYTES_MAPPED,
+                       flight->length);
     if (flight->owes_done)
         ms_transfer_tell(transfer, (struct ms_envelope){.kind = MS_DONE}, NULL);
     if (flight->id)
@@ -215,6 +219,15 @@ void ms_transfer_end(struct ms_transfer *transfer)
     ms_block_release(flight->arena);
     ms_block_release(flight->host);
     ms_task_complete(&transfer->task);
+}
+
+void ms_transfer_give_up(struct ms_transfer *transfer, int err)
+{
+    if (transfer->task.parent)
+        ms_error_abort(err); /* the other ranks of the collective would wait for ever */
+    ms_error_keep(&transfer->task.error, err);
+    transfer->task.bytes = transfer->flight.length = 0;
+    ms_transfer_end(transfer);
 }
 
 void ms_transfer_describe(const struct ms_task *task, char *text, size_t room)

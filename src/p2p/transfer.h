@@ -54,7 +54,7 @@ struct ms_flight {
     struct ms_peer peer;
     uint64_t id, peer_id;
     size_t offered, length; /* the bytes that the sender has, and that the receiver takes */
-    bool windowed, filled, owes_done, cannot_pull, cannot_land;
+    bool windowed, streamed, filled, owes_done, cannot_pull, cannot_land;
     uint64_t asked_at;
     struct ms_window remote;
     struct ms_remote_layout *remote_layout;
@@ -102,7 +102,7 @@ static inline bool ms_send_is_eager(struct ms_view message, size_t bytes)
 }
 
 /* With the engine's lock. id is that of a transfer that wants to hear of the match, or 0. */
-void ms_send_eagerly(const struct ms_comm *comm, const struct ms_pattern *pattern,
+void ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *pattern,
                      struct ms_view message, size_t bytes, uint64_t id);
 
 ms_deliver_fn ms_transfer_deliver;
@@ -133,6 +133,9 @@ void ms_transfer_begin_stream(struct ms_transfer *transfer, char *at, size_t who
 
 /* Completes the transfer as soon as no copy is in flight. That may destroy it. */
 void ms_transfer_end(struct ms_transfer *transfer);
+
+/* Ends it with an error, when its peer expects nothing more of it. */
+void ms_transfer_give_up(struct ms_transfer *transfer, int err);
 
 int ms_transfer_clone(struct ms_task *task, struct ms_task **twin);
 void ms_transfer_describe(const struct ms_task *task, char *text, size_t room);

@@ -24,7 +24,7 @@ static const char kinds_key[] = "mpi_assert_memory_alloc_kinds";
 enum vote {
     FOR_THE_MPI,
     FOR_DIRECT,
-    FAILED
+    FAILED /* plus the error class */
 };
 
 static bool wants_cuda(const struct ms_win_spec *spec)
@@ -102,9 +102,9 @@ static int hold_vote(MPI_Comm comm, int err, int *vote)
 
     int code = PMPI_Iallreduce(MPI_IN_PLACE, vote, 1, MPI_INT, MPI_MAX, comm, &request);
     code = code ? code : ms_runtime_wait(&request, MPI_STATUS_IGNORE);
-    if (err || code || *vote != FAILED)
+    if (err || code || *vote < FAILED)
         return err ? err : code;
-    return ms_fail(MPI_ERR_OTHER, "another rank could not provide its memory for the window");
+    return ms_fail(*vote - FAILED, "another rank could not provide its memory for the window");
 }
 
 static int make_direct(const struct ms_win_spec *spec, struct ms_win *win)
@@ -112,12 +112,8 @@ static int make_direct(const struct ms_win_spec *spec, struct ms_win *win)
     void *nothing;
 
     win->model = MPI_WIN_UNIFIED;
-    if (spec->flavor == MPI_WIN_FLAVOR_ALLOCATE && !win->base && win->size) {
-        int err = allocate_on_host(win);
-        if (err)
-            return err;
-    }
-    int err = ms_rma_create(spec->comm, win);
+    bool lacks_memory = spec->flavor == MPI_WIN_FLAVOR_ALLOCATE && !win->base && win->size;
+    int err = ms_rma_create(spec->comm, win, lacks_memory ? allocate_on_host(win) : MPI_SUCCESS);
     return err ? err : PMPI_Win_allocate(0, 1, spec->info, spec->comm, &nothing, spec->handle);
 }
 
@@ -188,7 +184,7 @@ int ms_win_create(const struct ms_win_spec *spec)
     err = find_memory(spec, win);
     int vote = FOR_THE_MPI;
     if (votes) {
-        vote = err ? FAILED : (int)own_vote(spec, win);
+        vote = err ? FAILED + err : (int)own_vote(spec, win);
         err = hold_vote(spec->comm, err, &vote);
     }
 
@@ -196,9 +192,10 @@ int ms_win_create(const struct ms_win_spec *spec)
         err = make_ours(spec, win, vote == FOR_DIRECT);
     else if (!err)
         err = spec->forward(spec);
-    err = err ? err : ms_win_list(win, *spec->handle);
     if (err)
         ms_win_close(win);
+    else
+        ms_engine_must(ms_win_list(win, *spec->handle)); /* the other ranks have their window */
     return err;
 }
 

@@ -3,10 +3,12 @@
 
 #include "rma/forward.h"
 
+#include "device/nvtx.h"
 #include "rma/mirror.h"
 #include "rma/verbs.h"
 #include "util/memory.h"
 #include "util/runtime.h"
+#include "util/summary.h"
 
 enum {
     ALIGNMENT = 16 /* a shadow keeps this much of its buffer's */
@@ -114,6 +116,7 @@ int ms_forward_copy_in(struct ms_forward *forward, struct ms_copier *copier, uns
         if (!buffer->view.device || (err = cast_shadow(buffer, loan, i)))
             continue;
         ms_buffer_prepared(buffer);
+        ms_summary_add(forward->call.name, MS_BYTES_STAGED, buffer->bytes);
         if (i != MS_RESULT)
             err = ms_copier_add(copier, &(struct ms_copy){.to = loan->shadows[i],
                                                           .from = buffer->view,
@@ -268,7 +271,10 @@ int ms_forward_run(const struct ms_call *call, struct ms_win *win)
     } else if (!err && (win || !(err = ms_win_find_or_add(call->win, &win)))) {
         if (forward.buffers[MS_RESULT].view.device)
             win->device = forward.buffers[MS_RESULT].view.device;
+        uint64_t range = ms_nvtx_begin(call->name);
         err = run(&forward, win, &copier);
+        ms_nvtx_end(range);
+        ms_summary_add(call->name, MS_CALLS, !err);
     }
     ms_forward_close(&forward);
     ms_copier_destroy(&copier);

@@ -10,6 +10,7 @@
 #include "rma/tasks.h"
 #include "rma/verbs.h"
 #include "util/memory.h"
+#include "util/summary.h"
 
 enum {
     PACKET_BYTES = 4 << 20,
@@ -81,6 +82,7 @@ static void start(struct ms_task *task)
         return;
     for (int i = 0; i <= TARGET; i++)
         ms_buffer_prepared(&op->buffers[i]);
+    ms_summary_add(task->name, op->mapped ? MS_BYTES_MAPPED : MS_BYTES_MPI, op->access.bytes);
     if (op->early)
         ms_win_task_complete(&op->base);
 }

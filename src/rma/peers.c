@@ -99,32 +99,34 @@ static int make_board(struct ms_rma *rma)
     return err;
 }
 
-int ms_rma_create(MPI_Comm comm, struct ms_win *win)
+int ms_rma_create(MPI_Comm comm, struct ms_win *win, int err)
 {
     struct ms_rma *rma = win->rma = ms_calloc(1, sizeof *rma);
 
-    if (!rma)
-        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a window");
-    rma->win = win;
-    rma->dynamic = win->flavor == MPI_WIN_FLAVOR_DYNAMIC;
-    int err = ms_progress_start();
+    if (!err)
+        err = rma ? ms_progress_start() : ms_fail(MPI_ERR_NO_MEM, "no host memory for a window");
+    err = ms_runtime_agree(comm, err);
     err = err ? err : ms_fabric_create(comm, &rma->fabric);
     if (err)
         return err;
 
+    rma->win = win;
+    rma->dynamic = win->flavor == MPI_WIN_FLAVOR_DYNAMIC;
     rma->rank = rma->fabric->rank;
     rma->size = rma->fabric->size;
     rma->peers = ms_calloc((size_t)rma->size, sizeof *rma->peers);
     struct notice *notices = ms_calloc((size_t)rma->size, sizeof *notices);
     err = rma->peers && notices ? make_board(rma)
                                 : ms_fail(MPI_ERR_NO_MEM, "no host memory for a window");
+    err = ms_runtime_agree(comm, err);
     err = err ? err : meet_all(rma, notices);
     free(notices);
     if (rma->board_name.pid)
         close(rma->board_name.fd); /* whoever could has mapped it */
-    if (rma->has_packets)
-        win->device = win->memory.view.device;
-    return err || !rma->has_packets ? err : ms_agent_add(rma);
+    if (err || !rma->has_packets)
+        return err;
+    win->device = win->memory.view.device;
+    return ms_runtime_agree(comm, ms_agent_add(rma));
 }
 
 void ms_rma_destroy(struct ms_rma *rma)

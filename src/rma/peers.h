@@ -113,8 +113,8 @@ struct ms_rma {
     bool has_agent;
 };
 
-/* Collective: makes a window that has its memory a direct one. */
-int ms_rma_create(MPI_Comm comm, struct ms_win *win);
+/* Collective: makes a window that has its memory a direct one. err is what went wrong before. */
+int ms_rma_create(MPI_Comm comm, struct ms_win *win, int err);
 
 /* Takes NULL too. */
 void ms_rma_destroy(struct ms_rma *rma);

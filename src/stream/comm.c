@@ -100,20 +100,21 @@ static int find_base(MPI_Comm handle, struct base **out)
     if ((*out = ms_map_get(&bases, MS_KEY(handle))))
         return MPI_SUCCESS;
 
-    struct base *base = ms_calloc(1, sizeof *base);
-    if (!base)
-        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
     int err = ms_fabric_create(handle, &fabric);
-    if (!err) {
-        err = ms_group_create(fabric, handle, &base->group);
-        ms_fabric_release(fabric);
-    }
-    if (!err)
-        err = ms_map_put(&bases, MS_KEY(handle), base);
     if (err)
+        return err;
+
+    struct base *base = ms_calloc(1, sizeof *base);
+    err = base ? ms_group_create(fabric, handle, &base->group)
+               : ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
+    ms_fabric_release(fabric);
+    err = ms_runtime_agree(handle, err ? err : ms_map_put(&bases, MS_KEY(handle), base));
+    if (err) {
+        ms_map_remove(&bases, MS_KEY(handle));
         free_base(base);
-    else
+    } else {
         *out = base;
+    }
     return err;
 }
 
@@ -124,20 +125,22 @@ int ms_comm_attach(MPI_Comm base_handle, MPI_Comm handle, bool full,
     struct ms_group *group = NULL;
     uint64_t context = ms_random_id();
     struct base *base;
+    int err = MPI_SUCCESS;
 
-    int err = full ? ms_progress_start() : MPI_SUCCESS;
-    if (!err && full && parent && parent->group) {
+    if (full && parent && parent->group) {
         group = parent->group;
         context = ms_mix(parent->context, ++parent->children);
-    } else if (!err && full && !(err = find_base(base_handle, &base))) {
+    } else if (full && !(err = find_base(base_handle, &base))) {
         group = base->group;
         context = ms_mix(group->fabric->id, ++base->children);
     }
+    if (!err && full)
+        err = ms_progress_start();
     if (!err)
         err = add(handle, ms_group_retain(group), context, streams, count, comm);
     if (!err)
         ask_about_handle(*comm);
-    return err;
+    return full ? ms_runtime_agree(handle, err) : err;
 }
 
 int ms_comm_multiplex(struct ms_comm *comm)
@@ -145,8 +148,12 @@ int ms_comm_multiplex(struct ms_comm *comm)
     MPI_Request request;
 
     comm->stream_counts = ms_calloc((size_t)comm->peers, sizeof *comm->stream_counts);
-    if (!comm->stream_counts)
-        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a multiplex communicator");
+    int err = ms_runtime_agree(
+        comm->handle, comm->stream_counts
+                          ? MPI_SUCCESS
+                          : ms_fail(MPI_ERR_NO_MEM, "no host memory for a multiplex communicator"));
+    if (err)
+        return err;
 
     int code = PMPI_Iallgather(&comm->stream_count, 1, MPI_INT, comm->stream_counts, 1, MPI_INT,
                                comm->handle, &request);
@@ -186,34 +193,56 @@ static int agree_on_context(MPI_Comm handle, uint64_t *context)
     return code ? code : ms_runtime_wait(&request, MPI_STATUS_IGNORE);
 }
 
-int ms_comm_inherit(struct ms_comm *parent, enum ms_birth birth, MPI_Comm handle)
+static int add_child(struct ms_comm *parent, enum ms_birth birth, MPI_Comm handle, uint64_t context,
+                     struct ms_comm **child)
+{
+    bool is_twin = birth == MS_BIRTH_TWIN || birth == MS_BIRTH_LATE_TWIN;
+    struct ms_group *group = NULL;
+    int err = MPI_SUCCESS;
+
+    if (is_twin)
+        group = ms_group_retain(parent->group);
+    else if (parent->group && birth != MS_BIRTH_FOREIGN)
+        err = ms_group_create(parent->group->fabric, handle, &group);
+    if (!err)
+        err = add(handle, group, context, parent->streams, parent->stream_count, child);
+    if (err)
+        return err;
+
+    (*child)->may_enqueue = parent->may_enqueue;
+    if (is_twin)
+        return inherit_twin(parent, *child);
+    ask_about_handle(*child);
+    return MPI_SUCCESS;
+}
+
+int ms_comm_inherit(struct ms_comm *parent, enum ms_birth birth, MPI_Comm *handle)
 {
     bool full = parent->group && birth != MS_BIRTH_FOREIGN;
     uint64_t context = birth == MS_BIRTH_PRIVATE ? 0 : ms_mix(parent->context, ++parent->children);
-    struct ms_group *group = NULL;
-    struct ms_comm *child;
+    struct ms_comm *child = NULL;
     int err = MPI_SUCCESS;
 
-    if (handle == MPI_COMM_NULL)
+    if (*handle == MPI_COMM_NULL)
         return MPI_SUCCESS;
     if (!full)
         context = ms_random_id();
     else if (birth == MS_BIRTH_PRIVATE)
-        err = agree_on_context(handle, &context);
-    if (full && birth == MS_BIRTH_TWIN)
-        group = ms_group_retain(parent->group);
-    else if (full && !err)
-        err = ms_group_create(parent->group->fabric, handle, &group);
+        err = agree_on_context(*handle, &context);
     if (!err)
-        err = add(handle, group, context, parent->streams, parent->stream_count, &child);
-    if (err)
-        return err;
+        err = add_child(parent, birth, *handle, context, &child);
 
-    child->may_enqueue = parent->may_enqueue;
-    if (birth == MS_BIRTH_TWIN)
-        return inherit_twin(parent, child);
-    ask_about_handle(child);
-    return full && parent->stream_counts ? ms_comm_multiplex(child) : MPI_SUCCESS;
+    if (birth == MS_BIRTH_LATE_TWIN)
+        ms_engine_must(err); /* the other ranks cannot be told, nor the handle be freed */
+    else if (full)
+        err = ms_runtime_agree(*handle, err);
+    if (!err && full && parent->stream_counts && !child->stream_counts)
+        err = ms_comm_multiplex(child);
+    if (err) {
+        ms_comm_detach(*handle);
+        PMPI_Comm_free(handle);
+    }
+    return err;
 }
 
 static void let_go(void *arg)

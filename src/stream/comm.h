@@ -30,10 +30,11 @@ struct ms_comm {
 
 /* How a derived communicator relates to its parent. */
 enum ms_birth {
-    MS_BIRTH_TWIN,    /* the same ranks; it may not be usable yet */
-    MS_BIRTH_SUBSET,  /* some of the ranks, all of which made the call */
-    MS_BIRTH_PRIVATE, /* some of the ranks, and only those made the call */
-    MS_BIRTH_FOREIGN  /* other ranks too */
+    MS_BIRTH_TWIN,      /* the same ranks */
+    MS_BIRTH_LATE_TWIN, /* the same ranks; it is not usable yet */
+    MS_BIRTH_SUBSET,    /* some of the ranks, all of which made the call */
+    MS_BIRTH_PRIVATE,   /* some of the ranks, and only those made the call */
+    MS_BIRTH_FOREIGN    /* other ranks too */
 };
 
 extern struct ms_map ms_comms;
@@ -54,8 +55,8 @@ int ms_comm_multiplex(struct ms_comm *comm);
 /* Before a constructor: waits for enqueued collectives that it must not overtake. */
 void ms_comm_settle(struct ms_comm *parent);
 
-/* After a constructor. child may be MPI_COMM_NULL. */
-int ms_comm_inherit(struct ms_comm *parent, enum ms_birth birth, MPI_Comm child);
+/* After a constructor. child may be MPI_COMM_NULL, and a failure frees it. */
+int ms_comm_inherit(struct ms_comm *parent, enum ms_birth birth, MPI_Comm *child);
 
 /* Forgets a handle, ours or not, that the program is about to free. */
 void ms_comm_detach(MPI_Comm handle);

@@ -6,6 +6,7 @@
 #include "engine/direct.h"
 #include "engine/enqueue.h"
 #include "stream/request.h"
+#include "util/summary.h"
 
 int ms_issue_begin(struct ms_issue *issue, const struct ms_call *call, struct ms_comm *comm,
                    int index)
@@ -85,6 +86,7 @@ int ms_issue_end(struct ms_issue *issue, const struct ms_call *call, int err)
         err = send_buffered(issue, call);
     else if (!err)
         err = (call->enqueue ? enqueue : run)(issue, call->status);
+    ms_summary_add(call->name, MS_CALLS, !err);
 
     for (size_t i = 0; i < issue->count; i++)
         if (issue->tasks[i])

@@ -79,13 +79,14 @@ static int connect_ranks(struct ms_fabric *fabric)
     int err = all && cards && fabric->nodes
                   ? ms_process_card(&own.card)
                   : ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
+    err = ms_runtime_agree(fabric->comm, err);
     if (!err)
         err = gather_all(fabric, &own, all, sizeof own);
     if (!err) {
         fabric->id = all[0].nonce;
         for (int rank = 0; rank < fabric->size; rank++)
             cards[rank] = all[rank].card;
-        err = group_by_node(fabric, cards);
+        err = ms_runtime_agree(fabric->comm, group_by_node(fabric, cards));
     }
     free(all);
     free(cards);
@@ -96,14 +97,19 @@ int ms_fabric_create(MPI_Comm comm, struct ms_fabric **out)
 {
     struct ms_fabric *fabric = ms_calloc(1, sizeof *fabric);
 
-    if (!fabric)
-        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
+    int err = ms_runtime_agree(
+        comm,
+        fabric ? MPI_SUCCESS : ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator"));
+    if (err) {
+        free(fabric);
+        return err;
+    }
     fabric->refs = 1;
     fabric->comm = MPI_COMM_NULL;
     fabric->listening = MPI_REQUEST_NULL;
     PMPI_Comm_rank(comm, &fabric->rank);
     PMPI_Comm_size(comm, &fabric->size);
-    int err = ms_runtime_private_copy(comm, &fabric->comm);
+    err = ms_runtime_private_copy(comm, &fabric->comm);
     if (!err)
         err = connect_ranks(fabric);
     if (err) {

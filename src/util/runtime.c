@@ -119,6 +119,20 @@ int ms_runtime_wait(MPI_Request *request, MPI_Status *status)
     return code;
 }
 
+int ms_runtime_agree(MPI_Comm comm, int err)
+{
+    MPI_Request request;
+    int worst = MPI_SUCCESS;
+
+    if (err)
+        PMPI_Error_class(err, &worst);
+    int code = PMPI_Iallreduce(MPI_IN_PLACE, &worst, 1, MPI_INT, MPI_MAX, comm, &request);
+    code = code ? code : ms_runtime_wait(&request, MPI_STATUS_IGNORE);
+    if (err || code || !worst)
+        return err ? err : code;
+    return ms_fail(worst, "the call has failed on another rank, whose error says why");
+}
+
 void ms_runtime_close(void)
 {
     if (atomic_exchange(&is_open, false)) {

@@ -19,6 +19,9 @@ int ms_runtime_private_copy(MPI_Comm comm, MPI_Comm *copy);
 /* PMPI_Wait that lets other ranks have the core. */
 int ms_runtime_wait(MPI_Request *request, MPI_Status *status);
 
+/* Collective: err, or the failure of another rank, so that all of them go on or none does. */
+int ms_runtime_agree(MPI_Comm comm, int err);
+
 void ms_runtime_close(void);
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "util/error.h"
 #include "util/memory.h"
+#include "util/summary.h"
 
 enum {
     ALIGNMENT = 64
@@ -275,6 +276,7 @@ static int copy_all(struct ms_staged *staged, bool in, size_t most, struct ms_co
         struct ms_copy copy =
             ms_shadow_copy(shadow, piece, in, 0, MS_MIN(piece->buffer.bytes, most));
         copy.pending = pending;
+        ms_summary_add(staged->call.name, MS_BYTES_STAGED, copy.bytes);
         err = ms_copier_add(copier, &copy);
     }
     return err;

@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+#include "device/nvtx.h"
+#include "util/summary.h"
 #include "wire/native.h"
 
 _Atomic(struct ms_staged *) ms_wire_orphans;
@@ -72,6 +74,7 @@ int ms_wire_run(const struct ms_call *call, struct ms_comm *comm, struct ms_stag
     bool has_request = call->timing == MS_NONBLOCKING || call->timing == MS_PERSISTENT;
     struct ms_request *request = NULL;
     struct ms_copier copier = {0};
+    uint64_t range = ms_nvtx_begin(call->name);
 
     staged->call.status = &staged->status;
     staged->call.request = &staged->inner;
@@ -86,6 +89,8 @@ int ms_wire_run(const struct ms_call *call, struct ms_comm *comm, struct ms_stag
         if (call->timing == MS_BLOCKING)
             err = ms_wire_finish(staged, err, call->status);
     }
+    ms_nvtx_end(range);
+    ms_summary_add(call->name, MS_CALLS, !err);
 
     if (request) {
         request->staged = staged;

@@ -1,0 +1,28 @@
+/* Counts of what the library has served, which MPISTREAM_SUMMARY prints at the end. */
+#ifndef MS_UTIL_SUMMARY_H
+#define MS_UTIL_SUMMARY_H
+
+#include "util/settings.h"
+
+enum ms_column {
+    MS_CALLS,
+    MS_BYTES_SHARED, /* sent through shared memory */
+    MS_BYTES_MAPPED, /* copied straight out of, or into, a peer's memory */
+    MS_BYTES_MPI,    /* sent through the MPI */
+    MS_BYTES_STAGED, /* copied to and from the host, around a call of the MPI's own */
+    MS_COLUMNS
+};
+
+void ms_summary_count(const char *name, enum ms_column column, size_t amount);
+
+/* name lasts as long as the library. */
+static inline void ms_summary_add(const char *name, enum ms_column column, size_t amount)
+{
+    if (ms_settings.summary.value)
+        ms_summary_count(name, column, amount);
+}
+
+/* Prints the counts, and forgets them. */
+void ms_summary_close(void);
+
+#endif
