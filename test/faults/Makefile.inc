@@ -3,6 +3,7 @@
 fault_tests = \
 	test/faults/allocations_may_fail \
 	test/faults/killed_rank_ends_job \
+	test/faults/limits_are_refused \
 	test/faults/profile_counts_operations
 test_faults_allocations_may_fail_SOURCES = \
 	test/faults/allocations_may_fail.c \
