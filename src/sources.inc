@@ -73,6 +73,8 @@ libmpistream_la_SOURCES = \
 	src/p2p/probe.h \
 	src/p2p/protocol.h \
 	src/p2p/receive.c \
+	src/p2p/rescue.c \
+	src/p2p/rescue.h \
 	src/p2p/send.c \
 	src/p2p/transfer.c \
 	src/p2p/transfer.h \

@@ -8,6 +8,7 @@
 #include "engine/direct.h"
 #include "engine/progress.h"
 #include "p2p/probe.h"
+#include "p2p/rescue.h"
 #include "p2p/transfer.h"
 #include "rma/window.h"
 #include "util/log.h"
@@ -27,6 +28,7 @@ static void quiesce(void)
     ms_engine_drain();
     ms_win_stop_threads();
     ms_progress_stop();
+    ms_rescue_stop();
 }
 
 static void shut_down(void)

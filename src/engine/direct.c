@@ -183,9 +183,11 @@ void ms_direct_close(void)
 
     while (orphan_count && ms_direct_serve_orphans())
         ms_engine_pause(MS_IDLE, &backoff);
+    pthread_mutex_lock(&orphans_lock);
     while (orphan_count)
         ms_task_release(orphans[--orphan_count]);
     free(orphans);
     orphans = NULL;
     orphan_room = 0;
+    pthread_mutex_unlock(&orphans_lock);
 }

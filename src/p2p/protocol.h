@@ -7,7 +7,8 @@
  *   stream  OFFER, [MATCHED, ASK], STREAM, chunks through the MPI
  *
  * Whichever side first waits for the message makes the copy, so neither needs the other to reach
- * its wait. The receiver decides between its own pull and the sender's ASK. */
+ * its wait. The receiver decides between its own pull and the sender's ASK. If it cannot map the
+ * window after all, it sends CANNOT_PULL, and the sender is sure to ASK: see rescue.h. */
 #ifndef MS_P2P_PROTOCOL_H
 #define MS_P2P_PROTOCOL_H
 
@@ -23,6 +24,7 @@ enum ms_message_kind {
     MS_FILLED,  /* the offered window now holds the message */
     MS_ASK,     /* the sender is at its wait, and can make a copy */
     MS_PULLING,
+    MS_CANNOT_PULL,
     MS_PUSH,   /* into the receiver's buffer, or the window in the payload */
     MS_STREAM, /* "bytes" as in MATCHED, and "tag" for the chunks */
     MS_DONE,
@@ -32,7 +34,7 @@ enum ms_message_kind {
 enum ms_message_flag {
     MS_IS_FILLED = 1, /* OFFER: no FILLED will follow */
     MS_CAN_PUSH = 2,  /* ASK: the sender has mapped the receiver's buffer */
-    MS_CANNOT_MAP = 4 /* ASK: nor could it map the window of a PUSH */
+    MS_CANNOT_MAP = 4 /* ASK: nor could it map the window of a PUSH. CANNOT_PULL: nor any other */
 };
 
 struct ms_return_address {

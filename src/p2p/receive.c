@@ -268,6 +268,14 @@ static void pull(struct ms_transfer *receive, const struct ms_gate *gate)
     copy_from(receive, from);
 }
 
+static void plead(struct ms_transfer *receive)
+{
+    uint8_t flags = receive->flight.peer.process->unmappable ? MS_CANNOT_MAP : 0;
+
+    receive->flight.has_pleaded = true;
+    ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_CANNOT_PULL, .flags = flags}, NULL);
+}
+
 static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 {
     struct ms_transfer *receive = ms_transfer_of(task);
@@ -278,6 +286,8 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
         return 0;
     if (flight->phase == MS_AGREED && flight->filled && !flight->cannot_pull && gate->committed)
         pull(receive, gate);
+    if (flight->phase == MS_AGREED && flight->cannot_pull && !flight->has_pleaded)
+        plead(receive);
 
     switch (flight->phase) {
     case MS_AGREED:

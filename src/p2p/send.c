@@ -7,6 +7,7 @@
 
 #include "engine/engine.h"
 #include "p2p/protocol.h"
+#include "p2p/rescue.h"
 #include "stream/comm.h"
 #include "util/log.h"
 
@@ -263,6 +264,12 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
         break;
     case MS_PULLING:
         flight->phase = MS_AWAITING;
+        break;
+    case MS_CANNOT_PULL:
+        if (envelope->flags & MS_CANNOT_MAP)
+            flight->peer.process->unmappable = true;
+        if (flight->phase == MS_AGREED)
+            ms_rescue_add(send);
         break;
     case MS_PUSH:
         push(send, envelope, payload);

@@ -54,7 +54,7 @@ struct ms_flight {
     struct ms_peer peer;
     uint64_t id, peer_id;
     size_t offered, length; /* the bytes that the sender has, and that the receiver takes */
-    bool windowed, filled, owes_done, cannot_pull, cannot_land;
+    bool windowed, filled, owes_done, cannot_pull, has_pleaded, cannot_land;
     uint64_t asked_at;
     struct ms_window remote;
     struct ms_remote_layout *remote_layout;

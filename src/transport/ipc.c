@@ -116,7 +116,8 @@ bool ms_ipc_open(struct ms_process *owner, const struct ms_window *window, struc
     if (!mapping && add(owner, window, device, key, &mapping)) {
         const char *cause = ms_error_forget();
         ms_info("staging through the host: %s", cause);
-        owner->unmappable = !has_mappings_of(owner);
+        if (!has_mappings_of(owner))
+            owner->unmappable = true;
     }
     if (mapping) {
         mapping->users++;

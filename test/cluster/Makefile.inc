@@ -2,6 +2,7 @@
 
 cluster_tests = \
 	test/cluster/helpers_keep_near_gpu \
+	test/cluster/refused_pull_needs_no_sender \
 	test/cluster/sharing_is_private \
 	test/cluster/stress/stress \
 	test/cluster/stress_with_refusals \
@@ -15,6 +16,9 @@ test_cluster_stress_stress_SOURCES = \
 	test/cluster/stress/stress.h \
 	test/cluster/stress/thread.c
 test_cluster_stress_with_refusals_SOURCES = $(test_cluster_stress_stress_SOURCES) \
+	test/cluster/refusals.c
+test_cluster_refused_pull_needs_no_sender_SOURCES = \
+	test/cluster/refused_pull_needs_no_sender.c \
 	test/cluster/refusals.c
 test_cluster_windows_with_refusals_SOURCES = test/accumulates_are_atomic.c test/cluster/refusals.c
 
