@@ -58,29 +58,43 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
     return err;
 }
 
-static struct ms_envelope envelope_of(const struct ms_transfer *send, enum ms_message_kind kind)
+static struct ms_envelope address(const struct ms_comm *comm, const struct ms_pattern *pattern,
+                                  size_t bytes, enum ms_message_kind kind)
 {
-    const struct ms_pattern *pattern = &send->spec.pattern;
-
     return (struct ms_envelope){.context = pattern->context,
-                                .from = send->flight.id,
-                                .bytes = send->spec.buffer.bytes,
-                                .source = send->task.comm->group->rank,
+                                .bytes = bytes,
+                                .source = comm->group->rank,
                                 .tag = pattern->tag,
                                 .index = (int16_t)pattern->index,
                                 .kind = (uint8_t)kind};
 }
 
+static struct ms_envelope envelope_of(const struct ms_transfer *send, enum ms_message_kind kind)
+{
+    struct ms_envelope envelope =
+        address(send->task.comm, &send->spec.pattern, send->spec.buffer.bytes, kind);
+
+    envelope.from = send->flight.id;
+    return envelope;
+}
+
+void ms_send_eagerly(const struct ms_comm *comm, const struct ms_pattern *pattern,
+                     struct ms_view message, size_t bytes, uint64_t id)
+{
+    struct ms_peer peer = ms_group_peer(comm->group, pattern->source);
+    struct ms_envelope envelope = address(comm, pattern, bytes, MS_EAGER);
+
+    envelope.from = id;
+    envelope.payload_bytes = (uint32_t)bytes;
+    ms_engine_must(ms_transport_to(&peer)->send(&peer, &envelope, message));
+}
+
 static void send_eagerly(struct ms_transfer *send)
 {
-    const struct ms_peer *peer = &send->flight.peer;
-
     if (send->spec.synchronous)
         ms_transfer_enroll(send);
-
-    struct ms_envelope envelope = envelope_of(send, MS_EAGER);
-    envelope.payload_bytes = (uint32_t)envelope.bytes;
-    ms_engine_must(ms_transport_to(peer)->send(peer, &envelope, message_of(send)));
+    ms_send_eagerly(send->task.comm, &send->spec.pattern, message_of(send), send->spec.buffer.bytes,
+                    send->flight.id);
     if (!send->spec.synchronous)
         ms_transfer_end(send);
 }
@@ -99,6 +113,12 @@ static void stage_on_host(struct ms_transfer *send, struct ms_view message, size
         flight->chunk = ms_bulk_chunk(send->spec.buffer.bytes);
     }
     flight->to = staged;
+}
+
+static void note_route(const struct ms_flight *flight, enum ms_route route)
+{
+    if (flight->peer.process)
+        flight->peer.process->route = route;
 }
 
 static void make_offer(struct ms_transfer *send)
@@ -151,7 +171,7 @@ static void start(struct ms_task *task)
     }
     ms_buffer_prepared(&send->spec.buffer);
     send->flight.peer = ms_group_peer(task->comm->group, destination);
-    if (send->spec.buffer.bytes <= MS_INLINE_BYTES && !message_of(send).device)
+    if (ms_send_is_eager(message_of(send), send->spec.buffer.bytes))
         send_eagerly(send);
     else
         make_offer(send);
@@ -256,6 +276,7 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
 
     switch (envelope->kind) {
     case MS_MATCHED:
+        note_route(flight, flight->arena ? MS_ROUTE_RELAYED : MS_ROUTE_DIRECT);
         flight->phase = MS_AGREED;
         flight->peer_id = envelope->from;
         flight->length = envelope->bytes;
@@ -275,6 +296,7 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
         push(send, envelope, payload);
         break;
     case MS_STREAM:
+        note_route(flight, MS_ROUTE_HOST);
         flight->length = envelope->bytes;
         if (flight->windowed)
             stage_on_host(send, offered(send), flight->length);
