@@ -42,6 +42,11 @@ test_launcher_mock_libcuda_la_SOURCES = test/launcher/mock/cuda.c
 test_launcher_mock_libcuda_la_LDFLAGS = -version-info 1:0:0 -Wl,--as-needed \
 	-rpath $(abs_builddir)/test/launcher/mock
 
+check_LTLIBRARIES += test/cluster/libhang_up.la
+test_cluster_libhang_up_la_SOURCES = test/cluster/hang_up.c
+test_cluster_libhang_up_la_LDFLAGS = -avoid-version -Wl,--as-needed \
+	-rpath $(abs_builddir)/test/cluster
+
 EXTRA_DIST += \
 	maint/sanitize \
 	test/cluster/containers_fall_back.sh \

@@ -68,7 +68,8 @@ across() {
     local launch ranks=$(($(tr , + <<<"$1" | tr -d a-z:)))
 
     read -ra launch <<<"$TEST_LAUNCH"
-    "${launch[@]:0:${#launch[@]}-1}" "$ranks" -host "$@" >"$TMPDIR/log" 2>&1
+    "${launch[@]:0:${#launch[@]}-1}" "$ranks" -host "$1" \
+        env "LD_PRELOAD=$TEST_BUILD/test/cluster/.libs/libhang_up.so" "${@:2}" >"$TMPDIR/log" 2>&1
 }
 
 # program NAME: a test's binary, past libtool's wrapper.
