@@ -10,7 +10,7 @@ run() {
     local wanted=$1 got
     shift
     command=$*
-    output=$(env "$@" 2>&1)
+    output=$(env "$@" 2>&1 | tr -d '\0')
     got=$?
     ((got == wanted)) || complain "exit status $got, not $wanted"
 }

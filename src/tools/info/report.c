@@ -4,6 +4,7 @@
 
 #include <stdarg.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 static char *section_text;
 static size_t section_length;
@@ -17,6 +18,7 @@ void fail(const char *format, ...)
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
     fprintf(stderr, "mpistream-info: rank %d: %s\n", world_rank, message);
+    sleep(1); /* an abort may overtake output on its way to the launcher */
     MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
     exit(EXIT_FAILURE);
 }
