@@ -54,10 +54,12 @@ AM_V_NVCC_0 = @echo "  NVCC    " $@;
 
 include src/Makefile.inc
 include src/tools/Makefile.inc
+include src/tools/run/Makefile.inc
 include src/fortran/Makefile.inc
 include python/Makefile.inc
 include doc/Makefile.inc
 include doc/man/Makefile.inc
 include test/Makefile.inc
 include test/cluster/Makefile.inc
+include test/faults/Makefile.inc
 include test/package/Makefile.inc

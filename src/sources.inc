@@ -9,6 +9,8 @@ libmpistream_la_SOURCES = \
 	src/api/link_order.c \
 	src/api/memory.c \
 	src/api/objects.c \
+	src/api/refuse.c \
+	src/api/refuse.h \
 	src/api/requests.c \
 	src/api/streams.c \
 	src/api/windows.c \
@@ -49,6 +51,8 @@ libmpistream_la_SOURCES = \
 	src/device/guarded.h \
 	src/device/memory.c \
 	src/device/memory.h \
+	src/device/nvtx.c \
+	src/device/nvtx.h \
 	src/device/pool.c \
 	src/device/pool.h \
 	src/engine/direct.c \
@@ -67,6 +71,12 @@ libmpistream_la_SOURCES = \
 	src/engine/task.h \
 	src/engine/watchdog.c \
 	src/engine/watchdog.h \
+	src/interpose/bindings.c \
+	src/interpose/bindings.h \
+	src/interpose/object.c \
+	src/interpose/object.h \
+	src/interpose/redirect.c \
+	src/interpose/redirect.h \
 	src/p2p/call.c \
 	src/p2p/call.h \
 	src/p2p/match.c \
@@ -129,6 +139,8 @@ libmpistream_la_SOURCES = \
 	src/transport/process.h \
 	src/transport/shm.c \
 	src/transport/transport.h \
+	src/util/cores.c \
+	src/util/cores.h \
 	src/util/error.c \
 	src/util/error.h \
 	src/util/hint.h \
@@ -147,8 +159,12 @@ libmpistream_la_SOURCES = \
 	src/util/settings.h \
 	src/util/shared.c \
 	src/util/shared.h \
+	src/util/summary.c \
+	src/util/summary.h \
 	src/util/thread.c \
 	src/util/thread.h \
+	src/util/topology.c \
+	src/util/topology.h \
 	src/util/wait.c \
 	src/util/wait.h \
 	src/wire/file.c \
@@ -163,3 +179,6 @@ libmpistream_la_SOURCES = \
 	src/wire/staged.h \
 	src/wire/wire.c \
 	src/wire/wire.h
+
+libmpistream_la_CPPFLAGS += $(HWLOC_CFLAGS)
+libmpistream_la_LIBADD += $(HWLOC_LIBS)

@@ -9,7 +9,7 @@
 enum {
     MOST_EARLY_BYTES = 128 << 10,
     MOST_DIRECT_RANKS = 32, /* that the root of a broadcast serves itself */
-    SMALLEST_STRAND = 512 << 10
+    SMALLEST_STRAND = 256 << 10
 };
 
 void ms_plan_release(struct ms_plan *plan)
@@ -139,7 +139,7 @@ static int make(const struct ms_call *call, struct ms_comm *comm, const struct m
 
     /* Persistent collectives may be started in any order, but are created in one. */
     if (plan->persistent)
-        plan->tag = (int)comm->persistent_collectives++;
+        plan->tag = (int)comm->persistent_collectives;
     choose_early(plan);
     choose_algorithm(plan, comm->group);
     *out = plan;

@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+#include "device/nvtx.h"
+#include "util/summary.h"
 #include "wire/native.h"
 
 _Atomic(struct ms_staged *) ms_wire_orphans;
@@ -72,6 +74,7 @@ int ms_wire_run(const struct ms_call *call, struct ms_comm *comm, struct ms_stag
     bool has_request = call->timing == MS_NONBLOCKING || call->timing == MS_PERSISTENT;
     struct ms_request *request = NULL;
     struct ms_copier copier = {0};
+    uint64_t range = ms_nvtx_begin(call->name);
 
     staged->call.status = &staged->status;
     staged->call.request = &staged->inner;
@@ -86,6 +89,8 @@ int ms_wire_run(const struct ms_call *call, struct ms_comm *comm, struct ms_stag
         if (call->timing == MS_BLOCKING)
             err = ms_wire_finish(staged, err, call->status);
     }
+    ms_nvtx_end(range);
+    ms_summary_add(call->name, MS_CALLS, !err);
 
     if (request) {
         request->staged = staged;
@@ -106,6 +111,10 @@ int ms_wire_call(const struct ms_call *call, struct ms_comm *comm, const struct 
     struct ms_staged *staged;
 
     int err = ms_wire_begin(call, comm, parts, flags, &staged);
+    /* The MPI reads the array of types until the end, and Open MPI's Fortran bindings free it. */
+    if (!err && staged && call->request && call->recv.types &&
+        (err = ms_staged_detach(staged, parts)))
+        ms_staged_release(staged);
     if (err)
         return err;
     return staged ? ms_wire_run(call, comm, staged) : call->forward(call);
