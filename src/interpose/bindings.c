@@ -1,8 +1,10 @@
-/* Makes up for what Fortran bindings assume about the MPI's own windows and requests. */
+/* Makes up for what the MPIs' Fortran bindings assume about windows and requests, or leave out. */
 #include "config.h"
 
 #include "interpose/bindings.h"
 
+#include <mpistream.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -93,7 +95,41 @@ static MPI_Fint convert_request(MPI_Request request)
 }
 #endif
 
+/* MPICH's bindings of MPIX_Allreduce_enqueue pass the variable that stands for MPI_IN_PLACE as a
+ * buffer. Their imports tell where it is: directly for mpi_f08, and otherwise through a pointer. */
+static _Atomic(void *const *) in_place_pointer;
+static _Atomic(void *) in_place_f08;
+
+static void note_in_place(const char *name, const void *slot)
+{
+    if (!strcmp(name, "MPIR_F_MPI_IN_PLACE"))
+        in_place_pointer = *(void *const *)slot;
+    else if (!strcmp(name, "MPIR_F08_MPI_IN_PLACE"))
+        in_place_f08 = *(void *const *)slot;
+}
+
+static const void *source_of(const void *buf)
+{
+    void *const *pointer = in_place_pointer;
+
+    return buf && (buf == in_place_f08 || (pointer && buf == *pointer)) ? MPI_IN_PLACE : buf;
+}
+
+static int allreduce(const void *sendbuf, void *recvbuf, int count, MPI_Datatype datatype,
+                     MPI_Op op, MPI_Comm comm)
+{
+    return MPIX_Allreduce_enqueue(source_of(sendbuf), recvbuf, count, datatype, op, comm);
+}
+
+static int allreduce_c(const void *sendbuf, void *recvbuf, MPI_Count count, MPI_Datatype datatype,
+                       MPI_Op op, MPI_Comm comm)
+{
+    return MPIX_Allreduce_enqueue_c(source_of(sendbuf), recvbuf, count, datatype, op, comm);
+}
+
 static const struct ms_replacement replacements[] = {
+    REPLACE("MPIX_Allreduce_enqueue", allreduce),
+    REPLACE("MPIX_Allreduce_enqueue_c", allreduce_c),
 #ifdef OPEN_MPI
     REPLACE("PMPI_Win_f2c", convert_window),
     REPLACE("ompi_attr_get_aint", get_attribute),
@@ -112,8 +148,9 @@ static uintptr_t look_up(const struct ms_replacement *table, const char *name)
     return (uintptr_t)table->function;
 }
 
-uintptr_t ms_binding_replacement(const char *name)
+uintptr_t ms_binding_replacement(const char *name, const void *slot)
 {
+    note_in_place(name, slot);
 #ifdef MS_HAVE_DECOYS
     uintptr_t decoyed = look_up(ms_decoyed_calls, name);
     if (decoyed)

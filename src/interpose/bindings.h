@@ -15,7 +15,7 @@ struct ms_replacement {
 };
 
 /* What a binding's import has to point at, where a wrapper will not do; otherwise 0. */
-uintptr_t ms_binding_replacement(const char *name);
+uintptr_t ms_binding_replacement(const char *name, const void *slot);
 
 #ifdef MS_HAVE_DECOYS
 /* Generated: the collectives that take arrays and give a request. A NULL name ends it. */

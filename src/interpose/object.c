@@ -129,7 +129,7 @@ struct ms_symbol ms_object_symbol(const struct ms_object *object, size_t index)
 
 struct rebinding {
     const struct ms_object *object;
-    uintptr_t (*choose)(const char *name, const void *arg);
+    ms_chooser *choose;
     const void *arg;
     uintptr_t sealed; /* the pages that the loader made read-only after filling them */
     size_t sealed_bytes;
@@ -160,15 +160,15 @@ static int rebind_all(struct rebinding *job, const Elf64_Rela *entries, size_t c
 
     for (size_t i = 0; i < count && !code; i++) {
         struct ms_symbol symbol = ms_object_symbol(job->object, ELF64_R_SYM(entries[i].r_info));
-        uintptr_t target = job->choose(symbol.name, job->arg);
+        uintptr_t slot = job->object->info->dlpi_addr + entries[i].r_offset;
+        uintptr_t target = job->choose(symbol.name, (void *)slot, job->arg);
         if (target)
-            code = store(job, job->object->info->dlpi_addr + entries[i].r_offset, target);
+            code = store(job, slot, target);
     }
     return code;
 }
 
-int ms_object_rebind(const struct ms_object *object,
-                     uintptr_t (*choose)(const char *name, const void *arg), const void *arg)
+int ms_object_rebind(const struct ms_object *object, ms_chooser *choose, const void *arg)
 {
     struct rebinding job = {.object = object, .choose = choose, .arg = arg};
     const Elf64_Phdr *relro = find_segment(object->info, PT_GNU_RELRO);

@@ -32,8 +32,10 @@ bool ms_object_holds(const struct ms_object *object, const void *at);
 
 struct ms_symbol ms_object_symbol(const struct ms_object *object, size_t index);
 
-/* Points each slot at what choose() gives for its symbol, unless that is 0. Returns an errno. */
-int ms_object_rebind(const struct ms_object *object,
-                     uintptr_t (*choose)(const char *name, const void *arg), const void *arg);
+/* Gives what the slot for a name should hold, or 0 to leave it. */
+typedef uintptr_t ms_chooser(const char *name, const void *slot, const void *arg);
+
+/* Returns an errno. */
+int ms_object_rebind(const struct ms_object *object, ms_chooser *choose, const void *arg);
 
 #endif

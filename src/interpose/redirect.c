@@ -214,11 +214,11 @@ struct policy {
     bool moves_mpi, moves_pmpi, is_binding;
 };
 
-static uintptr_t choose_above(const char *name, const void *arg)
+static uintptr_t choose_above(const char *name, const void *slot, const void *arg)
 {
     const struct policy *policy = arg;
     const struct wrapper *wrapper = find(name);
-    uintptr_t special = policy->is_binding ? ms_binding_replacement(name) : 0;
+    uintptr_t special = policy->is_binding ? ms_binding_replacement(name, slot) : 0;
 
     if (special)
         return special;
@@ -228,11 +228,11 @@ static uintptr_t choose_above(const char *name, const void *arg)
     return wrapper ? wrapper->ours : 0;
 }
 
-static uintptr_t choose_below(const char *name, const void *arg)
+static uintptr_t choose_below(const char *name, const void *slot, const void *arg)
 {
     const struct wrapper *wrapper = find_by_pmpi(name);
 
-    (void)arg;
+    (void)slot, (void)arg;
     return wrapper && wrapper->has_stub ? wrapper->bare : 0;
 }
 

@@ -17,3 +17,5 @@ EXTRA_DIST += \
 	test/fortran/support.c \
 	test/fortran/support.f90 \
 	test/fortran/support.h
+
+BUILT_SOURCES += test/fortran/config.sh

@@ -10,7 +10,7 @@ module legacy
 #endif
     integer, parameter :: n = 6000, half = n / 2
     integer, pointer, contiguous :: a(:), b(:)
-    integer :: rank, peer, e, handled = 0
+    integer :: rank, peer, e, handled
     HANDLE(MPI_Comm) :: comm
 
 contains
@@ -219,18 +219,18 @@ contains
         call MPI_File_close(fh, e)
     end subroutine
 
-    subroutine count_error(failed, code)
+    subroutine note_error(failed, code)
         HANDLE(MPI_Comm) :: failed
         integer :: code
 
-        if (failed == comm .and. code /= MPI_SUCCESS) handled = handled + 1
+        if (failed == comm) handled = code
     end subroutine
 
     subroutine duplicate()
         HANDLE(MPI_Comm) :: parent
         HANDLE(MPI_Errhandler) :: handler
         integer(MPI_ADDRESS_KIND) :: value = 0, seven = 7
-        integer :: key, code, class
+        integer :: key, class
         logical :: found
 
         parent = comm
@@ -245,12 +245,12 @@ contains
         call MPI_Allreduce(a, b, n, MPI_INTEGER, MPI_MAX, comm, e)
         EXPECT(b, n, 71, 1)
 
-        handled = 0
-        call MPI_Comm_create_errhandler(count_error, handler, e)
+        handled = MPI_SUCCESS
+        call MPI_Comm_create_errhandler(note_error, handler, e)
         call MPI_Comm_set_errhandler(comm, handler, e)
-        call MPI_Send(a, n, MPI_INTEGER, 99, 0, comm, code)
-        call MPI_Error_class(code, class, e)
-        CHECK(class == MPI_ERR_RANK .and. handled == 1)
+        call MPI_Send(a, n, MPI_INTEGER, 99, 0, comm, e)
+        call MPI_Error_class(handled, class, e)
+        CHECK(class == MPI_ERR_RANK)
         call MPI_Errhandler_free(handler, e)
         call MPI_Comm_free(comm, e)
         comm = parent

@@ -9,6 +9,12 @@ module cases
     include 'mpif.h'
 #endif
     integer, parameter :: n = 6000, half = n / 2
+    ! MPICH's own calls for integer handles count streams from 1.
+#if MS_MPI_HAS_STREAMS && !defined(BINDING_mpi_f08)
+    integer, parameter :: first = 1
+#else
+    integer, parameter :: first = 0
+#endif
     integer, pointer, contiguous :: a(:), b(:)
     integer :: rank, peer, e
     integer, volatile, target :: gate
@@ -32,7 +38,7 @@ contains
         call MPIX_Stream_create(info, stream, e)
         call MPI_Info_free(info, e)
         call MPIX_Stream_comm_create(MPI_COMM_WORLD, stream, comm, e)
-        call MPIX_Comm_get_stream(comm, 0, found, e)
+        call MPIX_Comm_get_stream(comm, first, found, e)
         CHECK(VAL(found) == VAL(stream) .and. VAL(found) /= MPIX_STREAM_NULL)
     end subroutine
 
@@ -166,9 +172,9 @@ contains
         call MPIX_Stream_comm_create_multiplex(MPI_COMM_WORLD, 2, streams, many, e)
         if (rank == 0) then
             PRODUCE(a, n, 70)
-            call MPIX_Stream_send(a, n, MPI_INTEGER, 1, 0, many, 1, 0, e)
+            call MPIX_Stream_send(a, n, MPI_INTEGER, 1, 0, many, first + 1, first, e)
         else
-            call MPIX_Stream_recv(b, n, MPI_INTEGER, 0, 0, many, MPIX_ANY_INDEX, 0, &
+            call MPIX_Stream_recv(b, n, MPI_INTEGER, 0, 0, many, first + MPIX_ANY_INDEX, first, &
                 MPI_STATUS_IGNORE, e)
             EXPECT(b, n, 70, 1)
         end if
