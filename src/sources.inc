@@ -2,9 +2,11 @@
 
 libmpistream_la_SOURCES = \
 	src/api/call.h \
+	src/api/describe.c \
 	src/api/export.h \
 	src/api/init.c \
 	src/api/init.h \
+	src/api/link_order.c \
 	src/api/memory.c \
 	src/api/objects.c \
 	src/api/refuse.c \
@@ -135,6 +137,8 @@ libmpistream_la_SOURCES = \
 	src/transport/process.h \
 	src/transport/shm.c \
 	src/transport/transport.h \
+	src/util/cores.c \
+	src/util/cores.h \
 	src/util/error.c \
 	src/util/error.h \
 	src/util/hint.h \
@@ -155,6 +159,8 @@ libmpistream_la_SOURCES = \
 	src/util/shared.h \
 	src/util/thread.c \
 	src/util/thread.h \
+	src/util/topology.c \
+	src/util/topology.h \
 	src/util/wait.c \
 	src/util/wait.h \
 	src/wire/file.c \
@@ -169,3 +175,6 @@ libmpistream_la_SOURCES = \
 	src/wire/staged.h \
 	src/wire/wire.c \
 	src/wire/wire.h
+
+libmpistream_la_CPPFLAGS += $(HWLOC_CFLAGS)
+libmpistream_la_LIBADD += $(HWLOC_LIBS)
