@@ -125,7 +125,7 @@ static int start(void)
     if (!err && !is_up)
         err = ms_settings_read();
     if (!err && !is_up)
-        err = ms_redirect_check();
+        ms_redirect_warn();
     if (!err)
         err = ms_runtime_self(&self);
     is_up = !err;

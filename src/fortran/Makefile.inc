@@ -5,7 +5,7 @@ fortran_parts = $(top_srcdir)/src/fortran/interfaces.inc $(top_srcdir)/src/fortr
 fortran_generated = $(fortran_parts) $(top_srcdir)/src/fortran/source.c
 
 $(fortran_generated): $(fortran_generator) $(generator) $(call_table)
-	$(AM_V_GEN)$(PYTHON) -B $(fortran_generator) $(basename $(@F)) $(call_table) >$@.tmp && \
+	$(AM_V_GEN)$(generate) $(fortran_generator) $(basename $(@F)) $(call_table) >$@.tmp && \
 		mv $@.tmp $@
 MAINTAINERCLEANFILES += $(fortran_generated)
 EXTRA_DIST += maint/gen_fortran.py src/fortran/mpistream.F90 $(fortran_parts)
@@ -17,6 +17,7 @@ AM_V_MPIFC_0 = @echo "  FC      " $@;
 if HAVE_FORTRAN_MODULE
 BUILT_SOURCES += $(fortran_generated)
 lib_LIBRARIES = libmpistream_fortran.a
+libmpistream_fortran_a_AR = $(AR) cr
 libmpistream_fortran_a_SOURCES = src/fortran/crossing.c src/fortran/crossing.h src/fortran/source.c
 libmpistream_fortran_a_CPPFLAGS = -I$(top_srcdir)/src $(AM_CPPFLAGS)
 libmpistream_fortran_a_CFLAGS = $(AM_CFLAGS) -fPIC

@@ -18,7 +18,6 @@
 #include "api/export.h"
 #include "interpose/bindings.h"
 #include "interpose/object.h"
-#include "util/error.h"
 #include "util/log.h"
 
 struct wrapper {
@@ -41,8 +40,7 @@ struct survey {
 static struct wrapper *wrappers;
 static size_t wrapper_count;
 static bool has_profiler;
-static bool is_overtaken; /* by the MPI, or by a profiler that would bypass us */
-static bool has_own_mpi;
+static bool is_overtaken; /* by a profiler that may bypass us */
 static char blind_profiler[256];
 static bool blind_is_program;
 static unsigned long long loads_seen;
@@ -81,7 +79,7 @@ static const char *name_of(const struct ms_object *object)
 static _Noreturn void give_up(const struct ms_object *object, const char *why)
 {
     ms_warn("cannot redirect the MPI calls of %s (%s), so they would get neither streams nor "
-            "device buffers; run it without mpistream",
+            "device buffers; remove that cause, or do without mpistream",
             name_of(object), why);
     _exit(EXIT_FAILURE);
 }
@@ -193,6 +191,9 @@ static int find_profilers(struct dl_phdr_info *info, size_t size, void *passed_u
         *(bool *)passed_us = true;
         return 0;
     }
+    if (is_program && survey.is_mpi && survey.wraps_c)
+        give_up(&object, "its MPI is linked statically");
+
     bool is_blind = survey.wraps_c && !is_the_mpi && may_bypass(&survey);
     /* The program's calls of its own functions have no slots. */
     bool is_profiler =
@@ -205,8 +206,7 @@ static int find_profilers(struct dl_phdr_info *info, size_t size, void *passed_u
         blind_is_program = is_program;
     }
     has_profiler = has_profiler || is_profiler;
-    has_own_mpi = has_own_mpi || (is_program && survey.is_mpi);
-    is_overtaken = is_overtaken || ((is_blind || is_the_mpi) && !*(bool *)passed_us);
+    is_overtaken = is_overtaken || (is_blind && !*(bool *)passed_us);
     return is_the_mpi;
 }
 
@@ -313,13 +313,10 @@ void ms_redirect(void)
     } while (pass.stale);
 }
 
-int ms_redirect_check(void)
+void ms_redirect_warn(void)
 {
-    if (has_own_mpi)
-        return ms_fail(MPI_ERR_OTHER, "the program has an MPI linked in statically, whose calls "
-                                      "cannot be intercepted; link it with the shared MPI");
     if (!*blind_profiler || ms_world_rank > 0)
-        return MPI_SUCCESS;
+        return;
     if (blind_is_program)
         ms_warn("the program wraps MPI calls itself; those that it passes to PMPI_ functions found "
                 "by dlsym get neither streams nor device buffers");
@@ -327,7 +324,6 @@ int ms_redirect_check(void)
         ms_warn("%s may reach the MPI by dlsym, past mpistream, so it is not shown the calls that "
                 "mpistream wraps; a profiler has to link to the PMPI_ functions",
                 blind_profiler);
-    return MPI_SUCCESS;
 }
 
 __attribute__((constructor)) static void on_load(void)

@@ -5,7 +5,7 @@
 /* Redirects what has been loaded since the last time. Ends the process if it cannot. */
 void ms_redirect(void);
 
-/* Warns of a profiler that cannot be served, and fails if the program has its own copy of MPI. */
-int ms_redirect_check(void);
+/* Names, on one rank, a profiler that cannot be served. */
+void ms_redirect_warn(void);
 
 #endif

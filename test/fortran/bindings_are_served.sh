@@ -13,6 +13,9 @@ job linked ./linked
 fc -o unaware legacy.o "${support[@]}"
 job preloaded "$run" --stream cpu ./unaware
 
+# The module mpi has the entry points of mpif.h.
+[[ $1 == mpi ]] && exit 0
+
 fc -shared -o cases.so legacy.o "${support[@]}"
 cc -o loader "$here/loader.c" -ldl
 job "loaded after MPI_Init" "$run" ./loader ./cases.so

@@ -7,3 +7,8 @@
 use_binding "$1"
 fc -o module "$here/module.F90" "${support[@]}" "$TEST_BUILD/libmpistream_fortran.a" "${link[@]}"
 job module ./module
+
+if [[ $1 == mpi_f08 ]]; then
+    fc -o ring "$here/../../doc/examples/ring.f90" "$TEST_BUILD/libmpistream_fortran.a" "${link[@]}"
+    [[ $("${launch[@]}" ./ring) == 'the ranks add up to 1' ]] || fail "the example is wrong"
+fi

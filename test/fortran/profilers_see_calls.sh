@@ -47,6 +47,15 @@ cc -shared -fPIC -o blind.so "$here/profiler_by_dlsym.c" -ldl
 job "by dlsym" env "LD_PRELOAD=$PWD/blind.so $library" ./unaware
 (($(grep -c 'blind.so may reach the MPI by dlsym' output) == 1)) || fail "no warning: $(cat output)"
 
+# refused REASON COMMAND...
+refused() {
+    "${@:2}" >output 2>&1 && fail "it ran in spite of '$1'"
+    grep -q "cannot redirect the MPI calls of .*$1" output || fail "not '$1': $(cat output)"
+}
+
 cc -shared -fPIC -o sealed.so "$here/sealed.c"
-LD_PRELOAD=$PWD/sealed.so ./ahead >output 2>&1 && fail "it ran though nothing could be redirected"
-grep -q 'cannot redirect the MPI calls of' output || fail "no reason: $(cat output)"
+refused 'not permitted' env "LD_PRELOAD=$PWD/sealed.so" ./ahead
+
+# The profiler's functions, and a PMPI_Init, make the program look as if it held the MPI.
+"${build[@]}" -no-pie -o static profiler.o -Wl,--defsym=PMPI_Init=MPI_Init "${link[@]}"
+refused 'linked statically' ./static

@@ -166,6 +166,15 @@ examples_build() {
     solves build/jacobi
 }
 
+with_fortran() {
+    [[ $(configured "$work" FORTRAN_DEFS) == *MS_F08=1* ]] || exit 77
+    use from-tarball
+    read -ra mpifc < <(pkg-config --variable=mpifc mpistream-fortran)
+    read -ra flags < <(pkg-config --cflags --libs mpistream-fortran)
+    "${mpifc[@]}" ring.f90 "${flags[@]}" -o ring
+    launch ./ring | grep 'the ranks add up to 1'
+}
+
 link_order_is_safe() {
     use from-tarball
     "${mpicc[@]}" -Wl,--as-needed "${cflags[@]}" "${libs[@]}" plain.c -ldl -o first
@@ -206,6 +215,7 @@ collect
 rm -rf "$work/origin" "$work/clone" "$work/tarball"
 start link-order link_order_is_safe
 start examples examples_build
+start fortran with_fortran
 for source in from-clone from-tarball; do
     start "pkg-config-$source" with_pkg_config "$source"
     start "nvcc-$source" with_nvcc "$source"
