@@ -1,6 +1,7 @@
 ## The Python package, which pip installs, and its tests.
 
-EXTRA_DIST += doc/examples/torch_allreduce.py mypy.ini ruff.toml python/pyproject.toml \
+EXTRA_DIST += doc/examples/cupy_allreduce.py doc/examples/torch_allreduce.py \
+	python/pyproject.toml \
 	python/mpistream/__init__.py \
 	python/mpistream/_arrays.py \
 	python/mpistream/_comm.py \

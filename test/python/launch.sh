@@ -32,7 +32,7 @@ print(MPI.Get_library_version().rstrip("\0").splitlines()[0])')
 
 case $1 in
 import_*) exec "$python" "$here/$1" ;;
-torch_*) exec "${launch[@]}" "$python" -m mpi4py "$here/../../doc/examples/$1" ;;
+torch_* | cupy_*) exec "${launch[@]}" "$python" -m mpi4py "$here/../../doc/examples/$1" ;;
 mpi4py_*)
     mode=legacy
     [[ $TEST_BACKEND == cpu ]] && mode=cpu
