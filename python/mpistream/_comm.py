@@ -27,9 +27,6 @@ class Request(MPI.Request):
             raise refuse(MPI.ERR_REQUEST, "the request is null")
         self.__del__()
 
-    def free(self) -> None:
-        self.__del__()
-
     def __del__(self) -> None:
         if self:
             _keeper.adopt(MPI.Request(self), self._arrays)
