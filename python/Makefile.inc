@@ -22,4 +22,5 @@ EXTRA_DIST += doc/examples/cupy_allreduce.py doc/examples/torch_allreduce.py \
 	test/python/harness.py \
 	test/python/import_arranges_lookup.py \
 	test/python/launch.sh \
+	test/python/list \
 	test/python/mpi4py_runs_unchanged.py
