@@ -7,6 +7,8 @@ library=$TEST_BUILD/.libs/libmpistream.so
 run=$TEST_BUILD/src/tools/mpistream-run
 # As in the pkg-config file.
 link=("-L$TEST_BUILD/.libs" '-Wl,--push-state,--no-as-needed,-lmpistream,--pop-state')
+# conda-forge's linker does not find the libraries that ours needs.
+link+=('-Wl,--allow-shlib-undefined')
 read -ra launch <<<"$TEST_LAUNCH"
 cd "$TMPDIR" || exit
 
