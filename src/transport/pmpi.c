@@ -61,16 +61,29 @@ static bool reap(struct ms_fabric *fabric)
     return moved;
 }
 
+/* MPICH 5.0 over UCX loses a message that is already there when a receive from any source is
+ * posted. So a probe finds the sender first. */
+static bool start_receive(struct ms_fabric *fabric)
+{
+    MPI_Status status;
+    int found;
+
+    must(PMPI_Iprobe(MPI_ANY_SOURCE, MS_CONTROL_TAG, fabric->comm, &found, &status));
+    if (found)
+        must(PMPI_Irecv(&fabric->letter->envelope, sizeof(struct ms_envelope) + MS_INLINE_BYTES,
+                        MPI_BYTE, status.MPI_SOURCE, MS_CONTROL_TAG, fabric->comm,
+                        &fabric->listening));
+    return found;
+}
+
 static bool receive_one(struct ms_fabric *fabric, ms_deliver_fn *deliver)
 {
     int done = fabric->has_letter;
 
     if (!fabric->letter && !(fabric->letter = ms_malloc(sizeof *fabric->letter + MS_INLINE_BYTES)))
         return false;
-    if (!done && fabric->listening == MPI_REQUEST_NULL)
-        must(PMPI_Irecv(&fabric->letter->envelope, sizeof(struct ms_envelope) + MS_INLINE_BYTES,
-                        MPI_BYTE, MPI_ANY_SOURCE, MS_CONTROL_TAG, fabric->comm,
-                        &fabric->listening));
+    if (!done && fabric->listening == MPI_REQUEST_NULL && !start_receive(fabric))
+        return false;
     if (!done)
         must(PMPI_Test(&fabric->listening, &done, MPI_STATUS_IGNORE));
     fabric->has_letter = done && !deliver(&fabric->letter->envelope, fabric->letter->payload);
@@ -97,10 +110,8 @@ static bool is_sending(void)
 
 void ms_transport_pmpi_close(struct ms_fabric *fabric)
 {
-    if (fabric->listening != MPI_REQUEST_NULL) {
-        PMPI_Cancel(&fabric->listening);
+    if (fabric->listening != MPI_REQUEST_NULL)
         PMPI_Wait(&fabric->listening, MPI_STATUS_IGNORE);
-    }
     free(fabric->letter);
 }
 
