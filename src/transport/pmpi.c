@@ -61,8 +61,8 @@ static bool reap(struct ms_fabric *fabric)
     return moved;
 }
 
-/* MPICH 5.0 over UCX loses a message that is already there when a receive from any source is
- * posted. So a probe finds the sender first. */
+/* On MPICH 5.0 over UCX, a receive from any source can hang if its message is already there. So a
+ * probe finds the sender first. */
 static bool start_receive(struct ms_fabric *fabric)
 {
     MPI_Status status;
