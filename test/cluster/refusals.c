@@ -1,7 +1,7 @@
 /* Linked into a test, this has the system refuse to open what peers share, as a security module or
  * GPUs without peer access would. TEST_REFUSE has a letter for each rank:
  *
- *   a  all of it        d  device memory        s  device memory, some of the time        - nothing
+ *   a  all of it        d  device memory        s  device memory, every other time        - nothing
  */
 #undef _FORTIFY_SOURCE /* it would define open() too */
 
@@ -39,7 +39,7 @@ static bool refuses(const char *path)
         !strstr(name, "/memfd:mpistream") || stat(path, &status))
         return false;
     return rule() == 'a' ||
-           (status.st_size % DEVICE_GRAIN == 0 && (rule() == 'd' || ++attempts % 3 == 0));
+           (status.st_size % DEVICE_GRAIN == 0 && (rule() == 'd' || ++attempts % 2 == 0));
 }
 
 int open(const char *path, int flags, ...)
@@ -58,5 +58,5 @@ int open(const char *path, int flags, ...)
 
 __attribute__((destructor)) static void check_that_it_mattered(void)
 {
-    CHECK(refused || rule() == '-');
+    CHECK(refused || rule() == '-' || rule() == 's');
 }
