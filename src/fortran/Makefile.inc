@@ -5,7 +5,7 @@ fortran_parts = $(top_srcdir)/src/fortran/interfaces.inc $(top_srcdir)/src/fortr
 fortran_generated = $(fortran_parts) $(top_srcdir)/src/fortran/source.c
 
 $(fortran_generated): $(fortran_generator) $(generator) $(call_table)
-	$(AM_V_GEN)$(PYTHON) -B $(fortran_generator) $(basename $(@F)) $(call_table) >$@.tmp && \
+	$(AM_V_GEN)$(generate) $(fortran_generator) $(basename $(@F)) $(call_table) >$@.tmp && \
 		mv $@.tmp $@
 MAINTAINERCLEANFILES += $(fortran_generated)
 EXTRA_DIST += maint/gen_fortran.py src/fortran/mpistream.F90 $(fortran_parts)
