@@ -1,6 +1,7 @@
 ## The Python package, which pip installs, and its tests.
 
-EXTRA_DIST += doc/examples/torch_allreduce.py mypy.ini ruff.toml python/pyproject.toml \
+EXTRA_DIST += doc/examples/cupy_allreduce.py doc/examples/torch_allreduce.py \
+	python/pyproject.toml \
 	python/mpistream/__init__.py \
 	python/mpistream/_arrays.py \
 	python/mpistream/_comm.py \
@@ -21,4 +22,5 @@ EXTRA_DIST += doc/examples/torch_allreduce.py mypy.ini ruff.toml python/pyprojec
 	test/python/harness.py \
 	test/python/import_arranges_lookup.py \
 	test/python/launch.sh \
+	test/python/list \
 	test/python/mpi4py_runs_unchanged.py

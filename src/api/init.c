@@ -9,6 +9,7 @@
 #include "engine/progress.h"
 #include "interpose/redirect.h"
 #include "p2p/probe.h"
+#include "p2p/rescue.h"
 #include "p2p/transfer.h"
 #include "rma/window.h"
 #include "util/log.h"
@@ -29,6 +30,7 @@ static void quiesce(void)
     ms_engine_drain();
     ms_win_stop_threads();
     ms_progress_stop();
+    ms_rescue_stop();
 }
 
 static void shut_down(void)
@@ -127,7 +129,7 @@ static int start(void)
     if (!err && !is_up)
         err = ms_settings_read();
     if (!err && !is_up)
-        err = ms_redirect_check();
+        ms_redirect_warn();
     if (!err)
         err = ms_runtime_self(&self);
     is_up = !err;

@@ -17,6 +17,7 @@ AM_V_MPIFC_0 = @echo "  FC      " $@;
 if HAVE_FORTRAN_MODULE
 BUILT_SOURCES += $(fortran_generated)
 lib_LIBRARIES = libmpistream_fortran.a
+libmpistream_fortran_a_AR = $(AR) cr
 libmpistream_fortran_a_SOURCES = src/fortran/crossing.c src/fortran/crossing.h src/fortran/source.c
 libmpistream_fortran_a_CPPFLAGS = -I$(top_srcdir)/src $(AM_CPPFLAGS)
 libmpistream_fortran_a_CFLAGS = $(AM_CFLAGS) -fPIC
