@@ -1,6 +1,8 @@
 ## Tests of mpistream-info, the ABI and the manual. test/package/install.sh is run by itself.
 
 check_PROGRAMS += test/package/describe_follows_messages
+test_package_describe_follows_messages_SOURCES = test/package/describe_follows_messages.c \
+	test/cluster/refusals.c
 test_package_describe_follows_messages_LDADD = test/lib/libharness.la libmpistream.la
 test_package_describe_follows_messages_LDFLAGS = -Wl,--no-as-needed
 

@@ -46,6 +46,7 @@ int main(void)
 {
     test_init();
     bool near = !getenv("MPISTREAM_PRETEND_NODES");
+    bool maps = near && !getenv("TEST_REFUSE");
     struct test_queue *q = test_queue_create(MPI_COMM_WORLD);
 
     expect_key(MPI_COMM_WORLD, MPI_PROC_NULL, "version", PACKAGE_VERSION);
@@ -53,8 +54,8 @@ int main(void)
     expect_key(q->comm, MPI_PROC_NULL, "route", "");
     expect_key(q->comm, test_peer, "transport", near ? "shared memory" : "MPI");
     expect_key(q->comm, test_peer, "route", near ? "untried" : "host");
-    expect_route(q, TEST_DEVICE, near ? "direct" : "host");
-    expect_route(q, TEST_POOL, near ? "relayed" : "host");
+    expect_route(q, TEST_DEVICE, maps ? "direct" : "host");
+    expect_route(q, TEST_POOL, maps ? "relayed" : "host");
     expect_route(q, TEST_PAGEABLE, "host");
     check_refusals(q->comm);
 
