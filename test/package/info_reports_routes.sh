@@ -61,6 +61,9 @@ done
 run 2 "$info" --memory disk
 shows "'disk'.*cuda, host or guarded"
 run 2 "$info" extra
+run 2 "$info" --gpu first
+run 1 "$info" --gpu 3
+shows 'no GPU 3; this rank sees 0'
 run 1 "${launch[@]}" "$info" --memory cuda
 shows 'no GPU'
 exit "$status"

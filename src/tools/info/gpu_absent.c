@@ -9,8 +9,13 @@ void gpu_print_all(void)
     print_fact("GPUs", "none");
 }
 
-bool gpu_open(int local_rank, struct gpu *gpu)
+int gpu_count(void)
 {
-    (void)local_rank, (void)gpu;
-    return false;
+    return 0;
+}
+
+void gpu_open(int ordinal, struct gpu *gpu)
+{
+    (void)gpu;
+    fail("this build has no CUDA for GPU %d", ordinal);
 }

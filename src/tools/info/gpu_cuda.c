@@ -82,16 +82,18 @@ void gpu_print_all(void)
         print_gpu(ordinal);
 }
 
-bool gpu_open(int local_rank, struct gpu *gpu)
+int gpu_count(void)
 {
     int count;
 
-    if (cudaGetDeviceCount(&count) != cudaSuccess || !count)
-        return false;
+    return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
+void gpu_open(int ordinal, struct gpu *gpu)
+{
     gpu->memory = &memory_cuda;
-    gpu->ordinal = local_rank % count;
+    gpu->ordinal = ordinal;
     find_bus_id(gpu);
-    check(cudaSetDevice(gpu->ordinal), "selecting a GPU");
+    check(cudaSetDevice(ordinal), "selecting a GPU");
     check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
-    return true;
 }

@@ -33,8 +33,10 @@ struct gpu {
 /* Prints the toolkit, the driver and the GPUs that this process sees. */
 void gpu_print_all(void);
 
-/* Takes the GPU that falls to this rank of its node. False if there is none. */
-bool gpu_open(int local_rank, struct gpu *gpu);
+int gpu_count(void);
+
+/* Creates a context and a stream. */
+void gpu_open(int ordinal, struct gpu *gpu);
 
 /* report.c */
 

@@ -6,6 +6,7 @@
 
 #include <err.h>
 #include <getopt.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,7 +17,7 @@ enum {
 int world_rank, world_size;
 
 static const char usage[] =
-    "Usage: [mpiexec -n N] mpistream-info [--memory KIND]\n"
+    "Usage: [mpiexec -n N] mpistream-info [--memory KIND] [--gpu N]\n"
     "Print the library's version, MPI, driver, GPUs and settings, and each rank's host, cores and\n"
     "GPU. With several ranks, send checked data from each to each, and print the routes it took.\n"
     "\n"
@@ -24,21 +25,38 @@ static const char usage[] =
     "                   cuda     cudaMalloc memory, on a CUDA stream\n"
     "                   host     host memory, on a cpu stream\n"
     "                   guarded  the device memory of a cpu stream, which needs no GPU\n"
+    "  --gpu N        use this device on every rank (default: a node's ranks take them in turn)\n"
     "  --help         print this text\n"
     "  --version      print the version and the MPI, without starting the MPI\n"
     "\n"
     "The exit status is 1 if a transfer failed, and 2 for a bad command line.\n";
 
-/* Gives the kind of memory, or an empty string. */
-static const char *parse(int argc, char **argv)
+struct choices {
+    const char *memory; /* empty if not given */
+    int gpu;            /* negative if not given */
+};
+
+static int parse_gpu(const char *text)
+{
+    char *end;
+    long ordinal = strtol(text, &end, 10);
+
+    if (end == text || *end || ordinal < 0 || ordinal > INT_MAX)
+        errx(EXIT_USAGE, "--gpu takes a device's number, not '%s'", text);
+    return (int)ordinal;
+}
+
+static struct choices parse(int argc, char **argv)
 {
     static const struct option options[] = {
         {"memory", required_argument, NULL, 'm'},
+        {"gpu", required_argument, NULL, 'g'},
         {"help", no_argument, NULL, 'h'},
         {"version", no_argument, NULL, 'V'},
         {0},
     };
     const char *kind = "";
+    int gpu = -1;
 
     for (int key; (key = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (key) {
@@ -47,6 +65,9 @@ static const char *parse(int argc, char **argv)
             if (strcmp(kind, "cuda") != 0 && strcmp(kind, "host") != 0 &&
                 strcmp(kind, "guarded") != 0)
                 errx(EXIT_USAGE, "unknown memory '%s': use cuda, host or guarded", kind);
+            break;
+        case 'g':
+            gpu = parse_gpu(optarg);
             break;
         case 'h':
             fputs(usage, stdout);
@@ -60,7 +81,7 @@ static const char *parse(int argc, char **argv)
     }
     if (optind < argc)
         errx(EXIT_USAGE, "unexpected argument '%s'; see --help", argv[optind]);
-    return kind;
+    return (struct choices){kind, gpu};
 }
 
 static void print_software(void)
@@ -88,16 +109,19 @@ static int find_local_rank(void)
     return rank;
 }
 
-static const struct memory *choose_memory(const char *kind, struct gpu *gpu)
+static const struct memory *choose_memory(struct choices choices, struct gpu *gpu)
 {
     int local_rank = find_local_rank();
-    bool insists = strcmp(kind, "cuda") == 0;
+    int gpus = gpu_count();
 
-    if ((insists || !*kind) && gpu_open(local_rank, gpu))
-        return gpu->memory;
-    if (insists)
-        fail("there is no GPU for --memory cuda");
-    return strcmp(kind, "guarded") == 0 ? &memory_guarded : &memory_host;
+    if (strcmp(choices.memory, "guarded") == 0)
+        return &memory_guarded;
+    if (strcmp(choices.memory, "host") == 0 || (!gpus && !*choices.memory && choices.gpu < 0))
+        return &memory_host;
+    if (!gpus || choices.gpu >= gpus)
+        fail("there is no GPU %d; this rank sees %d", choices.gpu < 0 ? 0 : choices.gpu, gpus);
+    gpu_open(choices.gpu < 0 ? local_rank % gpus : choices.gpu, gpu);
+    return gpu->memory;
 }
 
 static MPI_Comm create_comm(const struct memory *memory)
@@ -117,7 +141,7 @@ static MPI_Comm create_comm(const struct memory *memory)
 
 int main(int argc, char **argv)
 {
-    const char *kind = parse(argc, argv);
+    struct choices choices = parse(argc, argv);
     struct gpu gpu = {0};
 
     /* A run that fails or hangs still shows how far it got. */
@@ -129,7 +153,7 @@ int main(int argc, char **argv)
         print_software();
     settings_print();
 
-    const struct memory *memory = choose_memory(kind, &gpu);
+    const struct memory *memory = choose_memory(choices, &gpu);
     MPI_Comm comm = create_comm(memory);
     ranks_print(comm, gpu.memory ? &gpu : NULL);
     bool intact = world_size == 1 || routes_try(comm, memory);
