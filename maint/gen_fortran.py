@@ -35,6 +35,13 @@ INTEGERS = {
     "MPI_Count": "integer(MPI_COUNT_KIND)",
 }
 
+C_TYPES = {
+    "int8_t": "integer(c_int8_t)",
+    "int64_t": "integer(c_int64_t)",
+    "ms_address": "type(c_ptr)",
+    "ms_host_function": "type(c_funptr)",
+}
+
 
 @dataclass
 class Argument:
@@ -53,15 +60,21 @@ class Argument:
 
 @dataclass
 class Routine:
-    name: str  # without MPIX_
+    name: str  # without MPIX_, and perhaps with :VARIANT
     arguments: dict[str, Argument]
     verb: str = ""
 
     def generic(self) -> str:
-        return f"MPIX_{re.sub('_c$', '', self.name)}"
+        return re.sub("_c$", "", self.in_c())
+
+    def in_c(self) -> str:
+        return f"MPIX_{self.name.partition(':')[0]}"
+
+    def stem(self) -> str:
+        return self.name.lower().replace(":", "_")
 
     def crossing(self) -> str:
-        return f"ms_f_{self.name.lower()}"
+        return f"ms_f_{self.stem()}"
 
 
 ARRAY = "type(*) :: @(*)"
@@ -134,8 +147,11 @@ def argument(param: Param, intent: str) -> Argument:
             actual="trim(adjustl(@)) // c_null_char",
             dummy="character(kind=c_char) :: @(*)",
         )
-    kind = {"ms_host_function": "c_funptr", "ms_host_argument": "c_ptr"}[base]
-    return Argument(f"type({kind}), value :: @", f"{base} @", dummy=f"type({kind}), value :: @")
+    if param.ctype == base:
+        declaration = f"{C_TYPES[base]}, value :: @"
+        return Argument(declaration, f"{base} @", dummy=declaration)
+    declaration = f"{C_TYPES[base]}, intent(in) :: @{'(*)' if param.ctype.endswith('[]') else ''}"
+    return Argument(declaration, f"const {base} *@", dummy=declaration)
 
 
 def routines(table: dict[str, list[list[str]]]) -> Iterator[Routine]:
@@ -162,9 +178,9 @@ def flavors(routine: Routine, mpich: set[str]) -> Iterator[tuple[bool, str, str]
     """For integer handles and for mpi_f08's: which it is, the procedure, and when it exists."""
     shared = routine.generic()[len("MPIX_") :] in mpich
     if not routine.name.endswith("_c"):
-        yield False, f"ms_{routine.name.lower()}", "!MS_MPI_HAS_STREAMS" if shared else "1"
+        yield False, f"ms_{routine.stem()}", "!MS_MPI_HAS_STREAMS" if shared else "1"
     condition = "MS_F08 && !MS_F08_HAS_STREAMS" if shared else "MS_F08"
-    yield True, f"ms_{routine.name.lower()}_f08", condition
+    yield True, f"ms_{routine.stem()}_f08", condition
 
 
 def provided(condition: str, text: str) -> str:
@@ -179,7 +195,7 @@ def interface(routine: Routine, mpich: set[str]) -> str:
     for _, name, condition in flavors(routine, mpich):
         generic = f"interface {routine.generic()}\n    module procedure {name}\nend interface\n"
         text += provided(condition, generic)
-    if not routine.name.endswith("_c"):
+    if routine.generic() == f"MPIX_{routine.name}":
         conditions = [condition for _, _, condition in flavors(routine, mpich)]
         either = "1" if "1" in conditions else " || ".join(f"({c})" for c in conditions)
         text += provided(either, f"public :: {routine.generic()}\n")
@@ -217,7 +233,7 @@ def crossing(routine: Routine) -> str:
     text = f"{signature(f'int {routine.crossing()}', each('received'))}\n{{\n"
     text += "".join(f"    {line}\n" for line in lines + each("before"))
     text += "\n    if (!crossing.code)\n"
-    text += signature(f"        crossing.code = MPIX_{routine.name}", each("passed")) + ";\n"
+    text += signature(f"        crossing.code = {routine.in_c()}", each("passed")) + ";\n"
     text += "".join(f"    {line}\n" for line in each("after"))
     return text + "    return ms_cross_end(&crossing);\n}\n"
 

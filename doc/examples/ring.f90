@@ -23,7 +23,6 @@ program ring
         in, 1, MPI_INTEGER, modulo(rank - 1, size), 0, comm, MPI_STATUS_IGNORE)
     call MPIX_Allreduce_enqueue(MPI_IN_PLACE, in, 1, MPI_INTEGER, MPI_SUM, comm)
     call MPIX_Stream_synchronize(stream)
-    call MPI_F_sync_reg(in)
 
     if (rank == 0) print '(a, i0)', 'the ranks add up to ', in
     call MPI_Comm_free(comm)

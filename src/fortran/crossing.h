@@ -5,13 +5,14 @@
 #include <mpi.h>
 #include <mpistream.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 /* A stream's handle is an integer in both languages. */
 #define ms_stream_f2c(stream) (stream)
 #define ms_stream_c2f(stream) (stream)
 
 typedef void (*ms_host_function)(void *);
-typedef void *ms_host_argument;
+typedef void *ms_address;
 
 enum ms_direction {
     MS_SENDS,

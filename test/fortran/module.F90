@@ -27,13 +27,28 @@ contains
         HANDLE(MPI_Info) :: info
         HANDLE(MPIX_Stream) :: found
         integer(c_int8_t) :: bytes(2) = [1_c_int8_t, 18_c_int8_t]
-        character(8) :: text
+        integer(c_int64_t) :: number
+        type(c_ptr) :: pointer
+        character(16) :: text
         logical :: has
 
         call MPI_Info_create(info, e)
         call MPIX_Info_set_hex(info, 'value  ', bytes, 2, e)
         call MPI_Info_get(info, 'value', len(text), text, has, e)
         CHECK(has .and. text == '0112')
+
+        ! A cudaStream_t may be held in either of these, except that MPICH's mpi_f08 takes no c_ptr.
+        number = transfer('ABCDEFGH', number)
+        call MPIX_Info_set_hex(info, 'value', number, 8, e)
+        call MPI_Info_get(info, 'value', len(text), text, has, e)
+        CHECK(text == '4142434445464748')
+#if !MS_F08_HAS_STREAMS || !defined(BINDING_mpi_f08)
+        pointer = transfer('HGFEDCBA', pointer)
+        call MPIX_Info_set_hex(info, 'value', pointer, 8, e)
+        call MPI_Info_get(info, 'value', len(text), text, has, e)
+        CHECK(text == '4847464544434241')
+#endif
+
         call MPI_Info_set(info, 'type', 'cpu', e)
         call MPIX_Stream_create(info, stream, e)
         call MPI_Info_free(info, e)
