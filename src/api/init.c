@@ -9,10 +9,12 @@
 #include "engine/progress.h"
 #include "interpose/redirect.h"
 #include "p2p/probe.h"
+#include "p2p/rescue.h"
 #include "p2p/transfer.h"
 #include "rma/window.h"
 #include "util/log.h"
 #include "util/runtime.h"
+#include "util/summary.h"
 #include "wire/file.h"
 #include "wire/wire.h"
 
@@ -28,6 +30,7 @@ static void quiesce(void)
     ms_engine_drain();
     ms_win_stop_threads();
     ms_progress_stop();
+    ms_rescue_stop();
 }
 
 static void shut_down(void)
@@ -35,6 +38,7 @@ static void shut_down(void)
     if (!atomic_exchange(&is_up, false))
         return;
     quiesce();
+    ms_summary_close();
     ms_engine_close();
     ms_request_close_all();
     ms_direct_close();
