@@ -44,6 +44,8 @@ struct solver {
     struct queue main, halo;
     int width, rows, rows_above;
     int up, down;
+    MPI_Comm main_line, halo_line; /* the ranks in a line, with the stream of each queue */
+    MPI_Datatype row;
     double *now, *next, *residual;                 /* on the device */
     double *host_grid, *host_rows, *host_residual; /* on the host */
 };
@@ -115,17 +117,14 @@ static double *row_of(const struct solver *s, int row)
     return s->now + (size_t)row * s->width;
 }
 
-/* Returns at once. The stream does the exchange when it gets there. */
-static void enqueue_exchange(const struct solver *s, MPI_Comm comm)
+/* Returns at once. The stream does the exchange when it gets there. This is one launch, where an
+ * Irecv and an Isend for each neighbour and a Waitall would be five. */
+static void enqueue_exchange(const struct solver *s, MPI_Comm line)
 {
-    MPI_Request requests[4];
+    const int ones[2] = {1, 1}, edges[2] = {0, s->rows - 1}, halos[2] = {0, s->rows + 1};
 
-    MPIX_Irecv_enqueue(row_of(s, 0), s->width, MPI_DOUBLE, s->up, 0, comm, &requests[0]);
-    MPIX_Irecv_enqueue(row_of(s, s->rows + 1), s->width, MPI_DOUBLE, s->down, 0, comm,
-                       &requests[1]);
-    MPIX_Isend_enqueue(row_of(s, 1), s->width, MPI_DOUBLE, s->up, 0, comm, &requests[2]);
-    MPIX_Isend_enqueue(row_of(s, s->rows), s->width, MPI_DOUBLE, s->down, 0, comm, &requests[3]);
-    MPIX_Waitall_enqueue(4, requests, MPI_STATUSES_IGNORE);
+    MPIX_Neighbor_alltoallv_enqueue(row_of(s, 1), ones, edges, s->row, row_of(s, 0), ones, halos,
+                                    s->row, line);
 }
 
 static void stage_exchange(const struct solver *s)
@@ -162,7 +161,7 @@ static void step(struct solver *s, enum mode mode)
     if (mode == OVERLAP) {
         queue_follow(&s->halo, &s->main);
         relax(s, &s->main, 2, s->rows - 1);
-        enqueue_exchange(s, s->halo.comm);
+        enqueue_exchange(s, s->halo_line);
         relax(s, &s->halo, 1, 1);
         relax(s, &s->halo, s->rows, s->rows);
         queue_follow(&s->main, &s->halo);
@@ -170,7 +169,7 @@ static void step(struct solver *s, enum mode mode)
         if (mode == STAGED)
             stage_exchange(s);
         else
-            enqueue_exchange(s, s->main.comm);
+            enqueue_exchange(s, s->main_line);
         relax(s, &s->main, 1, s->rows);
     }
     swap(&s->now, &s->next);
@@ -313,8 +312,13 @@ static void solver_create(int size, bool gpu, struct solver *s)
     s->width = size + 2;
     s->rows_above = (int)((long)size * rank / ranks);
     s->rows = (int)((long)size * (rank + 1) / ranks) - s->rows_above;
-    s->up = rank > 0 ? rank - 1 : MPI_PROC_NULL;
-    s->down = rank < ranks - 1 ? rank + 1 : MPI_PROC_NULL;
+
+    const int periodic = 0;
+    MPI_Cart_create(s->main.comm, 1, &ranks, &periodic, 0, &s->main_line);
+    MPI_Cart_create(s->halo.comm, 1, &ranks, &periodic, 0, &s->halo_line);
+    MPI_Cart_shift(s->main_line, 0, 1, &s->up, &s->down);
+    MPI_Type_contiguous(s->width, MPI_DOUBLE, &s->row);
+    MPI_Type_commit(&s->row);
 
     s->now = (double *)queue_alloc(&s->main, grid_bytes(s->width, s->rows));
     s->next = (double *)queue_alloc(&s->main, grid_bytes(s->width, s->rows));
@@ -332,6 +336,9 @@ static void solver_destroy(struct solver *s)
     queue_free_host(&s->main, s->host_grid);
     queue_free_host(&s->main, s->host_rows);
     queue_free_host(&s->main, s->host_residual);
+    MPI_Type_free(&s->row);
+    MPI_Comm_free(&s->halo_line);
+    MPI_Comm_free(&s->main_line);
     queue_destroy(&s->halo);
     queue_destroy(&s->main);
 }

@@ -4,7 +4,7 @@ import time
 import weakref
 
 import mpistream
-from harness import RANK, WORLD, kinds, run, same
+from harness import RANK, WORLD, kinds, run, same, window
 
 import numpy as np
 from mpi4py import MPI
@@ -97,8 +97,7 @@ def case_status(kind):
 
 
 def case_window(kind):
-    exposed = 0 * VALUES
-    win = mpistream.Win.From_window(MPI.Win.Create(exposed, 4, comm=kind.comm), kind.comm)
+    win, exposed = window(COUNT, kind.comm)
     for fence in (win.Fence_enqueue, win.Fence):
         box, reference = watched(kind)
         fence()

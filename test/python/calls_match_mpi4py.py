@@ -1,7 +1,7 @@
 """Every enqueue call gives what mpi4py's own call gives with NumPy arrays on MPI.COMM_WORLD."""
 
 import mpistream
-from harness import NEXT, ON_CUDA, PREVIOUS, RANK, SIZE, WORLD, kinds, run, same
+from harness import NEXT, ON_CUDA, PREVIOUS, RANK, SIZE, WORLD, kinds, run, same, window
 
 import numpy as np
 from mpi4py import MPI
@@ -196,8 +196,8 @@ def case_persistent_requests(kind):
 
 
 def case_windows(kind):
-    exposed, comm = blank(12), kind.comm
-    win = mpistream.Win.From_window(MPI.Win.Create(exposed, 4, comm=comm), comm)
+    comm = kind.comm
+    win, exposed = window(12, comm)
     source, fetched, before = kind.put(data(4)), kind.put(blank(4)), kind.put(blank(4))
     win.Fence_enqueue()
     win.Put_enqueue(source, NEXT)
@@ -223,10 +223,13 @@ def case_windows(kind):
     win.Put_enqueue([source, (1, 3)], NEXT, 11)
     win.Flush_all_enqueue()
     win.Unlock_all()
+    WORLD.Barrier()
+    win.Lock(RANK)
+    same(exposed, [*theirs(4), *2 * theirs(4), *theirs(4)])
+    win.Unlock(RANK)
     win.Free()
     everyone.Free()
     assert not win
-    same(exposed, [*theirs(4), *2 * theirs(4), *theirs(4)])
 
 
 def case_derived_communicators(kind):

@@ -110,6 +110,14 @@ def kinds():
         kind.stream.Free()
 
 
+def window(count, comm):
+    """A window of zeroed ints, and its memory. Open MPI 4.1 cannot always make one over an array."""
+    bare = MPI.Win.Allocate(4 * count, 4, comm=comm)
+    exposed = np.frombuffer(bare.tomemory(), "i4")
+    exposed[:] = 0
+    return mpistream.Win.From_window(bare, comm), exposed
+
+
 def same(got, wanted):
     np.testing.assert_array_equal(got, wanted)
 
