@@ -244,7 +244,7 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
     if (gate->goal == MS_GOAL_UNDERWAY)
         return need;
 
-    if (flight->phase == MS_AGREED && flight->filled && gate->committed)
+    if (flight->phase == MS_AGREED && flight->filled && (gate->committed || flight->cannot_pull))
         ask(send);
     switch (flight->phase) {
     case MS_UNMATCHED:
@@ -295,6 +295,7 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
         flight->phase = MS_AWAITING;
         break;
     case MS_CANNOT_PULL:
+        flight->cannot_pull = true;
         if (envelope->flags & MS_CANNOT_MAP)
             flight->peer.process->unmappable = true;
         if (flight->phase == MS_AGREED)

@@ -1,8 +1,24 @@
 /* A receiver that turns out unable to map the sender's memory gets its messages, though the sender
- * waits for them only afterwards. 2 ranks, of which rank 1 is refused. */
+ * waits for them only afterwards. 2 ranks, of which rank 1 is refused. Only the first message
+ * finds that out, so the argument 1 puts another case first. */
 #include "../lib/harness.h"
 
-int main(void)
+/* The sender is at its wait, but that also covers the receive of the answer. */
+static void answer_follows(struct test_queue *q, char *buffer)
+{
+    if (test_rank == 0) {
+        test_fill(q, buffer, TEST_LARGE, 9);
+        MPIX_Sendrecv_enqueue(buffer, TEST_LARGE, MPI_BYTE, 1, 0, NULL, 0, MPI_BYTE, 1, 1, q->comm,
+                              MPI_STATUS_IGNORE);
+    } else {
+        test_recv(q, TEST_ENQUEUED, buffer, TEST_LARGE, 0, MPI_STATUS_IGNORE);
+        test_send(q, TEST_ENQUEUED, NULL, 0, 1);
+    }
+    EXPECT(q, buffer, TEST_LARGE, 9);
+    test_sync(q);
+}
+
+int main(int argc, char **argv)
 {
     MPI_Request requests[3];
 
@@ -10,6 +26,9 @@ int main(void)
     struct test_queue *q = test_queue_create(MPI_COMM_WORLD);
     char *direct = test_alloc(TEST_DEVICE, TEST_LARGE), *pooled = test_alloc(TEST_POOL, TEST_LARGE);
     char *common = test_alloc(TEST_DEVICE, TEST_LARGE);
+
+    if (test_argument(argc, argv, 1, 0))
+        answer_follows(q, direct);
 
     /* The second time, the sender knows. */
     for (int seed = 0; seed < 6; seed += 3) {
