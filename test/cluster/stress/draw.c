@@ -65,7 +65,9 @@ char *take(struct step *step, size_t bytes, int alignment)
 {
     struct line *line = step->channel->line;
     uint64_t *own = &step->thread->own;
-    int kind = choose(step, 2) ? TEST_DEVICE : 1 + test_random(own, test_kinds - 1);
+    /* On a GPU, pageable and managed memory would take most of the time. */
+    int kind =
+        choose(step, test_on_cuda ? 4 : 2) ? 1 + test_random(own, test_kinds - 1) : TEST_DEVICE;
     size_t start = (line->used + 63) / 64 * 64;
 
     if (choose(step, 3))
