@@ -7,11 +7,17 @@ read -ra launch <<<"$TEST_LAUNCH"
 # shellcheck source=test/launcher/expect.sh
 . "$(dirname "$0")/expect.sh"
 
+# A copy that preloads the mock in the library's place, since loading an MPI twenty times is slow.
+mock=$TEST_BUILD/test/launcher/mock/.libs
+mkdir -p "$TMPDIR/src/tools" "$TMPDIR/.libs"
+cp "$TEST_BUILD/src/tools/mpistream-run" "$TMPDIR/src/tools"
+ln -s "$mock/libcuda.so" "$TMPDIR/.libs/libmpistream.so"
+
 unset CUDA_VISIBLE_DEVICES CUDA_DEVICE_ORDER "${!SLURM_@}"
 export TEST_GPU_BUSES='b1 1a ca 3b'
-bound=(env "LD_LIBRARY_PATH=$TEST_BUILD/test/launcher/mock/.libs:$LD_LIBRARY_PATH"
+bound=(env "LD_LIBRARY_PATH=$mock:$LD_LIBRARY_PATH"
     "HWLOC_FSROOT=$TMPDIR" "HWLOC_COMPONENTS=synthetic,stop" "HWLOC_SYNTHETIC=pack:2 core:1 pu:1"
-    "$TEST_BUILD/src/tools/mpistream-run" --bind-gpu)
+    "$TMPDIR/src/tools/mpistream-run" --bind-gpu)
 show=("${bound[@]}" printenv CUDA_VISIBLE_DEVICES)
 
 # as RANK RANKS COMMAND...
