@@ -7,8 +7,9 @@
 
 #include "api/refuse.h"
 
-_Static_assert(sizeof(MPI_Fint) == sizeof(int) && sizeof(MPI_Aint) == 8 && sizeof(MPI_Count) == 8,
-               "integers are passed as they are");
+_Static_assert(sizeof(MPI_Fint) == 4, "an INTEGER is passed as an int");
+_Static_assert(sizeof(MPI_Aint) == 8, "as the module declares it");
+_Static_assert(sizeof(MPI_Count) == 8, "as the module declares it");
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static struct constants {

@@ -10,7 +10,10 @@
 
 #include "stream/request.h"
 
-#define REPLACE(name, function) {name, (void (*)(void))(function)}
+#define REPLACE(name, function)                                                                    \
+    {                                                                                              \
+        name, (void (*)(void))(function)                                                           \
+    }
 
 /* The bindings read attributes through an internal function, and so would get the base and size of
  * the window that the MPI knows. Fortran takes by value what C takes by pointer. */

@@ -23,9 +23,9 @@
 struct wrapper {
     const char *name;
     uintptr_t ours;
-    uintptr_t profiled; /* the first profiler's function of this name, or 0 */
-    uintptr_t bare;     /* the MPI's PMPI_ function */
-    bool has_stub;      /* the address of that is a stub in the program, which leads to us */
+    uintptr_t profiled;     /* the first profiler's function of this name, or 0 */
+    uintptr_t bare;         /* the MPI's PMPI_ function */
+    bool has_stub;          /* the address of that is a stub in the program, which leads to us */
     bool defined, imported; /* by the object last surveyed; it imports the PMPI_ name */
 };
 
@@ -155,8 +155,8 @@ static bool may_bypass(const struct survey *survey)
 {
     for (size_t i = 0; i < wrapper_count && survey->calls_dlsym; i++) {
         const struct wrapper *wrapper = &wrappers[i];
-        bool is_served = wrapper->imported ||
-                         (wrapper == find("MPI_Init") && find("MPI_Init_thread")->imported);
+        bool is_served =
+            wrapper->imported || (wrapper == find("MPI_Init") && find("MPI_Init_thread")->imported);
         if (wrapper->defined && !is_served)
             return true;
     }
@@ -244,11 +244,10 @@ static void redirect_object(const struct ms_object *object)
     bool is_binding =
         survey.calls_internals || (!*object->path && survey.converts_handles && !exports_mpi);
     bool is_layer = is_binding || (exports_mpi && survey.calls_pmpi);
-    struct policy policy = {
-        .moves_mpi = is_layer || has_profiler || is_overtaken,
-        /* A profiler may spread over several libraries. */
-        .moves_pmpi = is_layer || has_profiler,
-.is_binding = is_binding};
+    struct policy policy = {.moves_mpi = is_layer || has_profiler || is_overtaken,
+                            /* A profiler may spread over several libraries. */
+                            .moves_pmpi = is_layer || has_profiler,
+                            .is_binding = is_binding};
     int code = 0;
 
     if (survey.is_mpi || survey.is_ours)

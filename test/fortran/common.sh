@@ -38,9 +38,13 @@ fc() {
         fail "cannot build: $*: $(cat fc.log)"
 }
 
+is_there() {
+    [[ ${has[$1]} == 1 ]]
+}
+
 # Chooses the binding, and builds the objects that every Fortran program needs.
 use_binding() {
-    if ((!${has[$1]})) || ! command -v "${mpifc[0]}" >/dev/null; then
+    if ! is_there "$1" || ! command -v "${mpifc[0]}" >/dev/null; then
         skip "no Fortran compiler suits $1"
     fi
     defines=("-DBINDING_${1//./_}")
