@@ -37,6 +37,7 @@ SOURCE = """#include "config.h"
 #include "stream/comm.h"
 #include "util/error.h"
 #include "wire/file.h"
+#include "wire/wire.h"
 """
 
 

@@ -15,11 +15,13 @@ static void send_rounds(struct test_queue *q, char *buffer, long share, MPI_Requ
 {
     MPI_Psend_init(buffer, PARTITIONS, share, MPI_BYTE, 1, 6, q->comm, MPI_INFO_NULL, request);
     for (int round = 0; round < ROUNDS; round++) {
-        int seed = round * PARTITIONS, first[] = {0};
+        int seed = round * PARTITIONS, first[] = {0}, done;
 
         MPI_Start(request);
         test_produce(q, buffer + 3 * share, share, seed + 3);
         MPI_Pready(3, *request);
+        MPI_Test(request, &done, MPI_STATUS_IGNORE);
+        CHECK(!done);
         test_produce(q, buffer + share, share, seed + 1);
         test_fill(q, buffer + 2 * share, share, seed + 2);
         MPI_Pready_range(1, 2, *request);
@@ -53,12 +55,13 @@ static void receive_rounds(struct test_queue *q, char *buffer, long share, MPI_R
 
 static void cases(struct test_queue *q)
 {
-    for (int i = 0; i < COUNT_OF(test_lengths); i++) {
-        long share = test_lengths[i];
-        char *buffer = test_alloc(TEST_DEVICE, PARTITIONS * share);
+    for (int i = 0; i < 2 * COUNT_OF(test_lengths); i++) {
+        long share = test_lengths[i / 2];
+        enum test_kind kind = i % 2 ? TEST_PAGEABLE : TEST_DEVICE;
+        char *buffer = test_alloc(kind, PARTITIONS * share);
         MPI_Request request;
 
-        test_case("partitions of %ld bytes", share);
+        test_case("partitions of %ld bytes in %s memory", share, test_kind_names[kind]);
         (test_rank == 0 ? send_rounds : receive_rounds)(q, buffer, share, &request);
         MPI_Request_free(&request);
         test_sync(q);

@@ -127,6 +127,11 @@ int ms_progress_start(void)
     return err;
 }
 
+bool ms_progress_is_running(void)
+{
+    return running;
+}
+
 void ms_progress_stop(void)
 {
     ms_thread_keep_placed(NULL);

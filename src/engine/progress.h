@@ -15,6 +15,7 @@ extern atomic_uint ms_progress_rest;
 
 /* Starts the progress thread and the watchdog, if they are not running. */
 int ms_progress_start(void);
+bool ms_progress_is_running(void);
 void ms_progress_stop(void);
 
 /* Wakes the thread if it rests at least this deeply. */

@@ -96,6 +96,11 @@ void ms_runtime_poke(void)
     ms_unlock(&idle_lock);
 }
 
+void ms_runtime_hush(bool hush)
+{
+    (hush ? ms_lock : ms_unlock)(&idle_lock);
+}
+
 int ms_runtime_private_copy(MPI_Comm comm, MPI_Comm *copy)
 {
     MPI_Group group;
@@ -119,7 +124,7 @@ int ms_runtime_wait(MPI_Request *request, MPI_Status *status)
     return code;
 }
 
-int ms_runtime_agree(MPI_Comm comm, int err)
+int ms_runtime_hear_others(MPI_Comm comm, int err)
 {
     MPI_Request request;
     int worst = MPI_SUCCESS;
@@ -129,7 +134,7 @@ int ms_runtime_agree(MPI_Comm comm, int err)
     int code = PMPI_Iallreduce(MPI_IN_PLACE, &worst, 1, MPI_INT, MPI_MAX, comm, &request);
     code = code ? code : ms_runtime_wait(&request, MPI_STATUS_IGNORE);
     if (err || code || !worst)
-        return err ? err : code;
+        return code;
     return ms_fail(worst, "the call has failed on another rank, whose error says why");
 }
 

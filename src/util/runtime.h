@@ -3,6 +3,7 @@
 #define MS_UTIL_RUNTIME_H
 
 #include <mpi.h>
+#include <stdbool.h>
 
 /* The largest tag. Valid once ms_runtime_self() has succeeded. */
 extern int ms_tag_ub;
@@ -13,14 +14,25 @@ int ms_runtime_self(MPI_Comm *self);
 /* Lets the MPI move its own operations along while a thread waits for ours. */
 void ms_runtime_poke(void);
 
+/* Makes pokes do nothing, or lets them work again. */
+void ms_runtime_hush(bool hush);
+
 /* A copy of comm without its attributes, on which errors return. Collective. */
 int ms_runtime_private_copy(MPI_Comm comm, MPI_Comm *copy);
 
 /* PMPI_Wait that lets other ranks have the core. */
 int ms_runtime_wait(MPI_Request *request, MPI_Status *status);
 
+/* Collective: the failure of another rank, where err is none. */
+int ms_runtime_hear_others(MPI_Comm comm, int err);
+
 /* Collective: err, or the failure of another rank, so that all of them go on or none does. */
-int ms_runtime_agree(MPI_Comm comm, int err);
+static inline int ms_runtime_agree(MPI_Comm comm, int err)
+{
+    int other = ms_runtime_hear_others(comm, err);
+
+    return err ? err : other;
+}
 
 void ms_runtime_close(void);
 

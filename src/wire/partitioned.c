@@ -3,7 +3,44 @@
 
 #include "wire/wire.h"
 
+#include "engine/progress.h"
 #include "util/memory.h"
+#include "util/runtime.h"
+
+/* Open MPI 5.0 loses partitions if it makes progress between the start of a send and its last
+ * MPI_Pready, as our threads would have it do. So it gets both at once, while they keep out of it.
+ * Its MPI_Parrived can be true too early, so there a partition arrives with the whole. */
+#ifdef OPEN_MPI
+static const bool is_frail = true;
+#else
+static const bool is_frail = false;
+#endif
+
+bool ms_wire_takes_parts(MPI_Comm comm)
+{
+    return ms_comm_find(comm) || (is_frail && ms_progress_is_running());
+}
+
+static int start_in_mpi(struct ms_staged *staged)
+{
+    ms_engine_lock();
+    ms_runtime_hush(true);
+    int code = PMPI_Start(&staged->inner);
+#ifdef MS_HAVE_PARTITIONED
+    if (!code && is_frail && staged->call.verb == MS_SEND)
+        code = PMPI_Pready_range(0, staged->call.partitions - 1, staged->inner);
+#endif
+    ms_runtime_hush(false);
+    ms_engine_unlock();
+    return code;
+}
+
+int ms_wire_start_partitions(struct ms_staged *staged)
+{
+    staged->unready = is_frail && staged->call.verb == MS_SEND ? staged->call.partitions : 0;
+    staged->held_back = staged->unready;
+    return staged->held_back ? MPI_SUCCESS : start_in_mpi(staged);
+}
 
 int ms_call_part(struct ms_call *call)
 {
@@ -16,7 +53,8 @@ int ms_call_part(struct ms_call *call)
 
     if (call->partitions <= 0)
         return call->forward(call);
-    int err = ms_wire_begin(call, comm, &parts, 0, &staged);
+    int err = ms_wire_begin(call, comm, &parts,
+                            ms_wire_takes_parts(call->comm) ? MS_STAGE_ALWAYS : 0, &staged);
     if (err || !staged)
         return err ? err : call->forward(call);
 
@@ -80,13 +118,23 @@ static int check(const struct ms_request *request, enum ms_verb verb, int first,
 
 int ms_wire_partitions_ready(struct ms_request *request, int first, int last)
 {
-    int err = check(request, MS_SEND, first, last);
+    struct ms_staged *staged = request->staged;
 
+    int err = check(request, MS_SEND, first, last);
+    if (!err && !request->active)
+        err = ms_fail(MPI_ERR_REQUEST, "the partitioned send has not been started");
     if (!err)
         err = ms_stream_synchronize(request->stream);
     if (!err)
-        err = copy_now(request->staged, first, last - first + 1);
-    return err ? err : PMPI_Pready_range(first, last, request->staged->inner);
+        err = copy_now(staged, first, last - first + 1);
+    if (err || !is_frail)
+        return err ? err : PMPI_Pready_range(first, last, staged->inner);
+
+    if ((staged->unready -= last - first + 1))
+        return MPI_SUCCESS;
+    err = start_in_mpi(staged);
+    staged->held_back = false;
+    return err;
 }
 
 int ms_wire_partition_arrived(struct ms_request *request, int partition, int *flag)
@@ -95,7 +143,8 @@ int ms_wire_partition_arrived(struct ms_request *request, int partition, int *fl
 
     int err = check(request, MS_RECV, partition, partition);
     if (!err)
-        err = PMPI_Parrived(staged->inner, partition, flag);
+        err = is_frail ? PMPI_Request_get_status(staged->inner, flag, MPI_STATUS_IGNORE)
+                       : PMPI_Parrived(staged->inner, partition, flag);
     if (err || !*flag || !request->active || staged->finished || staged->arrived[partition])
         return err;
     staged->arrived[partition] = true;

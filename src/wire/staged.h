@@ -27,7 +27,8 @@ struct ms_shadow {
 enum ms_staging_flag {
     MS_STAGE_ONE_BUFFER = 1, /* the call has one buffer for both directions */
     MS_STAGE_MESSAGE = 2,    /* it may be sent packed, and the status says how much came */
-    MS_STAGE_BOTH_WAYS = 4   /* what it writes is also copied in: it may not write all of it */
+    MS_STAGE_BOTH_WAYS = 4,  /* what it writes is also copied in: it may not write all of it */
+    MS_STAGE_ALWAYS = 8      /* the request is ours even without device memory */
 };
 
 struct ms_staged {
@@ -42,9 +43,11 @@ struct ms_staged {
     MPI_Request inner;
     MPI_Status status;
     int code;
-    bool finished; /* by the MPI */
-    bool done;     /* and copied out */
-    bool *arrived; /* the partitions that have been copied out */
+    bool finished;         /* by the MPI */
+    bool done;             /* and copied out */
+    bool *arrived;         /* the partitions that have been copied out */
+    atomic_int unready;    /* partitions of a send that is... */
+    atomic_bool held_back; /* ...not started in the MPI yet */
     struct ms_staged *next_orphan;
 };
 

@@ -22,10 +22,12 @@ int ms_wire_begin(const struct ms_call *call, struct ms_comm *comm, const struct
                   unsigned flags, struct ms_staged **staged)
 {
     bool persistent = call->timing == MS_PERSISTENT;
+    /* A persistent request on a stream communicator is ours anyway: its starts synchronize. */
+    bool keeps = (persistent && comm) || flags & MS_STAGE_ALWAYS;
 
     *staged = NULL;
     int err = persistent ? MPI_SUCCESS : ms_stream_synchronize(ms_comm_stream(comm, 0));
-    if (err || (!ms_memory_has_devices() && !(persistent && comm)))
+    if (err || (!ms_memory_has_devices() && !keeps))
         return err;
     if (ms_wire_orphans)
         ms_wire_serve_orphans();
@@ -33,8 +35,7 @@ int ms_wire_begin(const struct ms_call *call, struct ms_comm *comm, const struct
     if (err)
         return err;
 
-    /* A persistent request on a stream communicator is ours anyway: its starts synchronize. */
-    if (!(persistent && comm) && (!ms_staged_has_device(*staged) || ms_native_suits(*staged))) {
+    if (!keeps && (!ms_staged_has_device(*staged) || ms_native_suits(*staged))) {
         ms_staged_release(*staged);
         *staged = NULL;
     }
@@ -164,7 +165,9 @@ int ms_wire_start(struct ms_request *const *requests, size_t count)
     err = flush(&copier, err);
     for (size_t i = 0; i < count && !err; i++)
         if (staged_of(requests[i]))
-            err = PMPI_Start(&requests[i]->staged->inner);
+            err = requests[i]->staged->call.partitions
+                      ? ms_wire_start_partitions(requests[i]->staged)
+                      : PMPI_Start(&requests[i]->staged->inner);
     return err;
 }
 
@@ -172,7 +175,7 @@ static int poll_inner(struct ms_staged *staged, struct ms_copier *copier)
 {
     int flag = 0;
 
-    if (staged->finished)
+    if (staged->finished || staged->held_back)
         return MPI_SUCCESS;
     staged->code = PMPI_Test(&staged->inner, &flag, &staged->status);
     staged->finished = flag || staged->code;

@@ -45,9 +45,13 @@ extern _Atomic(struct ms_staged *) ms_wire_orphans;
 void ms_wire_serve_orphans(void);
 void ms_wire_close(void);
 
+/* Whether even a partitioned request on host memory has to be ours. */
+bool ms_wire_takes_parts(MPI_Comm comm);
+
 /* For a partitioned request. */
 int ms_wire_partitions_ready(struct ms_request *request, int first, int last);
 int ms_wire_partition_arrived(struct ms_request *request, int partition, int *flag);
+int ms_wire_start_partitions(struct ms_staged *staged);
 int ms_wire_copy_late_partitions(struct ms_staged *staged, struct ms_copier *copier);
 
 #endif
