@@ -54,20 +54,26 @@ static int add(MPI_Comm handle, struct ms_group *group, uint64_t context,
                struct ms_stream *const *streams, int count, struct ms_comm **out)
 {
     struct ms_comm *comm = ms_aligned_alloc(sizeof *comm);
+    struct ms_stream **kept = ms_calloc((size_t)count, sizeof(struct ms_stream *));
 
-    if (!comm) {
+    if (!comm || !kept) {
+        free(comm);
+        free(kept);
         ms_group_release(group);
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
     }
-    *comm = (struct ms_comm){
-        .handle = handle, .group = group, .context = context, .may_enqueue = true, .refs = 1};
+    *comm = (struct ms_comm){.handle = handle,
+                             .group = group,
+                             .context = context,
+                             .may_enqueue = true,
+                             .stream_count = count,
+                             .streams = kept,
+                             .refs = 1};
     snprintf(comm->name, sizeof comm->name, "0x%llx", (unsigned long long)(uint32_t)MS_KEY(handle));
-    comm->streams = ms_calloc((size_t)count, sizeof(struct ms_stream *));
-    for (; comm->streams && comm->stream_count < count; comm->stream_count++)
-        comm->streams[comm->stream_count] = ms_stream_retain(streams[comm->stream_count]);
+    for (int i = 0; i < count; i++)
+        kept[i] = ms_stream_retain(streams[i]);
 
-    int err = comm->streams ? ms_map_put(&ms_comms, MS_KEY(handle), comm)
-                            : ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
+    int err = ms_map_put(&ms_comms, MS_KEY(handle), comm);
     if (err)
         ms_comm_release(comm);
     else

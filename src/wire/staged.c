@@ -79,6 +79,8 @@ static void consider_packing(struct ms_shadow *shadow, struct ms_side *side)
     }
 }
 
+static void destroy(struct ms_staged *staged);
+
 int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, unsigned flags,
                      const struct ms_place *place, struct ms_staged **out)
 {
@@ -103,7 +105,7 @@ int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, u
     if (!err)
         err = add_parts(&staged->recv, &parts->receives, flags & MS_STAGE_BOTH_WAYS, true, place);
     if (err) {
-        ms_staged_release(staged);
+        destroy(staged);
         return err;
     }
 
@@ -301,13 +303,11 @@ int ms_staged_copy_out(struct ms_staged *staged, struct ms_copier *copier, unsig
     return copy_all(staged, false, (size_t)MS_MAX(received, 0), copier, pending);
 }
 
-void ms_staged_release(struct ms_staged *staged)
+static void destroy(struct ms_staged *staged)
 {
     struct ms_shadow *shadow;
     struct ms_piece *piece;
 
-    if (--staged->refs)
-        return;
     if (staged->inner != MPI_REQUEST_NULL)
         PMPI_Request_free(&staged->inner);
     ms_staged_relinquish(staged);
@@ -319,4 +319,10 @@ void ms_staged_release(struct ms_staged *staged)
     free(staged->arrays);
     free(staged->arrived);
     free(staged);
+}
+
+void ms_staged_release(struct ms_staged *staged)
+{
+    if (!--staged->refs)
+        destroy(staged);
 }

@@ -107,7 +107,8 @@ static MPI_Datatype make_strided(int count)
 
     MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &spaced);
     MPI_Type_indexed(2, (int[]){1, count - 2}, (int[]){0, 1}, spaced, &halves);
-    MPI_Type_create_struct(2, (int[]){1, 1}, (MPI_Aint[]){0, (count - 1L) * 2 * sizeof(int)},
+    MPI_Type_create_struct(2, (int[]){1, 1},
+                           (MPI_Aint[]){0, (count - 1) * (MPI_Aint)sizeof(int[2])},
                            (MPI_Datatype[]){halves, MPI_INT}, &type);
     MPI_Type_commit(&type);
     MPI_Type_free(&halves);
