@@ -111,7 +111,7 @@ def kinds():
 
 
 def window(count, comm):
-    """A window of zeroed ints, and its memory. Open MPI 4.1 cannot always make one over an array."""
+    """A window of zeroed ints, and its memory. Open MPI 4.1 may refuse one over an array."""
     bare = MPI.Win.Allocate(4 * count, 4, comm=comm)
     exposed = np.frombuffer(bare.tomemory(), "i4")
     exposed[:] = 0
