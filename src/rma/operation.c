@@ -182,7 +182,7 @@ static int open_target(struct operation *op, const struct ms_call *call)
     const struct ms_side *side = &call->target;
     struct ms_buffer *target = &op->buffers[TARGET];
     struct ms_layout *layout;
-    MPI_Aint disp, low, reach;
+    MPI_Aint disp = 0, low = 0, reach;
 
     if (side->count < 0)
         return ms_fail(MPI_ERR_COUNT, "the target count is %lld, but cannot be negative",

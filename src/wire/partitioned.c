@@ -130,7 +130,8 @@ int ms_wire_partitions_ready(struct ms_request *request, int first, int last)
     if (err || !is_frail)
         return err ? err : PMPI_Pready_range(first, last, staged->inner);
 
-    if ((staged->unready -= last - first + 1))
+    int ready = last - first + 1;
+    if (atomic_fetch_sub(&staged->unready, ready) != ready)
         return MPI_SUCCESS;
     err = start_in_mpi(staged);
     staged->held_back = false;
