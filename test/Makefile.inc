@@ -110,9 +110,12 @@ test_launcher_foreigner_LDFLAGS = -Wl,--as-needed
 EXTRA_DIST += test/launcher/run_preloads_library.sh test/list test/run test/table_covers_mpi.sh \
 	test/manual_lists_everything.sh test/settings_are_checked.sh
 
-.PHONY: check-programs
-check-programs: all
-	$(MAKE) $(AM_MAKEFLAGS) $(check_PROGRAMS)
+run_tests = MPIEXEC='$(MPIEXEC)' $(srcdir)/test/run --build . $(TEST_FLAGS)
 
 check-local:
-	MPIEXEC='$(MPIEXEC)' $(srcdir)/test/run --build . $(TEST_FLAGS)
+	$(run_tests)
+
+# Builds all that `make check` does, and runs nothing.
+.PHONY: check-programs
+check-programs:
+	$(MAKE) $(AM_MAKEFLAGS) check run_tests=:
