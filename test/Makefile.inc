@@ -39,6 +39,7 @@ harness_tests = \
 	test/streams_run_side_by_side \
 	test/threads_keep_their_streams \
 	test/waits_take_mixed_requests \
+	test/window_targets_stay_awake \
 	test/windows_follow_the_stream \
 	test/windows_of_every_flavor \
 	test/windows_take_derived_types \

@@ -66,9 +66,7 @@ MS_EXPORT int MPI_Win_create_dynamic(MPI_Info info, MPI_Comm comm, MPI_Win *win)
 
 MS_EXPORT int MPI_Win_free(MPI_Win *win)
 {
-    struct ms_win *found = win ? ms_win_find(*win) : NULL;
-
-    return found ? ms_win_free(found, win) : PMPI_Win_free(win);
+    return ms_win_free(win);
 }
 
 MS_EXPORT int MPI_Win_attach(MPI_Win win, void *base, MPI_Aint size)

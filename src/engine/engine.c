@@ -272,7 +272,10 @@ void ms_engine_pause(enum ms_activity activity, struct ms_backoff *backoff)
         return;
     if (backoff->since && (ms_crowded || backoff->polls % POLLS_PER_POKE == POLLS_PER_POKE - 1))
         ms_runtime_poke();
-    ms_backoff_pause(backoff);
+    if (ms_runtime_windows > 0)
+        ms_backoff_yield(backoff);
+    else
+        ms_backoff_pause(backoff);
 }
 
 bool ms_engine_is_sending(void)

@@ -165,7 +165,7 @@ static bool is_valid(const struct ms_win_spec *spec)
            !PMPI_Comm_test_inter(spec->comm, &inter) && !inter;
 }
 
-int ms_win_create(const struct ms_win_spec *spec)
+static int create(const struct ms_win_spec *spec)
 {
     struct ms_comm *parent = ms_comm_find(spec->comm);
     bool votes = spec->flavor != MPI_WIN_FLAVOR_SHARED &&
@@ -199,6 +199,20 @@ int ms_win_create(const struct ms_win_spec *spec)
     return err;
 }
 
+static bool is_direct(const struct ms_win *win)
+{
+    return win && win->rma;
+}
+
+int ms_win_create(const struct ms_win_spec *spec)
+{
+    int err = create(spec);
+
+    if (!err && !is_direct(ms_win_find(*spec->handle)))
+        ms_runtime_windows++;
+    return err;
+}
+
 /* Waits until nothing, here or on a peer, is under way in the window. */
 static int settle(struct ms_win *win)
 {
@@ -213,7 +227,7 @@ static int settle(struct ms_win *win)
 
 /* The record is unlisted first, since the MPI may give the handle to another thread before the call
  * returns. */
-int ms_win_free(struct ms_win *win, MPI_Win *handle)
+static int free_listed(struct ms_win *win, MPI_Win *handle)
 {
     int err = settle(win);
 
@@ -230,4 +244,15 @@ int ms_win_free(struct ms_win *win, MPI_Win *handle)
         err = ms_mirror_pull(win->mirror);
     ms_win_close(win);
     return ms_raise(MPI_COMM_WORLD, err);
+}
+
+int ms_win_free(MPI_Win *handle)
+{
+    struct ms_win *win = handle ? ms_win_find(*handle) : NULL;
+    bool direct = is_direct(win);
+
+    int err = win ? free_listed(win, handle) : PMPI_Win_free(handle);
+    if (!err && !direct)
+        ms_runtime_windows--;
+    return err;
 }

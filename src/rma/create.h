@@ -20,6 +20,6 @@ struct ms_win_spec {
 int ms_win_create(const struct ms_win_spec *spec);
 
 /* Raises its own errors. */
-int ms_win_free(struct ms_win *win, MPI_Win *handle);
+int ms_win_free(MPI_Win *handle);
 
 #endif

@@ -9,6 +9,7 @@
 #include "util/wait.h"
 
 int ms_tag_ub;
+atomic_int ms_runtime_windows;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_open;

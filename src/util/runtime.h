@@ -3,10 +3,14 @@
 #define MS_UTIL_RUNTIME_H
 
 #include <mpi.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 /* The largest tag. Valid once ms_runtime_self() has succeeded. */
 extern int ms_tag_ub;
+
+/* The live windows that the MPI serves itself. An access to one may wait for our next poke. */
+extern atomic_int ms_runtime_windows;
 
 /* A private communicator of this process alone, on which errors return. */
 int ms_runtime_self(MPI_Comm *self);
