@@ -14,7 +14,7 @@ fi
 
 across one:2 "$(program cluster/sharing_is_private)" kill
 found 0 2 2
-[[ $(grep -o 'ready to be killed' "$TMPDIR/log" | wc -l) == 2 ]] ||
+[[ $(grep -ao 'ready to be killed' "$TMPDIR/log" | wc -l) == 2 ]] ||
     fail "the ranks did not get to the end"
 # MPICH 5 leaves files of its own.
 left=$(on one sh -c 'ls -A /dev/shm; sed 1d /proc/sysvipc/shm' | grep -v '^mpich_shm_')

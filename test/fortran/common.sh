@@ -61,5 +61,5 @@ job() {
     local what=$1
     shift
     "${launch[@]}" "$@" >output 2>&1 || fail "$what: status $?: $(cat output)"
-    (($(grep -o 'rank [01] is done' output | wc -l) == 2)) || fail "$what: unfinished: $(cat output)"
+    (($(grep -ao 'rank [01] is done' output | wc -l) == 2)) || fail "$what: unfinished: $(cat output)"
 }
