@@ -24,11 +24,11 @@ pkgconfig_DATA = mpistream.pc
 
 cmakedir = $(libdir)/cmake/mpistream
 cmake_DATA = mpistream-config.cmake mpistream-config-version.cmake
-EXTRA_DIST += $(cmake_DATA:=.in)
+EXTRA_DIST += $(cmake_DATA:%=maint/%.in)
 CLEANFILES += $(cmake_DATA)
 
 # configure would leave ${prefix} in the folders' names.
-$(cmake_DATA): %: %.in Makefile
+$(cmake_DATA): %: maint/%.in Makefile
 	$(AM_V_GEN)sed -e 's|[@]libdir@|$(libdir)|; s|[@]includedir@|$(includedir)|' $< | \
 		./config.status --quiet --file=$@:-
 

@@ -1,6 +1,6 @@
 AC_PREREQ([2.69])
 AC_INIT([mpistream], [0.1.0])
-AC_CONFIG_SRCDIR([mpistream.pc.in])
+AC_CONFIG_SRCDIR([include/mpistream.h])
 AC_CONFIG_AUX_DIR([maint/build-aux])
 AC_CONFIG_MACRO_DIRS([maint/m4])
 AC_CONFIG_HEADERS([config.h])
@@ -37,7 +37,7 @@ AS_IF([test "$enable_werror" = yes], [
 AC_SUBST([WERROR_CFLAGS])
 AC_SUBST([WERROR_NVCCFLAGS])
 
-AC_CONFIG_FILES([Makefile mpistream.pc])
+AC_CONFIG_FILES([Makefile mpistream.pc:maint/mpistream.pc.in])
 AC_OUTPUT
 
 AC_MSG_NOTICE([$PACKAGE_STRING

@@ -28,16 +28,14 @@ HEADER = """
 
 SOURCE = """#include "config.h"
 
-#include "api/call.h"
-#include "api/export.h"
 #include "device/buffer.h"
+#include "dispatch/dispatch.h"
+#include "dispatch/file.h"
 #include "interpose/bindings.h"
 #include "p2p/probe.h"
 #include "rma/window.h"
-#include "stream/comm.h"
 #include "util/error.h"
-#include "wire/file.h"
-#include "wire/wire.h"
+#include "util/export.h"
 """
 
 
@@ -246,7 +244,7 @@ def decoyed(calls: list[Call]) -> str:
 
 
 def constructor(row: list[str]) -> str:
-    name, birth, parent, child, feature, declarations = row
+    name, derivation, parent, child, feature, declarations = row
     params = [p.strip() for p in declarations.split(",")]
     names = [re.sub(r".*[ *](\w+)(\[\])?", r"\1", p) for p in params]
     text = f"""MS_EXPORT
@@ -259,7 +257,7 @@ def constructor(row: list[str]) -> str:
 
     ms_comm_settle(parent);
 {signature(f"    int err = PMPI_{name}", names)};
-    return err ? err : ms_raise({parent}, ms_comm_inherit(parent, MS_BIRTH_{birth}, {child}));
+    return err ? err : ms_raise({parent}, ms_comm_inherit(parent, MS_DERIVE_{derivation}, {child}));
 }}
 """
     return guarded([feature] if feature else [], text)

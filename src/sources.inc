@@ -1,25 +1,24 @@
 ## The sources that every build of the library has.
 
 libmpistream_la_SOURCES = \
-	src/api/call.h \
 	src/api/describe.c \
-	src/api/export.h \
 	src/api/init.c \
 	src/api/init.h \
 	src/api/link_order.c \
 	src/api/memory.c \
 	src/api/objects.c \
-	src/api/refuse.c \
-	src/api/refuse.h \
 	src/api/requests.c \
 	src/api/streams.c \
 	src/api/windows.c \
 	src/api/wrappers.c \
+	src/call/call.h \
+	src/call/parts.c \
+	src/call/parts.h \
+	src/call/verb.c \
+	src/call/verb.h \
 	src/coll/collective.c \
 	src/coll/collective.h \
 	src/coll/move.c \
-	src/coll/parts.c \
-	src/coll/parts.h \
 	src/coll/plan.c \
 	src/coll/reduce.c \
 	src/coll/reduce.h \
@@ -28,6 +27,12 @@ libmpistream_la_SOURCES = \
 	src/coll/reducer.h \
 	src/coll/schedule.c \
 	src/coll/schedule.h \
+	src/comm/comm.c \
+	src/comm/comm.h \
+	src/comm/group.c \
+	src/comm/group.h \
+	src/comm/stream.c \
+	src/comm/stream.h \
 	src/datatype/flatten.c \
 	src/datatype/flatten.h \
 	src/datatype/layout.c \
@@ -42,11 +47,10 @@ libmpistream_la_SOURCES = \
 	src/device/copier_run.c \
 	src/device/cpu.c \
 	src/device/cpu.h \
-	src/device/cpu_mover.c \
+	src/device/cpu_kernel.c \
 	src/device/cuda.h \
 	src/device/device.c \
 	src/device/device.h \
-	src/device/fold_ops.h \
 	src/device/guarded.c \
 	src/device/guarded.h \
 	src/device/memory.c \
@@ -55,22 +59,32 @@ libmpistream_la_SOURCES = \
 	src/device/nvtx.h \
 	src/device/pool.c \
 	src/device/pool.h \
-	src/engine/direct.c \
-	src/engine/direct.h \
+	src/device/reduce_ops.h \
+	src/dispatch/dispatch.h \
+	src/dispatch/file.c \
+	src/dispatch/file.h \
+	src/dispatch/local.c \
+	src/dispatch/partitioned.c \
+	src/dispatch/rma.c \
+	src/dispatch/route.c \
 	src/engine/engine.c \
 	src/engine/engine.h \
 	src/engine/enqueue.c \
 	src/engine/enqueue.h \
 	src/engine/gate.c \
 	src/engine/gate.h \
+	src/engine/legacy.c \
+	src/engine/legacy.h \
 	src/engine/progress.c \
 	src/engine/progress.h \
-	src/engine/spent.c \
-	src/engine/spent.h \
+	src/engine/retired.c \
+	src/engine/retired.h \
 	src/engine/task.c \
 	src/engine/task.h \
 	src/engine/watchdog.c \
 	src/engine/watchdog.h \
+	src/fortran/refuse.c \
+	src/fortran/refuse.h \
 	src/interpose/bindings.c \
 	src/interpose/bindings.h \
 	src/interpose/object.c \
@@ -90,11 +104,19 @@ libmpistream_la_SOURCES = \
 	src/p2p/send.c \
 	src/p2p/transfer.c \
 	src/p2p/transfer.h \
+	src/request/complete.c \
+	src/request/complete.h \
+	src/request/issue.c \
+	src/request/issue.h \
+	src/request/on_stream.c \
+	src/request/request.c \
+	src/request/request.h \
+	src/request/staged.c \
+	src/request/staged.h \
 	src/rma/access.c \
 	src/rma/access.h \
 	src/rma/agent.c \
 	src/rma/agent.h \
-	src/rma/call.c \
 	src/rma/create.c \
 	src/rma/create.h \
 	src/rma/element.c \
@@ -117,34 +139,32 @@ libmpistream_la_SOURCES = \
 	src/rma/window.h \
 	src/rma/worker.c \
 	src/rma/worker.h \
-	src/stream/comm.c \
-	src/stream/comm.h \
-	src/stream/complete.c \
-	src/stream/complete.h \
-	src/stream/group.c \
-	src/stream/group.h \
-	src/stream/issue.c \
-	src/stream/issue.h \
-	src/stream/on_stream.c \
-	src/stream/request.c \
-	src/stream/request.h \
-	src/stream/stream.c \
-	src/stream/stream.h \
+	src/staged/legacy.c \
+	src/staged/legacy.h \
+	src/staged/native.c \
+	src/staged/native.h \
+	src/staged/partitioned.c \
+	src/staged/partitioned.h \
+	src/staged/proxy.c \
+	src/staged/proxy.h \
+	src/staged/staged.c \
+	src/staged/staged.h \
 	src/transport/bulk.c \
 	src/transport/bulk.h \
+	src/transport/endpoint.c \
+	src/transport/endpoint.h \
 	src/transport/fabric.c \
 	src/transport/fabric.h \
 	src/transport/ipc.c \
 	src/transport/ipc.h \
 	src/transport/pmpi.c \
-	src/transport/process.c \
-	src/transport/process.h \
 	src/transport/shm.c \
 	src/transport/transport.h \
 	src/util/cores.c \
 	src/util/cores.h \
 	src/util/error.c \
 	src/util/error.h \
+	src/util/export.h \
 	src/util/hint.h \
 	src/util/hold.c \
 	src/util/hold.h \
@@ -157,7 +177,6 @@ libmpistream_la_SOURCES = \
 	src/util/runtime.c \
 	src/util/runtime.h \
 	src/util/settings.c \
-	src/util/settings.def \
 	src/util/settings.h \
 	src/util/shared.c \
 	src/util/shared.h \
@@ -168,19 +187,7 @@ libmpistream_la_SOURCES = \
 	src/util/topology.c \
 	src/util/topology.h \
 	src/util/wait.c \
-	src/util/wait.h \
-	src/wire/file.c \
-	src/wire/file.h \
-	src/wire/local.c \
-	src/wire/native.c \
-	src/wire/native.h \
-	src/wire/partitioned.c \
-	src/wire/proxy.c \
-	src/wire/proxy.h \
-	src/wire/staged.c \
-	src/wire/staged.h \
-	src/wire/wire.c \
-	src/wire/wire.h
+	src/util/wait.h
 
 libmpistream_la_CPPFLAGS += $(HWLOC_CFLAGS)
 libmpistream_la_LIBADD += $(HWLOC_LIBS)

@@ -5,10 +5,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/export.h"
 #include "api/init.h"
-#include "stream/comm.h"
+#include "comm/comm.h"
+#include "engine/engine.h"
 #include "util/error.h"
+#include "util/export.h"
 #include "util/settings.h"
 #include "util/wait.h"
 
@@ -85,21 +86,21 @@ static void put_resources(MPI_Info info, const struct ms_stream *stream)
     if (!stream || !stream->device)
         return;
     put(info, "side_by_side", "%s", stream->device->side_by_side ? "true" : "false");
-    put(info, "device_sharers", "%u", ms_process_sharers(stream->device));
+    put(info, "device_sharers", "%u", ms_endpoint_sharers(stream->device));
 }
 
 static void put_route(MPI_Info info, struct ms_peer peer)
 {
-    static const char *const names[] = {[MS_ROUTE_UNTRIED] = "untried",
-                                        [MS_ROUTE_DIRECT] = "direct",
-                                        [MS_ROUTE_RELAYED] = "relayed",
-                                        [MS_ROUTE_HOST] = "host"};
+    static const char *const names[] = {[MS_PATH_UNTRIED] = "untried",
+                                        [MS_PATH_DIRECT] = "direct",
+                                        [MS_PATH_RELAYED] = "relayed",
+                                        [MS_PATH_HOST] = "host"};
 
     ms_engine_lock();
-    enum ms_route route = peer.process ? peer.process->route : MS_ROUTE_HOST;
+    enum ms_path path = peer.endpoint->inbox ? peer.endpoint->path : MS_PATH_HOST;
     ms_engine_unlock();
-    put(info, "transport", "%s", ms_transport_to(&peer)->name);
-    put(info, "route", "%s", names[route]);
+    put(info, "transport", "%s", peer.endpoint->transport->name);
+    put(info, "route", "%s", names[path]);
 }
 
 static int describe(MPI_Comm handle, int rank, MPI_Info *info)

@@ -3,20 +3,21 @@
 
 #include "api/init.h"
 
-#include "api/export.h"
 #include "device/cuda.h"
-#include "engine/direct.h"
+#include "dispatch/file.h"
+#include "engine/legacy.h"
 #include "engine/progress.h"
 #include "interpose/redirect.h"
 #include "p2p/probe.h"
 #include "p2p/rescue.h"
 #include "p2p/transfer.h"
+#include "request/request.h"
 #include "rma/window.h"
+#include "staged/legacy.h"
+#include "util/export.h"
 #include "util/log.h"
 #include "util/runtime.h"
 #include "util/summary.h"
-#include "wire/file.h"
-#include "wire/wire.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_up;
@@ -26,7 +27,7 @@ static int thread_level = -1; /* that the program was told */
 static void quiesce(void)
 {
     ms_stream_drain_all();
-    ms_direct_close();
+    ms_legacy_close();
     ms_engine_drain();
     ms_win_stop_threads();
     ms_progress_stop();
@@ -41,8 +42,8 @@ static void shut_down(void)
     ms_summary_close();
     ms_engine_close();
     ms_request_close_all();
-    ms_direct_close();
-    ms_wire_close();
+    ms_legacy_close();
+    ms_staged_close();
     ms_probe_close();
     ms_file_close_all();
     ms_win_close_all();
@@ -51,7 +52,7 @@ static void shut_down(void)
     ms_transfer_close();
     ms_fabric_sweep(true);
     ms_ipc_sweep(true);
-    ms_process_close_all();
+    ms_endpoint_close_all();
     ms_layout_forget_all();
     ms_hold_close();
     ms_device_close_all();
@@ -95,7 +96,8 @@ static int give_world_a_stream(void)
 
     int err = make_world_stream(&stream);
     for (int i = 0; i < 2 && !err && (stream || full); i++)
-        if (!(err = ms_comm_attach(handles[i], handles[i], full, &stream, 1, &comm)))
+        if (!(err = ms_comm_attach(handles[i], handles[i], full, &stream, 1,
+                                   full ? ms_progress_start() : MPI_SUCCESS, &comm)))
             comm->may_enqueue = full;
     if (stream)
         stream->freed = true; /* not the program's to free */
@@ -130,6 +132,7 @@ static int start(void)
         err = ms_settings_read();
     if (!err && !is_up)
         ms_redirect_warn();
+    ms_engine.handlers[MS_PROTOCOL_P2P] = ms_transfer_deliver;
     if (!err)
         err = ms_runtime_self(&self);
     is_up = !err;

@@ -1,10 +1,10 @@
 /* The wrappers of the calls that hand memory to the program, or from it to the MPI. */
 #include "config.h"
 
-#include "api/export.h"
 #include "api/init.h"
 #include "device/cpu.h"
 #include "device/guarded.h"
+#include "util/export.h"
 #include "util/hint.h"
 #include "util/memory.h"
 

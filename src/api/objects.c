@@ -4,9 +4,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "api/export.h"
+#include "dispatch/file.h"
+#include "engine/engine.h"
+#include "util/export.h"
 #include "util/hold.h"
-#include "wire/file.h"
 
 /* The communicator is forgotten first, since the MPI may give its handle to another thread before
  * the call returns. To the program's delete callbacks it is thus a plain one, on every rank. */
@@ -15,7 +16,8 @@ static int free_comm(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *))
     if (!comm || *comm == MPI_COMM_WORLD || *comm == MPI_COMM_SELF)
         return free_in_mpi(comm);
 
-    ms_comm_detach(*comm);
+    if (ms_comm_detach(*comm))
+        ms_engine_free_fabrics(); /* the MPI has only so many communicators */
     if (!ms_hold_defer_free(MS_HOLD_COMM, MS_KEY(*comm)))
         return free_in_mpi(comm);
     *comm = MPI_COMM_NULL;
@@ -102,7 +104,7 @@ MS_EXPORT int MPI_File_open(MPI_Comm comm, const char *filename, int amode, MPI_
     ms_comm_settle(found);
     int err = PMPI_File_open(comm, filename, amode, info, fh);
     if (!err && found)
-        ms_engine_must(ms_file_attach(*fh, found, &file)); /* the other ranks have it open */
+        ms_must(ms_file_attach(*fh, found, &file)); /* the other ranks have it open */
     return err;
 }
 

@@ -1,18 +1,19 @@
 /* The wrappers of the calls that take requests, and of the probes. */
 #include "config.h"
 
-#include "api/export.h"
+#include "dispatch/dispatch.h"
 #include "p2p/probe.h"
-#include "stream/complete.h"
-#include "wire/wire.h"
+#include "request/complete.h"
+#include "staged/legacy.h"
+#include "util/export.h"
 
 #define COMPLETE(...) ms_complete(&(struct ms_completion){__VA_ARGS__})
 
 /* A receive whose request was freed gets its data when the program next waits for anything. */
 static inline int after_mpi(int code)
 {
-    if (atomic_load_explicit(&ms_wire_orphans, memory_order_relaxed))
-        ms_wire_serve_orphans();
+    if (atomic_load_explicit(&ms_staged_orphans, memory_order_relaxed))
+        ms_staged_serve_orphans();
     return code;
 }
 
@@ -183,7 +184,7 @@ MS_EXPORT int MPI_Pready_range(int partition_low, int partition_high, MPI_Reques
     if (!found)
         return PMPI_Pready_range(partition_low, partition_high, request);
     return ms_raise(ms_request_comm(found),
-                    ms_wire_partitions_ready(found, partition_low, partition_high));
+                    ms_partitions_ready(found, partition_low, partition_high));
 }
 
 MS_EXPORT int MPI_Pready(int partition, MPI_Request request)
@@ -213,7 +214,7 @@ MS_EXPORT int MPI_Parrived(MPI_Request request, int partition, int *flag)
 
     if (!found)
         return PMPI_Parrived(request, partition, flag);
-    return ms_raise(ms_request_comm(found), ms_wire_partition_arrived(found, partition, flag));
+    return ms_raise(ms_request_comm(found), ms_partition_arrived(found, partition, flag));
 }
 #endif
 

@@ -5,11 +5,12 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "api/export.h"
 #include "api/init.h"
+#include "comm/comm.h"
 #include "device/cuda.h"
-#include "engine/direct.h"
-#include "stream/comm.h"
+#include "engine/legacy.h"
+#include "engine/progress.h"
+#include "util/export.h"
 #include "util/hint.h"
 #include "util/memory.h"
 
@@ -87,7 +88,7 @@ MS_EXPORT int MPIX_Stream_create(MPI_Info info, MPIX_Stream *stream)
         err = create_from_info(info, &created);
     if (!err)
         *stream = created->handle;
-    ms_process_announce();
+    ms_endpoint_announce();
     return raise_on_world(err);
 }
 
@@ -153,7 +154,8 @@ static int duplicate(MPI_Comm comm, struct ms_stream *const *streams, int count,
     if (err)
         return err;
 
-    err = ms_comm_attach(comm, *newcomm, !inter, streams, count, &created);
+    err = ms_comm_attach(comm, *newcomm, !inter, streams, count,
+                         inter ? MPI_SUCCESS : ms_progress_start(), &created);
     if (!err && multiplex)
         err = ms_comm_multiplex(created);
     if (err) {
@@ -222,7 +224,7 @@ MS_EXPORT int MPIX_Stream_progress(MPIX_Stream stream)
         return err;
 
     ms_engine_try_pass();
-    ms_direct_give_way();
+    ms_legacy_give_way();
 #ifdef MS_HAVE_MPIX_ASYNC
     err = PMPIX_Stream_progress(MPIX_STREAM_NULL);
 #endif

@@ -3,13 +3,18 @@
 
 #include <string.h>
 
-#include "api/export.h"
+#include "api/init.h"
+#include "dispatch/dispatch.h"
 #include "rma/create.h"
 #include "rma/peers.h"
+#include "util/export.h"
 
 static int construct(struct ms_win_spec spec)
 {
-    return ms_raise(spec.comm, ms_win_create(&spec));
+    bool ours = ms_win_is_ours(&spec);
+    int err = ours ? ms_init() : MPI_SUCCESS;
+
+    return ms_raise(spec.comm, err ? err : ms_win_create(&spec, ours));
 }
 
 /* The three constructors that have a _c form. */
@@ -66,7 +71,10 @@ MS_EXPORT int MPI_Win_create_dynamic(MPI_Info info, MPI_Comm comm, MPI_Win *win)
 
 MS_EXPORT int MPI_Win_free(MPI_Win *win)
 {
-    return ms_win_free(win);
+    struct ms_win *ours = win ? ms_win_find(*win) : NULL;
+    int err = ours ? ms_win_settle(ours) : MPI_SUCCESS;
+
+    return err ? ms_raise_win(*win, err) : ms_win_free(win);
 }
 
 MS_EXPORT int MPI_Win_attach(MPI_Win win, void *base, MPI_Aint size)

@@ -6,14 +6,12 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "stream/issue.h"
+#include "engine/engine.h"
 #include "util/memory.h"
-#include "wire/proxy.h"
-#include "wire/wire.h"
 
 enum {
-    TAGS_PER_STRAND = 2, /* one for each slot */
-    STRAND_GRAIN = 256   /* strands start at multiples of this, so that they stay aligned */
+    TAGS_PER_SEGMENT = 2, /* one for each edge */
+    SEGMENT_GRAIN = 256   /* segments start at multiples of this, so that they stay aligned */
 };
 
 static const struct ms_task_ops collective_ops;
@@ -22,7 +20,7 @@ static int create(struct ms_plan *plan, struct ms_comm *comm, const char *name,
                   struct ms_task **task)
 {
     struct ms_collective *collective =
-        ms_calloc(1, sizeof *collective + (size_t)plan->strands * sizeof *collective->strands);
+        ms_calloc(1, sizeof *collective + (size_t)plan->segments * sizeof *collective->segments);
     int err = MPI_SUCCESS;
 
     if (!collective)
@@ -39,18 +37,18 @@ static int create(struct ms_plan *plan, struct ms_comm *comm, const char *name,
     return err;
 }
 
-static int clone_collective(struct ms_task *task, struct ms_task **twin)
+static int clone_collective(struct ms_task *task, struct ms_task **clone)
 {
-    return create(ms_collective_of(task)->plan, task->comm, task->name, twin);
+    return create(ms_collective_of(task)->plan, task->comm, task->name, clone);
 }
 
 static void destroy(struct ms_task *task)
 {
     struct ms_collective *collective = ms_collective_of(task);
 
-    for (int i = 0; i < collective->plan->strands; i++) {
-        free(collective->strands[i].steps);
-        free(collective->strands[i].kept);
+    for (int i = 0; i < collective->plan->segments; i++) {
+        free(collective->segments[i].steps);
+        free(collective->segments[i].kept);
     }
     ms_block_release(collective->early);
     ms_plan_release(collective->plan);
@@ -93,20 +91,20 @@ static int pack_early(struct ms_collective *collective, struct ms_copier *early)
     return err ? err : ms_copier_add(early, &copy);
 }
 
-void ms_collective_foresee_staging(struct ms_collective *collective, const struct ms_end *end,
-                                   bool in)
+void ms_collective_forecast_staging(struct ms_collective *collective, const struct ms_end *end,
+                                    bool in)
 {
     struct ms_task *task = &collective->task;
-    int strands = collective->plan->strands;
+    int segments = collective->plan->segments;
     size_t bytes = end->buffer.bytes;
 
     if (!end->buffer.view.device || (in && end->early))
         return;
-    *(in ? &task->forecast.start_legs : &task->forecast.wait_legs) = (unsigned)strands;
+    *(in ? &task->forecast.start_launches : &task->forecast.wait_launches) = (unsigned)segments;
     task->forecast.blocks = ms_copier_blocks(task->device, bytes, true);
     task->forecast.bytes += bytes;
-    for (int i = 0; i < strands && bytes > MS_INLINE_BYTES; i++)
-        ms_task_promise(task, &task->device->pinned, bytes / (size_t)strands + (64 << 10));
+    for (int i = 0; i < segments && bytes > MS_EAGER_BYTES; i++)
+        ms_task_reserve(task, &task->device->pinned, bytes / (size_t)segments + (64 << 10));
 }
 
 static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
@@ -123,37 +121,37 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
             err = ms_buffer_prepare(&end->buffer, place);
     if (!err && plan->early_bytes)
         err = pack_early(collective, early);
-    plan->algorithm->foresee(collective);
+    plan->algorithm->forecast(collective);
 
     /* Whether a send can be offered as it is, is settled only at the start. */
     for (size_t i = 0; i < plan->send_count && !plan->blocking; i++)
         if (plan->sends[i].buffer.view.device && !plan->sends[i].early)
-            task->forecast.start_legs = MS_MAX(task->forecast.start_legs, 1);
+            task->forecast.start_launches = MS_MAX(task->forecast.start_launches, 1);
     return err;
 }
 
 static bool is_done(const struct ms_collective *collective)
 {
-    for (int i = 0; i < collective->plan->strands; i++)
-        if (!ms_schedule_is_done(&collective->strands[i]))
+    for (int i = 0; i < collective->plan->segments; i++)
+        if (!ms_schedule_is_done(&collective->segments[i]))
             return false;
     return true;
 }
 
 static void finish(struct ms_collective *collective)
 {
-    for (int i = 0; i < collective->plan->strands; i++)
-        ms_schedule_clear(&collective->strands[i]);
+    for (int i = 0; i < collective->plan->segments; i++)
+        ms_schedule_clear(&collective->segments[i]);
     ms_task_complete(&collective->task);
 }
 
 /* Takes the steps that need no gate. A transfer that completes has the task watched again. */
-static bool poll_strands(struct ms_task *task)
+static bool poll_segments(struct ms_task *task)
 {
     struct ms_collective *collective = ms_collective_of(task);
 
-    for (int i = 0; i < collective->plan->strands; i++)
-        ms_schedule_advance(&collective->strands[i], NULL);
+    for (int i = 0; i < collective->plan->segments; i++)
+        ms_schedule_advance(&collective->segments[i], NULL);
     ms_engine_unwatch(task);
     if (is_done(collective))
         finish(collective);
@@ -165,21 +163,22 @@ static void start(struct ms_task *task)
     struct ms_collective *collective = ms_collective_of(task);
     const struct ms_plan *plan = collective->plan;
     unsigned number = plan->persistent ? (unsigned)plan->tag : task->comm->collectives++;
-    size_t share = (plan->count / (size_t)plan->strands / STRAND_GRAIN + 1) * STRAND_GRAIN;
+    size_t share = (plan->count / (size_t)plan->segments / SEGMENT_GRAIN + 1) * SEGMENT_GRAIN;
 
     for (size_t i = 0; i < plan->send_count + plan->receive_count; i++)
         ms_buffer_prepared(&plan->ends[i].buffer);
-    for (int i = 0; i < plan->strands; i++) {
-        struct ms_schedule *strand = &collective->strands[i];
-        strand->task = task;
-        strand->reducer = &plan->reducer;
-        strand->context = task->comm->context - (plan->persistent ? 2 : 1);
-        strand->tag = (int)((number * MS_MOST_STRANDS + (unsigned)i) * TAGS_PER_STRAND & INT_MAX);
-        strand->first = MS_MIN((size_t)i * share, plan->count);
-        strand->count = MS_MIN(share, plan->count - strand->first);
-        plan->algorithm->build(strand);
+    for (int i = 0; i < plan->segments; i++) {
+        struct ms_schedule *segment = &collective->segments[i];
+        segment->task = task;
+        segment->reducer = &plan->reducer;
+        segment->context = task->comm->context - (plan->persistent ? 2 : 1);
+        segment->tag =
+            (int)((number * MS_MOST_SEGMENTS + (unsigned)i) * TAGS_PER_SEGMENT & INT_MAX);
+        segment->first = MS_MIN((size_t)i * share, plan->count);
+        segment->count = MS_MIN(share, plan->count - segment->first);
+        plan->algorithm->build(segment);
     }
-    poll_strands(task);
+    poll_segments(task);
 }
 
 static unsigned serve(struct ms_task *task, struct ms_gate *gate)
@@ -188,10 +187,10 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
     bool may_copy = true;
     unsigned need = 0;
 
-    /* One strand's copies a batch, so that its messages leave while the next one's are made. */
-    for (int i = 0; i < collective->plan->strands; i++) {
-        need |= ms_schedule_serve(&collective->strands[i], gate, may_copy);
-        may_copy = may_copy && !(collective->strands[i].pending && ms_gate_has_spare_leg(gate));
+    /* One segment's copies a batch, so that its messages leave while the next one's are made. */
+    for (int i = 0; i < collective->plan->segments; i++) {
+        need |= ms_schedule_serve(&collective->segments[i], gate, may_copy);
+        may_copy = may_copy && !(collective->segments[i].pending && ms_gate_has_spare_launch(gate));
     }
 
     if (is_done(collective))
@@ -204,8 +203,8 @@ static void describe(const struct ms_task *task, char *text, size_t room)
     const struct ms_collective *collective = ms_collective_of(task);
     const struct ms_transfer *obstacle = NULL;
 
-    for (int i = 0; i < collective->plan->strands && !obstacle; i++)
-        obstacle = ms_schedule_obstacle(&collective->strands[i]);
+    for (int i = 0; i < collective->plan->segments && !obstacle; i++)
+        obstacle = ms_schedule_obstacle(&collective->segments[i]);
     if (obstacle)
         snprintf(text, room,
                  "rank %d; likely it, or a rank that it waits for, has not made this "
@@ -220,43 +219,21 @@ static const struct ms_task_ops collective_ops = {
     .prepare = prepare,
     .start = start,
     .serve = serve,
-    .poll = poll_strands,
+    .poll = poll_segments,
     .clone = clone_collective,
     .describe = describe,
     .destroy = destroy,
 };
 
-static int make_task(const struct ms_call *call, struct ms_issue *issue)
+int ms_collective_make(const struct ms_call *call, struct ms_comm *comm,
+                       const struct ms_place *place, struct ms_task **task)
 {
-    const struct ms_place *place = call->enqueue ? &issue->place : NULL;
     struct ms_plan *plan;
 
-    if (!issue->comm->group)
-        return ms_proxy_of_collective(call, issue->comm, place, issue->tasks);
-
-    int err = ms_plan_create(call, issue->comm, place, &plan);
+    int err = ms_plan_create(call, comm, place, &plan);
     if (err)
         return err;
-    err = create(plan, issue->comm, call->name, issue->tasks);
+    err = create(plan, comm, call->name, task);
     ms_plan_release(plan);
-    return err;
-}
-
-int ms_call_coll(struct ms_call *call)
-{
-    struct ms_comm *comm = ms_comm_find(call->comm);
-    struct ms_issue issue;
-
-    if (!call->enqueue && (!comm || !comm->group))
-        return ms_wire_collective(call, comm);
-
-    int err = ms_issue_begin(&issue, call, comm, 0);
-    if (!err)
-        err = make_task(call, &issue);
-    issue.count = !err;
-    call->status = MPI_STATUS_IGNORE;
-    err = ms_issue_end(&issue, call, err);
-    if (!err && call->timing == MS_PERSISTENT)
-        comm->persistent_collectives++;
     return err;
 }

@@ -3,20 +3,20 @@
 #ifndef MS_COLL_COLLECTIVE_H
 #define MS_COLL_COLLECTIVE_H
 
-#include "api/call.h"
+#include "call/call.h"
 #include "coll/schedule.h"
-#include "stream/comm.h"
+#include "comm/comm.h"
 
 enum {
-    MS_MOST_STRANDS = 4
+    MS_MOST_SEGMENTS = 4
 };
 
 /* A part of the call, opened. */
 struct ms_end {
     struct ms_buffer buffer;
-    struct ms_window window;
+    struct ms_rkey rkey;
     char *at; /* as the program gave it */
-    int peer, slot;
+    int peer, edge;
     bool early;      /* it is packed before the start... */
     size_t early_at; /* ...to this place */
 };
@@ -32,9 +32,9 @@ struct ms_plan {
     struct ms_end *sends, *receives;
     size_t early_bytes;
 
-    /* A long collective is cut into strands, whose copies and messages overlap. */
+    /* A long collective is cut into segments, whose copies and messages overlap. */
     size_t count; /* elements of a reduction, or bytes of a broadcast */
-    int strands;
+    int segments;
 
     struct ms_reducer reducer;
     size_t *starts; /* of each rank's block in a reduce-scatter, and the end of the last */
@@ -45,13 +45,13 @@ struct ms_collective {
     struct ms_task task;
     struct ms_plan *plan;
     struct ms_block *early;
-    struct ms_schedule strands[];
+    struct ms_schedule segments[];
 };
 
 /* The choice of an algorithm depends only on what every rank knows. */
 struct ms_algorithm {
-    /* On the program's thread: fills the forecast, and makes promises. */
-    void (*foresee)(struct ms_collective *collective);
+    /* On the program's thread: fills the forecast, and makes reservations. */
+    void (*forecast)(struct ms_collective *collective);
     /* When the collective starts. */
     void (*build)(struct ms_schedule *schedule);
 };
@@ -80,9 +80,13 @@ static inline bool ms_end_repeats(const struct ms_end *end, const struct ms_end 
 /* Where a schedule reads a send. */
 struct ms_view ms_collective_source(const struct ms_schedule *schedule, const struct ms_end *end);
 
-/* Forecasts copies of a buffer to or from the host, a leg for each strand. */
-void ms_collective_foresee_staging(struct ms_collective *collective, const struct ms_end *end,
-                                   bool in);
+/* Forecasts copies of a buffer to or from the host, a launch for each segment. */
+void ms_collective_forecast_staging(struct ms_collective *collective, const struct ms_end *end,
+                                    bool in);
+
+/* The task for a call. place is NULL for a legacy one. */
+int ms_collective_make(const struct ms_call *call, struct ms_comm *comm,
+                       const struct ms_place *place, struct ms_task **task);
 
 int ms_plan_create(const struct ms_call *call, struct ms_comm *comm, const struct ms_place *place,
                    struct ms_plan **plan);

@@ -38,7 +38,7 @@ static void build_barrier(struct ms_schedule *schedule)
     }
 }
 
-/* A barrier has no buffers, so nothing is foreseen for it. */
+/* A barrier has no buffers, so nothing is forecast for it. */
 const struct ms_algorithm ms_algorithm_barrier = {.build = build_barrier};
 
 void ms_schedule_spread(struct ms_schedule *schedule, const int *ranks, int count, int self,
@@ -59,10 +59,11 @@ void ms_schedule_spread(struct ms_schedule *schedule, const int *ranks, int coun
             ms_schedule_send(schedule, rank_at(ranks, (int)((self + reach) % count)), view, bytes);
 }
 
-static void foresee_tree(struct ms_collective *collective)
+static void forecast_tree(struct ms_collective *collective)
 {
-    ms_collective_foresee_staging(collective, collective->plan->ends, collective->plan->send_count);
-    collective->task.forecast.outlasts = collective->plan->count > MS_INLINE_BYTES;
+    ms_collective_forecast_staging(collective, collective->plan->ends,
+                                   collective->plan->send_count);
+    collective->task.forecast.outlasts = collective->plan->count > MS_EAGER_BYTES;
 }
 
 /* A broadcast over many ranks or nodes goes through host memory. */
@@ -82,7 +83,7 @@ static void build_tree(struct ms_schedule *schedule)
         ms_schedule_copy(schedule, own, host, schedule->count);
 }
 
-const struct ms_algorithm ms_algorithm_tree = {.foresee = foresee_tree, .build = build_tree};
+const struct ms_algorithm ms_algorithm_tree = {.forecast = forecast_tree, .build = build_tree};
 
 static bool is_personal(const struct ms_plan *plan)
 {
@@ -98,7 +99,7 @@ static bool needs_copy(const struct ms_plan *plan, const struct ms_group *group,
         return false;
     if (plan->in_place && is_personal(plan))
         return true;
-    return end->buffer.view.device && !ms_group_peer(group, end->peer).process &&
+    return end->buffer.view.device && !ms_group_peer(group, end->peer).endpoint->inbox &&
            plan->send_count > 2 && ms_end_repeats(&plan->sends[1], plan->sends);
 }
 
@@ -106,10 +107,10 @@ static bool copies_on_device(const struct ms_plan *plan, const struct ms_group *
                              const struct ms_end *end)
 {
     return plan->blocking && end->buffer.view.device &&
-           ms_process_can_map(ms_group_peer(group, end->peer).process, end->buffer.view.device);
+           ms_endpoint_can_map(ms_group_peer(group, end->peer).endpoint, end->buffer.view.device);
 }
 
-static void foresee_exchange(struct ms_collective *collective)
+static void forecast_exchange(struct ms_collective *collective)
 {
     struct ms_task *task = &collective->task;
     const struct ms_plan *plan = collective->plan;
@@ -119,20 +120,20 @@ static void foresee_exchange(struct ms_collective *collective)
     for (const struct ms_end *end = plan->sends; end < plan->sends + plan->send_count; end++) {
         if (!needs_copy(plan, group, end) || !end->buffer.view.device) {
             if (!end->early)
-                ms_transfer_foresee(task, true, end->peer, &end->buffer, &end->window);
+                ms_transfer_forecast(task, true, end->peer, &end->buffer, &end->rkey);
             continue;
         }
         bool on_device = copies_on_device(plan, group, end);
         if (!has_copy || !ms_end_repeats(end, plan->sends))
-            ms_task_promise(task, on_device ? &task->device->arena : &task->device->pinned,
+            ms_task_reserve(task, on_device ? &task->device->arena : &task->device->pinned,
                             end->buffer.bytes);
         has_copy = task->forecast.outlasts = true;
-        task->forecast.start_legs = MS_MAX(task->forecast.start_legs, 1);
+        task->forecast.start_launches = MS_MAX(task->forecast.start_launches, 1);
         task->forecast.blocks += ms_copier_blocks(task->device, end->buffer.bytes, !on_device);
     }
     for (const struct ms_end *end = plan->receives; end < plan->receives + plan->receive_count;
          end++)
-        ms_transfer_foresee(task, false, end->peer, &end->buffer, &end->window);
+        ms_transfer_forecast(task, false, end->peer, &end->buffer, &end->rkey);
 }
 
 /* Makes the step read a copy of its send. */
@@ -146,11 +147,11 @@ static void copy_send(struct ms_schedule *schedule, const struct ms_end *end, st
     ms_schedule_keep(schedule, block, NULL);
     step->from =
         block ? ms_view_of_block(block) : ms_schedule_scratch(schedule, step->size, device);
-    step->window = NULL;
+    step->rkey = NULL;
     if (block) {
-        struct ms_window *window = (void *)ms_schedule_scratch(schedule, sizeof *window, false).at;
-        ms_window_of_block(block, window);
-        step->window = window;
+        struct ms_rkey *rkey = (void *)ms_schedule_scratch(schedule, sizeof *rkey, false).at;
+        ms_rkey_of_block(block, rkey);
+        step->rkey = rkey;
     }
     ms_schedule_copy(schedule, step->from, end->buffer.view, step->size);
 }
@@ -170,14 +171,14 @@ static void build_exchange(struct ms_schedule *schedule)
 
         sends[i] = (struct ms_step){.kind = MS_STEP_SEND,
                                     .peer = end->peer,
-                                    .slot = end->slot,
+                                    .edge = end->edge,
                                     .from = from,
                                     .size = end->buffer.bytes,
-                                    .window = &end->window};
+                                    .rkey = &end->rkey};
         copied = ms_end_repeats(end, plan->sends) ? copied : NULL;
         if (needs_copy(plan, group, end) && copied) {
             sends[i].from = copied->from;
-            sends[i].window = copied->window;
+            sends[i].rkey = copied->rkey;
         } else if (needs_copy(plan, group, end)) {
             copy_send(schedule, end, &sends[i]);
             copied = &sends[i];
@@ -191,10 +192,10 @@ static void build_exchange(struct ms_schedule *schedule)
         ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_RECEIVE,
                                                    .may_copy = true,
                                                    .peer = end->peer,
-                                                   .slot = end->slot,
+                                                   .edge = end->edge,
                                                    .to = end->buffer.view,
                                                    .size = end->buffer.bytes,
-                                                   .window = &end->window});
+                                                   .rkey = &end->rkey});
 
     /* Each rank starts with another peer, except where repeated edges have to stay in order. */
     size_t turn = plan->verb < MS_NEIGHBOR_ALLGATHER ? (size_t)group->rank + 1 : 0;
@@ -202,5 +203,5 @@ static void build_exchange(struct ms_schedule *schedule)
         ms_schedule_add(schedule, sends[(i + turn) % plan->send_count]);
 }
 
-const struct ms_algorithm ms_algorithm_exchange = {.foresee = foresee_exchange,
+const struct ms_algorithm ms_algorithm_exchange = {.forecast = forecast_exchange,
                                                    .build = build_exchange};

@@ -3,13 +3,13 @@
 
 #include "coll/collective.h"
 
-#include "coll/parts.h"
+#include "call/parts.h"
 #include "util/memory.h"
 
 enum {
     MOST_EARLY_BYTES = 128 << 10,
     MOST_DIRECT_RANKS = 32, /* that the root of a broadcast serves itself */
-    SMALLEST_STRAND = 256 << 10
+    SMALLEST_SEGMENT = 256 << 10
 };
 
 void ms_plan_release(struct ms_plan *plan)
@@ -37,16 +37,16 @@ static int open_ends(const struct ms_part_list *list, bool sends, const struct m
             return err;
         end->at = part->at;
         end->peer = part->peer;
-        end->slot = part->slot;
+        end->edge = part->edge;
         end->early = false;
-        end->window.id = 0;
-        if (end->buffer.bytes > MS_INLINE_BYTES)
-            ms_buffer_window(&end->buffer, sends || part->peer == MPI_UNDEFINED, &end->window);
+        end->rkey.id = 0;
+        if (end->buffer.bytes > MS_EAGER_BYTES)
+            ms_buffer_rkey(&end->buffer, sends || part->peer == MPI_UNDEFINED, &end->rkey);
     }
     return MPI_SUCCESS;
 }
 
-/* Small sends are packed by the launch that rings the bell. */
+/* Small sends are packed by the launch that rings the doorbell. */
 static void choose_early(struct ms_plan *plan)
 {
     for (struct ms_end *end = plan->sends; end < plan->sends + plan->send_count; end++) {
@@ -55,7 +55,7 @@ static void choose_early(struct ms_plan *plan)
         if (ms_end_repeats(end, plan->sends)) {
             end->early = end[-1].early;
             end->early_at = end[-1].early_at;
-        } else if (end->buffer.view.device && bytes <= MS_INLINE_BYTES &&
+        } else if (end->buffer.view.device && bytes <= MS_EAGER_BYTES &&
                    plan->early_bytes + bytes <= MOST_EARLY_BYTES) {
             end->early = true;
             end->early_at = plan->early_bytes;
@@ -97,17 +97,17 @@ static void choose_algorithm(struct ms_plan *plan, const struct ms_group *group)
     plan->algorithm = &ms_algorithm_exchange;
     if (plan->verb == MS_BARRIER) {
         plan->algorithm = &ms_algorithm_barrier;
-    } else if (ms_verb_reduces(plan->verb)) {
+    } else if (ms_verb_has(plan->verb, MS_REDUCES)) {
         plan->algorithm = &ms_algorithm_reduce;
     } else if (plan->verb == MS_BCAST && (spans_nodes || group->size > MOST_DIRECT_RANKS)) {
         plan->algorithm = &ms_algorithm_tree;
         plan->count = bytes;
     }
 
-    plan->strands = 1;
+    plan->segments = 1;
     if (spans_nodes &&
         (plan->verb == MS_BCAST || plan->verb == MS_REDUCE || plan->verb == MS_ALLREDUCE))
-        plan->strands = (int)MS_MIN(MS_MAX(bytes / SMALLEST_STRAND, 1), MS_MOST_STRANDS);
+        plan->segments = (int)MS_MIN(MS_MAX(bytes / SMALLEST_SEGMENT, 1), MS_MOST_SEGMENTS);
 }
 
 static int make(const struct ms_call *call, struct ms_comm *comm, const struct ms_place *place,
@@ -130,7 +130,7 @@ static int make(const struct ms_call *call, struct ms_comm *comm, const struct m
     int err = open_ends(&parts->sends, true, place, plan->sends, &plan->send_count);
     if (!err)
         err = open_ends(&parts->receives, false, place, plan->receives, &plan->receive_count);
-    if (!err && ms_verb_reduces(call->verb))
+    if (!err && ms_verb_has(call->verb, MS_REDUCES))
         err = plan_reduction(plan, call, comm->group->size);
     if (err) {
         ms_plan_release(plan);

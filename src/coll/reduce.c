@@ -89,8 +89,8 @@ static void copy_array(struct ms_schedule *schedule, struct ms_array to, struct 
 
 /* Receives count elements from each of the others, and reduces them with own into out. With
  * overlaps, out is memory that this rank is still sending. */
-static void gather_and_fold(struct ms_schedule *schedule, struct team team, struct ms_array own,
-                            struct ms_array out, size_t count, bool overlaps)
+static void gather_and_reduce(struct ms_schedule *schedule, struct team team, struct ms_array own,
+                              struct ms_array out, size_t count, bool overlaps)
 {
     int last = team.size - 1;
     struct ms_array sum = overlaps && count ? ms_array_scratch(schedule, count, false) : out;
@@ -113,8 +113,8 @@ static void gather_and_fold(struct ms_schedule *schedule, struct team team, stru
 }
 
 /* Leaves each of the first owners members with its share of the result, in its place in out. */
-static struct ms_range fold_shares(struct ms_schedule *schedule, struct team team, int owners,
-                                   struct ms_array in, struct ms_array out, size_t count)
+static struct ms_range reduce_shares(struct ms_schedule *schedule, struct team team, int owners,
+                                     struct ms_array in, struct ms_array out, size_t count)
 {
     struct ms_range own = ms_range_share(count, owners, team.self);
 
@@ -123,8 +123,8 @@ static struct ms_range fold_shares(struct ms_schedule *schedule, struct team tea
         struct ms_range share = ms_range_share(count, owners, other);
         send_array(schedule, member(team, other), from(schedule, in, share.first), share.count);
     }
-    gather_and_fold(schedule, team, from(schedule, in, own.first), from(schedule, out, own.first),
-                    own.count, in.at == out.at);
+    gather_and_reduce(schedule, team, from(schedule, in, own.first), from(schedule, out, own.first),
+                      own.count, in.at == out.at);
     return own;
 }
 
@@ -146,19 +146,19 @@ static void collect_shares(struct ms_schedule *schedule, struct team team, int o
     }
 }
 
-static void fold_in_one_shot(struct ms_schedule *schedule, struct team team, struct ms_array in,
-                             struct ms_array out, size_t count, int root)
+static void reduce_in_one_shot(struct ms_schedule *schedule, struct team team, struct ms_array in,
+                               struct ms_array out, size_t count, int root)
 {
     for (int i = 1; i < team.size; i++)
         if (root == EVERYONE || root == (team.self + i) % team.size)
             send_array(schedule, member(team, (team.self + i) % team.size), in, count);
     if (root == EVERYONE || root == team.self)
-        gather_and_fold(schedule, team, in, out, count, in.at == out.at);
+        gather_and_reduce(schedule, team, in, out, count, in.at == out.at);
 }
 
 /* Up a binomial tree to the first member, in rank order. */
-static void fold_in_tree(struct ms_schedule *schedule, struct team team, struct ms_array in,
-                         struct ms_array out, size_t count, int root)
+static void reduce_in_tree(struct ms_schedule *schedule, struct team team, struct ms_array in,
+                           struct ms_array out, size_t count, int root)
 {
     struct ms_array partial = in;
     long reach = 1;
@@ -187,29 +187,29 @@ static void fold_in_tree(struct ms_schedule *schedule, struct team team, struct 
         receive_array(schedule, member(team, 0), out, count);
 }
 
-static void fold_team(struct ms_schedule *schedule, struct team team, struct ms_array in,
-                      struct ms_array out, size_t count, int root)
+static void reduce_team(struct ms_schedule *schedule, struct team team, struct ms_array in,
+                        struct ms_array out, size_t count, int root)
 {
     size_t bytes = bytes_of(schedule, count);
     bool few = team.size <= FEW_RANKS;
 
     if (!count)
         return;
-    if (few && bytes <= MS_INLINE_BYTES && bytes * (size_t)team.size <= ONE_SHOT_BYTES) {
-        fold_in_one_shot(schedule, team, in, out, count, root);
+    if (few && bytes <= MS_EAGER_BYTES && bytes * (size_t)team.size <= ONE_SHOT_BYTES) {
+        reduce_in_one_shot(schedule, team, in, out, count, root);
     } else if (few || bytes / (size_t)team.size >= SMALLEST_SHARE ||
-               (bytes > MS_INLINE_BYTES && team.size <= MS_FOLD_RANKS)) {
-        fold_shares(schedule, team, team.size, in, out, count);
+               (bytes > MS_EAGER_BYTES && team.size <= MS_REDUCE_RANKS)) {
+        reduce_shares(schedule, team, team.size, in, out, count);
         collect_shares(schedule, team, team.size, out, count, root);
     } else {
-        fold_in_tree(schedule, team, in, out, count, root);
+        reduce_in_tree(schedule, team, in, out, count, root);
     }
     ms_schedule_fence(schedule);
 }
 
 int ms_reduce_owners(const struct ms_schedule *schedule)
 {
-    return bytes_of(schedule, schedule->count) > MS_INLINE_BYTES
+    return bytes_of(schedule, schedule->count) > MS_EAGER_BYTES
                ? schedule->task->comm->group->fewest
                : 1;
 }
@@ -219,13 +219,13 @@ void ms_reduce_across_nodes(struct ms_schedule *schedule, struct ms_array in, st
 {
     const struct ms_group *group = schedule->task->comm->group;
 
-    fold_team(schedule, (struct team){group->fellows, group->node_count, group->fellow_rank}, in,
-              out, count, EVERYONE);
+    reduce_team(schedule, (struct team){group->rail, group->node_count, group->rail_rank}, in, out,
+                count, EVERYONE);
 }
 
 /* Within each node first, so that the network carries each element once for a node. */
-static void fold_by_nodes(struct ms_schedule *schedule, struct ms_array in, struct ms_array out,
-                          int root)
+static void reduce_by_nodes(struct ms_schedule *schedule, struct ms_array in, struct ms_array out,
+                            int root)
 {
     const struct ms_group *group = schedule->task->comm->group;
     struct team node = {group->local, group->local_count, group->local_rank};
@@ -239,14 +239,14 @@ static void fold_by_nodes(struct ms_schedule *schedule, struct ms_array in, stru
         return;
     }
 
-    struct ms_range own = fold_shares(schedule, node, owners, in, out, schedule->count);
+    struct ms_range own = reduce_shares(schedule, node, owners, in, out, schedule->count);
     struct ms_array share = from(schedule, out, own.first);
     ms_reduce_across_nodes(schedule, share, share, own.count);
     collect_shares(schedule, node, owners, out, schedule->count, local_root);
 }
 
-static void fold_blocks(struct ms_schedule *schedule, struct team all, struct ms_array in,
-                        struct ms_array out)
+static void reduce_blocks(struct ms_schedule *schedule, struct team all, struct ms_array in,
+                          struct ms_array out)
 {
     const size_t *starts = ms_plan_of(schedule)->starts;
 
@@ -255,8 +255,8 @@ static void fold_blocks(struct ms_schedule *schedule, struct team all, struct ms
         send_array(schedule, other, from(schedule, in, starts[other]),
                    starts[other + 1] - starts[other]);
     }
-    gather_and_fold(schedule, all, from(schedule, in, starts[all.self]), out,
-                    starts[all.self + 1] - starts[all.self], in.at == out.at);
+    gather_and_reduce(schedule, all, from(schedule, in, starts[all.self]), out,
+                      starts[all.self + 1] - starts[all.self], in.at == out.at);
 }
 
 /* Each rank extends the prefix that it gets, which keeps the order of the kernels' scan. Many ranks
@@ -265,7 +265,7 @@ static void scan(struct ms_schedule *schedule, struct team all, struct ms_array 
                  struct ms_array out, bool exclusive)
 {
     size_t count = schedule->count;
-    bool chain = all.size <= MS_FOLD_RANKS;
+    bool chain = all.size <= MS_REDUCE_RANKS;
     struct ms_array prefix = exclusive ? ms_array_scratch(schedule, count, false) : out;
     struct ms_array lower = ms_array_scratch(schedule, all.self ? count : 0, false);
 
@@ -324,13 +324,13 @@ void ms_reduce_on_host(struct ms_schedule *schedule)
                                to_device && bytes_of(schedule, count) > MS_BATCH_BYTES / 2);
 
     if (plan->starts)
-        fold_blocks(schedule, all, in, out);
+        reduce_blocks(schedule, all, in, out);
     else if (plan->verb >= MS_SCAN)
         scan(schedule, all, in, out, plan->verb == MS_EXSCAN);
     else if (group->node_count > 1 && plan->reducer.commutes)
-        fold_by_nodes(schedule, in, out, root);
+        reduce_by_nodes(schedule, in, out, root);
     else
-        fold_team(schedule, all, in, out, count, root);
+        reduce_team(schedule, all, in, out, count, root);
 
     ms_schedule_fence(schedule);
     if (to_device)
@@ -339,16 +339,16 @@ void ms_reduce_on_host(struct ms_schedule *schedule)
                          ms_array_view(schedule, out, count), bytes_of(schedule, count));
 }
 
-static void foresee(struct ms_collective *collective)
+static void forecast(struct ms_collective *collective)
 {
     const struct ms_plan *plan = collective->plan;
 
     if (ms_reduce_tries_mapped(plan, collective->task.comm->group) &&
-        ms_reduce_foresee_mapped(collective))
+        ms_reduce_forecast_mapped(collective))
         return;
-    ms_collective_foresee_staging(collective, plan->sends, true);
+    ms_collective_forecast_staging(collective, plan->sends, true);
     if (plan->receive_count)
-        ms_collective_foresee_staging(collective, plan->receives, false);
+        ms_collective_forecast_staging(collective, plan->receives, false);
 }
 
 static void build(struct ms_schedule *schedule)
@@ -361,4 +361,4 @@ static void build(struct ms_schedule *schedule)
         ms_reduce_on_host(schedule);
 }
 
-const struct ms_algorithm ms_algorithm_reduce = {.foresee = foresee, .build = build};
+const struct ms_algorithm ms_algorithm_reduce = {.forecast = forecast, .build = build};

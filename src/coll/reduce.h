@@ -38,7 +38,7 @@ void ms_reduce_on_host(struct ms_schedule *schedule);
 bool ms_reduce_tries_mapped(const struct ms_plan *plan, const struct ms_group *group);
 
 /* False if this rank will refuse. */
-bool ms_reduce_foresee_mapped(struct ms_collective *collective);
+bool ms_reduce_forecast_mapped(struct ms_collective *collective);
 void ms_reduce_mapped(struct ms_schedule *schedule);
 
 #endif

@@ -13,16 +13,16 @@
 
 struct card {
     uint64_t willing;
-    struct ms_window in, out;
+    struct ms_rkey in, out;
 };
 
 struct state {
-    struct card cards[MS_FOLD_RANKS];
-    struct ms_view in[MS_FOLD_RANKS], out[MS_FOLD_RANKS];
-    bool votes[MS_FOLD_RANKS];
+    struct card cards[MS_REDUCE_RANKS];
+    struct ms_view in[MS_REDUCE_RANKS], out[MS_REDUCE_RANKS];
+    bool votes[MS_REDUCE_RANKS];
     struct ms_view stand_in; /* our own memory, in place of an output that peers cannot map */
     struct ms_array share;   /* for the other nodes */
-    struct ms_fold fold;
+    struct ms_reduction reduction;
 };
 
 bool ms_reduce_tries_mapped(const struct ms_plan *plan, const struct ms_group *group)
@@ -30,8 +30,8 @@ bool ms_reduce_tries_mapped(const struct ms_plan *plan, const struct ms_group *g
     bool whole = plan->verb == MS_REDUCE || plan->verb == MS_ALLREDUCE;
 
     /* A nonblocking collective could not count on the gates of the other ranks. */
-    return plan->blocking && plan->reducer.is_ours && plan->sends->buffer.bytes > MS_INLINE_BYTES &&
-           group->local_count <= MS_FOLD_RANKS &&
+    return plan->blocking && plan->reducer.is_ours && plan->sends->buffer.bytes > MS_EAGER_BYTES &&
+           group->local_count <= MS_REDUCE_RANKS &&
            (group->node_count == 1 || (whole && group->local_count > 1));
 }
 
@@ -51,59 +51,60 @@ static bool suits(const struct ms_plan *plan, const struct ms_end *end)
 }
 
 /* In place, a reduce-scatter would write over blocks that others still read. */
-static bool needs_copy_in(const struct ms_plan *plan, bool crammed)
+static bool needs_copy_in(const struct ms_plan *plan, bool map_cache_full)
 {
-    return !plan->sends->window.id || crammed || (plan->in_place && plan->starts);
+    return !plan->sends->rkey.id || map_cache_full || (plan->in_place && plan->starts);
 }
 
 /* Only its own rank writes the output of a reduce-scatter. */
-static bool needs_copy_out(const struct ms_plan *plan, bool crammed)
+static bool needs_copy_out(const struct ms_plan *plan, bool map_cache_full)
 {
-    return output(plan) && !plan->starts && (!output(plan)->window.id || crammed);
+    return output(plan) && !plan->starts && (!output(plan)->rkey.id || map_cache_full);
 }
 
-static bool is_willing(const struct ms_plan *plan, const struct ms_group *group, bool *crammed)
+static bool is_willing(const struct ms_plan *plan, const struct ms_group *group,
+                       bool *map_cache_full)
 {
     struct ms_device *device = plan->sends->buffer.view.device;
     bool willing = suits(plan, plan->sends) && (!output(plan) || suits(plan, output(plan)));
 
-    *crammed = false;
+    *map_cache_full = false;
     for (int i = 0; i < group->local_count && willing; i++) {
-        const struct ms_process *process = ms_group_peer(group, group->local[i]).process;
-        willing = ms_process_can_map(process, device);
-        *crammed = *crammed || (process && process->inbox->crammed);
+        const struct ms_endpoint *endpoint = ms_group_peer(group, group->local[i]).endpoint;
+        willing = ms_endpoint_can_map(endpoint, device);
+        *map_cache_full = *map_cache_full || (endpoint->inbox && endpoint->inbox->map_cache_full);
     }
     /* Copies would not keep the padding of pairs. */
     return willing &&
-           (!is_padded(plan) || (group->node_count == 1 && !needs_copy_in(plan, *crammed) &&
-                                 !needs_copy_out(plan, *crammed)));
+           (!is_padded(plan) || (group->node_count == 1 && !needs_copy_in(plan, *map_cache_full) &&
+                                 !needs_copy_out(plan, *map_cache_full)));
 }
 
-bool ms_reduce_foresee_mapped(struct ms_collective *collective)
+bool ms_reduce_forecast_mapped(struct ms_collective *collective)
 {
     struct ms_task *task = &collective->task;
     const struct ms_plan *plan = collective->plan;
     const struct ms_group *group = task->comm->group;
     size_t bytes = plan->sends->buffer.bytes;
-    size_t each = bytes / (size_t)plan->strands + (plan->strands > 1 ? 64 << 10 : 0);
-    bool crammed;
+    size_t each = bytes / (size_t)plan->segments + (plan->segments > 1 ? 64 << 10 : 0);
+    bool map_cache_full;
 
-    if (!is_willing(plan, group, &crammed))
+    if (!is_willing(plan, group, &map_cache_full))
         return false;
 
-    unsigned copies = needs_copy_in(plan, crammed) + needs_copy_out(plan, crammed);
-    for (int i = 0; i < plan->strands; i++) {
+    unsigned copies = needs_copy_in(plan, map_cache_full) + needs_copy_out(plan, map_cache_full);
+    for (int i = 0; i < plan->segments; i++) {
         if (copies)
-            ms_task_promise(task, &task->device->arena, each);
+            ms_task_reserve(task, &task->device->arena, each);
         if (group->node_count > 1 && group->local_rank < group->fewest)
-            ms_task_promise(task, &task->device->pinned, each / (size_t)group->fewest + 4096);
+            ms_task_reserve(task, &task->device->pinned, each / (size_t)group->fewest + 4096);
     }
     task->forecast = (struct ms_forecast){
-        .wait_legs = (unsigned)plan->strands * (copies + (group->node_count > 1 ? 2 : 1)),
+        .wait_launches = (unsigned)plan->segments * (copies + (group->node_count > 1 ? 2 : 1)),
         .blocks = ms_copier_blocks(task->device, 2 * bytes, false),
         .bytes = bytes,
         .outlasts = true,
-        .folds = true};
+        .reduces = true};
     return true;
 }
 
@@ -122,10 +123,10 @@ static void swap(struct ms_schedule *schedule, void *entries, size_t size)
     }
 }
 
-static void add_address(struct ms_fold *fold, uint8_t *count, const char *at)
+static void add_address(struct ms_reduction *reduction, uint8_t *count, const char *at)
 {
-    fold->at[fold->sources + fold->targets] = (uintptr_t)at;
-    fold->aligned = fold->aligned && (uintptr_t)at % 16 == 0;
+    reduction->at[reduction->sources + reduction->targets] = (uintptr_t)at;
+    reduction->aligned = reduction->aligned && (uintptr_t)at % 16 == 0;
     ++*count;
 }
 
@@ -134,42 +135,43 @@ static bool gets_result(const struct ms_plan *plan, int rank)
     return plan->verb != MS_REDUCE || rank == plan->root;
 }
 
-static void add_fold(struct ms_schedule *schedule, struct ms_range own)
+static void add_reduction(struct ms_schedule *schedule, struct ms_range own)
 {
     const struct ms_plan *plan = ms_plan_of(schedule);
     const struct ms_group *group = schedule->task->comm->group;
     struct state *state = schedule->state;
-    struct ms_fold *fold = &state->fold;
+    struct ms_reduction *reduction = &state->reduction;
     size_t offset = own.first * (size_t)plan->reducer.layout->extent;
 
-    memset(fold, 0, offsetof(struct ms_fold, at));
-    fold->count = own.count;
-    fold->type = (uint8_t)plan->reducer.fold_type;
-    fold->op = (uint8_t)plan->reducer.fold_op;
-    fold->aligned = true;
+    memset(reduction, 0, offsetof(struct ms_reduction, at));
+    reduction->count = own.count;
+    reduction->type = (uint8_t)plan->reducer.reduce_type;
+    reduction->op = (uint8_t)plan->reducer.reduce_op;
+    reduction->aligned = true;
     if (plan->verb >= MS_SCAN)
-        fold->mode = plan->verb == MS_SCAN ? MS_FOLD_SCAN : MS_FOLD_EXSCAN;
+        reduction->mode = plan->verb == MS_SCAN ? MS_REDUCE_SCAN : MS_REDUCE_EXSCAN;
 
     for (int i = 0; i < group->local_count; i++)
-        add_address(fold, &fold->sources, state->in[i].at + offset);
+        add_address(reduction, &reduction->sources, state->in[i].at + offset);
     if (plan->starts)
-        add_address(fold, &fold->targets, plan->receives->at);
+        add_address(reduction, &reduction->targets, plan->receives->at);
     else if (group->node_count > 1)
-        add_address(fold, &fold->targets, state->share.at);
+        add_address(reduction, &reduction->targets, state->share.at);
     for (int i = 0; i < group->local_count && !plan->starts && group->node_count == 1; i++)
         if (gets_result(plan, group->local[i]))
-            add_address(fold, &fold->targets, (char *)((uintptr_t)state->out[i].at + offset));
+            add_address(reduction, &reduction->targets,
+                        (char *)((uintptr_t)state->out[i].at + offset));
 
     ms_summary_add(schedule->task->name, MS_BYTES_MAPPED,
-                   (size_t)(group->local_count - 1 + MS_MAX(fold->targets - 1, 0)) * own.count *
-                       plan->reducer.layout->size);
+                   (size_t)(group->local_count - 1 + MS_MAX(reduction->targets - 1, 0)) *
+                       own.count * plan->reducer.layout->size);
     ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_COPY,
                                                .may_copy = true,
                                                .shared = true,
                                                .to.device = schedule->task->device,
-                                               .fold = fold,
+                                               .reduction = reduction,
                                                .size = 2 * own.count * plan->reducer.layout->size *
-                                                       fold->sources});
+                                                       reduction->sources});
     ms_schedule_fence(schedule);
 }
 
@@ -217,7 +219,7 @@ static void count_votes(struct ms_schedule *schedule)
         return;
     }
     if (own.count)
-        add_fold(schedule, own);
+        add_reduction(schedule, own);
     if (own.count && group->node_count > 1)
         finish_across_nodes(schedule, own);
     ms_schedule_meet(schedule, group->local, group->local_count, group->local_rank);
@@ -227,16 +229,16 @@ static void count_votes(struct ms_schedule *schedule)
                          state->stand_in, schedule->count * size);
 }
 
-/* A missing window maps to nothing, successfully. */
-static bool map(struct ms_schedule *schedule, int index, const struct ms_window *window,
+/* A missing rkey maps to nothing, successfully. */
+static bool map(struct ms_schedule *schedule, int index, const struct ms_rkey *rkey,
                 struct ms_view *view)
 {
     const struct ms_group *group = schedule->task->comm->group;
     struct ms_mapping *mapping = NULL;
 
     *view = (struct ms_view){0};
-    bool mapped = !window->id || ms_ipc_open(ms_group_peer(group, group->local[index]).process,
-                                             window, schedule->task->device, view, &mapping);
+    bool mapped = !rkey->id || ms_ipc_open(ms_group_peer(group, group->local[index]).endpoint, rkey,
+                                           schedule->task->device, view, &mapping);
     ms_schedule_keep(schedule, NULL, mapping);
     return mapped;
 }
@@ -273,30 +275,31 @@ static void fill_card(struct ms_schedule *schedule, struct card *card)
     struct state *state = schedule->state;
     size_t offset = schedule->first * (size_t)plan->reducer.layout->extent;
     size_t bytes = schedule->count * plan->reducer.layout->size;
-    bool crammed;
+    bool map_cache_full;
 
-    *card = (struct card){.willing = is_willing(plan, schedule->task->comm->group, &crammed)};
+    *card =
+        (struct card){.willing = is_willing(plan, schedule->task->comm->group, &map_cache_full)};
     if (!card->willing)
         return;
-    card->in = plan->sends->window;
+    card->in = plan->sends->rkey;
     if (output(plan) && !plan->starts)
-        card->out = output(plan)->window;
+        card->out = output(plan)->rkey;
     card->in.offset += offset;
     card->out.offset += offset;
-    if (!needs_copy_in(plan, crammed) && !needs_copy_out(plan, crammed))
+    if (!needs_copy_in(plan, map_cache_full) && !needs_copy_out(plan, map_cache_full))
         return;
 
     struct ms_block *block = ms_pool_take(&schedule->task->device->arena, bytes);
     ms_schedule_keep(schedule, block, NULL);
     card->willing = block && block->region->exported;
-    if (card->willing && needs_copy_in(plan, crammed)) {
-        ms_window_of_block(block, &card->in);
+    if (card->willing && needs_copy_in(plan, map_cache_full)) {
+        ms_rkey_of_block(block, &card->in);
         ms_schedule_copy(schedule, ms_view_of_block(block),
                          ms_view_from(plan->sends->buffer.view, offset), bytes);
         ms_schedule_fence(schedule);
     }
-    if (card->willing && needs_copy_out(plan, crammed)) {
-        ms_window_of_block(block, &card->out);
+    if (card->willing && needs_copy_out(plan, map_cache_full)) {
+        ms_rkey_of_block(block, &card->out);
         state->stand_in = ms_view_of_block(block);
     }
 }

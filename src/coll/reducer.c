@@ -25,7 +25,7 @@ enum {
 
 static const struct {
     MPI_Op op;
-    enum ms_fold_op fold;
+    enum ms_reduce_op reduction;
     enum family family;
 } ops[] = {
     {MPI_SUM, MS_SUM, ARITHMETIC},     {MPI_MAX, MS_MAXIMUM, ORDER},
@@ -42,7 +42,7 @@ _Static_assert(sizeof(long) == 8 && sizeof(int) == 4 && sizeof(MPI_Count) == 8,
 /* size guards against a Fortran compiler with other defaults. */
 static const struct {
     MPI_Datatype type;
-    enum ms_fold_type fold;
+    enum ms_reduce_type reduction;
     unsigned families;
     unsigned char size, alignment;
 } types[] = {
@@ -100,8 +100,8 @@ static bool look_up(struct ms_reducer *reducer)
     if (op == sizeof ops / sizeof *ops || type == sizeof types / sizeof *types ||
         !(types[type].families & ops[op].family) || types[type].size != reducer->layout->size)
         return false;
-    reducer->fold_op = ops[op].fold;
-    reducer->fold_type = types[type].fold;
+    reducer->reduce_op = ops[op].reduction;
+    reducer->reduce_type = types[type].reduction;
     reducer->alignment = types[type].alignment;
     return true;
 }
@@ -159,7 +159,7 @@ int ms_reducer_combine(const struct ms_reducer *reducer, char *in, char *inout, 
     int code = MPI_SUCCESS;
 
     if (reducer->is_ours) {
-        ms_cpu_combine(reducer->fold_type, reducer->fold_op, in, inout, count);
+        ms_cpu_combine(reducer->reduce_type, reducer->reduce_op, in, inout, count);
         return MPI_SUCCESS;
     }
     for (size_t done = 0; done < count && !code; done += INT_MAX) {

@@ -10,8 +10,8 @@ struct ms_reducer {
     struct ms_layout *layout;
     bool commutes;
     bool is_ours; /* the kernels know the pair; otherwise the MPI does the arithmetic */
-    enum ms_fold_type fold_type;
-    enum ms_fold_op fold_op;
+    enum ms_reduce_type reduce_type;
+    enum ms_reduce_op reduce_op;
     size_t alignment; /* that the kernels need */
     MPI_Datatype type;
     MPI_Op op;

@@ -3,12 +3,13 @@
 
 #include "coll/schedule.h"
 
-#include "stream/comm.h"
+#include "comm/comm.h"
+#include "engine/engine.h"
 #include "util/memory.h"
 
 void ms_schedule_add(struct ms_schedule *schedule, struct ms_step step)
 {
-    ms_engine_must(ms_reserve(&schedule->steps, &schedule->room, schedule->length, sizeof step));
+    ms_must(ms_make_room(&schedule->steps, &schedule->room, schedule->length, sizeof step));
     schedule->steps[schedule->length++] = step;
 }
 
@@ -62,8 +63,8 @@ void ms_schedule_keep(struct ms_schedule *schedule, struct ms_block *block,
 {
     if (!block && !mapping)
         return;
-    ms_engine_must(ms_reserve(&schedule->kept, &schedule->kept_room, schedule->kept_count,
-                              sizeof *schedule->kept));
+    ms_must(ms_make_room(&schedule->kept, &schedule->kept_room, schedule->kept_count,
+                         sizeof *schedule->kept));
     schedule->kept[schedule->kept_count++] = (struct ms_kept){block, mapping};
 }
 
@@ -72,7 +73,7 @@ struct ms_view ms_schedule_scratch(struct ms_schedule *schedule, size_t bytes, b
     struct ms_device *device = pinned ? schedule->task->device : NULL;
     struct ms_block *block;
 
-    ms_engine_must(ms_block_take_host(device ? &device->pinned : NULL, bytes, &block));
+    ms_must(ms_block_take_host(device ? &device->pinned : NULL, bytes, &block));
     ms_schedule_keep(schedule, block, NULL);
     return ms_view_of_block(block);
 }
@@ -85,21 +86,21 @@ static void start_transfer(struct ms_schedule *schedule, struct ms_step *step)
     spec.sends = step->kind == MS_STEP_SEND;
     spec.synchronous = spec.snapshot = false;
     spec.pattern =
-        (struct ms_pattern){schedule->context, step->peer, schedule->tag + step->slot, 0};
+        (struct ms_pattern){schedule->context, step->peer, schedule->tag + step->edge, 0};
     if (spec.sends && ms_send_is_eager(step->from, step->size)) {
         ms_send_eagerly(task, &spec.pattern, step->from, step->size, 0);
         return;
     }
     spec.buffer =
         (struct ms_buffer){.view = spec.sends ? step->from : step->to, .bytes = step->size};
-    spec.window.id = 0;
-    if (step->window)
-        spec.window = *step->window;
+    spec.rkey.id = 0;
+    if (step->rkey)
+        spec.rkey = *step->rkey;
 
-    ms_engine_must(ms_transfer_create(task->comm, task->name, &spec, &step->transfer));
+    ms_must(ms_transfer_create(task->comm, task->name, &spec, &step->transfer));
     step->transfer->task.parent = task;
-    step->transfer->direct =
-        spec.sends && ms_transfer_can_offer(task->comm, step->peer, &spec.buffer, &spec.window);
+    step->transfer->zero_copy =
+        spec.sends && ms_transfer_can_offer(task->comm, step->peer, &spec.buffer, &spec.rkey);
     ms_task_start(&step->transfer->task);
 }
 
@@ -140,8 +141,8 @@ static bool copy(struct ms_schedule *schedule, const struct ms_step *step, struc
     }
     if (!gate || (gate->goal == MS_GOAL_UNDERWAY && step->to.device))
         return false;
-    ms_gate_copy(gate, (struct ms_copy){step->to, step->from, step->size, step->fold, step->shared,
-                                        &schedule->pending});
+    ms_gate_copy(gate, (struct ms_copy){step->to, step->from, step->size, step->reduction,
+                                        step->shared, &schedule->pending});
     return true;
 }
 

@@ -24,11 +24,11 @@ struct ms_step {
     enum ms_step_kind kind;
     bool may_copy; /* it may need the gate, or add steps that do */
     bool shared;
-    int peer, slot;
+    int peer, edge;
     struct ms_view to, from;
     size_t size; /* bytes; for a combination, elements */
-    const struct ms_window *window;
-    const struct ms_fold *fold;
+    const struct ms_rkey *rkey;
+    const struct ms_reduction *reduction;
     void (*then)(struct ms_schedule *schedule);
     struct ms_transfer *transfer; /* while it runs */
 };

@@ -45,8 +45,8 @@ static struct piece decode(struct builder *builder, MPI_Datatype type);
 static int64_t *emit(struct builder *builder, size_t words, int64_t *node)
 {
     if (!builder->err)
-        builder->err = ms_reserve(&builder->words, &builder->room, builder->count + words,
-                                  sizeof *builder->words);
+        builder->err = ms_make_room(&builder->words, &builder->room, builder->count + words,
+                                    sizeof *builder->words);
     if (builder->err)
         return NULL;
     *node = (int64_t)builder->count;

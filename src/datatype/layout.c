@@ -7,7 +7,6 @@
 
 #include "datatype/flatten.h"
 #include "datatype/locate.h"
-#include "device/buffer.h"
 #include "util/error.h"
 #include "util/list.h"
 #include "util/map.h"
@@ -20,7 +19,8 @@ static int keyval = MPI_KEYVAL_INVALID;
 
 static void destroy(struct ms_layout *layout)
 {
-    ms_layout_drop_copies(layout);
+    if (layout->copies)
+        layout->drop_copies(layout);
     free(layout->words);
     free(layout);
 }

@@ -19,6 +19,7 @@ struct ms_layout {
     size_t word_count;
     int64_t *words;                          /* see locate.h */
     _Atomic(struct ms_layout_copy *) copies; /* on devices: see device/buffer.h */
+    void (*drop_copies)(struct ms_layout *layout);
 };
 
 /* The cached layout of a type, if there is one. It lasts as long as the handle. */

@@ -43,11 +43,11 @@ struct ms_backend {
     int (*map)(struct ms_device *device, const struct ms_export *export, void **base);
     bool (*reaches)(struct ms_device *device, const char uuid[MS_UUID_BYTES]);
 
-    /* These append to a queue. signal sets *bell to 1, then waits until *flag has counted up to
+    /* These append to a queue. signal sets *doorbell to 1, then waits until *flag has counted up to
      * value; either may be NULL. */
     int (*launch)(struct ms_device *device, void *queue, const struct ms_launch *launch,
-                  unsigned blocks, bool folds);
-    int (*signal)(struct ms_device *device, void *queue, uint32_t *bell, uint32_t *flag,
+                  unsigned blocks, bool reduces);
+    int (*signal)(struct ms_device *device, void *queue, uint32_t *doorbell, uint32_t *flag,
                   uint32_t value);
     int (*call)(struct ms_device *device, void *queue, void (*fn)(void *), void *arg);
     void (*prefetch)(struct ms_device *device, void *queue, const void *at, size_t bytes);

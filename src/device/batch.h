@@ -1,26 +1,27 @@
-/* What the host and the mover kernel say to each other. Both C and CUDA C++ read this file.
+/* What the host and the copy kernel say to each other. Both C and CUDA C++ read this file.
  *
- * A stream is never told at enqueue what to copy. It runs the mover, which rings a bell and then
- * serves batches of moves that the host posts in a slot, until one of them says to leave. */
+ * A stream is never told at enqueue what to copy. It runs the copy kernel, which rings a doorbell
+ * and then serves batches of moves that the host posts in a slot, until one of them says to leave.
+ */
 #ifndef MS_DEVICE_BATCH_H
 #define MS_DEVICE_BATCH_H
 
 #include <stdint.h>
 
 enum {
-    MS_THREADS = 256, /* in a block of the mover */
+    MS_THREADS = 256, /* in a block of the copy kernel */
     MS_BATCH_BYTES = 4096,
     MS_HEAD_WORDS = 32, /* 32-bit words of a batch that arrive with the poll itself */
     MS_LAUNCH_MOVES = 8,
-    MS_PARCEL_WORDS = 128,
-    MS_FOLD_RANKS = 32,
+    MS_INLINE_WORDS = 128,
+    MS_REDUCE_RANKS = 32,
     MS_TICKETS = 1 << 16,
     MS_SLOTS = 1 << 16
 };
 
 enum ms_move_flag {
     MS_MOVE_INLINE = 1, /* src is an offset into the batch, or the launch */
-    MS_MOVE_FOLD = 2    /* src is the offset of a struct ms_fold */
+    MS_MOVE_REDUCE = 2  /* src is the offset of a struct ms_reduction */
 };
 
 struct ms_move {
@@ -31,7 +32,7 @@ struct ms_move {
     uint64_t unit : 8; /* 1 to 16: divides every address, and every run of a layout */
 };
 
-enum ms_fold_type {
+enum ms_reduce_type {
     MS_I8,
     MS_U8,
     MS_I16,
@@ -51,7 +52,7 @@ enum ms_fold_type {
     MS_F64_INT
 };
 
-enum ms_fold_op {
+enum ms_reduce_op {
     MS_SUM,
     MS_PROD,
     MS_MINIMUM,
@@ -66,19 +67,19 @@ enum ms_fold_op {
     MS_MAXLOC
 };
 
-enum ms_fold_mode {
-    MS_FOLD_ALL,   /* every target gets s0 op (s1 op (s2 ...)) */
-    MS_FOLD_SCAN,  /* target i gets sources 0 to i */
-    MS_FOLD_EXSCAN /* target i gets sources 0 to i - 1 */
+enum ms_reduce_mode {
+    MS_REDUCE_ALL,   /* every target gets s0 op (s1 op (s2 ...)) */
+    MS_REDUCE_SCAN,  /* target i gets sources 0 to i */
+    MS_REDUCE_EXSCAN /* target i gets sources 0 to i - 1 */
 };
 
 /* An element-wise reduction. A target may be one of the sources. */
-struct ms_fold {
+struct ms_reduction {
     uint64_t count;
     uint8_t type, op, mode, sources, targets;
     uint8_t aligned; /* every address is a multiple of 16 */
     uint8_t unused[2];
-    uint64_t at[2 * MS_FOLD_RANKS]; /* the sources, then the targets */
+    uint64_t at[2 * MS_REDUCE_RANKS]; /* the sources, then the targets */
 };
 
 enum ms_batch_flag {
@@ -86,7 +87,7 @@ enum ms_batch_flag {
     MS_BATCH_QUIET = 2  /* only later work on the stream reads what it writes: no fence */
 };
 
-/* The moves of a batch run in no order. Inline bytes and folds follow the last move. */
+/* The moves of a batch run in no order. Inline bytes and reductions follow the last move. */
 struct ms_batch {
     uint32_t bytes, moves, flags, unused;
     struct ms_move move[(MS_BATCH_BYTES - 16) / sizeof(struct ms_move)];
@@ -106,7 +107,7 @@ struct ms_mailbox {
 };
 
 /* The slot's other half, in device memory. */
-struct ms_tally {
+struct ms_counters {
     uint32_t served;   /* batches so far */
     int32_t unclaimed; /* shares of the batch in the relay, if positive */
     uint32_t finished; /* shares that helpers, the blocks after the first, have done */
@@ -115,22 +116,22 @@ struct ms_tally {
     uint32_t unused[3];
 };
 
-/* The mover's argument. It makes the moves, rings, and then serves the mailbox; each is optional.
- * Without a mailbox all blocks share the moves, and more than one need the tally. */
+/* The copy kernel's argument. It makes the moves, rings, and then serves the mailbox; each is
+ * optional. Without a mailbox all blocks share the moves, and more than one need the counters. */
 struct ms_launch {
-    uint64_t bell;    /* a word to set to 1, or with a counter, the ring of tickets */
-    uint64_t counter; /* in device memory: gives tickets their order */
-    uint64_t rewind;  /* a word to set to rewind_to before ringing */
+    uint64_t doorbell; /* a word to set to 1, or with a counter, the ring of tickets */
+    uint64_t counter;  /* in device memory: gives tickets their order */
+    uint64_t rewind;   /* a word to set to rewind_to before ringing */
     /* After ringing, give the host a moment to change this word from rewind_to. A time-sliced GPU
      * switches to another process as soon as it meets a stream memory wait that is not over. */
     uint64_t linger;
-    uint64_t mailbox, tally;
+    uint64_t mailbox, counters;
     uint64_t relay;    /* device memory in which the first block shows a batch to the others */
     uint64_t patience; /* clock ticks that they wait for one */
     /* A few words for the host, each written under a 1 that marks it as there. That spares the
-     * fence which moves need before the bell. */
-    uint64_t parcel, parcel_from;
-    uint32_t parcel_words;
+     * fence which moves need before the doorbell. */
+    uint64_t inline_data, inline_from;
+    uint32_t inline_words;
     uint32_t ticket, rewind_to;
     uint32_t moves;
     struct ms_move move[MS_LAUNCH_MOVES];

@@ -100,15 +100,15 @@ void ms_buffer_close(struct ms_buffer *buffer)
     buffer->view.layout = NULL;
 }
 
-void ms_buffer_window(const struct ms_buffer *buffer, bool with_gaps, struct ms_window *window)
+void ms_buffer_rkey(const struct ms_buffer *buffer, bool with_gaps, struct ms_rkey *rkey)
 {
     const struct ms_memory *memory = &buffer->memory;
 
-    window->id = 0;
+    rkey->id = 0;
     if (memory->device && memory->device == buffer->view.device &&
         (with_gaps || !buffer->view.layout) &&
         buffer->low + buffer->span <= memory->base + memory->size)
-        ms_memory_window(memory, buffer->view.layout ? buffer->low : buffer->view.at, window);
+        ms_memory_rkey(memory, buffer->view.layout ? buffer->low : buffer->view.at, rkey);
 }
 
 struct ms_view ms_view_of_block(const struct ms_block *block)
@@ -122,17 +122,17 @@ struct ms_view ms_view_of_block(const struct ms_block *block)
     return view;
 }
 
-void ms_window_of_block(const struct ms_block *block, struct ms_window *window)
+void ms_rkey_of_block(const struct ms_block *block, struct ms_rkey *rkey)
 {
     const struct ms_region *region = block->region;
 
-    *window = (struct ms_window){.id = region->exported ? region->id : 0,
-                                 .base = (uintptr_t)region->base,
-                                 .size = region->size,
-                                 .offset = (uint64_t)(block->at - region->base),
-                                 .backend = (uint64_t)block->pool->device->ops->index,
-                                 .device = (uintptr_t)block->pool->device,
-                                 .export = region->export};
+    *rkey = (struct ms_rkey){.id = region->exported ? region->id : 0,
+                             .base = (uintptr_t)region->base,
+                             .size = region->size,
+                             .offset = (uint64_t)(block->at - region->base),
+                             .backend = (uint64_t)block->pool->device->ops->index,
+                             .device = (uintptr_t)block->pool->device,
+                             .export = region->export};
 }
 
 struct ms_layout_copy *ms_layout_copy_on(struct ms_layout *layout, struct ms_device *device)
@@ -151,7 +151,7 @@ static void free_copy(struct ms_layout_copy *copy)
     free(copy);
 }
 
-void ms_layout_drop_copies(struct ms_layout *layout)
+static void drop_copies(struct ms_layout *layout)
 {
     for (struct ms_layout_copy *copy = layout->copies, *next; copy; copy = next) {
         next = copy->next;
@@ -177,6 +177,7 @@ static int make_copy(struct ms_layout *layout, struct ms_device *device)
     if (wanted) {
         memcpy(copy->source->at, layout->words, bytes);
         copy->next = layout->copies;
+        layout->drop_copies = drop_copies;
         layout->copies = copy;
     }
     ms_unlock(&lock);

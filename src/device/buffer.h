@@ -53,19 +53,18 @@ int ms_buffer_open(const void *buf, MPI_Count count, MPI_Datatype type,
                    const struct ms_place *place, struct ms_buffer *buffer);
 void ms_buffer_close(struct ms_buffer *buffer);
 
-/* Puts what the mover needs before it touches the buffer on the place's queue: the layout, and a
- * prefetch of managed memory. Without a place, does it now. */
+/* Puts what the copy kernel needs before it touches the buffer on the place's queue: the layout,
+ * and a prefetch of managed memory. Without a place, does it now. */
 int ms_buffer_prepare(const struct ms_buffer *buffer, const struct ms_place *place);
 
 /* Says that the queue has got past what ms_buffer_prepare() put there. */
 void ms_buffer_prepared(const struct ms_buffer *buffer);
 
-/* Leaves window->id 0 unless peers can map the buffer, and it is contiguous or may have gaps. */
-void ms_buffer_window(const struct ms_buffer *buffer, bool with_gaps, struct ms_window *window);
+/* Leaves rkey->id 0 unless peers can map the buffer, and it is contiguous or may have gaps. */
+void ms_buffer_rkey(const struct ms_buffer *buffer, bool with_gaps, struct ms_rkey *rkey);
 
 /* The copy that ms_buffer_prepare() has made. */
 struct ms_layout_copy *ms_layout_copy_on(struct ms_layout *layout, struct ms_device *device);
-void ms_layout_drop_copies(struct ms_layout *layout);
 
 static inline struct ms_view ms_view_from(struct ms_view view, size_t offset)
 {
@@ -85,6 +84,6 @@ static inline struct ms_view ms_view_of_host(const void *at)
 struct ms_view ms_view_of_elements(const void *buf, size_t count, struct ms_layout *layout);
 
 struct ms_view ms_view_of_block(const struct ms_block *block);
-void ms_window_of_block(const struct ms_block *block, struct ms_window *window);
+void ms_rkey_of_block(const struct ms_block *block, struct ms_rkey *rkey);
 
 #endif

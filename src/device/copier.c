@@ -101,17 +101,17 @@ bool ms_copy_is_pageable(const struct ms_copy *copy)
     return is_pageable(&copy->to, &copy->from) || is_pageable(&copy->from, &copy->to);
 }
 
-static size_t fold_bytes(const struct ms_fold *fold)
+static size_t reduce_bytes(const struct ms_reduction *reduction)
 {
-    return offsetof(struct ms_fold, at) +
-           (size_t)(fold->sources + fold->targets) * sizeof *fold->at;
+    return offsetof(struct ms_reduction, at) +
+           (size_t)(reduction->sources + reduction->targets) * sizeof *reduction->at;
 }
 
 /* The bytes that a copy adds to the batch, after the moves. */
 static size_t inline_bytes(const struct ms_copy *copy)
 {
-    if (copy->fold)
-        return round16(fold_bytes(copy->fold));
+    if (copy->reduction)
+        return round16(reduce_bytes(copy->reduction));
     return !copy->from.device && copy->bytes <= MOST_INLINE ? round16(copy->bytes) : 0;
 }
 
@@ -172,8 +172,8 @@ bool ms_copier_fill(struct ms_copier *copier, bool *whole)
         copy.bytes = bytes_in_batch(copier, copier->first + i);
         if (copy.shared || !copy.to.device)
             batch->flags = 0;
-        if (copy.fold) {
-            memcpy((char *)batch + used, copy.fold, fold_bytes(copy.fold));
+        if (copy.reduction) {
+            memcpy((char *)batch + used, copy.reduction, reduce_bytes(copy.reduction));
         } else if (extra) {
             ms_copy_on_host(ms_view_of_host((char *)batch + used), copy.from, copy.bytes);
             copy.from = ms_view_of_host((char *)used);
@@ -188,7 +188,7 @@ bool ms_copier_fill(struct ms_copier *copier, bool *whole)
         batch->move[i] = ms_copy_move(&copy);
         if (extra) {
             batch->move[i].src = used;
-            batch->move[i].flags |= copy.fold ? MS_MOVE_FOLD : MS_MOVE_INLINE;
+            batch->move[i].flags |= copy.reduction ? MS_MOVE_REDUCE : MS_MOVE_INLINE;
         }
         used += extra;
         bounce.at += bounced ? round16(copy.bytes) : 0;

@@ -1,4 +1,4 @@
-/* The host's side of the mover: turns a queue of copies into batches.
+/* The host's side of the copy kernel: turns a queue of copies into batches.
  *
  * A copy may have pageable memory at one end. Few such bytes travel in the batch itself, and more
  * go piece by piece through a pinned bounce buffer. */
@@ -12,9 +12,9 @@
 struct ms_copy {
     struct ms_view to, from;
     size_t bytes;
-    const struct ms_fold *fold; /* in place of the views; to.device says where it runs */
-    bool shared;                /* a peer reads what it writes */
-    unsigned *pending;          /* if given, counted down when the copy is done */
+    const struct ms_reduction *reduction; /* in place of the views; to.device says where it runs */
+    bool shared;                          /* a peer reads what it writes */
+    unsigned *pending;                    /* if given, counted down when the copy is done */
 };
 
 struct ms_copier {
@@ -35,10 +35,10 @@ static inline struct ms_device *ms_copy_device(const struct ms_copy *copy)
     return copy->to.device ? copy->to.device : copy->from.device;
 }
 
-static inline bool ms_copy_fits_parcel(const struct ms_copy *copy)
+static inline bool ms_copy_fits_inline(const struct ms_copy *copy)
 {
     return !copy->to.device && !copy->to.layout && !copy->from.layout &&
-           copy->bytes <= MS_PARCEL_WORDS * sizeof(uint32_t) &&
+           copy->bytes <= MS_INLINE_WORDS * sizeof(uint32_t) &&
            ((uintptr_t)copy->from.at | copy->bytes) % sizeof(uint32_t) == 0;
 }
 
@@ -80,5 +80,13 @@ void ms_copier_destroy(struct ms_copier *copier);
 
 /* The size of grid that moves this many bytes well. */
 unsigned ms_copier_blocks(const struct ms_device *device, size_t bytes, bool over_bus);
+
+/* Runs the copies unless err is a failure, and destroys the copier. */
+static inline int ms_copier_flush(struct ms_copier *copier, int err)
+{
+    err = err ? err : ms_copier_run(copier, NULL);
+    ms_copier_destroy(copier);
+    return err;
+}
 
 #endif

@@ -39,7 +39,7 @@ static unsigned blocks_for(const struct ms_copier *copier, size_t moves)
     for (size_t i = copier->first; i < copier->first + moves; i++) {
         const struct ms_copy *copy = &copier->copies[i];
         bool laid = copy->to.layout || copy->from.layout;
-        bool over_bus = !copy->fold && !(copy->to.device && copy->from.device);
+        bool over_bus = !copy->reduction && !(copy->to.device && copy->from.device);
         blocks += ms_copier_blocks(copier->device, copy->bytes * (laid ? 8 : 1), over_bus);
     }
     return MS_MIN(blocks, copier->device->blocks);
@@ -48,7 +48,7 @@ static unsigned blocks_for(const struct ms_copier *copier, size_t moves)
 static int run_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
 {
     struct ms_device *device = copier->device;
-    bool folds = false;
+    bool reduces = false;
     bool bounces;
     bool whole;
     size_t moves = ms_copier_plan(copier, &bounces);
@@ -59,13 +59,13 @@ static int run_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
     if (err)
         return err;
     for (size_t i = copier->first; i < copier->first + moves; i++)
-        folds = folds || copier->copies[i].fold;
+        reduces = reduces || copier->copies[i].reduction;
     ms_copier_fill(copier, &whole);
     ms_copier_post(copier, true, true);
 
     struct ms_launch launch = {0};
     ms_slot_attach(copier->slot, 0, &launch);
-    err = device->ops->launch(device, queue, &launch, blocks_for(copier, moves), folds);
+    err = device->ops->launch(device, queue, &launch, blocks_for(copier, moves), reduces);
     return err ? err : await(copier, NULL, idle);
 }
 
@@ -83,7 +83,8 @@ static bool can_carry_all(const struct ms_copier *copier)
     bool can = copier->count - copier->first <= MS_LAUNCH_MOVES;
 
     for (size_t i = copier->first; i < copier->count && can; i++)
-        can = !copier->copies[i].fold && ms_copy_device(&copier->copies[i]) == copier->device &&
+        can = !copier->copies[i].reduction &&
+              ms_copy_device(&copier->copies[i]) == copier->device &&
               !ms_copy_is_pageable(&copier->copies[i]);
     return can;
 }
@@ -91,28 +92,29 @@ static bool can_carry_all(const struct ms_copier *copier)
 /* Moves in the launch itself spare the kernel a trip over the bus, and the relay. */
 static int run_carried(struct ms_copier *copier, void *queue, void (*idle)(void))
 {
-    uint64_t *bell = (uint64_t *)&copier->slot->mailbox->batch;
-    struct ms_launch launch = {.bell = (uintptr_t)bell, .tally = (uintptr_t)copier->slot->tally};
+    uint64_t *doorbell = (uint64_t *)&copier->slot->mailbox->batch;
+    struct ms_launch launch = {.doorbell = (uintptr_t)doorbell,
+                               .counters = (uintptr_t)copier->slot->counters};
 
-    *bell = 0;
+    *doorbell = 0;
     for (size_t i = copier->first; i < copier->count; i++)
         launch.move[launch.moves++] = ms_copy_move(&copier->copies[i]);
 
     int err = copier->device->ops->launch(copier->device, queue, &launch,
                                           blocks_for(copier, launch.moves), false);
-    err = err ? err : await(copier, bell, idle);
+    err = err ? err : await(copier, doorbell, idle);
     finish_all(copier);
     return err;
 }
 
 static bool is_plain(const struct ms_copy *copy)
 {
-    return !copy->fold && !copy->to.layout && !copy->from.layout && !copy->shared;
+    return !copy->reduction && !copy->to.layout && !copy->from.layout && !copy->shared;
 }
 
-static bool fits_parcel(const struct ms_copy *copy)
+static bool fits_inline(const struct ms_copy *copy)
 {
-    return is_plain(copy) && ms_copy_fits_parcel(copy);
+    return is_plain(copy) && ms_copy_fits_inline(copy);
 }
 
 static bool fits_launch(const struct ms_copy *copy)
@@ -121,8 +123,8 @@ static bool fits_launch(const struct ms_copy *copy)
            copy->bytes <= (MS_LAUNCH_MOVES - 1) * sizeof(struct ms_move);
 }
 
-/* A lone copy of a few bytes needs no batch: to the host it is a parcel, and to the device it rides
- * in the launch. */
+/* A lone copy of a few bytes needs no batch: to the host it is the inline data, and to the device
+ * it rides in the launch. */
 static int run_brief(struct ms_copier *copier, void *queue, void (*idle)(void))
 {
     const struct ms_copy *copy = &copier->copies[copier->first];
@@ -138,11 +140,11 @@ static int run_brief(struct ms_copier *copier, void *queue, void (*idle)(void))
         launch.move->flags = MS_MOVE_INLINE;
         launch.move->unit = MS_MIN(launch.move->unit, _Alignof(struct ms_launch));
         memcpy((char *)&launch + offsetof(struct ms_launch, move[1]), copy->from.at, copy->bytes);
-        launch.bell = (uintptr_t)words;
+        launch.doorbell = (uintptr_t)words;
     } else {
-        launch.parcel = (uintptr_t)words;
-        launch.parcel_from = (uintptr_t)copy->from.at;
-        launch.parcel_words = (uint32_t)count;
+        launch.inline_data = (uintptr_t)words;
+        launch.inline_from = (uintptr_t)copy->from.at;
+        launch.inline_words = (uint32_t)count;
     }
 
     int err = copier->device->ops->launch(copier->device, queue, &launch, 1, false);
@@ -157,7 +159,7 @@ static int run_brief(struct ms_copier *copier, void *queue, void (*idle)(void))
 static int run_some(struct ms_copier *copier, void *queue, void (*idle)(void))
 {
     const struct ms_copy *copy = &copier->copies[copier->first];
-    bool brief = copier->first + 1 == copier->count && (fits_parcel(copy) || fits_launch(copy));
+    bool brief = copier->first + 1 == copier->count && (fits_inline(copy) || fits_launch(copy));
 
     if (brief)
         return run_brief(copier, queue, idle);

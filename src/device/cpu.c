@@ -20,7 +20,7 @@ struct item {
     struct ms_link link;
     void (*fn)(void *);
     void *arg;
-    uint32_t *bell, *flag;
+    uint32_t *doorbell, *flag;
     uint32_t value;
     struct ms_launch launch[]; /* none or one */
 };
@@ -38,7 +38,7 @@ static atomic_int closing_queues;
 
 static void run_launch(void *launch)
 {
-    ms_cpu_mover(launch);
+    ms_cpu_kernel(launch);
 }
 
 static void run_signal(void *arg)
@@ -46,8 +46,8 @@ static void run_signal(void *arg)
     struct item *item = arg;
     struct ms_backoff backoff = {0};
 
-    if (item->bell)
-        __atomic_store_n(item->bell, 1, __ATOMIC_RELEASE);
+    if (item->doorbell)
+        __atomic_store_n(item->doorbell, 1, __ATOMIC_RELEASE);
     while (item->flag && (int32_t)(__atomic_load_n(item->flag, __ATOMIC_ACQUIRE) - item->value) < 0)
         ms_backoff_pause(&backoff);
 }
@@ -117,18 +117,19 @@ static int append(struct queue *queue, const struct item *head, const struct ms_
 }
 
 static int launch(struct ms_device *device, void *queue, const struct ms_launch *launch,
-                  unsigned blocks, bool folds)
+                  unsigned blocks, bool reduces)
 {
-    (void)device, (void)blocks, (void)folds;
+    (void)device, (void)blocks, (void)reduces;
     return append(queue, &(struct item){.fn = run_launch}, launch);
 }
 
-static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *bell, uint32_t *flag,
-                           uint32_t value)
+static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *doorbell,
+                           uint32_t *flag, uint32_t value)
 {
     (void)device;
     return append(
-        queue, &(struct item){.fn = run_signal, .bell = bell, .flag = flag, .value = value}, NULL);
+        queue, &(struct item){.fn = run_signal, .doorbell = doorbell, .flag = flag, .value = value},
+        NULL);
 }
 
 static int call(struct ms_device *device, void *queue, void (*fn)(void *), void *arg)

@@ -1,4 +1,4 @@
-/* The cpu back end: queues are threads, and the mover is a function. */
+/* The cpu back end: queues are threads, and the copy kernel is a function. */
 #ifndef MS_DEVICE_CPU_H
 #define MS_DEVICE_CPU_H
 
@@ -9,11 +9,11 @@ extern const struct ms_backend ms_backend_cpu;
 /* The one cpu device, opened at first use. */
 int ms_cpu_device(struct ms_device **device);
 
-/* Does what mover.cu does, on the calling thread. */
-void ms_cpu_mover(const struct ms_launch *launch);
+/* Does what copy_kernel.cu does, on the calling thread. */
+void ms_cpu_kernel(const struct ms_launch *launch);
 
 /* inout = in op inout on host arrays, with the kernels' arithmetic. */
-void ms_cpu_combine(enum ms_fold_type type, enum ms_fold_op op, const void *in, void *inout,
+void ms_cpu_combine(enum ms_reduce_type type, enum ms_reduce_op op, const void *in, void *inout,
                     size_t count);
 
 void ms_cpu_await_closed_queues(void);

@@ -142,10 +142,10 @@ static int check(struct ms_device *device)
 }
 
 static int launch(struct ms_device *device, void *queue, const struct ms_launch *launch,
-                  unsigned blocks, bool folds)
+                  unsigned blocks, bool reduces)
 {
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
-    CUfunction kernel = folds ? cuda(device)->mover_folding : cuda(device)->mover;
+    CUfunction kernel = reduces ? cuda(device)->reduce_kernel : cuda(device)->copy_kernel;
     void *args[] = {(void *)launch};
     CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                  .value.programmaticStreamSerializationAllowed = 1};
@@ -156,14 +156,14 @@ static int launch(struct ms_device *device, void *queue, const struct ms_launch 
                  "launching a kernel on the stream");
 }
 
-static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *bell, uint32_t *flag,
-                           uint32_t value)
+static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *doorbell,
+                           uint32_t *flag, uint32_t value)
 {
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
     unsigned flags =
         CU_STREAM_WAIT_VALUE_GEQ | (cuda(device)->can_flush ? CU_STREAM_WAIT_VALUE_FLUSH : 0);
     CUresult result =
-        bell ? ms_cu.cuStreamWriteValue32(queue, (CUdeviceptr)bell, 1, 0) : CUDA_SUCCESS;
+        doorbell ? ms_cu.cuStreamWriteValue32(queue, (CUdeviceptr)doorbell, 1, 0) : CUDA_SUCCESS;
 
     if (flag && !result)
         result = ms_cu.cuStreamWaitValue32(queue, (CUdeviceptr)flag, value, flags);

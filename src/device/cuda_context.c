@@ -16,7 +16,7 @@ enum {
     BLOCKS_PER_SM = 3
 };
 
-extern const char ms_mover_image[];
+extern const char ms_kernel_image[];
 
 static int attribute(CUdevice ordinal, int which)
 {
@@ -72,9 +72,9 @@ static int open_device(struct ms_cuda_device *device)
     int architecture = 0;
 
     CUresult result = ms_cu.cuCtxGetDevice(&device->ordinal);
-    result = result ? result : ms_cu.cuModuleLoadData(&module, ms_mover_image);
-    result = result ? result : load_kernel(module, "ms_mover", &device->mover);
-    result = result ? result : load_kernel(module, "ms_mover_folding", &device->mover_folding);
+    result = result ? result : ms_cu.cuModuleLoadData(&module, ms_kernel_image);
+    result = result ? result : load_kernel(module, "ms_copy_kernel", &device->copy_kernel);
+    result = result ? result : load_kernel(module, "ms_reduce_kernel", &device->reduce_kernel);
     result = result ? result
                     : ms_cu.cuStreamCreateWithPriority(&device->probe, CU_STREAM_NON_BLOCKING, 0);
     if (result)
@@ -83,7 +83,7 @@ static int open_device(struct ms_cuda_device *device)
         return ms_fail(MPI_ERR_UNSUPPORTED_OPERATION,
                        "GPU %d cannot use host addresses, which mpistream needs", device->ordinal);
     describe(device);
-    ms_cu.cuFuncGetAttribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, device->mover);
+    ms_cu.cuFuncGetAttribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, device->copy_kernel);
     device->overlaps = architecture >= 90;
     return ms_device_open(&device->base);
 }

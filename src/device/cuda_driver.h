@@ -73,7 +73,7 @@ struct ms_cuda_device {
     struct ms_device base;
     unsigned long long id; /* of the context: a reset keeps the handle, but changes this */
     CUdevice ordinal;
-    CUfunction mover, mover_folding;
+    CUfunction copy_kernel, reduce_kernel;
     CUstream probe; /* always idle; asking about it shows the state of the context */
     bool can_flush;
     bool overlaps; /* the kernels wait for the one before them by themselves */

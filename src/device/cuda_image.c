@@ -1,8 +1,8 @@
-/* Embeds the compiled kernels as ms_mover_image. */
+/* Embeds the compiled kernels as ms_kernel_image. */
 __asm__(".section .rodata\n"
         ".balign 64\n"
-        ".globl ms_mover_image\n"
-        ".hidden ms_mover_image\n"
-        "ms_mover_image:\n"
-        ".incbin \"src/device/mover.fatbin\"\n"
+        ".globl ms_kernel_image\n"
+        ".hidden ms_kernel_image\n"
+        "ms_kernel_image:\n"
+        ".incbin \"src/device/copy_kernel.fatbin\"\n"
         ".previous\n");

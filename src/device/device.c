@@ -29,7 +29,7 @@ static int get_forever(struct ms_pool *pool, size_t bytes, void *at)
  * word after them. */
 static int make_tallies(struct ms_device *device)
 {
-    const size_t bytes = (MS_SLOTS + 1) * sizeof(struct ms_tally);
+    const size_t bytes = (MS_SLOTS + 1) * sizeof(struct ms_counters);
     struct ms_block *zeros;
     void *queue;
 
@@ -83,7 +83,7 @@ int ms_device_open(struct ms_device *device)
     if (!err)
         err = get_forever(&device->pinned, MS_TICKETS * sizeof *device->tickets, &device->tickets);
     for (int i = 0; i < BOUNCE_BLOCKS && !err; i++)
-        err = ms_pool_promise(&device->bounce, MS_BOUNCE_BYTES);
+        err = ms_pool_reserve(&device->bounce, MS_BOUNCE_BYTES);
     if (err) {
         struct ms_error cause = {0};
         ms_error_keep(&cause, err);
@@ -133,12 +133,12 @@ static int make_slot(struct ms_device *device, struct ms_slot **out)
 
     ms_lock(&device->lock);
     if (device->slot_count < MS_SLOTS) {
-        slot->tally = device->tallies + device->slot_count++;
+        slot->counters = device->tallies + device->slot_count++;
         slot->older = device->slots;
         device->slots = slot;
     }
     ms_unlock(&device->lock);
-    if (slot->tally) {
+    if (slot->counters) {
         *out = slot;
         return MPI_SUCCESS;
     }
@@ -180,7 +180,7 @@ void ms_device_put_slot(struct ms_device *device, struct ms_slot *slot)
 void ms_slot_attach(const struct ms_slot *slot, size_t bytes, struct ms_launch *launch)
 {
     launch->mailbox = (uintptr_t)slot->mailbox;
-    launch->tally = (uintptr_t)slot->tally;
+    launch->counters = (uintptr_t)slot->counters;
     launch->relay = (uintptr_t)slot->relay;
     launch->patience = MS_MIN(LEAST_PATIENCE + bytes / BYTES_PER_TICK, MOST_PATIENCE);
 }
@@ -196,8 +196,8 @@ int ms_device_get_queue(struct ms_device *device, void **queue)
 void ms_device_put_queue(struct ms_device *device, void *queue)
 {
     ms_lock(&device->lock);
-    int err = ms_reserve(&device->idle_queues, &device->idle_queue_room, device->idle_queue_count,
-                         sizeof queue);
+    int err = ms_make_room(&device->idle_queues, &device->idle_queue_room, device->idle_queue_count,
+                           sizeof queue);
     if (!err)
         device->idle_queues[device->idle_queue_count++] = queue;
     ms_unlock(&device->lock);

@@ -12,13 +12,13 @@ enum {
     MS_BOUNCE_BYTES = 1 << 20
 };
 
-/* Where the host posts batches to the mover. One gate or copy owns it at a time. */
+/* Where the host posts batches to the copy kernel. One gate or copy owns it at a time. */
 struct ms_slot {
     struct ms_link link;
     struct ms_mailbox *mailbox;
-    struct ms_tally *tally; /* in device memory */
-    struct ms_batch *relay; /* likewise */
-    uint32_t posted;        /* batches so far */
+    struct ms_counters *counters; /* in device memory */
+    struct ms_batch *relay;       /* likewise */
+    uint32_t posted;              /* batches so far */
     struct ms_slot *older;
 };
 
@@ -28,7 +28,7 @@ struct ms_device {
     void *context;
     char uuid[MS_UUID_BYTES];
     char address[16];  /* on the PCI bus */
-    unsigned blocks;   /* of the mover, to fill the device */
+    unsigned blocks;   /* of the copy kernel, to fill the device */
     bool side_by_side; /* kernels of several processes run at once */
     bool may_spin;     /* no watchdog ends a long kernel */
 
@@ -36,13 +36,13 @@ struct ms_device {
     struct ms_pool arena;  /* device memory that peers can map */
     struct ms_pool bounce; /* a fixed reserve, through which pageable memory travels */
 
-    /* Bells that graphs ring: see ms_launch. The engine owns tickets_read. */
+    /* Doorbells that graphs ring: see ms_launch. The engine owns tickets_read. */
     _Atomic uint64_t *tickets;
     void *ticket_counter;
     uint32_t tickets_read;
 
     struct ms_lock lock; /* for the rest */
-    struct ms_tally *tallies;
+    struct ms_counters *tallies;
     struct ms_list free_slots;
     struct ms_slot *slots;
     unsigned slot_count;
@@ -65,7 +65,7 @@ struct ms_device *ms_device_newest(int backend);
 int ms_device_get_slot(struct ms_device *device, struct ms_slot **slot);
 void ms_device_put_slot(struct ms_device *device, struct ms_slot *slot);
 
-/* A launch of the mover that serves the slot, for work of about this many bytes. */
+/* A launch of the copy kernel that serves the slot, for work of about this many bytes. */
 void ms_slot_attach(const struct ms_slot *slot, size_t bytes, struct ms_launch *launch);
 
 /* A private queue, for one thread's use until it is put back. */

@@ -77,7 +77,7 @@ static int place(struct extent extent, int fd, void **base)
 {
     size_t i = 0;
 
-    int err = ms_reserve(&extents, &room, count, sizeof extent);
+    int err = ms_make_room(&extents, &room, count, sizeof extent);
     if (err)
         return err;
     extent.base = (char *)ms_guarded_base + GRAIN;

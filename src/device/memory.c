@@ -22,7 +22,7 @@ enum {
 atomic_bool ms_memory_devices_seen;
 
 static struct ms_lock exports_lock;
-static struct ms_window exports[REMEMBERED];
+static struct ms_rkey exports[REMEMBERED];
 
 static uintptr_t heap_start;
 
@@ -86,34 +86,34 @@ bool ms_memory_is_readable(const void *at)
     return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT;
 }
 
-void ms_memory_window(const struct ms_memory *memory, const void *at, struct ms_window *window)
+void ms_memory_rkey(const struct ms_memory *memory, const void *at, struct ms_rkey *rkey)
 {
     struct ms_device *device = memory->device;
-    struct ms_window *known = &exports[memory->id % REMEMBERED];
+    struct ms_rkey *known = &exports[memory->id % REMEMBERED];
 
-    window->id = 0;
+    rkey->id = 0;
     if (!memory->exportable || !ms_settings.map_buffers.value)
         return;
 
     ms_lock(&exports_lock);
     if (known->id == memory->id && known->device == (uintptr_t)device)
-        *window = *known;
+        *rkey = *known;
     ms_unlock(&exports_lock);
 
-    if (!window->id) {
-        if (device->ops->share(device, memory->base, &window->export)) {
+    if (!rkey->id) {
+        if (device->ops->share(device, memory->base, &rkey->export)) {
             const char *cause = ms_error_forget();
             ms_info("peers cannot map the buffer at %p: %s", at, cause);
             return;
         }
-        window->id = memory->id;
-        window->base = (uintptr_t)memory->base;
-        window->size = memory->size;
-        window->device = (uintptr_t)device;
-        window->backend = (uint64_t)device->ops->index;
+        rkey->id = memory->id;
+        rkey->base = (uintptr_t)memory->base;
+        rkey->size = memory->size;
+        rkey->device = (uintptr_t)device;
+        rkey->backend = (uint64_t)device->ops->index;
         ms_lock(&exports_lock);
-        *known = *window;
+        *known = *rkey;
         ms_unlock(&exports_lock);
     }
-    window->offset = (uintptr_t)at - window->base;
+    rkey->offset = (uintptr_t)at - rkey->base;
 }

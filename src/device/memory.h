@@ -17,8 +17,8 @@ struct ms_memory {
 };
 
 /* A place in an allocation that a peer on the node can map. It travels in messages. */
-struct ms_window {
-    uint64_t id; /* 0 if there is no window */
+struct ms_rkey {
+    uint64_t id; /* 0 if there is no rkey */
     uint64_t base, size, offset;
     uint64_t backend, device; /* the index of the one, and the owner's address of the other */
     struct ms_export export;
@@ -44,7 +44,7 @@ int ms_memory_query(const void *at, struct ms_memory *memory);
 /* Whether the host can read the address. It costs a system call. */
 bool ms_memory_is_readable(const void *at);
 
-/* Leaves window->id 0 where the memory cannot be exported. */
-void ms_memory_window(const struct ms_memory *memory, const void *at, struct ms_window *window);
+/* Leaves rkey->id 0 where the memory cannot be exported. */
+void ms_memory_rkey(const struct ms_memory *memory, const void *at, struct ms_rkey *rkey);
 
 #endif

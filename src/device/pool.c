@@ -160,13 +160,13 @@ static int reserve(struct ms_pool *pool, size_t bytes, struct ms_block **block)
     int err = MPI_SUCCESS;
 
     ms_lock(&pool->lock);
-    while (!err && (pool->classes[class].total <= pool->classes[class].promised ||
+    while (!err && (pool->classes[class].total <= pool->classes[class].reserved ||
                     (block && !pool->classes[class].free)))
         err = grow(pool, class);
-    pool->classes[class].promised += !err;
+    pool->classes[class].reserved += !err;
     if (!err && block) {
         *block = pop(pool, class);
-        (*block)->promised = true;
+        (*block)->reserved = true;
     }
     ms_unlock(&pool->lock);
     return err;
@@ -177,15 +177,15 @@ int ms_pool_get(struct ms_pool *pool, size_t bytes, struct ms_block **block)
     return reserve(pool, bytes, block);
 }
 
-int ms_pool_promise(struct ms_pool *pool, size_t bytes)
+int ms_pool_reserve(struct ms_pool *pool, size_t bytes)
 {
     return reserve(pool, bytes, NULL);
 }
 
-void ms_pool_withdraw(struct ms_pool *pool, size_t bytes)
+void ms_pool_unreserve(struct ms_pool *pool, size_t bytes)
 {
     ms_lock(&pool->lock);
-    pool->classes[class_of(bytes)].promised--;
+    pool->classes[class_of(bytes)].reserved--;
     ms_unlock(&pool->lock);
 }
 
@@ -249,8 +249,8 @@ void ms_block_release(struct ms_block *block)
 
     struct ms_pool *pool = block->pool;
     ms_lock(&pool->lock);
-    pool->classes[block->class].promised -= block->promised;
-    block->promised = false;
+    pool->classes[block->class].reserved -= block->reserved;
+    block->reserved = false;
     push(pool, block);
     ms_unlock(&pool->lock);
 }
@@ -262,7 +262,7 @@ void ms_pool_trim(struct ms_pool *pool, size_t keep)
     ms_lock(&pool->lock);
     for (int class = class_of(LARGEST_CUT) + 1; class < MS_POOL_CLASSES; class ++) {
         struct ms_block **link = &pool->classes[class].free;
-        while (*link && pool->classes[class].total > pool->classes[class].promised) {
+        while (*link && pool->classes[class].total > pool->classes[class].reserved) {
             struct ms_block *block = *link;
             if (class_size(class) <= keep) {
                 keep -= class_size(class);

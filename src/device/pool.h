@@ -1,8 +1,8 @@
 /* Staging memory, pinned or on the device, in size classes.
  *
  * The progress thread may not allocate either kind, so it takes what is free and otherwise makes do
- * with a slower route. To keep that rare, the program's thread promises each block ahead, from the
- * moment that it enqueues an operation until it enqueues the wait. A pool thus holds what is in
+ * with a slower route. To keep that rare, the program's thread reservations each block ahead, from
+ * the moment that it enqueues an operation until it enqueues the wait. A pool thus holds what is in
  * flight in stream order, however far the host runs ahead. */
 #ifndef MS_DEVICE_POOL_H
 #define MS_DEVICE_POOL_H
@@ -32,7 +32,7 @@ struct ms_block {
     struct ms_region *region;
     struct ms_block *next_free, *sibling;
     int class;
-    bool promised;
+    bool reserved;
 };
 
 struct ms_pool {
@@ -44,16 +44,16 @@ struct ms_pool {
     atomic_bool missed_any;
     struct {
         struct ms_block *free;
-        unsigned total, promised, missed;
+        unsigned total, reserved, missed;
     } classes[MS_POOL_CLASSES];
 };
 
 /* These may allocate, so they are for the program's threads. */
 int ms_pool_get(struct ms_pool *pool, size_t bytes, struct ms_block **block);
-int ms_pool_promise(struct ms_pool *pool, size_t bytes);
+int ms_pool_reserve(struct ms_pool *pool, size_t bytes);
 void ms_pool_refill(struct ms_pool *pool); /* adds what ms_pool_take() has lacked */
 
-void ms_pool_withdraw(struct ms_pool *pool, size_t bytes);
+void ms_pool_unreserve(struct ms_pool *pool, size_t bytes);
 
 /* A free block, or NULL. */
 struct ms_block *ms_pool_take(struct ms_pool *pool, size_t bytes);

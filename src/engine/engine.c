@@ -1,12 +1,11 @@
-/* The engine's pass: bells, messages, watched tasks, gates. */
+/* The engine's pass: doorbells, messages, watched tasks, gates. */
 #include "config.h"
 
 #include "engine/engine.h"
 
+#include "comm/stream.h"
 #include "engine/progress.h"
-#include "engine/spent.h"
-#include "p2p/transfer.h"
-#include "stream/stream.h"
+#include "engine/retired.h"
 #include "transport/fabric.h"
 #include "util/log.h"
 #include "util/runtime.h"
@@ -84,12 +83,12 @@ static void retire(struct ms_gate *gate)
         ms_map_remove(&ms_engine.tickets, gate->ticket);
     if (gate->captured)
         ms_engine.captured--;
-    ms_spent_add(gate);
+    ms_retired_add(gate);
 }
 
 static void admit(struct ms_gate *gate)
 {
-    struct ms_lane *lane = &gate->stream->lane;
+    struct ms_gate_queue *queue = &gate->stream->gates;
 
     /* The program's thread wrote all this; fetch it now, not when the stream waits for us. */
     ms_gate_prefetch(gate);
@@ -97,14 +96,14 @@ static void admit(struct ms_gate *gate)
     if (gate->captured)
         ms_engine.captured++;
     if (gate->ticket) {
-        ms_engine_must(ms_map_put(&ms_engine.tickets, gate->ticket, gate));
+        ms_must(ms_map_put(&ms_engine.tickets, gate->ticket, gate));
         if (!gate->captured)
             ms_list_append(&ms_engine.ticketed, &gate->link);
         return;
     }
-    if (!lane->gates.first)
-        ms_list_append(&ms_engine.lanes, &lane->link);
-    ms_list_append(&lane->gates, &gate->link);
+    if (!queue->gates.first)
+        ms_list_append(&ms_engine.queues, &queue->link);
+    ms_list_append(&queue->gates, &gate->link);
 }
 
 static void admit_submitted(void)
@@ -143,19 +142,19 @@ static void arrive(struct ms_gate *gate)
     ms_gate_arrive(gate);
 }
 
-static void read_lanes(void)
+static void read_queues(void)
 {
-    MS_EACH(lane_link, &ms_engine.lanes) {
-        struct ms_lane *lane = MS_CONTAINER(lane_link, struct ms_lane, link);
-        MS_EACH(link, &lane->gates) {
+    MS_EACH(queue_link, &ms_engine.queues) {
+        struct ms_gate_queue *queue = MS_CONTAINER(queue_link, struct ms_gate_queue, link);
+        MS_EACH(link, &queue->gates) {
             struct ms_gate *gate = gate_of(link);
-            uint32_t bell = __atomic_load_n((uint32_t *)gate->bell->at, __ATOMIC_ACQUIRE);
-            if (bell == MS_BELL_SILENT)
+            uint32_t doorbell = __atomic_load_n((uint32_t *)gate->doorbell->at, __ATOMIC_ACQUIRE);
+            if (doorbell == MS_DOORBELL_SILENT)
                 break;
-            ms_list_remove(&lane->gates, link);
-            if (!lane->gates.first)
-                ms_list_remove(&ms_engine.lanes, lane_link);
-            if (bell == MS_BELL_VOID)
+            ms_list_remove(&queue->gates, link);
+            if (!queue->gates.first)
+                ms_list_remove(&ms_engine.queues, queue_link);
+            if (doorbell == MS_DOORBELL_VOID)
                 retire(gate);
             else
                 arrive(gate);
@@ -184,7 +183,7 @@ static void read_tickets(struct ms_device *device)
 
         /* What was enqueued on the stream before this has rung before it. */
         admit_submitted();
-        read_lanes();
+        read_queues();
         struct ms_gate *gate = ms_map_get(&ms_engine.tickets, (uint32_t)ticket);
         if (gate && !is_rearmed(gate))
             return;
@@ -195,14 +194,14 @@ static void read_tickets(struct ms_device *device)
     }
 }
 
-void ms_engine_read_bells(void)
+void ms_engine_read_doorbells(void)
 {
     /* Taken first: whatever such a gate rang, or was submitted, came before. */
     struct ms_gate *abandoned =
         ms_engine.abandoned ? atomic_exchange(&ms_engine.abandoned, NULL) : NULL;
 
     admit_submitted();
-    read_lanes();
+    read_queues();
     for (struct ms_device *device = ms_devices; device && ms_engine.tickets.count;
          device = device->next)
         read_tickets(device);
@@ -236,18 +235,23 @@ static bool poll_watched(void)
     return moving;
 }
 
+static bool deliver(const struct ms_envelope *envelope, const void *payload)
+{
+    return ms_engine.handlers[envelope->protocol](envelope, payload);
+}
+
 enum ms_activity ms_engine_pass(void)
 {
     ms_engine.worked = false;
-    ms_engine_read_bells();
+    ms_engine_read_doorbells();
     for (size_t i = 0; i < sizeof transports / sizeof(void *); i++)
-        if (transports[i]->poll(ms_transfer_deliver))
+        if (transports[i]->poll(deliver))
             ms_engine.worked = true;
     MS_EACH(link, &ms_engine.arrived)
         advance(gate_of(link));
 
     bool moving = poll_watched();
-    ms_spent_tend(!ms_engine.worked);
+    ms_retired_tend(!ms_engine.worked);
     ms_fabric_sweep(false);
     if (ms_engine.worked)
         return MS_WORKED;
@@ -303,9 +307,9 @@ size_t ms_engine_expects(uint64_t context, int source, int tag)
 {
     size_t count = count_expecting(&ms_engine.ticketed, context, source, tag);
 
-    MS_EACH(link, &ms_engine.lanes)
-        count +=
-            count_expecting(&MS_CONTAINER(link, struct ms_lane, link)->gates, context, source, tag);
+    MS_EACH(link, &ms_engine.queues)
+        count += count_expecting(&MS_CONTAINER(link, struct ms_gate_queue, link)->gates, context,
+                                 source, tag);
     return count;
 }
 
@@ -321,8 +325,9 @@ static bool is_hopeless(void)
 {
     bool hopeless = has_lost_device(&ms_engine.arrived) || has_lost_device(&ms_engine.ticketed);
 
-    MS_EACH(link, &ms_engine.lanes)
-        hopeless = hopeless || has_lost_device(&MS_CONTAINER(link, struct ms_lane, link)->gates);
+    MS_EACH(link, &ms_engine.queues)
+        hopeless =
+            hopeless || has_lost_device(&MS_CONTAINER(link, struct ms_gate_queue, link)->gates);
     return hopeless;
 }
 
@@ -332,6 +337,13 @@ static void destroy_captured(void *gate)
         ms_gate_destroy(gate);
 }
 
+void ms_engine_free_fabrics(void)
+{
+    ms_engine_lock();
+    ms_fabric_sweep(false);
+    ms_engine_unlock();
+}
+
 void ms_engine_drain(void)
 {
     struct ms_backoff backoff = {0};
@@ -339,12 +351,12 @@ void ms_engine_drain(void)
     for (bool busy = true; busy;) {
         ms_engine_lock();
         enum ms_activity activity = ms_engine_pass();
-        ms_spent_flush();
+        ms_retired_flush();
         busy = activity != MS_IDLE || ms_engine.enqueued > ms_engine.captured ||
                ms_engine.arrived.first || ms_engine_is_sending();
         if (busy && backoff.since && ms_now_ns() - backoff.since > 100000000 && is_hopeless()) {
             ms_warn("enqueued operations were lost: %s", ms_error_forget());
-            ms_engine.lanes = ms_engine.ticketed = ms_engine.arrived = (struct ms_list){0};
+            ms_engine.queues = ms_engine.ticketed = ms_engine.arrived = (struct ms_list){0};
             ms_engine.enqueued = ms_engine.captured;
             busy = false;
         }
@@ -356,7 +368,7 @@ void ms_engine_drain(void)
 void ms_engine_close(void)
 {
     ms_engine_lock();
-    ms_spent_flush();
+    ms_retired_flush();
     is_drained = ms_engine.captured;
     ms_engine.abandoned = NULL;
     ms_map_clear(&ms_engine.tickets, destroy_captured);

@@ -4,13 +4,8 @@
 #define MS_ENGINE_ENGINE_H
 
 #include "engine/gate.h"
+#include "transport/transport.h"
 #include "util/map.h"
-
-/* The gates of one stream that have not rung, in order, so that only the first needs polling. */
-struct ms_lane {
-    struct ms_link link;
-    struct ms_list gates;
-};
 
 enum ms_activity {
     MS_IDLE,
@@ -29,9 +24,10 @@ struct ms_engine {
 
     _Alignas(64) atomic_int contenders;
     _Alignas(64) struct ms_lock lock;
+    ms_deliver_fn *handlers[MS_PROTOCOLS];
     bool worked;
     uint64_t calls;          /* legacy calls so far */
-    struct ms_list lanes;    /* those that are not empty */
+    struct ms_list queues;   /* those that are not empty */
     struct ms_list ticketed; /* gates that are not captured and have not rung with their ticket */
     struct ms_map tickets;
     struct ms_list arrived;
@@ -49,7 +45,7 @@ static inline void ms_engine_unlock(void)
 
 /* With the lock. */
 enum ms_activity ms_engine_pass(void);
-void ms_engine_read_bells(void);
+void ms_engine_read_doorbells(void);
 void ms_engine_watch(struct ms_task *task);
 void ms_engine_unwatch(struct ms_task *task);
 bool ms_engine_is_sending(void);
@@ -69,12 +65,8 @@ void ms_engine_submit(struct ms_gate *gate);
 /* Says that a gate with a ticket will not ring again. Calls neither CUDA nor MPI. */
 void ms_engine_abandon(void *gate);
 
-/* Ends the job on a failure in mid-protocol, from which peers could not recover. */
-static inline void ms_engine_must(int err)
-{
-    if (err)
-        ms_error_abort(err);
-}
+/* Destroys the fabrics that nothing uses any more. */
+void ms_engine_free_fabrics(void);
 
 /* Waits for what is enqueued or on its way out. */
 void ms_engine_drain(void);

@@ -3,17 +3,18 @@
 
 #include "engine/enqueue.h"
 
+#include "comm/comm.h"
 #include "device/cpu.h"
-#include "engine/direct.h"
 #include "engine/engine.h"
-#include "engine/spent.h"
-#include "stream/stream.h"
-#include "transport/process.h"
+#include "engine/legacy.h"
+#include "engine/progress.h"
+#include "engine/retired.h"
+#include "transport/endpoint.h"
 #include "util/memory.h"
 #include "util/settings.h"
 
 enum {
-    MOST_LEGS = 16,
+    MOST_LAUNCHES = 16,
     FAR_AHEAD = 48,      /* gates that the host has enqueued, and the device has not got through */
     SPIN_UP_TO = 4 << 20 /* bytes: more need a larger grid than may be kept spinning */
 };
@@ -21,13 +22,13 @@ enum {
 /* The launches of one gate. The engine may destroy the gate as soon as they are made. */
 struct script {
     const struct ms_place *place;
-    struct ms_launch ring; /* the last early moves, and the bell */
+    struct ms_launch ring; /* the last early moves, and the doorbell */
     struct ms_slot *slot;
     uint32_t go;
     size_t bytes;
-    unsigned legs, blocks;
+    unsigned launches, blocks;
     bool takes_turns; /* the GPU is time-sliced among processes */
-    bool spin, tail, folds, vacuous;
+    bool spin, tail, reduces, vacuous;
     bool rung;
 };
 
@@ -41,8 +42,8 @@ static bool may_spin(const struct ms_device *device, bool takes_turns)
 static void plan(const struct ms_gate *gate, struct script *script)
 {
     const struct ms_device *device = script->place->device;
-    unsigned start_legs = 0;
-    unsigned wait_legs = 0;
+    unsigned start_launches = 0;
+    unsigned wait_launches = 0;
     bool outlasts = false;
 
     script->vacuous = true;
@@ -54,20 +55,20 @@ static void plan(const struct ms_gate *gate, struct script *script)
                      (!forecast->instant || gate->captured || entry->status != MPI_STATUS_IGNORE);
 
         if (entry->starts)
-            start_legs = MS_MAX(start_legs, forecast->start_legs);
+            start_launches = MS_MAX(start_launches, forecast->start_launches);
         if (waits)
-            wait_legs = MS_MAX(wait_legs, MS_MAX(forecast->wait_legs, 1));
+            wait_launches = MS_MAX(wait_launches, MS_MAX(forecast->wait_launches, 1));
         script->blocks += forecast->blocks;
-        script->folds = script->folds || forecast->folds;
+        script->reduces = script->reduces || forecast->reduces;
         outlasts = outlasts || (waits && forecast->outlasts);
         script->bytes += forecast->bytes;
         script->vacuous = script->vacuous && forecast->vacuous;
     }
-    unsigned sharers = ms_process_sharers(device);
+    unsigned sharers = ms_endpoint_sharers(device);
     script->takes_turns = sharers > 1 && !device->side_by_side;
     script->spin =
         may_spin(device, script->takes_turns) && (script->bytes <= SPIN_UP_TO || gate->captured);
-    script->legs = MS_MIN(start_legs + wait_legs, script->spin ? 1 : MOST_LEGS);
+    script->launches = MS_MIN(start_launches + wait_launches, script->spin ? 1 : MOST_LAUNCHES);
     script->tail = outlasts && !script->spin;
     script->blocks = MS_MIN(MS_MAX(script->blocks, 1), device->blocks);
     /* Spinning blocks leave a third of the GPU to the work that they wait for. */
@@ -77,17 +78,17 @@ static void plan(const struct ms_gate *gate, struct script *script)
     /* cudaGraphExecUpdate needs the same nodes, whatever the buffers, counts and peers are. */
     if (gate->captured && !script->spin) {
         script->tail = gate->goal == MS_GOAL_COMPLETE;
-        script->legs = gate->entries->starts + script->tail;
+        script->launches = gate->entries->starts + script->tail;
     }
 }
 
-static int launch(struct script *script, const struct ms_launch *launch, unsigned blocks)
+static int launch_kernel(struct script *script, const struct ms_launch *launch, unsigned blocks)
 {
     const struct ms_place *place = script->place;
     int err = place->device->ops->launch(place->device, place->queue, launch, blocks,
-                                         script->folds && launch->mailbox);
+                                         script->reduces && launch->mailbox);
 
-    script->rung = script->rung || (!err && launch->bell);
+    script->rung = script->rung || (!err && launch->doorbell);
     return err;
 }
 
@@ -95,27 +96,27 @@ static int ring_and_wait(struct script *script, bool ring, bool wait)
 {
     const struct ms_place *place = script->place;
     int err = place->device->ops->signal(place->device, place->queue,
-                                         ring ? (uint32_t *)script->ring.bell : NULL,
+                                         ring ? (uint32_t *)script->ring.doorbell : NULL,
                                          wait ? &script->slot->mailbox->go : NULL, ++script->go);
 
     script->rung = script->rung || (!err && ring);
     return err;
 }
 
-/* Launches all but the last few early moves, which go with the bell. */
+/* Launches all but the last few early moves, which go with the doorbell. */
 static int launch_early(struct ms_gate *gate, struct script *script, const struct ms_copier *early)
 {
     const struct ms_copy *only = early->count == 1 ? early->copies : NULL;
 
-    if (only && ms_copy_fits_parcel(only)) {
-        script->ring.parcel_words = gate->parcel_words = (uint32_t)(only->bytes / sizeof(uint32_t));
-        script->ring.parcel_from = (uintptr_t)only->from.at;
-        gate->parcel_to = only->to.at;
+    if (only && ms_copy_fits_inline(only)) {
+        script->ring.inline_words = gate->inline_words = (uint32_t)(only->bytes / sizeof(uint32_t));
+        script->ring.inline_from = (uintptr_t)only->from.at;
+        gate->inline_to = only->to.at;
         return MPI_SUCCESS;
     }
     for (size_t i = 0; i < early->count; i++) {
         if (script->ring.moves == MS_LAUNCH_MOVES) {
-            int err = launch(script, &script->ring, 1);
+            int err = launch_kernel(script, &script->ring, 1);
             if (err)
                 return err;
             script->ring.moves = 0;
@@ -129,50 +130,50 @@ static int launch_early(struct ms_gate *gate, struct script *script, const struc
 static int only_ring(struct script *script, bool needs_kernel)
 {
     if (!needs_kernel && script->vacuous) {
-        __atomic_store_n((uint32_t *)script->ring.bell, MS_BELL_RUNG, __ATOMIC_RELEASE);
+        __atomic_store_n((uint32_t *)script->ring.doorbell, MS_DOORBELL_RUNG, __ATOMIC_RELEASE);
         return MPI_SUCCESS;
     }
     return needs_kernel || ms_engine.enqueued - ms_engine.captured > FAR_AHEAD
-               ? launch(script, &script->ring, 1)
+               ? launch_kernel(script, &script->ring, 1)
                : ring_and_wait(script, true, false);
 }
 
 static int perform(struct script *script)
 {
-    bool needs_kernel = script->ring.moves || script->ring.parcel_words || script->ring.counter ||
+    bool needs_kernel = script->ring.moves || script->ring.inline_words || script->ring.counter ||
                         script->ring.linger;
     int err = MPI_SUCCESS;
 
-    if (!script->legs)
+    if (!script->launches)
         return only_ring(script, needs_kernel);
     if (needs_kernel && !script->spin)
-        err = launch(script, &script->ring, 1);
+        err = launch_kernel(script, &script->ring, 1);
 
-    for (unsigned leg = 0; leg < script->legs && !err; leg++) {
-        struct ms_launch serve = script->spin && !leg ? script->ring : (struct ms_launch){0};
+    for (unsigned i = 0; i < script->launches && !err; i++) {
+        struct ms_launch serve = script->spin && !i ? script->ring : (struct ms_launch){0};
         ms_slot_attach(script->slot, script->bytes, &serve);
         if (!script->spin)
             err = ring_and_wait(script, !script->rung, true);
         if (!err)
-            err = launch(script, &serve, script->blocks);
+            err = launch_kernel(script, &serve, script->blocks);
     }
     return err || !script->tail ? err : ring_and_wait(script, false, true);
 }
 
 /* A stream that is not one queue to all threads, and a graph, ring with tickets: the device orders
  * those. Other streams use a plain store, which costs less than a kernel. */
-static int hang_bell(struct ms_gate *gate, struct script *script)
+static int make_doorbell(struct ms_gate *gate, struct script *script)
 {
     static atomic_uint last_ticket;
     struct ms_device *device = script->place->device;
-    size_t bytes = sizeof(struct ms_doorstep) + gate->parcel_words * sizeof(uint64_t);
+    size_t bytes = sizeof(struct ms_doorbell) + gate->inline_words * sizeof(uint64_t);
 
-    int err = ms_pool_get(&device->pinned, bytes, &gate->bell);
+    int err = ms_pool_get(&device->pinned, bytes, &gate->doorbell);
     if (err)
         return err;
-    struct ms_doorstep *doorstep = memset(gate->bell->at, 0, bytes);
-    script->ring.bell = (uintptr_t)&doorstep->bell;
-    script->ring.parcel = (uintptr_t)doorstep->parcel;
+    struct ms_doorbell *doorbell = memset(gate->doorbell->at, 0, bytes);
+    script->ring.doorbell = (uintptr_t)&doorbell->state;
+    script->ring.inline_data = (uintptr_t)doorbell->inline_data;
     if (!gate->captured && !gate->stream->per_thread)
         return MPI_SUCCESS;
 
@@ -185,9 +186,9 @@ static int hang_bell(struct ms_gate *gate, struct script *script)
         gate->ticket = ++last_ticket;
     while (!gate->ticket || ms_map_get(&ms_engine.tickets, gate->ticket));
     script->ring.ticket = gate->ticket;
-    script->ring.bell = (uintptr_t)device->tickets;
+    script->ring.doorbell = (uintptr_t)device->tickets;
     script->ring.counter = (uintptr_t)device->ticket_counter;
-    if (gate->captured && script->legs && !script->spin)
+    if (gate->captured && script->launches && !script->spin)
         script->ring.rewind = (uintptr_t)&script->slot->mailbox->go;
     return MPI_SUCCESS;
 }
@@ -196,9 +197,9 @@ static int equip(struct ms_gate *gate, struct script *script)
 {
     const struct ms_place *place = script->place;
 
-    gate->legs = script->legs;
+    gate->launches = script->launches;
     gate->has_tail = script->tail;
-    if (gate->legs) {
+    if (gate->launches) {
         int err = ms_device_get_slot(place->device, &gate->copier.slot);
         if (err)
             return err;
@@ -207,10 +208,10 @@ static int equip(struct ms_gate *gate, struct script *script)
     }
 
     script->ring.rewind_to = script->go;
-    if (gate->legs && !script->spin && script->takes_turns)
+    if (gate->launches && !script->spin && script->takes_turns)
         script->ring.linger = (uintptr_t)&script->slot->mailbox->go;
 
-    int err = hang_bell(gate, script);
+    int err = make_doorbell(gate, script);
     if (err || !gate->captured)
         return err;
     return place->device->ops->bind(place->device, place->queue, ms_engine_abandon, gate);
@@ -227,7 +228,7 @@ static int put_on_stream(struct ms_gate *gate, struct script *script, const stru
         return err;
     }
 
-    /* The engine polls a stream's bells in the order of submission. */
+    /* The engine polls a stream's doorbells in the order of submission. */
     pthread_mutex_t *order = gate->ticket ? NULL : &gate->stream->order;
     struct ms_stream *stream = ms_stream_retain(gate->stream);
     bool captured = gate->captured;
@@ -244,23 +245,23 @@ static int put_on_stream(struct ms_gate *gate, struct script *script, const stru
     if (script->rung)
         ms_error_abort(err); /* peers may have been told of an operation that cannot finish */
     if (order)
-        __atomic_store_n((uint32_t *)script->ring.bell, MS_BELL_VOID, __ATOMIC_RELEASE);
+        __atomic_store_n((uint32_t *)script->ring.doorbell, MS_DOORBELL_VOID, __ATOMIC_RELEASE);
     else
         ms_engine_abandon(gate);
     return err;
 }
 
-/* Runs on a cpu stream's thread, whose mover cannot reach the GPU memory that the tasks use. The
- * thread makes a legacy call instead. */
+/* Runs on a cpu stream's thread, whose copy kernel cannot reach the GPU memory that the tasks use.
+ * The thread makes a legacy call instead. */
 static void serve_on_thread(void *arg)
 {
     struct ms_gate *gate = arg;
 
     for (size_t i = 0; i < gate->count; i++)
         if (gate->entries[i].starts)
-            ms_engine_must(ms_direct_start(&gate->entries[i].task, 1, true));
+            ms_must(ms_legacy_start(&gate->entries[i].task, 1, true));
     for (size_t i = 0; i < gate->count && gate->goal == MS_GOAL_COMPLETE; i++)
-        ms_engine_must(ms_direct_wait(&gate->entries[i].task, 1));
+        ms_must(ms_legacy_wait(&gate->entries[i].task, 1));
     if (gate->goal == MS_GOAL_COMPLETE)
         ms_gate_report(gate);
     ms_gate_destroy(gate);
@@ -295,8 +296,21 @@ static int prepare(const struct ms_gate *gate, const struct ms_place *place,
         if (gate->entries[i].starts)
             err = ms_task_prepare(gate->entries[i].task, place, early);
     for (size_t i = 0; i < gate->count && gate->goal == MS_GOAL_COMPLETE; i++)
-        ms_task_withdraw(gate->entries[i].task);
+        ms_task_unreserve(gate->entries[i].task);
     return err;
+}
+
+int ms_enqueue_place(struct ms_comm *comm, struct ms_place *place)
+{
+    if (!comm)
+        return ms_fail(MPI_ERR_COMM, "this is not a stream communicator; make one with "
+                                     "MPIX_Stream_comm_create");
+    if (!comm->may_enqueue)
+        return ms_fail(MPI_ERR_COMM, "a stream from MPISTREAM_WORLD takes enqueue calls only with "
+                                     "MPISTREAM_WORLD_DIRECT=1 (mpistream-run --direct)");
+
+    int err = ms_progress_start();
+    return err ? err : ms_stream_place(ms_comm_stream(comm, 0), place);
 }
 
 int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
@@ -324,7 +338,7 @@ int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
         gate = err ? gate : NULL;
     } else if (!(err = prepare(gate, place, &early))) {
         plan(gate, &script);
-        if (starts || script.legs) {
+        if (starts || script.launches) {
             err = put_on_stream(gate, &script, &early);
             gate = NULL;
         }
@@ -333,6 +347,6 @@ int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
         ms_gate_destroy(gate);
     ms_copier_destroy(&early);
     if (!err)
-        ms_spent_collect();
+        ms_retired_collect();
     return err;
 }

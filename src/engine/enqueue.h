@@ -4,6 +4,9 @@
 
 #include "engine/gate.h"
 
+/* Where an enqueue call on the communicator, which may be NULL, goes. */
+int ms_enqueue_place(struct ms_comm *comm, struct ms_place *place);
+
 /* Enqueues one gate for the entries, preparing the tasks that it starts. The gate takes references
  * of its own. */
 int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,

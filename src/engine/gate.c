@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "comm/comm.h"
+#include "comm/stream.h"
 #include "engine/engine.h"
-#include "stream/comm.h"
-#include "stream/stream.h"
 #include "util/log.h"
 
 enum {
@@ -17,7 +17,7 @@ enum {
 
 void ms_gate_copy(struct ms_gate *gate, struct ms_copy copy)
 {
-    ms_engine_must(ms_copier_add(&gate->copier, &copy));
+    ms_must(ms_copier_add(&gate->copier, &copy));
 }
 
 unsigned ms_gate_serve_task(struct ms_gate *gate, struct ms_task *task)
@@ -68,15 +68,15 @@ void ms_gate_report(struct ms_gate *gate)
     }
 }
 
-/* The words were written before the bell, but may come a moment after it. */
-static void unwrap_parcel(struct ms_gate *gate)
+/* The words were written before the doorbell, but may come a moment after it. */
+static void read_inline_data(struct ms_gate *gate)
 {
-    for (uint32_t i = 0; i < gate->parcel_words; i++) {
-        uint64_t *word = &((struct ms_doorstep *)gate->bell->at)->parcel[i];
+    for (uint32_t i = 0; i < gate->inline_words; i++) {
+        uint64_t *word = &((struct ms_doorbell *)gate->doorbell->at)->inline_data[i];
         uint64_t value;
         while (!(value = __atomic_load_n(word, __ATOMIC_ACQUIRE)))
             ms_relax();
-        memcpy(gate->parcel_to + i * sizeof(uint32_t), &(uint32_t){(uint32_t)value},
+        memcpy(gate->inline_to + i * sizeof(uint32_t), &(uint32_t){(uint32_t)value},
                sizeof(uint32_t));
         if (gate->captured)
             __atomic_store_n(word, 0, __ATOMIC_RELAXED);
@@ -85,9 +85,9 @@ static void unwrap_parcel(struct ms_gate *gate)
 
 void ms_gate_arrive(struct ms_gate *gate)
 {
-    unwrap_parcel(gate);
-    gate->committed = gate->in_leg = gate->released = gate->reported_stall = false;
-    gate->legs_left = gate->legs;
+    read_inline_data(gate);
+    gate->committed = gate->in_launch = gate->released = gate->reported_stall = false;
+    gate->launches_left = gate->launches;
     gate->seen_at = 0;
     for (size_t i = 0; i < gate->count; i++) {
         struct ms_task *task = gate->entries[i].task;
@@ -122,7 +122,7 @@ static void settle(struct ms_gate *gate)
 /* Posts a batch, unless a better moment will come. */
 static void post(struct ms_gate *gate, unsigned need)
 {
-    bool spare = ms_gate_has_spare_leg(gate);
+    bool spare = ms_gate_has_spare_launch(gate);
     bool more = need & (MS_NEED_MATCH | MS_NEED_COPIES);
     bool must_stay = more || (need & MS_NEED_PEER && !gate->has_tail);
     bool whole;
@@ -139,18 +139,18 @@ static void post(struct ms_gate *gate, unsigned need)
     if (releases)
         settle(gate);
     ms_copier_post(&gate->copier, leave, false);
-    if (!gate->in_leg)
+    if (!gate->in_launch)
         count_up(gate);
     if (releases && gate->has_tail)
         count_up(gate);
-    gate->in_leg = !leave;
-    gate->legs_left -= leave;
+    gate->in_launch = !leave;
+    gate->launches_left -= leave;
     ms_engine.worked = true;
 }
 
 bool ms_gate_advance(struct ms_gate *gate)
 {
-    if (!gate->legs) {
+    if (!gate->launches) {
         settle(gate);
         return true;
     }
@@ -162,11 +162,11 @@ bool ms_gate_advance(struct ms_gate *gate)
 
     unsigned need = serve_all(gate);
     if (gate->goal == MS_GOAL_COMPLETE && !gate->committed &&
-        (!(need & MS_NEED_MATCH) || ms_gate_has_spare_leg(gate))) {
+        (!(need & MS_NEED_MATCH) || ms_gate_has_spare_launch(gate))) {
         gate->committed = true;
         need = serve_all(gate);
     }
-    if (gate->legs_left) {
+    if (gate->launches_left) {
         post(gate, need);
         return false;
     }
@@ -187,7 +187,7 @@ void ms_gate_prefetch(const struct ms_gate *gate)
 {
     for (size_t i = 0; i < gate->count; i++)
         ms_prefetch(gate->entries[i].task, TASK_BYTES);
-    ms_prefetch(gate->bell->at, 1);
+    ms_prefetch(gate->doorbell->at, 1);
     if (gate->copier.slot) {
         ms_prefetch(gate->copier.slot, 1);
         ms_prefetch(&gate->copier.slot->mailbox->go, 1);
@@ -199,7 +199,7 @@ void ms_gate_destroy(struct ms_gate *gate)
     for (size_t i = 0; i < gate->count; i++)
         ms_task_release(gate->entries[i].task);
     ms_copier_destroy(&gate->copier);
-    ms_block_release(gate->bell);
+    ms_block_release(gate->doorbell);
     ms_stream_release(gate->stream);
     free(gate);
 }

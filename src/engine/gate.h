@@ -1,7 +1,8 @@
 /* A gate: a point at which tasks are started, and at which they get copies made.
  *
- * On a stream, a gate is a bell and then some legs. Each leg is a launch of the mover, held until
- * the engine posts a batch. In a legacy call, the calling thread launches the mover itself. */
+ * On a stream, a gate is a doorbell and then some launches. Each launch is a launch of the copy
+ * kernel, held until the engine posts a batch. In a legacy call, the calling thread launches the
+ * copy kernel itself. */
 #ifndef MS_ENGINE_GATE_H
 #define MS_ENGINE_GATE_H
 
@@ -19,21 +20,21 @@ struct ms_entry {
     bool joins;         /* its error goes into the previous entry's status */
 };
 
-enum ms_bell {
-    MS_BELL_SILENT,
-    MS_BELL_RUNG,
-    MS_BELL_VOID
+enum ms_doorbell_state {
+    MS_DOORBELL_SILENT,
+    MS_DOORBELL_RUNG,
+    MS_DOORBELL_VOID
 };
 
-struct ms_doorstep {
-    uint32_t bell;
-    uint64_t parcel[];
+struct ms_doorbell {
+    uint32_t state;
+    uint64_t inline_data[];
 };
 
 struct ms_gate {
     enum ms_goal goal;
     /* From now on the gate makes copies for peers promptly, so its tasks may offer them. It holds
-     * back until all are matched, because only the first batch of a leg has the whole grid. */
+     * back until all are matched, because only the first batch of a launch has the whole grid. */
     bool committed;
     bool on_stream;
     struct ms_copier copier;
@@ -42,23 +43,23 @@ struct ms_gate {
     struct ms_link link;
     struct ms_gate *next_submitted, *next_abandoned;
     struct ms_stream *stream;
-    struct ms_block *bell; /* a struct ms_doorstep */
-    uint32_t ticket;       /* if not 0, it rings with this instead */
-    uint32_t parcel_words;
-    char *parcel_to;
+    struct ms_block *doorbell; /* a struct ms_doorbell */
+    uint32_t ticket;           /* if not 0, it rings with this instead */
+    uint32_t inline_words;
+    char *inline_to;
     bool captured;
-    unsigned legs, legs_left;
-    bool has_tail; /* after the legs, the stream waits once more */
-    bool in_leg, released, arrived, abandoned, reported_stall;
+    unsigned launches, launches_left;
+    bool has_tail; /* after the launches, the stream waits once more */
+    bool in_launch, released, arrived, abandoned, reported_stall;
     uint64_t seen_at;
     size_t count;
     struct ms_entry entries[];
 };
 
 /* Whether the gate can make a copy now without making a later one slow. */
-static inline bool ms_gate_has_spare_leg(const struct ms_gate *gate)
+static inline bool ms_gate_has_spare_launch(const struct ms_gate *gate)
 {
-    return !gate->on_stream || gate->legs_left > 1;
+    return !gate->on_stream || gate->launches_left > 1;
 }
 
 /* Queues a copy for a task that is being served. */

@@ -3,10 +3,10 @@
 
 #include "engine/task.h"
 
+#include "comm/comm.h"
 #include "device/nvtx.h"
 #include "engine/engine.h"
-#include "stream/comm.h"
-#include "transport/process.h"
+#include "transport/endpoint.h"
 #include "util/memory.h"
 
 void ms_task_init(struct ms_task *task, const struct ms_task_ops *ops, struct ms_comm *comm,
@@ -26,17 +26,17 @@ void ms_task_release(struct ms_task *task)
         return;
 
     struct ms_comm *comm = task->comm;
-    ms_task_withdraw(task);
+    ms_task_unreserve(task);
     ms_error_clear(&task->error);
-    free(task->promises);
+    free(task->reservations);
     task->ops->destroy(task);
     ms_comm_release(comm);
 }
 
 int ms_task_prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
 {
-    ms_task_withdraw(task);
-    ms_process_announce();
+    ms_task_unreserve(task);
+    ms_endpoint_announce();
     task->forecast = (struct ms_forecast){0};
     if (task->device) {
         ms_pool_refill(&task->device->pinned);
@@ -57,21 +57,21 @@ int ms_task_own(struct ms_task *task, const struct ms_buffer *buffer)
     return MPI_SUCCESS;
 }
 
-void ms_task_promise(struct ms_task *task, struct ms_pool *pool, size_t bytes)
+void ms_task_reserve(struct ms_task *task, struct ms_pool *pool, size_t bytes)
 {
-    if (ms_reserve(&task->promises, &task->promise_room, task->promise_count,
-                   sizeof *task->promises) ||
-        ms_pool_promise(pool, bytes))
+    if (ms_make_room(&task->reservations, &task->reservation_room, task->reservation_count,
+                     sizeof *task->reservations) ||
+        ms_pool_reserve(pool, bytes))
         ms_error_forget();
     else
-        task->promises[task->promise_count++] = (struct ms_promise){pool, bytes};
+        task->reservations[task->reservation_count++] = (struct ms_reservation){pool, bytes};
 }
 
-void ms_task_withdraw(struct ms_task *task)
+void ms_task_unreserve(struct ms_task *task)
 {
-    for (; task->promise_count; task->promise_count--)
-        ms_pool_withdraw(task->promises[task->promise_count - 1].pool,
-                         task->promises[task->promise_count - 1].bytes);
+    for (; task->reservation_count; task->reservation_count--)
+        ms_pool_unreserve(task->reservations[task->reservation_count - 1].pool,
+                          task->reservations[task->reservation_count - 1].bytes);
 }
 
 void ms_task_start(struct ms_task *task)

@@ -8,6 +8,7 @@
 
 #include <mpi.h>
 
+#include "comm/comm.h"
 #include "device/copier.h"
 #include "util/error.h"
 
@@ -25,13 +26,13 @@ enum ms_need {
 };
 
 /* What a stream should hold ready for a task. Too little costs time, never correctness; but only a
- * task that asks for a start leg is served before its wait. */
+ * task that asks for a start launch is served before its wait. */
 struct ms_forecast {
-    unsigned start_legs, wait_legs; /* launches of the mover */
+    unsigned start_launches, wait_launches; /* launches of the copy kernel */
     unsigned blocks;
     size_t bytes;  /* that they move */
     bool outlasts; /* it may end well after its last copy */
-    bool folds;
+    bool reduces;
     bool instant; /* it is complete, as far as the program can tell, once started */
     bool vacuous; /* it does nothing, so it can start before the stream gets there */
 };
@@ -45,8 +46,8 @@ struct ms_task_ops {
     /* Called while the task is watched. True if polling it moves data. */
     bool (*poll)(struct ms_task *task);
     void (*cancel)(struct ms_task *task); /* may be NULL */
-    /* An idle twin, for a persistent request whose task is still in use. */
-    int (*clone)(struct ms_task *task, struct ms_task **twin);
+    /* An idle clone, for a persistent request whose task is still in use. */
+    int (*clone)(struct ms_task *task, struct ms_task **clone);
     /* Says what it waits for. */
     void (*describe)(const struct ms_task *task, char *text, size_t room);
     /* Whether it is a receive that could match such a message. May be NULL. */
@@ -60,7 +61,7 @@ enum ms_task_state {
     MS_TASK_DONE
 };
 
-struct ms_promise {
+struct ms_reservation {
     struct ms_pool *pool;
     size_t bytes;
 };
@@ -73,8 +74,8 @@ struct ms_task {
     const char *name;         /* of the call */
     struct ms_device *device; /* of its buffers, if any is in device memory */
     struct ms_forecast forecast;
-    struct ms_promise *promises;
-    size_t promise_count, promise_room;
+    struct ms_reservation *reservations;
+    size_t reservation_count, reservation_room;
 
     struct ms_gate *server;
     struct ms_task *parent; /* is polled when this one completes */
@@ -98,10 +99,10 @@ int ms_task_own(struct ms_task *task, const struct ms_buffer *buffer);
 
 int ms_task_prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early);
 
-/* For prepare: has a block wait in the pool until the promises are withdrawn. Failing to is no
+/* For prepare: has a block wait in the pool until the reservations are withdrawn. Failing to is no
  * error, since there is always a slower way. */
-void ms_task_promise(struct ms_task *task, struct ms_pool *pool, size_t bytes);
-void ms_task_withdraw(struct ms_task *task);
+void ms_task_reserve(struct ms_task *task, struct ms_pool *pool, size_t bytes);
+void ms_task_unreserve(struct ms_task *task);
 
 /* With the engine's lock. */
 void ms_task_start(struct ms_task *task);

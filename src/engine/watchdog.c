@@ -3,8 +3,8 @@
 
 #include "engine/watchdog.h"
 
+#include "comm/comm.h"
 #include "engine/engine.h"
-#include "stream/comm.h"
 #include "transport/ipc.h"
 #include "util/log.h"
 #include "util/thread.h"
@@ -67,9 +67,9 @@ static void inspect(struct ms_link *link, struct findings *findings)
         ms_watchdog_report(gate->entries[i].task);
 }
 
-static bool has_arrived_gate(const struct ms_lane *lane)
+static bool has_arrived_gate(const struct ms_gate_queue *queue)
 {
-    const struct ms_stream *stream = MS_CONTAINER(lane->gates.first, struct ms_gate, link)->stream;
+    const struct ms_stream *stream = MS_CONTAINER(queue->gates.first, struct ms_gate, link)->stream;
 
     MS_EACH(link, &ms_engine.arrived)
         if (MS_CONTAINER(link, struct ms_gate, link)->stream == stream)
@@ -85,9 +85,9 @@ static bool look_at_gates(uint64_t *calls)
     ms_engine_lock();
     MS_EACH(link, &ms_engine.arrived)
         inspect(link, &findings);
-    MS_EACH(link, &ms_engine.lanes)
-        if (!has_arrived_gate(MS_CONTAINER(link, struct ms_lane, link)))
-            inspect(MS_CONTAINER(link, struct ms_lane, link)->gates.first, &findings);
+    MS_EACH(link, &ms_engine.queues)
+        if (!has_arrived_gate(MS_CONTAINER(link, struct ms_gate_queue, link)))
+            inspect(MS_CONTAINER(link, struct ms_gate_queue, link)->gates.first, &findings);
     if (ms_engine.ticketed.first)
         inspect(ms_engine.ticketed.first, &findings);
     bool used = ms_engine.calls != *calls || ms_engine.enqueued;
@@ -143,8 +143,8 @@ static void *run(void *arg)
             quiet = look_at_gates(&calls) ? 0 : quiet + 1;
             trim = quiet == QUIET_TICKS_BEFORE_TRIM;
         }
-        pressed =
-            (trim || ms_ipc_has_litter()) && !sweep(trim) && ms_self && ms_self->inbox->crammed;
+        pressed = (trim || ms_ipc_has_stale()) && !sweep(trim) && ms_self &&
+                  ms_self->inbox->map_cache_full;
     }
     return arg;
 }

@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "stream/request.h"
+#include "request/request.h"
 
 #define REPLACE(name, function)                                                                    \
     {                                                                                              \

@@ -15,9 +15,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "api/export.h"
 #include "interpose/bindings.h"
 #include "interpose/object.h"
+#include "util/export.h"
 #include "util/log.h"
 
 struct wrapper {

@@ -3,20 +3,13 @@
 
 #include "p2p/probe.h"
 
-#include "engine/direct.h"
+#include "engine/legacy.h"
 #include "p2p/call.h"
-#include "stream/issue.h"
 #include "util/memory.h"
 #include "util/runtime.h"
-#include "wire/wire.h"
 
 enum {
     FIRST_HANDLE = 0x01000000
-};
-
-struct ms_message {
-    struct ms_comm *comm;
-    struct ms_arrival *arrival; /* NULL in the wire format, where the handle is the MPI's own */
 };
 
 struct ms_map ms_messages;
@@ -129,8 +122,8 @@ static int look_at_ours(struct ms_comm *comm, int source, int tag, int *found, M
     return handle ? take(comm, arrival, handle) : MPI_SUCCESS;
 }
 
-static int look_at_wire(struct ms_comm *comm, int source, int tag, int *found, MPI_Message *handle,
-                        MPI_Status *status)
+static int look_at_mpi(struct ms_comm *comm, int source, int tag, int *found, MPI_Message *handle,
+                       MPI_Status *status)
 {
     MPI_Status seen;
 
@@ -154,14 +147,14 @@ static int probe_in_engine(struct ms_comm *comm, int source, int tag, int *flag,
         ms_engine.calls++;
         enum ms_activity activity = ms_engine_pass();
         int err =
-            (comm->group ? look_at_ours : look_at_wire)(comm, source, tag, &found, handle, status);
+            (comm->group ? look_at_ours : look_at_mpi)(comm, source, tag, &found, handle, status);
         ms_engine_unlock();
         if (flag)
             *flag = found;
         if (err || found)
             return err;
         if (flag) {
-            ms_direct_give_way();
+            ms_legacy_give_way();
             return MPI_SUCCESS;
         }
         ms_engine_pause(activity, &backoff);
@@ -194,27 +187,22 @@ int ms_probe(struct ms_comm *comm, int source, int tag, int *flag, MPI_Message *
     return remember(comm, NULL, *handle);
 }
 
-static int receive_ours(struct ms_call *call, struct ms_message *message)
+int ms_message_receive(struct ms_call *call, struct ms_message *message, struct ms_task **task)
 {
-    struct ms_transfer *transfer;
-    struct ms_issue issue;
-
     call->recv.rank = message->arrival->envelope.source;
     call->recv.tag = message->arrival->envelope.tag;
-    int err = ms_issue_begin(&issue, call, message->comm, 0);
-    if (!err)
-        err = ms_p2p_make(call, message->comm, NULL, false, &transfer);
-    if (!err) {
-        transfer->message = message->arrival;
-        message->arrival = NULL;
-        issue.tasks[issue.count++] = &transfer->task;
-        ms_map_remove(&ms_messages, MS_KEY(*call->message));
-        free_handle(call->message);
-    }
-    return ms_issue_end(&issue, call, err);
+    int err = ms_p2p_make(call, message->comm, NULL, false, task);
+    if (err)
+        return err;
+
+    ms_transfer_of(*task)->message = message->arrival;
+    message->arrival = NULL;
+    ms_map_remove(&ms_messages, MS_KEY(*call->message));
+    free_handle(call->message);
+    return MPI_SUCCESS;
 }
 
-static void destroy(void *arg)
+void ms_message_destroy(void *arg)
 {
     struct ms_message *message = arg;
 
@@ -223,28 +211,7 @@ static void destroy(void *arg)
     free(message);
 }
 
-int ms_call_mrecv(struct ms_call *call)
-{
-    struct ms_message *message = ms_message_find(call->message);
-    struct ms_comm *comm = message ? message->comm : NULL;
-    int err;
-
-    call->comm = comm && !comm->freed ? comm->handle : MPI_COMM_NULL;
-    if (comm && comm->group) {
-        err = receive_ours(call, message);
-    } else {
-        /* Forgotten first: once the MPI has the handle back, another thread's probe may get it. */
-        MPI_Message handle = message ? *call->message : MPI_MESSAGE_NULL;
-        ms_map_remove(&ms_messages, MS_KEY(handle));
-        err = ms_wire_message(call, comm);
-    }
-    err = ms_raise(call->comm, err);
-    if (message && !message->arrival)
-        destroy(message);
-    return err;
-}
-
 void ms_probe_close(void)
 {
-    ms_map_clear(&ms_messages, destroy);
+    ms_map_clear(&ms_messages, ms_message_destroy);
 }

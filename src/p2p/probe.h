@@ -2,7 +2,14 @@
 #ifndef MS_P2P_PROBE_H
 #define MS_P2P_PROBE_H
 
-#include "stream/comm.h"
+#include "call/call.h"
+#include "comm/comm.h"
+#include "engine/task.h"
+
+struct ms_message {
+    struct ms_comm *comm;
+    struct ms_arrival *arrival; /* NULL in the wire format, where the handle is the MPI's own */
+};
 
 extern struct ms_map ms_messages;
 
@@ -14,6 +21,10 @@ static inline struct ms_message *ms_message_find(const MPI_Message *handle)
 /* Waits for a message unless flag is given, and takes the message if handle is given. */
 int ms_probe(struct ms_comm *comm, int source, int tag, int *flag, MPI_Message *handle,
              MPI_Status *status);
+
+/* The receive for a message on a full communicator. It takes the arrival, and frees the handle. */
+int ms_message_receive(struct ms_call *call, struct ms_message *message, struct ms_task **task);
+void ms_message_destroy(void *message);
 
 void ms_probe_close(void);
 

@@ -1,14 +1,14 @@
 /* The point-to-point protocol of full stream communicators.
  *
- * A small message is one EAGER. A large one starts with an OFFER, and goes one of three ways:
+ * A small message is one EAGER. A large one starts with an RTS, and goes one of three ways:
  *
- *   pull    OFFER (window), MATCHED, [FILLED], PULLING, the receiver copies, DONE
- *   push    OFFER (window), MATCHED, [FILLED], ASK, PUSH, the sender copies, DONE
- *   stream  OFFER, [MATCHED, ASK], STREAM, chunks through the MPI
+ *   pull    RTS (rkey), CTS, [FILLED], PULLING, the receiver copies, DONE
+ *   push    RTS (rkey), CTS, [FILLED], ASK, PUSH, the sender copies, DONE
+ *   stream  RTS, [CTS, ASK], BULK, chunks through the MPI
  *
  * Whichever side first waits for the message makes the copy, so neither needs the other to reach
  * its wait. The receiver decides between its own pull and the sender's ASK. If it cannot map the
- * window after all, it sends CANNOT_PULL, and the sender is sure to ASK: see rescue.h. */
+ * rkey after all, it sends CANNOT_PULL, and the sender is sure to ASK: see rescue.h. */
 #ifndef MS_P2P_PROTOCOL_H
 #define MS_P2P_PROTOCOL_H
 
@@ -16,25 +16,25 @@
 
 /* Those up to CANCEL carry context, source and tag. The others name their transfer in "to". */
 enum ms_message_kind {
-    MS_EAGER,   /* "from" is set if the sender wants a DONE once it is matched */
-    MS_OFFER,   /* the payload, if any, is a struct ms_offer */
-    MS_CANCEL,  /* the payload is a struct ms_return_address */
-    MS_MATCHED, /* "bytes" is what the receiver will take; the payload, if any, a window on its
-                   buffer */
-    MS_FILLED,  /* the offered window now holds the message */
-    MS_ASK,     /* the sender is at its wait, and can make a copy */
+    MS_EAGER,  /* "from" is set if the sender wants a DONE once it is matched */
+    MS_RTS,    /* the payload, if any, is a struct ms_offer */
+    MS_CANCEL, /* the payload is a struct ms_return_address */
+    MS_CTS,    /* "bytes" is what the receiver will take; the payload, if any, an rkey on its
+                      buffer */
+    MS_FILLED, /* the offered rkey now holds the message */
+    MS_ASK,    /* the sender is at its wait, and can make a copy */
     MS_PULLING,
     MS_CANNOT_PULL,
-    MS_PUSH,   /* into the receiver's buffer, or the window in the payload */
-    MS_STREAM, /* "bytes" as in MATCHED, and "tag" for the chunks */
+    MS_PUSH, /* into the receiver's buffer, or the rkey in the payload */
+    MS_BULK, /* "bytes" as in CTS, and "tag" for the chunks */
     MS_DONE,
     MS_CANCELLED
 };
 
 enum ms_message_flag {
-    MS_IS_FILLED = 1, /* OFFER: no FILLED will follow */
+    MS_IS_FILLED = 1, /* RTS: no FILLED will follow */
     MS_CAN_PUSH = 2,  /* ASK: the sender has mapped the receiver's buffer */
-    MS_CANNOT_MAP = 4 /* ASK: nor could it map the window of a PUSH. CANNOT_PULL: nor any other */
+    MS_CANNOT_MAP = 4 /* ASK: nor could it map the rkey of a PUSH. CANNOT_PULL: nor any other */
 };
 
 struct ms_return_address {

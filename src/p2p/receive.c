@@ -3,9 +3,9 @@
 
 #include "p2p/transfer.h"
 
+#include "comm/comm.h"
 #include "engine/engine.h"
 #include "p2p/protocol.h"
-#include "stream/comm.h"
 #include "util/memory.h"
 
 /* A sender that cannot reach the buffer has to go through staging. It is kept waiting this long,
@@ -28,7 +28,7 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
         task->forecast.instant = task->forecast.vacuous = true;
         return MPI_SUCCESS;
     }
-    ms_transfer_foresee(task, false, spec->pattern.source, &spec->buffer, &spec->window);
+    ms_transfer_forecast(task, false, spec->pattern.source, &spec->buffer, &spec->rkey);
     return ms_buffer_prepare(&spec->buffer, place);
 }
 
@@ -97,13 +97,12 @@ static void stream(struct ms_transfer *receive)
 
     int tag = ms_fabric_next_tag(flight->peer.fabric);
 
-    ms_transfer_begin_stream(receive, landing.at, flight->offered, tag);
+    ms_transfer_begin_bulk(receive, landing.at, flight->offered, tag);
     if (staged)
         ms_transfer_begin_copy(receive, buffer, landing, flight->length);
     ms_bulk_poll(&flight->bulk, flight->length);
-    ms_transfer_tell(receive,
-                     (struct ms_envelope){.kind = MS_STREAM, .bytes = flight->length, .tag = tag},
-                     NULL);
+    ms_transfer_tell(
+        receive, (struct ms_envelope){.kind = MS_BULK, .bytes = flight->length, .tag = tag}, NULL);
 }
 
 static void take_inline(struct ms_transfer *receive, struct ms_view payload)
@@ -111,7 +110,7 @@ static void take_inline(struct ms_transfer *receive, struct ms_view payload)
     struct ms_view staged = payload;
 
     if (receive->task.device) {
-        ms_engine_must(stage_on_host(receive, &staged));
+        ms_must(stage_on_host(receive, &staged));
         ms_copy_on_host(staged, payload, receive->flight.length);
     }
     copy_from(receive, staged);
@@ -164,12 +163,12 @@ void ms_receive_match(struct ms_transfer *receive, const struct ms_envelope *env
         flight->phase = MS_AGREED;
         flight->filled = envelope->flags & MS_IS_FILLED;
         ms_transfer_enroll(receive);
-        ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_MATCHED, .bytes = flight->length},
-                         flight->peer.process->inbox->crammed ? NULL : &receive->spec.window);
+        ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_CTS, .bytes = flight->length},
+                         flight->peer.endpoint->inbox->map_cache_full ? NULL : &receive->spec.rkey);
     }
 }
 
-static void grant_push(struct ms_transfer *receive, const struct ms_window *landing)
+static void grant_push(struct ms_transfer *receive, const struct ms_rkey *landing)
 {
     receive->flight.phase = MS_AWAITING;
     ms_engine_unwatch(&receive->task);
@@ -182,12 +181,12 @@ static void answer_late(struct ms_transfer *receive)
     struct ms_flight *flight = &receive->flight;
     struct ms_device *device = receive->task.device;
     uint64_t waited = ms_now_ns() - flight->asked_at;
-    struct ms_window landing = {0};
+    struct ms_rkey landing = {0};
 
     if (waited > ARENA_GRACE_NS && device && !flight->cannot_land) {
         flight->cannot_land = true;
         if ((flight->arena = ms_pool_take(&device->arena, flight->length)))
-            ms_window_of_block(flight->arena, &landing);
+            ms_rkey_of_block(flight->arena, &landing);
     }
     if (landing.id)
         grant_push(receive, &landing);
@@ -245,13 +244,13 @@ static bool map_offer(struct ms_flight *flight, struct ms_device *device, struct
     struct ms_remote_layout *remote = flight->remote_layout;
     struct ms_view words;
 
-    if (!ms_ipc_open(flight->peer.process, &flight->remote, device, view, &flight->mapping))
+    if (!ms_ipc_open(flight->peer.endpoint, &flight->remote, device, view, &flight->mapping))
         return false;
     if (!remote)
         return true;
 
     const struct ms_offered_layout *offer = &remote->offered;
-    if (!ms_ipc_open(flight->peer.process, &offer->words, view->device, &words, &remote->mapping))
+    if (!ms_ipc_open(flight->peer.endpoint, &offer->words, view->device, &words, &remote->mapping))
         return false;
     remote->words.at = words.at;
     remote->copy = (struct ms_layout_copy){.device = view->device, .words = &remote->words};
@@ -279,7 +278,7 @@ static void pull(struct ms_transfer *receive, const struct ms_gate *gate)
 
 static void plead(struct ms_transfer *receive)
 {
-    uint8_t flags = receive->flight.peer.process->unmappable ? MS_CANNOT_MAP : 0;
+    uint8_t flags = receive->flight.peer.endpoint->unmappable ? MS_CANNOT_MAP : 0;
 
     receive->flight.has_pleaded = true;
     ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_CANNOT_PULL, .flags = flags}, NULL);
@@ -303,7 +302,7 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
         return flight->filled && !flight->cannot_pull ? MS_NEED_COPIES : MS_NEED_MATCH;
     case MS_AWAITING:
         return flight->arena ? MS_NEED_COPIES : MS_NEED_PEER;
-    case MS_STREAMING:
+    case MS_IN_BULK:
         return task->device ? ms_transfer_copy(receive, gate, flight->bulk.finished) : MS_NEED_PEER;
     case MS_COPYING:
         need = ms_transfer_copy(receive, gate, flight->total);
@@ -321,7 +320,7 @@ static void cancel(struct ms_task *task)
 
     if (receive->flight.phase != MS_UNMATCHED)
         return;
-    ms_match_withdraw(&receive->posted);
+    ms_match_unreserve(&receive->posted);
     task->cancelled = true;
     ms_transfer_end(receive);
 }

@@ -3,8 +3,8 @@
 
 #include "p2p/rescue.h"
 
-#include "engine/direct.h"
 #include "engine/engine.h"
+#include "engine/legacy.h"
 #include "util/memory.h"
 #include "util/thread.h"
 
@@ -46,7 +46,7 @@ static enum ms_activity visit(struct ms_list *own)
             ms_list_remove(own, link);
             release(stranded);
         } else if (ms_now_ns() - stranded->since > GRACE_NS) {
-            ms_engine_must(ms_direct_serve(&stranded->whole, 1, &activity));
+            ms_must(ms_legacy_serve(&stranded->whole, 1, &activity));
         }
         most = MS_MAX(most, activity);
     }
@@ -97,7 +97,7 @@ void ms_rescue_add(struct ms_transfer *send)
     stranded->whole->refs++;
     ms_list_append(&all, &stranded->link);
     if (!atomic_exchange(&running, true))
-        ms_engine_must(ms_thread_start("mpistream-help", run, NULL, &thread));
+        ms_must(ms_thread_start("mpistream-help", run, NULL, &thread));
     wake();
 }
 

@@ -5,10 +5,10 @@
 
 #include <string.h>
 
+#include "comm/comm.h"
 #include "engine/engine.h"
 #include "p2p/protocol.h"
 #include "p2p/rescue.h"
-#include "stream/comm.h"
 #include "util/log.h"
 #include "util/summary.h"
 
@@ -38,7 +38,7 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
 {
     struct ms_transfer *send = ms_transfer_of(task);
     const struct ms_transfer_spec *spec = &send->spec;
-    bool small = spec->buffer.bytes <= MS_INLINE_BYTES;
+    bool small = spec->buffer.bytes <= MS_EAGER_BYTES;
     bool packs = spec->buffer.bytes && (spec->snapshot || (small && spec->buffer.view.device));
 
     if (spec->pattern.source == MPI_PROC_NULL) {
@@ -53,8 +53,8 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
     if (!err && packs)
         err = pack_early(send, early);
     else if (!err)
-        send->direct =
-            ms_transfer_foresee(task, true, spec->pattern.source, &spec->buffer, &spec->window);
+        send->zero_copy =
+            ms_transfer_forecast(task, true, spec->pattern.source, &spec->buffer, &spec->rkey);
     task->forecast.instant = small && !spec->synchronous && (packs || !spec->buffer.bytes);
     return err;
 }
@@ -86,9 +86,9 @@ void ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *patter
     struct ms_envelope envelope = address(task->comm, pattern, bytes, MS_EAGER);
 
     envelope.from = id;
-    envelope.payload_bytes = (uint32_t)bytes;
-    ms_summary_add(task->name, peer.process ? MS_BYTES_SHARED : MS_BYTES_MPI, bytes);
-    ms_engine_must(ms_transport_to(&peer)->send(&peer, &envelope, message));
+    envelope.payload_bytes = (uint16_t)bytes;
+    ms_summary_add(task->name, peer.endpoint->inbox ? MS_BYTES_SHARED : MS_BYTES_MPI, bytes);
+    ms_must(ms_peer_send(&peer, &envelope, message));
 }
 
 static void send_eagerly(struct ms_transfer *send)
@@ -120,10 +120,9 @@ static int stage_on_host(struct ms_transfer *send, struct ms_view message, size_
     return MPI_SUCCESS;
 }
 
-static void note_route(const struct ms_flight *flight, enum ms_route route)
+static void note_path(const struct ms_flight *flight, enum ms_path path)
 {
-    if (flight->peer.process)
-        flight->peer.process->route = route;
+    flight->peer.endpoint->path = path;
 }
 
 static void make_offer(struct ms_transfer *send)
@@ -133,32 +132,32 @@ static void make_offer(struct ms_transfer *send)
     size_t bytes = send->spec.buffer.bytes;
     struct ms_offer offer = {0};
 
-    if (send->direct)
-        offer.data = send->spec.window;
-    else if (message.device && ms_process_can_map(flight->peer.process, message.device) &&
+    if (send->zero_copy)
+        offer.data = send->spec.rkey;
+    else if (message.device && ms_endpoint_can_map(flight->peer.endpoint, message.device) &&
              (flight->arena = ms_pool_take(&message.device->arena, bytes)))
-        ms_window_of_block(flight->arena, &offer.data);
+        ms_rkey_of_block(flight->arena, &offer.data);
 
-    flight->windowed = offer.data.id;
-    flight->filled = send->direct;
-    int err = flight->windowed ? MPI_SUCCESS : stage_on_host(send, message, bytes);
+    flight->has_rkey = offer.data.id;
+    flight->filled = send->zero_copy;
+    int err = flight->has_rkey ? MPI_SUCCESS : stage_on_host(send, message, bytes);
     if (err) {
         ms_transfer_give_up(send, err);
         return;
     }
-    if (flight->windowed && !send->direct) {
+    if (flight->has_rkey && !send->zero_copy) {
         ms_transfer_begin_copy(send, ms_view_of_block(flight->arena), message, bytes);
         flight->shared = true;
     }
     ms_trace("%s: offering %zu bytes to rank %d %s", send->task.name, bytes,
-             send->spec.pattern.source, flight->windowed ? "in device memory" : "from the host");
+             send->spec.pattern.source, flight->has_rkey ? "in device memory" : "from the host");
 
     ms_transfer_enroll(send);
-    struct ms_envelope envelope = envelope_of(send, MS_OFFER);
+    struct ms_envelope envelope = envelope_of(send, MS_RTS);
     envelope.flags = flight->filled ? MS_IS_FILLED : 0;
-    if (send->direct && message.layout) {
-        ms_window_of_block(ms_layout_copy_on(message.layout, message.device)->words,
-                           &offer.layout.words);
+    if (send->zero_copy && message.layout) {
+        ms_rkey_of_block(ms_layout_copy_on(message.layout, message.device)->words,
+                         &offer.layout.words);
         offer.layout.origin =
             (int64_t)((uintptr_t)message.at - (offer.data.base + offer.data.offset));
         offer.layout.unit = message.layout->unit;
@@ -185,19 +184,18 @@ static void start(struct ms_task *task)
         make_offer(send);
 }
 
-/* What the offered window holds. */
+/* What the offered rkey holds. */
 static struct ms_view offered(const struct ms_transfer *send)
 {
     return send->flight.arena ? ms_view_of_block(send->flight.arena) : message_of(send);
 }
 
-static bool map_target(struct ms_transfer *send, const struct ms_window *window,
-                       struct ms_view *view)
+static bool map_target(struct ms_transfer *send, const struct ms_rkey *rkey, struct ms_view *view)
 {
     struct ms_flight *flight = &send->flight;
 
     ms_ipc_release(flight->mapping);
-    return ms_ipc_open(flight->peer.process, window, offered(send).device, view, &flight->mapping);
+    return ms_ipc_open(flight->peer.endpoint, rkey, offered(send).device, view, &flight->mapping);
 }
 
 static void ask(struct ms_transfer *send)
@@ -220,7 +218,7 @@ static void tell_if_filled(struct ms_transfer *send)
     ms_transfer_tell(send, (struct ms_envelope){.kind = MS_FILLED}, NULL);
 }
 
-static bool poll_stream(struct ms_task *task)
+static bool poll_bulk(struct ms_task *task)
 {
     struct ms_transfer *send = ms_transfer_of(task);
     struct ms_flight *flight = &send->flight;
@@ -248,13 +246,13 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
         ask(send);
     switch (flight->phase) {
     case MS_UNMATCHED:
-        return need | (flight->windowed ? MS_NEED_MATCH : MS_NEED_PEER);
+        return need | (flight->has_rkey ? MS_NEED_MATCH : MS_NEED_PEER);
     case MS_AGREED:
         return need | MS_NEED_COPIES;
     case MS_ASKED:
         return MS_NEED_ANSWER;
     case MS_AWAITING:
-    case MS_STREAMING:
+    case MS_IN_BULK:
         return need | MS_NEED_PEER;
     default:
         return need;
@@ -283,8 +281,8 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
     struct ms_flight *flight = &send->flight;
 
     switch (envelope->kind) {
-    case MS_MATCHED:
-        note_route(flight, flight->arena ? MS_ROUTE_RELAYED : MS_ROUTE_DIRECT);
+    case MS_CTS:
+        note_path(flight, flight->arena ? MS_PATH_RELAYED : MS_PATH_DIRECT);
         flight->phase = MS_AGREED;
         flight->peer_id = envelope->from;
         flight->length = envelope->bytes;
@@ -297,20 +295,20 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
     case MS_CANNOT_PULL:
         flight->cannot_pull = true;
         if (envelope->flags & MS_CANNOT_MAP)
-            flight->peer.process->unmappable = true;
+            flight->peer.endpoint->unmappable = true;
         if (flight->phase == MS_AGREED)
             ms_rescue_add(send);
         break;
     case MS_PUSH:
         push(send, envelope, payload);
         break;
-    case MS_STREAM:
-        note_route(flight, MS_ROUTE_HOST);
-        flight->streamed = true;
+    case MS_BULK:
+        note_path(flight, MS_PATH_HOST);
+        flight->in_bulk = true;
         flight->length = envelope->bytes;
-        if (flight->windowed)
-            ms_engine_must(stage_on_host(send, offered(send), flight->length));
-        ms_transfer_begin_stream(send, flight->to.at, send->spec.buffer.bytes, envelope->tag);
+        if (flight->has_rkey)
+            ms_must(stage_on_host(send, offered(send), flight->length));
+        ms_transfer_begin_bulk(send, flight->to.at, send->spec.buffer.bytes, envelope->tag);
         break;
     default:
         send->task.cancelled = envelope->kind == MS_CANCELLED;
@@ -327,14 +325,14 @@ static void cancel(struct ms_task *task)
 
     envelope.payload_bytes = sizeof address;
     if (send->flight.phase == MS_UNMATCHED)
-        ms_engine_must(ms_transport_to(peer)->send(peer, &envelope, ms_view_of_host(&address)));
+        ms_must(ms_peer_send(peer, &envelope, ms_view_of_host(&address)));
 }
 
 const struct ms_task_ops ms_send_ops = {
     .prepare = prepare,
     .start = start,
     .serve = serve,
-    .poll = poll_stream,
+    .poll = poll_bulk,
     .cancel = cancel,
     .clone = ms_transfer_clone,
     .describe = ms_transfer_describe,

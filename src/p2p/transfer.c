@@ -5,10 +5,10 @@
 
 #include <stdio.h>
 
+#include "comm/comm.h"
 #include "datatype/locate.h"
 #include "engine/engine.h"
 #include "p2p/protocol.h"
-#include "stream/comm.h"
 #include "util/memory.h"
 #include "util/summary.h"
 
@@ -42,13 +42,13 @@ int ms_transfer_create(struct ms_comm *comm, const char *name, const struct ms_t
     return MPI_SUCCESS;
 }
 
-int ms_transfer_clone(struct ms_task *task, struct ms_task **twin)
+int ms_transfer_clone(struct ms_task *task, struct ms_task **clone)
 {
     struct ms_transfer *transfer;
     int err = ms_transfer_create(task->comm, task->name, &ms_transfer_of(task)->spec, &transfer);
 
     if (!err)
-        *twin = &transfer->task;
+        *clone = &transfer->task;
     return err;
 }
 
@@ -66,11 +66,11 @@ static bool can_map(const struct ms_group *group, int rank, struct ms_device *de
 {
     if (rank == MPI_ANY_SOURCE)
         return group->node_count == 1;
-    return ms_process_can_map(ms_group_peer(group, rank).process, device);
+    return ms_endpoint_can_map(ms_group_peer(group, rank).endpoint, device);
 }
 
 /* Short runs would waste most of what crosses the link between two GPUs. */
-static bool suits_peer(const struct ms_view *view, const struct ms_process *peer)
+static bool suits_peer(const struct ms_view *view, const struct ms_endpoint *peer)
 {
     const struct ms_layout_copy *copy = ms_layout_copy_on(view->layout, view->device);
 
@@ -81,64 +81,64 @@ static bool suits_peer(const struct ms_view *view, const struct ms_process *peer
 }
 
 bool ms_transfer_can_offer(const struct ms_comm *comm, int rank, const struct ms_buffer *buffer,
-                           const struct ms_window *window)
+                           const struct ms_rkey *rkey)
 {
-    if (!window->id || !buffer->view.device || !can_map(comm->group, rank, buffer->view.device))
+    if (!rkey->id || !buffer->view.device || !can_map(comm->group, rank, buffer->view.device))
         return false;
 
-    const struct ms_process *peer = ms_group_peer(comm->group, rank).process;
-    return peer && !peer->inbox->crammed &&
+    const struct ms_endpoint *peer = ms_group_peer(comm->group, rank).endpoint;
+    return peer->inbox && !peer->inbox->map_cache_full &&
            (!buffer->view.layout || suits_peer(&buffer->view, peer));
 }
 
-bool ms_transfer_foresee(struct ms_task *task, bool sends, int rank, const struct ms_buffer *buffer,
-                         const struct ms_window *window)
+bool ms_transfer_forecast(struct ms_task *task, bool sends, int rank,
+                          const struct ms_buffer *buffer, const struct ms_rkey *rkey)
 {
     struct ms_forecast *forecast = &task->forecast;
     const struct ms_group *group = task->comm->group;
     struct ms_device *device = buffer->view.device;
     size_t bytes = buffer->bytes;
-    bool small = bytes <= MS_INLINE_BYTES;
+    bool small = bytes <= MS_EAGER_BYTES;
 
     forecast->outlasts = forecast->outlasts || (sends && (device || !small));
     if (!device)
         return false;
 
     bool near = can_map(group, rank, device);
-    bool direct = sends && ms_transfer_can_offer(task->comm, rank, buffer, window);
-    unsigned legs = near || bytes < OVERLAP_FROM ? 1 : MS_BULK_DEPTH;
+    bool zero_copy = sends && ms_transfer_can_offer(task->comm, rank, buffer, rkey);
+    unsigned launches = near || bytes < OVERLAP_FROM ? 1 : MS_BULK_DEPTH;
 
     if (!small || buffer->view.layout)
         forecast->blocks += ms_copier_blocks(device, bytes * (buffer->view.layout ? 8 : 1), !near);
     forecast->bytes += bytes;
     if (!sends)
-        forecast->wait_legs = MS_MAX(forecast->wait_legs, legs);
-    else if (!direct)
-        forecast->start_legs = MS_MAX(forecast->start_legs, legs);
+        forecast->wait_launches = MS_MAX(forecast->wait_launches, launches);
+    else if (!zero_copy)
+        forecast->start_launches = MS_MAX(forecast->start_launches, launches);
 
     if (!near && !small)
-        ms_task_promise(task, &device->pinned, bytes);
-    else if (near && (sends ? !direct : !small && !window->id))
-        ms_task_promise(task, &device->arena, bytes);
-    return direct;
+        ms_task_reserve(task, &device->pinned, bytes);
+    else if (near && (sends ? !zero_copy : !small && !rkey->id))
+        ms_task_reserve(task, &device->arena, bytes);
+    return zero_copy;
 }
 
 void ms_transfer_enroll(struct ms_transfer *transfer)
 {
     transfer->flight.id = ++last_id;
-    ms_engine_must(ms_map_put(&enrolled, last_id, transfer));
+    ms_must(ms_map_put(&enrolled, last_id, transfer));
 }
 
 void ms_transfer_tell(struct ms_transfer *transfer, struct ms_envelope envelope,
-                      const struct ms_window *window)
+                      const struct ms_rkey *rkey)
 {
     const struct ms_peer *peer = &transfer->flight.peer;
 
     envelope.to = transfer->flight.peer_id;
     envelope.from = transfer->flight.id;
-    if (window && window->id && !envelope.payload_bytes)
-        envelope.payload_bytes = sizeof *window;
-    ms_engine_must(ms_transport_to(peer)->send(peer, &envelope, ms_view_of_host(window)));
+    if (rkey && rkey->id && !envelope.payload_bytes)
+        envelope.payload_bytes = sizeof *rkey;
+    ms_must(ms_peer_send(peer, &envelope, ms_view_of_host(rkey)));
     ms_engine.worked = true;
 }
 
@@ -151,7 +151,7 @@ void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, str
     flight->from = from;
     flight->total = flight->chunk = total;
     flight->queued = flight->copied = 0;
-    if (!to.device && !from.device && flight->phase != MS_STREAMING) {
+    if (!to.device && !from.device && flight->phase != MS_IN_BULK) {
         ms_copy_on_host(to, from, total);
         flight->queued = flight->copied = total;
     }
@@ -160,7 +160,7 @@ void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, str
 unsigned ms_transfer_copy(struct ms_transfer *transfer, struct ms_gate *gate, size_t ready)
 {
     struct ms_flight *flight = &transfer->flight;
-    bool stepwise = ms_gate_has_spare_leg(gate);
+    bool stepwise = ms_gate_has_spare_launch(gate);
     bool sends = transfer->spec.sends;
 
     if (!flight->pending)
@@ -180,11 +180,11 @@ unsigned ms_transfer_copy(struct ms_transfer *transfer, struct ms_gate *gate, si
            (flight->queued < flight->total ? MS_NEED_COPIES : 0);
 }
 
-void ms_transfer_begin_stream(struct ms_transfer *transfer, char *at, size_t whole, int tag)
+void ms_transfer_begin_bulk(struct ms_transfer *transfer, char *at, size_t whole, int tag)
 {
     struct ms_flight *flight = &transfer->flight;
 
-    flight->phase = MS_STREAMING;
+    flight->phase = MS_IN_BULK;
     flight->bulk = (struct ms_bulk){.peer = flight->peer,
                                     .at = at,
                                     .bytes = flight->length,
@@ -205,7 +205,7 @@ void ms_transfer_end(struct ms_transfer *transfer)
         return;
 
     if (transfer->spec.sends)
-        ms_summary_add(transfer->task.name, flight->streamed ? MS_BYTES_MPI : MS_BYTES_MAPPED,
+        ms_summary_add(transfer->task.name, flight->in_bulk ? MS_BYTES_MPI : MS_BYTES_MAPPED,
                        flight->length);
     if (flight->owes_done)
         ms_transfer_tell(transfer, (struct ms_envelope){.kind = MS_DONE}, NULL);
@@ -273,7 +273,7 @@ static void cancel_arrival(const struct ms_envelope *envelope, const void *paylo
     struct ms_envelope reply = {.kind = MS_CANCELLED, .to = envelope->from};
     ms_match_remove(arrival);
     free(arrival);
-    ms_engine_must(ms_transport_to(&peer)->send(&peer, &reply, ms_view_of_host(NULL)));
+    ms_must(ms_peer_send(&peer, &reply, ms_view_of_host(NULL)));
 }
 
 bool ms_transfer_deliver(const struct ms_envelope *envelope, const void *payload)
@@ -282,7 +282,7 @@ bool ms_transfer_deliver(const struct ms_envelope *envelope, const void *payload
         cancel_arrival(envelope, payload);
         return true;
     }
-    if (envelope->kind == MS_EAGER || envelope->kind == MS_OFFER) {
+    if (envelope->kind == MS_EAGER || envelope->kind == MS_RTS) {
         struct ms_posted *posted = ms_match_receive(envelope);
         if (posted)
             ms_receive_match(MS_CONTAINER(posted, struct ms_transfer, posted), envelope, payload);

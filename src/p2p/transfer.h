@@ -14,7 +14,7 @@ struct ms_transfer_spec {
     bool snapshot;             /* the buffer is read before the call returns; legacy calls only */
     struct ms_pattern pattern; /* for a send, source is the destination */
     struct ms_buffer buffer;
-    struct ms_window window; /* on the buffer, if peers can map it */
+    struct ms_rkey rkey; /* on the buffer, if peers can map it */
 };
 
 enum ms_phase {
@@ -23,23 +23,23 @@ enum ms_phase {
     MS_ASKED,    /* the sender waits for the receiver's decision */
     MS_AWAITING, /* the peer makes the copy */
     MS_COPYING,  /* this side makes the last copy */
-    MS_STREAMING,
+    MS_IN_BULK,
     MS_ENDED /* only copies in flight are left */
 };
 
 struct ms_offered_layout {
-    struct ms_window words;
-    int64_t origin; /* from the start of the data window */
+    struct ms_rkey words;
+    int64_t origin; /* from the start of the data rkey */
     uint64_t unit;
 };
 
 /* The payload of an offer. That of a contiguous message has no layout. */
 struct ms_offer {
-    struct ms_window data;
+    struct ms_rkey data;
     struct ms_offered_layout layout;
 };
 
-/* Stands for the sender's layout, of which the mover needs only the words and the unit. */
+/* Stands for the sender's layout, of which the copy kernel needs only the words and the unit. */
 struct ms_remote_layout {
     struct ms_offered_layout offered;
     struct ms_mapping *mapping;
@@ -54,9 +54,9 @@ struct ms_flight {
     struct ms_peer peer;
     uint64_t id, peer_id;
     size_t offered, length; /* the bytes that the sender has, and that the receiver takes */
-    bool windowed, streamed, filled, owes_done, cannot_pull, has_pleaded, cannot_land;
+    bool has_rkey, in_bulk, filled, owes_done, cannot_pull, has_pleaded, cannot_land;
     uint64_t asked_at;
-    struct ms_window remote;
+    struct ms_rkey remote;
     struct ms_remote_layout *remote_layout;
     struct ms_mapping *mapping;
     struct ms_block *arena, *host;
@@ -73,7 +73,7 @@ struct ms_flight {
 struct ms_transfer {
     struct ms_task task;
     struct ms_transfer_spec spec;
-    bool direct;                /* a send that offers the buffer itself */
+    bool zero_copy;             /* a send that offers the buffer itself */
     struct ms_block *early;     /* the message, packed before the start */
     struct ms_arrival *message; /* for a receive, one that a matched probe has taken */
     struct ms_posted posted;
@@ -88,17 +88,17 @@ int ms_transfer_create(struct ms_comm *comm, const char *name, const struct ms_t
 
 /* Whether a send to rank can offer the buffer itself. */
 bool ms_transfer_can_offer(const struct ms_comm *comm, int rank, const struct ms_buffer *buffer,
-                           const struct ms_window *window);
+                           const struct ms_rkey *rkey);
 
-/* Adds to a task's forecast and promises what a transfer of this buffer is likely to need. True for
- * a send that will offer the buffer itself. A send that is packed early needs none of this. */
-bool ms_transfer_foresee(struct ms_task *task, bool sends, int rank, const struct ms_buffer *buffer,
-                         const struct ms_window *window);
+/* Adds to a task's forecast and reservations what a transfer of this buffer is likely to need. True
+ * for a send that will offer the buffer itself. A send that is packed early needs none of this. */
+bool ms_transfer_forecast(struct ms_task *task, bool sends, int rank,
+                          const struct ms_buffer *buffer, const struct ms_rkey *rkey);
 
 /* Such a message is gone as soon as it is sent, so it can do without a transfer. */
 static inline bool ms_send_is_eager(struct ms_view message, size_t bytes)
 {
-    return bytes <= MS_INLINE_BYTES && !message.device;
+    return bytes <= MS_EAGER_BYTES && !message.device;
 }
 
 /* With the engine's lock. id is that of a transfer that wants to hear of the match, or 0. */
@@ -119,9 +119,9 @@ static inline struct ms_transfer *ms_transfer_of(const struct ms_task *task)
 /* Gives the transfer an id that messages can name. */
 void ms_transfer_enroll(struct ms_transfer *transfer);
 
-/* Sends a message about the transfer to its peer, with a window if that is given and valid. */
+/* Sends a message about the transfer to its peer, with an rkey if that is given and valid. */
 void ms_transfer_tell(struct ms_transfer *transfer, struct ms_envelope envelope,
-                      const struct ms_window *window);
+                      const struct ms_rkey *rkey);
 
 void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, struct ms_view from,
                             size_t total);
@@ -129,7 +129,7 @@ void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, str
 /* Notes what has been copied, and queues more of the first ready bytes. Gives what it needs. */
 unsigned ms_transfer_copy(struct ms_transfer *transfer, struct ms_gate *gate, size_t ready);
 
-void ms_transfer_begin_stream(struct ms_transfer *transfer, char *at, size_t whole, int tag);
+void ms_transfer_begin_bulk(struct ms_transfer *transfer, char *at, size_t whole, int tag);
 
 /* Completes the transfer as soon as no copy is in flight. That may destroy it. */
 void ms_transfer_end(struct ms_transfer *transfer);
@@ -137,7 +137,7 @@ void ms_transfer_end(struct ms_transfer *transfer);
 /* Ends it with an error, when its peer expects nothing more of it. */
 void ms_transfer_give_up(struct ms_transfer *transfer, int err);
 
-int ms_transfer_clone(struct ms_task *task, struct ms_task **twin);
+int ms_transfer_clone(struct ms_task *task, struct ms_task **clone);
 void ms_transfer_describe(const struct ms_task *task, char *text, size_t room);
 void ms_transfer_destroy(struct ms_task *task);
 

@@ -21,7 +21,7 @@ enum {
     ARRAYS
 };
 
-bool ms_access_folds(const struct ms_access *access)
+bool ms_access_reduces(const struct ms_access *access)
 {
     const struct ms_reducer *reducer = access->reducer;
 
@@ -33,10 +33,10 @@ bool ms_access_folds(const struct ms_access *access)
 
 static bool computes_on_host(const struct ms_access *access)
 {
-    return access->compares || (access->reducer && !ms_access_folds(access));
+    return access->compares || (access->reducer && !ms_access_reduces(access));
 }
 
-unsigned ms_access_legs(const struct ms_access *access)
+unsigned ms_access_launches(const struct ms_access *access)
 {
     return computes_on_host(access) || (access->reads && access->writes) ? 2 : 1;
 }
@@ -109,23 +109,23 @@ static void queue_reads(struct ms_access *access, struct ms_gate *gate)
         copy(access, gate, array(access, EXPECTED), access->compare, access->bytes);
 }
 
-static void queue_fold(struct ms_access *access, struct ms_gate *gate)
+static void queue_reduction(struct ms_access *access, struct ms_gate *gate)
 {
     uintptr_t origin = (uintptr_t)access->origin.at;
     uintptr_t target = (uintptr_t)access->target.at;
 
-    access->fold = allocate(sizeof *access->fold);
-    *access->fold = (struct ms_fold){.count = element_count(access),
-                                     .type = (uint8_t)access->reducer->fold_type,
-                                     .op = (uint8_t)access->reducer->fold_op,
-                                     .mode = MS_FOLD_ALL,
-                                     .sources = 2,
-                                     .targets = 1,
-                                     .aligned = !((origin | target) % 16),
-                                     .at = {origin, target, target}};
+    access->reduction = allocate(sizeof *access->reduction);
+    *access->reduction = (struct ms_reduction){.count = element_count(access),
+                                               .type = (uint8_t)access->reducer->reduce_type,
+                                               .op = (uint8_t)access->reducer->reduce_op,
+                                               .mode = MS_REDUCE_ALL,
+                                               .sources = 2,
+                                               .targets = 1,
+                                               .aligned = !((origin | target) % 16),
+                                               .at = {origin, target, target}};
     ms_gate_copy(gate, (struct ms_copy){.to = {.device = access->target.device},
                                         .bytes = access->bytes,
-                                        .fold = access->fold,
+                                        .reduction = access->reduction,
                                         .shared = true,
                                         .pending = &access->pending});
 }
@@ -134,7 +134,7 @@ static void queue_writes(struct ms_access *access, struct ms_gate *gate)
 {
     if (!access->scratch) {
         if (access->reducer)
-            queue_fold(access, gate);
+            queue_reduction(access, gate);
         else if (access->writes)
             copy_target(access, gate, access->origin, true);
         return;
@@ -145,7 +145,7 @@ static void queue_writes(struct ms_access *access, struct ms_gate *gate)
     if (access->reads)
         copy(access, gate, access->result, array(access, OLD), access->bytes);
     if (access->reducer) /* every predefined operation commutes */
-        ms_engine_must(ms_reducer_combine(access->reducer, old, operand, element_count(access)));
+        ms_must(ms_reducer_combine(access->reducer, old, operand, element_count(access)));
     if (!access->compares || !memcmp(old, array(access, EXPECTED).at, access->bytes))
         copy_target(access, gate, array(access, OPERAND), true);
 }
@@ -176,9 +176,9 @@ bool ms_access_serve(struct ms_access *access, struct ms_gate *gate, unsigned *n
     if (access->turnstile)
         *access->turnstile = false;
     free(access->scratch);
-    free(access->fold);
+    free(access->reduction);
     access->scratch = NULL;
-    access->fold = NULL;
+    access->reduction = NULL;
     access->phase = IDLE;
     return true;
 }

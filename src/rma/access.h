@@ -18,14 +18,14 @@ struct ms_access {
     int phase;
     unsigned pending;
     char *scratch;
-    struct ms_fold *fold;
+    struct ms_reduction *reduction;
 };
 
 /* Whether a kernel does the arithmetic. If not, the host does, between a read and a write. */
-bool ms_access_folds(const struct ms_access *access);
+bool ms_access_reduces(const struct ms_access *access);
 
-/* The launches of the mover that it takes. */
-unsigned ms_access_legs(const struct ms_access *access);
+/* The launches of the copy kernel that it takes. */
+unsigned ms_access_launches(const struct ms_access *access);
 
 /* With the engine's lock: queues the copies that are due. Gives true once it is complete, and
  * otherwise what it needs. */

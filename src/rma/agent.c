@@ -38,7 +38,7 @@ static enum ms_activity visit(struct ms_gate *gate)
             activity = MS_POLLING;
         while (ms_packets_hold(rma, gate)) {
             ms_engine_unlock();
-            ms_engine_must(ms_copier_run(&gate->copier, NULL));
+            ms_must(ms_copier_run(&gate->copier, NULL));
             ms_engine_lock();
             ms_packets_serve(rma, gate, MS_SERVE_URGENT);
         }

@@ -9,7 +9,6 @@
 
 #include <limits.h>
 
-#include "api/init.h"
 #include "device/cpu.h"
 #include "device/cuda.h"
 #include "rma/mirror.h"
@@ -165,25 +164,33 @@ static bool is_valid(const struct ms_win_spec *spec)
            !PMPI_Comm_test_inter(spec->comm, &inter) && !inter;
 }
 
+static bool has_vote(const struct ms_win_spec *spec, const struct ms_comm *parent)
+{
+    return spec->flavor != MPI_WIN_FLAVOR_SHARED &&
+           ((parent && parent->group) || ms_hint_is(spec->info, "mpistream_direct", "true"));
+}
+
+bool ms_win_is_ours(const struct ms_win_spec *spec)
+{
+    struct ms_comm *parent = ms_comm_find(spec->comm);
+
+    return (parent || has_vote(spec, parent) || wants_device(spec) ||
+            (spec->base && ms_memory_has_devices() && ms_memory_is_device(spec->base))) &&
+           is_valid(spec);
+}
+
 static int create(const struct ms_win_spec *spec)
 {
     struct ms_comm *parent = ms_comm_find(spec->comm);
-    bool votes = spec->flavor != MPI_WIN_FLAVOR_SHARED &&
-                 ((parent && parent->group) || ms_hint_is(spec->info, "mpistream_direct", "true"));
     struct ms_win *win;
 
-    if ((!parent && !votes && !wants_device(spec) &&
-         (!spec->base || !ms_memory_has_devices() || !ms_memory_is_device(spec->base))) ||
-        !is_valid(spec))
-        return spec->forward(spec);
-
-    int err = ms_init();
-    if (err || (err = ms_win_new(parent, &win)))
+    int err = ms_win_new(parent, &win);
+    if (err)
         return err;
     ms_comm_settle(parent);
     err = find_memory(spec, win);
     int vote = FOR_THE_MPI;
-    if (votes) {
+    if (has_vote(spec, parent)) {
         vote = err ? FAILED + err : (int)own_vote(spec, win);
         err = hold_vote(spec->comm, err, &vote);
     }
@@ -195,7 +202,7 @@ static int create(const struct ms_win_spec *spec)
     if (err)
         ms_win_close(win);
     else
-        ms_engine_must(ms_win_list(win, *spec->handle)); /* the other ranks have their window */
+        ms_must(ms_win_list(win, *spec->handle)); /* the other ranks have their window */
     return err;
 }
 
@@ -204,39 +211,23 @@ static bool is_direct(const struct ms_win *win)
     return win && win->rma;
 }
 
-int ms_win_create(const struct ms_win_spec *spec)
+int ms_win_create(const struct ms_win_spec *spec, bool ours)
 {
-    int err = create(spec);
+    int err = ours ? create(spec) : spec->forward(spec);
 
     if (!err && !is_direct(ms_win_find(*spec->handle)))
         ms_runtime_windows++;
     return err;
 }
 
-/* Waits until nothing, here or on a peer, is under way in the window. */
-static int settle(struct ms_win *win)
-{
-    struct ms_call fence = {.name = "MPI_Win_free", .verb = MS_FENCE, .win = win->handle};
-
-    if (win->rma)
-        return ms_call_rma(&fence);
-    return win->reachable || ms_win_is_busy(win)
-               ? ms_stream_synchronize(ms_comm_stream(win->comm, 0))
-               : MPI_SUCCESS;
-}
-
 /* The record is unlisted first, since the MPI may give the handle to another thread before the call
  * returns. */
 static int free_listed(struct ms_win *win, MPI_Win *handle)
 {
-    int err = settle(win);
-
-    if (err)
-        return ms_raise_win(*handle, err);
     ms_win_unlist(win);
-    err = PMPI_Win_free(handle);
+    int err = PMPI_Win_free(handle);
     if (err) {
-        ms_engine_must(ms_win_list(win, win->handle));
+        ms_must(ms_win_list(win, win->handle));
         return err;
     }
     win->handle = MPI_WIN_NULL;

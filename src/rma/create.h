@@ -17,9 +17,11 @@ struct ms_win_spec {
     int (*forward)(const struct ms_win_spec *spec);
 };
 
-int ms_win_create(const struct ms_win_spec *spec);
+/* Whether the library has a part in the window, or leaves it to the MPI. */
+bool ms_win_is_ours(const struct ms_win_spec *spec);
+int ms_win_create(const struct ms_win_spec *spec, bool ours);
 
-/* Raises its own errors. */
+/* For a window that is settled. Raises its own errors. */
 int ms_win_free(MPI_Win *handle);
 
 #endif

@@ -44,8 +44,9 @@ static const char *objection(const struct ms_rma *rma, const struct ms_call *cal
                                       : NULL;
     const char *exposure =
         rma->posted ? "an epoch of MPI_Win_post is open; wait for it first" : NULL;
-    bool locked = ms_rma_names_rank(call) ? rma->peers[call->target.rank].lock != MS_UNLOCKED
-                                          : rma->locks > 0;
+    bool locked = ms_verb_has(call->verb, MS_NAMES_RANK)
+                      ? rma->peers[call->target.rank].lock != MS_UNLOCKED
+                      : rma->locks > 0;
 
     switch (call->verb) {
     case MS_FENCE:
@@ -88,7 +89,8 @@ static int check_arguments(const struct ms_rma *rma, const struct ms_call *call)
                        call->lock_type);
     if (call->verb == MS_WIN_TEST && !call->flag.at)
         return ms_fail(MPI_ERR_ARG, "the flag argument is NULL");
-    return ms_rma_names_rank(call) ? check_rank(rma, call->target.rank) : MPI_SUCCESS;
+    return ms_verb_has(call->verb, MS_NAMES_RANK) ? check_rank(rma, call->target.rank)
+                                                  : MPI_SUCCESS;
 }
 
 static int list_group(const struct ms_rma *rma, MPI_Group group, struct ms_party *parties,
@@ -169,7 +171,7 @@ int ms_epoch_enter(struct ms_rma *rma, const struct ms_call *call, struct ms_par
     bool has_group = call->verb == MS_POST || call->verb == MS_START;
 
     *count = 0;
-    if (ms_rma_names_rank(call) && call->target.rank == MPI_PROC_NULL)
+    if (ms_verb_has(call->verb, MS_NAMES_RANK) && call->target.rank == MPI_PROC_NULL)
         return MPI_SUCCESS;
     int err = check_arguments(rma, call);
     if (!err && has_group)
@@ -178,7 +180,7 @@ int ms_epoch_enter(struct ms_rma *rma, const struct ms_call *call, struct ms_par
         return err;
 
     pthread_mutex_lock(&rma->win->lock);
-    if (ms_rma_names_rank(call))
+    if (ms_verb_has(call->verb, MS_NAMES_RANK))
         parties[(*count)++].rank = call->target.rank;
     else if (!has_group)
         for (int rank = 0; rank < rma->size; rank++)

@@ -36,7 +36,7 @@ int ms_forward_open(const struct ms_call *call, const struct ms_place *place,
     bool used[] = {ms_rma_writes(call), call->verb == MS_COMPARE_AND_SWAP, ms_rma_reads(call)};
 
     *forward = (struct ms_forward){.call = *call};
-    if (ms_rma_is_sync(call) || call->target.rank == MPI_PROC_NULL)
+    if (ms_verb_has(call->verb, MS_SYNCS_WINDOW) || call->target.rank == MPI_PROC_NULL)
         return MPI_SUCCESS;
     for (int i = 0; i < MS_RMA_BUFFERS; i++) {
         const struct ms_side *side = side_of(&forward->call, i);
@@ -193,7 +193,7 @@ void ms_forward_collect(struct ms_forward *forward, struct ms_win *win)
     MS_EACH(link, &win->loans) {
         const struct ms_loan *loan = MS_CONTAINER(link, struct ms_loan, link);
         if (loan->number < forward->loans_before &&
-            (!ms_rma_names_rank(call) || loan->target == call->target.rank)) {
+            (!ms_verb_has(call->verb, MS_NAMES_RANK) || loan->target == call->target.rank)) {
             ms_list_remove(&win->loans, link);
             ms_list_append(&forward->due, link);
         }
@@ -262,11 +262,13 @@ int ms_forward_run(const struct ms_call *call, struct ms_win *win)
     struct ms_copier copier = {0};
     struct ms_forward forward;
 
-    if (ms_rma_is_sync(call) ? !win->mirror && !win->loans_made : !ms_memory_has_devices())
+    if (ms_verb_has(call->verb, MS_SYNCS_WINDOW) ? !win->mirror && !win->loans_made
+                                                 : !ms_memory_has_devices())
         return call->forward(call);
 
     int err = ms_forward_open(call, NULL, &forward);
-    if (!err && !ms_rma_is_sync(call) && (!forward.device || call->win == MPI_WIN_NULL)) {
+    if (!err && !ms_verb_has(call->verb, MS_SYNCS_WINDOW) &&
+        (!forward.device || call->win == MPI_WIN_NULL)) {
         err = call->forward(call);
     } else if (!err && (win || !(err = ms_win_find_or_add(call->win, &win)))) {
         if (forward.buffers[MS_RESULT].view.device)

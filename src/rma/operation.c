@@ -65,8 +65,8 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
 
     bool on_device = op->mapped && local->device && access->target.device;
     bool laid = local->layout || access->target.layout;
-    task->forecast.wait_legs = op->mapped ? ms_access_legs(access) : 1U + access->writes;
-    task->forecast.folds = op->mapped && ms_access_folds(access);
+    task->forecast.wait_launches = op->mapped ? ms_access_launches(access) : 1U + access->writes;
+    task->forecast.reduces = op->mapped && ms_access_reduces(access);
     task->forecast.bytes = access->bytes;
     if (task->device)
         task->forecast.blocks =
@@ -310,7 +310,7 @@ static void settle_access(struct operation *op)
     access->reads = op->head.reads;
     access->writes = op->head.writes;
     access->compares = op->head.compares;
-    /* The mover follows one layout at a time. */
+    /* The copy kernel follows one layout at a time. */
     access->by_runs = is_laid_on_device(&access->target) &&
                       (is_laid_on_device(&access->origin) || is_laid_on_device(&access->result));
     if (op->mapped && op->head.atomic)

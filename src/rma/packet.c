@@ -29,7 +29,7 @@ static void drop_first(struct ms_list *list)
 
 static void must(int code)
 {
-    ms_engine_must(ms_error_from_mpi(code, "carrying a one-sided operation"));
+    ms_must(ms_error_from_mpi(code, "carrying a one-sided operation"));
 }
 
 struct ms_packet *ms_packet_new(int peer, struct ms_packet_head head, size_t body)
@@ -201,7 +201,7 @@ static void open_access(struct ms_rma *rma, struct ms_packet *packet)
         .by_runs = target.device,
         .turnstile = head->atomic ? &rma->peers[rma->rank].board->turnstile : NULL};
     if (head->reduces) {
-        ms_engine_must(
+        ms_must(
             ms_reducer_open(PMPI_Op_f2c(head->op), PMPI_Type_f2c(head->type), &packet->reducer));
         access->reducer = &packet->reducer;
     }
@@ -256,7 +256,7 @@ static bool is_urgent(const struct ms_rma *rma, const struct ms_packet *first)
             (!ms_win_has_enqueued(rma->win) || ms_now_ns() - first->since > GRACE_NS));
 }
 
-/* A stream's mover reaches only its own device. The agent gets what it cannot serve. */
+/* A stream's copy kernel reaches only its own device. The agent gets what it cannot serve. */
 static bool suits(struct ms_rma *rma, struct ms_packet *packet, const struct ms_gate *gate)
 {
     const struct ms_device *device = packet->access.target.device;

@@ -17,7 +17,7 @@
 struct notice {
     int64_t size, disp_unit;
     struct ms_shared_name board;
-    struct ms_window memory;
+    struct ms_rkey memory;
 };
 
 static int await(int code, MPI_Request *request)
@@ -40,7 +40,7 @@ static struct ms_device *device_for(const struct ms_win *win, uint64_t backend)
 
 static void meet(struct ms_rma *rma, int rank, const struct notice *notice)
 {
-    struct ms_process *process = ms_fabric_peer(rma->fabric, rank).process;
+    struct ms_endpoint *endpoint = ms_fabric_peer(rma->fabric, rank).endpoint;
     struct ms_rma_peer *peer = &rma->peers[rank];
     void *board;
 
@@ -51,11 +51,11 @@ static void meet(struct ms_rma *rma, int rank, const struct notice *notice)
         peer->mapped = !rma->dynamic;
         return;
     }
-    if (process && ms_shared_map(&notice->board, rma->board_bytes, &board))
+    if (endpoint->inbox && ms_shared_map(&notice->board, rma->board_bytes, &board))
         ms_error_forget();
-    else if (process)
+    else if (endpoint->inbox)
         peer->board = board;
-    peer->mapped = peer->board && ms_ipc_open(process, &notice->memory,
+    peer->mapped = peer->board && ms_ipc_open(endpoint, &notice->memory,
                                               device_for(rma->win, notice->memory.backend),
                                               &peer->memory, &peer->mapping);
     if (!peer->mapped && peer->size)
@@ -70,7 +70,7 @@ static int meet_all(struct ms_rma *rma, struct notice *notices)
     MPI_Comm comm = rma->fabric->comm;
     MPI_Request request;
 
-    ms_buffer_window(&rma->win->memory, false, &own.memory);
+    ms_buffer_rkey(&rma->win->memory, false, &own.memory);
     int err = await(
         PMPI_Iallgather(&own, sizeof own, MPI_BYTE, notices, sizeof own, MPI_BYTE, comm, &request),
         &request);
@@ -160,7 +160,7 @@ static int add_attachment(struct ms_rma *rma, struct ms_attachment fresh)
     }
 
     int err =
-        ms_reserve(&rma->attachments, &rma->attachment_room, rma->attachment_count, sizeof fresh);
+        ms_make_room(&rma->attachments, &rma->attachment_room, rma->attachment_count, sizeof fresh);
     if (!err)
         rma->attachments[rma->attachment_count++] = fresh;
     return err;

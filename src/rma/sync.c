@@ -10,7 +10,7 @@
 #include "util/memory.h"
 
 enum {
-    SERVING_LEGS = 3
+    SERVING_LAUNCHES = 3
 };
 
 struct sync;
@@ -84,7 +84,7 @@ static bool meet(struct sync *sync, struct ms_rma *rma, bool begins)
     if (begins)
         code = PMPI_Ibarrier(rma->fabric->comm, &sync->barrier);
     code = code ? code : PMPI_Test(&sync->barrier, &done, MPI_STATUS_IGNORE);
-    ms_engine_must(ms_error_from_mpi(code, "in a fence"));
+    ms_must(ms_error_from_mpi(code, "in a fence"));
     return done;
 }
 
@@ -186,7 +186,7 @@ static struct sync *sync_of(const struct ms_task *task)
 static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
 {
     (void)place, (void)early;
-    task->forecast.wait_legs = task->device ? SERVING_LEGS : 1;
+    task->forecast.wait_launches = task->device ? SERVING_LAUNCHES : 1;
     task->forecast.blocks =
         task->device ? ms_copier_blocks(task->device, MS_BOUNCE_BYTES, true) : 1;
     return MPI_SUCCESS;
@@ -265,7 +265,8 @@ static int create(const struct ms_call *call, struct ms_win *win, const struct m
 int ms_rma_sync(const struct ms_call *call, struct ms_win *win, const struct ms_place *place,
                 struct ms_task **task)
 {
-    int err = create(call, win, place, ms_rma_names_rank(call) ? 1 : win->rma->size, task);
+    int err =
+        create(call, win, place, ms_verb_has(call->verb, MS_NAMES_RANK) ? 1 : win->rma->size, task);
 
     return err ? err
                : ms_epoch_enter(win->rma, call, sync_of(*task)->parties, &sync_of(*task)->count);

@@ -2,7 +2,7 @@
 #ifndef MS_RMA_VERBS_H
 #define MS_RMA_VERBS_H
 
-#include "api/call.h"
+#include "call/call.h"
 
 /* Whether the call sends its origin buffer. */
 static inline bool ms_rma_writes(const struct ms_call *call)
@@ -16,18 +16,6 @@ static inline bool ms_rma_writes(const struct ms_call *call)
 static inline bool ms_rma_reads(const struct ms_call *call)
 {
     return call->verb != MS_PUT && call->verb != MS_ACCUMULATE;
-}
-
-static inline bool ms_rma_is_sync(const struct ms_call *call)
-{
-    return call->verb >= MS_FENCE;
-}
-
-/* Whether a synchronization call names one rank. */
-static inline bool ms_rma_names_rank(const struct ms_call *call)
-{
-    return call->verb == MS_LOCK || call->verb == MS_UNLOCK || call->verb == MS_FLUSH ||
-           call->verb == MS_FLUSH_LOCAL;
 }
 
 #endif

@@ -8,8 +8,9 @@
 
 #include <pthread.h>
 
-#include "api/call.h"
-#include "stream/comm.h"
+#include "call/call.h"
+#include "comm/comm.h"
+#include "engine/engine.h"
 
 struct ms_win {
     atomic_int refs;

@@ -111,11 +111,12 @@ static struct errand *errand_of(struct ms_task *task)
 static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
 {
     struct ms_forward *forward = &errand_of(task)->forward;
-    size_t bytes =
-        ms_rma_is_sync(&forward->call) ? MS_BOUNCE_BYTES : forward->buffers[MS_ORIGIN].bytes;
+    size_t bytes = ms_verb_has(forward->call.verb, MS_SYNCS_WINDOW)
+                       ? MS_BOUNCE_BYTES
+                       : forward->buffers[MS_ORIGIN].bytes;
 
     (void)early;
-    task->forecast.wait_legs = task->device ? 2 : 1;
+    task->forecast.wait_launches = task->device ? 2 : 1;
     task->forecast.blocks = task->device ? ms_copier_blocks(task->device, bytes, true) : 1;
     return ms_forward_prepare(forward, place);
 }
@@ -142,14 +143,14 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
     struct errand *errand = errand_of(task);
 
     if (errand->phase == FRESH) {
-        ms_engine_must(ms_forward_copy_in(&errand->forward, &gate->copier, &errand->pending));
+        ms_must(ms_forward_copy_in(&errand->forward, &gate->copier, &errand->pending));
         errand->phase = COPYING_IN;
     }
     if (errand->phase == COPYING_IN && !__atomic_load_n(&errand->pending, __ATOMIC_ACQUIRE))
         hand_over(errand);
     if (errand->phase == CALLED) {
         ms_error_keep(&task->error, ms_error_take(&errand->error));
-        ms_engine_must(ms_forward_copy_out(&errand->forward, &gate->copier, &errand->pending));
+        ms_must(ms_forward_copy_out(&errand->forward, &gate->copier, &errand->pending));
         errand->phase = COPYING_OUT;
     }
     if (errand->phase != COPYING_OUT)
@@ -211,7 +212,7 @@ static int fill(struct errand *errand, const struct ms_call *call, const struct 
         err = ms_task_own(&errand->base.task, &buffers[i]);
     if (err)
         return err;
-    if (ms_rma_is_sync(call))
+    if (ms_verb_has(call->verb, MS_SYNCS_WINDOW))
         errand->base.task.device = win->device;
     else if (buffers[MS_RESULT].view.device)
         win->device = buffers[MS_RESULT].view.device;

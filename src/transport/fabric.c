@@ -46,7 +46,7 @@ static int group_by_node(struct ms_fabric *fabric, const struct ms_card *cards)
     int sees_all = 1;
 
     for (int rank = 0; rank < fabric->size; rank++)
-        if (!ms_process_meet(&cards[rank]) && cards[rank].host == own->host)
+        if (!ms_endpoint_meet(&cards[rank]) && cards[rank].host == own->host)
             sees_all = 0;
     int err = gather_all(fabric, &sees_all, fabric->nodes, sizeof sees_all);
 
@@ -61,7 +61,7 @@ static int group_by_node(struct ms_fabric *fabric, const struct ms_card *cards)
 
     for (int rank = 0; rank < fabric->size && !err; rank++)
         if (fabric->nodes[rank] == fabric->nodes[fabric->rank])
-            err = ms_map_put(&fabric->neighbours, (uint64_t)rank, ms_process_meet(&cards[rank]));
+            err = ms_map_put(&fabric->neighbours, (uint64_t)rank, ms_endpoint_meet(&cards[rank]));
         else
             fabric->spans_nodes = true;
     return err;
@@ -77,7 +77,7 @@ static int connect_ranks(struct ms_fabric *fabric)
 
     fabric->nodes = ms_calloc((size_t)fabric->size, sizeof *fabric->nodes);
     int err = all && cards && fabric->nodes
-                  ? ms_process_card(&own.card)
+                  ? ms_endpoint_card(&own.card)
                   : ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
     err = ms_runtime_agree(fabric->comm, err);
     if (!err)

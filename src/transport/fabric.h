@@ -5,7 +5,7 @@
 
 #include <mpi.h>
 
-#include "transport/process.h"
+#include "transport/endpoint.h"
 #include "transport/transport.h"
 #include "util/map.h"
 
@@ -19,14 +19,14 @@ struct ms_fabric {
     uint64_t id;
     int rank, size;
     int *nodes;               /* for each rank, the lowest rank on its node */
-    struct ms_map neighbours; /* struct ms_process by rank */
+    struct ms_map neighbours; /* struct ms_endpoint by rank */
     bool spans_nodes;
 
     /* The rest belongs to the engine. */
     int last_tag;
     MPI_Request listening;
-    struct ms_letter *letter;
-    bool has_letter;
+    struct ms_pmpi_message *message;
+    bool has_message;
     struct ms_list sent;
     struct ms_fabric *next;
 };
@@ -44,7 +44,9 @@ void ms_fabric_sweep(bool all);
 
 static inline struct ms_peer ms_fabric_peer(struct ms_fabric *fabric, int rank)
 {
-    return (struct ms_peer){fabric, rank, ms_map_get(&fabric->neighbours, (uint64_t)rank)};
+    struct ms_endpoint *neighbour = ms_map_get(&fabric->neighbours, (uint64_t)rank);
+
+    return (struct ms_peer){fabric, rank, neighbour ? neighbour : &ms_remote};
 }
 
 /* A tag that no recent bulk transfer to this process has. */

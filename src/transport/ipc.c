@@ -21,7 +21,7 @@ static const uint64_t longest_idle_ns = 5000000000;
 
 struct ms_mapping {
     struct ms_link link;
-    struct ms_process *owner;
+    struct ms_endpoint *owner;
     struct ms_device *device;
     uint64_t key, base, size; /* base is the owner's address */
     char *at;
@@ -39,7 +39,8 @@ static size_t stale_bytes;
 static void tell_peers(void)
 {
     if (ms_self)
-        ms_self->inbox->crammed = by_key.count > MOST_MAPPINGS || stale_bytes > MOST_STALE_BYTES;
+        ms_self->inbox->map_cache_full =
+            by_key.count > MOST_MAPPINGS || stale_bytes > MOST_STALE_BYTES;
 }
 
 /* An allocation at the addresses of an older one shows that the older one has been freed. */
@@ -55,7 +56,7 @@ static void mark_stale(const struct ms_mapping *fresh)
     }
 }
 
-static int add(struct ms_process *owner, const struct ms_window *window, struct ms_device *device,
+static int add(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
                uint64_t key, struct ms_mapping **out)
 {
     struct ms_mapping *mapping = ms_malloc(sizeof *mapping);
@@ -65,7 +66,7 @@ static int add(struct ms_process *owner, const struct ms_window *window, struct 
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a mapping");
     int err = ms_map_put(&by_key, key, mapping);
     if (!err)
-        err = device->ops->map(device, &window->export, &at);
+        err = device->ops->map(device, &rkey->export, &at);
     if (err) {
         ms_map_remove(&by_key, key);
         free(mapping);
@@ -75,8 +76,8 @@ static int add(struct ms_process *owner, const struct ms_window *window, struct 
     *mapping = (struct ms_mapping){.owner = owner,
                                    .device = device,
                                    .key = key,
-                                   .base = window->base,
-                                   .size = window->size,
+                                   .base = rkey->base,
+                                   .size = rkey->size,
                                    .at = at};
     mark_stale(mapping);
     ms_list_append(&mappings, &mapping->link);
@@ -85,7 +86,7 @@ static int add(struct ms_process *owner, const struct ms_window *window, struct 
     return MPI_SUCCESS;
 }
 
-static bool has_mappings_of(const struct ms_process *owner)
+static bool has_mappings_of(const struct ms_endpoint *owner)
 {
     MS_EACH(link, &mappings)
         if (MS_CONTAINER(link, struct ms_mapping, link)->owner == owner)
@@ -93,27 +94,27 @@ static bool has_mappings_of(const struct ms_process *owner)
     return false;
 }
 
-bool ms_ipc_open(struct ms_process *owner, const struct ms_window *window, struct ms_device *device,
+bool ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
                  struct ms_view *view, struct ms_mapping **out)
 {
     *out = NULL;
-    if (!owner || !window->id)
+    if (!owner->inbox || !rkey->id)
         return false;
     if (!device)
-        device = owner == ms_self ? (struct ms_device *)(uintptr_t)window->device
-                                  : ms_device_newest((int)window->backend);
-    if (!device || device->ops->index != (int)window->backend)
+        device = owner == ms_self ? (struct ms_device *)(uintptr_t)rkey->device
+                                  : ms_device_newest((int)rkey->backend);
+    if (!device || device->ops->index != (int)rkey->backend)
         return false;
     if (owner == ms_self) {
-        *view = (struct ms_view){.at = (char *)(uintptr_t)(window->base + window->offset),
+        *view = (struct ms_view){.at = (char *)(uintptr_t)(rkey->base + rkey->offset),
                                  .device = device};
-        return window->device == (uintptr_t)device;
+        return rkey->device == (uintptr_t)device;
     }
 
-    uint64_t key = ms_mix(ms_mix(owner->id, window->id), (uintptr_t)device);
+    uint64_t key = ms_mix(ms_mix(owner->id, rkey->id), (uintptr_t)device);
     ms_lock(&lock);
     struct ms_mapping *mapping = ms_map_get(&by_key, key);
-    if (!mapping && add(owner, window, device, key, &mapping)) {
+    if (!mapping && add(owner, rkey, device, key, &mapping)) {
         const char *cause = ms_error_forget();
         ms_info("staging through the host: %s", cause);
         if (!has_mappings_of(owner))
@@ -122,7 +123,7 @@ bool ms_ipc_open(struct ms_process *owner, const struct ms_window *window, struc
     if (mapping) {
         mapping->users++;
         mapping->touched = true;
-        *view = (struct ms_view){.at = mapping->at + window->offset, .device = device};
+        *view = (struct ms_view){.at = mapping->at + rkey->offset, .device = device};
     }
     ms_unlock(&lock);
     return (*out = mapping);
@@ -134,7 +135,7 @@ void ms_ipc_release(struct ms_mapping *mapping)
         mapping->users--;
 }
 
-static bool is_litter(struct ms_mapping *mapping, uint64_t now)
+static bool is_stale(struct ms_mapping *mapping, uint64_t now)
 {
     if (mapping->touched)
         mapping->idle_since = now;
@@ -143,31 +144,31 @@ static bool is_litter(struct ms_mapping *mapping, uint64_t now)
                                now - mapping->idle_since > longest_idle_ns);
 }
 
-bool ms_ipc_has_litter(void)
+bool ms_ipc_has_stale(void)
 {
     uint64_t now = ms_now_ns();
     bool found = false;
 
     ms_lock(&lock);
     MS_EACH(link, &mappings)
-        found |= is_litter(MS_CONTAINER(link, struct ms_mapping, link), now);
+        found |= is_stale(MS_CONTAINER(link, struct ms_mapping, link), now);
     ms_unlock(&lock);
     return found;
 }
 
 void ms_ipc_sweep(bool all)
 {
-    struct ms_list litter = {0};
+    struct ms_list stale = {0};
     uint64_t now = ms_now_ns();
 
     ms_lock(&lock);
     MS_EACH(link, &mappings) {
         struct ms_mapping *mapping = MS_CONTAINER(link, struct ms_mapping, link);
-        if (!all && !is_litter(mapping, now))
+        if (!all && !is_stale(mapping, now))
             continue;
         ms_map_remove(&by_key, mapping->key);
         ms_list_remove(&mappings, link);
-        ms_list_append(&litter, link);
+        ms_list_append(&stale, link);
         stale_bytes -= mapping->stale ? MS_MAX(mapping->size, 2 << 20) : 0;
     }
     if (all)
@@ -175,7 +176,7 @@ void ms_ipc_sweep(bool all)
     tell_peers();
     ms_unlock(&lock);
 
-    MS_EACH(link, &litter) {
+    MS_EACH(link, &stale) {
         struct ms_mapping *mapping = MS_CONTAINER(link, struct ms_mapping, link);
         if (!mapping->device->ops->check(mapping->device))
             mapping->device->ops->unmap(mapping->device, mapping->at);

@@ -11,7 +11,7 @@ enum {
     MOST_AT_ONCE = 64
 };
 
-struct ms_letter {
+struct ms_pmpi_message {
     struct ms_link link;
     MPI_Request request;
     struct ms_envelope envelope; /* the wire carries this and the payload */
@@ -30,15 +30,15 @@ static void must(int code)
 static int send_message(const struct ms_peer *peer, const struct ms_envelope *envelope,
                         struct ms_view payload)
 {
-    struct ms_letter *letter = ms_malloc(sizeof *letter + envelope->payload_bytes);
+    struct ms_pmpi_message *message = ms_malloc(sizeof *message + envelope->payload_bytes);
 
-    if (!letter)
+    if (!message)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a message to another node");
-    letter->envelope = *envelope;
-    ms_copy_on_host(ms_view_of_host(letter->payload), payload, envelope->payload_bytes);
-    must(PMPI_Isend(&letter->envelope, (int)(sizeof *envelope + envelope->payload_bytes), MPI_BYTE,
-                    peer->rank, MS_CONTROL_TAG, peer->fabric->comm, &letter->request));
-    ms_list_append(&peer->fabric->sent, &letter->link);
+    message->envelope = *envelope;
+    ms_copy_on_host(ms_view_of_host(message->payload), payload, envelope->payload_bytes);
+    must(PMPI_Isend(&message->envelope, (int)(sizeof *envelope + envelope->payload_bytes), MPI_BYTE,
+                    peer->rank, MS_CONTROL_TAG, peer->fabric->comm, &message->request));
+    ms_list_append(&peer->fabric->sent, &message->link);
     in_flight++;
     return MPI_SUCCESS;
 }
@@ -48,13 +48,13 @@ static bool reap(struct ms_fabric *fabric)
     bool moved = false;
 
     MS_EACH(link, &fabric->sent) {
-        struct ms_letter *letter = MS_CONTAINER(link, struct ms_letter, link);
+        struct ms_pmpi_message *message = MS_CONTAINER(link, struct ms_pmpi_message, link);
         int done;
-        must(PMPI_Test(&letter->request, &done, MPI_STATUS_IGNORE));
+        must(PMPI_Test(&message->request, &done, MPI_STATUS_IGNORE));
         if (!done)
             break;
         ms_list_remove(&fabric->sent, link);
-        free(letter);
+        free(message);
         in_flight--;
         moved = true;
     }
@@ -70,7 +70,7 @@ static bool start_receive(struct ms_fabric *fabric)
 
     must(PMPI_Iprobe(MPI_ANY_SOURCE, MS_CONTROL_TAG, fabric->comm, &found, &status));
     if (found)
-        must(PMPI_Irecv(&fabric->letter->envelope, sizeof(struct ms_envelope) + MS_INLINE_BYTES,
+        must(PMPI_Irecv(&fabric->message->envelope, sizeof(struct ms_envelope) + MS_EAGER_BYTES,
                         MPI_BYTE, status.MPI_SOURCE, MS_CONTROL_TAG, fabric->comm,
                         &fabric->listening));
     return found;
@@ -78,16 +78,17 @@ static bool start_receive(struct ms_fabric *fabric)
 
 static bool receive_one(struct ms_fabric *fabric, ms_deliver_fn *deliver)
 {
-    int done = fabric->has_letter;
+    int done = fabric->has_message;
 
-    if (!fabric->letter && !(fabric->letter = ms_malloc(sizeof *fabric->letter + MS_INLINE_BYTES)))
+    if (!fabric->message &&
+        !(fabric->message = ms_malloc(sizeof *fabric->message + MS_EAGER_BYTES)))
         return false;
     if (!done && fabric->listening == MPI_REQUEST_NULL && !start_receive(fabric))
         return false;
     if (!done)
         must(PMPI_Test(&fabric->listening, &done, MPI_STATUS_IGNORE));
-    fabric->has_letter = done && !deliver(&fabric->letter->envelope, fabric->letter->payload);
-    return done && !fabric->has_letter;
+    fabric->has_message = done && !deliver(&fabric->message->envelope, fabric->message->payload);
+    return done && !fabric->has_message;
 }
 
 static bool poll_all(ms_deliver_fn *deliver)
@@ -112,7 +113,7 @@ void ms_transport_pmpi_close(struct ms_fabric *fabric)
 {
     if (fabric->listening != MPI_REQUEST_NULL)
         PMPI_Wait(&fabric->listening, MPI_STATUS_IGNORE);
-    free(fabric->letter);
+    free(fabric->message);
 }
 
 const struct ms_transport ms_transport_pmpi = {

@@ -4,7 +4,7 @@
  * turns, and each clears the length after its record before it sets its own. */
 #include "config.h"
 
-#include "transport/process.h"
+#include "transport/endpoint.h"
 #include "transport/transport.h"
 
 #include "device/copier.h"
@@ -75,9 +75,9 @@ static bool push(struct ms_inbox *inbox, const struct ms_envelope *envelope, str
 static int send_message(const struct ms_peer *peer, const struct ms_envelope *envelope,
                         struct ms_view payload)
 {
-    struct ms_process *process = peer->process;
+    struct ms_endpoint *endpoint = peer->endpoint;
 
-    if (!process->backlog.first && push(process->inbox, envelope, payload))
+    if (!endpoint->backlog.first && push(endpoint->inbox, envelope, payload))
         return MPI_SUCCESS;
 
     struct waiting *waiting = ms_malloc(sizeof *waiting + envelope->payload_bytes);
@@ -85,21 +85,21 @@ static int send_message(const struct ms_peer *peer, const struct ms_envelope *en
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a message whose receiver is busy");
     waiting->envelope = *envelope;
     ms_copy_on_host(ms_view_of_host(waiting->payload), payload, envelope->payload_bytes);
-    ms_list_append(&process->backlog, &waiting->link);
+    ms_list_append(&endpoint->backlog, &waiting->link);
     backlog++;
     return MPI_SUCCESS;
 }
 
-static bool flush(struct ms_process *process)
+static bool flush(struct ms_endpoint *endpoint)
 {
     bool moved = false;
 
-    MS_EACH(link, &process->backlog) {
+    MS_EACH(link, &endpoint->backlog) {
         struct waiting *waiting = MS_CONTAINER(link, struct waiting, link);
-        if (!process->inbox->closed &&
-            !push(process->inbox, &waiting->envelope, ms_view_of_host(waiting->payload)))
+        if (!endpoint->inbox->closed &&
+            !push(endpoint->inbox, &waiting->envelope, ms_view_of_host(waiting->payload)))
             break;
-        ms_list_remove(&process->backlog, link);
+        ms_list_remove(&endpoint->backlog, link);
         free(waiting);
         backlog--;
         moved = true;
@@ -128,11 +128,12 @@ static bool drain(struct ms_inbox *inbox, ms_deliver_fn *deliver)
 
 static bool poll_all(ms_deliver_fn *deliver)
 {
-    struct ms_process *self = ms_self;
+    struct ms_endpoint *self = ms_self;
     bool moved = self && drain(self->inbox, deliver);
 
-    for (struct ms_process *process = ms_processes; process && backlog; process = process->next)
-        moved |= flush(process);
+    for (struct ms_endpoint *endpoint = ms_endpoints; endpoint && backlog;
+         endpoint = endpoint->next)
+        moved |= flush(endpoint);
     return moved;
 }
 

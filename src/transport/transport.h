@@ -3,24 +3,32 @@
 #define MS_TRANSPORT_TRANSPORT_H
 
 #include "device/buffer.h"
+#include "transport/endpoint.h"
 
 enum {
-    MS_INLINE_BYTES = 16 << 10
+    MS_EAGER_BYTES = 16 << 10
 }; /* the largest payload */
 
-/* What precedes a payload. p2p/protocol.h gives the fields their meaning. */
+/* Whose handler gets a message. */
+enum ms_protocol {
+    MS_PROTOCOL_P2P,
+    MS_PROTOCOL_RMA,
+    MS_PROTOCOLS
+};
+
+/* What precedes a payload. The protocol gives the other fields their meaning. */
 struct ms_envelope {
     uint64_t context, to, from, bytes;
     int32_t source, tag;
     int16_t index;
-    uint8_t kind, flags;
-    uint32_t payload_bytes;
+    uint8_t protocol, kind, flags;
+    uint16_t payload_bytes;
 };
 
 struct ms_peer {
     struct ms_fabric *fabric;
-    int rank;                   /* in the fabric */
-    struct ms_process *process; /* NULL on another node */
+    int rank; /* in the fabric */
+    struct ms_endpoint *endpoint;
 };
 
 /* Takes a message, whose payload lasts only for the call. False leaves it for a later poll. */
@@ -38,9 +46,10 @@ struct ms_transport {
 
 extern const struct ms_transport ms_transport_shm, ms_transport_pmpi;
 
-static inline const struct ms_transport *ms_transport_to(const struct ms_peer *peer)
+static inline int ms_peer_send(const struct ms_peer *peer, const struct ms_envelope *envelope,
+                               struct ms_view payload)
 {
-    return peer->process ? &ms_transport_shm : &ms_transport_pmpi;
+    return peer->endpoint->transport->send(peer, envelope, payload);
 }
 
 #endif

@@ -43,6 +43,13 @@ bool ms_error_is_fatal(MPI_Comm comm);
 /* Prints the thread's last failure and ends the job. */
 _Noreturn void ms_error_abort(int code);
 
+/* Ends the job on a failure in mid-protocol, from which peers could not recover. */
+static inline void ms_must(int err)
+{
+    if (err)
+        ms_error_abort(err);
+}
+
 /* Returns a failure that we described to the program, past any handler. */
 int ms_error_return(int code);
 

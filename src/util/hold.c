@@ -36,7 +36,7 @@ static int find_or_add(enum ms_hold_kind kind, uint64_t key, struct ms_hold **ou
 
 int ms_holds_add(struct ms_holds *holds, enum ms_hold_kind kind, uint64_t key)
 {
-    int err = ms_reserve(&holds->items, &holds->room, holds->count, sizeof(struct ms_hold *));
+    int err = ms_make_room(&holds->items, &holds->room, holds->count, sizeof(struct ms_hold *));
     if (err)
         return err;
 

@@ -31,7 +31,7 @@ static inline void *ms_aligned_alloc(size_t bytes)
 }
 
 /* Makes room for element number count in the array that *array points to. */
-static inline int ms_reserve(void *array, size_t *room, size_t count, size_t size)
+static inline int ms_make_room(void *array, size_t *room, size_t count, size_t size)
 {
     void *grown;
 

@@ -69,7 +69,7 @@ clone() {
 tarball_is_whole() {
     cd "$work/clone"
     tar -tf "$work"/mpistream-*.tar.gz | cut -d/ -f2- | sort >"$work/shipped"
-    git ls-files | grep -Ev '(^|/)\.|^(README|maint/lint|mypy\.ini|ruff\.toml)$' | sort |
+    git ls-files | grep -Ev '(^|/)\.|^(README|maint/(lint|mypy\.ini|ruff\.toml|.*\.yaml))$' | sort |
         comm -23 - "$work/shipped" | diff /dev/null -
 }
 

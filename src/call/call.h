@@ -1,0 +1,66 @@
+/* An MPI call with its arguments, as the generated wrappers hand it on. */
+#ifndef MS_CALL_CALL_H
+#define MS_CALL_CALL_H
+
+#include <mpi.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "call/verb.h"
+
+enum ms_timing {
+    MS_BLOCKING,
+    MS_NONBLOCKING,
+    MS_PERSISTENT,
+    MS_SPLIT
+};
+
+/* An array of int, MPI_Count or MPI_Aint. */
+struct ms_ints {
+    void *at;
+    size_t width;
+};
+
+static inline MPI_Count ms_ints_get(struct ms_ints ints, int index)
+{
+    return ints.width == sizeof(int) ? ((int *)ints.at)[index] : ((MPI_Count *)ints.at)[index];
+}
+
+struct ms_side {
+    void *buf;
+    MPI_Count count;
+    MPI_Datatype type;
+    int rank, tag;
+    struct ms_ints counts, displs;
+    const MPI_Datatype *types;
+};
+
+/* A call sets the fields that it has; the rest are zero. */
+struct ms_call {
+    const char *name;
+    enum ms_verb verb;
+    enum ms_timing timing;
+    bool enqueue, indexed;
+    /* Makes the MPI's own call with these arguments. For an enqueue call, that is the call that it
+     * is named after; NULL if the MPI lacks it. */
+    int (*forward)(const struct ms_call *call);
+    struct ms_side send, recv;
+    MPI_Comm comm;
+    MPI_Op op;
+    int root, from_index, to_index, partitions;
+    MPI_Info info;
+    MPI_Status *status;
+    MPI_Request *request;
+    MPI_Message *message;
+    MPI_File fh;
+    MPI_Offset offset;
+    struct ms_ints position;
+    const char *datarep;
+    MPI_Win win;
+    MPI_Group group;
+    struct ms_side target, compare;
+    int assertion, lock_type;
+    struct ms_ints flag;
+};
+
+#endif

@@ -1,0 +1,79 @@
+/* Stream communicators: what the library keeps beside the program's handle.
+ *
+ * A full one has a group, and its traffic uses our protocol. One without keeps the MPI's wire
+ * format, because some of its ranks may know nothing of streams. */
+#ifndef MS_COMM_COMM_H
+#define MS_COMM_COMM_H
+
+#include "comm/group.h"
+#include "comm/stream.h"
+
+struct ms_comm {
+    MPI_Comm handle;
+    struct ms_group *group;
+    uint64_t context; /* the same on all its ranks, and on no other communicator of theirs */
+    int peers;        /* that a message can address */
+    bool may_enqueue;
+    int stream_count;
+    struct ms_stream **streams;
+    int *stream_counts; /* of every rank, for a multiplex communicator */
+    char name[MPI_MAX_OBJECT_NAME + 2];
+    atomic_bool fatal; /* its handler ends the job */
+    atomic_bool freed;
+    uint64_t children;
+    unsigned persistent_collectives;
+    atomic_int proxies; /* operations enqueued in the wire format */
+
+    _Alignas(64) atomic_int refs;
+    _Alignas(64) unsigned collectives; /* started so far; the engine's */
+};
+
+/* How a derived communicator relates to its parent. */
+enum ms_derivation {
+    MS_DERIVE_DUP,     /* the same ranks */
+    MS_DERIVE_IDUP,    /* the same ranks; it is not usable yet */
+    MS_DERIVE_SUBSET,  /* some of the ranks, all of which made the call */
+    MS_DERIVE_PRIVATE, /* some of the ranks, and only those made the call */
+    MS_DERIVE_FOREIGN  /* other ranks too */
+};
+
+extern struct ms_map ms_comms;
+
+static inline struct ms_comm *ms_comm_find(MPI_Comm handle)
+{
+    return ms_map_get(&ms_comms, MS_KEY(handle));
+}
+
+/* Makes handle, which has the ranks of base, a stream communicator. Collective over base if full,
+ * and then a failure that one rank brings along fails it on all. */
+int ms_comm_attach(MPI_Comm base, MPI_Comm handle, bool full, struct ms_stream *const *streams,
+                   int count, int failure, struct ms_comm **comm);
+
+/* Collective: lets the ranks address each other's streams by index. */
+int ms_comm_multiplex(struct ms_comm *comm);
+
+/* Before a constructor: waits for enqueued collectives that it must not overtake. */
+void ms_comm_settle(struct ms_comm *parent);
+
+/* After a constructor. child may be MPI_COMM_NULL, and a failure frees it. */
+int ms_comm_inherit(struct ms_comm *parent, enum ms_derivation derivation, MPI_Comm *child);
+
+/* Forgets a handle, ours or not, that the program is about to free. True if it had a fabric. */
+bool ms_comm_detach(MPI_Comm handle);
+
+/* Notes the handle's name and error handler, which the engine may need after it is freed. */
+void ms_comm_refresh(struct ms_comm *comm);
+
+/* Both take NULL. */
+struct ms_comm *ms_comm_retain(struct ms_comm *comm);
+void ms_comm_release(struct ms_comm *comm);
+
+/* The stream at an index, or NULL. Takes NULL. */
+static inline struct ms_stream *ms_comm_stream(const struct ms_comm *comm, int index)
+{
+    return comm && index >= 0 && index < comm->stream_count ? comm->streams[index] : NULL;
+}
+
+void ms_comm_close_all(void);
+
+#endif

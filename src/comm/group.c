@@ -1,0 +1,111 @@
+/* Works out a group's place in its fabric. */
+#include "config.h"
+
+#include "comm/group.h"
+
+#include "util/error.h"
+#include "util/memory.h"
+
+static int translate(struct ms_group *group, MPI_Comm comm)
+{
+    MPI_Group own;
+    MPI_Group all;
+    int same;
+    int err = MPI_SUCCESS;
+
+    PMPI_Comm_group(comm, &own);
+    PMPI_Comm_group(group->fabric->comm, &all);
+    PMPI_Group_compare(own, all, &same);
+    if (same != MPI_IDENT) {
+        int *ranks = ms_calloc((size_t)group->size, sizeof *ranks);
+        group->in_fabric = ms_calloc((size_t)group->size, sizeof *ranks);
+        if (!ranks || !group->in_fabric)
+            err = ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
+        for (int rank = 0; rank < group->size && !err; rank++)
+            ranks[rank] = rank;
+        if (!err)
+            PMPI_Group_translate_ranks(own, group->size, ranks, all, group->in_fabric);
+        free(ranks);
+    }
+    PMPI_Group_free(&own);
+    PMPI_Group_free(&all);
+    return err;
+}
+
+static int node_of(const struct ms_group *group, int rank)
+{
+    return group->fabric->nodes[group->in_fabric ? group->in_fabric[rank] : rank];
+}
+
+/* counts has a zero for each node. */
+static int list_nodes(struct ms_group *group, int *counts)
+{
+    int home = node_of(group, group->rank);
+
+    for (int rank = 0; rank < group->size; rank++) {
+        if (rank == group->rank)
+            group->local_rank = counts[home];
+        group->node_count += !counts[node_of(group, rank)]++;
+    }
+    group->local = ms_calloc((size_t)counts[home], sizeof *group->local);
+    group->rail = ms_calloc((size_t)group->node_count, sizeof *group->rail);
+    if (!group->local || !group->rail)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
+
+    group->fewest = group->size;
+    for (int rank = 0; rank < group->size; rank++)
+        group->fewest = MS_MIN(group->fewest, counts[node_of(group, rank)]);
+    memset(counts, 0, (size_t)group->fabric->size * sizeof *counts);
+    for (int rank = 0, rail = 0; rank < group->size; rank++) {
+        if (node_of(group, rank) == home)
+            group->local[group->local_count++] = rank;
+        if (rank == group->rank)
+            group->rail_rank = rail;
+        if (counts[node_of(group, rank)]++ == group->local_rank)
+            group->rail[rail++] = rank;
+    }
+    return MPI_SUCCESS;
+}
+
+int ms_group_create(struct ms_fabric *fabric, MPI_Comm comm, struct ms_group **out)
+{
+    struct ms_group *group = ms_calloc(1, sizeof *group);
+
+    if (!group)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
+    group->refs = 1;
+    group->fabric = fabric;
+    fabric->refs++;
+    PMPI_Comm_size(comm, &group->size);
+    PMPI_Comm_rank(comm, &group->rank);
+
+    int *counts = ms_calloc((size_t)fabric->size, sizeof *counts);
+    int err = counts ? translate(group, comm)
+                     : ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
+    if (!err)
+        err = list_nodes(group, counts);
+    free(counts);
+    if (err)
+        ms_group_release(group);
+    else
+        *out = group;
+    return err;
+}
+
+struct ms_group *ms_group_retain(struct ms_group *group)
+{
+    if (group)
+        group->refs++;
+    return group;
+}
+
+void ms_group_release(struct ms_group *group)
+{
+    if (!group || --group->refs)
+        return;
+    ms_fabric_release(group->fabric);
+    free(group->in_fabric);
+    free(group->local);
+    free(group->rail);
+    free(group);
+}

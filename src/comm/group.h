@@ -1,0 +1,32 @@
+/* The ranks of a full stream communicator: where each is in the fabric, and on which node. */
+#ifndef MS_COMM_GROUP_H
+#define MS_COMM_GROUP_H
+
+#include "transport/fabric.h"
+
+struct ms_group {
+    atomic_int refs;
+    struct ms_fabric *fabric;
+    int size, rank;
+    int *in_fabric; /* NULL where the ranks are the fabric's */
+
+    int node_count;
+    int *local; /* the ranks on this node, in order */
+    int local_count, local_rank;
+    int fewest; /* ranks on the node that has the fewest */
+    int *rail;  /* if local_rank < fewest: the rank at that place on each node */
+    int rail_rank;
+};
+
+/* The ranks of comm, all of which are in the fabric. Local. */
+int ms_group_create(struct ms_fabric *fabric, MPI_Comm comm, struct ms_group **group);
+
+struct ms_group *ms_group_retain(struct ms_group *group);
+void ms_group_release(struct ms_group *group);
+
+static inline struct ms_peer ms_group_peer(const struct ms_group *group, int rank)
+{
+    return ms_fabric_peer(group->fabric, group->in_fabric ? group->in_fabric[rank] : rank);
+}
+
+#endif

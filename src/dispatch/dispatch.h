@@ -1,0 +1,26 @@
+/* Where the generated wrappers hand their calls: one function for each family of the call table. */
+#ifndef MS_DISPATCH_DISPATCH_H
+#define MS_DISPATCH_DISPATCH_H
+
+#include "request/request.h"
+#include "rma/window.h"
+
+int ms_call_p2p(struct ms_call *call);
+int ms_call_mrecv(struct ms_call *call); /* raises its own errors */
+int ms_call_part(struct ms_call *call);
+int ms_call_coll(struct ms_call *call);
+int ms_call_local(struct ms_call *call);
+int ms_call_file(struct ms_call *call);
+int ms_call_rma(struct ms_call *call);
+int ms_call_rma_request(struct ms_call *call);
+
+/* Waits until nothing, here or on a peer, is under way in the window. */
+int ms_win_settle(struct ms_win *win);
+
+/* Whether even a partitioned request on host memory has to be ours. */
+bool ms_partitions_are_ours(MPI_Comm comm);
+
+int ms_partitions_ready(struct ms_request *request, int first, int last);
+int ms_partition_arrived(struct ms_request *request, int partition, int *flag);
+
+#endif

@@ -1,0 +1,97 @@
+/* Hands one-sided calls to the MPI's window, or turns them into tasks. */
+#include "config.h"
+
+#include "dispatch/dispatch.h"
+
+#include "request/issue.h"
+#include "rma/epoch.h"
+#include "rma/forward.h"
+#include "rma/tasks.h"
+#include "rma/verbs.h"
+#include "rma/worker.h"
+#include "util/runtime.h"
+
+static bool waits_for_stream(const struct ms_call *call, const struct ms_win *win)
+{
+    if (!ms_verb_has(call->verb, MS_SYNCS_WINDOW))
+        return true;
+    return call->verb != MS_WIN_TEST && (win->reachable || ms_win_is_busy(win));
+}
+
+static int make_task(const struct ms_call *call, struct ms_win *win, struct ms_issue *issue)
+{
+    const struct ms_place *place = call->enqueue ? &issue->place : NULL;
+
+    issue->count = 1;
+    if (!win->rma)
+        return ms_worker_task(call, win, place, issue->tasks);
+    return (ms_verb_has(call->verb, MS_SYNCS_WINDOW) ? ms_rma_sync : ms_rma_operation)(
+        call, win, place, issue->tasks);
+}
+
+/* The operation is seen through to its local completion, so its request is a complete one. */
+static int give_request(const struct ms_call *call, struct ms_win *win)
+{
+    struct ms_issue issue = {.count = 1};
+    int err = MPI_SUCCESS;
+    MPI_Comm self;
+
+    if (ms_rma_reads(call) && call->target.rank != MPI_PROC_NULL)
+        err = ms_issue_end(&issue, call, ms_rma_await_fetches(call, win, issue.tasks));
+    err = err ? err : ms_runtime_self(&self);
+    return err ? err : PMPI_Irecv(NULL, 0, MPI_BYTE, MPI_PROC_NULL, 0, self, call->request);
+}
+
+static int call_mpi(const struct ms_call *call, struct ms_win *win)
+{
+    /* The post that it asks about may still be on the stream. */
+    if (call->verb == MS_WIN_TEST && win->queued && call->flag.at) {
+        *(int *)call->flag.at = 0;
+        return MPI_SUCCESS;
+    }
+    return ms_forward_run(call, win);
+}
+
+int ms_call_rma(struct ms_call *call)
+{
+    struct ms_win *win = ms_win_find(call->win);
+    struct ms_issue issue;
+
+    if (call->verb == MS_FETCH_AND_OP || call->verb == MS_COMPARE_AND_SWAP)
+        call->send.count = call->recv.count = call->compare.count = call->target.count = 1;
+    if (!win && call->enqueue)
+        return ms_fail(MPI_ERR_WIN, "the window has no stream; create it on a communicator from "
+                                    "MPIX_Stream_comm_create");
+    if (!win)
+        return ms_forward_run(call, NULL);
+
+    call->status = MPI_STATUS_IGNORE;
+    int err = ms_issue_begin(&issue, call, win->comm,
+                             call->enqueue || waits_for_stream(call, win) ? 0 : -1);
+    if (err)
+        return err;
+    if (!win->rma && !call->enqueue)
+        return call_mpi(call, win);
+
+    if (ms_verb_has(call->verb, MS_SYNCS_WINDOW) || call->target.rank != MPI_PROC_NULL)
+        err = ms_issue_end(&issue, call, make_task(call, win, &issue));
+    if (!err && call->verb == MS_WIN_TEST && ms_ints_get(call->flag, 0))
+        ms_epoch_end_exposure(win->rma);
+    return err || !call->request ? err : give_request(call, win);
+}
+
+int ms_call_rma_request(struct ms_call *call)
+{
+    return call->request ? ms_call_rma(call) : ms_fail(MPI_ERR_ARG, "the request argument is NULL");
+}
+
+int ms_win_settle(struct ms_win *win)
+{
+    struct ms_call fence = {.name = "MPI_Win_free", .verb = MS_FENCE, .win = win->handle};
+
+    if (win->rma)
+        return ms_call_rma(&fence);
+    return win->reachable || ms_win_is_busy(win)
+               ? ms_stream_synchronize(ms_comm_stream(win->comm, 0))
+               : MPI_SUCCESS;
+}

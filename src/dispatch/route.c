@@ -1,0 +1,206 @@
+/* Chooses the route of each point-to-point and collective call, and sends the call down it. */
+#include "config.h"
+
+#include "dispatch/dispatch.h"
+
+#include "coll/collective.h"
+#include "p2p/call.h"
+#include "p2p/probe.h"
+#include "request/issue.h"
+#include "request/staged.h"
+#include "staged/proxy.h"
+
+/* comm is NULL for a plain communicator. */
+struct route {
+    bool (*accepts)(const struct ms_call *call, const struct ms_comm *comm);
+    int (*message)(struct ms_call *call, struct ms_comm *comm);
+    int (*collective)(struct ms_call *call, struct ms_comm *comm);
+};
+
+typedef int make_message_fn(const struct ms_call *call, struct ms_comm *comm,
+                            const struct ms_place *place, bool sends, struct ms_task **task);
+typedef int make_collective_fn(const struct ms_call *call, struct ms_comm *comm,
+                               const struct ms_place *place, struct ms_task **task);
+
+static int issue_message(struct ms_call *call, struct ms_comm *comm, make_message_fn *make)
+{
+    bool sends = ms_verb_has(call->verb, MS_SENDS);
+    bool receives = ms_verb_has(call->verb, MS_RECEIVES);
+    struct ms_issue issue;
+    const struct ms_place *place = call->enqueue ? &issue.place : NULL;
+
+    int err = ms_issue_begin(&issue, call, comm, sends ? call->from_index : call->to_index);
+    /* The receive gives the status, and is posted before the peer hears of us. */
+    if (!err && receives && !(err = make(call, comm, place, false, issue.tasks)))
+        issue.count++;
+    if (!err && sends && !(err = make(call, comm, place, true, &issue.tasks[issue.count])))
+        issue.count++;
+    if (!receives)
+        call->status = MPI_STATUS_IGNORE;
+    return ms_issue_end(&issue, call, err);
+}
+
+static int issue_collective(struct ms_call *call, struct ms_comm *comm, make_collective_fn *make)
+{
+    struct ms_issue issue;
+
+    int err = ms_issue_begin(&issue, call, comm, 0);
+    if (!err)
+        err = make(call, comm, call->enqueue ? &issue.place : NULL, issue.tasks);
+    issue.count = !err;
+    call->status = MPI_STATUS_IGNORE;
+    err = ms_issue_end(&issue, call, err);
+    if (!err && call->timing == MS_PERSISTENT)
+        comm->persistent_collectives++;
+    return err;
+}
+
+static bool is_full(const struct ms_call *call, const struct ms_comm *comm)
+{
+    (void)call;
+    return comm && comm->group;
+}
+
+static int engine_message(struct ms_call *call, struct ms_comm *comm)
+{
+    return issue_message(call, comm, ms_p2p_make);
+}
+
+static int engine_collective(struct ms_call *call, struct ms_comm *comm)
+{
+    return issue_collective(call, comm, ms_collective_make);
+}
+
+static bool is_enqueued(const struct ms_call *call, const struct ms_comm *comm)
+{
+    (void)comm;
+    return call->enqueue;
+}
+
+static int proxy_message(struct ms_call *call, struct ms_comm *comm)
+{
+    return issue_message(call, comm, ms_proxy_of_message);
+}
+
+static int proxy_collective(struct ms_call *call, struct ms_comm *comm)
+{
+    return issue_collective(call, comm, ms_proxy_of_collective);
+}
+
+static int stage_message(struct ms_call *call, struct ms_comm *comm)
+{
+    struct ms_part sent = {call->send.buf, call->send.count, call->send.type, 0, 0};
+    struct ms_part received = {call->recv.buf, call->recv.count, call->recv.type, 0, 0};
+    /* The MPI may copy these two before it looks at the destination. */
+    bool copies = call->verb == MS_BSEND || call->verb == MS_REPLACE;
+    bool sends = call->verb != MS_RECV && (copies || call->send.rank != MPI_PROC_NULL);
+    bool receives = ms_verb_has(call->verb, MS_RECEIVES) && call->recv.rank != MPI_PROC_NULL;
+    struct ms_parts parts = {.sends = {&sent, sends}, .receives = {&received, receives}};
+    unsigned flags = MS_STAGE_MESSAGE | (call->verb == MS_REPLACE ? MS_STAGE_ONE_BUFFER : 0);
+
+    /* Some MPIs leave the status of MPI_Isendrecv empty. */
+    if (ms_verb_has(call->verb, MS_SENDS | MS_RECEIVES) && call->timing == MS_NONBLOCKING)
+        flags |= MS_STAGE_BOTH_WAYS;
+    return ms_stage_and_issue(call, comm, &parts, flags);
+}
+
+static int stage_collective(struct ms_call *call, struct ms_comm *comm)
+{
+    struct ms_parts parts = {0};
+
+    int err = ms_memory_has_devices() ? ms_parts_of_collective(call, &parts) : MPI_SUCCESS;
+    if (!err)
+        err = ms_stage_and_issue(call, comm, &parts,
+                                 call->verb == MS_BCAST ? MS_STAGE_ONE_BUFFER : 0);
+    ms_parts_destroy(&parts);
+    return err;
+}
+
+/* The first that accepts wins, and the last takes all. */
+static const struct route routes[] = {
+    {is_full, engine_message, engine_collective},   /* our own protocol */
+    {is_enqueued, proxy_message, proxy_collective}, /* the MPI's call, when the stream gets there */
+    {NULL, stage_message, stage_collective},        /* the MPI's call, now */
+};
+
+static const struct route *choose(const struct ms_call *call, const struct ms_comm *comm)
+{
+    const struct route *route = routes;
+
+    while (route->accepts && !route->accepts(call, comm))
+        route++;
+    return route;
+}
+
+static int check_index(int index, int count, const char *which)
+{
+    if (index >= 0 && index < count)
+        return MPI_SUCCESS;
+    return ms_fail(MPI_ERR_ARG, "the %s stream index is %d, but that rank has %d streams", which,
+                   index, count);
+}
+
+static int check_indices(const struct ms_call *call, const struct ms_comm *comm, bool sends)
+{
+    int peer = sends ? call->send.rank : call->recv.rank;
+    int own = sends ? call->from_index : call->to_index;
+    int other = sends ? call->to_index : call->from_index;
+
+    if (!comm || !comm->group || !comm->stream_counts)
+        return ms_fail(MPI_ERR_COMM, "this is not a multiplex communicator; make one with "
+                                     "MPIX_Stream_comm_create_multiplex");
+    int err = check_index(own, MS_MAX(comm->stream_count, 1), sends ? "source" : "destination");
+    if (err || peer < 0 || peer >= comm->peers || (!sends && other == MPIX_ANY_INDEX))
+        return err;
+    return check_index(other, MS_MAX(comm->stream_counts[peer], 1),
+                       sends ? "destination" : "source");
+}
+
+int ms_call_p2p(struct ms_call *call)
+{
+    struct ms_comm *comm = ms_comm_find(call->comm);
+    int err =
+        call->indexed ? check_indices(call, comm, ms_verb_has(call->verb, MS_SENDS)) : MPI_SUCCESS;
+
+    return err ? err : choose(call, comm)->message(call, comm);
+}
+
+int ms_call_coll(struct ms_call *call)
+{
+    struct ms_comm *comm = ms_comm_find(call->comm);
+
+    return choose(call, comm)->collective(call, comm);
+}
+
+static int receive_matched(struct ms_call *call, struct ms_message *message)
+{
+    struct ms_issue issue;
+
+    int err = ms_issue_begin(&issue, call, message->comm, 0);
+    if (!err)
+        err = ms_message_receive(call, message, issue.tasks);
+    issue.count = !err;
+    return ms_issue_end(&issue, call, err);
+}
+
+/* The probe has settled the route. */
+int ms_call_mrecv(struct ms_call *call)
+{
+    struct ms_message *message = ms_message_find(call->message);
+    struct ms_comm *comm = message ? message->comm : NULL;
+    int err;
+
+    call->comm = comm && !comm->freed ? comm->handle : MPI_COMM_NULL;
+    if (comm && comm->group) {
+        err = receive_matched(call, message);
+    } else {
+        /* Forgotten first: once the MPI has the handle back, another thread's probe may get it. */
+        MPI_Message handle = message ? *call->message : MPI_MESSAGE_NULL;
+        ms_map_remove(&ms_messages, MS_KEY(handle));
+        err = stage_message(call, comm);
+    }
+    err = ms_raise(call->comm, err);
+    if (message && !message->arrival)
+        ms_message_destroy(message);
+    return err;
+}

@@ -1,0 +1,194 @@
+/* Serves tasks from the calling thread. */
+#include "config.h"
+
+#include "engine/legacy.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include "engine/progress.h"
+#include "engine/watchdog.h"
+#include "util/log.h"
+#include "util/memory.h"
+#include "util/runtime.h"
+
+static pthread_mutex_t orphans_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ms_task **orphans;
+static atomic_size_t orphan_count;
+static size_t orphan_room;
+
+static void keep_passing(void)
+{
+    ms_engine_try_pass();
+}
+
+/* Called with the engine's lock, which it drops. */
+static int serve_locked(struct ms_task *const *tasks, size_t count, enum ms_goal goal,
+                        enum ms_activity *activity)
+{
+    struct ms_gate gate = {.goal = goal, .committed = goal == MS_GOAL_COMPLETE};
+    struct ms_backoff backoff = {0};
+    int err = MPI_SUCCESS;
+
+    ms_engine.calls++;
+    for (;;) {
+        unsigned need = 0;
+
+        ms_engine.worked = false;
+        for (size_t i = 0; i < count; i++)
+            need |= ms_gate_serve_task(&gate, tasks[i]);
+        bool copies = !ms_copier_is_empty(&gate.copier);
+        if (copies || ms_engine.worked)
+            *activity = MS_WORKED;
+        if (!copies && !(need & MS_NEED_ANSWER) && (goal == MS_GOAL_COMPLETE || !need))
+            break;
+
+        ms_engine_unlock();
+        if (need & MS_NEED_ANSWER || !copies)
+            ms_backoff_pause(&backoff);
+        else
+            err = ms_copier_run(&gate.copier, keep_passing);
+        /* Peers wait for these copies, and the tasks cannot take them back. */
+        ms_must(err);
+        ms_engine_lock();
+        ms_engine_pass();
+    }
+
+    for (size_t i = 0; i < count; i++)
+        if (tasks[i]->server == &gate)
+            tasks[i]->server = NULL;
+    ms_engine_unlock();
+    ms_copier_destroy(&gate.copier);
+    return err;
+}
+
+int ms_legacy_start(struct ms_task *const *tasks, size_t count, bool nonblocking)
+{
+    struct ms_copier early = {0};
+    enum ms_activity activity;
+    bool has_launches = false;
+    int err = MPI_SUCCESS;
+
+    for (size_t i = 0; i < count && !err; i++) {
+        err = ms_task_prepare(tasks[i], NULL, &early);
+        has_launches = has_launches || tasks[i]->forecast.start_launches;
+    }
+    if (!err)
+        err = ms_copier_run(&early, NULL);
+    ms_copier_destroy(&early);
+    if (err)
+        return err;
+
+    ms_progress_wake(MS_SLEEPING);
+    ms_engine_lock();
+    ms_engine_read_doorbells(); /* what the stream has got past comes first */
+    for (size_t i = 0; i < count; i++) {
+        ms_trace("%s: started", tasks[i]->name);
+        ms_task_start(tasks[i]);
+    }
+    return serve_locked(tasks, nonblocking && has_launches ? count : 0, MS_GOAL_UNDERWAY,
+                        &activity);
+}
+
+static int serve(struct ms_task *const *tasks, size_t count, enum ms_activity *activity)
+{
+    ms_engine_lock();
+    *activity = ms_engine_pass();
+    return serve_locked(tasks, count, MS_GOAL_COMPLETE, activity);
+}
+
+int ms_legacy_serve(struct ms_task *const *tasks, size_t count, enum ms_activity *activity)
+{
+    int err = serve(tasks, count, activity);
+
+    if (orphan_count)
+        ms_legacy_serve_orphans();
+    return err;
+}
+
+void ms_legacy_pause(struct ms_task *const *tasks, size_t count, enum ms_activity activity,
+                     struct ms_patience *patience)
+{
+    ms_engine_pause(activity, &patience->backoff);
+    if (patience->reported || !count || !ms_watchdog_is_stall(patience->backoff.since))
+        return;
+
+    patience->reported = true;
+    ms_engine_lock();
+    for (size_t i = 0; i < count; i++)
+        ms_watchdog_report(tasks[i]);
+    ms_engine_unlock();
+    ms_watchdog_conclude();
+}
+
+int ms_legacy_wait(struct ms_task *const *tasks, size_t count)
+{
+    struct ms_patience patience = {0};
+    enum ms_activity activity = MS_WORKED;
+
+    for (;;) {
+        while (count && ms_task_is_done(*tasks))
+            tasks++, count--;
+        if (!count)
+            return MPI_SUCCESS;
+        ms_legacy_pause(tasks, count, activity, &patience);
+
+        int err = ms_legacy_serve(tasks, count, &activity);
+        if (err)
+            return err;
+    }
+}
+
+void ms_legacy_give_way(void)
+{
+    ms_runtime_poke();
+    if (ms_crowded)
+        sched_yield();
+}
+
+int ms_legacy_adopt(struct ms_task *task)
+{
+    pthread_mutex_lock(&orphans_lock);
+    int err = ms_make_room(&orphans, &orphan_room, orphan_count, sizeof(struct ms_task *));
+    if (!err)
+        orphans[orphan_count++] = task;
+    pthread_mutex_unlock(&orphans_lock);
+    return err;
+}
+
+bool ms_legacy_serve_orphans(void)
+{
+    enum ms_activity activity;
+    bool lingering = false;
+    size_t kept = 0;
+
+    if (pthread_mutex_trylock(&orphans_lock))
+        return true;
+    serve(orphans, orphan_count, &activity);
+    for (size_t i = 0; i < orphan_count; i++) {
+        if (ms_task_is_done(orphans[i])) {
+            ms_task_release(orphans[i]);
+            continue;
+        }
+        lingering = lingering || orphans[i]->lingers;
+        orphans[kept++] = orphans[i];
+    }
+    orphan_count = kept;
+    pthread_mutex_unlock(&orphans_lock);
+    return lingering;
+}
+
+void ms_legacy_close(void)
+{
+    struct ms_backoff backoff = {0};
+
+    while (orphan_count && ms_legacy_serve_orphans())
+        ms_engine_pause(MS_IDLE, &backoff);
+    pthread_mutex_lock(&orphans_lock);
+    while (orphan_count)
+        ms_task_release(orphans[--orphan_count]);
+    free(orphans);
+    orphans = NULL;
+    orphan_room = 0;
+    pthread_mutex_unlock(&orphans_lock);
+}

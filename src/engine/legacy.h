@@ -1,0 +1,37 @@
+/* Tasks in a legacy call: the calling thread starts them and is their gate. */
+#ifndef MS_ENGINE_LEGACY_H
+#define MS_ENGINE_LEGACY_H
+
+#include "engine/engine.h"
+
+/* Prepares and starts the tasks, in order. If they are nonblocking, also gets them underway. */
+int ms_legacy_start(struct ms_task *const *tasks, size_t count, bool nonblocking);
+
+/* Makes a pass, and the copies that are due. It waits for nothing but those, and peers' engines. */
+int ms_legacy_serve(struct ms_task *const *tasks, size_t count, enum ms_activity *activity);
+
+/* Serves the tasks until all are done. */
+int ms_legacy_wait(struct ms_task *const *tasks, size_t count);
+
+/* The state of a loop around ms_legacy_serve(). Zero it at the start. */
+struct ms_patience {
+    struct ms_backoff backoff;
+    bool reported;
+};
+
+/* Pauses such a loop, and reports the tasks if it stalls. */
+void ms_legacy_pause(struct ms_task *const *tasks, size_t count, enum ms_activity activity,
+                     struct ms_patience *patience);
+
+/* Ends a test or probe that has found nothing: the program may well call it in a loop. */
+void ms_legacy_give_way(void);
+
+/* Takes over a reference to a task that nobody will wait for. Later calls serve it. */
+int ms_legacy_adopt(struct ms_task *task);
+
+/* Serves the adopted tasks once. True if any that MPI_Finalize waits for are left. */
+bool ms_legacy_serve_orphans(void);
+
+void ms_legacy_close(void);
+
+#endif

@@ -1,0 +1,285 @@
+/* Legacy waits and tests. Each round moves our requests along, then tests the MPI's. */
+#include "config.h"
+
+#include "request/complete.h"
+
+#include "engine/legacy.h"
+#include "request/issue.h"
+#include "request/staged.h"
+#include "util/memory.h"
+
+enum {
+    FEW = 16,
+    SLICE = 128
+};
+
+/* The array, split up. theirs has MPI_REQUEST_NULL in place of ours, and ours has NULL for theirs
+ * and for inactive ones. */
+struct split {
+    const struct ms_completion *call;
+    struct ms_request **ours;
+    MPI_Request *theirs;
+    struct ms_task **tasks;
+    bool *is_theirs;
+    size_t task_count;
+    bool has_theirs, has_staged;
+    int first; /* ours before this are done */
+    MPI_Comm reports_to;
+    struct ms_error error;
+};
+
+bool ms_complete_search(int count, const MPI_Request *handles)
+{
+    for (int i = 0; handles && i < count; i++)
+        if (ms_request_find(handles[i]))
+            return true;
+    return false;
+}
+
+static bool is_done(const struct ms_request *request)
+{
+    if (!request->count)
+        return request->staged->done;
+    return request->buffered || (ms_task_is_done(request->tasks[0]) &&
+                                 ms_task_is_done(request->tasks[request->count - 1]));
+}
+
+static MPI_Status *status_at(const struct ms_completion *call, int index)
+{
+    if (call->quorum == MS_ONE || call->quorum == MS_ANY)
+        return call->statuses;
+    return call->statuses == MPI_STATUSES_IGNORE ? MPI_STATUS_IGNORE : &call->statuses[index];
+}
+
+static int split_up(struct split *split)
+{
+    const struct ms_completion *call = split->call;
+
+    for (int i = 0; i < call->count; i++) {
+        struct ms_request *request = ms_request_find(call->handles[i]);
+        split->is_theirs[i] = !request;
+        split->theirs[i] = request ? MPI_REQUEST_NULL : call->handles[i];
+        split->has_theirs = split->has_theirs || split->theirs[i] != MPI_REQUEST_NULL;
+        split->ours[i] = request && request->active ? request : NULL;
+        if (!split->ours[i])
+            continue;
+        split->has_staged = split->has_staged || !request->count;
+        split->reports_to = ms_request_comm(request);
+        if (request->capture)
+            return ms_fail(MPI_ERR_REQUEST,
+                           "the request was started in a graph capture; complete it "
+                           "with MPIX_Wait_enqueue in the same capture");
+    }
+    return MPI_SUCCESS;
+}
+
+/* A wait for all looks at a slice of the array at a time, or a long array would cost its square.
+ */
+static int advance(struct split *split, enum ms_activity *activity)
+{
+    const struct ms_completion *call = split->call;
+    bool sliced = call->waits && call->quorum == MS_ALL;
+
+    while (split->first < call->count &&
+           (!split->ours[split->first] || is_done(split->ours[split->first])))
+        split->first++;
+
+    int end = sliced ? MS_MIN(split->first + SLICE, call->count) : call->count;
+    split->task_count = 0;
+    for (int i = split->first; i < end; i++)
+        for (size_t k = 0; split->ours[i] && k < split->ours[i]->count; k++)
+            split->tasks[split->task_count++] = split->ours[i]->tasks[k];
+
+    *activity = MS_IDLE;
+    int err = split->task_count ? ms_legacy_serve(split->tasks, split->task_count, activity)
+                                : MPI_SUCCESS;
+    if (*activity == MS_IDLE && (split->has_staged || (split->has_theirs && !sliced)))
+        *activity = MS_POLLING;
+    if (err || !split->has_staged)
+        return err;
+    return ms_request_advance_staged(split->ours + split->first, (size_t)(end - split->first));
+}
+
+/* Gives the request's result, and keeps the first failure for the call to raise. */
+static int conclude(struct split *split, int index, MPI_Status *status)
+{
+    struct ms_request *request = split->ours[index];
+    int code = MPI_SUCCESS;
+
+    if (!request->count)
+        code = ms_staged_result(request->staged, status);
+    else if (request->buffered)
+        ms_status_set(status, MPI_ANY_SOURCE, MPI_ANY_TAG, 0, false);
+    else
+        code = ms_issue_result(request->tasks, request->count, status);
+
+    /* The MPI has raised the errors of its own operations. */
+    if (code && request->count && !split->error.code)
+        split->reports_to = ms_request_comm(request);
+    if (request->count)
+        ms_error_keep(&split->error, code);
+    if (!split->call->keeps)
+        ms_request_retire(request, &split->call->handles[index]);
+    return code;
+}
+
+static void write_back(const struct split *split)
+{
+    for (int i = 0; i < split->call->count && split->has_theirs && !split->call->keeps; i++)
+        if (split->is_theirs[i])
+            split->call->handles[i] = split->theirs[i];
+}
+
+/* The MPI's test of its own requests. */
+static int test_theirs(const struct split *split, int *flag, int *found)
+{
+    const struct ms_completion *call = split->call;
+
+#ifdef MS_HAVE_GET_STATUS_ALL
+    if (call->keeps && call->quorum == MS_ALL)
+        return PMPI_Request_get_status_all(call->count, split->theirs, flag, call->statuses);
+    if (call->keeps && call->quorum == MS_ANY)
+        return PMPI_Request_get_status_any(call->count, split->theirs, found, flag, call->statuses);
+    if (call->keeps && call->quorum == MS_SOME)
+        return PMPI_Request_get_status_some(call->count, split->theirs, found, call->indices,
+                                            call->statuses);
+#endif
+    if (call->quorum == MS_ALL)
+        return PMPI_Testall(call->count, split->theirs, flag, call->statuses);
+    if (call->quorum == MS_SOME)
+        return PMPI_Testsome(call->count, split->theirs, found, call->indices, call->statuses);
+    return PMPI_Testany(call->count, split->theirs, found, flag, call->statuses);
+}
+
+/* Fills MPI_ERROR as the calls with many statuses do: only if something has failed. */
+static void note_error(const struct split *split, int at, int filled, int code, int *overall)
+{
+    const struct ms_completion *call = split->call;
+
+    if (!code && !*overall)
+        return;
+    for (int i = 0; i < filled && !*overall && call->statuses != MPI_STATUSES_IGNORE; i++)
+        call->statuses[i].MPI_ERROR = MPI_SUCCESS;
+    if (call->statuses != MPI_STATUSES_IGNORE)
+        call->statuses[at].MPI_ERROR = code;
+    *overall = MPI_ERR_IN_STATUS;
+}
+
+static int try_all(struct split *split, int *done)
+{
+    const struct ms_completion *call = split->call;
+    int code = MPI_SUCCESS;
+
+    for (int i = split->first; i < call->count; i++)
+        if (split->ours[i] && !is_done(split->ours[i]))
+            return MPI_SUCCESS;
+
+    *done = 1;
+    if (split->has_theirs)
+        code = call->waits ? PMPI_Waitall(call->count, split->theirs, call->statuses)
+                           : test_theirs(split, done, NULL);
+    *done = *done || code;
+    for (int i = 0; i < call->count && *done; i++) {
+        if (split->ours[i])
+            note_error(split, i, call->count, conclude(split, i, status_at(call, i)), &code);
+        else if (!split->has_theirs)
+            ms_status_set(status_at(call, i), MPI_ANY_SOURCE, MPI_ANY_TAG, 0, false);
+    }
+    return code;
+}
+
+static int try_any(struct split *split, int *done)
+{
+    const struct ms_completion *call = split->call;
+    int found = MPI_UNDEFINED;
+    bool has_active = false;
+    int code = MPI_SUCCESS;
+
+    for (int i = 0; i < call->count && !*done; i++) {
+        has_active = has_active || split->ours[i];
+        if (split->ours[i] && is_done(split->ours[i])) {
+            code = conclude(split, found = i, call->statuses);
+            *done = 1;
+        }
+    }
+    if (!*done && split->has_theirs) {
+        code = test_theirs(split, done, &found);
+        *done = code || (*done && (found != MPI_UNDEFINED || !has_active));
+    } else if (!*done && !has_active) {
+        ms_status_set(call->statuses, MPI_ANY_SOURCE, MPI_ANY_TAG, 0, false);
+        *done = 1;
+    }
+    if (call->index)
+        *call->index = found;
+    return code;
+}
+
+static int try_some(struct split *split, int *done)
+{
+    const struct ms_completion *call = split->call;
+    int found = MPI_UNDEFINED;
+    int code = split->has_theirs ? test_theirs(split, NULL, &found) : MPI_SUCCESS;
+
+    for (int i = 0; i < call->count; i++) {
+        if (split->ours[i] && found == MPI_UNDEFINED)
+            found = 0;
+        if (!split->ours[i] || !is_done(split->ours[i]))
+            continue;
+        note_error(split, found, found, conclude(split, i, status_at(call, found)), &code);
+        call->indices[found++] = i;
+    }
+    *call->outcount = found;
+    *done = code || found;
+    return code;
+}
+
+static int run(struct split *split)
+{
+    static int (*const tries[])(struct split *, int *) = {
+        [MS_ONE] = try_any, [MS_ALL] = try_all, [MS_ANY] = try_any, [MS_SOME] = try_some};
+    const struct ms_completion *call = split->call;
+    struct ms_patience patience = {0};
+    enum ms_activity activity;
+    int done = 0;
+
+    int err = split_up(split);
+    while (!err && !(err = advance(split, &activity))) {
+        int code = tries[call->quorum](split, &done);
+        if (!done && call->waits) {
+            ms_legacy_pause(split->tasks, split->task_count, activity, &patience);
+            continue;
+        }
+        if (!done)
+            ms_legacy_give_way();
+        if (call->flag)
+            *call->flag = done;
+        write_back(split);
+        ms_error_take(&split->error);
+        return code;
+    }
+    return err;
+}
+
+int ms_complete(const struct ms_completion *call)
+{
+    struct ms_request *ours[FEW];
+    struct ms_task *tasks[2 * FEW];
+    MPI_Request theirs[FEW];
+    bool is_theirs[FEW];
+    struct split split = {call, ours, theirs, tasks, is_theirs, .reports_to = MPI_COMM_NULL};
+    size_t count = (size_t)call->count;
+    void **storage = count > FEW ? ms_malloc(count * 5 * sizeof *storage) : NULL;
+
+    if (count > FEW && !storage)
+        return ms_raise(MPI_COMM_NULL, ms_fail(MPI_ERR_NO_MEM, "no host memory for a wait"));
+    if (storage) {
+        split.ours = (struct ms_request **)storage;
+        split.tasks = (struct ms_task **)(storage + count);
+        split.theirs = (MPI_Request *)(storage + 3 * count);
+        split.is_theirs = (bool *)(storage + 4 * count);
+    }
+
+    int err = run(&split);
+    free(storage);
+    return ms_raise(split.reports_to, err);
+}

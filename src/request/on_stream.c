@@ -1,0 +1,160 @@
+/* Start, legacy or enqueued, and the enqueued waits. */
+#include "config.h"
+
+#include "request/complete.h"
+
+#include "engine/enqueue.h"
+
+/* Requests in one gate. Each wait completes by itself, so a long array can be cut anywhere. */
+enum {
+    AT_ONCE = 40
+};
+
+/* Where the stream last asked about is, since most arrays have only one. */
+struct spot {
+    const struct ms_stream *stream;
+    struct ms_place place;
+};
+
+static int locate(struct ms_stream *stream, struct spot *spot)
+{
+    int err =
+        stream && stream == spot->stream ? MPI_SUCCESS : ms_stream_place(stream, &spot->place);
+
+    spot->stream = stream;
+    return err;
+}
+
+static int check_array(int count, const MPI_Request *handles)
+{
+    if (count < 0)
+        return ms_fail(MPI_ERR_COUNT, "the count of requests is %d, but cannot be negative", count);
+    return count && !handles ? ms_fail(MPI_ERR_ARG, "the array of requests is NULL") : MPI_SUCCESS;
+}
+
+static int refuse_foreign(void)
+{
+    return ms_fail(MPI_ERR_REQUEST,
+                   "the request does not come from a call on a stream communicator "
+                   "that takes enqueue calls");
+}
+
+static int check_startable(const struct ms_request *request, bool enqueue)
+{
+    struct ms_place place;
+
+    if (!request)
+        return enqueue ? refuse_foreign() : MPI_SUCCESS;
+    if (!request->persistent || request->active)
+        return ms_fail(MPI_ERR_REQUEST, "only an inactive persistent request can be started");
+    return enqueue ? ms_enqueue_place(request->comm, &place) : MPI_SUCCESS;
+}
+
+/* The requests at the start of the array that are ours and share a stream. */
+static size_t gather(const MPI_Request *handles, int count, struct ms_request **requests)
+{
+    size_t found = 0;
+
+    while ((int)found < count && found < AT_ONCE &&
+           (requests[found] = ms_request_find(handles[found])) &&
+           requests[found]->stream == requests[0]->stream)
+        found++;
+    return found;
+}
+
+static int start_run(struct ms_request *const *requests, size_t count, bool enqueue)
+{
+    struct ms_place place;
+    int err = enqueue ? ms_stream_place(requests[0]->stream, &place)
+                      : ms_stream_synchronize(requests[0]->stream);
+
+    if (err)
+        return err;
+    return enqueue ? ms_request_start_on(requests, count, &place)
+                   : ms_request_start(requests, count);
+}
+
+int ms_start(int count, MPI_Request *handles, bool enqueue)
+{
+    struct ms_request *requests[AT_ONCE] = {0};
+    int err = check_array(count, handles);
+
+    for (int i = 0; i < count && !err; i++)
+        err = check_startable(requests[0] = ms_request_find(handles[i]), enqueue);
+    for (int i = 0; i < count && !err;) {
+        size_t found = gather(handles + i, count - i, requests);
+        err = found ? start_run(requests, found, enqueue) : PMPI_Start(&handles[i]);
+        i += (int)MS_MAX(found, 1);
+    }
+    return ms_raise(ms_request_comm(requests[0]), err);
+}
+
+static int check_awaitable(MPI_Request handle, const struct ms_request *request, struct spot *spot)
+{
+    if (handle == MPI_REQUEST_NULL || (request && !request->active))
+        return MPI_SUCCESS;
+    if (!request || !request->count)
+        return refuse_foreign();
+
+    ms_prefetch(request->tasks[0], offsetof(struct ms_task, server)); /* the engine has had it */
+    int err = locate(request->stream, spot);
+    if (err || spot->place.capture == request->capture)
+        return err;
+    return ms_fail(MPI_ERR_REQUEST, "the request crosses the edge of a graph capture; start it and "
+                                    "wait for it both inside the same capture, or both outside");
+}
+
+/* Enqueues one gate for the requests at the start of the array that share a stream. */
+static int await_run(MPI_Request *handles, int count, MPI_Status *statuses, struct spot *spot,
+                     int *taken)
+{
+    struct ms_entry entries[2 * AT_ONCE];
+    struct ms_stream *stream = NULL;
+    size_t total = 0;
+    int i = 0;
+
+    for (; i < count && i < AT_ONCE; i++) {
+        struct ms_request *request = ms_request_find(handles[i]);
+        MPI_Status *status = statuses == MPI_STATUSES_IGNORE ? MPI_STATUS_IGNORE : &statuses[i];
+
+        if (!request || !request->active || request->buffered) {
+            ms_status_set(status, MPI_ANY_SOURCE, MPI_ANY_TAG, 0, false);
+            if (status != MPI_STATUS_IGNORE)
+                status->MPI_ERROR = MPI_SUCCESS;
+            continue;
+        }
+        if (stream && stream != request->stream)
+            break;
+        stream = request->stream;
+        for (size_t k = 0; k < request->count; k++)
+            entries[total++] = (struct ms_entry){request->tasks[k], status, false, k > 0};
+    }
+
+    *taken = i;
+    int err = total ? locate(stream, spot) : MPI_SUCCESS;
+    if (total && !err)
+        err = ms_enqueue(stream, &spot->place, entries, total, MS_GOAL_COMPLETE);
+    while (!err && i--) {
+        struct ms_request *request = ms_request_find(handles[i]);
+        if (request && request->active)
+            ms_request_retire(request, &handles[i]);
+    }
+    return err;
+}
+
+int ms_complete_on_stream(int count, MPI_Request *handles, MPI_Status *statuses)
+{
+    MPI_Comm comm = MPI_COMM_NULL;
+    struct spot spot = {0};
+    int err = check_array(count, handles);
+
+    for (int i = 0; i < count && !err; i++) {
+        const struct ms_request *request = ms_request_find(handles[i]);
+        comm = request ? ms_request_comm(request) : comm;
+        err = check_awaitable(handles[i], request, &spot);
+    }
+    for (int i = 0, taken = 0; i < count && !err; i += taken)
+        err = await_run(handles + i, count - i,
+                        statuses == MPI_STATUSES_IGNORE ? statuses : statuses + i, &spot, &taken);
+    return ms_raise(comm, err);
+}

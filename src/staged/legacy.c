@@ -1,0 +1,126 @@
+/* Stages device buffers around the MPI's own calls, from the calling thread. */
+#include "config.h"
+
+#include "staged/legacy.h"
+
+#include <string.h>
+
+#include "staged/native.h"
+#include "staged/partitioned.h"
+
+_Atomic(struct ms_staged *) ms_staged_orphans;
+
+int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const struct ms_parts *parts,
+                    unsigned flags, struct ms_staged **staged)
+{
+    bool persistent = call->timing == MS_PERSISTENT;
+    /* A persistent request on a stream communicator is ours anyway: its starts synchronize. */
+    bool keeps = (persistent && comm) || flags & MS_STAGE_ALWAYS;
+
+    *staged = NULL;
+    int err = persistent ? MPI_SUCCESS : ms_stream_synchronize(ms_comm_stream(comm, 0));
+    if (err || (!ms_memory_has_devices() && !keeps))
+        return err;
+    if (ms_staged_orphans)
+        ms_staged_serve_orphans();
+    err = ms_staged_create(call, parts, flags, NULL, staged);
+    if (err)
+        return err;
+
+    if (!keeps && (!ms_staged_has_device(*staged) || ms_native_suits(*staged))) {
+        ms_staged_release(*staged);
+        *staged = NULL;
+    }
+    return MPI_SUCCESS;
+}
+
+int ms_staged_result(const struct ms_staged *staged, MPI_Status *status)
+{
+    if (status && status != MPI_STATUS_IGNORE) {
+        int untouched = status->MPI_ERROR;
+        *status = staged->status;
+        status->MPI_ERROR = untouched;
+    }
+    return staged->code;
+}
+
+int ms_staged_finish(struct ms_staged *staged, int code, MPI_Status *status)
+{
+    struct ms_copier copier = {0};
+
+    staged->code = code;
+    int err = ms_copier_flush(&copier, ms_staged_copy_out(staged, &copier, NULL));
+    return err ? err : ms_staged_result(staged, status);
+}
+
+int ms_staged_restart(struct ms_staged *staged, struct ms_copier *copier)
+{
+    staged->finished = staged->done = false;
+    int err = ms_staged_prepare(staged, NULL);
+    if (staged->arrived)
+        memset(staged->arrived, 0, (size_t)staged->call.partitions * sizeof *staged->arrived);
+    return err || staged->call.partitions ? err : ms_staged_copy_in(staged, copier, NULL);
+}
+
+int ms_staged_poll(struct ms_staged *staged, struct ms_copier *copier)
+{
+    int flag = 0;
+
+    if (staged->finished || staged->held_back)
+        return MPI_SUCCESS;
+    staged->code = PMPI_Test(&staged->inner, &flag, &staged->status);
+    staged->finished = flag || staged->code;
+    if (!staged->finished)
+        return MPI_SUCCESS;
+    return staged->call.partitions ? ms_staged_copy_late_partitions(staged, copier)
+                                   : ms_staged_copy_out(staged, copier, NULL);
+}
+
+int ms_staged_cancel(struct ms_staged *staged)
+{
+    return staged->finished ? MPI_SUCCESS : PMPI_Cancel(&staged->inner);
+}
+
+void ms_staged_adopt(struct ms_staged *staged)
+{
+    staged->next_orphan = ms_staged_orphans;
+    while (!atomic_compare_exchange_weak(&ms_staged_orphans, &staged->next_orphan, staged))
+        ;
+}
+
+void ms_staged_serve_orphans(void)
+{
+    for (struct ms_staged *staged = atomic_exchange(&ms_staged_orphans, NULL), *next; staged;
+         staged = next) {
+        struct ms_copier copier = {0};
+
+        next = staged->next_orphan;
+        ms_must(ms_copier_flush(&copier, ms_staged_poll(staged, &copier)));
+        if (staged->finished)
+            ms_staged_release(staged);
+        else
+            ms_staged_adopt(staged);
+    }
+}
+
+void ms_staged_close(void)
+{
+    struct ms_backoff backoff = {0};
+
+    /* The MPI reads a send's shadow until the message is out. A receive may never be matched. */
+    for (bool sending = true; sending; ms_backoff_yield(&backoff)) {
+        ms_staged_serve_orphans();
+        sending = false;
+        for (const struct ms_staged *staged = ms_staged_orphans; staged;
+             staged = staged->next_orphan)
+            sending = sending || staged->send.count;
+    }
+    for (struct ms_staged *staged = atomic_exchange(&ms_staged_orphans, NULL), *next; staged;
+         staged = next) {
+        next = staged->next_orphan;
+        if (staged->call.verb == MS_RECV && !staged->call.partitions &&
+            !PMPI_Cancel(&staged->inner))
+            PMPI_Wait(&staged->inner, MPI_STATUS_IGNORE);
+        ms_staged_release(staged);
+    }
+}

@@ -1,0 +1,34 @@
+/* Legacy calls that keep the MPI's wire format: those on plain communicators, and on stream
+ * communicators that are not full. comm is NULL for a plain one. */
+#ifndef MS_STAGED_LEGACY_H
+#define MS_STAGED_LEGACY_H
+
+#include "comm/comm.h"
+#include "staged/staged.h"
+
+/* Synchronizes the stream, and describes the staging of the parts. Gives NULL if the MPI can have
+ * the call as it is. */
+int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const struct ms_parts *parts,
+                    unsigned flags, struct ms_staged **staged);
+
+/* Copies out, given the MPI's result, and gives the call's. */
+int ms_staged_finish(struct ms_staged *staged, int code, MPI_Status *status);
+
+/* Queues the copies that come before a start. */
+int ms_staged_restart(struct ms_staged *staged, struct ms_copier *copier);
+
+/* Tests the MPI's request, and queues the copies that come after it. */
+int ms_staged_poll(struct ms_staged *staged, struct ms_copier *copier);
+
+int ms_staged_result(const struct ms_staged *staged, MPI_Status *status);
+int ms_staged_cancel(struct ms_staged *staged);
+
+/* Takes over an operation that nobody will wait for. Later calls finish it. */
+void ms_staged_adopt(struct ms_staged *staged);
+
+extern _Atomic(struct ms_staged *) ms_staged_orphans;
+
+void ms_staged_serve_orphans(void);
+void ms_staged_close(void);
+
+#endif

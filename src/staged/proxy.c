@@ -1,0 +1,324 @@
+/* A proxy is a task that copies in, has the MPI do the operation, and copies out.
+ *
+ * An enqueued collective has to match the blocking call of other ranks, which no nonblocking call
+ * does. So a thread of its own makes the blocking call. */
+#include "config.h"
+
+#include "staged/proxy.h"
+
+#include <limits.h>
+#include <stdio.h>
+
+#include "p2p/call.h"
+#include "util/memory.h"
+#include "util/thread.h"
+
+enum phase {
+    NOT_BEGUN,
+    COPYING_IN,
+    IN_MPI,
+    BACK,
+    COPYING_OUT
+};
+
+struct proxy {
+    struct ms_task task;
+    struct ms_staged *staged;
+    struct ms_pattern pattern; /* of a receive */
+    enum phase phase;
+    unsigned pending;
+    pthread_t thread;
+    atomic_bool returned;
+};
+
+static struct proxy *proxy_of(const struct ms_task *task)
+{
+    return MS_CONTAINER(task, struct proxy, task);
+}
+
+static bool is_persistent(const struct proxy *proxy)
+{
+    return proxy->staged->call.timing == MS_PERSISTENT;
+}
+
+static bool has_copies(const struct ms_staged *staged, bool in)
+{
+    bool found = in && staged->send.count;
+
+    for (size_t i = 0; i < staged->recv.count; i++)
+        found = found || (in ? staged->recv.pieces[i].in : staged->recv.pieces[i].out);
+    return found;
+}
+
+static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
+{
+    struct ms_staged *staged = proxy_of(task)->staged;
+    size_t sent = ms_shadow_pinned_bytes(&staged->send);
+    size_t received = ms_shadow_pinned_bytes(&staged->recv);
+
+    (void)early;
+    if (staged->call.partitions)
+        return ms_fail(MPI_ERR_REQUEST, "a partitioned request cannot be started on a stream");
+    if (sent && !staged->send.block)
+        ms_task_reserve(task, &task->device->pinned, sent);
+    if (received && !staged->recv.block)
+        ms_task_reserve(task, &task->device->pinned, received);
+    task->forecast = (struct ms_forecast){
+        .start_launches = has_copies(staged, true) ? 2 : 0,
+        .blocks = task->device ? ms_copier_blocks(task->device, sent + received, true) : 0};
+    return ms_staged_prepare(staged, place);
+}
+
+static void *call_blocking(void *arg)
+{
+    struct proxy *proxy = arg;
+
+    proxy->staged->code = proxy->staged->call.forward(&proxy->staged->call);
+    proxy->returned = true;
+    return NULL;
+}
+
+static void issue(struct proxy *proxy)
+{
+    struct ms_staged *staged = proxy->staged;
+
+    proxy->phase = IN_MPI;
+    staged->call.request = &staged->inner;
+    staged->code = MPI_SUCCESS;
+    ms_engine_watch(&proxy->task);
+    if (staged->call.timing == MS_BLOCKING)
+        ms_must(ms_thread_start("mpistream-coll", call_blocking, proxy, &proxy->thread));
+    else
+        staged->code =
+            is_persistent(proxy) ? PMPI_Start(&staged->inner) : staged->call.forward(&staged->call);
+}
+
+static void start(struct ms_task *task)
+{
+    struct proxy *proxy = proxy_of(task);
+
+    proxy->phase = NOT_BEGUN;
+    proxy->returned = false;
+    ms_staged_prepared(proxy->staged);
+    ms_must(ms_staged_acquire(proxy->staged, false));
+    if (!has_copies(proxy->staged, true))
+        issue(proxy);
+}
+
+static void complete(struct proxy *proxy)
+{
+    if (!is_persistent(proxy))
+        ms_staged_relinquish(proxy->staged);
+    ms_task_complete(&proxy->task);
+}
+
+static void note_result(struct ms_task *task, struct ms_staged *staged)
+{
+    MPI_Count bytes = 0;
+    int cancelled = 0;
+
+    ms_error_keep(&task->error, ms_error_from_mpi(staged->code, "in the MPI's own call"));
+    if (ms_verb_has(staged->call.verb, MS_COLLECTIVE))
+        return;
+    PMPI_Test_cancelled(&staged->status, &cancelled);
+    task->cancelled = cancelled;
+    if (staged->call.verb != MS_RECV || cancelled)
+        return;
+    PMPI_Get_elements_x(&staged->status, MPI_BYTE, &bytes);
+    task->source = staged->status.MPI_SOURCE;
+    task->tag = staged->status.MPI_TAG;
+    task->bytes = (size_t)MS_MAX(bytes, 0);
+}
+
+static bool poll_mpi(struct ms_task *task)
+{
+    struct proxy *proxy = proxy_of(task);
+    struct ms_staged *staged = proxy->staged;
+    int done = 0;
+
+    if (staged->call.timing == MS_BLOCKING) {
+        if (!proxy->returned)
+            return false;
+        pthread_join(proxy->thread, NULL);
+    } else if (!staged->code &&
+               !(staged->code = PMPI_Test(&staged->inner, &done, &staged->status)) && !done) {
+        return true;
+    }
+
+    note_result(task, staged);
+    proxy->phase = BACK;
+    ms_engine_unwatch(task);
+    ms_engine.worked = true;
+    if (!has_copies(staged, false))
+        complete(proxy);
+    return false;
+}
+
+static unsigned serve(struct ms_task *task, struct ms_gate *gate)
+{
+    struct proxy *proxy = proxy_of(task);
+
+    if (proxy->phase == NOT_BEGUN) {
+        proxy->phase = COPYING_IN;
+        ms_must(ms_staged_copy_in(proxy->staged, &gate->copier, &proxy->pending));
+    }
+    if (proxy->phase == COPYING_IN && proxy->pending)
+        return MS_NEED_HASTE | MS_NEED_COPIES; /* later operations must not overtake this one */
+    if (proxy->phase == COPYING_IN)
+        issue(proxy);
+    if (gate->goal == MS_GOAL_UNDERWAY)
+        return 0;
+    if (proxy->phase == IN_MPI)
+        return MS_NEED_COPIES;
+
+    if (proxy->phase == BACK) {
+        proxy->phase = COPYING_OUT;
+        ms_must(ms_staged_copy_out(proxy->staged, &gate->copier, &proxy->pending));
+    }
+    if (!proxy->pending)
+        complete(proxy);
+    return 0;
+}
+
+static void cancel(struct ms_task *task)
+{
+    struct proxy *proxy = proxy_of(task);
+
+    if (proxy->phase == IN_MPI && !ms_verb_has(proxy->staged->call.verb, MS_COLLECTIVE))
+        PMPI_Cancel(&proxy->staged->inner);
+}
+
+static int clone_proxy(struct ms_task *task, struct ms_task **clone)
+{
+    return ms_proxy_of_request(proxy_of(task)->staged, task->comm, clone);
+}
+
+static void describe(const struct ms_task *task, char *text, size_t room)
+{
+    const struct ms_call *call = &proxy_of(task)->staged->call;
+    const struct ms_side *side = call->verb == MS_RECV ? &call->recv : &call->send;
+
+    if (!ms_verb_has(call->verb, MS_COLLECTIVE))
+        snprintf(text, room, "rank %d, with tag %d; likely it has not made the matching call",
+                 side->rank, side->tag);
+    else
+        snprintf(text, room, "the other ranks; likely one has not made this collective call");
+}
+
+static bool could_match(const struct ms_task *task, uint64_t context, int source, int tag)
+{
+    return proxy_of(task)->staged->call.verb == MS_RECV &&
+           ms_pattern_accepts(&proxy_of(task)->pattern, context, source, tag);
+}
+
+static void destroy(struct ms_task *task)
+{
+    task->comm->proxies--;
+    ms_staged_release(proxy_of(task)->staged);
+    free(proxy_of(task));
+}
+
+static const struct ms_task_ops proxy_ops = {
+    .prepare = prepare,
+    .start = start,
+    .serve = serve,
+    .poll = poll_mpi,
+    .cancel = cancel,
+    .clone = clone_proxy,
+    .describe = describe,
+    .could_match = could_match,
+    .destroy = destroy,
+};
+
+int ms_proxy_of_request(struct ms_staged *staged, struct ms_comm *comm, struct ms_task **task)
+{
+    const struct ms_call *call = &staged->call;
+    struct proxy *proxy = ms_calloc(1, sizeof *proxy);
+
+    if (!proxy)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for an enqueued operation");
+    ms_task_init(&proxy->task, &proxy_ops, comm, call->name);
+    proxy->task.device = staged->send.device ? staged->send.device : staged->recv.device;
+    proxy->task.lingers = call->verb != MS_RECV;
+    proxy->staged = staged;
+    proxy->pattern =
+        (struct ms_pattern){comm->context, call->recv.rank, call->recv.tag, MPIX_ANY_INDEX};
+    staged->refs++;
+    comm->proxies++;
+    *task = &proxy->task;
+    return MPI_SUCCESS;
+}
+
+static int make(const struct ms_call *call, struct ms_comm *comm, const struct ms_place *place,
+                const struct ms_parts *parts, unsigned flags, struct ms_task **task)
+{
+    struct ms_staged *staged;
+
+    int err = ms_staged_create(call, parts, flags, place, &staged);
+    if (err)
+        return err;
+    err = ms_staged_detach(staged, parts);
+    if (!err)
+        err = ms_proxy_of_request(staged, comm, task);
+    ms_staged_release(staged);
+    return err;
+}
+
+#ifdef MS_HAVE_LARGE_COUNT
+#define LARGE(function, count, ...) function##_c(__VA_ARGS__)
+#define COUNT(count) (count)
+#else
+#define LARGE(function, count, ...) ((count) > INT_MAX ? MPI_ERR_COUNT : function(__VA_ARGS__))
+#define COUNT(count) ((int)(count))
+#endif
+
+static int forward_message(const struct ms_call *call)
+{
+    const struct ms_side *s = call->verb == MS_RECV ? &call->recv : &call->send;
+
+    if (call->verb == MS_RECV)
+        return LARGE(PMPI_Irecv, s->count, s->buf, COUNT(s->count), s->type, s->rank, s->tag,
+                     call->comm, call->request);
+    if (call->verb == MS_SSEND)
+        return LARGE(PMPI_Issend, s->count, s->buf, COUNT(s->count), s->type, s->rank, s->tag,
+                     call->comm, call->request);
+    return LARGE(PMPI_Isend, s->count, s->buf, COUNT(s->count), s->type, s->rank, s->tag,
+                 call->comm, call->request);
+}
+
+int ms_proxy_of_message(const struct ms_call *call, struct ms_comm *comm,
+                        const struct ms_place *place, bool sends, struct ms_task **task)
+{
+    const struct ms_side *side = sends ? &call->send : &call->recv;
+    struct ms_part part = {side->buf, side->count, side->type, 0, 0};
+    bool moves = side->rank != MPI_PROC_NULL;
+    struct ms_parts parts = {.sends = {&part, sends && moves},
+                             .receives = {&part, !sends && moves}};
+    struct ms_call half = *call;
+
+    half.timing = MS_NONBLOCKING;
+    half.forward = forward_message;
+    if (call->verb == MS_SENDRECV)
+        half.verb = sends ? MS_SEND : MS_RECV;
+    int err = ms_p2p_check_address(comm, side->rank, side->tag, sends);
+    return err ? err : make(&half, comm, place, &parts, MS_STAGE_MESSAGE, task);
+}
+
+int ms_proxy_of_collective(const struct ms_call *call, struct ms_comm *comm,
+                           const struct ms_place *place, struct ms_task **task)
+{
+    struct ms_parts parts;
+
+    if (!call->forward)
+        return ms_fail(MPI_ERR_UNSUPPORTED_OPERATION,
+                       "this MPI has no large-count collectives, which "
+                       "%s needs on this communicator; use the form without _c",
+                       call->name);
+
+    int err = ms_parts_of_collective(call, &parts);
+    if (!err)
+        err =
+            make(call, comm, place, &parts, call->verb == MS_BCAST ? MS_STAGE_ONE_BUFFER : 0, task);
+    ms_parts_destroy(&parts);
+    return err;
+}

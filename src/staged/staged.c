@@ -1,0 +1,328 @@
+/* Shadows of device buffers. */
+#include "config.h"
+
+#include "staged/staged.h"
+
+#include <limits.h>
+
+#include "util/error.h"
+#include "util/memory.h"
+#include "util/summary.h"
+
+enum {
+    ALIGNMENT = 64
+}; /* a shadow keeps this much of its buffer's */
+
+/* Adds a buffer, which it takes, unless the last piece can cover it too. */
+static int add_piece(struct ms_shadow *shadow, struct ms_piece piece)
+{
+    struct ms_buffer *buffer = &piece.buffer;
+    struct ms_piece *last = shadow->count ? &shadow->pieces[shadow->count - 1] : NULL;
+
+    if (!shadow->count || buffer->low < shadow->low)
+        shadow->low = buffer->low;
+    shadow->high = MS_MAX(shadow->high, buffer->low + buffer->span);
+    shadow->device = buffer->view.device;
+
+    if (last && last->buffer.view.layout == buffer->view.layout &&
+        last->buffer.view.at == buffer->view.at && last->buffer.bytes == buffer->bytes) {
+        last->in = last->in || piece.in;
+        last->out = last->out || piece.out;
+        ms_buffer_close(buffer);
+        return MPI_SUCCESS;
+    }
+    if (last && !last->buffer.view.layout && !buffer->view.layout && last->in == piece.in &&
+        last->out == piece.out && last->buffer.view.at + last->buffer.bytes == buffer->view.at) {
+        last->buffer.span = last->buffer.bytes += buffer->bytes;
+        return MPI_SUCCESS;
+    }
+
+    int err = ms_make_room(&shadow->pieces, &shadow->room, shadow->count, sizeof piece);
+    if (err)
+        ms_buffer_close(buffer);
+    else
+        shadow->pieces[shadow->count++] = piece;
+    return err;
+}
+
+static int add_parts(struct ms_shadow *shadow, const struct ms_part_list *list, bool in, bool out,
+                     const struct ms_place *place)
+{
+    bool has_host = false;
+    int err = MPI_SUCCESS;
+
+    for (size_t i = 0; i < list->count && !err; i++) {
+        const struct ms_part *part = &list->items[i];
+        struct ms_piece piece = {.in = in, .out = out};
+
+        err = ms_buffer_open(part->at, part->count, part->type, place, &piece.buffer);
+        if (!err && piece.buffer.view.device) {
+            err = add_piece(shadow, piece);
+        } else if (!err) {
+            has_host = has_host || piece.buffer.bytes;
+            ms_buffer_close(&piece.buffer);
+        }
+    }
+    if (!err && has_host && shadow->count)
+        err =
+            ms_fail(MPI_ERR_BUFFER, "the blocks of one buffer lie in both host and device memory");
+    return err;
+}
+
+static void consider_packing(struct ms_shadow *shadow, struct ms_side *side)
+{
+    shadow->packed = shadow->count && shadow->pieces->buffer.view.layout &&
+                     shadow->pieces->buffer.bytes <= INT_MAX;
+    if (shadow->packed) {
+        side->count = (MPI_Count)shadow->pieces->buffer.bytes;
+        side->type = MPI_BYTE;
+    }
+}
+
+static void destroy(struct ms_staged *staged);
+
+int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, unsigned flags,
+                     const struct ms_place *place, struct ms_staged **out)
+{
+    struct ms_staged *staged = ms_calloc(1, sizeof *staged);
+
+    if (!staged)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for an operation on device memory");
+    staged->refs = 1;
+    staged->call = *call;
+    staged->flags = flags;
+    staged->inner = MPI_REQUEST_NULL;
+    staged->send.user = call->send.buf;
+    staged->recv.user = call->recv.buf;
+
+    struct ms_shadow *source =
+        parts->in_place || flags & MS_STAGE_ONE_BUFFER ? &staged->recv : &staged->send;
+    int err = add_parts(source, &parts->sends, true, false, place);
+    if (!err)
+        err = add_parts(source, &parts->unsent, true, false, place);
+    if (!err)
+        err = add_parts(&staged->recv, &parts->unreceived, true, false, place);
+    if (!err)
+        err = add_parts(&staged->recv, &parts->receives, flags & MS_STAGE_BOTH_WAYS, true, place);
+    if (err) {
+        destroy(staged);
+        return err;
+    }
+
+    if (flags & MS_STAGE_MESSAGE && !(flags & MS_STAGE_ONE_BUFFER)) {
+        consider_packing(&staged->send, &staged->call.send);
+        consider_packing(&staged->recv, &staged->call.recv);
+    }
+    *out = staged;
+    return MPI_SUCCESS;
+}
+
+static void keep_array(void *field, size_t bytes, char **storage)
+{
+    void *array;
+
+    memcpy(&array, field, sizeof array);
+    if (!array)
+        return;
+    memcpy(*storage, array, bytes);
+    memcpy(field, storage, sizeof *storage);
+    *storage += (bytes + 7) & ~(size_t)7;
+}
+
+static int detach_side(struct ms_staged *staged, struct ms_side *side,
+                       const struct ms_part_list *list, bool significant, char **storage)
+{
+    size_t width = significant ? (size_t)list->width : 0;
+    int err = MPI_SUCCESS;
+
+    keep_array(&side->counts.at, width * side->counts.width, storage);
+    keep_array(&side->displs.at, width * side->displs.width, storage);
+    keep_array(&side->types, width * sizeof(MPI_Datatype), storage);
+    for (size_t i = 0; i < (side->types ? width : significant) && !err; i++)
+        err = ms_holds_add(&staged->holds, MS_HOLD_TYPE,
+                           MS_KEY(side->types ? side->types[i] : side->type));
+    return err;
+}
+
+int ms_staged_detach(struct ms_staged *staged, const struct ms_parts *parts)
+{
+    struct ms_call *call = &staged->call;
+    size_t entries = (size_t)parts->sends.width + (size_t)parts->receives.width;
+    char *storage = staged->arrays = ms_malloc(3 * sizeof(MPI_Count) * (entries + 2));
+    /* Only the root's arrays count in a rooted collective; the others may be anything. */
+    bool rooted = ms_verb_has(call->verb, MS_ROOTED);
+    bool sends = call->send.buf != MPI_IN_PLACE || ms_verb_has(call->verb, MS_REDUCES);
+
+    if (!storage)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for the arguments of an enqueued call");
+    int err = detach_side(staged, &call->send, &parts->sends,
+                          sends && (!rooted || parts->sends.count + parts->unsent.count), &storage);
+    if (!err)
+        err = detach_side(staged, &call->recv, &parts->receives,
+                          !rooted || parts->receives.count + parts->unreceived.count, &storage);
+    if (!err && ms_verb_has(call->verb, MS_REDUCES))
+        err = ms_holds_add(&staged->holds, MS_HOLD_OP, MS_KEY(call->op));
+    return err ? err : ms_holds_add(&staged->holds, MS_HOLD_COMM, MS_KEY(call->comm));
+}
+
+static size_t shadow_bytes(const struct ms_shadow *shadow)
+{
+    return shadow->packed
+               ? shadow->pieces->buffer.bytes
+               : (size_t)(shadow->high - shadow->low) + (uintptr_t)shadow->low % ALIGNMENT;
+}
+
+size_t ms_shadow_pinned_bytes(const struct ms_shadow *shadow)
+{
+    size_t dense = 0;
+
+    for (size_t i = 0; i < shadow->count; i++)
+        if (shadow->packed || !shadow->pieces[i].buffer.view.layout)
+            dense += shadow->pieces[i].buffer.bytes;
+    return dense && shadow_bytes(shadow) / 2 <= dense + ALIGNMENT ? shadow_bytes(shadow) : 0;
+}
+
+/* Where an address of the buffer's lies in the shadow. */
+static char *shadow_of(const struct ms_shadow *shadow, const char *at)
+{
+    if (shadow->packed)
+        return shadow->block->at;
+    return (char *)((uintptr_t)shadow->block->at + (uintptr_t)shadow->low % ALIGNMENT +
+                    ((uintptr_t)at - (uintptr_t)shadow->low));
+}
+
+static int acquire(struct ms_shadow *shadow, bool may_allocate, void **buf)
+{
+    size_t pinned = ms_shadow_pinned_bytes(shadow);
+    int err = MPI_SUCCESS;
+
+    if (!shadow->device || shadow->block)
+        return MPI_SUCCESS;
+    if (pinned && may_allocate && ms_pool_get(&shadow->device->pinned, pinned, &shadow->block))
+        ms_error_forget();
+    if (!shadow->block)
+        err = ms_block_take_host(pinned ? &shadow->device->pinned : NULL, shadow_bytes(shadow),
+                                 &shadow->block);
+    if (!err)
+        *buf = shadow_of(shadow, shadow->user);
+    return err;
+}
+
+int ms_staged_acquire(struct ms_staged *staged, bool may_allocate)
+{
+    int err = acquire(&staged->send, may_allocate, &staged->call.send.buf);
+
+    if (!err)
+        err = acquire(&staged->recv, may_allocate, &staged->call.recv.buf);
+    if (staged->flags & MS_STAGE_ONE_BUFFER)
+        staged->call.send.buf = staged->call.recv.buf;
+    return err;
+}
+
+void ms_staged_relinquish(struct ms_staged *staged)
+{
+    ms_block_release(staged->send.block);
+    ms_block_release(staged->recv.block);
+    staged->send.block = staged->recv.block = NULL;
+}
+
+static struct ms_piece *piece_at(struct ms_staged *staged, size_t index, struct ms_shadow **shadow)
+{
+    *shadow = index < staged->send.count ? &staged->send : &staged->recv;
+    index -= *shadow == &staged->recv ? staged->send.count : 0;
+    return index < (*shadow)->count ? &(*shadow)->pieces[index] : NULL;
+}
+
+int ms_staged_prepare(struct ms_staged *staged, const struct ms_place *place)
+{
+    struct ms_shadow *shadow;
+    struct ms_piece *piece;
+    int err = MPI_SUCCESS;
+
+    for (size_t i = 0; !err && (piece = piece_at(staged, i, &shadow)); i++)
+        err = ms_buffer_prepare(&piece->buffer, place);
+    return err;
+}
+
+void ms_staged_prepared(struct ms_staged *staged)
+{
+    struct ms_shadow *shadow;
+    struct ms_piece *piece;
+
+    for (size_t i = 0; (piece = piece_at(staged, i, &shadow)); i++)
+        ms_buffer_prepared(&piece->buffer);
+}
+
+struct ms_copy ms_shadow_copy(const struct ms_shadow *shadow, const struct ms_piece *piece, bool in,
+                              size_t first, size_t bytes)
+{
+    struct ms_view device = ms_view_from(piece->buffer.view, first);
+    struct ms_view host = ms_view_of_block(shadow->block);
+
+    host.at = shadow_of(shadow, piece->buffer.view.at);
+    host.layout = shadow->packed ? NULL : device.layout;
+    host = ms_view_from(host, first);
+    return (struct ms_copy){.to = in ? host : device, .from = in ? device : host, .bytes = bytes};
+}
+
+static int copy_all(struct ms_staged *staged, bool in, size_t most, struct ms_copier *copier,
+                    unsigned *pending)
+{
+    struct ms_shadow *shadow;
+    struct ms_piece *piece;
+    int err = MPI_SUCCESS;
+
+    for (size_t i = 0; !err && (piece = piece_at(staged, i, &shadow)); i++) {
+        if (!(in ? piece->in : piece->out))
+            continue;
+        struct ms_copy copy =
+            ms_shadow_copy(shadow, piece, in, 0, MS_MIN(piece->buffer.bytes, most));
+        copy.pending = pending;
+        ms_summary_add(staged->call.name, MS_BYTES_STAGED, copy.bytes);
+        err = ms_copier_add(copier, &copy);
+    }
+    return err;
+}
+
+int ms_staged_copy_in(struct ms_staged *staged, struct ms_copier *copier, unsigned *pending)
+{
+    return copy_all(staged, true, SIZE_MAX, copier, pending);
+}
+
+int ms_staged_copy_out(struct ms_staged *staged, struct ms_copier *copier, unsigned *pending)
+{
+    MPI_Count received = 0;
+    int cancelled = 0;
+
+    if (!(staged->flags & MS_STAGE_MESSAGE) || staged->flags & MS_STAGE_BOTH_WAYS)
+        return copy_all(staged, false, staged->code ? 0 : SIZE_MAX, copier, pending);
+    if (staged->recv.count)
+        PMPI_Test_cancelled(&staged->status, &cancelled);
+    if (staged->recv.count && !cancelled)
+        PMPI_Get_elements_x(&staged->status, MPI_BYTE, &received);
+    return copy_all(staged, false, (size_t)MS_MAX(received, 0), copier, pending);
+}
+
+static void destroy(struct ms_staged *staged)
+{
+    struct ms_shadow *shadow;
+    struct ms_piece *piece;
+
+    if (staged->inner != MPI_REQUEST_NULL)
+        PMPI_Request_free(&staged->inner);
+    ms_staged_relinquish(staged);
+    for (size_t i = 0; (piece = piece_at(staged, i, &shadow)); i++)
+        ms_buffer_close(&piece->buffer);
+    ms_holds_release(&staged->holds);
+    free(staged->send.pieces);
+    free(staged->recv.pieces);
+    free(staged->arrays);
+    free(staged->arrived);
+    free(staged);
+}
+
+void ms_staged_release(struct ms_staged *staged)
+{
+    if (!--staged->refs)
+        destroy(staged);
+}

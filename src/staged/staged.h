@@ -1,0 +1,87 @@
+/* An operation of the MPI's own, made on host shadows of the program's device buffers.
+ *
+ * A shadow has the layout of its buffer, so the call keeps every argument but the address. */
+#ifndef MS_STAGED_STAGED_H
+#define MS_STAGED_STAGED_H
+
+#include "call/call.h"
+#include "call/parts.h"
+#include "device/copier.h"
+#include "util/hold.h"
+
+struct ms_piece {
+    struct ms_buffer buffer;
+    bool in, out; /* copied to the shadow before the operation, and from it after */
+};
+
+struct ms_shadow {
+    char *user;
+    struct ms_piece *pieces;
+    size_t count, room;
+    struct ms_device *device;
+    const char *low, *high;
+    bool packed; /* the one piece is sent as plain bytes */
+    struct ms_block *block;
+};
+
+enum ms_staging_flag {
+    MS_STAGE_ONE_BUFFER = 1, /* the call has one buffer for both directions */
+    MS_STAGE_MESSAGE = 2,    /* it may be sent packed, and the status says how much came */
+    MS_STAGE_BOTH_WAYS = 4,  /* what it writes is also copied in: it may not write all of it */
+    MS_STAGE_ALWAYS = 8      /* the request is ours even without device memory */
+};
+
+struct ms_staged {
+    atomic_int refs;
+    struct ms_call call; /* as the MPI gets it */
+    unsigned flags;
+    struct ms_shadow send, recv;
+    struct ms_holds holds;
+    void *arrays; /* copies of the call's */
+
+    /* Of a nonblocking or persistent operation. */
+    MPI_Request inner;
+    MPI_Status status;
+    int code;
+    bool finished;         /* by the MPI */
+    bool done;             /* and copied out */
+    bool *arrived;         /* the partitions that have been copied out */
+    atomic_int unready;    /* partitions of a send that is... */
+    atomic_bool held_back; /* ...not started in the MPI yet */
+    struct ms_staged *next_orphan;
+};
+
+/* Describes the parts that are in device memory. The shadows have no memory yet. */
+int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, unsigned flags,
+                     const struct ms_place *place, struct ms_staged **staged);
+
+static inline bool ms_staged_has_device(const struct ms_staged *staged)
+{
+    return staged->send.device || staged->recv.device;
+}
+
+/* Makes the operation independent of the call's handles and arrays. */
+int ms_staged_detach(struct ms_staged *staged, const struct ms_parts *parts);
+
+/* The pinned memory that a shadow would like, or 0. */
+size_t ms_shadow_pinned_bytes(const struct ms_shadow *shadow);
+
+/* Gives the shadows memory, and points the call at them. The progress thread may not allocate. */
+int ms_staged_acquire(struct ms_staged *staged, bool may_allocate);
+void ms_staged_relinquish(struct ms_staged *staged);
+
+/* ms_buffer_prepare() for every piece. */
+int ms_staged_prepare(struct ms_staged *staged, const struct ms_place *place);
+void ms_staged_prepared(struct ms_staged *staged);
+
+/* Queue the copies before the operation, and those after it, given its status. */
+int ms_staged_copy_in(struct ms_staged *staged, struct ms_copier *copier, unsigned *pending);
+int ms_staged_copy_out(struct ms_staged *staged, struct ms_copier *copier, unsigned *pending);
+
+/* The copy of packed bytes [first, first + bytes) of a piece. */
+struct ms_copy ms_shadow_copy(const struct ms_shadow *shadow, const struct ms_piece *piece, bool in,
+                              size_t first, size_t bytes);
+
+void ms_staged_release(struct ms_staged *staged);
+
+#endif

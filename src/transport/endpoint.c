@@ -1,0 +1,228 @@
+/* Finds out which processes are neighbours, and what they have. */
+#include "config.h"
+
+#include "transport/endpoint.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "transport/transport.h"
+#include "util/error.h"
+#include "util/log.h"
+#include "util/map.h"
+#include "util/memory.h"
+#include "util/thread.h"
+#include "util/topology.h"
+
+_Atomic(struct ms_endpoint *) ms_endpoints;
+_Atomic(struct ms_endpoint *) ms_self;
+struct ms_endpoint ms_remote = {.transport = &ms_transport_pmpi};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ms_card own_card;
+static atomic_bool has_hidden_neighbours;
+static _Atomic(struct ms_device *) announced;
+
+/* The processes met on this machine, whether or not they share memory with us. */
+static struct ms_map met;
+static struct ms_cores *rivals;
+static size_t rival_room;
+static cpu_set_t near_gpu;
+
+uint64_t ms_random_id(void)
+{
+    uint64_t id = 0;
+
+    if (getrandom(&id, sizeof id, 0) != sizeof id)
+        id = (uint64_t)getpid();
+    return ms_mix(id, ms_now_ns());
+}
+
+static uint64_t hash_text(uint64_t hash, const char *text)
+{
+    while (*text)
+        hash = ms_mix(hash, (unsigned char)*text++);
+    return hash;
+}
+
+static void identify(struct ms_card *card)
+{
+    const struct ms_setting *pretend = &ms_settings.pretend_nodes;
+    char boot[64] = "";
+    char name[256] = "";
+    struct stat pids = {0};
+    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+
+    gethostname(name, sizeof name - 1);
+    bool has_boot = fd >= 0 && read(fd, boot, sizeof boot - 1) > 0;
+    if (fd >= 0)
+        close(fd);
+    stat("/proc/self/ns/pid", &pids);
+
+    card->id = ms_random_id();
+    card->machine = hash_text(1, has_boot ? boot : name);
+    card->host = ms_mix(hash_text(card->machine, name), pids.st_ino);
+    card->pretend_node =
+        pretend->value ? pretend->items[(size_t)MS_MAX(ms_world_rank, 0) % pretend->value] : 0;
+    ms_cores_read("", &card->cores);
+}
+
+static void share_cores(void)
+{
+    const struct ms_cores *own = &own_card.cores;
+    bool crowded = ms_cores_are_crowded(own, rivals, met.count);
+    cpu_set_t chosen;
+
+    if (crowded && !ms_crowded)
+        ms_info("waits yield, for want of cores: the binding has %d%s", CPU_COUNT(&own->binding),
+                own->cgroup ? ", and there is a CPU quota" : "");
+    ms_crowded = crowded;
+    ms_cores_narrow(own, rivals, met.count, &near_gpu, &chosen);
+    if (ms_thread_place(&chosen) && !CPU_EQUAL(&chosen, &own->binding))
+        ms_info("the progress thread keeps to the %d cores near the GPU", CPU_COUNT(&chosen));
+}
+
+/* Failing to only makes waits less apt. */
+static void count_rival(const struct ms_card *card)
+{
+    if (ms_map_get(&met, card->id))
+        return;
+    if (ms_make_room(&rivals, &rival_room, met.count, sizeof *rivals) ||
+        ms_map_put(&met, card->id, &met)) {
+        ms_error_forget();
+        return;
+    }
+    rivals[met.count - 1] = card->cores;
+    share_cores();
+}
+
+static int add(const struct ms_card *card, struct ms_endpoint **out)
+{
+    struct ms_endpoint *endpoint = ms_calloc(1, sizeof *endpoint);
+    void *inbox;
+
+    if (!endpoint)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a peer");
+    int err = ms_shared_map(&card->inbox, sizeof *endpoint->inbox, &inbox);
+    if (err) {
+        free(endpoint);
+        return err;
+    }
+    endpoint->id = card->id;
+    endpoint->transport = &ms_transport_shm;
+    endpoint->inbox = inbox;
+    endpoint->next = ms_endpoints;
+    ms_endpoints = *out = endpoint;
+    return MPI_SUCCESS;
+}
+
+static int open_inbox(void)
+{
+    struct ms_endpoint *self;
+
+    identify(&own_card);
+    int err = ms_shared_create(sizeof(struct ms_inbox), &own_card.inbox);
+    if (err)
+        return err;
+    err = add(&own_card, &self);
+    if (err) {
+        close(own_card.inbox.fd);
+        return err;
+    }
+    ms_self = self;
+    count_rival(&own_card);
+    return MPI_SUCCESS;
+}
+
+int ms_endpoint_card(struct ms_card *card)
+{
+    pthread_mutex_lock(&lock);
+    int err = ms_self ? MPI_SUCCESS : open_inbox();
+    *card = own_card;
+    pthread_mutex_unlock(&lock);
+    ms_endpoint_announce();
+    return err;
+}
+
+struct ms_endpoint *ms_endpoint_meet(const struct ms_card *card)
+{
+    if (card->machine != own_card.machine)
+        return NULL;
+
+    pthread_mutex_lock(&lock);
+    struct ms_endpoint *endpoint = ms_endpoints;
+    while (endpoint && endpoint->id != card->id)
+        endpoint = endpoint->next;
+    count_rival(card);
+    if (!endpoint && card->host == own_card.host && add(card, &endpoint)) {
+        const char *cause = ms_error_forget();
+        ms_info("a process on this host shares no memory with us: %s", cause);
+    }
+    if (!endpoint)
+        has_hidden_neighbours = true;
+    pthread_mutex_unlock(&lock);
+    return endpoint;
+}
+
+void ms_endpoint_announce(void)
+{
+    if (announced == ms_devices || !ms_self)
+        return;
+
+    struct ms_inbox *inbox = ms_self->inbox;
+    pthread_mutex_lock(&lock);
+    announced = ms_devices;
+    for (int backend = 0; backend < MS_BACKENDS; backend++) {
+        const struct ms_device *device = ms_device_newest(backend);
+        if (device && memcmp(inbox->uuid[backend], device->uuid, MS_UUID_BYTES) != 0)
+            memcpy(inbox->uuid[backend], device->uuid, MS_UUID_BYTES);
+        inbox->has_device[backend] = device;
+    }
+    for (const struct ms_device *device = ms_devices; device; device = device->next)
+        if (ms_topology_near(device->address, &near_gpu))
+            break;
+    share_cores();
+    pthread_mutex_unlock(&lock);
+}
+
+bool ms_endpoint_can_map(const struct ms_endpoint *endpoint, struct ms_device *device)
+{
+    int backend = device->ops->index;
+
+    return endpoint->inbox && !endpoint->unmappable && endpoint->inbox->has_device[backend] &&
+           device->ops->reaches(device, endpoint->inbox->uuid[backend]);
+}
+
+unsigned ms_endpoint_sharers(const struct ms_device *device)
+{
+    int backend = device->ops->index;
+    unsigned count = 1 + has_hidden_neighbours;
+
+    for (const struct ms_endpoint *endpoint = ms_endpoints; endpoint; endpoint = endpoint->next)
+        count += endpoint != ms_self && endpoint->inbox->has_device[backend] &&
+                 !memcmp(endpoint->inbox->uuid[backend], device->uuid, MS_UUID_BYTES);
+    return count;
+}
+
+void ms_endpoint_close_all(void)
+{
+    if (!ms_self)
+        return;
+    ms_self->inbox->closed = true;
+    ms_self = NULL;
+    announced = NULL;
+    ms_map_clear(&met, NULL);
+    free(rivals);
+    rivals = NULL;
+    close(own_card.inbox.fd);
+    for (struct ms_endpoint *endpoint = atomic_exchange(&ms_endpoints, NULL), *next; endpoint;
+         endpoint = next) {
+        next = endpoint->next;
+        munmap(endpoint->inbox, sizeof *endpoint->inbox);
+        free(endpoint);
+    }
+}

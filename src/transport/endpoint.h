@@ -1,0 +1,81 @@
+/* Endpoints: one for each peer. Those on this node have an inbox, which the others map. */
+#ifndef MS_TRANSPORT_ENDPOINT_H
+#define MS_TRANSPORT_ENDPOINT_H
+
+#include "device/device.h"
+#include "util/cores.h"
+#include "util/shared.h"
+
+enum {
+    MS_RING_BYTES = 1 << 20
+};
+
+struct ms_inbox {
+    /* What the owner tells its neighbours. */
+    atomic_bool has_device[MS_BACKENDS];
+    atomic_bool map_cache_full; /* it has mapped too many of their buffers */
+    atomic_bool closed;
+    char uuid[MS_BACKENDS][MS_UUID_BYTES];
+
+    /* A ring of messages: see shm.c. */
+    _Alignas(64) struct ms_lock writing;
+    uint64_t tail, known_head;
+    _Alignas(64) _Atomic uint64_t head;
+    _Alignas(64) char ring[MS_RING_BYTES];
+};
+
+/* How a process introduces itself. */
+struct ms_card {
+    uint64_t id;
+    uint64_t machine; /* the same for processes under one kernel... */
+    uint64_t host;    /* ...and this, if they also have one host name and can see each other */
+    struct ms_shared_name inbox;
+    int64_t pretend_node;
+    struct ms_cores cores;
+};
+
+/* How a large message travels. */
+enum ms_path {
+    MS_PATH_UNTRIED,
+    MS_PATH_DIRECT,  /* out of the program's device buffer, into the peer's memory */
+    MS_PATH_RELAYED, /* likewise, from a copy in our own device memory */
+    MS_PATH_HOST     /* through host memory and the MPI */
+};
+
+/* A peer process: the way to it, and what has been agreed with it. */
+struct ms_endpoint {
+    uint64_t id;
+    const struct ms_transport *transport;
+    struct ms_inbox *inbox; /* NULL on another node */
+    struct ms_list backlog; /* messages that its ring had no room for */
+    atomic_bool unmappable; /* mapping its device memory has failed */
+    enum ms_path path;      /* of the last large message to it; the engine's */
+    struct ms_endpoint *next;
+};
+
+/* This process and all its neighbours, newest first. Entries stay until ms_endpoint_close_all(). */
+extern _Atomic(struct ms_endpoint *) ms_endpoints;
+extern _Atomic(struct ms_endpoint *) ms_self;
+
+/* Stands for every process on another node, since nothing is agreed with those. */
+extern struct ms_endpoint ms_remote;
+
+int ms_endpoint_card(struct ms_card *card);
+
+/* The neighbour behind a card, or NULL if it shares no memory with us. */
+struct ms_endpoint *ms_endpoint_meet(const struct ms_card *card);
+
+/* Tells the neighbours of devices that have been opened since the last call. */
+void ms_endpoint_announce(void);
+
+/* Whether process can probably map memory of our device. */
+bool ms_endpoint_can_map(const struct ms_endpoint *endpoint, struct ms_device *device);
+
+/* The processes that may be using the device, this one included. */
+unsigned ms_endpoint_sharers(const struct ms_device *device);
+
+uint64_t ms_random_id(void);
+
+void ms_endpoint_close_all(void);
+
+#endif
