@@ -187,7 +187,9 @@ libmpistream_la_SOURCES = \
 	src/util/topology.c \
 	src/util/topology.h \
 	src/util/wait.c \
-	src/util/wait.h
+	src/util/wait.h \
+	src/util/worker.c \
+	src/util/worker.h
 
 libmpistream_la_CPPFLAGS += $(HWLOC_CFLAGS)
 libmpistream_la_LIBADD += $(HWLOC_LIBS)

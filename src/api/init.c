@@ -32,6 +32,7 @@ static void quiesce(void)
     ms_win_stop_threads();
     ms_progress_stop();
     ms_rescue_stop();
+    ms_worker_stop_all();
 }
 
 static void shut_down(void)

@@ -99,6 +99,26 @@ void ms_task_complete(struct ms_task *task)
     ms_task_release(task);
 }
 
+static void run_offloaded(struct ms_job *job)
+{
+    struct ms_task *task = MS_CONTAINER(job, struct ms_task, job);
+
+    task->offloaded(task);
+    ms_engine_lock();
+    task->offloaded = NULL;
+    ms_engine_watch(task);
+    ms_engine_pass();
+    ms_engine_unlock();
+}
+
+void ms_task_offload(struct ms_task *task, void (*work)(struct ms_task *task))
+{
+    task->offloaded = work;
+    task->job.run = run_offloaded;
+    ms_engine_unwatch(task);
+    ms_worker_submit(&task->job);
+}
+
 void ms_status_set(MPI_Status *status, int source, int tag, size_t bytes, bool cancelled)
 {
     if (status == MPI_STATUS_IGNORE)

@@ -11,6 +11,7 @@
 #include "comm/comm.h"
 #include "device/copier.h"
 #include "util/error.h"
+#include "util/worker.h"
 
 struct ms_gate;
 struct ms_task;
@@ -80,7 +81,9 @@ struct ms_task {
     struct ms_gate *server;
     struct ms_task *parent; /* is polled when this one completes */
     struct ms_link watch_link;
-    uint64_t range; /* for NVTX */
+    struct ms_job job;
+    void (*offloaded)(struct ms_task *task); /* what the job is doing, or NULL */
+    uint64_t range;                          /* for NVTX */
     bool watched;
     bool lingers; /* MPI_Finalize waits for it, should its request be freed */
 
@@ -107,6 +110,11 @@ void ms_task_unreserve(struct ms_task *task);
 /* With the engine's lock. */
 void ms_task_start(struct ms_task *task);
 void ms_task_complete(struct ms_task *task); /* may destroy it */
+
+/* With the engine's lock: has work run without it, since that may block, take long or call the
+ * program. Until it returns, task->offloaded is set and what it uses must be left alone. Then the
+ * task is watched. */
+void ms_task_offload(struct ms_task *task, void (*work)(struct ms_task *task));
 
 /* Of a task whose result is settled. Leaves MPI_ERROR alone, and takes MPI_STATUS_IGNORE. */
 void ms_task_status(const struct ms_task *task, MPI_Status *status);

@@ -1,7 +1,7 @@
 /* A proxy is a task that copies in, has the MPI do the operation, and copies out.
  *
  * An enqueued collective has to match the blocking call of other ranks, which no nonblocking call
- * does. So a thread of its own makes the blocking call. */
+ * does. So a worker makes the blocking call. */
 #include "config.h"
 
 #include "staged/proxy.h"
@@ -11,7 +11,6 @@
 
 #include "p2p/call.h"
 #include "util/memory.h"
-#include "util/thread.h"
 
 enum phase {
     NOT_BEGUN,
@@ -27,8 +26,6 @@ struct proxy {
     struct ms_pattern pattern; /* of a receive */
     enum phase phase;
     unsigned pending;
-    pthread_t thread;
-    atomic_bool returned;
 };
 
 static struct proxy *proxy_of(const struct ms_task *task)
@@ -69,13 +66,11 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
     return ms_staged_prepare(staged, place);
 }
 
-static void *call_blocking(void *arg)
+static void call_blocking(struct ms_task *task)
 {
-    struct proxy *proxy = arg;
+    struct ms_staged *staged = proxy_of(task)->staged;
 
-    proxy->staged->code = proxy->staged->call.forward(&proxy->staged->call);
-    proxy->returned = true;
-    return NULL;
+    staged->code = staged->call.forward(&staged->call);
 }
 
 static void issue(struct proxy *proxy)
@@ -87,7 +82,7 @@ static void issue(struct proxy *proxy)
     staged->code = MPI_SUCCESS;
     ms_engine_watch(&proxy->task);
     if (staged->call.timing == MS_BLOCKING)
-        ms_must(ms_thread_start("mpistream-coll", call_blocking, proxy, &proxy->thread));
+        ms_task_offload(&proxy->task, call_blocking);
     else
         staged->code =
             is_persistent(proxy) ? PMPI_Start(&staged->inner) : staged->call.forward(&staged->call);
@@ -98,7 +93,6 @@ static void start(struct ms_task *task)
     struct proxy *proxy = proxy_of(task);
 
     proxy->phase = NOT_BEGUN;
-    proxy->returned = false;
     ms_staged_prepared(proxy->staged);
     ms_must(ms_staged_acquire(proxy->staged, false));
     if (!has_copies(proxy->staged, true))
@@ -136,14 +130,9 @@ static bool poll_mpi(struct ms_task *task)
     struct ms_staged *staged = proxy->staged;
     int done = 0;
 
-    if (staged->call.timing == MS_BLOCKING) {
-        if (!proxy->returned)
-            return false;
-        pthread_join(proxy->thread, NULL);
-    } else if (!staged->code &&
-               !(staged->code = PMPI_Test(&staged->inner, &done, &staged->status)) && !done) {
+    if (staged->call.timing != MS_BLOCKING && !staged->code &&
+        !(staged->code = PMPI_Test(&staged->inner, &done, &staged->status)) && !done)
         return true;
-    }
 
     note_result(task, staged);
     proxy->phase = BACK;
