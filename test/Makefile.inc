@@ -1,49 +1,49 @@
 ## The tests, their harness and `make check`. TEST_FLAGS goes to test/run.
 
 harness_tests = \
-	test/accumulates_are_atomic \
-	test/allreduce_bits_repeat \
-	test/bad_accesses_are_refused \
-	test/bad_arguments_are_refused \
-	test/collectives_match_mpi \
-	test/comm_state_is_the_users \
-	test/datatypes_match_pack \
-	test/derived_comms_keep_stream \
-	test/enqueue_delivers_data \
-	test/enqueue_never_waits \
-	test/event_follows_allreduce \
-	test/files_take_device_memory \
-	test/finalize_drains \
-	test/handles_may_go_early \
-	test/huge_message_arrives \
-	test/legacy_sends_take_device_memory \
-	test/legacy_waits_for_stream \
-	test/length_mismatch_is_safe \
-	test/long_run_stays_flat \
-	test/memory_kinds_pair_up \
-	test/messages_keep_order \
-	test/multiplex_routes_by_index \
-	test/null_stream_takes_part \
-	test/partitions_leave_when_ready \
-	test/pending_recv_survives_stalls \
-	test/persistent_requests_rearm \
-	test/probe_skips_claimed_messages \
-	test/reductions_cover_all_types \
-	test/reused_address_is_current \
-	test/send_wait_comes_first \
-	test/ssend_waits_for_receiver \
-	test/stall_names_its_cause \
-	test/stream_error_aborts \
-	test/stream_error_returns_once \
-	test/stream_info_is_read \
-	test/streams_run_side_by_side \
-	test/threads_keep_their_streams \
-	test/waits_take_mixed_requests \
-	test/window_targets_stay_awake \
-	test/windows_follow_the_stream \
-	test/windows_of_every_flavor \
-	test/windows_take_derived_types \
-	test/world_takes_a_stream
+	test/coll/allreduce_bits_repeat \
+	test/coll/collectives_match_mpi \
+	test/coll/event_follows_allreduce \
+	test/coll/reductions_cover_all_types \
+	test/comm/comm_state_is_the_users \
+	test/comm/derived_comms_keep_stream \
+	test/comm/world_takes_a_stream \
+	test/errors/bad_arguments_are_refused \
+	test/errors/length_mismatch_is_safe \
+	test/errors/stall_names_its_cause \
+	test/errors/stream_error_aborts \
+	test/errors/stream_error_returns_once \
+	test/legacy/files_take_device_memory \
+	test/legacy/legacy_sends_take_device_memory \
+	test/legacy/legacy_waits_for_stream \
+	test/memory/long_run_stays_flat \
+	test/memory/memory_kinds_pair_up \
+	test/memory/reused_address_is_current \
+	test/p2p/datatypes_match_pack \
+	test/p2p/enqueue_delivers_data \
+	test/p2p/huge_message_arrives \
+	test/p2p/messages_keep_order \
+	test/p2p/multiplex_routes_by_index \
+	test/p2p/probe_skips_claimed_messages \
+	test/p2p/send_wait_comes_first \
+	test/p2p/ssend_waits_for_receiver \
+	test/requests/partitions_leave_when_ready \
+	test/requests/persistent_requests_rearm \
+	test/requests/waits_take_mixed_requests \
+	test/rma/accumulates_are_atomic \
+	test/rma/bad_accesses_are_refused \
+	test/rma/window_targets_stay_awake \
+	test/rma/windows_follow_the_stream \
+	test/rma/windows_of_every_flavor \
+	test/rma/windows_take_derived_types \
+	test/streams/enqueue_never_waits \
+	test/streams/finalize_drains \
+	test/streams/handles_may_go_early \
+	test/streams/null_stream_takes_part \
+	test/streams/pending_recv_survives_stalls \
+	test/streams/stream_info_is_read \
+	test/streams/streams_run_side_by_side \
+	test/streams/threads_keep_their_streams
 
 check_LTLIBRARIES += test/lib/libharness.la
 test_lib_libharness_la_SOURCES = \
@@ -108,8 +108,8 @@ test_launcher_libmpi_other_la_LDFLAGS = -avoid-version -rpath $(abs_builddir)/te
 test_launcher_foreigner_LDADD = test/launcher/libmpi_other.la
 test_launcher_foreigner_LDFLAGS = -Wl,--as-needed
 
-EXTRA_DIST += test/launcher/run_preloads_library.sh test/list test/run test/table_covers_mpi.sh \
-	test/manual_lists_everything.sh test/settings_are_checked.sh
+EXTRA_DIST += test/errors/settings_are_checked.sh test/launcher/run_preloads_library.sh test/list \
+	test/run
 
 run_tests = MPIEXEC='$(MPIEXEC)' $(srcdir)/test/run --build . $(TEST_FLAGS)
 

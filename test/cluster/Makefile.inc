@@ -20,7 +20,9 @@ test_cluster_stress_with_refusals_SOURCES = $(test_cluster_stress_stress_SOURCES
 test_cluster_refused_pull_needs_no_sender_SOURCES = \
 	test/cluster/refused_pull_needs_no_sender.c \
 	test/cluster/refusals.c
-test_cluster_windows_with_refusals_SOURCES = test/accumulates_are_atomic.c test/cluster/refusals.c
+test_cluster_windows_with_refusals_SOURCES = \
+	test/rma/accumulates_are_atomic.c \
+	test/cluster/refusals.c
 
 check_PROGRAMS += $(cluster_tests)
 $(cluster_tests): test/lib/libharness.la

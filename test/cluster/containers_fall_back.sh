@@ -10,7 +10,7 @@ set -uo pipefail
 across one:1,two:1,three:1 bash -c '
     [[ $HOSTNAME == three ]] && apart=(--pid --fork --mount-proc)
     exec unshare --uts "${apart[@]}" sh -c "hostname same && exec \"\$@\"" - "$@"' - \
-    "$(program messages_keep_order)" || fail "messages_keep_order in containers"
+    "$(program p2p/messages_keep_order)" || fail "messages_keep_order in containers"
 found 0 2 3
 found 1 2 3
 found 2 1 3

@@ -18,12 +18,12 @@ passes() {
     echo "$2 on $1: $SECONDS s"
 }
 
-passes one:1,two:1 enqueue_delivers_data
+passes one:1,two:1 p2p/enqueue_delivers_data
 found 1 1 2
-passes one:1,two:1 windows_take_derived_types
-passes one:1,two:1,three:1 messages_keep_order
+passes one:1,two:1 rma/windows_take_derived_types
+passes one:1,two:1,three:1 p2p/messages_keep_order
 found 2 1 3
-passes one:1,two:2,three:1 collectives_match_mpi 22 0
+passes one:1,two:2,three:1 coll/collectives_match_mpi 22 0
 found 0 1 4
 found 1 2 4
-passes one:1,two:2,three:1 accumulates_are_atomic 100
+passes one:1,two:2,three:1 rma/accumulates_are_atomic 100

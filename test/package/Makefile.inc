@@ -17,5 +17,7 @@ EXTRA_DIST += \
 	test/package/install.sh \
 	test/package/list \
 	test/package/man_pages_are_complete.sh \
+	test/package/manual_lists_everything.sh \
 	test/package/manual_quotes_examples.sh \
-	test/package/plain.c
+	test/package/plain.c \
+	test/package/table_covers_mpi.sh
