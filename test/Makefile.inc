@@ -5,6 +5,7 @@ harness_tests = \
 	test/coll/collectives_match_mpi \
 	test/coll/event_follows_allreduce \
 	test/coll/reductions_cover_all_types \
+	test/coll/slow_op_stalls_no_other_stream \
 	test/comm/comm_state_is_the_users \
 	test/comm/derived_comms_keep_stream \
 	test/comm/world_takes_a_stream \

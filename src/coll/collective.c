@@ -210,6 +210,8 @@ static void describe(const struct ms_task *task, char *text, size_t room)
                  "rank %d; likely it, or a rank that it waits for, has not made this "
                  "collective call, or has made another one first",
                  obstacle->spec.pattern.source);
+    else if (task->offloaded)
+        snprintf(text, room, "its work on the host; likely a user-defined op has not returned");
     else
         snprintf(text, room,
                  "its own copy; likely the GPU does not run that behind other work that waits");

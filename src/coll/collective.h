@@ -45,6 +45,7 @@ struct ms_collective {
     struct ms_task task;
     struct ms_plan *plan;
     struct ms_block *early;
+    struct ms_schedule *offloaded; /* the segment that the task's offloaded work is for */
     struct ms_schedule segments[];
 };
 

@@ -3,7 +3,7 @@
 
 #include "coll/schedule.h"
 
-#include "comm/comm.h"
+#include "coll/collective.h"
 #include "engine/engine.h"
 #include "util/memory.h"
 
@@ -132,13 +132,60 @@ static bool catch_up(struct ms_schedule *schedule)
     return !__atomic_load_n(&schedule->pending, __ATOMIC_ACQUIRE);
 }
 
+static bool is_host_work(const struct ms_step *step)
+{
+    return step->kind == MS_STEP_COMBINE || (step->kind == MS_STEP_COPY && !step->may_copy);
+}
+
+/* Leaves the step empty. */
+static int work(const struct ms_schedule *schedule, struct ms_step *step)
+{
+    size_t size = step->size;
+
+    step->size = 0;
+    if (step->kind == MS_STEP_COMBINE)
+        return ms_reducer_combine(schedule->reducer, step->from.at, step->to.at, size);
+    ms_copy_on_host(step->to, step->from, size);
+    return MPI_SUCCESS;
+}
+
+/* Without the engine's lock: does the next step, and the host's work that follows it at once. */
+static void work_offloaded(struct ms_task *task)
+{
+    struct ms_schedule *schedule = ms_collective_of(task)->offloaded;
+    int err = MPI_SUCCESS;
+
+    for (size_t i = schedule->next; i < schedule->length && is_host_work(&schedule->steps[i]); i++)
+        if (!err)
+            err = work(schedule, &schedule->steps[i]);
+    if (!err)
+        return;
+    ms_engine_lock();
+    ms_error_keep(&task->error, err);
+    ms_engine_unlock();
+}
+
+/* Work that is long or foreign is offloaded. The schedule stays at the step meanwhile, which keeps
+ * a gate waiting, and then finds it empty. */
+static bool work_or_offload(struct ms_schedule *schedule, struct ms_step *step)
+{
+    bool combines = step->kind == MS_STEP_COMBINE;
+
+    if (schedule->task->offloaded)
+        return false;
+    if (!step->size)
+        return true;
+    if (step->size * (combines ? schedule->reducer->layout->size : 1) <= MS_EAGER_BYTES &&
+        (!combines || schedule->reducer->is_ours))
+        return !work(schedule, step);
+    ms_collective_of(schedule->task)->offloaded = schedule;
+    ms_task_offload(schedule->task, work_offloaded);
+    return false;
+}
+
 /* Before its wait, a collective may only read its input. */
 static bool copy(struct ms_schedule *schedule, const struct ms_step *step, struct ms_gate *gate)
 {
-    if (!step->may_copy) {
-        ms_copy_on_host(step->to, step->from, step->size);
-        return true;
-    }
     if (!gate || (gate->goal == MS_GOAL_UNDERWAY && step->to.device))
         return false;
     ms_gate_copy(gate, (struct ms_copy){step->to, step->from, step->size, step->reduction,
@@ -157,13 +204,9 @@ void ms_schedule_advance(struct ms_schedule *schedule, struct ms_gate *gate)
             start_transfer(schedule, step);
             break;
         case MS_STEP_COPY:
-            if (!copy(schedule, step, gate))
-                return;
-            break;
         case MS_STEP_COMBINE:
-            ms_error_keep(
-                &schedule->task->error,
-                ms_reducer_combine(schedule->reducer, step->from.at, step->to.at, step->size));
+            if (!(step->may_copy ? copy(schedule, step, gate) : work_or_offload(schedule, step)))
+                return;
             break;
         case MS_STEP_FENCE:
             if (!catch_up(schedule))
