@@ -75,6 +75,7 @@ libmpistream_la_SOURCES = \
 	src/engine/gate.h \
 	src/engine/legacy.c \
 	src/engine/legacy.h \
+	src/engine/lock.c \
 	src/engine/progress.c \
 	src/engine/progress.h \
 	src/engine/retired.c \

@@ -48,6 +48,7 @@ static void shut_down(void)
     ms_probe_close();
     ms_file_close_all();
     ms_win_close_all();
+    ms_worker_stop_all();
     ms_comm_close_all();
     ms_stream_close_all();
     ms_transfer_close();
@@ -58,6 +59,7 @@ static void shut_down(void)
     ms_hold_close();
     ms_device_close_all();
     ms_stream_drain_all();
+    ms_worker_stop_all();
     ms_runtime_close();
 }
 

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "dispatch/file.h"
-#include "engine/engine.h"
 #include "util/export.h"
 #include "util/hold.h"
 
@@ -16,8 +15,7 @@ static int free_comm(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *))
     if (!comm || *comm == MPI_COMM_WORLD || *comm == MPI_COMM_SELF)
         return free_in_mpi(comm);
 
-    if (ms_comm_detach(*comm))
-        ms_engine_free_fabrics(); /* the MPI has only so many communicators */
+    ms_comm_detach(*comm);
     if (!ms_hold_defer_free(MS_HOLD_COMM, MS_KEY(*comm)))
         return free_in_mpi(comm);
     *comm = MPI_COMM_NULL;

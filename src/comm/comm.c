@@ -259,14 +259,17 @@ static void let_go(void *arg)
     ms_comm_release(comm);
 }
 
-bool ms_comm_detach(MPI_Comm handle)
+void ms_comm_detach(MPI_Comm handle)
 {
     if (ms_comm_find(handle))
         let_go(ms_map_remove(&ms_comms, MS_KEY(handle)));
     if (!ms_map_get(&bases, MS_KEY(handle)))
-        return false;
+        return;
+
     free_base(ms_map_remove(&bases, MS_KEY(handle)));
-    return true;
+    ms_lock(&ms_mpi_lock);
+    ms_fabric_sweep(false); /* the MPI has only so many communicators */
+    ms_unlock(&ms_mpi_lock);
 }
 
 void ms_comm_close_all(void)

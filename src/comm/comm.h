@@ -58,8 +58,8 @@ void ms_comm_settle(struct ms_comm *parent);
 /* After a constructor. child may be MPI_COMM_NULL, and a failure frees it. */
 int ms_comm_inherit(struct ms_comm *parent, enum ms_derivation derivation, MPI_Comm *child);
 
-/* Forgets a handle, ours or not, that the program is about to free. True if it had a fabric. */
-bool ms_comm_detach(MPI_Comm handle);
+/* Forgets a handle, ours or not, that the program is about to free. */
+void ms_comm_detach(MPI_Comm handle);
 
 /* Notes the handle's name and error handler, which the engine may need after it is freed. */
 void ms_comm_refresh(struct ms_comm *comm);

@@ -25,26 +25,28 @@ static int get_forever(struct ms_pool *pool, size_t bytes, void *at)
     return err;
 }
 
-/* Zeroes the tallies now, when no stream of ours can be waiting yet. The counter of tickets is the
+/* Zeroes the counters now, when no stream of ours can be waiting yet. The counter of tickets is the
  * word after them. */
-static int make_tallies(struct ms_device *device)
+static int make_counters(struct ms_device *device)
 {
     const size_t bytes = (MS_SLOTS + 1) * sizeof(struct ms_counters);
     struct ms_block *zeros;
     void *queue;
 
-    int err = get_forever(&device->arena, bytes, &device->tallies);
+    int err = get_forever(&device->arena, bytes, &device->counters);
     if (err)
         return err;
-    device->ticket_counter = device->tallies + MS_SLOTS;
+    device->ticket_counter = device->counters + MS_SLOTS;
     err = ms_pool_get(&device->pinned, bytes, &zeros);
     if (err)
         return err;
     memset(zeros->at, 0, bytes);
 
     struct ms_launch launch = {.moves = 1};
-    launch.move[0] = (struct ms_move){
-        .dst = (uintptr_t)device->tallies, .src = (uintptr_t)zeros->at, .bytes = bytes, .unit = 16};
+    launch.move[0] = (struct ms_move){.dst = (uintptr_t)device->counters,
+                                      .src = (uintptr_t)zeros->at,
+                                      .bytes = bytes,
+                                      .unit = 16};
     err = ms_device_get_queue(device, &queue);
     if (!err) {
         err = device->ops->launch(device, queue, &launch, 1, false);
@@ -79,7 +81,7 @@ int ms_device_open(struct ms_device *device)
     device->pinned = device->bounce = (struct ms_pool){.device = device};
     device->arena = (struct ms_pool){.device = device, .on_device = true};
 
-    int err = make_tallies(device);
+    int err = make_counters(device);
     if (!err)
         err = get_forever(&device->pinned, MS_TICKETS * sizeof *device->tickets, &device->tickets);
     for (int i = 0; i < BOUNCE_BLOCKS && !err; i++)
@@ -133,7 +135,7 @@ static int make_slot(struct ms_device *device, struct ms_slot **out)
 
     ms_lock(&device->lock);
     if (device->slot_count < MS_SLOTS) {
-        slot->counters = device->tallies + device->slot_count++;
+        slot->counters = device->counters + device->slot_count++;
         slot->older = device->slots;
         device->slots = slot;
     }

@@ -42,7 +42,7 @@ struct ms_device {
     uint32_t tickets_read;
 
     struct ms_lock lock; /* for the rest */
-    struct ms_counters *tallies;
+    struct ms_counters *counters;
     struct ms_list free_slots;
     struct ms_slot *slots;
     unsigned slot_count;

@@ -13,6 +13,7 @@
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/topology.h"
+#include "util/worker.h"
 
 enum {
     SMALLEST_SHIFT = 8,
@@ -236,14 +237,28 @@ int ms_block_take_host(struct ms_pool *pinned, size_t bytes, struct ms_block **b
     *block = bytes <= largest ? ms_malloc(PAGEABLE_HEADER + bytes) : NULL;
     if (!*block)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for %zu bytes of staging", bytes);
-    **block = (struct ms_block){.at = (char *)*block + PAGEABLE_HEADER};
+    **block = (struct ms_block){.at = (char *)*block + PAGEABLE_HEADER, .class = class_of(bytes)};
     return MPI_SUCCESS;
+}
+
+static void free_job(struct ms_job *job)
+{
+    free(job);
+}
+
+/* Giving pages back takes time by their number, and the caller may hold the engine's lock. */
+static void free_pageable(struct ms_block *block)
+{
+    if (!block || class_size(block->class) < SLAB_BYTES)
+        free(block);
+    else
+        ms_worker_submit(memcpy(block, &(struct ms_job){.run = free_job}, sizeof(struct ms_job)));
 }
 
 void ms_block_release(struct ms_block *block)
 {
     if (!block || !block->pool) {
-        free(block);
+        free_pageable(block);
         return;
     }
 

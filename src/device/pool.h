@@ -1,7 +1,7 @@
 /* Staging memory, pinned or on the device, in size classes.
  *
  * The progress thread may not allocate either kind, so it takes what is free and otherwise makes do
- * with a slower route. To keep that rare, the program's thread reservations each block ahead, from
+ * with a slower route. To keep that rare, the program's thread reserves each block ahead, from
  * the moment that it enqueues an operation until it enqueues the wait. A pool thus holds what is in
  * flight in stream order, however far the host runs ahead. */
 #ifndef MS_DEVICE_POOL_H

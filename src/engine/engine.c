@@ -6,7 +6,6 @@
 #include "comm/stream.h"
 #include "engine/progress.h"
 #include "engine/retired.h"
-#include "transport/fabric.h"
 #include "util/log.h"
 #include "util/runtime.h"
 
@@ -18,20 +17,9 @@ struct ms_engine ms_engine;
 
 static atomic_bool is_drained; /* then the gates of graphs are gone */
 
-static const struct ms_transport *const transports[] = {&ms_transport_shm, &ms_transport_pmpi};
-
 static struct ms_gate *gate_of(struct ms_link *link)
 {
     return MS_CONTAINER(link, struct ms_gate, link);
-}
-
-void ms_engine_lock(void)
-{
-    if (ms_lock_try(&ms_engine.lock))
-        return;
-    ms_engine.contenders++;
-    ms_lock(&ms_engine.lock);
-    ms_engine.contenders--;
 }
 
 void ms_engine_watch(struct ms_task *task)
@@ -244,23 +232,22 @@ enum ms_activity ms_engine_pass(void)
 {
     ms_engine.worked = false;
     ms_engine_read_doorbells();
-    for (size_t i = 0; i < sizeof transports / sizeof(void *); i++)
-        if (transports[i]->poll(deliver))
+    for (size_t i = 0; i < MS_TRANSPORTS; i++)
+        if (ms_transports[i]->poll(deliver))
             ms_engine.worked = true;
     MS_EACH(link, &ms_engine.arrived)
         advance(gate_of(link));
 
     bool moving = poll_watched();
     ms_retired_tend(!ms_engine.worked);
-    ms_fabric_sweep(false);
     if (ms_engine.worked)
         return MS_WORKED;
-    return moving ? MS_POLLING : MS_IDLE;
+    return moving || ms_engine.calling_mpi.first ? MS_POLLING : MS_IDLE;
 }
 
 enum ms_activity ms_engine_try_pass(void)
 {
-    if (ms_engine.contenders || !ms_lock_try(&ms_engine.lock))
+    if (!ms_engine_try_lock())
         return MS_IDLE;
 
     enum ms_activity activity = ms_engine_pass();
@@ -284,8 +271,8 @@ void ms_engine_pause(enum ms_activity activity, struct ms_backoff *backoff)
 
 bool ms_engine_is_sending(void)
 {
-    for (size_t i = 0; i < sizeof transports / sizeof(void *); i++)
-        if (transports[i]->is_sending())
+    for (size_t i = 0; i < MS_TRANSPORTS; i++)
+        if (ms_transports[i]->is_sending())
             return true;
     return false;
 }
@@ -307,6 +294,10 @@ size_t ms_engine_expects(uint64_t context, int source, int tag)
 {
     size_t count = count_expecting(&ms_engine.ticketed, context, source, tag);
 
+    MS_EACH(link, &ms_engine.calling_mpi) {
+        const struct ms_task *task = MS_CONTAINER(link, struct ms_task, job.link);
+        count += task->ops->could_match && task->ops->could_match(task, context, source, tag);
+    }
     MS_EACH(link, &ms_engine.queues)
         count += count_expecting(&MS_CONTAINER(link, struct ms_gate_queue, link)->gates, context,
                                  source, tag);
@@ -335,13 +326,6 @@ static void destroy_captured(void *gate)
 {
     if (!((struct ms_gate *)gate)->arrived && ((struct ms_gate *)gate)->captured)
         ms_gate_destroy(gate);
-}
-
-void ms_engine_free_fabrics(void)
-{
-    ms_engine_lock();
-    ms_fabric_sweep(false);
-    ms_engine_unlock();
 }
 
 void ms_engine_drain(void)

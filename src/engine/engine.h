@@ -32,16 +32,21 @@ struct ms_engine {
     struct ms_map tickets;
     struct ms_list arrived;
     struct ms_list watched;
+
+    /* Tasks for which something is to be done once the lock is dropped. */
+    struct ms_list offloaded, calling_mpi, unreferenced;
 };
 
 extern struct ms_engine ms_engine;
 
-void ms_engine_lock(void);
+/* Whether the calling thread has the lock. */
+extern _Thread_local bool ms_engine_is_held;
 
-static inline void ms_engine_unlock(void)
-{
-    ms_unlock(&ms_engine.lock);
-}
+void ms_engine_lock(void);
+bool ms_engine_try_lock(void);
+
+/* Drops the lock, and then does what could not be done with it. */
+void ms_engine_unlock(void);
 
 /* With the lock. */
 enum ms_activity ms_engine_pass(void);
@@ -49,6 +54,13 @@ void ms_engine_read_doorbells(void);
 void ms_engine_watch(struct ms_task *task);
 void ms_engine_unwatch(struct ms_task *task);
 bool ms_engine_is_sending(void);
+
+/* With the lock: like ms_task_offload(), for a short call into the MPI. Such calls are made in
+ * order, with ms_mpi_lock. */
+void ms_engine_call_mpi(struct ms_task *task, void (*call)(struct ms_task *task));
+
+/* With ms_mpi_lock only: makes the calls into the MPI that are due for what streams have passed. */
+void ms_engine_catch_up(void);
 
 /* With the lock: how many receives that are enqueued but not started could match such a message. */
 size_t ms_engine_expects(uint64_t context, int source, int tag);
@@ -64,9 +76,6 @@ void ms_engine_submit(struct ms_gate *gate);
 
 /* Says that a gate with a ticket will not ring again. Calls neither CUDA nor MPI. */
 void ms_engine_abandon(void *gate);
-
-/* Destroys the fabrics that nothing uses any more. */
-void ms_engine_free_fabrics(void);
 
 /* Waits for what is enqueued or on its way out. */
 void ms_engine_drain(void);

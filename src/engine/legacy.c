@@ -22,6 +22,20 @@ static void keep_passing(void)
     ms_engine_try_pass();
 }
 
+/* The caller has nothing better to do than the offloaded work of the tasks that it waits for. */
+static struct ms_job *take_own_job(const struct ms_gate *gate)
+{
+    MS_EACH(link, &ms_engine.offloaded) {
+        struct ms_task *task = MS_CONTAINER(link, struct ms_task, job.link);
+        if (gate->goal == MS_GOAL_COMPLETE &&
+            (task->parent ? task->parent : task)->server == gate) {
+            ms_list_remove(&ms_engine.offloaded, link);
+            return &task->job;
+        }
+    }
+    return NULL;
+}
+
 /* Called with the engine's lock, which it drops. */
 static int serve_locked(struct ms_task *const *tasks, size_t count, enum ms_goal goal,
                         enum ms_activity *activity)
@@ -38,13 +52,16 @@ static int serve_locked(struct ms_task *const *tasks, size_t count, enum ms_goal
         for (size_t i = 0; i < count; i++)
             need |= ms_gate_serve_task(&gate, tasks[i]);
         bool copies = !ms_copier_is_empty(&gate.copier);
-        if (copies || ms_engine.worked)
+        struct ms_job *job = take_own_job(&gate);
+        if (copies || job || ms_engine.worked)
             *activity = MS_WORKED;
-        if (!copies && !(need & MS_NEED_ANSWER) && (goal == MS_GOAL_COMPLETE || !need))
+        if (!copies && !job && !(need & MS_NEED_ANSWER) && (goal == MS_GOAL_COMPLETE || !need))
             break;
 
         ms_engine_unlock();
-        if (need & MS_NEED_ANSWER || !copies)
+        if (job)
+            job->run(job);
+        else if (need & MS_NEED_ANSWER || !copies)
             ms_backoff_pause(&backoff);
         else
             err = ms_copier_run(&gate.copier, keep_passing);

@@ -52,7 +52,7 @@ static void poll_gates(void)
 /* Whether legacy calls have left something to do since the last look. */
 static bool serve_legacy(uint64_t *calls, enum ms_activity *activity)
 {
-    if (ms_engine.contenders || !ms_lock_try(&ms_engine.lock))
+    if (!ms_engine_try_lock())
         return true;
 
     *activity = ms_engine_pass();

@@ -20,10 +20,16 @@ void ms_task_init(struct ms_task *task, const struct ms_task_ops *ops, struct ms
     task->tag = MPI_ANY_TAG;
 }
 
+/* Destroying a task may free handles of the MPI's, and so call the program. */
 void ms_task_release(struct ms_task *task)
 {
     if (--task->refs)
         return;
+    if (ms_engine_is_held) {
+        task->refs = 1;
+        ms_list_append(&ms_engine.unreferenced, &task->job.link);
+        return;
+    }
 
     struct ms_comm *comm = task->comm;
     ms_task_unreserve(task);
@@ -97,26 +103,6 @@ void ms_task_complete(struct ms_task *task)
     /* Whoever sees this, by the acquire in ms_task_is_done(), also sees the result. */
     atomic_store_explicit(&task->state, MS_TASK_DONE, memory_order_release);
     ms_task_release(task);
-}
-
-static void run_offloaded(struct ms_job *job)
-{
-    struct ms_task *task = MS_CONTAINER(job, struct ms_task, job);
-
-    task->offloaded(task);
-    ms_engine_lock();
-    task->offloaded = NULL;
-    ms_engine_watch(task);
-    ms_engine_pass();
-    ms_engine_unlock();
-}
-
-void ms_task_offload(struct ms_task *task, void (*work)(struct ms_task *task))
-{
-    task->offloaded = work;
-    task->job.run = run_offloaded;
-    ms_engine_unwatch(task);
-    ms_worker_submit(&task->job);
 }
 
 void ms_status_set(MPI_Status *status, int source, int tag, size_t bytes, bool cancelled)

@@ -54,7 +54,7 @@ void ms_match_post(struct ms_posted *posted)
     ms_list_append(receives_like(&posted->pattern), &posted->link);
 }
 
-void ms_match_unreserve(struct ms_posted *posted)
+void ms_match_withdraw(struct ms_posted *posted)
 {
     wildcards -= is_wild(&posted->pattern);
     ms_list_remove(receives_like(&posted->pattern), &posted->link);
@@ -78,7 +78,7 @@ struct ms_posted *ms_match_receive(const struct ms_envelope *envelope)
         }
     }
     if (best)
-        ms_match_unreserve(best);
+        ms_match_withdraw(best);
     return best;
 }
 

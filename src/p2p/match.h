@@ -28,7 +28,7 @@ struct ms_arrival {
 bool ms_pattern_accepts(const struct ms_pattern *pattern, uint64_t context, int source, int tag);
 
 void ms_match_post(struct ms_posted *posted);
-void ms_match_unreserve(struct ms_posted *posted);
+void ms_match_withdraw(struct ms_posted *posted);
 
 /* Removes and gives the earliest posted receive that accepts the message, or NULL. */
 struct ms_posted *ms_match_receive(const struct ms_envelope *envelope);

@@ -19,7 +19,7 @@ struct ms_map ms_messages;
  */
 static int make_handle(MPI_Message *handle)
 {
-    static unsigned made;
+    static atomic_uint made;
     MPI_Request request;
     MPI_Comm self;
 
@@ -46,7 +46,7 @@ static void free_handle(MPI_Message *handle)
     *handle = MPI_MESSAGE_NULL;
 }
 
-static int remember(struct ms_comm *comm, struct ms_arrival *arrival, MPI_Message handle)
+static int remember(struct ms_comm *comm, MPI_Message handle)
 {
     struct ms_message *message = ms_malloc(sizeof *message);
     int err = message ? ms_map_put(&ms_messages, MS_KEY(handle), message)
@@ -55,20 +55,17 @@ static int remember(struct ms_comm *comm, struct ms_arrival *arrival, MPI_Messag
     if (err)
         free(message);
     else
-        *message = (struct ms_message){ms_comm_retain(comm), arrival};
+        *message = (struct ms_message){ms_comm_retain(comm), NULL};
     return err;
 }
 
-static int take(struct ms_comm *comm, struct ms_arrival *arrival, MPI_Message *handle)
+/* The handle comes first, so that no failure can lose a message that has been taken. */
+static int prepare_message(struct ms_comm *comm, MPI_Message *handle)
 {
     int err = make_handle(handle);
-    if (err)
-        return err;
-    err = remember(comm, arrival, *handle);
-    if (err)
+
+    if (!err && (err = remember(comm, *handle)))
         free_handle(handle);
-    else
-        ms_match_remove(arrival);
     return err;
 }
 
@@ -107,58 +104,81 @@ static struct ms_arrival *first_visible(const struct ms_pattern *pattern)
     return arrival;
 }
 
-/* Both are called with the engine's lock. */
-static int look_at_ours(struct ms_comm *comm, int source, int tag, int *found, MPI_Message *handle,
-                        MPI_Status *status)
+/* With the engine's lock. Takes the message if taken is given. */
+static bool look_at_ours(struct ms_comm *comm, int source, int tag, struct ms_arrival **taken,
+                         MPI_Status *status)
 {
     struct ms_pattern pattern = {comm->context, source, tag, MPIX_ANY_INDEX};
     struct ms_arrival *arrival = first_visible(&pattern);
 
-    *found = arrival != NULL;
-    if (!arrival)
-        return MPI_SUCCESS;
-    ms_status_set(status, arrival->envelope.source, arrival->envelope.tag, arrival->envelope.bytes,
-                  false);
-    return handle ? take(comm, arrival, handle) : MPI_SUCCESS;
+    if (arrival)
+        ms_status_set(status, arrival->envelope.source, arrival->envelope.tag,
+                      arrival->envelope.bytes, false);
+    if (arrival && taken)
+        ms_match_remove(*taken = arrival);
+    return arrival;
 }
 
+/* No enqueued receive gets into the MPI between the look and the taking. */
 static int look_at_mpi(struct ms_comm *comm, int source, int tag, int *found, MPI_Message *handle,
                        MPI_Status *status)
 {
     MPI_Status seen;
 
+    ms_lock(&ms_mpi_lock);
+    ms_engine_catch_up();
     int code = PMPI_Iprobe(source, tag, comm->handle, found, &seen);
-    if (code || !*found)
-        return code;
-    *found = !ms_engine_expects(comm->context, seen.MPI_SOURCE, seen.MPI_TAG);
-    if (*found && handle)
-        return PMPI_Improbe(seen.MPI_SOURCE, seen.MPI_TAG, comm->handle, found, handle, status);
-    return *found ? PMPI_Iprobe(source, tag, comm->handle, found, status) : MPI_SUCCESS;
+    if (!code && *found) {
+        ms_engine_lock();
+        *found = !ms_engine_expects(comm->context, seen.MPI_SOURCE, seen.MPI_TAG);
+        ms_engine_unlock();
+    }
+    if (!code && *found)
+        code = handle ? PMPI_Improbe(seen.MPI_SOURCE, seen.MPI_TAG, comm->handle, found, handle,
+                                     status)
+                      : PMPI_Iprobe(source, tag, comm->handle, found, status);
+    ms_unlock(&ms_mpi_lock);
+    return code;
 }
 
 static int probe_in_engine(struct ms_comm *comm, int source, int tag, int *flag,
                            MPI_Message *handle, MPI_Status *status)
 {
     struct ms_backoff backoff = {0};
+    MPI_Message ours = MPI_MESSAGE_NULL;
+    struct ms_message *message = NULL;
+    int err = MPI_SUCCESS;
     int found = 0;
 
-    for (;;) {
+    while (!err) {
         ms_engine_lock();
         ms_engine.calls++;
         enum ms_activity activity = ms_engine_pass();
-        int err =
-            (comm->group ? look_at_ours : look_at_mpi)(comm, source, tag, &found, handle, status);
+        if (comm->group)
+            found = look_at_ours(comm, source, tag, message ? &message->arrival : NULL, status);
         ms_engine_unlock();
-        if (flag)
-            *flag = found;
-        if (err || found)
-            return err;
-        if (flag) {
-            ms_legacy_give_way();
-            return MPI_SUCCESS;
+
+        if (!comm->group) {
+            err = look_at_mpi(comm, source, tag, &found, handle, status);
+        } else if (found && handle && !message) {
+            err = prepare_message(comm, &ours);
+            message = ms_message_find(&ours);
+            continue;
         }
+        if (found || flag)
+            break;
         ms_engine_pause(activity, &backoff);
     }
+
+    if (message && found) {
+        *handle = ours;
+    } else if (message) {
+        ms_message_destroy(ms_map_remove(&ms_messages, MS_KEY(ours)));
+        free_handle(&ours);
+    }
+    if (flag && !(*flag = found && !err))
+        ms_legacy_give_way();
+    return err;
 }
 
 static int probe_in_mpi(MPI_Comm comm, int source, int tag, int *flag, MPI_Message *handle,
@@ -184,7 +204,7 @@ int ms_probe(struct ms_comm *comm, int source, int tag, int *flag, MPI_Message *
         err = probe_in_engine(comm, source, tag, flag, handle, status);
     if (err || comm->group || !handle || (flag && !*flag) || source == MPI_PROC_NULL)
         return err;
-    return remember(comm, NULL, *handle);
+    return remember(comm, *handle);
 }
 
 int ms_message_receive(struct ms_call *call, struct ms_message *message, struct ms_task **task)

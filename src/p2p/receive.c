@@ -81,7 +81,7 @@ static void copy_from(struct ms_transfer *receive, struct ms_view from)
         ms_transfer_end(receive);
 }
 
-static void stream(struct ms_transfer *receive)
+static void begin_bulk(struct ms_transfer *receive)
 {
     struct ms_flight *flight = &receive->flight;
     struct ms_view buffer = receive->spec.buffer.view;
@@ -157,7 +157,7 @@ void ms_receive_match(struct ms_transfer *receive, const struct ms_envelope *env
     } else if (envelope->kind == MS_EAGER) {
         take_inline(receive, ms_view_of_host(payload));
     } else if (!envelope->payload_bytes) {
-        stream(receive);
+        begin_bulk(receive);
     } else {
         note_offer(flight, payload, envelope->payload_bytes);
         flight->phase = MS_AGREED;
@@ -191,7 +191,7 @@ static void answer_late(struct ms_transfer *receive)
     if (landing.id)
         grant_push(receive, &landing);
     else if (waited > HOST_GRACE_NS || flight->cannot_pull)
-        stream(receive);
+        begin_bulk(receive);
 }
 
 void ms_receive_hear(struct ms_transfer *receive, const struct ms_envelope *envelope)
@@ -205,7 +205,7 @@ void ms_receive_hear(struct ms_transfer *receive, const struct ms_envelope *enve
     } else if (envelope->kind == MS_DONE) {
         ms_transfer_end(receive);
     } else if (envelope->flags & MS_CANNOT_MAP) {
-        stream(receive);
+        begin_bulk(receive);
     } else if (flight->phase == MS_AGREED && envelope->flags & MS_CAN_PUSH) {
         grant_push(receive, NULL);
     } else if (flight->phase == MS_AGREED) {
@@ -223,9 +223,13 @@ static bool poll_receive(struct ms_task *task)
         answer_late(receive);
         return true;
     }
+    if (flight->phase == MS_COPYING) { /* it has been unpacked on the host */
+        ms_transfer_count_copied(receive);
+        ms_transfer_end(receive);
+        return false;
+    }
 
-    bool moving = ms_bulk_poll(&flight->bulk, flight->length);
-    if (moving)
+    if (ms_bulk_poll(&flight->bulk, flight->length))
         return true;
     if (task->device) {
         flight->phase = MS_COPYING;
@@ -276,11 +280,11 @@ static void pull(struct ms_transfer *receive, const struct ms_gate *gate)
     copy_from(receive, from);
 }
 
-static void plead(struct ms_transfer *receive)
+static void say_cannot_pull(struct ms_transfer *receive)
 {
     uint8_t flags = receive->flight.peer.endpoint->unmappable ? MS_CANNOT_MAP : 0;
 
-    receive->flight.has_pleaded = true;
+    receive->flight.said_cannot_pull = true;
     ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_CANNOT_PULL, .flags = flags}, NULL);
 }
 
@@ -294,8 +298,8 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
         return 0;
     if (flight->phase == MS_AGREED && flight->filled && !flight->cannot_pull && gate->committed)
         pull(receive, gate);
-    if (flight->phase == MS_AGREED && flight->cannot_pull && !flight->has_pleaded)
-        plead(receive);
+    if (flight->phase == MS_AGREED && flight->cannot_pull && !flight->said_cannot_pull)
+        say_cannot_pull(receive);
 
     switch (flight->phase) {
     case MS_AGREED:
@@ -320,7 +324,7 @@ static void cancel(struct ms_task *task)
 
     if (receive->flight.phase != MS_UNMATCHED)
         return;
-    ms_match_unreserve(&receive->posted);
+    ms_match_withdraw(&receive->posted);
     task->cancelled = true;
     ms_transfer_end(receive);
 }

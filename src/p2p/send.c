@@ -218,13 +218,22 @@ static void tell_if_filled(struct ms_transfer *send)
     ms_transfer_tell(send, (struct ms_envelope){.kind = MS_FILLED}, NULL);
 }
 
+/* Also called when the message has been packed on the host. */
 static bool poll_bulk(struct ms_task *task)
 {
     struct ms_transfer *send = ms_transfer_of(task);
     struct ms_flight *flight = &send->flight;
-    bool moving = ms_bulk_poll(&flight->bulk, flight->host ? flight->copied : flight->length);
 
-    if (flight->bulk.finished == flight->length)
+    ms_transfer_count_copied(send);
+    if (flight->phase == MS_UNMATCHED) {
+        ms_engine_unwatch(task);
+        return false;
+    }
+
+    bool in_bulk = flight->phase == MS_IN_BULK;
+    size_t ready = flight->host ? MS_MIN(flight->copied, flight->length) : flight->length;
+    bool moving = in_bulk && ms_bulk_poll(&flight->bulk, ready);
+    if (!in_bulk || flight->bulk.finished == flight->length)
         ms_transfer_end(send);
     return moving;
 }

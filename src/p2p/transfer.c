@@ -142,6 +142,13 @@ void ms_transfer_tell(struct ms_transfer *transfer, struct ms_envelope envelope,
     ms_engine.worked = true;
 }
 
+static void copy_on_host(struct ms_task *task)
+{
+    const struct ms_flight *flight = &ms_transfer_of(task)->flight;
+
+    ms_copy_on_host(flight->to, flight->from, flight->total);
+}
+
 void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, struct ms_view from,
                             size_t total)
 {
@@ -151,10 +158,14 @@ void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, str
     flight->from = from;
     flight->total = flight->chunk = total;
     flight->queued = flight->copied = 0;
-    if (!to.device && !from.device && flight->phase != MS_IN_BULK) {
-        ms_copy_on_host(to, from, total);
-        flight->queued = flight->copied = total;
-    }
+    if (to.device || from.device || flight->phase == MS_IN_BULK)
+        return;
+    flight->queued = total;
+    if (total > MS_EAGER_BYTES)
+        ms_task_offload(&transfer->task, copy_on_host);
+    else
+        copy_on_host(&transfer->task);
+    ms_transfer_count_copied(transfer);
 }
 
 unsigned ms_transfer_copy(struct ms_transfer *transfer, struct ms_gate *gate, size_t ready)
@@ -163,8 +174,9 @@ unsigned ms_transfer_copy(struct ms_transfer *transfer, struct ms_gate *gate, si
     bool stepwise = ms_gate_has_spare_launch(gate);
     bool sends = transfer->spec.sends;
 
-    if (!flight->pending)
-        flight->copied = flight->queued;
+    ms_transfer_count_copied(transfer);
+    if (transfer->task.offloaded)
+        return gate->goal == MS_GOAL_COMPLETE ? MS_NEED_PEER : 0;
     if (flight->queued < ready && (stepwise ? !flight->pending : ready == flight->total)) {
         size_t bytes = ready - flight->queued;
         if (stepwise && sends)
@@ -258,15 +270,13 @@ static void cancel_arrival(const struct ms_envelope *envelope, const void *paylo
     struct ms_pattern pattern = {envelope->context, envelope->source, envelope->tag,
                                  envelope->index};
     struct ms_arrival *arrival = ms_match_find(&pattern, NULL);
-    struct ms_fabric *fabric = ms_fabrics;
     struct ms_return_address address;
 
     memcpy(&address, payload, sizeof address);
     while (arrival && arrival->envelope.from != envelope->from)
         arrival = ms_match_find(&pattern, arrival);
-    while (fabric && fabric->id != address.fabric)
-        fabric = fabric->next;
-    if (!arrival || !fabric)
+    struct ms_fabric *fabric = arrival ? ms_fabric_find(address.fabric) : NULL;
+    if (!fabric)
         return;
 
     struct ms_peer peer = ms_fabric_peer(fabric, (int)address.rank);
@@ -274,6 +284,7 @@ static void cancel_arrival(const struct ms_envelope *envelope, const void *paylo
     ms_match_remove(arrival);
     free(arrival);
     ms_must(ms_peer_send(&peer, &reply, ms_view_of_host(NULL)));
+    fabric->unsent--;
 }
 
 bool ms_transfer_deliver(const struct ms_envelope *envelope, const void *payload)

@@ -54,7 +54,7 @@ struct ms_flight {
     struct ms_peer peer;
     uint64_t id, peer_id;
     size_t offered, length; /* the bytes that the sender has, and that the receiver takes */
-    bool has_rkey, in_bulk, filled, owes_done, cannot_pull, has_pleaded, cannot_land;
+    bool has_rkey, in_bulk, filled, owes_done, cannot_pull, said_cannot_pull, cannot_land;
     uint64_t asked_at;
     struct ms_rkey remote;
     struct ms_remote_layout *remote_layout;
@@ -125,6 +125,12 @@ void ms_transfer_tell(struct ms_transfer *transfer, struct ms_envelope envelope,
 
 void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, struct ms_view from,
                             size_t total);
+
+static inline void ms_transfer_count_copied(struct ms_transfer *transfer)
+{
+    if (!transfer->flight.pending && !transfer->task.offloaded)
+        transfer->flight.copied = transfer->flight.queued;
+}
 
 /* Notes what has been copied, and queues more of the first ready bytes. Gives what it needs. */
 unsigned ms_transfer_copy(struct ms_transfer *transfer, struct ms_gate *gate, size_t ready);

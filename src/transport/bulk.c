@@ -11,6 +11,10 @@ enum {
     LARGEST_CHUNK = 1 << 30
 };
 
+static struct ms_lock lock;
+static struct ms_list fresh;  /* guarded by that */
+static struct ms_list active; /* guarded by ms_mpi_lock */
+
 size_t ms_bulk_chunk(size_t bytes)
 {
     size_t even = (bytes / MS_BULK_DEPTH / SMALLEST_CHUNK + 1) * SMALLEST_CHUNK;
@@ -43,20 +47,49 @@ static int post(struct ms_bulk *bulk)
 
 bool ms_bulk_poll(struct ms_bulk *bulk, size_t ready)
 {
+    bulk->ready = ready;
+    if (!bulk->listed) {
+        bulk->listed = true;
+        ms_fabrics_need_mpi++;
+        ms_lock(&lock);
+        ms_list_append(&fresh, &bulk->link);
+        ms_unlock(&lock);
+    }
+    return bulk->finished < ready;
+}
+
+static void advance(struct ms_bulk *bulk)
+{
+    size_t finished = bulk->finished;
     int code = MPI_SUCCESS;
 
     for (int done = 1; done && !code;) {
         while (!code && bulk->posted < bulk->bytes &&
-               bulk->posted + size_at(bulk, bulk->posted) <= ready &&
-               bulk->posted - bulk->finished < MS_BULK_DEPTH * bulk->chunk)
+               bulk->posted + size_at(bulk, bulk->posted) <= bulk->ready &&
+               bulk->posted - finished < MS_BULK_DEPTH * bulk->chunk)
             code = post(bulk);
         done = 0;
-        if (!code && bulk->finished < bulk->posted)
-            code = PMPI_Test(request_for(bulk, bulk->finished), &done, MPI_STATUS_IGNORE);
+        if (!code && finished < bulk->posted)
+            code = PMPI_Test(request_for(bulk, finished), &done, MPI_STATUS_IGNORE);
         if (done)
-            bulk->finished += size_at(bulk, bulk->finished);
+            finished += size_at(bulk, finished);
     }
-    if (code)
-        ms_error_abort(ms_error_from_mpi(code, "moving a large message"));
-    return bulk->finished < bulk->posted;
+    ms_must(ms_error_from_mpi(code, "moving a large message"));
+    if (finished == bulk->bytes) {
+        ms_list_remove(&active, &bulk->link);
+        ms_fabrics_need_mpi--;
+    }
+    bulk->finished = finished; /* the engine may then free it, so this is our last touch */
+}
+
+void ms_bulk_progress(void)
+{
+    ms_lock(&lock);
+    struct ms_list added = ms_list_take(&fresh);
+    ms_unlock(&lock);
+
+    MS_EACH(link, &added)
+        ms_list_append(&active, link);
+    MS_EACH(link, &active)
+        advance(MS_CONTAINER(link, struct ms_bulk, link));
 }

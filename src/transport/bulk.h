@@ -1,5 +1,5 @@
 /* A large message between host buffers, sent through the MPI in chunks so that copies to and from
- * the device can overlap it. The engine's lock guards all of it. */
+ * the device can overlap it. */
 #ifndef MS_TRANSPORT_BULK_H
 #define MS_TRANSPORT_BULK_H
 
@@ -15,17 +15,24 @@ struct ms_bulk {
     struct ms_peer peer;
     char *at;
     size_t bytes, chunk;
-    size_t posted, finished; /* bytes, from the start */
+    atomic_size_t ready, finished; /* bytes, from the start */
     int tag;
-    bool sending;
+    bool sending, listed;
+
+    /* Guarded by ms_mpi_lock. */
+    struct ms_link link;
+    size_t posted;
     MPI_Request requests[MS_BULK_DEPTH];
 };
 
 /* Both ends cut a message of this size into such chunks. */
 size_t ms_bulk_chunk(size_t bytes);
 
-/* Posts the chunks that lie within the first ready bytes, and collects those that are finished.
- * True if there are chunks in flight. */
+/* With the engine's lock: lets the chunks go that lie within the first ready bytes. True if some of
+ * those are not finished. The bulk has to stay until all its bytes are. */
 bool ms_bulk_poll(struct ms_bulk *bulk, size_t ready);
+
+/* With ms_mpi_lock: posts and collects the chunks of every bulk. */
+void ms_bulk_progress(void);
 
 #endif

@@ -18,6 +18,9 @@
 #include "util/thread.h"
 #include "util/topology.h"
 
+const struct ms_transport *const ms_transports[MS_TRANSPORTS] = {&ms_transport_shm,
+                                                                 &ms_transport_pmpi};
+
 _Atomic(struct ms_endpoint *) ms_endpoints;
 _Atomic(struct ms_endpoint *) ms_self;
 struct ms_endpoint ms_remote = {.transport = &ms_transport_pmpi};

@@ -9,6 +9,7 @@
 #include "util/runtime.h"
 
 _Atomic(struct ms_fabric *) ms_fabrics;
+atomic_int ms_fabrics_need_mpi;
 
 static struct ms_lock list_lock;
 static atomic_int unused;
@@ -106,7 +107,6 @@ int ms_fabric_create(MPI_Comm comm, struct ms_fabric **out)
     }
     fabric->refs = 1;
     fabric->comm = MPI_COMM_NULL;
-    fabric->listening = MPI_REQUEST_NULL;
     PMPI_Comm_rank(comm, &fabric->rank);
     PMPI_Comm_size(comm, &fabric->size);
     err = ms_runtime_private_copy(comm, &fabric->comm);
@@ -122,13 +122,28 @@ int ms_fabric_create(MPI_Comm comm, struct ms_fabric **out)
     fabric->next = ms_fabrics;
     ms_fabrics = *out = fabric;
     ms_unlock(&list_lock);
+    ms_fabrics_need_mpi += fabric->spans_nodes;
     return MPI_SUCCESS;
 }
 
 void ms_fabric_release(struct ms_fabric *fabric)
 {
-    if (--fabric->refs == 0)
-        unused++;
+    if (--fabric->refs)
+        return;
+    unused++;
+    ms_fabrics_need_mpi++;
+}
+
+struct ms_fabric *ms_fabric_find(uint64_t id)
+{
+    ms_lock(&list_lock);
+    struct ms_fabric *fabric = ms_fabrics;
+    while (fabric && fabric->id != id)
+        fabric = fabric->next;
+    if (fabric)
+        fabric->unsent++;
+    ms_unlock(&list_lock);
+    return fabric;
 }
 
 void ms_fabric_sweep(bool all)
@@ -138,7 +153,7 @@ void ms_fabric_sweep(bool all)
 
         ms_lock(&list_lock);
         struct ms_fabric *fabric = ms_fabrics;
-        for (; fabric && !all && (fabric->refs || fabric->sent.first); fabric = fabric->next)
+        for (; fabric && !all && (fabric->refs || fabric->unsent); fabric = fabric->next)
             before = fabric;
         if (fabric && before)
             before->next = fabric->next;
@@ -149,6 +164,7 @@ void ms_fabric_sweep(bool all)
         if (!fabric)
             return;
         unused -= !fabric->refs;
+        ms_fabrics_need_mpi -= !fabric->refs + fabric->spans_nodes;
         destroy(fabric);
     }
 }

@@ -22,11 +22,11 @@ struct ms_fabric {
     struct ms_map neighbours; /* struct ms_endpoint by rank */
     bool spans_nodes;
 
-    /* The rest belongs to the engine. */
-    int last_tag;
-    MPI_Request listening;
-    struct ms_pmpi_message *message;
-    bool has_message;
+    int last_tag;      /* the engine's */
+    atomic_int unsent; /* messages, which keep it from being swept */
+
+    /* Guarded by ms_mpi_lock. */
+    struct ms_pmpi_message *arriving;
     struct ms_list sent;
     struct ms_fabric *next;
 };
@@ -34,12 +34,18 @@ struct ms_fabric {
 /* Every fabric that has not been swept away, newest first. */
 extern _Atomic(struct ms_fabric *) ms_fabrics;
 
+/* The reasons to make progress in the MPI: fabrics that span nodes or are unused, and bulks. */
+extern atomic_int ms_fabrics_need_mpi;
+
 /* Collective over comm, an intracommunicator. */
 int ms_fabric_create(MPI_Comm comm, struct ms_fabric **fabric);
 
 void ms_fabric_release(struct ms_fabric *fabric);
 
-/* With the engine's lock: destroys the fabrics that nothing uses any more, or all of them. */
+/* The fabric with an id, or NULL. The caller counts unsent down when it has sent its message. */
+struct ms_fabric *ms_fabric_find(uint64_t id);
+
+/* With ms_mpi_lock: destroys the fabrics that nothing uses any more, or all of them. */
 void ms_fabric_sweep(bool all);
 
 static inline struct ms_peer ms_fabric_peer(struct ms_fabric *fabric, int rank)

@@ -1,9 +1,13 @@
-/* Messages between nodes, through the MPI, on each fabric's private communicator. */
+/* Messages between nodes, through the MPI, on each fabric's private communicator.
+ *
+ * The MPI may call the program from within any call that makes progress. So the engine only fills
+ * and empties two queues, and progress() carries them to and from the MPI. */
 #include "config.h"
 
 #include "transport/fabric.h"
 
 #include "device/copier.h"
+#include "transport/bulk.h"
 #include "util/error.h"
 #include "util/memory.h"
 
@@ -13,18 +17,32 @@ enum {
 
 struct ms_pmpi_message {
     struct ms_link link;
+    struct ms_peer peer;
     MPI_Request request;
-    struct ms_envelope envelope; /* the wire carries this and the payload */
+    struct ms_envelope envelope; /* the MPI carries this and the payload */
     char payload[];
 };
 
-static size_t in_flight;
+static struct ms_lock lock;
+static struct ms_list outgoing, incoming;
+static atomic_int unsent, undelivered;
+
+static struct ms_pmpi_message *message_of(struct ms_link *link)
+{
+    return link ? MS_CONTAINER(link, struct ms_pmpi_message, link) : NULL;
+}
 
 /* The engine cannot go on without its own messages. */
 static void must(int code)
 {
-    if (code)
-        ms_error_abort(ms_error_from_mpi(code, "passing a message between nodes"));
+    ms_must(ms_error_from_mpi(code, "passing a message between nodes"));
+}
+
+static void enqueue(struct ms_list *queue, struct ms_pmpi_message *message)
+{
+    ms_lock(&lock);
+    ms_list_append(queue, &message->link);
+    ms_unlock(&lock);
 }
 
 static int send_message(const struct ms_peer *peer, const struct ms_envelope *envelope,
@@ -34,91 +52,127 @@ static int send_message(const struct ms_peer *peer, const struct ms_envelope *en
 
     if (!message)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a message to another node");
+    message->peer = *peer;
     message->envelope = *envelope;
     ms_copy_on_host(ms_view_of_host(message->payload), payload, envelope->payload_bytes);
-    must(PMPI_Isend(&message->envelope, (int)(sizeof *envelope + envelope->payload_bytes), MPI_BYTE,
-                    peer->rank, MS_CONTROL_TAG, peer->fabric->comm, &message->request));
-    ms_list_append(&peer->fabric->sent, &message->link);
-    in_flight++;
+    peer->fabric->unsent++;
+    unsent++;
+    enqueue(&outgoing, message);
     return MPI_SUCCESS;
 }
 
-static bool reap(struct ms_fabric *fabric)
+static bool deliver_all(ms_deliver_fn *deliver)
 {
     bool moved = false;
 
-    MS_EACH(link, &fabric->sent) {
-        struct ms_pmpi_message *message = MS_CONTAINER(link, struct ms_pmpi_message, link);
-        int done;
-        must(PMPI_Test(&message->request, &done, MPI_STATUS_IGNORE));
-        if (!done)
+    while (undelivered) {
+        ms_lock(&lock);
+        struct ms_pmpi_message *message = message_of(incoming.first);
+        ms_unlock(&lock);
+        if (!deliver(&message->envelope, message->payload))
             break;
-        ms_list_remove(&fabric->sent, link);
+        ms_lock(&lock);
+        ms_list_remove(&incoming, &message->link);
+        ms_unlock(&lock);
         free(message);
-        in_flight--;
+        undelivered--;
         moved = true;
     }
     return moved;
 }
 
+static void post_sends(void)
+{
+    ms_lock(&lock);
+    struct ms_list due = ms_list_take(&outgoing);
+    ms_unlock(&lock);
+
+    MS_EACH(link, &due) {
+        struct ms_pmpi_message *message = message_of(link);
+        struct ms_fabric *fabric = message->peer.fabric;
+        int bytes = (int)sizeof message->envelope + message->envelope.payload_bytes;
+        must(PMPI_Isend(&message->envelope, bytes, MPI_BYTE, message->peer.rank, MS_CONTROL_TAG,
+                        fabric->comm, &message->request));
+        ms_list_append(&fabric->sent, link);
+    }
+}
+
+static bool is_done(struct ms_pmpi_message *message)
+{
+    int done = 0;
+
+    if (message)
+        must(PMPI_Test(&message->request, &done, MPI_STATUS_IGNORE));
+    return done;
+}
+
+static void reap(struct ms_fabric *fabric)
+{
+    for (struct ms_pmpi_message *message; is_done(message = message_of(fabric->sent.first));) {
+        ms_list_remove(&fabric->sent, &message->link);
+        free(message);
+        fabric->unsent--;
+        unsent--;
+    }
+}
+
 /* On MPICH 5.0 over UCX, a receive from any source can hang if its message is already there. So a
  * probe finds the sender first. */
-static bool start_receive(struct ms_fabric *fabric)
+static void start_receive(struct ms_fabric *fabric)
 {
     MPI_Status status;
     int found;
+    int bytes;
 
     must(PMPI_Iprobe(MPI_ANY_SOURCE, MS_CONTROL_TAG, fabric->comm, &found, &status));
-    if (found)
-        must(PMPI_Irecv(&fabric->message->envelope, sizeof(struct ms_envelope) + MS_EAGER_BYTES,
-                        MPI_BYTE, status.MPI_SOURCE, MS_CONTROL_TAG, fabric->comm,
-                        &fabric->listening));
-    return found;
+    if (!found)
+        return;
+    PMPI_Get_count(&status, MPI_BYTE, &bytes);
+    if ((fabric->arriving = ms_malloc(offsetof(struct ms_pmpi_message, envelope) + (size_t)bytes)))
+        must(PMPI_Irecv(&fabric->arriving->envelope, bytes, MPI_BYTE, status.MPI_SOURCE,
+                        MS_CONTROL_TAG, fabric->comm, &fabric->arriving->request));
 }
 
-static bool receive_one(struct ms_fabric *fabric, ms_deliver_fn *deliver)
+static void receive(struct ms_fabric *fabric)
 {
-    int done = fabric->has_message;
-
-    if (!fabric->message &&
-        !(fabric->message = ms_malloc(sizeof *fabric->message + MS_EAGER_BYTES)))
-        return false;
-    if (!done && fabric->listening == MPI_REQUEST_NULL && !start_receive(fabric))
-        return false;
-    if (!done)
-        must(PMPI_Test(&fabric->listening, &done, MPI_STATUS_IGNORE));
-    fabric->has_message = done && !deliver(&fabric->message->envelope, fabric->message->payload);
-    return done && !fabric->has_message;
-}
-
-static bool poll_all(ms_deliver_fn *deliver)
-{
-    bool moved = false;
-
-    for (struct ms_fabric *fabric = ms_fabrics; fabric; fabric = fabric->next) {
-        for (int i = 0; fabric->spans_nodes && i < MOST_AT_ONCE && receive_one(fabric, deliver);
-             i++)
-            moved = true;
-        moved |= reap(fabric);
+    for (int i = 0; i < MOST_AT_ONCE && undelivered < MOST_AT_ONCE; i++) {
+        if (!fabric->arriving)
+            start_receive(fabric);
+        if (!is_done(fabric->arriving))
+            return;
+        enqueue(&incoming, fabric->arriving);
+        fabric->arriving = NULL;
+        undelivered++;
     }
-    return moved;
+}
+
+static void progress(void)
+{
+    ms_bulk_progress();
+    post_sends();
+    for (struct ms_fabric *fabric = ms_fabrics; fabric; fabric = fabric->next) {
+        if (fabric->spans_nodes)
+            receive(fabric);
+        reap(fabric);
+    }
 }
 
 static bool is_sending(void)
 {
-    return in_flight;
+    return unsent;
 }
 
 void ms_transport_pmpi_close(struct ms_fabric *fabric)
 {
-    if (fabric->listening != MPI_REQUEST_NULL)
-        PMPI_Wait(&fabric->listening, MPI_STATUS_IGNORE);
-    free(fabric->message);
+    if (fabric->arriving)
+        PMPI_Wait(&fabric->arriving->request, MPI_STATUS_IGNORE);
+    free(fabric->arriving);
 }
 
 const struct ms_transport ms_transport_pmpi = {
     .name = "MPI",
     .send = send_message,
-    .poll = poll_all,
+    .poll = deliver_all,
     .is_sending = is_sending,
+    .progress = progress,
 };

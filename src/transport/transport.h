@@ -1,4 +1,4 @@
-/* Ordered delivery of small messages between processes. The engine's lock guards all of it. */
+/* Ordered delivery of small messages between processes. */
 #ifndef MS_TRANSPORT_TRANSPORT_H
 #define MS_TRANSPORT_TRANSPORT_H
 
@@ -34,6 +34,7 @@ struct ms_peer {
 /* Takes a message, whose payload lasts only for the call. False leaves it for a later poll. */
 typedef bool ms_deliver_fn(const struct ms_envelope *envelope, const void *payload);
 
+/* All but progress are called with the engine's lock. */
 struct ms_transport {
     const char *name;
     /* Never waits, and is done with the payload, which is in host memory, when it returns. */
@@ -42,9 +43,16 @@ struct ms_transport {
     /* True if anything happened. */
     bool (*poll)(ms_deliver_fn *deliver);
     bool (*is_sending)(void);
+    /* Makes the transport's calls into the MPI, with ms_mpi_lock. May be NULL. */
+    void (*progress)(void);
+};
+
+enum {
+    MS_TRANSPORTS = 2
 };
 
 extern const struct ms_transport ms_transport_shm, ms_transport_pmpi;
+extern const struct ms_transport *const ms_transports[MS_TRANSPORTS];
 
 static inline int ms_peer_send(const struct ms_peer *peer, const struct ms_envelope *envelope,
                                struct ms_view payload)

@@ -5,8 +5,10 @@
 
 #include "util/error.h"
 #include "util/memory.h"
+#include "util/worker.h"
 
 struct ms_hold {
+    struct ms_job job;
     enum ms_hold_kind kind;
     uint64_t key;
     int holds, frees;
@@ -15,6 +17,26 @@ struct ms_hold {
 static struct ms_lock lock;
 static struct ms_map held[MS_HOLD_KINDS];
 
+static void free_handle(enum ms_hold_kind kind, uint64_t key)
+{
+    if (kind == MS_HOLD_TYPE)
+        PMPI_Type_free(&(MPI_Datatype){(MPI_Datatype)(uintptr_t)key});
+    else if (kind == MS_HOLD_OP)
+        PMPI_Op_free(&(MPI_Op){(MPI_Op)(uintptr_t)key});
+    else
+        PMPI_Comm_free(&(MPI_Comm){(MPI_Comm)(uintptr_t)key});
+}
+
+/* A delete callback may communicate, or wait for a stream. */
+static void free_put_off(struct ms_job *job)
+{
+    struct ms_hold *hold = MS_CONTAINER(job, struct ms_hold, job);
+
+    while (hold->frees--)
+        free_handle(hold->kind, hold->key);
+    free(hold);
+}
+
 static int find_or_add(enum ms_hold_kind kind, uint64_t key, struct ms_hold **out)
 {
     struct ms_hold *hold = ms_map_get(&held[kind], key);
@@ -22,7 +44,7 @@ static int find_or_add(enum ms_hold_kind kind, uint64_t key, struct ms_hold **ou
     if (!hold) {
         if (!(hold = ms_malloc(sizeof *hold)))
             return ms_fail(MPI_ERR_NO_MEM, "no host memory to hold a handle");
-        *hold = (struct ms_hold){.kind = kind, .key = key};
+        *hold = (struct ms_hold){.job.run = free_put_off, .kind = kind, .key = key};
         int err = ms_map_put(&held[kind], key, hold);
         if (err) {
             free(hold);
@@ -47,16 +69,6 @@ int ms_holds_add(struct ms_holds *holds, enum ms_hold_kind kind, uint64_t key)
     return err;
 }
 
-static void free_handle(enum ms_hold_kind kind, uint64_t key)
-{
-    if (kind == MS_HOLD_TYPE)
-        PMPI_Type_free(&(MPI_Datatype){(MPI_Datatype)(uintptr_t)key});
-    else if (kind == MS_HOLD_OP)
-        PMPI_Op_free(&(MPI_Op){(MPI_Op)(uintptr_t)key});
-    else
-        PMPI_Comm_free(&(MPI_Comm){(MPI_Comm)(uintptr_t)key});
-}
-
 void ms_holds_release(struct ms_holds *holds)
 {
     for (size_t i = 0; i < holds->count; i++) {
@@ -67,9 +79,9 @@ void ms_holds_release(struct ms_holds *holds)
         if (last)
             ms_map_remove(&held[hold->kind], hold->key);
         ms_unlock(&lock);
-        while (last && hold->frees--)
-            free_handle(hold->kind, hold->key);
-        if (last)
+        if (last && hold->frees)
+            ms_worker_submit(&hold->job);
+        else if (last)
             free(hold);
     }
     free(holds->items);

@@ -30,6 +30,15 @@ static inline void ms_list_remove(struct ms_list *list, struct ms_link *link)
     *(link->next ? &link->next->prev : &list->last) = link->prev;
 }
 
+/* Gives the links, and leaves the list empty. */
+static inline struct ms_list ms_list_take(struct ms_list *list)
+{
+    struct ms_list taken = *list;
+
+    *list = (struct ms_list){0};
+    return taken;
+}
+
 /* Visits every link; the body may remove the current one. */
 // NOLINTBEGIN(bugprone-macro-parentheses): link is the name of a variable that this declares
 #define MS_EACH(link, list)                                                                        \

@@ -10,6 +10,7 @@
 
 int ms_tag_ub;
 atomic_int ms_runtime_windows;
+struct ms_lock ms_mpi_lock;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_open;
@@ -20,7 +21,6 @@ static MPI_Comm private_self;
 enum {
     IDLE_TAG = 0x7fff
 };
-static struct ms_lock idle_lock;
 static MPI_Request idle;
 
 #ifdef MS_HAVE_SESSIONS
@@ -91,15 +91,15 @@ void ms_runtime_poke(void)
 {
     int done;
 
-    if (!is_open || !ms_lock_try(&idle_lock))
+    if (!is_open || !ms_lock_try(&ms_mpi_lock))
         return;
     PMPI_Test(&idle, &done, MPI_STATUS_IGNORE);
-    ms_unlock(&idle_lock);
+    ms_unlock(&ms_mpi_lock);
 }
 
 void ms_runtime_hush(bool hush)
 {
-    (hush ? ms_lock : ms_unlock)(&idle_lock);
+    (hush ? ms_lock : ms_unlock)(&ms_mpi_lock);
 }
 
 int ms_runtime_private_copy(MPI_Comm comm, MPI_Comm *copy)

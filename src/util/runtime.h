@@ -6,6 +6,8 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
+#include "util/wait.h"
+
 /* The largest tag. Valid once ms_runtime_self() has succeeded. */
 extern int ms_tag_ub;
 
@@ -18,7 +20,9 @@ int ms_runtime_self(MPI_Comm *self);
 /* Lets the MPI move its own operations along while a thread waits for ours. */
 void ms_runtime_poke(void);
 
-/* Makes pokes do nothing, or lets them work again. */
+/* Held while a thread makes progress in the MPI for the engine. Comes before the engine's lock. */
+extern struct ms_lock ms_mpi_lock;
+
 void ms_runtime_hush(bool hush);
 
 /* A copy of comm without its attributes, on which errors return. Collective. */

@@ -1,0 +1,117 @@
+/* The engine's lock, and the work that is kept out from under it: whatever may block, take long or
+ * call the program. */
+#include "config.h"
+
+#include "engine/engine.h"
+
+#include "transport/fabric.h"
+#include "util/runtime.h"
+
+_Thread_local bool ms_engine_is_held;
+
+static struct ms_task *task_of(struct ms_link *link)
+{
+    return MS_CONTAINER(link, struct ms_task, job.link);
+}
+
+bool ms_engine_try_lock(void)
+{
+    return ms_engine_is_held = !ms_engine.contenders && ms_lock_try(&ms_engine.lock);
+}
+
+void ms_engine_lock(void)
+{
+    if (ms_engine_try_lock())
+        return;
+    ms_engine.contenders++;
+    ms_lock(&ms_engine.lock);
+    ms_engine.contenders--;
+    ms_engine_is_held = true;
+}
+
+static void resume(struct ms_task *task)
+{
+    task->offloaded = NULL;
+    ms_engine_watch(task);
+}
+
+/* With ms_mpi_lock, so the unlocks in here do not come back to it. */
+static void make_calls(void)
+{
+    ms_engine_lock();
+    struct ms_list due = ms_list_take(&ms_engine.calling_mpi);
+    ms_engine_unlock();
+
+    MS_EACH(link, &due)
+        task_of(link)->offloaded(task_of(link));
+    ms_engine_lock();
+    MS_EACH(link, &due)
+        resume(task_of(link));
+    ms_engine_unlock();
+}
+
+void ms_engine_catch_up(void)
+{
+    ms_engine_lock();
+    ms_engine_read_doorbells();
+    ms_engine_unlock();
+    make_calls();
+}
+
+/* If another thread is at it, what is left is done after a later pass. */
+static void drive_mpi(bool has_calls)
+{
+    if (!(has_calls || ms_fabrics_need_mpi) || !ms_lock_try(&ms_mpi_lock))
+        return;
+    if (has_calls)
+        make_calls();
+    for (size_t i = 0; i < MS_TRANSPORTS; i++)
+        if (ms_transports[i]->progress)
+            ms_transports[i]->progress();
+    ms_fabric_sweep(false);
+    ms_unlock(&ms_mpi_lock);
+}
+
+void ms_engine_unlock(void)
+{
+    struct ms_list offloaded = ms_list_take(&ms_engine.offloaded);
+    struct ms_list unreferenced = ms_list_take(&ms_engine.unreferenced);
+    bool has_calls = ms_engine.calling_mpi.first;
+
+    ms_engine_is_held = false;
+    ms_unlock(&ms_engine.lock);
+    MS_EACH(link, &offloaded)
+        ms_worker_submit(&task_of(link)->job);
+    drive_mpi(has_calls);
+    MS_EACH(link, &unreferenced)
+        ms_task_release(task_of(link));
+}
+
+static void run_offloaded(struct ms_job *job)
+{
+    struct ms_task *task = task_of(&job->link);
+
+    task->offloaded(task);
+    ms_engine_lock();
+    resume(task);
+    ms_engine_pass();
+    ms_engine_unlock();
+}
+
+static void put_off(struct ms_list *list, struct ms_task *task, void (*work)(struct ms_task *task))
+{
+    task->offloaded = work;
+    task->job.run = run_offloaded;
+    ms_engine_unwatch(task);
+    ms_list_append(list, &task->job.link);
+}
+
+void ms_task_offload(struct ms_task *task, void (*work)(struct ms_task *task))
+{
+    put_off(&ms_engine.offloaded, task, work);
+}
+
+void ms_engine_call_mpi(struct ms_task *task, void (*call)(struct ms_task *task))
+{
+    put_off(&ms_engine.calling_mpi, task, call);
+}
