@@ -37,6 +37,10 @@ AS_IF([test "$enable_werror" = yes], [
 AC_SUBST([WERROR_CFLAGS])
 AC_SUBST([WERROR_NVCCFLAGS])
 
+AC_ARG_ENABLE([debug], [AS_HELP_STRING([--enable-debug], [assert the rules of locking])])
+AS_IF([test "$enable_debug" = yes], [ms_debug=1], [ms_debug=0])
+AC_DEFINE_UNQUOTED([MS_DEBUG], [$ms_debug], [Whether to assert the rules of locking.])
+
 AC_CONFIG_FILES([Makefile mpistream.pc:maint/mpistream.pc.in])
 AC_OUTPUT
 

@@ -170,6 +170,7 @@ libmpistream_la_SOURCES = \
 	src/util/hold.c \
 	src/util/hold.h \
 	src/util/list.h \
+	src/util/lock.h \
 	src/util/log.c \
 	src/util/log.h \
 	src/util/map.c \

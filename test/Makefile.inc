@@ -7,6 +7,7 @@ harness_tests = \
 	test/coll/reductions_cover_all_types \
 	test/coll/slow_op_stalls_no_other_stream \
 	test/comm/comm_state_is_the_users \
+	test/comm/delete_callback_may_call_mpi \
 	test/comm/derived_comms_keep_stream \
 	test/comm/world_takes_a_stream \
 	test/errors/bad_arguments_are_refused \
@@ -72,6 +73,7 @@ test_lib_libharness_la_LDFLAGS = -avoid-version -rpath $(abs_builddir)/test/lib
 if HAVE_CUDA
 harness_tests += \
 	test/cuda/capture_refuses_the_impossible \
+	test/cuda/launches_outrun_the_sweep \
 	test/cuda/context_is_the_programs \
 	test/cuda/graph_accesses_per_launch \
 	test/cuda/graph_communicates_per_launch \

@@ -53,7 +53,7 @@ static void shut_down(void)
     ms_stream_close_all();
     ms_transfer_close();
     ms_fabric_sweep(true);
-    ms_ipc_sweep(true);
+    ms_ipc_sweep(NULL);
     ms_endpoint_close_all();
     ms_layout_forget_all();
     ms_hold_close();

@@ -14,7 +14,7 @@ enum {
     LAST_HANDLE = 0x03ffffff
 };
 
-static struct ms_lock lock;
+static struct ms_lock lock = {.rank = MS_LOCK_TABLE};
 static struct ms_map streams;
 static MPIX_Stream newest = FIRST_HANDLE;
 

@@ -1,4 +1,5 @@
-/* The seam between the library and a kind of device. cuda.c and cpu.c each fill one table. */
+/* The seam between the library and a kind of device. cuda_backend.c and cpu.c each fill one table.
+ */
 #ifndef MS_DEVICE_BACKEND_H
 #define MS_DEVICE_BACKEND_H
 
@@ -38,6 +39,9 @@ struct ms_backend {
 
     /* Fails once the device's context has been destroyed or has had a fatal error. */
     int (*check)(struct ms_device *device);
+
+    /* Whether the device is well, and runs no kernel. Waits for none. For one thread at a time. */
+    bool (*is_idle)(struct ms_device *device);
 
     /* Safe on the progress thread. */
     int (*map)(struct ms_device *device, const struct ms_export *export, void **base);

@@ -26,6 +26,8 @@ void ms_copy_on_host(struct ms_view to, struct ms_view from, size_t bytes)
 
     if (!bytes)
         return;
+    if (bytes > MS_BOUNCE_BYTES)
+        ms_assert_may_block();
     if (!to.layout && !from.layout)
         memmove(to.at, from.at, bytes);
     else if (!to.layout)

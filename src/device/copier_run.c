@@ -172,6 +172,7 @@ static int run_on(struct ms_copier *copier, struct ms_device *device, void (*idl
 {
     void *queue;
 
+    ms_assert_may_block();
     copier->device = device;
     int err = ms_device_get_queue(device, &queue);
     if (err)

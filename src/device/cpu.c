@@ -234,6 +234,12 @@ static int check(struct ms_device *device)
     return MPI_SUCCESS;
 }
 
+/* Giving memory back waits for no queue. */
+static bool is_idle(struct ms_device *device)
+{
+    return device;
+}
+
 static bool reaches(struct ms_device *device, const char uuid[MS_UUID_BYTES])
 {
     (void)device, (void)uuid;
@@ -260,6 +266,7 @@ const struct ms_backend ms_backend_cpu = {
     .open_queue = open_queue,
     .close_queue = close_queue,
     .check = check,
+    .is_idle = is_idle,
     .map = map,
     .reaches = reaches,
     .launch = launch,

@@ -83,6 +83,8 @@ void ms_cpu_combine(enum ms_reduce_type type, enum ms_reduce_op op, const void *
     case enumerator:                                                                               \
         combine_##name(op, in, inout, count);                                                      \
         break;
+    if (count > MS_BOUNCE_BYTES)
+        ms_assert_may_block();
     switch (type) {
         MS_DENSE_TYPES(COMBINE)
         MS_PADDED_TYPES(COMBINE)

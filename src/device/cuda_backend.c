@@ -6,6 +6,10 @@
 #include "device/cuda_driver.h"
 #include "util/error.h"
 
+enum {
+    LONGEST_CENSUS_NS = 10000000
+};
+
 _Static_assert(sizeof(CUipcMemHandle) <= sizeof(struct ms_export), "an export holds a handle");
 
 static struct ms_cuda_device *cuda(struct ms_device *device)
@@ -141,6 +145,32 @@ static int check(struct ms_device *device)
                  "running the program's or our work on the GPU");
 }
 
+/* CUDA cannot be asked without spoiling a capture, but a grid that needs the whole GPU can tell. */
+static bool is_idle(struct ms_device *device)
+{
+    struct ms_cuda_device *gpu = cuda(device);
+    struct ms_backoff backoff = {0};
+
+    if (is_destroyed(device))
+        return false;
+
+    struct ms_cuda_scope scope = enter(device);
+    CUlaunchConfig config = {gpu->census_blocks, 1, 1, MS_THREADS, 1, 1, 0, gpu->probe, NULL, 0};
+    CUresult result = ms_cu.cuStreamQuery(gpu->probe);
+    if (!result) {
+        *device->is_busy = 0;
+        result =
+            ms_cu.cuLaunchKernelEx(&config, gpu->census_kernel, (void *[]){&device->is_busy}, NULL);
+    }
+    while (!result && ms_cu.cuStreamQuery(gpu->probe)) {
+        ms_backoff_yield(&backoff);
+        if (backoff.since && ms_now_ns() - backoff.since > LONGEST_CENSUS_NS)
+            result = CUDA_ERROR_NOT_READY;
+    }
+    ms_cuda_leave(scope);
+    return !result && !*device->is_busy;
+}
+
 static int launch(struct ms_device *device, void *queue, const struct ms_launch *launch,
                   unsigned blocks, bool reduces)
 {
@@ -249,6 +279,7 @@ const struct ms_backend ms_backend_cuda = {
     .open_queue = open_queue,
     .close_queue = close_queue,
     .check = check,
+    .is_idle = is_idle,
     .map = map,
     .reaches = reaches,
     .launch = launch,

@@ -41,10 +41,12 @@ static CUresult load_kernel(CUmodule module, const char *name, CUfunction *kerne
 static void describe(struct ms_cuda_device *device)
 {
     CUdevice self = device->ordinal;
+    unsigned sms = (unsigned)attribute(self, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     int count = 0;
 
-    device->base.blocks =
-        BLOCKS_PER_SM * (unsigned)attribute(self, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    ms_cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, device->census_kernel, MS_THREADS, 0);
+    device->census_blocks = (unsigned)count * sms;
+    device->base.blocks = BLOCKS_PER_SM * sms;
     device->base.side_by_side = attribute(self, ATTRIBUTE_MPS_ENABLED);
     device->base.may_spin = !attribute(self, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
     snprintf(device->base.address, sizeof device->base.address, "%04x:%02x:%02x.0",
@@ -75,6 +77,7 @@ static int open_device(struct ms_cuda_device *device)
     result = result ? result : ms_cu.cuModuleLoadData(&module, ms_kernel_image);
     result = result ? result : load_kernel(module, "ms_copy_kernel", &device->copy_kernel);
     result = result ? result : load_kernel(module, "ms_reduce_kernel", &device->reduce_kernel);
+    result = result ? result : load_kernel(module, "ms_census_kernel", &device->census_kernel);
     result = result ? result
                     : ms_cu.cuStreamCreateWithPriority(&device->probe, CU_STREAM_NON_BLOCKING, 0);
     if (result)

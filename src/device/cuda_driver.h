@@ -39,6 +39,7 @@
     X(cuMemHostUnregister)                                                                         \
     X(cuModuleGetFunction)                                                                         \
     X(cuModuleLoadData)                                                                            \
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                                                 \
     X(cuPointerGetAttributes)                                                                      \
     X(cuStreamCreateWithPriority)                                                                  \
     X(cuStreamDestroy)                                                                             \
@@ -73,8 +74,9 @@ struct ms_cuda_device {
     struct ms_device base;
     unsigned long long id; /* of the context: a reset keeps the handle, but changes this */
     CUdevice ordinal;
-    CUfunction copy_kernel, reduce_kernel;
-    CUstream probe; /* always idle; asking about it shows the state of the context */
+    CUfunction copy_kernel, reduce_kernel, census_kernel;
+    unsigned census_blocks; /* as many as the GPU can hold */
+    CUstream probe;         /* nearly always idle; asking about it shows the state of the context */
     bool can_flush;
     bool overlaps; /* the kernels wait for the one before them by themselves */
     int peer_count;

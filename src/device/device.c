@@ -84,6 +84,8 @@ int ms_device_open(struct ms_device *device)
     int err = make_counters(device);
     if (!err)
         err = get_forever(&device->pinned, MS_TICKETS * sizeof *device->tickets, &device->tickets);
+    if (!err)
+        err = get_forever(&device->pinned, sizeof *device->is_busy, &device->is_busy);
     for (int i = 0; i < BOUNCE_BLOCKS && !err; i++)
         err = ms_pool_reserve(&device->bounce, MS_BOUNCE_BYTES);
     if (err) {

@@ -41,6 +41,8 @@ struct ms_device {
     void *ticket_counter;
     uint32_t tickets_read;
 
+    _Atomic uint32_t *is_busy; /* pinned, for the back end's is_idle */
+
     struct ms_lock lock; /* for the rest */
     struct ms_counters *counters;
     struct ms_list free_slots;

@@ -84,6 +84,7 @@ static void free_region(struct ms_pool *pool, struct ms_region *region, bool dev
 {
     struct ms_device *device = pool->device;
 
+    ms_assert_may_block();
     if (device_alive)
         (pool->on_device ? device->ops->free : device->ops->unpin)(device, region->base);
     if (!pool->on_device)

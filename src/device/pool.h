@@ -9,7 +9,7 @@
 
 #include "device/backend.h"
 #include "util/list.h"
-#include "util/wait.h"
+#include "util/lock.h"
 
 enum {
     MS_POOL_CLASSES = 4 * 42

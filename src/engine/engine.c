@@ -13,7 +13,7 @@ enum {
     POLLS_PER_POKE = 4
 };
 
-struct ms_engine ms_engine;
+struct ms_engine ms_engine = {.lock.rank = MS_LOCK_ENGINE};
 
 static atomic_bool is_drained; /* then the gates of graphs are gone */
 
@@ -40,8 +40,8 @@ void ms_engine_submit(struct ms_gate *gate)
 {
     struct ms_backoff backoff = {0};
 
-    /* A sweep waits for the device's streams, so none may start to wait for us during one. The
-     * watchdog sets sweeping and then looks at enqueued. */
+    /* A sweep of an idle device holds launches back no longer than CUDA would. One that slipped in
+     * before it would be waited for. The watchdog sets sweeping and then looks at enqueued. */
     ms_engine.enqueued++;
     while (ms_engine.sweeping)
         ms_backoff_pause(&backoff);
@@ -51,7 +51,7 @@ void ms_engine_submit(struct ms_gate *gate)
     gate->next_submitted = NULL; /* a guess, which spares fetching the line twice */
     while (!atomic_compare_exchange_weak(&ms_engine.submitted, &gate->next_submitted, gate))
         ;
-    ms_progress_wake(MS_DOZING);
+    ms_progress_wake(MS_DOZING | MS_SLEEPING);
 }
 
 void ms_engine_abandon(void *arg)

@@ -39,9 +39,6 @@ struct ms_engine {
 
 extern struct ms_engine ms_engine;
 
-/* Whether the calling thread has the lock. */
-extern _Thread_local bool ms_engine_is_held;
-
 void ms_engine_lock(void);
 bool ms_engine_try_lock(void);
 

@@ -3,7 +3,6 @@
 
 #include "engine/legacy.h"
 
-#include <pthread.h>
 #include <sched.h>
 
 #include "engine/progress.h"
@@ -12,7 +11,7 @@
 #include "util/memory.h"
 #include "util/runtime.h"
 
-static pthread_mutex_t orphans_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ms_lock orphans_lock = {.rank = MS_LOCK_ORPHANS};
 static struct ms_task **orphans;
 static atomic_size_t orphan_count;
 static size_t orphan_room;
@@ -165,11 +164,11 @@ void ms_legacy_give_way(void)
 
 int ms_legacy_adopt(struct ms_task *task)
 {
-    pthread_mutex_lock(&orphans_lock);
+    ms_lock(&orphans_lock);
     int err = ms_make_room(&orphans, &orphan_room, orphan_count, sizeof(struct ms_task *));
     if (!err)
         orphans[orphan_count++] = task;
-    pthread_mutex_unlock(&orphans_lock);
+    ms_unlock(&orphans_lock);
     return err;
 }
 
@@ -179,7 +178,7 @@ bool ms_legacy_serve_orphans(void)
     bool lingering = false;
     size_t kept = 0;
 
-    if (pthread_mutex_trylock(&orphans_lock))
+    if (!ms_lock_try(&orphans_lock))
         return true;
     serve(orphans, orphan_count, &activity);
     for (size_t i = 0; i < orphan_count; i++) {
@@ -191,7 +190,7 @@ bool ms_legacy_serve_orphans(void)
         orphans[kept++] = orphans[i];
     }
     orphan_count = kept;
-    pthread_mutex_unlock(&orphans_lock);
+    ms_unlock(&orphans_lock);
     return lingering;
 }
 
@@ -201,11 +200,11 @@ void ms_legacy_close(void)
 
     while (orphan_count && ms_legacy_serve_orphans())
         ms_engine_pause(MS_IDLE, &backoff);
-    pthread_mutex_lock(&orphans_lock);
+    ms_lock(&orphans_lock);
     while (orphan_count)
         ms_task_release(orphans[--orphan_count]);
     free(orphans);
     orphans = NULL;
     orphan_room = 0;
-    pthread_mutex_unlock(&orphans_lock);
+    ms_unlock(&orphans_lock);
 }

@@ -7,8 +7,6 @@
 #include "transport/fabric.h"
 #include "util/runtime.h"
 
-_Thread_local bool ms_engine_is_held;
-
 static struct ms_task *task_of(struct ms_link *link)
 {
     return MS_CONTAINER(link, struct ms_task, job.link);
@@ -16,17 +14,17 @@ static struct ms_task *task_of(struct ms_link *link)
 
 bool ms_engine_try_lock(void)
 {
-    return ms_engine_is_held = !ms_engine.contenders && ms_lock_try(&ms_engine.lock);
+    return !ms_engine.contenders && ms_lock_try(&ms_engine.lock);
 }
 
 void ms_engine_lock(void)
 {
-    if (ms_engine_try_lock())
+    ms_lock_assert_order(&ms_engine.lock);
+    if (ms_lock_try(&ms_engine.lock))
         return;
     ms_engine.contenders++;
     ms_lock(&ms_engine.lock);
     ms_engine.contenders--;
-    ms_engine_is_held = true;
 }
 
 static void resume(struct ms_task *task)
@@ -78,7 +76,6 @@ void ms_engine_unlock(void)
     struct ms_list unreferenced = ms_list_take(&ms_engine.unreferenced);
     bool has_calls = ms_engine.calling_mpi.first;
 
-    ms_engine_is_held = false;
     ms_unlock(&ms_engine.lock);
     MS_EACH(link, &offloaded)
         ms_worker_submit(&task_of(link)->job);

@@ -32,8 +32,10 @@ static void poll_gates(void)
 
     while (running) {
         enum ms_activity activity = ms_engine_try_pass();
-        uint64_t waited = backoff.since ? ms_now_ns() - backoff.since : 0;
+        uint64_t now = ms_now_ns();
+        uint64_t waited = backoff.since ? now - backoff.since : 0;
 
+        ms_watchdog_tick(now);
         if (activity == MS_WORKED) {
             backoff = (struct ms_backoff){0};
         } else if (activity == MS_POLLING) {
@@ -73,6 +75,7 @@ static void *run(void *arg)
     while (running) {
         enum ms_activity activity = MS_IDLE;
 
+        ms_watchdog_tick(ms_now_ns());
         if (ms_engine.enqueued)
             poll_gates();
         quiet = serve_legacy(&calls, &activity) ? 0 : MS_MIN(quiet + 1, DOZES_BEFORE_SLEEP);
@@ -104,15 +107,10 @@ static int start(void)
                        "stream communicators need MPI_THREAD_MULTIPLE, which this MPI "
                        "lacks or was not asked for; put libmpistream before the MPI when linking");
 
-    int err = ms_watchdog_start();
-    if (err)
-        return err;
     running = true;
-    err = ms_thread_start("mpistream", run, NULL, &thread);
-    if (err) {
+    int err = ms_thread_start("mpistream", run, NULL, &thread);
+    if (err)
         running = false;
-        ms_watchdog_stop();
-    }
     ms_thread_keep_placed(err ? NULL : &thread);
     return err;
 }
@@ -137,7 +135,6 @@ void ms_progress_stop(void)
     ms_thread_keep_placed(NULL);
     if (!atomic_exchange(&running, false))
         return;
-    ms_progress_wake(MS_DOZING);
+    ms_progress_wake(MS_DOZING | MS_SLEEPING);
     pthread_join(thread, NULL);
-    ms_watchdog_stop();
 }

@@ -6,22 +6,22 @@
 
 /* It polls while anything is enqueued, dozes while legacy calls come, and otherwise sleeps. */
 enum ms_rest {
-    MS_AWAKE,
-    MS_DOZING,
-    MS_SLEEPING
+    MS_AWAKE = 0,
+    MS_DOZING = 1,
+    MS_SLEEPING = 2
 };
 
 extern atomic_uint ms_progress_rest;
 
-/* Starts the progress thread and the watchdog, if they are not running. */
+/* Starts the progress thread, if it is not running. */
 int ms_progress_start(void);
 bool ms_progress_is_running(void);
 void ms_progress_stop(void);
 
-/* Wakes the thread if it rests at least this deeply. */
-static inline void ms_progress_wake(enum ms_rest depth)
+/* Wakes the thread if it rests in one of these ways. */
+static inline void ms_progress_wake(unsigned rests)
 {
-    if (ms_progress_rest >= depth) {
+    if (ms_progress_rest & rests) {
         ms_progress_rest = MS_AWAKE;
         ms_wake(&ms_progress_rest);
     }

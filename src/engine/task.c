@@ -25,7 +25,7 @@ void ms_task_release(struct ms_task *task)
 {
     if (--task->refs)
         return;
-    if (ms_engine_is_held) {
+    if (ms_lock_is_held(MS_LOCK_ENGINE)) {
         task->refs = 1;
         ms_list_append(&ms_engine.unreferenced, &task->job.link);
         return;

@@ -1,4 +1,4 @@
-/* The watchdog thread. */
+/* The watchdog's patrols. */
 #include "config.h"
 
 #include "engine/watchdog.h"
@@ -7,7 +7,6 @@
 #include "engine/engine.h"
 #include "transport/ipc.h"
 #include "util/log.h"
-#include "util/thread.h"
 
 enum {
     TICK_NS = 100000000,
@@ -17,8 +16,7 @@ enum {
 
 static const uint64_t second = 1000000000;
 
-static pthread_t thread;
-static atomic_uint running;
+static _Atomic uint64_t next_patrol; /* never, while one is under way */
 
 bool ms_watchdog_is_stall(uint64_t since)
 {
@@ -102,62 +100,55 @@ static bool look_at_gates(uint64_t *calls)
     return used;
 }
 
-static void trim_pools(void)
+/* Giving memory back waits for all work on the device, and meanwhile CUDA lets no thread launch
+ * more. So it is done only on an idle device, and nothing may be enqueued during it: see
+ * ms_engine_submit(). False if it has to be tried again. */
+static bool sweep(struct ms_device *device, bool trim)
 {
-    for (struct ms_device *device = ms_devices; device; device = device->next) {
-        if (device->ops->check(device)) {
-            ms_error_forget();
-            continue;
-        }
-        ms_pool_trim(&device->pinned, ms_settings.cache.value);
-        ms_pool_trim(&device->arena, ms_settings.cache.value);
-    }
-}
+    if (ms_engine.enqueued || !device->ops->is_idle(device))
+        return false;
 
-/* False if something is enqueued, and it has to be tried again. */
-static bool sweep(bool trim)
-{
     ms_engine.sweeping = true;
     bool may = !ms_engine.enqueued;
     if (may)
-        ms_ipc_sweep(false);
-    if (may && trim)
-        trim_pools();
+        ms_ipc_sweep(device);
+    if (may && trim) {
+        ms_pool_trim(&device->pinned, ms_settings.cache.value);
+        ms_pool_trim(&device->arena, ms_settings.cache.value);
+    }
     ms_engine.sweeping = false;
     return may;
 }
 
-static void *run(void *arg)
+static void patrol(struct ms_job *job)
 {
-    uint64_t calls = 0;
-    uint64_t last_look = 0;
-    unsigned quiet = 0;
-    bool pressed = false;
+    static uint64_t calls, last_look;
+    static unsigned quiet;
+    static bool trimmed;
+    uint64_t now = ms_now_ns();
+    bool swept = true;
 
-    while (running) {
-        bool trim = false;
-
-        ms_sleep_on(&running, 1, pressed ? EAGER_TICK_NS : TICK_NS);
-        if (ms_now_ns() - last_look >= TICK_NS) {
-            last_look = ms_now_ns();
-            quiet = look_at_gates(&calls) ? 0 : quiet + 1;
-            trim = quiet == QUIET_TICKS_BEFORE_TRIM;
-        }
-        pressed = (trim || ms_ipc_has_stale()) && !sweep(trim) && ms_self &&
-                  ms_self->inbox->map_cache_full;
+    (void)job;
+    if (now - last_look >= TICK_NS) {
+        last_look = now;
+        quiet = look_at_gates(&calls) ? 0 : quiet + 1;
     }
-    return arg;
+    bool long_quiet = quiet >= QUIET_TICKS_BEFORE_TRIM;
+    for (struct ms_device *device = ms_devices; device; device = device->next)
+        if ((long_quiet && !trimmed) || ms_ipc_has_stale(device))
+            swept = sweep(device, long_quiet) && swept;
+    trimmed = long_quiet && (trimmed || swept);
+
+    bool pressed = !swept && ms_self && ms_self->inbox->map_cache_full;
+    next_patrol = ms_now_ns() + (pressed ? EAGER_TICK_NS : TICK_NS);
 }
 
-int ms_watchdog_start(void)
+void ms_watchdog_tick(uint64_t now)
 {
-    running = 1;
-    return ms_thread_start("mpistream-watch", run, NULL, &thread);
-}
+    static struct ms_job job = {.run = patrol};
 
-void ms_watchdog_stop(void)
-{
-    running = 0;
-    ms_wake(&running);
-    pthread_join(thread, NULL);
+    if (now < next_patrol)
+        return;
+    next_patrol = UINT64_MAX;
+    ms_worker_submit(&job);
 }

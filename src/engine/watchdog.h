@@ -1,12 +1,12 @@
-/* The watchdog: a thread for what may block, which nothing else waits for. It reports stalls, ends
+/* The watchdog: a job that a worker runs now and then. It reports stalls, ends
  * the job when a device has failed, and gives back mappings and staging. */
 #ifndef MS_ENGINE_WATCHDOG_H
 #define MS_ENGINE_WATCHDOG_H
 
 #include "engine/task.h"
 
-int ms_watchdog_start(void);
-void ms_watchdog_stop(void);
+/* For the progress thread: starts a patrol if one is due. */
+void ms_watchdog_tick(uint64_t now);
 
 /* Whether a wait that began at since has become a stall. */
 bool ms_watchdog_is_stall(uint64_t since);

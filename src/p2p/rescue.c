@@ -1,19 +1,16 @@
-/* The thread that tests stranded sends, as MPI_Test would. */
+/* The job that tests stranded sends, as MPI_Test would. */
 #include "config.h"
 
 #include "p2p/rescue.h"
 
-#include "engine/engine.h"
 #include "engine/legacy.h"
 #include "util/memory.h"
-#include "util/thread.h"
 
 /* Our copy could be stuck behind the program's wait, where the program's own cannot. So the program
  * gets this long to come. */
 enum {
     GRACE_NS = 100000000,
-    NAP_NS = 1000000,
-    SLEEP_NS = 1000000000
+    NAP_NS = 1000000
 };
 
 struct stranded {
@@ -22,70 +19,50 @@ struct stranded {
     uint64_t since;
 };
 
-static pthread_t thread;
-static atomic_bool running;
-static atomic_uint changes;
-static struct ms_list all; /* under the engine's lock */
+static atomic_uint wanted;   /* the job is submitted, and has not been told to stop */
+static struct ms_list added; /* under the engine's lock */
 
-static void release(struct stranded *stranded)
+/* True if it has got anywhere. */
+static bool visit(struct ms_list *own, struct stranded *stranded)
 {
-    ms_task_release(stranded->send);
-    ms_task_release(stranded->whole);
-    free(stranded);
-}
+    enum ms_activity activity = MS_IDLE;
 
-static enum ms_activity visit(struct ms_list *own)
-{
-    enum ms_activity most = MS_IDLE;
-
-    MS_EACH(link, own) {
-        struct stranded *stranded = MS_CONTAINER(link, struct stranded, link);
-        enum ms_activity activity = MS_IDLE;
-
-        if (stranded->send->state != MS_TASK_ACTIVE) {
-            ms_list_remove(own, link);
-            release(stranded);
-        } else if (ms_now_ns() - stranded->since > GRACE_NS) {
-            ms_must(ms_legacy_serve(&stranded->whole, 1, &activity));
-        }
-        most = MS_MAX(most, activity);
+    if (!wanted || stranded->send->state != MS_TASK_ACTIVE) {
+        ms_list_remove(own, &stranded->link);
+        ms_task_release(stranded->send);
+        ms_task_release(stranded->whole);
+        free(stranded);
+    } else if (ms_now_ns() - stranded->since > GRACE_NS) {
+        ms_must(ms_legacy_serve(&stranded->whole, 1, &activity));
     }
-    return most;
+    return activity == MS_WORKED;
 }
 
-static void take_new(struct ms_list *own)
-{
-    ms_engine_lock();
-    MS_EACH(link, &all) {
-        ms_list_remove(&all, link);
-        ms_list_append(own, link);
-    }
-    ms_engine_unlock();
-}
-
-static void *run(void *arg)
+static void run(struct ms_job *job)
 {
     struct ms_list own = {0};
 
-    for (unsigned seen = changes; running; seen = changes) {
-        take_new(&own);
-        if (visit(&own) != MS_WORKED)
-            ms_sleep_on(&changes, seen, own.first ? NAP_NS : SLEEP_NS);
-    }
-    take_new(&own);
-    MS_EACH(link, &own)
-        release(MS_CONTAINER(link, struct stranded, link));
-    return arg;
-}
+    (void)job;
+    for (bool more = true; more;) {
+        bool worked = false;
 
-static void wake(void)
-{
-    changes++;
-    ms_wake(&changes);
+        MS_EACH(link, &own)
+            worked |= visit(&own, MS_CONTAINER(link, struct stranded, link));
+        if (!worked)
+            ms_sleep_on(&wanted, 1, NAP_NS);
+        ms_engine_lock();
+        MS_EACH(link, &added)
+            ms_list_append(&own, link);
+        added = (struct ms_list){0};
+        if (!(more = own.first))
+            wanted = 0;
+        ms_engine_unlock();
+    }
 }
 
 void ms_rescue_add(struct ms_transfer *send)
 {
+    static struct ms_job job = {.run = run};
     struct ms_task *task = &send->task;
     struct stranded *stranded = ms_malloc(sizeof *stranded);
 
@@ -95,16 +72,12 @@ void ms_rescue_add(struct ms_transfer *send)
         .send = task, .whole = task->parent ? task->parent : task, .since = ms_now_ns()};
     stranded->send->refs++;
     stranded->whole->refs++;
-    ms_list_append(&all, &stranded->link);
-    if (!atomic_exchange(&running, true))
-        ms_must(ms_thread_start("mpistream-help", run, NULL, &thread));
-    wake();
+    ms_list_append(&added, &stranded->link);
+    if (!atomic_exchange(&wanted, 1))
+        ms_worker_submit(&job);
 }
 
 void ms_rescue_stop(void)
 {
-    if (!atomic_exchange(&running, false))
-        return;
-    wake();
-    pthread_join(thread, NULL);
+    wanted = 0;
 }

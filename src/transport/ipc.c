@@ -31,7 +31,7 @@ struct ms_mapping {
     uint64_t idle_since;
 };
 
-static struct ms_lock lock;
+static struct ms_lock lock = {.rank = MS_LOCK_TABLE};
 static struct ms_map by_key;
 static struct ms_list mappings;
 static size_t stale_bytes;
@@ -135,8 +135,10 @@ void ms_ipc_release(struct ms_mapping *mapping)
         mapping->users--;
 }
 
-static bool is_stale(struct ms_mapping *mapping, uint64_t now)
+static bool is_stale(struct ms_mapping *mapping, const struct ms_device *device, uint64_t now)
 {
+    if (mapping->device != device)
+        return false;
     if (mapping->touched)
         mapping->idle_since = now;
     mapping->touched = false;
@@ -144,19 +146,19 @@ static bool is_stale(struct ms_mapping *mapping, uint64_t now)
                                now - mapping->idle_since > longest_idle_ns);
 }
 
-bool ms_ipc_has_stale(void)
+bool ms_ipc_has_stale(const struct ms_device *device)
 {
     uint64_t now = ms_now_ns();
     bool found = false;
 
     ms_lock(&lock);
     MS_EACH(link, &mappings)
-        found |= is_stale(MS_CONTAINER(link, struct ms_mapping, link), now);
+        found |= is_stale(MS_CONTAINER(link, struct ms_mapping, link), device, now);
     ms_unlock(&lock);
     return found;
 }
 
-void ms_ipc_sweep(bool all)
+void ms_ipc_sweep(const struct ms_device *device)
 {
     struct ms_list stale = {0};
     uint64_t now = ms_now_ns();
@@ -164,14 +166,14 @@ void ms_ipc_sweep(bool all)
     ms_lock(&lock);
     MS_EACH(link, &mappings) {
         struct ms_mapping *mapping = MS_CONTAINER(link, struct ms_mapping, link);
-        if (!all && !is_stale(mapping, now))
+        if (device && !is_stale(mapping, device, now))
             continue;
         ms_map_remove(&by_key, mapping->key);
         ms_list_remove(&mappings, link);
         ms_list_append(&stale, link);
         stale_bytes -= mapping->stale ? MS_MAX(mapping->size, 2 << 20) : 0;
     }
-    if (all)
+    if (!device)
         ms_map_clear(&by_key, NULL);
     tell_peers();
     ms_unlock(&lock);

@@ -15,10 +15,10 @@ bool ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct m
 /* Takes NULL too. */
 void ms_ipc_release(struct ms_mapping *mapping);
 
-/* Whether there are mappings that are stale or have long been idle. */
-bool ms_ipc_has_stale(void);
+/* Whether there are mappings on the device that are stale or have long been idle. */
+bool ms_ipc_has_stale(const struct ms_device *device);
 
-/* Closes those, or all. May wait for every stream of the device. */
-void ms_ipc_sweep(bool all);
+/* Closes those, or with NULL, all mappings. May wait for every stream of the device. */
+void ms_ipc_sweep(const struct ms_device *device);
 
 #endif

@@ -14,7 +14,7 @@ struct ms_hold {
     int holds, frees;
 };
 
-static struct ms_lock lock;
+static struct ms_lock lock = {.rank = MS_LOCK_TABLE};
 static struct ms_map held[MS_HOLD_KINDS];
 
 static void free_handle(enum ms_hold_kind kind, uint64_t key)

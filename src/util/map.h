@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "util/wait.h"
+#include "util/lock.h"
 
 /* MPI handles are integers in MPICH and pointers in Open MPI. */
 #define MS_KEY(handle) ((uint64_t)(uintptr_t)(handle))

@@ -10,7 +10,7 @@
 
 int ms_tag_ub;
 atomic_int ms_runtime_windows;
-struct ms_lock ms_mpi_lock;
+struct ms_lock ms_mpi_lock = {.rank = MS_LOCK_MPI};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_open;

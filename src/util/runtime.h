@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "util/wait.h"
+#include "util/lock.h"
 
 /* The largest tag. Valid once ms_runtime_self() has succeeded. */
 extern int ms_tag_ub;

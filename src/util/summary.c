@@ -13,7 +13,7 @@ struct row {
     struct row *next;
 };
 
-static struct ms_lock lock;
+static struct ms_lock lock = {.rank = MS_LOCK_TABLE};
 static struct ms_map by_address;
 static struct row *rows;
 

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "util/list.h"
+#include "util/lock.h"
 #include "util/settings.h"
 
 enum {
@@ -23,6 +24,7 @@ enum {
 };
 
 atomic_bool ms_crowded;
+_Thread_local unsigned ms_locks_held;
 
 uint64_t ms_now_ns(void)
 {

@@ -1,4 +1,4 @@
-/* Waiting for other threads: the clock, polling with back-off, and a spin lock. */
+/* Waiting for other threads: the clock, and polling with back-off. */
 #ifndef MS_UTIL_WAIT_H
 #define MS_UTIL_WAIT_H
 
@@ -54,28 +54,5 @@ void ms_backoff_yield(struct ms_backoff *backoff);
 /* Sleeps while *word is value, for at most the given time. */
 void ms_sleep_on(atomic_uint *word, unsigned value, uint64_t ns);
 void ms_wake(atomic_uint *word);
-
-struct ms_lock {
-    atomic_bool held;
-};
-
-static inline bool ms_lock_try(struct ms_lock *lock)
-{
-    return !atomic_load_explicit(&lock->held, memory_order_relaxed) &&
-           !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
-}
-
-static inline void ms_lock(struct ms_lock *lock)
-{
-    struct ms_backoff backoff = {0};
-
-    while (!ms_lock_try(lock))
-        ms_backoff_pause(&backoff);
-}
-
-static inline void ms_unlock(struct ms_lock *lock)
-{
-    atomic_store_explicit(&lock->held, false, memory_order_release);
-}
 
 #endif
