@@ -126,9 +126,10 @@ void ms_transfer_tell(struct ms_transfer *transfer, struct ms_envelope envelope,
 void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, struct ms_view from,
                             size_t total);
 
+/* A thread in a legacy call counts pending down without the engine's lock: see ms_copier_run(). */
 static inline void ms_transfer_count_copied(struct ms_transfer *transfer)
 {
-    if (!transfer->flight.pending && !transfer->task.offloaded)
+    if (!__atomic_load_n(&transfer->flight.pending, __ATOMIC_ACQUIRE) && !transfer->task.offloaded)
         transfer->flight.copied = transfer->flight.queued;
 }
 
