@@ -53,6 +53,7 @@ test_lib_libharness_la_SOURCES = \
 	test/lib/backend_cpu.c \
 	test/lib/collective.c \
 	test/lib/collective.h \
+	test/lib/graph.c \
 	test/lib/harness.h \
 	test/lib/job.c \
 	test/lib/job.h \
@@ -72,13 +73,8 @@ test_lib_libharness_la_LDFLAGS = -avoid-version -rpath $(abs_builddir)/test/lib
 
 if HAVE_CUDA
 harness_tests += \
-	test/cuda/capture_refuses_the_impossible \
-	test/cuda/launches_outrun_the_sweep \
 	test/cuda/context_is_the_programs \
-	test/cuda/graph_accesses_per_launch \
-	test/cuda/graph_communicates_per_launch \
-	test/cuda/graph_frees_what_it_held \
-	test/cuda/graph_stays_current
+	test/cuda/launches_outrun_the_sweep
 test_lib_libharness_la_SOURCES += \
 	test/lib/backend_cuda.c \
 	test/lib/cuda_calls.h \
@@ -90,6 +86,16 @@ endif
 	$(AM_V_NVCC)$(LIBTOOL) $(AM_V_lt) --tag=CC --mode=compile $(NVCC) -prefer-non-pic \
 	    $(AM_NVCCFLAGS:-Xcompiler=--compiler-options) $(NVCCFLAGS) $(CUDA_GENCODE) -c -o $@ $<
 test/lib/kernels.lo: test/lib/job.h
+
+## The library's objects, for tests that reach what it does not export. A program takes from the
+## archive only the files that it needs.
+check_LTLIBRARIES += test/lib/libinternals.la
+test_lib_libinternals_la_SOURCES =
+test_lib_libinternals_la_LIBADD = $(libmpistream_la_OBJECTS) $(libmpistream_la_LIBADD)
+test_lib_libinternals_la_DEPENDENCIES = $(libmpistream_la_OBJECTS)
+
+include test/graphs/Makefile.inc
+include test/unit/Makefile.inc
 
 check_PROGRAMS += $(harness_tests)
 $(harness_tests): test/lib/libharness.la
@@ -111,8 +117,8 @@ test_launcher_libmpi_other_la_LDFLAGS = -avoid-version -rpath $(abs_builddir)/te
 test_launcher_foreigner_LDADD = test/launcher/libmpi_other.la
 test_launcher_foreigner_LDFLAGS = -Wl,--as-needed
 
-EXTRA_DIST += test/errors/settings_are_checked.sh test/launcher/run_preloads_library.sh test/list \
-	test/run
+EXTRA_DIST += maint/sanitize test/errors/settings_are_checked.sh \
+	test/launcher/run_preloads_library.sh test/list test/run test/sanitized.list
 
 run_tests = MPIEXEC='$(MPIEXEC)' $(srcdir)/test/run --build . $(TEST_FLAGS)
 

@@ -50,7 +50,6 @@ test_cluster_libhang_up_la_LDFLAGS = -avoid-version -Wl,--as-needed \
 	-rpath $(abs_builddir)/test/cluster
 
 EXTRA_DIST += \
-	maint/sanitize \
 	test/cluster/containers_fall_back.sh \
 	test/cluster/crowded_ranks_yield.sh \
 	test/cluster/hosts.sh \
@@ -58,6 +57,5 @@ EXTRA_DIST += \
 	test/cluster/killed_ranks_leave_nothing.sh \
 	test/cluster/list \
 	test/cluster/remote_shell.sh \
-	test/cluster/sanitized.list \
 	test/launcher/expect.sh \
 	test/launcher/run_binds_gpu.sh

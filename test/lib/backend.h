@@ -22,6 +22,17 @@ struct test_backend {
     /* `kind` is that of the job's data. */
     void (*launch)(struct test_queue *q, const struct test_job *job, enum test_kind kind);
     void (*launch_new_kernel)(struct test_queue *q);
+
+    void (*begin_capture)(struct test_queue *q, enum test_capture_mode mode);
+    /* NULL if the capture was spoilt. */
+    struct test_graph *(*end_capture)(struct test_queue *q);
+    /* None of these three destroys the graph that it is given. */
+    struct test_graph *(*nest)(struct test_graph *child);
+    struct test_exec *(*instantiate)(struct test_graph *graph);
+    void (*update)(struct test_exec *exec, struct test_graph *graph);
+    void (*launch_graph)(struct test_queue *q, struct test_exec *exec);
+    void (*destroy_graph)(struct test_graph *graph);
+    void (*destroy_exec)(struct test_exec *exec);
 };
 
 extern const struct test_backend test_backend_cpu, test_backend_cuda;

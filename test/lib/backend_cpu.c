@@ -1,8 +1,17 @@
 /* The cpu back end: streams of type `cpu`, and guarded memory in place of a device's. */
+#include <dlfcn.h>
 #include <semaphore.h>
 #include <stdlib.h>
 
+#include "../graphs/recorder.h"
 #include "backend.h"
+
+struct test_exec {
+    struct test_recording *recording;
+};
+
+/* NULL with the library as it is installed. */
+static const struct test_recorder *recorder;
 
 static bool is_guarded(enum test_kind kind)
 {
@@ -11,6 +20,7 @@ static bool is_guarded(enum test_kind kind)
 
 static bool start(void)
 {
+    recorder = dlsym(RTLD_DEFAULT, "test_recorder");
     return true;
 }
 
@@ -74,8 +84,10 @@ static void consume_event(void *event)
 
 static void depend(struct test_queue *waiter, struct test_queue *signaller)
 {
-    sem_t *event = malloc(sizeof *event);
+    if (recorder && recorder->join(waiter->stream, signaller->stream))
+        return;
 
+    sem_t *event = malloc(sizeof *event);
     CHECK(event);
     sem_init(event, 0, 0);
     OK(MPIX_Host_func_enqueue(signal_event, event, signaller->stream));
@@ -85,10 +97,69 @@ static void depend(struct test_queue *waiter, struct test_queue *signaller)
 static void launch(struct test_queue *q, const struct test_job *job, enum test_kind kind)
 {
     struct test_job *copy = test_job_copy(job);
+    bool captured = recorder && recorder->own(q->stream, copy);
 
     if (copy->data && is_guarded(kind))
         copy->data += MPIX_GUARDED_TWIN;
-    OK(MPIX_Host_func_enqueue(test_job_run_once, copy, q->stream));
+    OK(MPIX_Host_func_enqueue(captured ? test_job_run_and_keep : test_job_run_once, copy,
+                              q->stream));
+}
+
+/* The modes differ only in which calls of CUDA's they forbid. */
+static void begin_capture(struct test_queue *q, enum test_capture_mode mode)
+{
+    (void)mode;
+    if (!recorder)
+        test_fail(HERE, "this library cannot capture a cpu stream: mark the entry 'recorder'");
+    recorder->begin(q->stream);
+}
+
+static struct test_graph *end_capture(struct test_queue *q)
+{
+    return (struct test_graph *)recorder->end(q->stream);
+}
+
+/* A graph with one child does what the child does. */
+static struct test_graph *nest(struct test_graph *child)
+{
+    recorder->retain((struct test_recording *)child);
+    return child;
+}
+
+static struct test_exec *instantiate(struct test_graph *graph)
+{
+    struct test_exec *exec = malloc(sizeof *exec);
+
+    CHECK(exec);
+    exec->recording = (struct test_recording *)graph;
+    recorder->retain(exec->recording);
+    return exec;
+}
+
+static void update(struct test_exec *exec, struct test_graph *graph)
+{
+    struct test_recording *recording = (struct test_recording *)graph;
+
+    CHECK(recorder->are_alike(exec->recording, recording));
+    recorder->retain(recording);
+    recorder->release(exec->recording);
+    exec->recording = recording;
+}
+
+static void launch_graph(struct test_queue *q, struct test_exec *exec)
+{
+    recorder->launch(exec->recording, q->stream);
+}
+
+static void destroy_graph(struct test_graph *graph)
+{
+    recorder->release((struct test_recording *)graph);
+}
+
+static void destroy_exec(struct test_exec *exec)
+{
+    recorder->release(exec->recording);
+    free(exec);
 }
 
 const struct test_backend test_backend_cpu = {
@@ -104,4 +175,12 @@ const struct test_backend test_backend_cpu = {
     .depend = depend,
     .launch = launch,
     .launch_new_kernel = test_slow,
+    .begin_capture = begin_capture,
+    .end_capture = end_capture,
+    .nest = nest,
+    .instantiate = instantiate,
+    .update = update,
+    .launch_graph = launch_graph,
+    .destroy_graph = destroy_graph,
+    .destroy_exec = destroy_exec,
 };

@@ -130,11 +130,6 @@ static void depend(struct test_queue *waiter, struct test_queue *signaller)
     CUDA(cudaEventDestroy(event));
 }
 
-static void run_and_keep(void *job)
-{
-    test_job_run(job);
-}
-
 /* A new thread starts on device 0, and the special handles name a stream of the current device. */
 static void launch(struct test_queue *q, const struct test_job *job, enum test_kind kind)
 {
@@ -147,13 +142,78 @@ static void launch(struct test_queue *q, const struct test_job *job, enum test_k
         return;
     }
     CUDA(cudaStreamIsCapturing(q->native, &capture));
-    CUDA(cudaLaunchHostFunc(q->native, capture ? run_and_keep : test_job_run_once,
+    CUDA(cudaLaunchHostFunc(q->native, capture ? test_job_run_and_keep : test_job_run_once,
                             test_job_copy(job)));
 }
 
 static void launch_new_kernel(struct test_queue *q)
 {
     CUDA(test_kernels_launch_new(q->native));
+}
+
+static void begin_capture(struct test_queue *q, enum test_capture_mode mode)
+{
+    static const enum cudaStreamCaptureMode modes[] = {
+        [TEST_CAPTURE_GLOBAL] = cudaStreamCaptureModeGlobal,
+        [TEST_CAPTURE_THREAD_LOCAL] = cudaStreamCaptureModeThreadLocal,
+        [TEST_CAPTURE_RELAXED] = cudaStreamCaptureModeRelaxed,
+    };
+
+    CUDA(cudaStreamBeginCapture(q->native, modes[mode]));
+}
+
+static struct test_graph *end_capture(struct test_queue *q)
+{
+    cudaGraph_t graph;
+    cudaError_t err = cudaStreamEndCapture(q->native, &graph);
+
+    if (err == cudaErrorStreamCaptureInvalidated) {
+        (void)cudaGetLastError();
+        return NULL;
+    }
+    CUDA(err);
+    return (struct test_graph *)graph;
+}
+
+static struct test_graph *nest(struct test_graph *child)
+{
+    cudaGraphNode_t before, node;
+    cudaGraph_t parent;
+
+    CUDA(cudaGraphCreate(&parent, 0));
+    CUDA(cudaGraphAddEmptyNode(&before, parent, NULL, 0));
+    CUDA(cudaGraphAddChildGraphNode(&node, parent, &before, 1, (cudaGraph_t)child));
+    return (struct test_graph *)parent;
+}
+
+static struct test_exec *instantiate(struct test_graph *graph)
+{
+    cudaGraphExec_t exec;
+
+    CUDA(cudaGraphInstantiate(&exec, (cudaGraph_t)graph, 0));
+    return (struct test_exec *)exec;
+}
+
+static void update(struct test_exec *exec, struct test_graph *graph)
+{
+    cudaGraphExecUpdateResultInfo result;
+
+    CUDA(cudaGraphExecUpdate((cudaGraphExec_t)exec, (cudaGraph_t)graph, &result));
+}
+
+static void launch_graph(struct test_queue *q, struct test_exec *exec)
+{
+    CUDA(cudaGraphLaunch((cudaGraphExec_t)exec, q->native));
+}
+
+static void destroy_graph(struct test_graph *graph)
+{
+    CUDA(cudaGraphDestroy((cudaGraph_t)graph));
+}
+
+static void destroy_exec(struct test_exec *exec)
+{
+    CUDA(cudaGraphExecDestroy((cudaGraphExec_t)exec));
 }
 
 const struct test_backend test_backend_cuda = {
@@ -169,4 +229,12 @@ const struct test_backend test_backend_cuda = {
     .depend = depend,
     .launch = launch,
     .launch_new_kernel = launch_new_kernel,
+    .begin_capture = begin_capture,
+    .end_capture = end_capture,
+    .nest = nest,
+    .instantiate = instantiate,
+    .update = update,
+    .launch_graph = launch_graph,
+    .destroy_graph = destroy_graph,
+    .destroy_exec = destroy_exec,
 };

@@ -1,4 +1,4 @@
-/* For code that calls CUDA itself: checked calls, driver symbols and stream capture. */
+/* For code that calls CUDA itself: checked calls and driver symbols. */
 #ifndef TEST_CUDA_CALLS_H
 #define TEST_CUDA_CALLS_H
 
@@ -35,35 +35,6 @@ static inline void test_init_cuda(void)
     test_init();
     if (!test_on_cuda)
         test_skip("this test needs TEST_BACKEND=cuda");
-}
-
-static inline void test_capture_begin(struct test_queue *q)
-{
-    CUDA(cudaStreamBeginCapture(q->native, cudaStreamCaptureModeGlobal));
-}
-
-static inline cudaGraph_t test_capture_end(struct test_queue *q)
-{
-    cudaGraph_t graph;
-
-    CUDA(cudaStreamEndCapture(q->native, &graph));
-    return graph;
-}
-
-/* Destroys the graph, so that what it held has to live on with the result alone. */
-static inline cudaGraphExec_t test_instantiate(cudaGraph_t graph)
-{
-    cudaGraphExec_t exec;
-
-    CUDA(cudaGraphInstantiate(&exec, graph, 0));
-    CUDA(cudaGraphDestroy(graph));
-    return exec;
-}
-
-static inline void test_replay(struct test_queue *q, cudaGraphExec_t exec, int launches)
-{
-    for (int i = 0; i < launches; i++)
-        CUDA(cudaGraphLaunch(exec, q->native));
 }
 
 #endif

@@ -181,6 +181,34 @@ void test_expect_ints(const char *file, int line, struct test_queue *q, const vo
 void test_expect_same(const char *file, int line, struct test_queue *q, const void *buffer,
                       const void *host, size_t bytes);
 
+/* ---- Graphs ---- */
+
+/* A cudaGraph_t and a cudaGraphExec_t. On the cpu back end they need test/graphs/recorder.h. */
+struct test_graph;
+struct test_exec;
+
+enum test_capture_mode {
+    TEST_CAPTURE_GLOBAL,
+    TEST_CAPTURE_THREAD_LOCAL,
+    TEST_CAPTURE_RELAXED
+};
+
+void test_capture_begin(struct test_queue *q);
+void test_capture_begin_in(struct test_queue *q, enum test_capture_mode mode);
+struct test_graph *test_capture_end(struct test_queue *q);
+/* Ends a capture that a refused call is free to have spoilt. */
+void test_capture_abandon(struct test_queue *q);
+void test_graph_destroy(struct test_graph *graph);
+
+/* These three destroy the graph, so that what it held has to live on with the result alone. The
+ * first gives a graph that has it as a child node. */
+struct test_graph *test_graph_nest(struct test_graph *child);
+struct test_exec *test_instantiate(struct test_graph *graph);
+void test_exec_update(struct test_exec *exec, struct test_graph *graph);
+
+void test_replay(struct test_queue *q, struct test_exec *exec, int launches);
+void test_exec_destroy(struct test_exec *exec);
+
 /* ---- Whole steps ---- */
 
 /* Two buffers for a step, and how much of them it uses. */

@@ -76,6 +76,11 @@ void test_job_run(const struct test_job *job)
     }
 }
 
+void test_job_run_and_keep(void *job)
+{
+    test_job_run(job);
+}
+
 void test_job_run_once(void *job)
 {
     test_job_run(job);

@@ -87,7 +87,8 @@ TEST_ANYWHERE static inline void test_job_blame(const struct test_job *job, size
 
 /* Does the job on the calling thread. */
 void test_job_run(const struct test_job *job);
-/* A host function that does a job from test_job_copy() and frees it. */
+/* Host functions that do a job from test_job_copy(). The second frees it. */
+void test_job_run_and_keep(void *job);
 void test_job_run_once(void *job);
 struct test_job *test_job_copy(const struct test_job *job);
 

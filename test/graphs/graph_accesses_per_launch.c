@@ -1,5 +1,4 @@
 /* Each launch of a graph makes its one-sided calls once, with that launch's data. 2 ranks. */
-#include "../lib/cuda_calls.h"
 #include "../lib/window.h"
 
 enum {
@@ -36,17 +35,17 @@ static void replay(struct test_window *w, enum test_epoch epoch, struct test_pai
     }
     test_capture_begin(w->q);
     step(w, epoch, pair);
-    cudaGraphExec_t exec = test_instantiate(test_capture_end(w->q));
+    struct test_exec *exec = test_instantiate(test_capture_end(w->q));
     test_replay(w->q, exec, LAUNCHES);
     test_sync(w->q);
-    CUDA(cudaGraphExecDestroy(exec));
+    test_exec_destroy(exec);
 }
 
 int main(void)
 {
     const enum test_kind kinds[] = {TEST_DEVICE, TEST_POOL, TEST_PINNED};
 
-    test_init_cuda();
+    test_init();
     struct test_queue *q = test_queue_create(MPI_COMM_WORLD);
     struct test_pair pair = test_pair_alloc(TEST_DEVICE, TEST_LARGE);
 

@@ -1,9 +1,9 @@
 /* A captured exchange follows cudaGraphExecUpdate, and works as a child node. 2 ranks. */
-#include "../lib/cuda_calls.h"
+#include "../lib/harness.h"
 
 static struct test_queue *q;
 
-static cudaGraph_t capture_exchange(struct test_pair pair, int peer, int tag)
+static struct test_graph *capture_exchange(struct test_pair pair, int peer, int tag)
 {
     MPI_Request requests[2];
 
@@ -14,7 +14,7 @@ static cudaGraph_t capture_exchange(struct test_pair pair, int peer, int tag)
     return test_capture_end(q);
 }
 
-static void launch_exchange(cudaGraphExec_t exec, struct test_pair pair, int peer)
+static void launch_exchange(struct test_exec *exec, struct test_pair pair, int peer)
 {
     static int seed;
 
@@ -28,16 +28,12 @@ static void launch_exchange(cudaGraphExec_t exec, struct test_pair pair, int pee
     }
 }
 
-static void update(cudaGraphExec_t *exec, cudaGraph_t graph)
+static void update(struct test_exec **exec, struct test_graph *graph)
 {
-    cudaGraphExecUpdateResultInfo result;
-
-    if (!*exec) {
+    if (*exec)
+        test_exec_update(*exec, graph);
+    else
         *exec = test_instantiate(graph);
-        return;
-    }
-    CUDA(cudaGraphExecUpdate(*exec, graph, &result));
-    CUDA(cudaGraphDestroy(graph));
 }
 
 /* No update waits for the launches before it. */
@@ -57,7 +53,7 @@ static void updated_exchange(const struct test_pair *buffers)
         {"the count of a large message", 1, 3 * MIB, false},
         {"the count, back under the inline limit", 1, TEST_SMALL, false},
     };
-    cudaGraphExec_t exec = NULL;
+    struct test_exec *exec = NULL;
 
     for (int i = 0; i < COUNT_OF(versions); i++) {
         struct test_pair pair = buffers[versions[i].buffers];
@@ -69,12 +65,12 @@ static void updated_exchange(const struct test_pair *buffers)
         launch_exchange(exec, pair, peer);
     }
     test_sync(q);
-    CUDA(cudaGraphExecDestroy(exec));
+    test_exec_destroy(exec);
 }
 
 static void updated_allreduce(const struct test_pair *buffers, int bytes)
 {
-    cudaGraphExec_t exec = NULL;
+    struct test_exec *exec = NULL;
 
     test_case("an update of the buffers and count of an allreduce, from %d bytes", bytes);
     for (int i = 0; i < 3; i++) {
@@ -88,31 +84,23 @@ static void updated_allreduce(const struct test_pair *buffers, int bytes)
         test_replay(q, exec, 2);
     }
     test_sync(q);
-    CUDA(cudaGraphExecDestroy(exec));
+    test_exec_destroy(exec);
 }
 
 static void child_node(struct test_pair pair, int bytes)
 {
-    cudaGraphNode_t before, child;
-    cudaGraph_t parent;
-
     test_case("a child node, %d bytes", bytes);
     pair.bytes = bytes;
-    cudaGraph_t exchange = capture_exchange(pair, test_peer, 0);
-    CUDA(cudaGraphCreate(&parent, 0));
-    CUDA(cudaGraphAddEmptyNode(&before, parent, NULL, 0));
-    CUDA(cudaGraphAddChildGraphNode(&child, parent, &before, 1, exchange));
-    CUDA(cudaGraphDestroy(exchange));
-
-    cudaGraphExec_t exec = test_instantiate(parent);
+    struct test_graph *exchange = capture_exchange(pair, test_peer, 0);
+    struct test_exec *exec = test_instantiate(test_graph_nest(exchange));
     launch_exchange(exec, pair, test_peer);
     test_sync(q);
-    CUDA(cudaGraphExecDestroy(exec));
+    test_exec_destroy(exec);
 }
 
 int main(void)
 {
-    test_init_cuda();
+    test_init();
     q = test_queue_create(MPI_COMM_WORLD);
     struct test_pair buffers[] = {test_pair_alloc(TEST_DEVICE, 4 * MIB),
                                   test_pair_alloc(TEST_DEVICE, 4 * MIB)};

@@ -2,7 +2,7 @@
  * error that says so, and the communicator goes on working. 2 ranks. */
 #include <string.h>
 
-#include "../lib/cuda_calls.h"
+#include "../lib/harness.h"
 
 #define CHECK_REFUSED(call) check_refused(HERE, call)
 
@@ -17,16 +17,6 @@ static void check_refused(const char *file, int line, int err)
     MPI_Error_string(err, message, &length);
     if (err == MPI_SUCCESS || !strstr(message, "captur"))
         test_fail(file, line, "the call gave '%s', not an error about capture", message);
-}
-
-/* A refused call is free to spoil the capture. */
-static void abandon_capture(void)
-{
-    cudaGraph_t graph = NULL;
-
-    if (cudaStreamEndCapture(q->native, &graph) == cudaSuccess)
-        CUDA(cudaGraphDestroy(graph));
-    (void)cudaGetLastError();
 }
 
 static void check_still_works(void)
@@ -47,7 +37,7 @@ static void legacy_calls(void)
     CHECK_REFUSED(MPI_Send(pair.out, pair.bytes, MPI_BYTE, test_peer, 0, q->comm));
     CHECK_REFUSED(MPI_Irecv(pair.in, pair.bytes, MPI_BYTE, test_peer, 0, q->comm, &request));
     CHECK_REFUSED(MPI_Barrier(q->comm));
-    abandon_capture();
+    test_capture_abandon(q);
     check_still_works();
 }
 
@@ -59,7 +49,7 @@ static void request_from_before(void)
     OK(MPIX_Irecv_enqueue(pair.in, pair.bytes, MPI_BYTE, test_peer, 100, q->comm, &request));
     test_capture_begin(q);
     CHECK_REFUSED(MPIX_Wait_enqueue(&request, MPI_STATUS_IGNORE));
-    abandon_capture();
+    test_capture_abandon(q);
 
     test_produce(q, pair.out, pair.bytes, 100 + test_rank);
     OK(test_send(q, TEST_ENQUEUED, pair.out, pair.bytes, 100));
@@ -75,17 +65,17 @@ static void request_from_inside(const char *name, int (*wait)(MPI_Request *, MPI
     test_case("%s after the capture for a request from inside it", name);
     test_capture_begin(q);
     OK(MPIX_Irecv_enqueue(pair.in, pair.bytes, MPI_BYTE, test_peer, 101, q->comm, &request));
-    cudaGraph_t graph = test_capture_end(q);
+    struct test_graph *graph = test_capture_end(q);
     CHECK_REFUSED(wait(&request, MPI_STATUS_IGNORE));
     if (request != MPI_REQUEST_NULL)
         MPI_Request_free(&request);
-    CUDA(cudaGraphDestroy(graph));
+    test_graph_destroy(graph);
     check_still_works();
 }
 
 int main(void)
 {
-    test_init_cuda();
+    test_init();
     q = test_queue_create(MPI_COMM_WORLD);
     pair = test_pair_alloc(TEST_DEVICE, TEST_SMALL);
     test_return_errors(q->comm);

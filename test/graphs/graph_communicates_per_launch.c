@@ -1,6 +1,6 @@
 /* Captured enqueue calls send nothing at capture and communicate once at each launch, whatever the
  * peer does. Argument: the launches of the longest case. 2 ranks. */
-#include "../lib/cuda_calls.h"
+#include "../lib/harness.h"
 
 static struct test_queue *q;
 
@@ -12,18 +12,18 @@ static void step(struct test_queue *queue, enum test_form form, struct test_pair
     test_allreduce(queue, queue->comm, form, pair, 2);
 }
 
-static cudaGraphExec_t capture_step(struct test_pair pair, enum cudaStreamCaptureMode mode)
+static struct test_exec *capture_step(struct test_pair pair, enum test_capture_mode mode)
 {
-    CUDA(cudaStreamBeginCapture(q->native, mode));
+    test_capture_begin_in(q, mode);
     test_slow(q);
     step(q, TEST_ENQUEUED, pair);
     return test_instantiate(test_capture_end(q));
 }
 
-static void finish(cudaGraphExec_t exec)
+static void finish(struct test_exec *exec)
 {
     test_sync(q);
-    CUDA(cudaGraphExecDestroy(exec));
+    test_exec_destroy(exec);
 }
 
 static void check_nothing_arrives(void)
@@ -38,13 +38,13 @@ static void check_nothing_arrives(void)
 }
 
 /* The communicator is new, so its first operations are the captured ones. */
-static void without_warm_up(struct test_pair pair, enum cudaStreamCaptureMode mode)
+static void without_warm_up(struct test_pair pair, enum test_capture_mode mode)
 {
     struct test_queue *former = q;
 
     test_case("capture mode %d without warm-up, %d bytes", mode, pair.bytes);
     q = test_queue_create(MPI_COMM_WORLD);
-    cudaGraphExec_t exec = capture_step(pair, mode);
+    struct test_exec *exec = capture_step(pair, mode);
     check_nothing_arrives();
     test_replay(q, exec, 3);
     finish(exec);
@@ -56,7 +56,7 @@ static void without_warm_up(struct test_pair pair, enum cudaStreamCaptureMode mo
 static void against_other_forms(enum test_kind kind, int bytes)
 {
     struct test_pair pair = test_pair_alloc(kind, bytes);
-    cudaGraphExec_t exec = capture_step(pair, cudaStreamCaptureModeGlobal);
+    struct test_exec *exec = capture_step(pair, TEST_CAPTURE_GLOBAL);
 
     test_case("launches between eager and legacy calls, %d bytes of %s memory", bytes,
               test_kind_names[kind]);
@@ -75,7 +75,7 @@ static void against_other_forms(enum test_kind kind, int bytes)
 static void on_another_stream(struct test_pair pair)
 {
     struct test_queue *other = test_queue_create(MPI_COMM_NULL);
-    cudaGraphExec_t exec = capture_step(pair, cudaStreamCaptureModeGlobal);
+    struct test_exec *exec = capture_step(pair, TEST_CAPTURE_GLOBAL);
 
     test_case("launches on another stream, %d bytes", pair.bytes);
     test_replay(other, exec, 2);
@@ -98,7 +98,7 @@ static void forked(struct test_pair pair)
     test_produce(q, pair.out, pair.bytes, 4);
     test_depend(q, branch);
     test_allreduce(q, q->comm, TEST_ENQUEUED, pair, 5);
-    cudaGraphExec_t exec = test_instantiate(test_capture_end(q));
+    struct test_exec *exec = test_instantiate(test_capture_end(q));
     test_replay(q, exec, 4);
     finish(exec);
     test_queue_destroy(branch);
@@ -112,7 +112,7 @@ static void statuses(struct test_pair pair)
     test_case("the status of each launch, %d bytes", pair.bytes);
     test_capture_begin(q);
     MPIX_Recv_enqueue(pair.in, pair.bytes, MPI_BYTE, MPI_ANY_SOURCE, MPI_ANY_TAG, q->comm, &status);
-    cudaGraphExec_t exec = test_instantiate(test_capture_end(q));
+    struct test_exec *exec = test_instantiate(test_capture_end(q));
 
     for (int tag = 1, bytes = pair.bytes; tag < 5; tag++, bytes /= 7) {
         if (test_rank == 0) {
@@ -148,7 +148,7 @@ static void persistent(struct test_pair pair)
     EXPECT(q, pair.in, half, test_peer);
     if (count == 3)
         EXPECT(q, pair.in + half, half, 2);
-    cudaGraphExec_t exec = test_instantiate(test_capture_end(q));
+    struct test_exec *exec = test_instantiate(test_capture_end(q));
     test_replay(q, exec, 4);
     finish(exec);
     for (int i = 0; i < count; i++)
@@ -178,7 +178,7 @@ static void collectives_and_datatypes(struct test_pair pair)
     test_fill_ints(q, pair.out, quarter, 6, test_rank + 1);
     MPIX_Scan_enqueue(pair.out, pair.in, quarter, MPI_INT, MPI_SUM, q->comm);
     EXPECT_INTS(q, pair.in, quarter, 6, test_rank ? 3 : 1);
-    cudaGraphExec_t exec = test_instantiate(test_capture_end(q));
+    struct test_exec *exec = test_instantiate(test_capture_end(q));
     MPI_Type_free(&halves);
     test_replay(q, exec, 4);
     finish(exec);
@@ -192,21 +192,21 @@ static void back_to_back(int launches)
     test_capture_begin(q);
     test_advance(q);
     test_exchange(q, q->comm, TEST_ENQUEUED, pair, 1);
-    cudaGraphExec_t exec = test_instantiate(test_capture_end(q));
+    struct test_exec *exec = test_instantiate(test_capture_end(q));
     test_replay(q, exec, launches);
     finish(exec);
 }
 
 int main(int argc, char **argv)
 {
-    test_init_cuda();
+    test_init();
     q = test_queue_create(MPI_COMM_WORLD);
     for (int i = 0; i < COUNT_OF(test_lengths); i++) {
         struct test_pair pair = test_pair_alloc(TEST_DEVICE, test_lengths[i]);
 
-        without_warm_up(pair, cudaStreamCaptureModeGlobal);
-        without_warm_up(pair, cudaStreamCaptureModeThreadLocal);
-        without_warm_up(pair, cudaStreamCaptureModeRelaxed);
+        without_warm_up(pair, TEST_CAPTURE_GLOBAL);
+        without_warm_up(pair, TEST_CAPTURE_THREAD_LOCAL);
+        without_warm_up(pair, TEST_CAPTURE_RELAXED);
         for (int kind = 0; kind < test_kinds; kind++)
             against_other_forms(kind, pair.bytes);
         on_another_stream(pair);

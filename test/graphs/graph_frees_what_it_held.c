@@ -1,12 +1,12 @@
 /* Destroying a graph, launched or not, before or after its communicator, frees what it held.
  * Argument: the number of cycles. */
-#include "../lib/cuda_calls.h"
+#include "../lib/harness.h"
 
 enum {
     MEMORY_MARGIN = 64 * MIB
 };
 
-static cudaGraph_t capture(struct test_queue *q, struct test_pair pair, int seed)
+static struct test_graph *capture(struct test_queue *q, struct test_pair pair, int seed)
 {
     test_capture_begin(q);
     test_exchange(q, q->comm, TEST_ENQUEUED, pair, seed);
@@ -20,14 +20,14 @@ static void with_communicator(struct test_pair pair, bool launched, bool graph_f
 
     test_case("a graph that was %s, destroyed %s its communicator",
               launched ? "launched" : "not launched", graph_first ? "before" : "after");
-    cudaGraphExec_t exec = test_instantiate(capture(q, pair, 2 * launched + graph_first));
+    struct test_exec *exec = test_instantiate(capture(q, pair, 2 * launched + graph_first));
     test_slow(q);
     test_replay(q, exec, launched);
     if (graph_first)
-        CUDA(cudaGraphExecDestroy(exec));
+        test_exec_destroy(exec);
     test_queue_destroy(q);
     if (!graph_first)
-        CUDA(cudaGraphExecDestroy(exec));
+        test_exec_destroy(exec);
 }
 
 /* Pool memory cannot be mapped, so each of its graphs holds staging. */
@@ -40,9 +40,9 @@ static void cycles(int count)
 
     for (int cycle = 0; cycle < count; cycle++) {
         test_case("cycle %d", cycle);
-        cudaGraphExec_t exec = test_instantiate(capture(q, pairs[cycle % 2], cycle));
+        struct test_exec *exec = test_instantiate(capture(q, pairs[cycle % 2], cycle));
         test_replay(q, exec, cycle % 25 == 0);
-        CUDA(cudaGraphExecDestroy(exec));
+        test_exec_destroy(exec);
         if (cycle == count / 5) {
             test_sync(q);
             host = test_host_memory();
@@ -61,7 +61,7 @@ static void cycles(int count)
 
 int main(int argc, char **argv)
 {
-    test_init_cuda();
+    test_init();
     struct test_pair pair = test_pair_alloc(TEST_DEVICE, TEST_LARGE);
 
     for (int choice = 0; choice < 4; choice++)
@@ -69,8 +69,8 @@ int main(int argc, char **argv)
     cycles(test_argument(argc, argv, 1, 10000));
 
     test_case("a graph that outlives MPI_Finalize");
-    cudaGraph_t graph = capture(test_queue_create(MPI_COMM_WORLD), pair, 0);
+    struct test_graph *graph = capture(test_queue_create(MPI_COMM_WORLD), pair, 0);
     test_finish();
-    CUDA(cudaGraphDestroy(graph));
+    test_graph_destroy(graph);
     return 0;
 }

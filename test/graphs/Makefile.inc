@@ -1,0 +1,19 @@
+## Tests of captured operations, and the library with which they run on the cpu back end.
+
+harness_tests += \
+	test/graphs/capture_refuses_the_impossible \
+	test/graphs/graph_accesses_per_launch \
+	test/graphs/graph_communicates_per_launch \
+	test/graphs/graph_frees_what_it_held \
+	test/graphs/graph_stays_current
+
+## It has the library's soname, so that the loader takes it in the library's place.
+check_LTLIBRARIES += test/graphs/libmpistream.la
+test_graphs_libmpistream_la_SOURCES = test/graphs/recorder.c test/graphs/recorder.h
+test_graphs_libmpistream_la_CPPFLAGS = $(libmpistream_la_CPPFLAGS)
+test_graphs_libmpistream_la_CFLAGS = $(libmpistream_la_CFLAGS)
+test_graphs_libmpistream_la_LIBADD = test/lib/libinternals.la
+test_graphs_libmpistream_la_LDFLAGS = $(filter-out -Wl%exports.map,$(libmpistream_la_LDFLAGS)) \
+	-rpath $(abs_builddir)/test/graphs -Wl,--wrap=ms_backend_cpu -Wl,--wrap=ms_device_open
+
+EXTRA_DIST += test/graphs/list

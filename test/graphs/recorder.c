@@ -1,0 +1,303 @@
+/* Stands between the library and the cpu back end's table, by the linker's --wrap.
+ *
+ * Each entry of the table that appends to a queue needs a wrapper here, which makes a node of its
+ * arguments, and a case in run_node(). One thread at a time uses a capture. */
+#include "config.h"
+
+#include "recorder.h"
+
+#include <pthread.h>
+
+#include "comm/stream.h"
+#include "device/device.h"
+#include "util/export.h"
+#include "util/memory.h"
+
+enum kind {
+    KERNEL,
+    MEMORY_OPERATION,
+    HOST_FUNCTION
+};
+
+struct callback {
+    void (*fn)(void *);
+    void *arg;
+};
+
+struct node {
+    enum kind kind;
+    union {
+        struct {
+            struct ms_launch launch;
+            unsigned blocks;
+            bool reduces;
+        } kernel;
+        struct {
+            uint32_t *doorbell, *flag;
+            uint32_t value;
+        } memory;
+        struct callback host;
+    };
+};
+
+struct test_recording {
+    atomic_int refs;
+    uint64_t id;
+    struct node *nodes;
+    size_t node_count, node_room;
+    struct callback *objects; /* CUDA's user objects */
+    size_t object_count, object_room;
+};
+
+/* A queue that is being captured. */
+struct member {
+    struct ms_link link;
+    void *queue;
+    struct test_recording *recording;
+};
+
+extern const struct ms_backend __real_ms_backend_cpu;
+struct ms_backend __wrap_ms_backend_cpu;
+int __real_ms_device_open(struct ms_device *device);
+
+static const struct ms_backend *const cpu = &__real_ms_backend_cpu;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ms_list members;
+
+static void *allocate(size_t bytes)
+{
+    void *memory = calloc(1, bytes);
+
+    if (!memory)
+        ms_error_abort(ms_fail(MPI_ERR_NO_MEM, "no host memory for a capture"));
+    return memory;
+}
+
+static struct test_recording *recording_of(const void *queue)
+{
+    struct test_recording *recording = NULL;
+
+    pthread_mutex_lock(&lock);
+    MS_EACH(link, &members)
+        if (MS_CONTAINER(link, struct member, link)->queue == queue)
+            recording = MS_CONTAINER(link, struct member, link)->recording;
+    pthread_mutex_unlock(&lock);
+    return recording;
+}
+
+static int run_node(struct ms_device *device, void *queue, const struct node *node)
+{
+    switch (node->kind) {
+    case KERNEL:
+        return cpu->launch(device, queue, &node->kernel.launch, node->kernel.blocks,
+                           node->kernel.reduces);
+    case MEMORY_OPERATION:
+        return cpu->signal(device, queue, node->memory.doorbell, node->memory.flag,
+                           node->memory.value);
+    case HOST_FUNCTION:
+        return cpu->call(device, queue, node->host.fn, node->host.arg);
+    }
+    abort();
+}
+
+static int append(struct ms_device *device, void *queue, struct node node)
+{
+    struct test_recording *to = recording_of(queue);
+
+    if (!to)
+        return run_node(device, queue, &node);
+    int err = ms_make_room(&to->nodes, &to->node_room, to->node_count, sizeof node);
+    if (!err)
+        to->nodes[to->node_count++] = node;
+    return err;
+}
+
+/* ---- The library's side ---- */
+
+static int launch_kernel(struct ms_device *device, void *queue, const struct ms_launch *launch,
+                         unsigned blocks, bool reduces)
+{
+    return append(device, queue, (struct node){KERNEL, .kernel = {*launch, blocks, reduces}});
+}
+
+/* CUDA makes a node of each half. */
+static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *doorbell,
+                           uint32_t *flag, uint32_t value)
+{
+    struct node ring = {MEMORY_OPERATION, .memory = {.doorbell = doorbell}};
+    struct node wait = {MEMORY_OPERATION, .memory = {.flag = flag, .value = value}};
+    int err = doorbell ? append(device, queue, ring) : MPI_SUCCESS;
+
+    return err || !flag ? err : append(device, queue, wait);
+}
+
+static int call(struct ms_device *device, void *queue, void (*fn)(void *), void *arg)
+{
+    return append(device, queue, (struct node){HOST_FUNCTION, .host = {fn, arg}});
+}
+
+static int capture(struct ms_device *device, void *queue, uint64_t *id)
+{
+    const struct test_recording *recording = recording_of(queue);
+
+    (void)device;
+    *id = recording ? recording->id : 0;
+    return MPI_SUCCESS;
+}
+
+static int bind(struct ms_device *device, void *queue, void (*on_release)(void *), void *arg)
+{
+    struct test_recording *to = recording_of(queue);
+
+    (void)device;
+    if (!to)
+        return ms_fail(MPI_ERR_INTERN, "there is no capture to attach an operation to");
+    int err = ms_make_room(&to->objects, &to->object_room, to->object_count, sizeof *to->objects);
+    if (!err)
+        to->objects[to->object_count++] = (struct callback){on_release, arg};
+    return err;
+}
+
+static int synchronize(struct ms_device *device, void *queue)
+{
+    return recording_of(queue) ? ms_fail(MPI_ERR_OTHER, "the stream is capturing a graph")
+                               : cpu->synchronize(device, queue);
+}
+
+__attribute__((constructor)) static void fill_table(void)
+{
+    struct ms_backend *table = &__wrap_ms_backend_cpu;
+
+    *table = *cpu;
+    table->launch = launch_kernel;
+    table->signal = signal_and_wait;
+    table->call = call;
+    table->capture = capture;
+    table->bind = bind;
+    table->synchronize = synchronize;
+}
+
+/* --wrap does not reach the file that defines the table, and that file fills the device. */
+int __wrap_ms_device_open(struct ms_device *device)
+{
+    if (device->ops == cpu)
+        device->ops = &__wrap_ms_backend_cpu;
+    return __real_ms_device_open(device);
+}
+
+/* ---- The harness's side ---- */
+
+static struct ms_stream *find(MPIX_Stream handle)
+{
+    struct ms_stream *stream;
+
+    ms_must(ms_stream_find(handle, &stream));
+    return stream;
+}
+
+static void enter(void *queue, struct test_recording *recording)
+{
+    struct member *member = allocate(sizeof *member);
+
+    member->queue = queue;
+    member->recording = recording;
+    pthread_mutex_lock(&lock);
+    ms_list_append(&members, &member->link);
+    pthread_mutex_unlock(&lock);
+}
+
+static void begin(MPIX_Stream stream)
+{
+    static _Atomic uint64_t last_id;
+    struct test_recording *recording = allocate(sizeof *recording);
+
+    recording->refs = 1;
+    recording->id = ++last_id;
+    enter(find(stream)->queue, recording);
+}
+
+static bool join(MPIX_Stream joiner, MPIX_Stream stream)
+{
+    struct test_recording *recording = recording_of(find(stream)->queue);
+
+    if (recording && !recording_of(find(joiner)->queue))
+        enter(find(joiner)->queue, recording);
+    return recording;
+}
+
+static bool own(MPIX_Stream handle, void *memory)
+{
+    struct ms_stream *stream = find(handle);
+    bool capturing = recording_of(stream->queue);
+
+    if (capturing)
+        ms_must(bind(stream->device, stream->queue, free, memory));
+    return capturing;
+}
+
+static struct test_recording *end(MPIX_Stream stream)
+{
+    struct test_recording *recording = recording_of(find(stream)->queue);
+
+    pthread_mutex_lock(&lock);
+    MS_EACH(link, &members) {
+        struct member *member = MS_CONTAINER(link, struct member, link);
+        if (member->recording != recording)
+            continue;
+        ms_list_remove(&members, link);
+        free(member);
+    }
+    pthread_mutex_unlock(&lock);
+    return recording;
+}
+
+static bool are_alike(const struct test_recording *a, const struct test_recording *b)
+{
+    bool alike = a->node_count == b->node_count;
+
+    for (size_t i = 0; i < a->node_count && alike; i++)
+        alike = a->nodes[i].kind == b->nodes[i].kind;
+    return alike;
+}
+
+static void retain(struct test_recording *recording)
+{
+    recording->refs++;
+}
+
+static void release(struct test_recording *recording)
+{
+    if (--recording->refs)
+        return;
+    for (size_t i = 0; i < recording->object_count; i++)
+        recording->objects[i].fn(recording->objects[i].arg);
+    free(recording->objects);
+    free(recording->nodes);
+    free(recording);
+}
+
+static void end_launch(void *recording)
+{
+    release(recording);
+}
+
+static void launch(struct test_recording *recording, MPIX_Stream handle)
+{
+    struct ms_stream *stream = find(handle);
+
+    retain(recording);
+    for (size_t i = 0; i < recording->node_count; i++)
+        ms_must(run_node(stream->device, stream->queue, &recording->nodes[i]));
+    ms_must(cpu->call(stream->device, stream->queue, end_launch, recording));
+}
+
+MS_EXPORT const struct test_recorder test_recorder = {
+    .begin = begin,
+    .join = join,
+    .own = own,
+    .end = end,
+    .are_alike = are_alike,
+    .launch = launch,
+    .retain = retain,
+    .release = release,
+};

@@ -1,0 +1,34 @@
+/* Stream capture and graphs for the cpu back end, which has neither by itself.
+ *
+ * The recorder is linked with the library's objects into a second libmpistream.so, which test/run
+ * gives to the entries marked `recorder`. The harness looks this table up by name. */
+#ifndef TEST_RECORDER_H
+#define TEST_RECORDER_H
+
+#include <stdbool.h>
+
+#include <mpistream.h>
+
+/* A list of work, which does not change once its capture has ended. */
+struct test_recording;
+
+struct test_recorder {
+    void (*begin)(MPIX_Stream stream);
+    /* Makes `joiner` a part of the capture that `stream` is in. False if that is in none. */
+    bool (*join)(MPIX_Stream joiner, MPIX_Stream stream);
+    /* Frees `memory` with the graph that the stream is capturing. False if there is none. */
+    bool (*own)(MPIX_Stream stream, void *memory);
+    /* Gives the only reference. */
+    struct test_recording *(*end)(MPIX_Stream stream);
+
+    /* Whether both have the same kinds of node in the same order, as an update requires. */
+    bool (*are_alike)(const struct test_recording *a, const struct test_recording *b);
+    /* Branches run one after the other, in the order of capture. The launch holds a reference. */
+    void (*launch)(struct test_recording *recording, MPIX_Stream stream);
+    void (*retain)(struct test_recording *recording);
+    void (*release)(struct test_recording *recording);
+};
+
+extern const struct test_recorder test_recorder;
+
+#endif

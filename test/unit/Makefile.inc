@@ -1,0 +1,25 @@
+## Tests of single files of the library. They start no MPI.
+
+unit_tests = \
+	test/unit/gates_release_once \
+	test/unit/matching_keeps_order \
+	test/unit/pools_keep_reservations \
+	test/unit/ring_loses_nothing
+
+check_LTLIBRARIES += test/unit/libunit.la
+test_unit_libunit_la_SOURCES = test/unit/unit.c test/unit/unit.h
+test_unit_libunit_la_LIBADD = test/lib/libinternals.la
+
+test_unit_gates_release_once_SOURCES = \
+	test/unit/gates_release_once.c \
+	test/unit/model_stream.c \
+	test/unit/model_stream.h \
+	test/unit/scripted_task.c \
+	test/unit/scripted_task.h
+
+check_PROGRAMS += $(unit_tests)
+$(unit_tests): test/unit/libunit.la
+$(unit_tests): LDADD = test/unit/libunit.la
+test/unit/%.$(OBJEXT) test/unit/%.lo: AM_CPPFLAGS += -I$(top_srcdir)/src
+
+EXTRA_DIST += test/unit/list
