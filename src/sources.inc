@@ -16,17 +16,18 @@ libmpistream_la_SOURCES = \
 	src/call/parts.h \
 	src/call/verb.c \
 	src/call/verb.h \
+	src/coll/algorithm.h \
 	src/coll/collective.c \
 	src/coll/collective.h \
 	src/coll/move.c \
 	src/coll/plan.c \
 	src/coll/reduce.c \
-	src/coll/reduce.h \
 	src/coll/reduce_mapped.c \
 	src/coll/reducer.c \
 	src/coll/reducer.h \
 	src/coll/schedule.c \
 	src/coll/schedule.h \
+	src/coll/select.c \
 	src/comm/comm.c \
 	src/comm/comm.h \
 	src/comm/group.c \

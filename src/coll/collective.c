@@ -6,12 +6,13 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "coll/algorithm.h"
 #include "engine/engine.h"
 #include "util/memory.h"
 
 enum {
     TAGS_PER_SEGMENT = 2, /* one for each edge */
-    SEGMENT_GRAIN = 256   /* segments start at multiples of this, so that they stay aligned */
+    SEGMENT_GRAIN = 256   /* elements; segments stay aligned */
 };
 
 static const struct ms_task_ops collective_ops;
@@ -55,14 +56,10 @@ static void destroy(struct ms_task *task)
     free(collective);
 }
 
-static struct ms_view early_view(const struct ms_collective *collective, const struct ms_end *end)
+struct ms_view ms_collective_source(const struct ms_task *task, const struct ms_end *end)
 {
-    return ms_view_from(ms_view_of_block(collective->early), end->early_at);
-}
-
-struct ms_view ms_collective_source(const struct ms_schedule *schedule, const struct ms_end *end)
-{
-    return end->early ? early_view(ms_collective_of(schedule->task), end) : end->buffer.view;
+    return end->early ? ms_view_from(ms_view_of_block(ms_collective_of(task)->early), end->early_at)
+                      : end->buffer.view;
 }
 
 /* One move covers sends that follow each other in memory. */
@@ -85,26 +82,32 @@ static int pack_early(struct ms_collective *collective, struct ms_copier *early)
             continue;
         }
         err = ms_copier_add(early, &copy);
-        copy = (struct ms_copy){
-            .to = early_view(collective, end), .from = *from, .bytes = end->buffer.bytes};
+        copy = (struct ms_copy){.to = ms_collective_source(&collective->task, end),
+                                .from = *from,
+                                .bytes = end->buffer.bytes};
     }
     return err ? err : ms_copier_add(early, &copy);
 }
 
-void ms_collective_forecast_staging(struct ms_collective *collective, const struct ms_end *end,
-                                    bool in)
+void ms_collective_forecast_staging(struct ms_collective *collective)
 {
     struct ms_task *task = &collective->task;
-    int segments = collective->plan->segments;
-    size_t bytes = end->buffer.bytes;
+    struct ms_forecast *forecast = &task->forecast;
+    const struct ms_plan *plan = collective->plan;
+    unsigned segments = (unsigned)plan->segments;
 
-    if (!end->buffer.view.device || (in && end->early))
-        return;
-    *(in ? &task->forecast.start_launches : &task->forecast.wait_launches) = (unsigned)segments;
-    task->forecast.blocks = ms_copier_blocks(task->device, bytes, true);
-    task->forecast.bytes += bytes;
-    for (int i = 0; i < segments && bytes > MS_EAGER_BYTES; i++)
-        ms_task_reserve(task, &task->device->pinned, bytes / (size_t)segments + (64 << 10));
+    for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++) {
+        size_t bytes = end->buffer.bytes;
+        bool in = end < plan->receives;
+
+        if (!end->buffer.view.device || end->early || (in && ms_end_repeats(end, plan->sends)))
+            continue;
+        *(in ? &forecast->start_launches : &forecast->wait_launches) = segments;
+        forecast->blocks = ms_copier_blocks(task->device, bytes, true);
+        forecast->bytes += bytes;
+        for (unsigned i = 0; i < segments && bytes > MS_EAGER_BYTES; i++)
+            ms_task_reserve(task, &task->device->pinned, bytes / segments + (64 << 10));
+    }
 }
 
 static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
@@ -121,7 +124,7 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
             err = ms_buffer_prepare(&end->buffer, place);
     if (!err && plan->early_bytes)
         err = pack_early(collective, early);
-    plan->algorithm->forecast(collective);
+    plan->choice->algorithm->forecast(collective);
 
     /* Whether a send can be offered as it is, is settled only at the start. */
     for (size_t i = 0; i < plan->send_count && !plan->blocking; i++)
@@ -130,16 +133,11 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
     return err;
 }
 
-static bool is_done(const struct ms_collective *collective)
+static void finish_if_done(struct ms_collective *collective)
 {
     for (int i = 0; i < collective->plan->segments; i++)
-        if (!ms_schedule_is_done(&collective->segments[i]))
-            return false;
-    return true;
-}
-
-static void finish(struct ms_collective *collective)
-{
+        if (!collective->segments[i].done)
+            return;
     for (int i = 0; i < collective->plan->segments; i++)
         ms_schedule_clear(&collective->segments[i]);
     ms_task_complete(&collective->task);
@@ -153,8 +151,7 @@ static bool poll_segments(struct ms_task *task)
     for (int i = 0; i < collective->plan->segments; i++)
         ms_schedule_advance(&collective->segments[i], NULL);
     ms_engine_unwatch(task);
-    if (is_done(collective))
-        finish(collective);
+    finish_if_done(collective);
     return false;
 }
 
@@ -162,21 +159,26 @@ static void start(struct ms_task *task)
 {
     struct ms_collective *collective = ms_collective_of(task);
     const struct ms_plan *plan = collective->plan;
+    const struct ms_group *group = task->comm->group;
     unsigned number = plan->persistent ? (unsigned)plan->tag : task->comm->collectives++;
-    size_t share = (plan->count / (size_t)plan->segments / SEGMENT_GRAIN + 1) * SEGMENT_GRAIN;
+    size_t grain =
+        SEGMENT_GRAIN * (plan->reducer.layout ? MS_MAX(plan->reducer.layout->size, 1) : 1);
+    size_t share = (plan->bytes / (size_t)plan->segments / grain + 1) * grain;
 
     for (size_t i = 0; i < plan->send_count + plan->receive_count; i++)
         ms_buffer_prepared(&plan->ends[i].buffer);
     for (int i = 0; i < plan->segments; i++) {
         struct ms_schedule *segment = &collective->segments[i];
         segment->task = task;
-        segment->reducer = &plan->reducer;
+        segment->plan = plan;
+        segment->all = (struct ms_team){NULL, group->size, group->rank};
+        segment->node = (struct ms_team){group->local, group->local_count, group->local_rank};
         segment->context = task->comm->context - (plan->persistent ? 2 : 1);
         segment->tag =
-            (int)((number * MS_MOST_SEGMENTS + (unsigned)i) * TAGS_PER_SEGMENT & INT_MAX);
-        segment->first = MS_MIN((size_t)i * share, plan->count);
-        segment->count = MS_MIN(share, plan->count - segment->first);
-        plan->algorithm->build(segment);
+            (int)((number * ms_most_segments + (unsigned)i) * TAGS_PER_SEGMENT & INT_MAX);
+        segment->range.first = MS_MIN((size_t)i * share, plan->bytes);
+        segment->range.bytes = MS_MIN(share, plan->bytes - segment->range.first);
+        plan->choice->algorithm->build(segment);
     }
     poll_segments(task);
 }
@@ -193,28 +195,31 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
         may_copy = may_copy && !(collective->segments[i].pending && ms_gate_has_spare_launch(gate));
     }
 
-    if (is_done(collective))
-        finish(collective);
+    finish_if_done(collective);
     return need;
 }
 
 static void describe(const struct ms_task *task, char *text, size_t room)
 {
     const struct ms_collective *collective = ms_collective_of(task);
-    const struct ms_transfer *obstacle = NULL;
 
-    for (int i = 0; i < collective->plan->segments && !obstacle; i++)
-        obstacle = ms_schedule_obstacle(&collective->segments[i]);
-    if (obstacle)
-        snprintf(text, room,
-                 "rank %d; likely it, or a rank that it waits for, has not made this "
-                 "collective call, or has made another one first",
-                 obstacle->spec.pattern.source);
-    else if (task->offloaded)
-        snprintf(text, room, "its work on the host; likely a user-defined op has not returned");
-    else
-        snprintf(text, room,
-                 "its own copy; likely the GPU does not run that behind other work that waits");
+    for (int i = 0; i < collective->plan->segments; i++) {
+        const struct ms_schedule *segment = &collective->segments[i];
+        for (size_t k = segment->fenced; k < segment->next; k++) {
+            const struct ms_step *step = &segment->steps[k];
+            if (!step->transfer || ms_task_is_done(&step->transfer->task))
+                continue;
+            snprintf(text, room,
+                     "rank %d; likely it, or a rank that it waits for, has not made this "
+                     "collective call, or has made another one first",
+                     step->peer);
+            return;
+        }
+    }
+    snprintf(text, room,
+             task->offloaded
+                 ? "its work on the host; likely a user-defined op has not returned"
+                 : "its own copy; likely the GPU does not run that behind other work that waits");
 }
 
 static const struct ms_task_ops collective_ops = {
@@ -230,12 +235,13 @@ static const struct ms_task_ops collective_ops = {
 int ms_collective_make(const struct ms_call *call, struct ms_comm *comm,
                        const struct ms_place *place, struct ms_task **task)
 {
-    struct ms_plan *plan;
+    struct ms_plan *plan = NULL;
+    struct ms_parts parts;
 
-    int err = ms_plan_create(call, comm, place, &plan);
-    if (err)
-        return err;
-    err = create(plan, comm, call->name, task);
+    int err = ms_parts_of_collective(call, &parts);
+    err = err ? err : ms_plan_create(call, &parts, comm, place, &plan);
+    err = err ? err : create(plan, comm, call->name, task);
     ms_plan_release(plan);
+    ms_parts_destroy(&parts);
     return err;
 }

@@ -1,94 +1,81 @@
 /* The collectives that only move data, and the barrier. */
 #include "config.h"
 
-#include "coll/collective.h"
+#include "coll/algorithm.h"
 
-enum {
-    MOST_AT_ONCE = 8
-}; /* ranks that meet in one round */
-
-static int rank_at(const int *ranks, int index)
+void ms_team_allgather(struct ms_schedule *schedule, struct ms_team team, void *entries,
+                       size_t size)
 {
-    return ranks ? ranks[index] : index;
-}
+    struct ms_view own = ms_view_of_host((char *)((uintptr_t)entries + (size_t)team.self * size));
 
-void ms_schedule_meet(struct ms_schedule *schedule, const int *ranks, int count, int self)
-{
-    for (int i = 1; i < count; i++) {
-        ms_schedule_send(schedule, rank_at(ranks, (self + i) % count), ms_view_of_host(NULL), 0);
-        ms_schedule_receive(schedule, rank_at(ranks, (self + i) % count), ms_view_of_host(NULL), 0);
+    for (int i = team.self + 1; i < team.self + team.size; i++) {
+        char *entry = (char *)((uintptr_t)entries + (size_t)(i % team.size) * size);
+        ms_schedule_send(schedule, ms_team_rank(team, i), own, size);
+        ms_schedule_receive(schedule, ms_team_rank(team, i), ms_view_of_host(entry), size);
     }
     ms_schedule_fence(schedule);
 }
 
-static void build_barrier(struct ms_schedule *schedule)
+static void build_meet(struct ms_schedule *schedule)
 {
-    const struct ms_group *group = schedule->task->comm->group;
-    int size = group->size;
+    ms_team_allgather(schedule, schedule->all, NULL, 0);
+}
 
-    if (size <= MOST_AT_ONCE) {
-        ms_schedule_meet(schedule, NULL, size, group->rank);
-        return;
-    }
-    for (long step = 1; step < size; step *= 2) {
-        ms_schedule_send(schedule, (int)((group->rank + step) % size), ms_view_of_host(NULL), 0);
-        ms_schedule_receive(schedule, (int)((group->rank + size - step) % size),
-                            ms_view_of_host(NULL), 0);
+static void build_dissemination(struct ms_schedule *schedule)
+{
+    struct ms_team all = schedule->all;
+    struct ms_view nothing = {0};
+
+    for (long reach = 1; reach < all.size; reach *= 2) {
+        ms_schedule_send(schedule, ms_team_rank(all, all.self + reach), nothing, 0);
+        ms_schedule_receive(schedule, ms_team_rank(all, all.self - reach), nothing, 0);
         ms_schedule_fence(schedule);
     }
 }
 
-/* A barrier has no buffers, so nothing is forecast for it. */
-const struct ms_algorithm ms_algorithm_barrier = {.build = build_barrier};
+const struct ms_algorithm ms_algorithm_meet = {.build = build_meet};
+const struct ms_algorithm ms_algorithm_dissemination = {.build = build_dissemination};
 
-void ms_schedule_spread(struct ms_schedule *schedule, const int *ranks, int count, int self,
-                        int root, struct ms_view view, size_t bytes)
+void ms_team_broadcast(struct ms_schedule *schedule, struct ms_team team, int root,
+                       struct ms_view view, size_t bytes)
 {
-    int place = (self - root + count) % count;
+    int place = (team.self - root + team.size) % team.size;
     long reach = 1;
 
-    while (reach < count && !(place & reach))
+    while (reach < team.size && !(place & reach))
         reach *= 2;
-    if (place) {
-        ms_schedule_receive(schedule, rank_at(ranks, (int)((self - reach + count) % count)), view,
-                            bytes);
-        ms_schedule_fence(schedule);
-    }
+    if (place)
+        ms_schedule_receive(schedule, ms_team_rank(team, team.self - reach), view, bytes);
+    ms_schedule_fence(schedule);
     for (reach /= 2; reach; reach /= 2)
-        if (place + reach < count)
-            ms_schedule_send(schedule, rank_at(ranks, (int)((self + reach) % count)), view, bytes);
+        if (place + reach < team.size)
+            ms_schedule_send(schedule, ms_team_rank(team, team.self + reach), view, bytes);
 }
 
 static void forecast_tree(struct ms_collective *collective)
 {
-    ms_collective_forecast_staging(collective, collective->plan->ends,
-                                   collective->plan->send_count);
-    collective->task.forecast.outlasts = collective->plan->count > MS_EAGER_BYTES;
+    ms_collective_forecast_staging(collective);
+    collective->task.forecast.outlasts = collective->plan->bytes > MS_EAGER_BYTES;
 }
 
-/* A broadcast over many ranks or nodes goes through host memory. */
+/* A broadcast through host memory. */
 static void build_tree(struct ms_schedule *schedule)
 {
-    const struct ms_plan *plan = ms_plan_of(schedule);
-    const struct ms_group *group = schedule->task->comm->group;
-    struct ms_view own = ms_view_from(ms_collective_source(schedule, plan->ends), schedule->first);
-    struct ms_view host = own.device ? ms_schedule_scratch(schedule, schedule->count, true) : own;
+    const struct ms_plan *plan = schedule->plan;
+    struct ms_team all = schedule->all;
+    struct ms_range range = schedule->range;
+    struct ms_view own =
+        ms_view_from(ms_collective_source(schedule->task, plan->ends), range.first);
+    struct ms_view host = own.device ? ms_schedule_scratch(schedule, range.bytes, true) : own;
 
-    if (group->rank == plan->root) {
-        ms_schedule_copy(schedule, host, own, schedule->count);
-        ms_schedule_fence(schedule);
-    }
-    ms_schedule_spread(schedule, NULL, group->size, group->rank, plan->root, host, schedule->count);
-    if (group->rank != plan->root)
-        ms_schedule_copy(schedule, own, host, schedule->count);
+    if (all.self == plan->root)
+        ms_schedule_copy(schedule, host, own, range.bytes);
+    ms_team_broadcast(schedule, all, plan->root, host, range.bytes);
+    if (all.self != plan->root)
+        ms_schedule_copy(schedule, own, host, range.bytes);
 }
 
-const struct ms_algorithm ms_algorithm_tree = {.forecast = forecast_tree, .build = build_tree};
-
-static bool is_personal(const struct ms_plan *plan)
-{
-    return plan->verb >= MS_ALLTOALL && plan->verb <= MS_ALLTOALLW;
-}
+const struct ms_algorithm ms_algorithm_tree = {forecast_tree, build_tree};
 
 /* Whether a send is read from a copy: because a receive will overwrite it, or so that bytes that go
  * to several other nodes cross the bus once. */
@@ -97,7 +84,7 @@ static bool needs_copy(const struct ms_plan *plan, const struct ms_group *group,
 {
     if (end->early || !end->buffer.bytes)
         return false;
-    if (plan->in_place && is_personal(plan))
+    if (plan->in_place && ms_verb_has(plan->verb, MS_PERSONALIZED))
         return true;
     return end->buffer.view.device && !ms_group_peer(group, end->peer).endpoint->inbox &&
            plan->send_count > 2 && ms_end_repeats(&plan->sends[1], plan->sends);
@@ -142,7 +129,7 @@ static void copy_send(struct ms_schedule *schedule, const struct ms_end *end, st
     struct ms_device *device = end->buffer.view.device;
     struct ms_block *block = NULL;
 
-    if (copies_on_device(ms_plan_of(schedule), schedule->task->comm->group, end))
+    if (copies_on_device(schedule->plan, schedule->task->comm->group, end))
         block = ms_pool_take(&device->arena, step->size);
     ms_schedule_keep(schedule, block, NULL);
     step->from =
@@ -159,7 +146,7 @@ static void copy_send(struct ms_schedule *schedule, const struct ms_end *end, st
 /* Every part is one message, so each pair of ranks finds its own best route. */
 static void build_exchange(struct ms_schedule *schedule)
 {
-    const struct ms_plan *plan = ms_plan_of(schedule);
+    const struct ms_plan *plan = schedule->plan;
     const struct ms_group *group = schedule->task->comm->group;
     struct ms_step *sends =
         (void *)ms_schedule_scratch(schedule, plan->send_count * sizeof *sends, false).at;
@@ -167,7 +154,7 @@ static void build_exchange(struct ms_schedule *schedule)
 
     for (size_t i = 0; i < plan->send_count; i++) {
         const struct ms_end *end = &plan->sends[i];
-        struct ms_view from = ms_collective_source(schedule, end);
+        struct ms_view from = ms_collective_source(schedule->task, end);
 
         sends[i] = (struct ms_step){.kind = MS_STEP_SEND,
                                     .peer = end->peer,
@@ -198,10 +185,9 @@ static void build_exchange(struct ms_schedule *schedule)
                                                    .rkey = &end->rkey});
 
     /* Each rank starts with another peer, except where repeated edges have to stay in order. */
-    size_t turn = plan->verb < MS_NEIGHBOR_ALLGATHER ? (size_t)group->rank + 1 : 0;
+    size_t turn = ms_verb_has(plan->verb, MS_NEIGHBORLY) ? 0 : (size_t)group->rank + 1;
     for (size_t i = 0; i < plan->send_count; i++)
         ms_schedule_add(schedule, sends[(i + turn) % plan->send_count]);
 }
 
-const struct ms_algorithm ms_algorithm_exchange = {.forecast = forecast_exchange,
-                                                   .build = build_exchange};
+const struct ms_algorithm ms_algorithm_exchange = {forecast_exchange, build_exchange};

@@ -1,364 +1,273 @@
-/* Reductions through host memory. */
+/* Reductions through host memory. Each element is combined in one place, or by the same steps in
+ * all, so every rank gets the same bits and so does a rerun. */
 #include "config.h"
 
-#include "coll/reduce.h"
+#include "coll/algorithm.h"
 
 enum {
-    FEW_RANKS = 8,
-    ONE_SHOT_BYTES = 64 << 10, /* that a rank may receive, if all send it everything */
-    SMALLEST_SHARE = 2 << 10,
     SHARE_GRAIN = 64, /* elements; shares stay aligned */
     POOLED_FROM = 128 << 10,
     ALIGNMENT = 64,
     EVERYONE = -1
 };
 
-/* Ranks of the communicator (NULL: all), and this rank's place among them. */
-struct team {
-    const int *ranks;
-    int size, self;
-};
-
-static int member(struct team team, int index)
+struct ms_view ms_reduce_scratch(struct ms_schedule *schedule, size_t bytes, bool pinned)
 {
-    return team.ranks ? team.ranks[index] : index;
-}
-
-static size_t bytes_of(const struct ms_schedule *schedule, size_t count)
-{
-    return count * schedule->reducer->layout->size;
-}
-
-static struct ms_array from(const struct ms_schedule *schedule, struct ms_array array, size_t first)
-{
-    array.at = (char *)((uintptr_t)array.at + first * (uintptr_t)schedule->reducer->layout->extent);
-    return array;
-}
-
-struct ms_range ms_range_share(size_t count, int shares, int index)
-{
-    size_t each = ((count + (size_t)shares - 1) / (size_t)shares + SHARE_GRAIN - 1) / SHARE_GRAIN *
-                  SHARE_GRAIN;
-    size_t first = MS_MIN(each * (size_t)index, count);
-
-    return (struct ms_range){first, index < shares ? MS_MIN(each, count - first) : 0};
-}
-
-struct ms_view ms_array_view(const struct ms_schedule *schedule, struct ms_array array,
-                             size_t count)
-{
-    struct ms_view view = ms_view_of_elements(array.at, count, schedule->reducer->layout);
-
-    view.pinned = array.pinned;
-    return view;
-}
-
-struct ms_array ms_array_scratch(struct ms_schedule *schedule, size_t count, bool pinned)
-{
+    struct ms_layout *layout = schedule->plan->reducer.layout;
     MPI_Aint low;
     size_t span;
 
-    ms_layout_span(schedule->reducer->layout, count, &low, &span);
+    ms_layout_span(layout, bytes / layout->size, &low, &span);
     size_t lead = (size_t)low % ALIGNMENT;
     /* A large block from the pool has its pages already. */
     struct ms_view block = ms_schedule_scratch(schedule, span + lead, pinned || span > POOLED_FROM);
-    return (struct ms_array){(char *)((uintptr_t)block.at + lead - (uintptr_t)low), block.pinned};
+    struct ms_view view = ms_view_of_elements((char *)((uintptr_t)block.at + lead - (uintptr_t)low),
+                                              bytes / layout->size, layout);
+    view.pinned = block.pinned;
+    return view;
 }
 
-static void send_array(struct ms_schedule *schedule, int peer, struct ms_array array, size_t count)
+struct ms_range ms_reduce_share(const struct ms_plan *plan, size_t bytes, int owners, int index)
 {
-    if (count)
-        ms_schedule_send(schedule, peer, ms_array_view(schedule, array, count),
-                         bytes_of(schedule, count));
+    size_t grain = SHARE_GRAIN * plan->reducer.layout->size;
+    size_t each = ((bytes - 1) / (size_t)owners / grain + 1) * grain;
+    size_t first = MS_MIN(each * (size_t)index, bytes);
+
+    return plan->blocks ? plan->blocks[index]
+                        : (struct ms_range){first, MS_MIN(each, bytes - first)};
 }
 
-static void receive_array(struct ms_schedule *schedule, int peer, struct ms_array array,
-                          size_t count)
+static void combine(struct ms_schedule *schedule, struct ms_view in, struct ms_view inout,
+                    size_t bytes)
 {
-    if (count)
-        ms_schedule_receive(schedule, peer, ms_array_view(schedule, array, count),
-                            bytes_of(schedule, count));
+    ms_schedule_add(schedule, (struct ms_step){
+                                  .kind = MS_STEP_COMBINE, .to = inout, .from = in, .size = bytes});
 }
 
-static void copy_array(struct ms_schedule *schedule, struct ms_array to, struct ms_array source,
-                       size_t count)
+/* Receives an input from each of the others, and computes r0 op (r1 op (r2 ...)) as the kernels do.
+ * With overlaps, the output is memory that this rank is still sending. */
+static void gather_and_reduce(struct ms_schedule *schedule, struct ms_operands on, bool overlaps)
 {
-    ms_schedule_copy(schedule, ms_array_view(schedule, to, count),
-                     ms_array_view(schedule, source, count), bytes_of(schedule, count));
-}
+    int last = on.team.size - 1;
+    struct ms_view sum = overlaps ? ms_reduce_scratch(schedule, on.bytes, false) : on.out;
+    struct ms_view *inputs =
+        (void *)ms_schedule_scratch(schedule, (size_t)on.team.size * sizeof *inputs, false).at;
 
-/* Receives count elements from each of the others, and reduces them with own into out. With
- * overlaps, out is memory that this rank is still sending. */
-static void gather_and_reduce(struct ms_schedule *schedule, struct team team, struct ms_array own,
-                              struct ms_array out, size_t count, bool overlaps)
-{
-    int last = team.size - 1;
-    struct ms_array sum = overlaps && count ? ms_array_scratch(schedule, count, false) : out;
-    struct ms_array *operands =
-        (void *)ms_schedule_scratch(schedule, (size_t)team.size * sizeof *operands, false).at;
-
-    for (int i = 0; i < team.size && count; i++) {
-        operands[i] = i == last ? sum : own;
-        if (i != team.self && i != last)
-            operands[i] = ms_array_scratch(schedule, count, false);
-        if (i != team.self)
-            receive_array(schedule, member(team, i), operands[i], count);
+    for (int i = 0; i <= last; i++) {
+        inputs[i] = i == last ? sum : on.in;
+        if (i != on.team.self && i != last)
+            inputs[i] = ms_reduce_scratch(schedule, on.bytes, false);
+        if (i != on.team.self)
+            ms_schedule_receive(schedule, ms_team_rank(on.team, i), inputs[i], on.bytes);
     }
-    if (team.self == last)
-        copy_array(schedule, sum, own, count);
+    if (on.team.self == last)
+        ms_schedule_copy(schedule, sum, on.in, on.bytes);
     ms_schedule_fence(schedule);
-    for (int i = last - 1; i >= 0 && count; i--)
-        ms_schedule_combine(schedule, operands[i].at, sum.at, count);
-    copy_array(schedule, out, sum, count);
+    for (int i = last - 1; i >= 0; i--)
+        combine(schedule, inputs[i], sum, on.bytes);
+    ms_schedule_copy(schedule, on.out, sum, on.bytes);
 }
 
-/* Leaves each of the first owners members with its share of the result, in its place in out. */
-static struct ms_range reduce_shares(struct ms_schedule *schedule, struct team team, int owners,
-                                     struct ms_array in, struct ms_array out, size_t count)
+/* Leaves each owner with its share of the result, and gives that. */
+static struct ms_operands reduce_shares(struct ms_schedule *schedule, struct ms_operands on,
+                                        int owners)
 {
-    struct ms_range own = ms_range_share(count, owners, team.self);
+    const struct ms_plan *plan = schedule->plan;
+    struct ms_range range = ms_reduce_share(plan, on.bytes, owners, on.team.self);
+    struct ms_operands own = {on.team, ms_view_from(on.in, range.first),
+                              ms_view_from(on.out, plan->blocks ? 0 : range.first), range.bytes,
+                              on.root};
 
-    for (int i = 1; i < team.size; i++) {
-        int other = (team.self + i) % team.size;
-        struct ms_range share = ms_range_share(count, owners, other);
-        send_array(schedule, member(team, other), from(schedule, in, share.first), share.count);
+    for (int i = on.team.self + 1; i < on.team.self + on.team.size; i++) {
+        range = ms_reduce_share(plan, on.bytes, owners, i % on.team.size);
+        if (range.bytes)
+            ms_schedule_send(schedule, ms_team_rank(on.team, i), ms_view_from(on.in, range.first),
+                             range.bytes);
     }
-    gather_and_reduce(schedule, team, from(schedule, in, own.first), from(schedule, out, own.first),
-                      own.count, in.at == out.at);
+    if (own.bytes)
+        gather_and_reduce(schedule, own, on.in.at == on.out.at);
     return own;
 }
 
-/* Brings the owners' shares of out to the member at root, or to everyone. */
-static void collect_shares(struct ms_schedule *schedule, struct team team, int owners,
-                           struct ms_array out, size_t count, int root)
+/* Brings the owners' shares of the output to the root, or to everyone. */
+static void collect_shares(struct ms_schedule *schedule, struct ms_operands on, int owners)
 {
-    struct ms_range own = ms_range_share(count, owners, team.self);
+    struct ms_range own = ms_reduce_share(schedule->plan, on.bytes, owners, on.team.self);
 
     ms_schedule_fence(schedule);
-    for (int i = 1; i < team.size; i++) {
-        int other = (team.self + i) % team.size;
-        struct ms_range share = ms_range_share(count, owners, other);
-        if (root == EVERYONE || root == team.self)
-            receive_array(schedule, member(team, other), from(schedule, out, share.first),
-                          share.count);
-        if (root == EVERYONE || root == other)
-            send_array(schedule, member(team, other), from(schedule, out, own.first), own.count);
+    for (int i = 1; i < on.team.size; i++) {
+        int other = (on.team.self + i) % on.team.size;
+        int peer = ms_team_rank(on.team, other);
+        struct ms_range share = ms_reduce_share(schedule->plan, on.bytes, owners, other);
+        if (share.bytes && (on.root == EVERYONE || on.root == on.team.self))
+            ms_schedule_receive(schedule, peer, ms_view_from(on.out, share.first), share.bytes);
+        if (own.bytes && (on.root == EVERYONE || on.root == other))
+            ms_schedule_send(schedule, peer, ms_view_from(on.out, own.first), own.bytes);
     }
 }
 
-static void reduce_in_one_shot(struct ms_schedule *schedule, struct team team, struct ms_array in,
-                               struct ms_array out, size_t count, int root)
+void ms_reduce_blocks(struct ms_schedule *schedule, struct ms_operands on)
 {
-    for (int i = 1; i < team.size; i++)
-        if (root == EVERYONE || root == (team.self + i) % team.size)
-            send_array(schedule, member(team, (team.self + i) % team.size), in, count);
-    if (root == EVERYONE || root == team.self)
-        gather_and_reduce(schedule, team, in, out, count, in.at == out.at);
+    reduce_shares(schedule, on, on.team.size);
+}
+
+void ms_reduce_in_two_shots(struct ms_schedule *schedule, struct ms_operands on)
+{
+    reduce_shares(schedule, on, on.team.size);
+    collect_shares(schedule, on, on.team.size);
+}
+
+void ms_reduce_in_one_shot(struct ms_schedule *schedule, struct ms_operands on)
+{
+    for (int i = on.team.self + 1; i < on.team.self + on.team.size; i++)
+        if (on.root == EVERYONE || on.root == i % on.team.size)
+            ms_schedule_send(schedule, ms_team_rank(on.team, i), on.in, on.bytes);
+    if (on.root == EVERYONE || on.root == on.team.self)
+        gather_and_reduce(schedule, on, on.in.at == on.out.at);
 }
 
 /* Up a binomial tree to the first member, in rank order. */
-static void reduce_in_tree(struct ms_schedule *schedule, struct team team, struct ms_array in,
-                           struct ms_array out, size_t count, int root)
+void ms_reduce_in_tree(struct ms_schedule *schedule, struct ms_operands on)
 {
-    struct ms_array partial = in;
+    struct ms_view partial = on.in;
+    int self = on.team.self;
     long reach = 1;
 
-    for (; !(team.self & reach) && reach < team.size; reach *= 2) {
-        if (team.self + reach >= team.size)
+    for (; !(self & reach) && reach < on.team.size; reach *= 2) {
+        if (self + reach >= on.team.size)
             continue;
-        struct ms_array higher = ms_array_scratch(schedule, count, false);
-        receive_array(schedule, member(team, (int)(team.self + reach)), higher, count);
+        struct ms_view higher = ms_reduce_scratch(schedule, on.bytes, false);
+        ms_schedule_receive(schedule, ms_team_rank(on.team, self + reach), higher, on.bytes);
         ms_schedule_fence(schedule);
-        ms_schedule_combine(schedule, partial.at, higher.at, count);
+        combine(schedule, partial, higher, on.bytes);
         partial = higher;
     }
-    if (team.self)
-        send_array(schedule, member(team, (int)(team.self - reach)), partial, count);
-    else if (root <= 0)
-        copy_array(schedule, out, partial, count);
+    if (self)
+        ms_schedule_send(schedule, ms_team_rank(on.team, self - reach), partial, on.bytes);
+    else if (on.root > 0)
+        ms_schedule_send(schedule, ms_team_rank(on.team, on.root), partial, on.bytes);
+    else
+        ms_schedule_copy(schedule, on.out, partial, on.bytes);
     ms_schedule_fence(schedule);
 
-    if (root == EVERYONE)
-        ms_schedule_spread(schedule, team.ranks, team.size, team.self, 0,
-                           ms_array_view(schedule, out, count), bytes_of(schedule, count));
-    else if (root && !team.self)
-        send_array(schedule, member(team, root), partial, count);
-    else if (root && team.self == root)
-        receive_array(schedule, member(team, 0), out, count);
+    if (on.root == EVERYONE)
+        ms_team_broadcast(schedule, on.team, 0, on.out, on.bytes);
+    else if (self && self == on.root)
+        ms_schedule_receive(schedule, ms_team_rank(on.team, 0), on.out, on.bytes);
 }
 
-static void reduce_team(struct ms_schedule *schedule, struct team team, struct ms_array in,
-                        struct ms_array out, size_t count, int root)
+void ms_reduce_as_team(struct ms_schedule *schedule, struct ms_operands on)
 {
-    size_t bytes = bytes_of(schedule, count);
-    bool few = team.size <= FEW_RANKS;
-
-    if (!count)
-        return;
-    if (few && bytes <= MS_EAGER_BYTES && bytes * (size_t)team.size <= ONE_SHOT_BYTES) {
-        reduce_in_one_shot(schedule, team, in, out, count, root);
-    } else if (few || bytes / (size_t)team.size >= SMALLEST_SHARE ||
-               (bytes > MS_EAGER_BYTES && team.size <= MS_REDUCE_RANKS)) {
-        reduce_shares(schedule, team, team.size, in, out, count);
-        collect_shares(schedule, team, team.size, out, count, root);
-    } else {
-        reduce_in_tree(schedule, team, in, out, count, root);
-    }
+    ms_select_for_team(on.team.size, on.bytes)->on_host(schedule, on);
     ms_schedule_fence(schedule);
 }
 
-int ms_reduce_owners(const struct ms_schedule *schedule)
-{
-    return bytes_of(schedule, schedule->count) > MS_EAGER_BYTES
-               ? schedule->task->comm->group->fewest
-               : 1;
-}
-
-void ms_reduce_across_nodes(struct ms_schedule *schedule, struct ms_array in, struct ms_array out,
-                            size_t count)
+void ms_reduce_across_nodes(struct ms_schedule *schedule, struct ms_view in, struct ms_view out,
+                            size_t bytes)
 {
     const struct ms_group *group = schedule->task->comm->group;
+    struct ms_team rail = {group->rail, group->node_count, group->rail_rank};
 
-    reduce_team(schedule, (struct team){group->rail, group->node_count, group->rail_rank}, in, out,
-                count, EVERYONE);
+    if (bytes)
+        ms_reduce_as_team(schedule, (struct ms_operands){rail, in, out, bytes, EVERYONE});
 }
 
 /* Within each node first, so that the network carries each element once for a node. */
-static void reduce_by_nodes(struct ms_schedule *schedule, struct ms_array in, struct ms_array out,
-                            int root)
+void ms_reduce_by_nodes(struct ms_schedule *schedule, struct ms_operands on)
 {
-    const struct ms_group *group = schedule->task->comm->group;
-    struct team node = {group->local, group->local_count, group->local_rank};
-    int owners = ms_reduce_owners(schedule);
-    int local_root = root == EVERYONE ? EVERYONE : node.size;
+    int root = on.root;
 
-    for (int i = 0; i < node.size; i++)
-        local_root = node.ranks[i] == root ? i : local_root;
-    if (node.size == 1) {
-        ms_reduce_across_nodes(schedule, in, out, schedule->count);
+    on.team = schedule->node;
+    if (on.team.size == 1) {
+        ms_reduce_across_nodes(schedule, on.in, on.out, on.bytes);
         return;
     }
+    on.root = root == EVERYONE ? EVERYONE : on.team.size; /* nobody, if it is on another node */
+    for (int i = 0; i < on.team.size; i++)
+        on.root = on.team.ranks[i] == root ? i : on.root;
 
-    struct ms_range own = reduce_shares(schedule, node, owners, in, out, schedule->count);
-    struct ms_array share = from(schedule, out, own.first);
-    ms_reduce_across_nodes(schedule, share, share, own.count);
-    collect_shares(schedule, node, owners, out, schedule->count, local_root);
+    struct ms_operands own = reduce_shares(schedule, on, schedule->plan->owners);
+    ms_reduce_across_nodes(schedule, own.out, own.out, own.bytes);
+    collect_shares(schedule, on, schedule->plan->owners);
 }
 
-static void reduce_blocks(struct ms_schedule *schedule, struct team all, struct ms_array in,
-                          struct ms_array out)
+/* Each rank extends the prefix that it gets, and passes it on. */
+void ms_scan_in_chain(struct ms_schedule *schedule, struct ms_operands on)
 {
-    const size_t *starts = ms_plan_of(schedule)->starts;
+    bool exclusive = schedule->plan->verb == MS_EXSCAN;
+    struct ms_view spare = ms_reduce_scratch(schedule, on.bytes, false);
+    struct ms_view prefix = exclusive ? spare : on.out;
+    struct ms_view lower = exclusive ? on.out : spare;
 
-    for (int i = 1; i < all.size; i++) {
-        int other = (all.self + i) % all.size;
-        send_array(schedule, other, from(schedule, in, starts[other]),
-                   starts[other + 1] - starts[other]);
-    }
-    gather_and_reduce(schedule, all, from(schedule, in, starts[all.self]), out,
-                      starts[all.self + 1] - starts[all.self], in.at == out.at);
-}
-
-/* Each rank extends the prefix that it gets, which keeps the order of the kernels' scan. Many ranks
- * double the distance instead. An exclusive scan is the inclusive one of the ranks below. */
-static void scan(struct ms_schedule *schedule, struct team all, struct ms_array in,
-                 struct ms_array out, bool exclusive)
-{
-    size_t count = schedule->count;
-    bool chain = all.size <= MS_REDUCE_RANKS;
-    struct ms_array prefix = exclusive ? ms_array_scratch(schedule, count, false) : out;
-    struct ms_array lower = ms_array_scratch(schedule, all.self ? count : 0, false);
-
-    copy_array(schedule, prefix, in, count);
-    for (long reach = 1; reach < (chain ? 2 : all.size); reach *= 2) {
-        if (!chain && all.self + reach < all.size)
-            send_array(schedule, (int)(all.self + reach), prefix, count);
-        if (all.self >= reach)
-            receive_array(schedule, (int)(all.self - reach), lower, count);
+    ms_schedule_copy(schedule, prefix, on.in, on.bytes);
+    if (on.team.self) {
+        ms_schedule_receive(schedule, on.team.self - 1, lower, on.bytes);
         ms_schedule_fence(schedule);
-        if (all.self >= reach)
-            ms_schedule_combine(schedule, lower.at, prefix.at, count);
+        combine(schedule, lower, prefix, on.bytes);
     }
-    if ((chain || exclusive) && all.self + 1 < all.size)
-        send_array(schedule, all.self + 1, prefix, count);
-    if (exclusive && all.self && chain)
-        copy_array(schedule, out, lower, count);
-    else if (exclusive && all.self)
-        receive_array(schedule, all.self - 1, out, count);
+    if (on.team.self + 1 < on.team.size)
+        ms_schedule_send(schedule, on.team.self + 1, prefix, on.bytes);
 }
 
-/* The schedule's share of the input, in host memory. */
-static struct ms_array input(struct ms_schedule *schedule)
+/* An exclusive scan is the inclusive one of the rank below. */
+void ms_scan_by_doubling(struct ms_schedule *schedule, struct ms_operands on)
 {
-    const struct ms_end *end = ms_plan_of(schedule)->sends;
-    struct ms_view source = ms_collective_source(schedule, end);
+    bool exclusive = schedule->plan->verb == MS_EXSCAN;
+    struct ms_view prefix = exclusive ? ms_reduce_scratch(schedule, on.bytes, false) : on.out;
+    struct ms_view lower = ms_reduce_scratch(schedule, on.bytes, false);
+    int self = on.team.self;
 
-    if (!end->buffer.view.device)
-        return from(schedule, (struct ms_array){end->at, NULL}, schedule->first);
-    if (end->early && !end->buffer.view.layout)
-        return (struct ms_array){source.at - schedule->reducer->layout->origin, NULL};
+    ms_schedule_copy(schedule, prefix, on.in, on.bytes);
+    for (long reach = 1; reach < on.team.size; reach *= 2) {
+        if (self + reach < on.team.size)
+            ms_schedule_send(schedule, (int)(self + reach), prefix, on.bytes);
+        if (self >= reach)
+            ms_schedule_receive(schedule, (int)(self - reach), lower, on.bytes);
+        ms_schedule_fence(schedule);
+        if (self >= reach)
+            combine(schedule, lower, prefix, on.bytes);
+    }
+    if (exclusive && self + 1 < on.team.size)
+        ms_schedule_send(schedule, self + 1, prefix, on.bytes);
+    if (exclusive && self)
+        ms_schedule_receive(schedule, self - 1, on.out, on.bytes);
+}
 
-    struct ms_array array = ms_array_scratch(schedule, schedule->count, source.device);
-    ms_schedule_copy(schedule, ms_array_view(schedule, array, schedule->count),
-                     ms_view_from(source, bytes_of(schedule, schedule->first)),
-                     bytes_of(schedule, schedule->count));
+/* The schedule's part of the input, in host memory and not packed. */
+static struct ms_view input(struct ms_schedule *schedule)
+{
+    const struct ms_end *end = schedule->plan->sends;
+    struct ms_view source =
+        ms_view_from(ms_collective_source(schedule->task, end), schedule->range.first);
+
+    if (!source.device && source.layout == end->buffer.view.layout)
+        return source;
+
+    struct ms_view staged = ms_reduce_scratch(schedule, schedule->range.bytes, source.device);
+    ms_schedule_copy(schedule, staged, source, schedule->range.bytes);
     ms_schedule_fence(schedule);
-    return array;
-}
-
-void ms_reduce_on_host(struct ms_schedule *schedule)
-{
-    const struct ms_plan *plan = ms_plan_of(schedule);
-    const struct ms_group *group = schedule->task->comm->group;
-    const struct ms_end *end = plan->receive_count ? plan->receives : NULL;
-    struct team all = {NULL, group->size, group->rank};
-    size_t count =
-        plan->starts ? plan->starts[all.self + 1] - plan->starts[all.self] : schedule->count;
-    int root = plan->verb == MS_REDUCE ? plan->root : EVERYONE;
-    bool to_device = end && end->buffer.view.device;
-    struct ms_array in = input(schedule);
-    struct ms_array out =
-        end && !to_device
-            ? from(schedule, (struct ms_array){end->at, NULL}, schedule->first)
-            : ms_array_scratch(schedule, count,
-                               to_device && bytes_of(schedule, count) > MS_BATCH_BYTES / 2);
-
-    if (plan->starts)
-        reduce_blocks(schedule, all, in, out);
-    else if (plan->verb >= MS_SCAN)
-        scan(schedule, all, in, out, plan->verb == MS_EXSCAN);
-    else if (group->node_count > 1 && plan->reducer.commutes)
-        reduce_by_nodes(schedule, in, out, root);
-    else
-        reduce_team(schedule, all, in, out, count, root);
-
-    ms_schedule_fence(schedule);
-    if (to_device)
-        ms_schedule_copy(schedule,
-                         ms_view_from(end->buffer.view, bytes_of(schedule, schedule->first)),
-                         ms_array_view(schedule, out, count), bytes_of(schedule, count));
-}
-
-static void forecast(struct ms_collective *collective)
-{
-    const struct ms_plan *plan = collective->plan;
-
-    if (ms_reduce_tries_mapped(plan, collective->task.comm->group) &&
-        ms_reduce_forecast_mapped(collective))
-        return;
-    ms_collective_forecast_staging(collective, plan->sends, true);
-    if (plan->receive_count)
-        ms_collective_forecast_staging(collective, plan->receives, false);
+    return staged;
 }
 
 static void build(struct ms_schedule *schedule)
 {
-    if (!schedule->count)
+    const struct ms_plan *plan = schedule->plan;
+    size_t bytes = plan->blocks ? plan->blocks[schedule->all.self].bytes : schedule->range.bytes;
+    struct ms_view result = {0};
+
+    if (!schedule->range.bytes)
         return;
-    if (ms_reduce_tries_mapped(ms_plan_of(schedule), schedule->task->comm->group))
-        ms_reduce_mapped(schedule);
-    else
-        ms_reduce_on_host(schedule);
+    if (plan->receive_count)
+        result = ms_view_from(plan->receives->buffer.view, schedule->range.first);
+
+    struct ms_operands on = {schedule->all, input(schedule), result, schedule->range.bytes,
+                             plan->verb == MS_REDUCE ? plan->root : EVERYONE};
+    if (result.device || !plan->receive_count)
+        on.out = ms_reduce_scratch(schedule, bytes, result.device && bytes > MS_BATCH_BYTES / 2);
+    plan->choice->on_host(schedule, on);
+    ms_schedule_fence(schedule);
+    if (result.device)
+        ms_schedule_copy(schedule, result, on.out, bytes);
 }
 
-const struct ms_algorithm ms_algorithm_reduce = {.forecast = forecast, .build = build};
+const struct ms_algorithm ms_algorithm_host = {ms_collective_forecast_staging, build};

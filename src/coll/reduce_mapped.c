@@ -1,98 +1,88 @@
 /* Reductions within a node, over each other's mapped buffers: each rank's kernel reduces one share
  * from all inputs, and writes it to all outputs.
  *
- * Only a rank knows what memory it has, so the ranks first swap cards, and then vote on whether
+ * Only a rank knows what memory it has, so the ranks first exchange rkeys, and then vote on whether
  * they could map them. Unless all agree, the node goes through the host. */
 #include "config.h"
 
-#include "coll/reduce.h"
+#include "coll/algorithm.h"
 
 #include <string.h>
 
 #include "util/summary.h"
 
-struct card {
+/* What a rank tells the others of its buffers. */
+struct offer {
     uint64_t willing;
     struct ms_rkey in, out;
 };
 
+/* Whether a rank takes part, and for which of its buffers a block of the arena stands in. */
+struct stance {
+    bool willing, copies_in, copies_out;
+};
+
 struct state {
-    struct card cards[MS_REDUCE_RANKS];
+    struct offer offers[MS_REDUCE_RANKS];
     struct ms_view in[MS_REDUCE_RANKS], out[MS_REDUCE_RANKS];
     bool votes[MS_REDUCE_RANKS];
     struct ms_view stand_in; /* our own memory, in place of an output that peers cannot map */
-    struct ms_array share;   /* for the other nodes */
+    struct ms_range own;     /* the share that this rank reduces... */
+    struct ms_view share;    /* ...and its place on the host, for the other nodes */
     struct ms_reduction reduction;
 };
-
-bool ms_reduce_tries_mapped(const struct ms_plan *plan, const struct ms_group *group)
-{
-    bool whole = plan->verb == MS_REDUCE || plan->verb == MS_ALLREDUCE;
-
-    /* A nonblocking collective could not count on the gates of the other ranks. */
-    return plan->blocking && plan->reducer.is_ours && plan->sends->buffer.bytes > MS_EAGER_BYTES &&
-           group->local_count <= MS_REDUCE_RANKS &&
-           (group->node_count == 1 || (whole && group->local_count > 1));
-}
 
 static const struct ms_end *output(const struct ms_plan *plan)
 {
     return plan->receive_count && plan->receives->buffer.bytes ? plan->receives : NULL;
 }
 
-static bool is_padded(const struct ms_plan *plan)
+/* How far into a buffer the element is that follows these packed bytes. */
+static size_t offset_of(const struct ms_plan *plan, size_t bytes)
 {
-    return (size_t)plan->reducer.layout->extent != plan->reducer.layout->size;
+    return bytes / plan->reducer.layout->size * (size_t)plan->reducer.layout->extent;
 }
 
 static bool suits(const struct ms_plan *plan, const struct ms_end *end)
 {
-    return end->buffer.view.device && (uintptr_t)end->at % plan->reducer.alignment == 0;
+    return !end || (end->buffer.view.device && (uintptr_t)end->at % plan->reducer.alignment == 0);
 }
 
-/* In place, a reduce-scatter would write over blocks that others still read. */
-static bool needs_copy_in(const struct ms_plan *plan, bool map_cache_full)
+static struct stance take_stance(const struct ms_plan *plan, const struct ms_group *group)
 {
-    return !plan->sends->rkey.id || map_cache_full || (plan->in_place && plan->starts);
-}
+    struct stance stance = {.willing = suits(plan, plan->sends) && suits(plan, output(plan))};
+    bool cache_full = false;
 
-/* Only its own rank writes the output of a reduce-scatter. */
-static bool needs_copy_out(const struct ms_plan *plan, bool map_cache_full)
-{
-    return output(plan) && !plan->starts && (!output(plan)->rkey.id || map_cache_full);
-}
-
-static bool is_willing(const struct ms_plan *plan, const struct ms_group *group,
-                       bool *map_cache_full)
-{
-    struct ms_device *device = plan->sends->buffer.view.device;
-    bool willing = suits(plan, plan->sends) && (!output(plan) || suits(plan, output(plan)));
-
-    *map_cache_full = false;
-    for (int i = 0; i < group->local_count && willing; i++) {
+    for (int i = 0; i < group->local_count && stance.willing; i++) {
         const struct ms_endpoint *endpoint = ms_group_peer(group, group->local[i]).endpoint;
-        willing = ms_endpoint_can_map(endpoint, device);
-        *map_cache_full = *map_cache_full || (endpoint->inbox && endpoint->inbox->map_cache_full);
+        stance.willing = ms_endpoint_can_map(endpoint, plan->sends->buffer.view.device);
+        cache_full = cache_full || (endpoint->inbox && endpoint->inbox->map_cache_full);
     }
+    /* In place, a reduce-scatter would write over blocks that others still read. But only its own
+     * rank writes its output. */
+    stance.copies_in = !plan->sends->rkey.id || cache_full || (plan->in_place && plan->blocks);
+    stance.copies_out = output(plan) && !plan->blocks && (!output(plan)->rkey.id || cache_full);
+
     /* Copies would not keep the padding of pairs. */
-    return willing &&
-           (!is_padded(plan) || (group->node_count == 1 && !needs_copy_in(plan, *map_cache_full) &&
-                                 !needs_copy_out(plan, *map_cache_full)));
+    if (offset_of(plan, plan->bytes) != plan->bytes &&
+        (group->node_count > 1 || stance.copies_in || stance.copies_out))
+        stance.willing = false;
+    return stance;
 }
 
-bool ms_reduce_forecast_mapped(struct ms_collective *collective)
+static void forecast(struct ms_collective *collective)
 {
     struct ms_task *task = &collective->task;
     const struct ms_plan *plan = collective->plan;
     const struct ms_group *group = task->comm->group;
-    size_t bytes = plan->sends->buffer.bytes;
-    size_t each = bytes / (size_t)plan->segments + (plan->segments > 1 ? 64 << 10 : 0);
-    bool map_cache_full;
+    size_t each = plan->bytes / (size_t)plan->segments + (plan->segments > 1 ? 64 << 10 : 0);
+    struct stance stance = take_stance(plan, group);
+    unsigned copies = stance.copies_in + stance.copies_out;
 
-    if (!is_willing(plan, group, &map_cache_full))
-        return false;
-
-    unsigned copies = needs_copy_in(plan, map_cache_full) + needs_copy_out(plan, map_cache_full);
+    if (!stance.willing) {
+        ms_algorithm_host.forecast(collective);
+        return;
+    }
     for (int i = 0; i < plan->segments; i++) {
         if (copies)
             ms_task_reserve(task, &task->device->arena, each);
@@ -101,32 +91,16 @@ bool ms_reduce_forecast_mapped(struct ms_collective *collective)
     }
     task->forecast = (struct ms_forecast){
         .wait_launches = (unsigned)plan->segments * (copies + (group->node_count > 1 ? 2 : 1)),
-        .blocks = ms_copier_blocks(task->device, 2 * bytes, false),
-        .bytes = bytes,
+        .blocks = ms_copier_blocks(task->device, 2 * plan->bytes, false),
+        .bytes = plan->bytes,
         .outlasts = true,
         .reduces = true};
-    return true;
 }
 
-/* Sends this rank's entry of an array to the others on the node, and receives theirs. */
-static void swap(struct ms_schedule *schedule, void *entries, size_t size)
+static void add_address(struct ms_reduction *reduction, uint8_t *count, uintptr_t at)
 {
-    const struct ms_group *group = schedule->task->comm->group;
-
-    for (int i = 0; i < group->local_count; i++) {
-        if (i == group->local_rank)
-            continue;
-        ms_schedule_send(schedule, group->local[i],
-                         ms_view_of_host((char *)entries + (size_t)group->local_rank * size), size);
-        ms_schedule_receive(schedule, group->local[i],
-                            ms_view_of_host((char *)entries + (size_t)i * size), size);
-    }
-}
-
-static void add_address(struct ms_reduction *reduction, uint8_t *count, const char *at)
-{
-    reduction->at[reduction->sources + reduction->targets] = (uintptr_t)at;
-    reduction->aligned = reduction->aligned && (uintptr_t)at % 16 == 0;
+    reduction->at[reduction->sources + reduction->targets] = at;
+    reduction->aligned = reduction->aligned && at % 16 == 0;
     ++*count;
 }
 
@@ -135,182 +109,155 @@ static bool gets_result(const struct ms_plan *plan, int rank)
     return plan->verb != MS_REDUCE || rank == plan->root;
 }
 
-static void add_reduction(struct ms_schedule *schedule, struct ms_range own)
+static void add_reduction(struct ms_schedule *schedule, struct state *state)
 {
-    const struct ms_plan *plan = ms_plan_of(schedule);
-    const struct ms_group *group = schedule->task->comm->group;
-    struct state *state = schedule->state;
+    const struct ms_plan *plan = schedule->plan;
     struct ms_reduction *reduction = &state->reduction;
-    size_t offset = own.first * (size_t)plan->reducer.layout->extent;
+    size_t offset = offset_of(plan, state->own.first);
 
     memset(reduction, 0, offsetof(struct ms_reduction, at));
-    reduction->count = own.count;
+    reduction->count = state->own.bytes / plan->reducer.layout->size;
     reduction->type = (uint8_t)plan->reducer.reduce_type;
     reduction->op = (uint8_t)plan->reducer.reduce_op;
     reduction->aligned = true;
-    if (plan->verb >= MS_SCAN)
+    if (plan->verb == MS_SCAN || plan->verb == MS_EXSCAN)
         reduction->mode = plan->verb == MS_SCAN ? MS_REDUCE_SCAN : MS_REDUCE_EXSCAN;
 
-    for (int i = 0; i < group->local_count; i++)
-        add_address(reduction, &reduction->sources, state->in[i].at + offset);
-    if (plan->starts)
-        add_address(reduction, &reduction->targets, plan->receives->at);
-    else if (group->node_count > 1)
-        add_address(reduction, &reduction->targets, state->share.at);
-    for (int i = 0; i < group->local_count && !plan->starts && group->node_count == 1; i++)
-        if (gets_result(plan, group->local[i]))
-            add_address(reduction, &reduction->targets,
-                        (char *)((uintptr_t)state->out[i].at + offset));
+    char *sole_target = plan->blocks ? plan->receives->at : state->share.at;
+    for (int i = 0; i < schedule->node.size; i++)
+        add_address(reduction, &reduction->sources, (uintptr_t)state->in[i].at + offset);
+    if (sole_target)
+        add_address(reduction, &reduction->targets, (uintptr_t)sole_target);
+    for (int i = 0; i < schedule->node.size && !sole_target; i++)
+        if (gets_result(plan, schedule->node.ranks[i]))
+            add_address(reduction, &reduction->targets, (uintptr_t)state->out[i].at + offset);
 
     ms_summary_add(schedule->task->name, MS_BYTES_MAPPED,
-                   (size_t)(group->local_count - 1 + MS_MAX(reduction->targets - 1, 0)) *
-                       own.count * plan->reducer.layout->size);
+                   (size_t)(reduction->sources + reduction->targets - 2) * state->own.bytes);
     ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_COPY,
                                                .may_copy = true,
                                                .shared = true,
                                                .to.device = schedule->task->device,
                                                .reduction = reduction,
-                                               .size = 2 * own.count * plan->reducer.layout->size *
-                                                       reduction->sources});
+                                               .size = 2 * state->own.bytes * reduction->sources});
     ms_schedule_fence(schedule);
 }
 
-static struct ms_range own_share(const struct ms_schedule *schedule)
+static void finish_across_nodes(struct ms_schedule *schedule, const struct state *state)
 {
-    const size_t *starts = ms_plan_of(schedule)->starts;
-    const struct ms_group *group = schedule->task->comm->group;
-
-    if (starts)
-        return (struct ms_range){starts[group->rank],
-                                 starts[group->rank + 1] - starts[group->rank]};
-    return ms_range_share(schedule->count, ms_reduce_owners(schedule), group->local_rank);
-}
-
-static void finish_across_nodes(struct ms_schedule *schedule, struct ms_range own)
-{
-    const struct ms_plan *plan = ms_plan_of(schedule);
-    const struct ms_group *group = schedule->task->comm->group;
-    struct state *state = schedule->state;
-    size_t size = plan->reducer.layout->size;
-
-    ms_reduce_across_nodes(schedule, state->share, state->share, own.count);
-    for (int i = 0; i < group->local_count; i++)
-        if (gets_result(plan, group->local[i]))
-            ms_schedule_add(
-                schedule, (struct ms_step){.kind = MS_STEP_COPY,
-                                           .may_copy = true,
-                                           .shared = true,
-                                           .to = ms_view_from(state->out[i], own.first * size),
-                                           .from = ms_array_view(schedule, state->share, own.count),
-                                           .size = own.count * size});
+    ms_reduce_across_nodes(schedule, state->share, state->share, state->own.bytes);
+    for (int i = 0; i < schedule->node.size; i++)
+        if (gets_result(schedule->plan, schedule->node.ranks[i]))
+            ms_schedule_add(schedule,
+                            (struct ms_step){.kind = MS_STEP_COPY,
+                                             .may_copy = true,
+                                             .shared = true,
+                                             .to = ms_view_from(state->out[i], state->own.first),
+                                             .from = state->share,
+                                             .size = state->own.bytes});
     ms_schedule_fence(schedule);
 }
 
 static void count_votes(struct ms_schedule *schedule)
 {
-    const struct ms_plan *plan = ms_plan_of(schedule);
-    const struct ms_group *group = schedule->task->comm->group;
     struct state *state = schedule->state;
-    struct ms_range own = own_share(schedule);
-    size_t size = plan->reducer.layout->size;
 
-    if (memchr(state->votes, false, (size_t)group->local_count)) {
-        ms_reduce_on_host(schedule);
+    if (memchr(state->votes, false, (size_t)schedule->node.size)) {
+        ms_algorithm_host.build(schedule);
         return;
     }
-    if (own.count)
-        add_reduction(schedule, own);
-    if (own.count && group->node_count > 1)
-        finish_across_nodes(schedule, own);
-    ms_schedule_meet(schedule, group->local, group->local_count, group->local_rank);
+    if (state->own.bytes)
+        add_reduction(schedule, state);
+    if (state->share.at)
+        finish_across_nodes(schedule, state);
+    ms_team_allgather(schedule, schedule->node, NULL, 0);
     if (state->stand_in.at)
         ms_schedule_copy(schedule,
-                         ms_view_from(plan->receives->buffer.view, schedule->first * size),
-                         state->stand_in, schedule->count * size);
+                         ms_view_from(schedule->plan->receives->buffer.view, schedule->range.first),
+                         state->stand_in, schedule->range.bytes);
 }
 
 /* A missing rkey maps to nothing, successfully. */
-static bool map(struct ms_schedule *schedule, int index, const struct ms_rkey *rkey,
+static bool map(struct ms_schedule *schedule, int rank, const struct ms_rkey *rkey,
                 struct ms_view *view)
 {
-    const struct ms_group *group = schedule->task->comm->group;
+    struct ms_endpoint *owner = ms_group_peer(schedule->task->comm->group, rank).endpoint;
     struct ms_mapping *mapping = NULL;
 
     *view = (struct ms_view){0};
-    bool mapped = !rkey->id || ms_ipc_open(ms_group_peer(group, group->local[index]).endpoint, rkey,
-                                           schedule->task->device, view, &mapping);
+    bool mapped = !rkey->id || ms_ipc_open(owner, rkey, schedule->task->device, view, &mapping);
     ms_schedule_keep(schedule, NULL, mapping);
     return mapped;
 }
 
 static void vote(struct ms_schedule *schedule)
 {
-    const struct ms_group *group = schedule->task->comm->group;
     struct state *state = schedule->state;
-    struct ms_range own = own_share(schedule);
+    struct ms_team node = schedule->node;
     bool able = true;
 
-    for (int i = 0; i < group->local_count; i++)
-        able = able && state->cards[i].willing;
+    for (int i = 0; i < node.size; i++)
+        able = able && state->offers[i].willing;
     if (!able) {
-        ms_reduce_on_host(schedule);
+        ms_algorithm_host.build(schedule);
         return;
     }
 
-    for (int i = 0; i < group->local_count && able && own.count; i++)
-        able = map(schedule, i, &state->cards[i].in, &state->in[i]) &&
-               map(schedule, i, &state->cards[i].out, &state->out[i]);
-    if (able && own.count && group->node_count > 1) {
-        state->share = ms_array_scratch(schedule, own.count, true);
+    for (int i = 0; i < node.size && able && state->own.bytes; i++)
+        able = map(schedule, node.ranks[i], &state->offers[i].in, &state->in[i]) &&
+               map(schedule, node.ranks[i], &state->offers[i].out, &state->out[i]);
+    if (able && state->own.bytes && schedule->task->comm->group->node_count > 1) {
+        state->share = ms_reduce_scratch(schedule, state->own.bytes, true);
         able = state->share.pinned;
     }
-    state->votes[group->local_rank] = able;
-    swap(schedule, state->votes, sizeof *state->votes);
-    ms_schedule_then(schedule, count_votes);
+    state->votes[node.self] = able;
+    ms_team_allgather(schedule, node, state->votes, sizeof *state->votes);
+    ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_FENCE, .then = count_votes});
 }
 
-static void fill_card(struct ms_schedule *schedule, struct card *card)
+static void make_offer(struct ms_schedule *schedule, struct state *state, struct offer *offer)
 {
-    const struct ms_plan *plan = ms_plan_of(schedule);
-    struct state *state = schedule->state;
-    size_t offset = schedule->first * (size_t)plan->reducer.layout->extent;
-    size_t bytes = schedule->count * plan->reducer.layout->size;
-    bool map_cache_full;
+    const struct ms_plan *plan = schedule->plan;
+    struct stance stance = take_stance(plan, schedule->task->comm->group);
+    struct ms_range range = schedule->range;
 
-    *card =
-        (struct card){.willing = is_willing(plan, schedule->task->comm->group, &map_cache_full)};
-    if (!card->willing)
+    *offer = (struct offer){.willing = stance.willing};
+    if (!offer->willing)
         return;
-    card->in = plan->sends->rkey;
-    if (output(plan) && !plan->starts)
-        card->out = output(plan)->rkey;
-    card->in.offset += offset;
-    card->out.offset += offset;
-    if (!needs_copy_in(plan, map_cache_full) && !needs_copy_out(plan, map_cache_full))
+    offer->in = plan->sends->rkey;
+    if (output(plan) && !plan->blocks)
+        offer->out = output(plan)->rkey;
+    offer->in.offset += offset_of(plan, range.first);
+    offer->out.offset += offset_of(plan, range.first);
+    if (!stance.copies_in && !stance.copies_out)
         return;
 
-    struct ms_block *block = ms_pool_take(&schedule->task->device->arena, bytes);
+    struct ms_block *block = ms_pool_take(&schedule->task->device->arena, range.bytes);
     ms_schedule_keep(schedule, block, NULL);
-    card->willing = block && block->region->exported;
-    if (card->willing && needs_copy_in(plan, map_cache_full)) {
-        ms_rkey_of_block(block, &card->in);
+    offer->willing = block && block->region->exported;
+    if (offer->willing && stance.copies_in) {
+        ms_rkey_of_block(block, &offer->in);
         ms_schedule_copy(schedule, ms_view_of_block(block),
-                         ms_view_from(plan->sends->buffer.view, offset), bytes);
+                         ms_view_from(plan->sends->buffer.view, range.first), range.bytes);
         ms_schedule_fence(schedule);
     }
-    if (card->willing && needs_copy_out(plan, map_cache_full)) {
-        ms_rkey_of_block(block, &card->out);
+    if (offer->willing && stance.copies_out) {
+        ms_rkey_of_block(block, &offer->out);
         state->stand_in = ms_view_of_block(block);
     }
 }
 
-void ms_reduce_mapped(struct ms_schedule *schedule)
+static void build(struct ms_schedule *schedule)
 {
+    const struct ms_plan *plan = schedule->plan;
     struct state *state = (void *)ms_schedule_scratch(schedule, sizeof *state, false).at;
 
     schedule->state = state;
-    state->stand_in.at = NULL;
-    fill_card(schedule, &state->cards[schedule->task->comm->group->local_rank]);
-    swap(schedule, state->cards, sizeof *state->cards);
-    ms_schedule_then(schedule, vote);
+    state->own = ms_reduce_share(plan, schedule->range.bytes, plan->owners, schedule->node.self);
+    state->stand_in.at = state->share.at = NULL;
+    make_offer(schedule, state, &state->offers[schedule->node.self]);
+    ms_team_allgather(schedule, schedule->node, state->offers, sizeof *state->offers);
+    ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_FENCE, .then = vote});
 }
+
+const struct ms_algorithm ms_algorithm_mapped = {forecast, build};

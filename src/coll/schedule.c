@@ -7,6 +7,10 @@
 #include "engine/engine.h"
 #include "util/memory.h"
 
+enum {
+    MOST_LOCKED_BYTES = 8 * MS_EAGER_BYTES /* of small steps in a row */
+};
+
 void ms_schedule_add(struct ms_schedule *schedule, struct ms_step step)
 {
     ms_must(ms_make_room(&schedule->steps, &schedule->room, schedule->length, sizeof step));
@@ -38,31 +42,15 @@ void ms_schedule_copy(struct ms_schedule *schedule, struct ms_view to, struct ms
                                                .size = bytes});
 }
 
-void ms_schedule_combine(struct ms_schedule *schedule, char *in, char *inout, size_t count)
-{
-    ms_schedule_add(
-        schedule,
-        (struct ms_step){.kind = MS_STEP_COMBINE, .to.at = inout, .from.at = in, .size = count});
-}
-
 void ms_schedule_fence(struct ms_schedule *schedule)
 {
     if (schedule->length && schedule->steps[schedule->length - 1].kind != MS_STEP_FENCE)
         ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_FENCE});
 }
 
-void ms_schedule_then(struct ms_schedule *schedule, void (*then)(struct ms_schedule *))
-{
-    ms_schedule_fence(schedule);
-    ms_schedule_add(schedule,
-                    (struct ms_step){.kind = MS_STEP_THEN, .may_copy = true, .then = then});
-}
-
 void ms_schedule_keep(struct ms_schedule *schedule, struct ms_block *block,
                       struct ms_mapping *mapping)
 {
-    if (!block && !mapping)
-        return;
     ms_must(ms_make_room(&schedule->kept, &schedule->kept_room, schedule->kept_count,
                          sizeof *schedule->kept));
     schedule->kept[schedule->kept_count++] = (struct ms_kept){block, mapping};
@@ -132,32 +120,43 @@ static bool catch_up(struct ms_schedule *schedule)
     return !__atomic_load_n(&schedule->pending, __ATOMIC_ACQUIRE);
 }
 
-static bool is_host_work(const struct ms_step *step)
+static bool is_host_work(const struct ms_schedule *schedule, const struct ms_step *step)
 {
-    return step->kind == MS_STEP_COMBINE || (step->kind == MS_STEP_COPY && !step->may_copy);
+    return step < schedule->steps + schedule->length &&
+           (step->kind == MS_STEP_COMBINE || (step->kind == MS_STEP_COPY && !step->may_copy));
 }
 
-/* Leaves the step empty. */
+/* The address that a program would give for the view's first element. */
+static char *element_at(struct ms_view view, const struct ms_layout *layout)
+{
+    return (char *)((uintptr_t)view.at - (uintptr_t)layout->origin +
+                    view.skip / layout->size * (uintptr_t)layout->extent);
+}
+
+/* Does a step of the host's and those that follow it at once, and leaves them empty. */
 static int work(const struct ms_schedule *schedule, struct ms_step *step)
 {
-    size_t size = step->size;
+    const struct ms_reducer *reducer = &schedule->plan->reducer;
+    int err = MPI_SUCCESS;
 
-    step->size = 0;
-    if (step->kind == MS_STEP_COMBINE)
-        return ms_reducer_combine(schedule->reducer, step->from.at, step->to.at, size);
-    ms_copy_on_host(step->to, step->from, size);
-    return MPI_SUCCESS;
+    for (; !err && is_host_work(schedule, step); step++) {
+        if (step->kind == MS_STEP_COMBINE)
+            err = ms_reducer_combine(reducer, element_at(step->from, reducer->layout),
+                                     element_at(step->to, reducer->layout),
+                                     step->size / reducer->layout->size);
+        else
+            ms_copy_on_host(step->to, step->from, step->size);
+        step->size = 0;
+    }
+    return err;
 }
 
-/* Without the engine's lock: does the next step, and the host's work that follows it at once. */
+/* Without the engine's lock. */
 static void work_offloaded(struct ms_task *task)
 {
     struct ms_schedule *schedule = ms_collective_of(task)->offloaded;
-    int err = MPI_SUCCESS;
 
-    for (size_t i = schedule->next; i < schedule->length && is_host_work(&schedule->steps[i]); i++)
-        if (!err)
-            err = work(schedule, &schedule->steps[i]);
+    int err = work(schedule, &schedule->steps[schedule->next]);
     if (!err)
         return;
     ms_engine_lock();
@@ -167,17 +166,20 @@ static void work_offloaded(struct ms_task *task)
 
 /* Work that is long or foreign is offloaded. The schedule stays at the step meanwhile, which keeps
  * a gate waiting, and then finds it empty. */
-static bool work_or_offload(struct ms_schedule *schedule, struct ms_step *step)
+static bool work_or_offload(struct ms_schedule *schedule, struct ms_step *first)
 {
-    bool combines = step->kind == MS_STEP_COMBINE;
+    size_t total = 0;
+    bool brief = true;
 
-    if (schedule->task->offloaded)
-        return false;
-    if (!step->size)
-        return true;
-    if (step->size * (combines ? schedule->reducer->layout->size : 1) <= MS_EAGER_BYTES &&
-        (!combines || schedule->reducer->is_ours))
-        return !work(schedule, step);
+    if (schedule->task->offloaded || !first->size)
+        return !schedule->task->offloaded;
+    for (const struct ms_step *step = first; brief && is_host_work(schedule, step); step++) {
+        total += step->size;
+        brief = step->size <= MS_EAGER_BYTES && total <= MOST_LOCKED_BYTES &&
+                (step->kind == MS_STEP_COPY || schedule->plan->reducer.is_ours);
+    }
+    if (brief)
+        return !work(schedule, first);
     ms_collective_of(schedule->task)->offloaded = schedule;
     ms_task_offload(schedule->task, work_offloaded);
     return false;
@@ -211,14 +213,13 @@ void ms_schedule_advance(struct ms_schedule *schedule, struct ms_gate *gate)
         case MS_STEP_FENCE:
             if (!catch_up(schedule))
                 return;
-            break;
-        case MS_STEP_THEN:
-            step->then(schedule);
+            if (step->then)
+                step->then(schedule);
             break;
         }
         ms_engine.worked = true;
     }
-    catch_up(schedule);
+    schedule->done = catch_up(schedule);
 }
 
 static unsigned serve_transfers(struct ms_schedule *schedule, struct ms_gate *gate)
@@ -243,9 +244,9 @@ static unsigned later_needs(const struct ms_schedule *schedule, const struct ms_
     for (size_t i = schedule->next; i < schedule->length; i++) {
         const struct ms_step *step = &schedule->steps[i];
         if (gate->goal == MS_GOAL_UNDERWAY)
-            need |= step->kind != MS_STEP_THEN && step->from.device ? MS_NEED_COPIES : 0;
-        else if (step->kind != MS_STEP_FENCE)
-            need |= step->may_copy ? MS_NEED_COPIES : MS_NEED_PEER;
+            need |= step->from.device ? MS_NEED_COPIES : 0;
+        else if (step->kind != MS_STEP_FENCE || step->then)
+            need |= step->may_copy || step->then ? MS_NEED_COPIES : MS_NEED_PEER;
     }
     return need;
 }
@@ -264,14 +265,6 @@ unsigned ms_schedule_serve(struct ms_schedule *schedule, struct ms_gate *gate, b
     return need | later_needs(schedule, gate) | (schedule->pending ? MS_NEED_HASTE : 0);
 }
 
-const struct ms_transfer *ms_schedule_obstacle(const struct ms_schedule *schedule)
-{
-    for (size_t i = schedule->fenced; i < schedule->next; i++)
-        if (schedule->steps[i].transfer && !ms_task_is_done(&schedule->steps[i].transfer->task))
-            return schedule->steps[i].transfer;
-    return NULL;
-}
-
 void ms_schedule_clear(struct ms_schedule *schedule)
 {
     for (size_t i = 0; i < schedule->kept_count; i++) {
@@ -279,4 +272,5 @@ void ms_schedule_clear(struct ms_schedule *schedule)
         ms_ipc_release(schedule->kept[i].mapping);
     }
     schedule->length = schedule->fenced = schedule->next = schedule->kept_count = 0;
+    schedule->done = false;
 }

@@ -6,31 +6,40 @@
 #ifndef MS_COLL_SCHEDULE_H
 #define MS_COLL_SCHEDULE_H
 
-#include "coll/reducer.h"
 #include "p2p/transfer.h"
 
 struct ms_schedule;
+
+/* Bytes in packed order. */
+struct ms_range {
+    size_t first, bytes;
+};
+
+/* Ranks of the communicator (NULL: all), and this rank's place among them. */
+struct ms_team {
+    const int *ranks;
+    int size, self;
+};
 
 enum ms_step_kind {
     MS_STEP_SEND,
     MS_STEP_RECEIVE,
     MS_STEP_COPY,
-    MS_STEP_COMBINE,
-    MS_STEP_FENCE,
-    MS_STEP_THEN
+    MS_STEP_COMBINE, /* to = from op to, on the host */
+    MS_STEP_FENCE
 };
 
 struct ms_step {
     enum ms_step_kind kind;
-    bool may_copy; /* it may need the gate, or add steps that do */
+    bool may_copy; /* it may need the gate */
     bool shared;
     int peer, edge;
     struct ms_view to, from;
-    size_t size; /* bytes; for a combination, elements */
+    size_t size; /* in packed bytes */
     const struct ms_rkey *rkey;
     const struct ms_reduction *reduction;
-    void (*then)(struct ms_schedule *schedule);
-    struct ms_transfer *transfer; /* while it runs */
+    void (*then)(struct ms_schedule *schedule); /* once a fence is passed: adds what follows */
+    struct ms_transfer *transfer;               /* while it runs */
 };
 
 struct ms_kept {
@@ -40,16 +49,18 @@ struct ms_kept {
 
 struct ms_schedule {
     struct ms_task *task;
-    const struct ms_reducer *reducer;
+    const struct ms_plan *plan;
+    struct ms_team all, node;
     uint64_t context;
     int tag;
-    size_t first, count; /* its share of the collective, in elements or bytes */
-    void *state;         /* for the functions of MS_STEP_THEN */
+    struct ms_range range; /* its segment of the collective */
+    void *state;           /* for the functions that fences call */
 
     struct ms_step *steps;
     size_t length, room;
     size_t fenced, next; /* the steps before the one are finished, those before the other started */
-    unsigned pending;
+    unsigned pending;    /* copies */
+    bool done;           /* as of the last advance */
     struct ms_kept *kept;
     size_t kept_count, kept_room;
 };
@@ -62,11 +73,7 @@ void ms_schedule_receive(struct ms_schedule *schedule, int peer, struct ms_view 
 
 void ms_schedule_copy(struct ms_schedule *schedule, struct ms_view to, struct ms_view from,
                       size_t bytes);
-void ms_schedule_combine(struct ms_schedule *schedule, char *in, char *inout, size_t count);
 void ms_schedule_fence(struct ms_schedule *schedule);
-
-/* A fence, and then a call of then, which adds the steps that follow. */
-void ms_schedule_then(struct ms_schedule *schedule, void (*then)(struct ms_schedule *));
 
 /* Keep a block or a mapping, which may be NULL, until the schedule ends. */
 void ms_schedule_keep(struct ms_schedule *schedule, struct ms_block *block,
@@ -78,18 +85,8 @@ struct ms_view ms_schedule_scratch(struct ms_schedule *schedule, size_t bytes, b
 /* Takes the steps that it can, with the gate's help if that is given. */
 void ms_schedule_advance(struct ms_schedule *schedule, struct ms_gate *gate);
 
-/* As of the last advance. */
-static inline bool ms_schedule_is_done(const struct ms_schedule *schedule)
-{
-    return schedule->fenced == schedule->length &&
-           !__atomic_load_n(&schedule->pending, __ATOMIC_ACQUIRE);
-}
-
 /* Advances, serves the transfers, and gives what is still needed. */
 unsigned ms_schedule_serve(struct ms_schedule *schedule, struct ms_gate *gate, bool may_copy);
-
-/* A transfer that the schedule waits for, or NULL. */
-const struct ms_transfer *ms_schedule_obstacle(const struct ms_schedule *schedule);
 
 /* Empties a finished schedule, keeping its room. */
 void ms_schedule_clear(struct ms_schedule *schedule);

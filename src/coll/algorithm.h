@@ -1,0 +1,80 @@
+/* The algorithms of the collectives, the choice among them, and what they share. */
+#ifndef MS_COLL_ALGORITHM_H
+#define MS_COLL_ALGORITHM_H
+
+#include "coll/collective.h"
+
+struct ms_algorithm {
+    /* On the program's thread, if a buffer is on a device: fills the forecast, and reserves. */
+    void (*forecast)(struct ms_collective *collective);
+    /* When the collective starts. */
+    void (*build)(struct ms_schedule *schedule);
+};
+
+extern const struct ms_algorithm ms_algorithm_meet, ms_algorithm_dissemination,
+    ms_algorithm_exchange, ms_algorithm_tree, ms_algorithm_host, ms_algorithm_mapped;
+
+/* A reduction in host memory, where the elements lie as their datatype says. */
+struct ms_operands {
+    struct ms_team team;
+    struct ms_view in, out;
+    size_t bytes;
+    int root; /* the member that gets the result, or -1 for all */
+};
+
+typedef void ms_reduce_fn(struct ms_schedule *schedule, struct ms_operands operands);
+
+ms_reduce_fn ms_reduce_as_team, ms_reduce_by_nodes, ms_reduce_blocks, ms_scan_in_chain,
+    ms_scan_by_doubling, ms_reduce_in_one_shot, ms_reduce_in_two_shots, ms_reduce_in_tree;
+
+/* A row of select.c's tables. It accepts a call that meets all its conditions; a zero is no
+ * condition. */
+struct ms_choice {
+    const char *name;
+    uint64_t verbs; /* a bit for each */
+    unsigned needs; /* facts */
+    int max_ranks, max_node_ranks;
+    size_t min_bytes, max_bytes;
+    size_t min_share, max_total; /* the bytes divided, and multiplied, by the ranks */
+
+    const struct ms_algorithm *algorithm;
+    ms_reduce_fn *on_host; /* how ms_algorithm_host reduces, also as the fallback of a vote */
+    size_t segment_bytes;  /* if given, the least in a segment */
+    bool by_leaders;       /* one rank of a node reduces all, not each a share */
+};
+
+/* Each ends with a row that has no name. */
+extern const struct ms_choice ms_choices[], ms_team_choices[];
+extern const unsigned ms_most_segments;
+
+/* Sets the plan's choice, segments and owners. */
+void ms_select(struct ms_plan *plan, const struct ms_group *group);
+
+const struct ms_choice *ms_select_for_team(int ranks, size_t bytes);
+
+/* The rank of a member. Indices go round. */
+static inline int ms_team_rank(struct ms_team team, long index)
+{
+    index = (index + team.size) % team.size;
+    return team.ranks ? team.ranks[index] : (int)index;
+}
+
+/* Sends a view down a binomial tree, from the member at root. */
+void ms_team_broadcast(struct ms_schedule *schedule, struct ms_team team, int root,
+                       struct ms_view view, size_t bytes);
+
+/* Sends this member's entry of an array to each of the others, and waits for theirs. */
+void ms_team_allgather(struct ms_schedule *schedule, struct ms_team team, void *entries,
+                       size_t size);
+
+/* The part of bytes that a member reduces, which is empty for those past the owners. */
+struct ms_range ms_reduce_share(const struct ms_plan *plan, size_t bytes, int owners, int index);
+
+/* Host memory for packed bytes of the reduction's elements. */
+struct ms_view ms_reduce_scratch(struct ms_schedule *schedule, size_t bytes, bool pinned);
+
+/* Allreduces a share with the ranks that have it on the other nodes. */
+void ms_reduce_across_nodes(struct ms_schedule *schedule, struct ms_view in, struct ms_view out,
+                            size_t bytes);
+
+#endif

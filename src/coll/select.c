@@ -1,0 +1,108 @@
+/* Every threshold of the collectives. The first row that accepts wins.
+ *
+ * A choice depends only on what all ranks know, which excludes where their buffers are. So a mapped
+ * row is an attempt: the ranks of a node vote, and fall back on the row's way through the host.
+ * Only such rows look at the node's ranks, since they talk to other nodes as "rails" does. */
+#include "config.h"
+
+#include "coll/algorithm.h"
+
+enum fact {
+    ONE_NODE = 1,
+    SHARED_NODE = 2, /* this one has several ranks */
+    COMMUTES = 4,
+    /* The kernels know the op, and the call is blocking, so it can count on the others' gates. */
+    KERNELS = 8
+};
+
+enum {
+    LARGE = MS_EAGER_BYTES + 1,
+    SEGMENT = 256 << 10
+};
+
+const unsigned ms_most_segments = 4;
+
+#define VERB(name) (UINT64_C(1) << MS_##name)
+#define REDUCES (VERB(REDUCE) | VERB(ALLREDUCE))
+#define SCATTERS (VERB(REDUCE_SCATTER) | VERB(REDUCE_SCATTER_BLOCK))
+#define SCANS (VERB(SCAN) | VERB(EXSCAN))
+#define HOST(way) .algorithm = &ms_algorithm_host, .on_host = (way)
+#define MAPPED_OR(fallback)                                                                        \
+    .min_bytes = LARGE, .max_node_ranks = MS_REDUCE_RANKS, .algorithm = &ms_algorithm_mapped,      \
+    .on_host = (fallback)
+
+const struct ms_choice ms_choices[] = {
+    {"one round", VERB(BARRIER), .max_ranks = 8, .algorithm = &ms_algorithm_meet},
+    {"dissemination", VERB(BARRIER), .algorithm = &ms_algorithm_dissemination},
+
+    {"linear", VERB(BCAST), ONE_NODE, .max_ranks = 32, .algorithm = &ms_algorithm_exchange},
+    {"binomial tree", VERB(BCAST), ONE_NODE, .algorithm = &ms_algorithm_tree},
+    {"segmented tree", VERB(BCAST), .algorithm = &ms_algorithm_tree, .segment_bytes = SEGMENT},
+
+    {"mapped", REDUCES, ONE_NODE | KERNELS, MAPPED_OR(ms_reduce_as_team)},
+    {"team", REDUCES, ONE_NODE, HOST(ms_reduce_as_team)},
+    {"mapped rails", REDUCES, SHARED_NODE | KERNELS, MAPPED_OR(ms_reduce_by_nodes),
+     .segment_bytes = SEGMENT},
+    {"rails", REDUCES, COMMUTES, .min_bytes = LARGE, HOST(ms_reduce_by_nodes),
+     .segment_bytes = SEGMENT},
+    {"leaders", REDUCES, COMMUTES, HOST(ms_reduce_by_nodes), .by_leaders = true},
+    {"segmented team", REDUCES, HOST(ms_reduce_as_team), .segment_bytes = SEGMENT},
+
+    {"mapped blocks", SCATTERS, ONE_NODE | KERNELS, MAPPED_OR(ms_reduce_blocks)},
+    {"blocks", SCATTERS, HOST(ms_reduce_blocks)},
+
+    /* A chain rounds as the kernels do, so it serves as many ranks as they can. */
+    {"mapped scan", SCANS, ONE_NODE | KERNELS, MAPPED_OR(ms_scan_in_chain)},
+    {"chain", SCANS, .max_ranks = MS_REDUCE_RANKS, HOST(ms_scan_in_chain)},
+    {"recursive doubling", SCANS, HOST(ms_scan_by_doubling)},
+
+    {"pairwise", .algorithm = &ms_algorithm_exchange},
+    {0}};
+
+/* For ms_reduce_as_team(): a segment among all ranks, or a share among one rank of each node. Two
+ * shots round as the kernels do, and a tree does not. */
+const struct ms_choice ms_team_choices[] = {
+    {"one shot", .max_ranks = 8, .max_bytes = MS_EAGER_BYTES, .max_total = 64 << 10,
+     .on_host = ms_reduce_in_one_shot},
+    {"two shots, few ranks", .max_ranks = 8, .on_host = ms_reduce_in_two_shots},
+    {"two shots, large", .max_ranks = MS_REDUCE_RANKS, .min_bytes = LARGE,
+     .on_host = ms_reduce_in_two_shots},
+    {"two shots, many ranks", .min_share = 2 << 10, .on_host = ms_reduce_in_two_shots},
+    {"reduce in a tree", .on_host = ms_reduce_in_tree},
+    {0}};
+
+static bool fits(const struct ms_choice *row, int ranks, size_t bytes)
+{
+    return (!row->max_ranks || ranks <= row->max_ranks) && bytes >= row->min_bytes &&
+           (!row->max_bytes || bytes <= row->max_bytes) &&
+           bytes >= row->min_share * (size_t)ranks &&
+           (!row->max_total || bytes <= row->max_total / (size_t)ranks);
+}
+
+void ms_select(struct ms_plan *plan, const struct ms_group *group)
+{
+    const struct ms_choice *row = ms_choices;
+    unsigned facts = (group->node_count == 1 ? ONE_NODE : 0) |
+                     (group->local_count > 1 ? SHARED_NODE : 0) |
+                     (plan->reducer.commutes ? COMMUTES : 0) |
+                     (plan->blocking && plan->reducer.is_ours ? KERNELS : 0);
+
+    while ((row->verbs && !(row->verbs >> plan->verb & 1)) || row->needs & ~facts ||
+           (row->max_node_ranks && group->local_count > row->max_node_ranks) ||
+           !fits(row, group->size, plan->bytes))
+        row++;
+
+    size_t segments = row->segment_bytes ? plan->bytes / row->segment_bytes : 1;
+    plan->choice = row;
+    plan->owners = row->by_leaders ? 1 : group->fewest;
+    plan->segments = (int)MS_MIN(MS_MAX(segments, 1), ms_most_segments);
+}
+
+const struct ms_choice *ms_select_for_team(int ranks, size_t bytes)
+{
+    const struct ms_choice *row = ms_team_choices;
+
+    while (!fits(row, ranks, bytes))
+        row++;
+    return row;
+}
