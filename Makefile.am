@@ -63,3 +63,4 @@ include test/Makefile.inc
 include test/cluster/Makefile.inc
 include test/faults/Makefile.inc
 include test/package/Makefile.inc
+include test/simulator/Makefile.inc
