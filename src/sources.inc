@@ -117,14 +117,10 @@ libmpistream_la_SOURCES = \
 	src/request/staged.h \
 	src/rma/access.c \
 	src/rma/access.h \
-	src/rma/agent.c \
-	src/rma/agent.h \
 	src/rma/create.c \
 	src/rma/create.h \
-	src/rma/element.c \
-	src/rma/element.h \
+	src/rma/direct.h \
 	src/rma/epoch.c \
-	src/rma/epoch.h \
 	src/rma/forward.c \
 	src/rma/forward.h \
 	src/rma/mirror.c \
@@ -133,18 +129,11 @@ libmpistream_la_SOURCES = \
 	src/rma/packet.c \
 	src/rma/packet.h \
 	src/rma/peers.c \
-	src/rma/peers.h \
 	src/rma/sync.c \
-	src/rma/tasks.h \
-	src/rma/verbs.h \
 	src/rma/window.c \
 	src/rma/window.h \
-	src/rma/worker.c \
-	src/rma/worker.h \
 	src/staged/legacy.c \
 	src/staged/legacy.h \
-	src/staged/native.c \
-	src/staged/native.h \
 	src/staged/partitioned.c \
 	src/staged/partitioned.h \
 	src/staged/proxy.c \

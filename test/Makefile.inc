@@ -32,6 +32,7 @@ harness_tests = \
 	test/requests/partitions_leave_when_ready \
 	test/requests/persistent_requests_rearm \
 	test/requests/waits_take_mixed_requests \
+	test/rma/accesses_of_any_length \
 	test/rma/accumulates_are_atomic \
 	test/rma/bad_accesses_are_refused \
 	test/rma/window_targets_stay_awake \

@@ -12,7 +12,7 @@
 #include "p2p/rescue.h"
 #include "p2p/transfer.h"
 #include "request/request.h"
-#include "rma/window.h"
+#include "rma/packet.h"
 #include "staged/legacy.h"
 #include "util/export.h"
 #include "util/log.h"
@@ -29,7 +29,6 @@ static void quiesce(void)
     ms_stream_drain_all();
     ms_legacy_close();
     ms_engine_drain();
-    ms_win_stop_threads();
     ms_progress_stop();
     ms_rescue_stop();
     ms_worker_stop_all();
@@ -136,6 +135,7 @@ static int start(void)
     if (!err && !is_up)
         ms_redirect_warn();
     ms_engine.handlers[MS_PROTOCOL_P2P] = ms_transfer_deliver;
+    ms_engine.handlers[MS_PROTOCOL_RMA] = ms_packet_deliver;
     if (!err)
         err = ms_runtime_self(&self);
     is_up = !err;

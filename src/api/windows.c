@@ -6,7 +6,7 @@
 #include "api/init.h"
 #include "dispatch/dispatch.h"
 #include "rma/create.h"
-#include "rma/peers.h"
+#include "rma/direct.h"
 #include "util/export.h"
 
 static int construct(struct ms_win_spec spec)
@@ -108,7 +108,7 @@ MS_EXPORT int MPI_Win_set_errhandler(MPI_Win win, MPI_Errhandler errhandler)
 #endif
     int code = PMPI_Win_set_errhandler(win, errhandler);
     if (found && !code)
-        found->comm->fatal = fatal;
+        found->comm.fatal = fatal;
     return code;
 }
 

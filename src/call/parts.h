@@ -12,6 +12,11 @@ struct ms_part {
     int edge; /* tells apart the parts that two neighbours exchange in one collective */
 };
 
+static inline struct ms_part ms_part_of(const struct ms_side *side)
+{
+    return (struct ms_part){.at = side->buf, .count = side->count, .type = side->type};
+}
+
 struct ms_part_list {
     struct ms_part *items;
     size_t count, room;

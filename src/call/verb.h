@@ -69,8 +69,12 @@ enum ms_trait {
     MS_PERSONALIZED = 1 << 5, /* sends each peer a block of its own */
     MS_REDUCES = 1 << 6,
     MS_SYNCS_WINDOW = 1 << 7,
-    MS_FLUSHES = 1 << 8,   /* completes a passive epoch's operations */
-    MS_NAMES_RANK = 1 << 9 /* synchronizes with one target */
+    MS_FLUSHES = 1 << 8,    /* completes one-sided operations at their origin */
+    MS_NAMES_RANK = 1 << 9, /* synchronizes with one target */
+    MS_FETCHES = 1 << 10,   /* brings data back from a window */
+    /* In the separate memory model: makes the private copy's updates public, and the reverse. */
+    MS_PUBLISHES = 1 << 11,
+    MS_REFRESHES = 1 << 12
 };
 
 extern const unsigned ms_verb_traits[MS_VERBS];

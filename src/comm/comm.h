@@ -22,7 +22,8 @@ struct ms_comm {
     atomic_bool freed;
     uint64_t children;
     unsigned persistent_collectives;
-    atomic_int proxies; /* operations enqueued in the wire format */
+    atomic_int proxies;          /* operations enqueued in the wire format */
+    atomic_int queued, captured; /* of a window: tasks that are on its stream, and in graphs */
 
     _Alignas(64) atomic_int refs;
     _Alignas(64) unsigned collectives; /* started so far; the engine's */

@@ -16,6 +16,7 @@ enum {
 /* Part of a type: size packed bytes, laid out by a node (0: a run) from disp. */
 struct piece {
     int64_t node, disp, size;
+    MPI_Datatype element; /* as in a layout */
 };
 
 /* After a failure the builder goes on with empty pieces, so callers check once, at the end. */
@@ -66,7 +67,7 @@ static void write_loop(struct builder *builder, int64_t *loop, int64_t stride, s
 static struct piece repeat(struct builder *builder, int64_t count, int64_t stride,
                            struct piece body)
 {
-    struct piece whole = {body.node, body.disp, count * body.size};
+    struct piece whole = {body.node, body.disp, count * body.size, body.element};
 
     if (count == 1 || !whole.size || (!body.node && stride == body.size))
         return whole;
@@ -91,13 +92,17 @@ static struct piece join(struct builder *builder, struct piece *pieces, size_t g
 
     for (size_t i = 0; i < given; i++) {
         struct piece *last = count ? &pieces[count - 1] : NULL;
+        if (pieces[i].size)
+            whole.element =
+                !last || whole.element == pieces[i].element ? pieces[i].element : MPI_DATATYPE_NULL;
         if (last && !last->node && !pieces[i].node && last->disp + last->size == pieces[i].disp)
             last->size += pieces[i].size;
         else if (pieces[i].size)
             pieces[count++] = pieces[i];
     }
     if (count < 2)
-        return count ? pieces[0] : whole;
+        return count ? (struct piece){pieces->node, pieces->disp, pieces->size, whole.element}
+                     : whole;
 
     int64_t *list = emit(builder, MS_LIST_WORDS + count * MS_ENTRY_WORDS, &whole.node);
     if (!list)
@@ -219,8 +224,10 @@ static struct piece decode_predefined(struct builder *builder, MPI_Datatype type
     PMPI_Type_size_x(type, &size);
     PMPI_Type_get_true_extent_x(type, &lb, &extent);
     if (size != extent && size > index)
-        return join(builder, (struct piece[]){{0, 0, size - index}, {0, extent - index, index}}, 2);
-    return (struct piece){0, 0, size};
+        return join(builder,
+                    (struct piece[]){{0, 0, size - index, type}, {0, extent - index, index, type}},
+                    2);
+    return (struct piece){0, 0, size, type};
 }
 
 static struct piece decode_vector(struct builder *builder, struct contents *c)
@@ -422,6 +429,7 @@ int ms_flatten(MPI_Datatype type, struct ms_layout *layout)
     layout->predefined = is_predefined(type);
     layout->is_run = !element.node || !element.size;
     layout->size = (size_t)element.size;
+    layout->element = element.element;
     layout->extent = extent_of(type);
     layout->true_lb = true_lb;
     layout->true_extent = true_extent;

@@ -13,6 +13,7 @@ struct ms_layout {
     bool predefined;
     bool is_run; /* one element is contiguous */
     size_t size;
+    MPI_Datatype element; /* the predefined type that it is made of; null if there are several */
     MPI_Aint extent, true_lb, true_extent;
     MPI_Aint origin; /* of the words' displacements, from the buffer's address */
     unsigned unit;   /* 1 to 16: divides every displacement and run */

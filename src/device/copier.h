@@ -89,4 +89,12 @@ static inline int ms_copier_flush(struct ms_copier *copier, int err)
     return err;
 }
 
+static inline int ms_copy_now(struct ms_view to, struct ms_view from, size_t bytes)
+{
+    struct ms_copier copier = {0};
+
+    return ms_copier_flush(&copier,
+                           ms_copier_add(&copier, &(struct ms_copy){to, from, .bytes = bytes}));
+}
+
 #endif

@@ -33,8 +33,7 @@ static void destroy(void *arg)
 {
     struct ms_file *file = arg;
 
-    if (file->split)
-        ms_staged_release(file->split);
+    ms_staged_release(file->split);
     ms_comm_release(file->comm);
     free(file);
 }
@@ -65,8 +64,7 @@ int ms_call_file(struct ms_call *call)
     struct ms_file *file = ms_file_find(call->fh);
     struct ms_comm *comm = file ? file->comm : NULL;
     bool writes = call->verb == MS_SEND;
-    const struct ms_side *side = writes ? &call->send : &call->recv;
-    struct ms_part part = {side->buf, side->count, side->type, 0, 0};
+    struct ms_part part = ms_part_of(writes ? &call->send : &call->recv);
     struct ms_parts parts = {.sends = {&part, writes}, .receives = {&part, !writes}};
     struct ms_staged *staged;
 

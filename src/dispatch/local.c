@@ -19,7 +19,6 @@ static int pack_directly(const struct ms_call *call, const struct ms_part *typed
 {
     struct ms_buffer elements;
     struct ms_buffer bytes;
-    struct ms_copier copier = {0};
     bool packs = call->verb == MS_PACK;
 
     int err = ms_buffer_open(typed->at, typed->count, typed->type, NULL, &elements);
@@ -32,12 +31,10 @@ static int pack_directly(const struct ms_call *call, const struct ms_part *typed
     if (!err)
         err = ms_buffer_prepare(&elements, NULL);
     if (!err)
-        err = ms_copier_add(&copier, &(struct ms_copy){.to = packs ? bytes.view : elements.view,
-                                                       .from = packs ? elements.view : bytes.view,
-                                                       .bytes = elements.bytes});
-    if (!err && !(err = ms_copier_run(&copier, NULL)))
+        err = ms_copy_now(packs ? bytes.view : elements.view, packs ? elements.view : bytes.view,
+                          elements.bytes);
+    if (!err)
         advance_position(call->position, flat->count);
-    ms_copier_destroy(&copier);
     ms_buffer_close(&elements);
     return err;
 }
@@ -59,14 +56,13 @@ static int packed_size(const struct ms_call *call, const struct ms_part *typed, 
 static int pack(struct ms_call *call)
 {
     bool packs = call->verb == MS_PACK;
-    const struct ms_side *elements = packs ? &call->send : &call->recv;
     const struct ms_side *bytes = packs ? &call->recv : &call->send;
     struct ms_comm *comm = call->datarep ? NULL : ms_comm_find(call->comm);
-    struct ms_part typed = {elements->buf, elements->count, elements->type, 0, 0};
+    struct ms_part typed = ms_part_of(packs ? &call->send : &call->recv);
     struct ms_part flat = {.type = MPI_BYTE};
 
     int err = ms_stream_synchronize(ms_comm_stream(comm, 0));
-    if (err || !call->position.at || elements->count <= 0 || !ms_memory_has_devices())
+    if (err || !call->position.at || typed.count <= 0 || !ms_memory_has_devices())
         return err ? err : call->forward(call);
     err = packed_size(call, &typed, &flat.count);
     if (err)
@@ -90,8 +86,8 @@ static int pack(struct ms_call *call)
 
 int ms_call_local(struct ms_call *call)
 {
-    struct ms_part in = {call->send.buf, call->send.count, call->send.type, 0, 0};
-    struct ms_part inout = {call->recv.buf, call->recv.count, call->recv.type, 0, 0};
+    struct ms_part in = ms_part_of(&call->send);
+    struct ms_part inout = ms_part_of(&call->recv);
     struct ms_parts parts = {.sends = {&in, 1}, .receives = {&inout, 1}};
 
     return call->verb == MS_REDUCE_LOCAL

@@ -6,7 +6,6 @@
 #include "engine/progress.h"
 #include "request/staged.h"
 #include "staged/partitioned.h"
-#include "util/memory.h"
 
 bool ms_partitions_are_ours(MPI_Comm comm)
 {
@@ -19,21 +18,11 @@ int ms_call_part(struct ms_call *call)
     const struct ms_side *side = sends ? &call->send : &call->recv;
     struct ms_part whole = {side->buf, side->count * call->partitions, side->type, 0, 0};
     struct ms_parts parts = {.sends = {&whole, sends}, .receives = {&whole, !sends}};
-    struct ms_comm *comm = ms_comm_find(call->comm);
-    struct ms_staged *staged;
 
     if (call->partitions <= 0)
         return call->forward(call);
-    int err = ms_staged_begin(call, comm, &parts,
-                              ms_partitions_are_ours(call->comm) ? MS_STAGE_ALWAYS : 0, &staged);
-    if (err || !staged)
-        return err ? err : call->forward(call);
-
-    staged->arrived = ms_calloc((size_t)call->partitions, sizeof *staged->arrived);
-    if (staged->arrived)
-        return ms_issue_staged(call, comm, staged);
-    ms_staged_release(staged);
-    return ms_fail(MPI_ERR_NO_MEM, "no host memory for a partitioned request");
+    return ms_stage_and_issue(call, ms_comm_find(call->comm), &parts,
+                              ms_partitions_are_ours(call->comm) ? MS_STAGE_ALWAYS : 0);
 }
 
 #ifdef MS_HAVE_PARTITIONED

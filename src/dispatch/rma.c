@@ -4,12 +4,8 @@
 #include "dispatch/dispatch.h"
 
 #include "request/issue.h"
-#include "rma/epoch.h"
+#include "rma/direct.h"
 #include "rma/forward.h"
-#include "rma/tasks.h"
-#include "rma/verbs.h"
-#include "rma/worker.h"
-#include "util/runtime.h"
 
 static bool waits_for_stream(const struct ms_call *call, const struct ms_win *win)
 {
@@ -21,12 +17,21 @@ static bool waits_for_stream(const struct ms_call *call, const struct ms_win *wi
 static int make_task(const struct ms_call *call, struct ms_win *win, struct ms_issue *issue)
 {
     const struct ms_place *place = call->enqueue ? &issue->place : NULL;
+    int err;
 
     issue->count = 1;
     if (!win->rma)
-        return ms_worker_task(call, win, place, issue->tasks);
-    return (ms_verb_has(call->verb, MS_SYNCS_WINDOW) ? ms_rma_sync : ms_rma_operation)(
-        call, win, place, issue->tasks);
+        err = ms_forward_task(call, win, place, issue->tasks);
+    else if (ms_verb_has(call->verb, MS_SYNCS_WINDOW))
+        err = ms_rma_sync(call, win, issue->tasks);
+    else
+        err = ms_rma_operation(call, win, place, issue->tasks);
+    if (!err && place) {
+        issue->tasks[0]->captured = place->capture;
+        issue->tasks[0]->queued = !place->capture;
+        ++*(place->capture ? &win->comm.captured : &win->comm.queued);
+    }
+    return err;
 }
 
 /* The operation is seen through to its local completion, so its request is a complete one. */
@@ -34,18 +39,16 @@ static int give_request(const struct ms_call *call, struct ms_win *win)
 {
     struct ms_issue issue = {.count = 1};
     int err = MPI_SUCCESS;
-    MPI_Comm self;
 
-    if (ms_rma_reads(call) && call->target.rank != MPI_PROC_NULL)
-        err = ms_issue_end(&issue, call, ms_rma_await_fetches(call, win, issue.tasks));
-    err = err ? err : ms_runtime_self(&self);
-    return err ? err : PMPI_Irecv(NULL, 0, MPI_BYTE, MPI_PROC_NULL, 0, self, call->request);
+    if (ms_verb_has(call->verb, MS_FETCHES) && call->target.rank != MPI_PROC_NULL)
+        err = ms_issue_end(&issue, call, ms_rma_sync(call, win, issue.tasks));
+    return err ? err : ms_rma_complete_request(call->request);
 }
 
 static int call_mpi(const struct ms_call *call, struct ms_win *win)
 {
     /* The post that it asks about may still be on the stream. */
-    if (call->verb == MS_WIN_TEST && win->queued && call->flag.at) {
+    if (call->verb == MS_WIN_TEST && win->comm.queued && call->flag.at) {
         *(int *)call->flag.at = 0;
         return MPI_SUCCESS;
     }
@@ -66,7 +69,7 @@ int ms_call_rma(struct ms_call *call)
         return ms_forward_run(call, NULL);
 
     call->status = MPI_STATUS_IGNORE;
-    int err = ms_issue_begin(&issue, call, win->comm,
+    int err = ms_issue_begin(&issue, call, &win->comm,
                              call->enqueue || waits_for_stream(call, win) ? 0 : -1);
     if (err)
         return err;
@@ -92,6 +95,6 @@ int ms_win_settle(struct ms_win *win)
     if (win->rma)
         return ms_call_rma(&fence);
     return win->reachable || ms_win_is_busy(win)
-               ? ms_stream_synchronize(ms_comm_stream(win->comm, 0))
+               ? ms_stream_synchronize(ms_comm_stream(&win->comm, 0))
                : MPI_SUCCESS;
 }

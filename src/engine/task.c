@@ -32,6 +32,8 @@ void ms_task_release(struct ms_task *task)
     }
 
     struct ms_comm *comm = task->comm;
+    if (task->queued || task->captured)
+        --*(task->queued ? &comm->queued : &comm->captured);
     ms_task_unreserve(task);
     ms_error_clear(&task->error);
     free(task->reservations);
@@ -96,6 +98,9 @@ void ms_task_start(struct ms_task *task)
 void ms_task_complete(struct ms_task *task)
 {
     ms_nvtx_end(task->range);
+    if (task->queued)
+        task->comm->queued--;
+    task->queued = false;
     ms_engine_unwatch(task);
     if (task->parent)
         ms_engine_watch(task->parent);

@@ -85,7 +85,8 @@ struct ms_task {
     void (*offloaded)(struct ms_task *task); /* what the job is doing, or NULL */
     uint64_t range;                          /* for NVTX */
     bool watched;
-    bool lingers; /* MPI_Finalize waits for it, should its request be freed */
+    bool queued, captured; /* it counts in that field of its communicator */
+    bool lingers;          /* MPI_Finalize waits for it, should its request be freed */
 
     struct ms_error error;
     int source, tag;

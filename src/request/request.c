@@ -212,7 +212,7 @@ int ms_request_start_on(struct ms_request *const *requests, size_t count,
             struct ms_request *request = requests[i];
             if (request->staged && !request->count)
                 request->count =
-                    !(err = ms_proxy_of_request(request->staged, request->comm, request->tasks));
+                    !(err = ms_proxy_create(request->staged, request->comm, NULL, request->tasks));
             err = err ? err : renew(request);
             for (size_t k = 0; k < request->count; k++)
                 entries[total++] =

@@ -11,17 +11,14 @@ int ms_issue_staged(const struct ms_call *call, struct ms_comm *comm, struct ms_
 {
     bool has_request = call->timing == MS_NONBLOCKING || call->timing == MS_PERSISTENT;
     struct ms_request *request = NULL;
-    struct ms_copier copier = {0};
     uint64_t range = ms_nvtx_begin(call->name);
 
     staged->call.status = &staged->status;
     staged->call.request = &staged->inner;
     int err = has_request && !call->request ? ms_fail(MPI_ERR_ARG, "the request argument is NULL")
-                                            : ms_staged_acquire(staged, true);
+                                            : ms_staged_load(staged);
     if (!err && has_request)
         err = ms_request_create(call, comm, &request);
-    if (!err && call->timing != MS_PERSISTENT)
-        err = ms_copier_flush(&copier, ms_staged_restart(staged, &copier));
     if (!err) {
         err = call->forward(&staged->call);
         if (call->timing == MS_BLOCKING)
@@ -69,8 +66,10 @@ int ms_request_start_staged(struct ms_request *const *requests, size_t count)
     int err = MPI_SUCCESS;
 
     for (size_t i = 0; i < count && !err; i++)
-        if (staged_of(requests[i]))
+        if (staged_of(requests[i])) {
+            ms_staged_catch_up(requests[i]->comm);
             err = ms_staged_restart(requests[i]->staged, &copier);
+        }
     err = ms_copier_flush(&copier, err);
     for (size_t i = 0; i < count && !err; i++)
         if (staged_of(requests[i]))

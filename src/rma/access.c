@@ -21,6 +21,40 @@ enum {
     ARRAYS
 };
 
+static void do_work(struct ms_job *job)
+{
+    struct ms_step *step = MS_CONTAINER(job, struct ms_step, job);
+
+    step->work(step);
+    step->working = false; /* our last touch: ms_step_serve() takes it from here */
+}
+
+void ms_step_start(struct ms_step *step, void (*work)(struct ms_step *step), bool slow)
+{
+    step->job.run = do_work;
+    step->work = work;
+    step->working = true;
+    (slow ? ms_worker_submit : do_work)(&step->job);
+}
+
+void ms_step_copy(struct ms_step *step, struct ms_view to, struct ms_view from, size_t bytes)
+{
+    ms_must(ms_copier_add(&step->copier, &(struct ms_copy){to, from, bytes, .shared = to.device}));
+}
+
+unsigned ms_step_serve(struct ms_step *step, struct ms_gate *gate)
+{
+    if (step->working)
+        return MS_NEED_ANSWER | MS_NEED_COPIES;
+    for (size_t i = 0; i < step->copier.count; i++) {
+        step->copier.copies[i].pending = &step->pending;
+        ms_gate_copy(gate, step->copier.copies[i]);
+    }
+    ms_copier_destroy(&step->copier);
+    step->copier = (struct ms_copier){0};
+    return __atomic_load_n(&step->pending, __ATOMIC_ACQUIRE) ? MS_NEED_COPIES | MS_NEED_HASTE : 0;
+}
+
 bool ms_access_reduces(const struct ms_access *access)
 {
     const struct ms_reducer *reducer = access->reducer;
@@ -41,17 +75,7 @@ unsigned ms_access_launches(const struct ms_access *access)
     return computes_on_host(access) || (access->reads && access->writes) ? 2 : 1;
 }
 
-static void copy(struct ms_access *access, struct ms_gate *gate, struct ms_view to,
-                 struct ms_view from, size_t bytes)
-{
-    ms_gate_copy(
-        gate,
-        (struct ms_copy){
-            .to = to, .from = from, .bytes = bytes, .shared = true, .pending = &access->pending});
-}
-
-static void copy_target(struct ms_access *access, struct ms_gate *gate, struct ms_view other,
-                        bool writes)
+static void copy_target(struct ms_access *access, struct ms_view other, bool writes)
 {
     for (size_t done = 0, bytes; done < access->bytes; done += bytes) {
         struct ms_view here = access->target;
@@ -63,7 +87,7 @@ static void copy_target(struct ms_access *access, struct ms_gate *gate, struct m
             here = (struct ms_view){.at = here.at + spot.disp, .device = here.device};
             bytes = MS_MIN(bytes, spot.run);
         }
-        copy(access, gate, writes ? here : there, writes ? there : here, bytes);
+        ms_step_copy(&access->step, writes ? here : there, writes ? there : here, bytes);
     }
 }
 
@@ -95,21 +119,23 @@ static void *allocate(size_t bytes)
     return memory;
 }
 
-static void queue_reads(struct ms_access *access, struct ms_gate *gate)
+static void queue_reads(struct ms_step *step)
 {
+    struct ms_access *access = MS_CONTAINER(step, struct ms_access, step);
+
     if (!computes_on_host(access)) {
         if (access->reads)
-            copy_target(access, gate, access->result, false);
+            copy_target(access, access->result, false);
         return;
     }
     access->scratch = allocate((access->compares ? ARRAYS : EXPECTED) * array_bytes(access));
-    copy_target(access, gate, array(access, OLD), false);
-    copy(access, gate, array(access, OPERAND), access->origin, access->bytes);
+    copy_target(access, array(access, OLD), false);
+    ms_step_copy(&access->step, array(access, OPERAND), access->origin, access->bytes);
     if (access->compares)
-        copy(access, gate, array(access, EXPECTED), access->compare, access->bytes);
+        ms_step_copy(&access->step, array(access, EXPECTED), access->compare, access->bytes);
 }
 
-static void queue_reduction(struct ms_access *access, struct ms_gate *gate)
+static void queue_reduction(struct ms_access *access)
 {
     uintptr_t origin = (uintptr_t)access->origin.at;
     uintptr_t target = (uintptr_t)access->target.at;
@@ -123,58 +149,67 @@ static void queue_reduction(struct ms_access *access, struct ms_gate *gate)
                                                .targets = 1,
                                                .aligned = !((origin | target) % 16),
                                                .at = {origin, target, target}};
-    ms_gate_copy(gate, (struct ms_copy){.to = {.device = access->target.device},
-                                        .bytes = access->bytes,
-                                        .reduction = access->reduction,
-                                        .shared = true,
-                                        .pending = &access->pending});
+    ms_must(ms_copier_add(&access->step.copier,
+                          &(struct ms_copy){.to = {.device = access->target.device},
+                                            .bytes = access->bytes,
+                                            .reduction = access->reduction,
+                                            .shared = true}));
 }
 
-static void queue_writes(struct ms_access *access, struct ms_gate *gate)
+static void queue_writes(struct ms_step *step)
 {
+    struct ms_access *access = MS_CONTAINER(step, struct ms_access, step);
+
     if (!access->scratch) {
         if (access->reducer)
-            queue_reduction(access, gate);
+            queue_reduction(access);
         else if (access->writes)
-            copy_target(access, gate, access->origin, true);
+            copy_target(access, access->origin, true);
         return;
     }
 
     char *old = access->scratch;
     char *operand = old + array_bytes(access);
     if (access->reads)
-        copy(access, gate, access->result, array(access, OLD), access->bytes);
+        ms_step_copy(&access->step, access->result, array(access, OLD), access->bytes);
     if (access->reducer) /* every predefined operation commutes */
         ms_must(ms_reducer_combine(access->reducer, old, operand, element_count(access)));
     if (!access->compares || !memcmp(old, array(access, EXPECTED).at, access->bytes))
-        copy_target(access, gate, array(access, OPERAND), true);
+        copy_target(access, array(access, OPERAND), true);
 }
 
-static bool has_pending(const struct ms_access *access)
+static bool is_slow(const struct ms_access *access)
 {
-    return __atomic_load_n(&access->pending, __ATOMIC_ACQUIRE);
+    bool copies_on_host = !access->target.device && ((access->writes && !access->origin.device) ||
+                                                     (access->reads && !access->result.device));
+
+    return (access->reducer && !access->reducer->is_ours) ||
+           (access->bytes > MS_EAGER_BYTES && (copies_on_host || computes_on_host(access)));
 }
 
 bool ms_access_serve(struct ms_access *access, struct ms_gate *gate, unsigned *need)
 {
-    *need = MS_NEED_COPIES | MS_NEED_HASTE;
-    if (access->phase == IDLE) {
-        if (access->turnstile && (*access->turnstile || atomic_exchange(access->turnstile, true)))
-            return false;
-        access->phase = READING;
-        queue_reads(access, gate);
-    }
-    if (access->phase == READING && (!access->writes || !has_pending(access))) {
-        access->phase = WRITING;
-        queue_writes(access, gate);
-    }
-    if (access->phase == WRITING)
-        *need = 0;
-    if (access->phase != WRITING || has_pending(access))
-        return false;
+    int last = access->writes ? WRITING : READING;
 
-    if (access->turnstile)
-        *access->turnstile = false;
+    while (!(*need = ms_step_serve(&access->step, gate)) && access->phase != last) {
+        bool begins = access->phase == IDLE;
+        if (begins && access->accumulate_lock &&
+            (*access->accumulate_lock || atomic_exchange(access->accumulate_lock, true))) {
+            *need = MS_NEED_COPIES | MS_NEED_HASTE;
+            return false;
+        }
+        access->phase = begins ? READING : WRITING;
+        ms_step_start(&access->step, begins ? queue_reads : queue_writes,
+                      is_slow(access) && (!begins || access->reads || computes_on_host(access)));
+    }
+    if (*need) {
+        if (access->phase == last && !(*need & MS_NEED_ANSWER))
+            *need = 0; /* the stream can go on behind these copies */
+        return false;
+    }
+
+    if (access->accumulate_lock)
+        *access->accumulate_lock = false;
     free(access->scratch);
     free(access->reduction);
     access->scratch = NULL;

@@ -11,8 +11,8 @@
 
 #include "device/cpu.h"
 #include "device/cuda.h"
+#include "rma/direct.h"
 #include "rma/mirror.h"
-#include "rma/peers.h"
 #include "util/hint.h"
 #include "util/log.h"
 #include "util/memory.h"
@@ -39,7 +39,7 @@ static bool wants_device(const struct ms_win_spec *spec)
 
 static int allocate_on_device(const struct ms_win_spec *spec, struct ms_win *win)
 {
-    const struct ms_stream *stream = ms_comm_stream(win->comm, 0);
+    const struct ms_stream *stream = ms_comm_stream(&win->comm, 0);
     struct ms_device *device = stream ? stream->device : NULL;
     int err = MPI_SUCCESS;
 
@@ -71,7 +71,7 @@ static int allocate_on_host(struct ms_win *win)
 /* Peers may access the memory as soon as the window exists, so work on it has to be over. */
 static int find_memory(const struct ms_win_spec *spec, struct ms_win *win)
 {
-    struct ms_stream *stream = ms_comm_stream(win->comm, 0);
+    struct ms_stream *stream = ms_comm_stream(&win->comm, 0);
     int err = MPI_SUCCESS;
 
     win->flavor = spec->flavor;
@@ -126,14 +126,14 @@ static int make_mirrored(const struct ms_win_spec *spec, struct ms_win *win)
     ms_info("window: mirroring %zu bytes of device memory on the host", win->memory.bytes);
     win->model = MPI_WIN_SEPARATE;
     if (spec->flavor == MPI_WIN_FLAVOR_CREATE) {
-        if ((err = ms_mirror_create(&win->memory, &win->mirror)))
+        if ((err = ms_mirror_create(&win->memory, NULL, &win->mirror)))
             return err;
         on_host.base = win->mirror->public;
         return spec->forward(&on_host);
     }
     on_host.baseptr = &public;
     err = spec->forward(&on_host);
-    return err ? err : ms_mirror_adopt(&win->memory, public, &win->mirror);
+    return err ? err : ms_mirror_create(&win->memory, public, &win->mirror);
 }
 
 /* The MPI gets host memory, whatever the program asserts. */
@@ -206,16 +206,12 @@ static int create(const struct ms_win_spec *spec)
     return err;
 }
 
-static bool is_direct(const struct ms_win *win)
-{
-    return win && win->rma;
-}
-
 int ms_win_create(const struct ms_win_spec *spec, bool ours)
 {
     int err = ours ? create(spec) : spec->forward(spec);
+    const struct ms_win *win = err ? NULL : ms_win_find(*spec->handle);
 
-    if (!err && !is_direct(ms_win_find(*spec->handle)))
+    if (!err && !(win && win->rma))
         ms_runtime_windows++;
     return err;
 }
@@ -224,15 +220,15 @@ int ms_win_create(const struct ms_win_spec *spec, bool ours)
  * returns. */
 static int free_listed(struct ms_win *win, MPI_Win *handle)
 {
-    ms_win_unlist(win);
+    ms_map_remove(&ms_wins, MS_KEY(win->handle));
     int err = PMPI_Win_free(handle);
     if (err) {
         ms_must(ms_win_list(win, win->handle));
         return err;
     }
     win->handle = MPI_WIN_NULL;
-    if (win->mirror && !win->owns_memory)
-        err = ms_mirror_pull(win->mirror);
+    if (!win->owns_memory)
+        err = ms_mirror_reconcile(win->mirror, false);
     ms_win_close(win);
     return ms_raise(MPI_COMM_WORLD, err);
 }
@@ -240,7 +236,7 @@ static int free_listed(struct ms_win *win, MPI_Win *handle)
 int ms_win_free(MPI_Win *handle)
 {
     struct ms_win *win = handle ? ms_win_find(*handle) : NULL;
-    bool direct = is_direct(win);
+    bool direct = win && win->rma;
 
     int err = win ? free_listed(win, handle) : PMPI_Win_free(handle);
     if (!err && !direct)

@@ -1,9 +1,9 @@
-/* Checks one-sided calls against the epochs that are open. */
+/* Checks one-sided calls against the epochs that are open. Epochs follow the order of the program's
+ * calls, so a mistake is refused when it is made, even in an enqueue call. */
 #include "config.h"
 
-#include "rma/epoch.h"
+#include "rma/direct.h"
 
-#include "rma/verbs.h"
 #include "util/memory.h"
 
 static int check_rank(const struct ms_rma *rma, int rank)
@@ -93,7 +93,7 @@ static int check_arguments(const struct ms_rma *rma, const struct ms_call *call)
                                                   : MPI_SUCCESS;
 }
 
-static int list_group(const struct ms_rma *rma, MPI_Group group, struct ms_party *parties,
+static int list_group(const struct ms_rma *rma, MPI_Group group, struct ms_sync_peer *peers,
                       int *count)
 {
     MPI_Group all;
@@ -106,7 +106,7 @@ static int list_group(const struct ms_rma *rma, MPI_Group group, struct ms_party
     PMPI_Comm_group(rma->fabric->comm, &all);
     for (int i = 0; i < size && rank != MPI_UNDEFINED; i++)
         if (!PMPI_Group_translate_ranks(group, 1, &i, all, &rank) && rank != MPI_UNDEFINED)
-            parties[(*count)++].rank = rank;
+            peers[(*count)++].rank = rank;
     PMPI_Group_free(&all);
     return *count == size ? MPI_SUCCESS
                           : ms_fail(MPI_ERR_GROUP, "the group has a rank outside the window");
@@ -134,7 +134,7 @@ static enum ms_lock_mode mode_of(const struct ms_call *call)
                                                                           : MS_LOCK_SHARED;
 }
 
-static void commit(struct ms_rma *rma, const struct ms_call *call, struct ms_party *parties,
+static void commit(struct ms_rma *rma, const struct ms_call *call, struct ms_sync_peer *peers,
                    int count)
 {
     enum ms_verb verb = call->verb;
@@ -142,10 +142,10 @@ static void commit(struct ms_rma *rma, const struct ms_call *call, struct ms_par
     bool unlocks = verb == MS_UNLOCK || verb == MS_UNLOCK_ALL;
 
     for (int i = 0; i < count; i++) {
-        struct ms_rma_peer *peer = &rma->peers[parties[i].rank];
-        parties[i].lock = locks ? mode_of(call) : peer->lock;
+        struct ms_rma_peer *peer = &rma->peers[peers[i].rank];
+        peers[i].lock = locks ? mode_of(call) : peer->lock;
         if (locks || unlocks)
-            peer->lock = locks ? parties[i].lock : MS_UNLOCKED;
+            peer->lock = locks ? peers[i].lock : MS_UNLOCKED;
         if (verb == MS_START || verb == MS_COMPLETE)
             peer->in_group[MS_COMPLETED] = verb == MS_START;
         if (verb == MS_POST)
@@ -165,7 +165,7 @@ static void commit(struct ms_rma *rma, const struct ms_call *call, struct ms_par
         end_exposure(rma);
 }
 
-int ms_epoch_enter(struct ms_rma *rma, const struct ms_call *call, struct ms_party *parties,
+int ms_epoch_enter(struct ms_rma *rma, const struct ms_call *call, struct ms_sync_peer *peers,
                    int *count)
 {
     bool has_group = call->verb == MS_POST || call->verb == MS_START;
@@ -175,20 +175,20 @@ int ms_epoch_enter(struct ms_rma *rma, const struct ms_call *call, struct ms_par
         return MPI_SUCCESS;
     int err = check_arguments(rma, call);
     if (!err && has_group)
-        err = list_group(rma, call->group, parties, count);
+        err = list_group(rma, call->group, peers, count);
     if (err)
         return err;
 
     pthread_mutex_lock(&rma->win->lock);
     if (ms_verb_has(call->verb, MS_NAMES_RANK))
-        parties[(*count)++].rank = call->target.rank;
+        peers[(*count)++].rank = call->target.rank;
     else if (!has_group)
         for (int rank = 0; rank < rma->size; rank++)
             if (concerns(call, &rma->peers[rank]))
-                parties[(*count)++].rank = rank;
+                peers[(*count)++].rank = rank;
     const char *why = objection(rma, call);
     if (!why)
-        commit(rma, call, parties, *count);
+        commit(rma, call, peers, *count);
     pthread_mutex_unlock(&rma->win->lock);
     return why ? ms_fail(MPI_ERR_RMA_SYNC, "%s: %s", call->name, why) : MPI_SUCCESS;
 }

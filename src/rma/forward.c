@@ -5,280 +5,176 @@
 
 #include "device/nvtx.h"
 #include "rma/mirror.h"
-#include "rma/verbs.h"
-#include "util/memory.h"
+#include "staged/legacy.h"
+#include "staged/proxy.h"
 #include "util/runtime.h"
 #include "util/summary.h"
 
-enum {
-    ALIGNMENT = 16 /* a shadow keeps this much of its buffer's */
-};
-
-struct ms_loan {
-    struct ms_link link;
-    uint64_t number;
-    int target;
-    char *memory[MS_RMA_BUFFERS];
-    struct ms_view shadows[MS_RMA_BUFFERS];
-    struct ms_buffer result;
-};
-
-static struct ms_side *side_of(struct ms_call *call, int index)
+/* In a legacy call, host buffers are the MPI's to judge. */
+static bool is_ours(const struct ms_side *side, const struct ms_place *place)
 {
-    struct ms_side *sides[] = {&call->send, &call->compare, &call->recv};
+    struct ms_layout *layout;
 
-    return sides[index];
+    if (place || ms_memory_is_device(side->buf))
+        return true;
+    if (!ms_layout_find(side->type, &layout))
+        return !ms_buffer_is_host(side->buf, side->type);
+    ms_error_forget();
+    return false;
 }
 
-int ms_forward_open(const struct ms_call *call, const struct ms_place *place,
-                    struct ms_forward *forward)
+/* The caller releases staged, if it got one, even after a failure. */
+static int describe(const struct ms_call *call, const struct ms_place *place,
+                    struct ms_staged **staged)
 {
-    bool used[] = {ms_rma_writes(call), call->verb == MS_COMPARE_AND_SWAP, ms_rma_reads(call)};
+    bool moves = !ms_verb_has(call->verb, MS_SYNCS_WINDOW) && call->target.rank != MPI_PROC_NULL;
+    bool compares = moves && call->verb == MS_COMPARE_AND_SWAP && is_ours(&call->compare, place);
+    struct ms_part origin = ms_part_of(&call->send);
+    struct ms_part result = ms_part_of(&call->recv);
+    struct ms_parts parts = {
+        .sends = {&origin, moves && ms_rma_writes(call) && is_ours(&call->send, place)},
+        .receives = {&result,
+                     moves && ms_verb_has(call->verb, MS_FETCHES) && is_ours(&call->recv, place)}};
 
-    *forward = (struct ms_forward){.call = *call};
-    if (ms_verb_has(call->verb, MS_SYNCS_WINDOW) || call->target.rank == MPI_PROC_NULL)
-        return MPI_SUCCESS;
-    for (int i = 0; i < MS_RMA_BUFFERS; i++) {
-        const struct ms_side *side = side_of(&forward->call, i);
-        struct ms_buffer *buffer = &forward->buffers[i];
-        int err = used[i] ? ms_buffer_open(side->buf, side->count, side->type, place, buffer)
-                          : MPI_SUCCESS;
-        if (err && (place || buffer->memory.device || ms_memory_is_device(side->buf)))
-            return err;
-        if (err)
-            ms_error_forget(); /* host buffers are the MPI's to judge */
-        else if (buffer->view.device)
-            forward->device = buffer->view.device;
-    }
-    return MPI_SUCCESS;
-}
-
-static void free_loan(struct ms_loan *loan)
-{
-    if (!loan)
-        return;
-    for (int i = 0; i < MS_RMA_BUFFERS; i++)
-        free(loan->memory[i]);
-    ms_buffer_close(&loan->result);
-    free(loan);
-}
-
-void ms_loans_release(struct ms_list *loans)
-{
-    MS_EACH(link, loans)
-        free_loan(MS_CONTAINER(link, struct ms_loan, link));
-    *loans = (struct ms_list){0};
-}
-
-void ms_forward_close(struct ms_forward *forward)
-{
-    for (int i = 0; i < MS_RMA_BUFFERS; i++)
-        ms_buffer_close(&forward->buffers[i]);
-    free_loan(forward->loan);
-    ms_loans_release(&forward->due);
-}
-
-int ms_forward_prepare(struct ms_forward *forward, const struct ms_place *place)
-{
-    int err = MPI_SUCCESS;
-
-    for (int i = 0; i < MS_RMA_BUFFERS && !err; i++)
-        err = ms_buffer_prepare(&forward->buffers[i], place);
-    return err;
-}
-
-/* A shadow has the layout of its buffer, so the call keeps every argument but the address. */
-static int cast_shadow(const struct ms_buffer *buffer, struct ms_loan *loan, int index)
-{
-    char *memory = loan->memory[index] = ms_malloc(buffer->span + ALIGNMENT);
-
-    if (!memory)
-        return ms_fail(MPI_ERR_NO_MEM, "no host memory to stage %zu bytes", buffer->span);
-    memory += (uintptr_t)buffer->low % ALIGNMENT;
-    loan->shadows[index] = (struct ms_view){.at = memory + (buffer->view.at - buffer->low),
-                                            .layout = buffer->view.layout};
-    return MPI_SUCCESS;
-}
-
-int ms_forward_copy_in(struct ms_forward *forward, struct ms_copier *copier, unsigned *pending)
-{
-    int err = MPI_SUCCESS;
-
-    if (!forward->device)
-        return MPI_SUCCESS;
-    struct ms_loan *loan = forward->loan = ms_calloc(1, sizeof *loan);
-    if (!loan)
-        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a one-sided operation");
-    loan->target = forward->call.target.rank;
-
-    for (int i = 0; i < MS_RMA_BUFFERS && !err; i++) {
-        const struct ms_buffer *buffer = &forward->buffers[i];
-        if (!buffer->view.device || (err = cast_shadow(buffer, loan, i)))
-            continue;
-        ms_buffer_prepared(buffer);
-        ms_summary_add(forward->call.name, MS_BYTES_STAGED, buffer->bytes);
-        if (i != MS_RESULT)
-            err = ms_copier_add(copier, &(struct ms_copy){.to = loan->shadows[i],
-                                                          .from = buffer->view,
-                                                          .bytes = buffer->bytes,
-                                                          .pending = pending});
-    }
-    if (!err && loan->memory[MS_RESULT]) {
-        const struct ms_side *target = &forward->call.target;
-        MPI_Count size = 0;
-        loan->result = forward->buffers[MS_RESULT];
-        ms_layout_retain(loan->result.view.layout);
+    int err = ms_staged_create(call, &parts, compares ? MS_STAGE_COMPARE : 0, place, staged);
+    if (!err && (*staged)->recv.count) {
         /* The result buffer may have room for more than comes. */
-        if (target->count > 0 && target->type != MPI_DATATYPE_NULL)
-            PMPI_Type_size_x(target->type, &size);
-        loan->result.bytes = MS_MIN(loan->result.bytes, (size_t)(size * target->count));
+        size_t *bytes = &(*staged)->recv.pieces->buffer.bytes;
+        MPI_Count size = 0;
+        if (call->target.count > 0 && call->target.type != MPI_DATATYPE_NULL)
+            PMPI_Type_size_x(call->target.type, &size);
+        *bytes = MS_MIN(*bytes, (size_t)(size * call->target.count));
     }
-    return err;
+    return err || !place ? err : ms_staged_detach(*staged, &parts);
 }
 
-/* The request that the program gets is complete already: no later call would copy the result. */
-static int finish_request(struct ms_forward *forward, struct ms_loan *loan)
+/* Makes the MPI's call, which may block. A request that brings data is seen through, since no later
+ * call would copy the result. */
+static int call_mpi(struct ms_staged *staged, struct ms_win *win)
 {
-    MPI_Comm self;
+    const struct ms_call *call = &staged->call;
+    struct ms_list fresh = {0};
 
-    int err = ms_runtime_wait(forward->call.request, MPI_STATUS_IGNORE);
-    if (err) {
-        free_loan(loan);
+    staged->ops_before = win->ops_staged;
+    if (call->request && staged->recv.count) {
+        int err = call->forward(call);
+        err = err ? err : ms_runtime_wait(call->request, MPI_STATUS_IGNORE);
+        return err ? err : ms_rma_complete_request(call->request);
+    }
+
+    int err = staged->count ? ms_staged_hand_over(staged, &fresh) : MPI_SUCCESS;
+    err = err ? err : call->forward(call);
+    if (err || !fresh.first) {
+        ms_outstanding_destroy_all(&fresh);
         return err;
     }
-    ms_list_append(&forward->due, &loan->link);
-    err = ms_runtime_self(&self);
-    return err ? err : PMPI_Irecv(NULL, 0, MPI_BYTE, MPI_PROC_NULL, 0, self, forward->call.request);
-}
-
-int ms_forward_call(struct ms_forward *forward, struct ms_win *win)
-{
-    struct ms_call call = forward->call;
-    struct ms_loan *loan = forward->loan;
-
-    forward->loan = NULL;
-    forward->loans_before = win->loans_made;
-    for (int i = 0; loan && i < MS_RMA_BUFFERS; i++) {
-        struct ms_side *side = side_of(&call, i);
-        if (loan->memory[i])
-            side->buf = (void *)((uintptr_t)side->buf + (uintptr_t)loan->shadows[i].at -
-                                 (uintptr_t)forward->buffers[i].view.at);
-    }
-
-    int code = call.forward(&call);
-    if (code || !loan) {
-        free_loan(loan);
-        return code;
-    }
-    if (call.request && loan->memory[MS_RESULT])
-        return finish_request(forward, loan);
     pthread_mutex_lock(&win->lock);
-    loan->number = win->loans_made++;
-    ms_list_append(&win->loans, &loan->link);
+    MS_CONTAINER(fresh.first, struct ms_outstanding, link)->number = win->ops_staged++;
+    ms_list_append(&win->outstanding, fresh.first);
     pthread_mutex_unlock(&win->lock);
     return MPI_SUCCESS;
 }
 
-static bool completes_operations(const struct ms_call *call)
+/* With the window's lock: gives a call that has succeeded the operations that it has completed. */
+static void collect(struct ms_staged *staged, struct ms_win *win)
 {
-    return call->verb == MS_FENCE || call->verb == MS_COMPLETE || call->verb >= MS_UNLOCK;
-}
+    const struct ms_call *call = &staged->call;
 
-void ms_forward_collect(struct ms_forward *forward, struct ms_win *win)
-{
-    const struct ms_call *call = &forward->call;
-
-    if (!completes_operations(call))
+    if (!ms_verb_has(call->verb, MS_FLUSHES))
         return;
-    MS_EACH(link, &win->loans) {
-        const struct ms_loan *loan = MS_CONTAINER(link, struct ms_loan, link);
-        if (loan->number < forward->loans_before &&
-            (!ms_verb_has(call->verb, MS_NAMES_RANK) || loan->target == call->target.rank)) {
-            ms_list_remove(&win->loans, link);
-            ms_list_append(&forward->due, link);
+    MS_EACH(link, &win->outstanding) {
+        const struct ms_outstanding *op = MS_CONTAINER(link, struct ms_outstanding, link);
+        if (op->number < staged->ops_before &&
+            (!ms_verb_has(call->verb, MS_NAMES_RANK) || op->target == call->target.rank)) {
+            ms_list_remove(&win->outstanding, link);
+            ms_list_append(&staged->completed, link);
         }
     }
 }
 
-int ms_forward_copy_out(struct ms_forward *forward, struct ms_copier *copier, unsigned *pending)
+static int run(struct ms_staged *staged, struct ms_win *win)
 {
-    MS_EACH(link, &forward->due) {
-        const struct ms_loan *loan = MS_CONTAINER(link, struct ms_loan, link);
-        const struct ms_buffer *result = &loan->result;
-        int err = ms_copier_add(copier, &(struct ms_copy){.to = result->view,
-                                                          .from = loan->shadows[MS_RESULT],
-                                                          .bytes = result->bytes,
-                                                          .pending = pending});
-        if (err)
-            return err;
-    }
-    return MPI_SUCCESS;
-}
+    const struct ms_call *call = &staged->call;
 
-/* The calls at which, by the separate memory model, the private copy's updates become public... */
-static bool publishes(const struct ms_call *call)
-{
-    return call->verb == MS_FENCE || call->verb == MS_POST || call->verb == MS_UNLOCK ||
-           call->verb == MS_UNLOCK_ALL || call->verb == MS_WIN_SYNC;
-}
-
-/* ...and those at which the public copy's become private. */
-static bool pulls(const struct ms_call *call)
-{
-    if (call->verb == MS_WIN_TEST)
-        return ms_ints_get(call->flag, 0);
-    return (publishes(call) && call->verb != MS_POST) || call->verb == MS_WIN_WAIT ||
-           call->verb == MS_LOCK || call->verb == MS_LOCK_ALL;
-}
-
-static int run(struct ms_forward *forward, struct ms_win *win, struct ms_copier *copier)
-{
-    int err = ms_forward_prepare(forward, NULL);
-
-    err = err ? err : ms_forward_copy_in(forward, copier, NULL);
-    err = err ? err : ms_copier_run(copier, NULL);
-    if (!err && win->mirror && publishes(&forward->call)) {
+    if (staged->recv.device)
+        win->device = staged->recv.device;
+    int err = ms_staged_load(staged);
+    if (!err && win->mirror && ms_verb_has(call->verb, MS_PUBLISHES)) {
         pthread_mutex_lock(&win->lock);
-        err = ms_mirror_reconcile(win->mirror);
+        err = ms_mirror_reconcile(win->mirror, true);
         pthread_mutex_unlock(&win->lock);
     }
-    err = err ? err : ms_forward_call(forward, win);
+    err = err ? err : call_mpi(staged, win);
     if (err)
         return err;
 
     /* The lock keeps another thread's flush from returning while we copy its results. */
     pthread_mutex_lock(&win->lock);
-    ms_forward_collect(forward, win);
-    err = ms_forward_copy_out(forward, copier, NULL);
-    err = err ? err : ms_copier_run(copier, NULL);
-    if (!err && win->mirror && pulls(&forward->call))
-        err = ms_mirror_pull(win->mirror);
+    collect(staged, win);
+    err = ms_staged_finish(staged, MPI_SUCCESS, MPI_STATUS_IGNORE);
+    if (!err && ms_verb_has(call->verb, MS_REFRESHES) &&
+        (call->verb != MS_WIN_TEST || ms_ints_get(call->flag, 0)))
+        err = ms_mirror_reconcile(win->mirror, false);
     pthread_mutex_unlock(&win->lock);
     return err;
 }
 
 int ms_forward_run(const struct ms_call *call, struct ms_win *win)
 {
-    struct ms_copier copier = {0};
-    struct ms_forward forward;
+    bool syncs = ms_verb_has(call->verb, MS_SYNCS_WINDOW);
+    struct ms_staged *staged;
 
-    if (ms_verb_has(call->verb, MS_SYNCS_WINDOW) ? !win->mirror && !win->loans_made
-                                                 : !ms_memory_has_devices())
+    if (syncs ? !win->mirror && !win->ops_staged : !ms_memory_has_devices())
         return call->forward(call);
 
-    int err = ms_forward_open(call, NULL, &forward);
-    if (!err && !ms_verb_has(call->verb, MS_SYNCS_WINDOW) &&
-        (!forward.device || call->win == MPI_WIN_NULL)) {
+    int err = describe(call, NULL, &staged);
+    if (err)
+        return err;
+    if (!syncs && (!staged->count || call->win == MPI_WIN_NULL)) {
         err = call->forward(call);
-    } else if (!err && (win || !(err = ms_win_find_or_add(call->win, &win)))) {
-        if (forward.buffers[MS_RESULT].view.device)
-            win->device = forward.buffers[MS_RESULT].view.device;
+    } else if (win || !(err = ms_win_find_or_add(call->win, &win))) {
         uint64_t range = ms_nvtx_begin(call->name);
-        err = run(&forward, win, &copier);
+        err = run(staged, win);
         ms_nvtx_end(range);
         ms_summary_add(call->name, MS_CALLS, !err);
     }
-    ms_forward_close(&forward);
-    ms_copier_destroy(&copier);
+    ms_staged_release(staged);
+    return err;
+}
+
+static int call_for_stream(struct ms_task *task, struct ms_staged *staged)
+{
+    struct ms_win *win = ms_win_of(task);
+
+    int err = call_mpi(staged, win);
+    pthread_mutex_lock(&win->lock);
+    if (!err)
+        collect(staged, win);
+    pthread_mutex_unlock(&win->lock);
+    return err;
+}
+
+int ms_forward_task(const struct ms_call *call, struct ms_win *win, const struct ms_place *place,
+                    struct ms_task **task)
+{
+    static const struct ms_proxy_window hooks = {ms_win_task_is_stale, call_for_stream};
+    struct ms_staged *staged = NULL;
+
+    if (win->mirror)
+        return ms_fail(MPI_ERR_WIN, "a mirrored window takes no enqueue calls; create it with the "
+                                    "info mpistream_direct=true on every rank");
+    if (!call->forward)
+        return ms_fail(MPI_ERR_UNSUPPORTED_OPERATION,
+                       "this MPI lacks the large-count calls; use the form without _c");
+
+    int err = describe(call, place, &staged);
+    err = err ? err : ms_proxy_create(staged, &win->comm, &hooks, task);
+    if (!err && ms_verb_has(call->verb, MS_SYNCS_WINDOW))
+        (*task)->device = win->device;
+    else if (!err && staged->recv.device)
+        win->device = staged->recv.device;
+    if (!err && staged->recv.count)
+        err = ms_task_own(*task, &staged->recv.pieces->buffer);
+    ms_staged_release(staged);
     return err;
 }

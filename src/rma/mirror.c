@@ -11,30 +11,20 @@ enum {
     GRAIN = 256      /* written to it at least */
 };
 
-static int copy_now(struct ms_view to, struct ms_view from, size_t bytes)
-{
-    struct ms_copier copier = {0};
-
-    int err = ms_copier_add(&copier, &(struct ms_copy){.to = to, .from = from, .bytes = bytes});
-    err = err ? err : ms_copier_run(&copier, NULL);
-    ms_copier_destroy(&copier);
-    return err;
-}
-
 static int match(struct ms_mirror *mirror)
 {
     struct ms_view agreed = ms_view_of_host(mirror->agreed);
 
     if (!mirror->owns_public) {
         memcpy(mirror->agreed, mirror->public, mirror->bytes);
-        return copy_now(mirror->private, agreed, mirror->bytes);
+        return ms_copy_now(mirror->private, agreed, mirror->bytes);
     }
-    int err = copy_now(agreed, mirror->private, mirror->bytes);
+    int err = ms_copy_now(agreed, mirror->private, mirror->bytes);
     memcpy(mirror->public, mirror->agreed, mirror->bytes);
     return err;
 }
 
-int ms_mirror_adopt(const struct ms_buffer *memory, char *public, struct ms_mirror **out)
+int ms_mirror_create(const struct ms_buffer *memory, char *public, struct ms_mirror **out)
 {
     struct ms_mirror *mirror = ms_malloc(sizeof *mirror);
 
@@ -55,11 +45,6 @@ int ms_mirror_adopt(const struct ms_buffer *memory, char *public, struct ms_mirr
     }
     *out = mirror;
     return MPI_SUCCESS;
-}
-
-int ms_mirror_create(const struct ms_buffer *memory, struct ms_mirror **mirror)
-{
-    return ms_mirror_adopt(memory, NULL, mirror);
 }
 
 void ms_mirror_destroy(struct ms_mirror *mirror)
@@ -98,7 +83,8 @@ static int reconcile_piece(struct ms_mirror *mirror, size_t first, size_t end,
     struct ms_copier copier = {0};
     size_t stale = first; /* the device lacks what lies from here to the grain at hand */
 
-    int err = copy_now(ms_view_of_block(block), ms_view_from(mirror->private, first), end - first);
+    int err =
+        ms_copy_now(ms_view_of_block(block), ms_view_from(mirror->private, first), end - first);
     for (size_t at = first; at < end && !err; at += GRAIN) {
         size_t bytes = MS_MIN(GRAIN, end - at);
         if (merge(block->at + (at - first), mirror->public + at, mirror->agreed + at, bytes))
@@ -106,25 +92,18 @@ static int reconcile_piece(struct ms_mirror *mirror, size_t first, size_t end,
         err = write_back(mirror, stale, at, &copier);
         stale = at + bytes;
     }
-    err = err ? err : write_back(mirror, stale, end, &copier);
-    err = err ? err : ms_copier_run(&copier, NULL);
-    ms_copier_destroy(&copier);
-    return err;
+    return ms_copier_flush(&copier, err ? err : write_back(mirror, stale, end, &copier));
 }
 
-int ms_mirror_reconcile(struct ms_mirror *mirror)
+int ms_mirror_reconcile(struct ms_mirror *mirror, bool publishes)
 {
     struct ms_block *block = NULL;
 
+    if (!mirror || (!publishes && !memcmp(mirror->public, mirror->agreed, mirror->bytes)))
+        return MPI_SUCCESS;
     int err = ms_pool_get(&mirror->private.device->pinned, MS_MIN(mirror->bytes, PIECE), &block);
     for (size_t first = 0; first < mirror->bytes && !err; first += PIECE)
         err = reconcile_piece(mirror, first, MS_MIN(first + PIECE, mirror->bytes), block);
     ms_block_release(block);
     return err;
-}
-
-int ms_mirror_pull(struct ms_mirror *mirror)
-{
-    return memcmp(mirror->public, mirror->agreed, mirror->bytes) != 0 ? ms_mirror_reconcile(mirror)
-                                                                      : MPI_SUCCESS;
 }

@@ -14,20 +14,16 @@ struct ms_mirror {
     char *agreed; /* what both held when they were last reconciled */
 };
 
-/* Makes a public copy of the memory. */
-int ms_mirror_create(const struct ms_buffer *memory, struct ms_mirror **mirror);
-
-/* Takes one that the MPI has allocated. Peers may be writing it already, so it is the memory, which
- * holds nothing yet, that is made to match. */
-int ms_mirror_adopt(const struct ms_buffer *memory, char *public, struct ms_mirror **mirror);
+/* Makes a public copy of the memory, unless given one that the MPI has allocated. Peers may be
+ * writing that already, so then it is the memory, which holds nothing yet, that is made to match.
+ */
+int ms_mirror_create(const struct ms_buffer *memory, char *public, struct ms_mirror **mirror);
 
 /* Takes NULL too. */
 void ms_mirror_destroy(struct ms_mirror *mirror);
 
-/* Gives each copy the bytes that have changed in the other. */
-int ms_mirror_reconcile(struct ms_mirror *mirror);
-
-/* The same, but only if the public copy has changed. */
-int ms_mirror_pull(struct ms_mirror *mirror);
+/* Gives each copy the bytes that have changed in the other. Unless the caller publishes, it does so
+ * only if the public copy has changed. Takes NULL too. */
+int ms_mirror_reconcile(struct ms_mirror *mirror, bool publishes);
 
 #endif

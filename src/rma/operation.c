@@ -3,45 +3,46 @@
 
 #include <stdio.h>
 
-#include "rma/element.h"
-#include "rma/epoch.h"
-#include "rma/forward.h"
 #include "rma/packet.h"
-#include "rma/tasks.h"
-#include "rma/verbs.h"
 #include "util/memory.h"
 #include "util/summary.h"
 
 enum {
     PACKET_BYTES = 4 << 20,
-    EARLY_BYTES = 16 << 10, /* so few are copied by one block, without a word from the host */
-    TARGET = MS_RMA_BUFFERS /* the fourth buffer */
+    EARLY_BYTES = 16 << 10 /* so few are copied by one block, without a word from the host */
+};
+
+enum buffer {
+    ORIGIN,
+    COMPARE,
+    RESULT,
+    TARGET,
+    BUFFERS
 };
 
 struct operation {
-    struct ms_win_task base;
+    struct ms_task task;
     int rank;
-    struct ms_buffer buffers[MS_RMA_BUFFERS + 1];
+    struct ms_buffer buffers[BUFFERS];
     struct ms_reducer reducer;
     size_t grain; /* bytes that one packet has to keep together */
     struct ms_packet_head head;
     struct ms_access access;
-    bool mapped, early;
-
+    bool mapped, early, filling;
     struct ms_list packets; /* that are being filled */
-    unsigned pending;
+    struct ms_fetch fetch;
 };
 
 static struct operation *operation_of(const struct ms_task *task)
 {
-    return MS_CONTAINER(task, struct operation, base.task);
+    return MS_CONTAINER(task, struct operation, task);
 }
 
 static bool can_go_early(const struct ms_access *access, const struct ms_place *place)
 {
     const struct ms_view *local = access->writes ? &access->origin : &access->result;
 
-    return place && !access->turnstile && !access->by_runs && access->bytes <= EARLY_BYTES &&
+    return place && !access->accumulate_lock && !access->by_runs && access->bytes <= EARLY_BYTES &&
            access->target.device == place->device && local->device == place->device;
 }
 
@@ -52,7 +53,7 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
     const struct ms_view *local = access->writes ? &access->origin : &access->result;
     int err = MPI_SUCCESS;
 
-    for (int i = 0; i <= TARGET && !err; i++)
+    for (int i = 0; i < BUFFERS && !err; i++)
         err = ms_buffer_prepare(&op->buffers[i], place);
     op->early = op->mapped && can_go_early(access, place);
     if (!err && op->early) {
@@ -78,45 +79,25 @@ static void start(struct ms_task *task)
 {
     struct operation *op = operation_of(task);
 
-    if (ms_win_task_is_stale(&op->base))
+    if (ms_win_task_is_stale(task))
         return;
-    for (int i = 0; i <= TARGET; i++)
+    for (int i = 0; i < BUFFERS; i++)
         ms_buffer_prepared(&op->buffers[i]);
     ms_summary_add(task->name, op->mapped ? MS_BYTES_MAPPED : MS_BYTES_MPI, op->access.bytes);
+    op->filling = false;
     if (op->early)
-        ms_win_task_complete(&op->base);
+        ms_task_complete(task);
 }
 
-static void load(struct operation *op, struct ms_gate *gate, char *to, struct ms_view from,
-                 size_t bytes)
+static void fill_packets(struct ms_step *step)
 {
-    ms_gate_copy(gate, (struct ms_copy){.to = ms_view_of_host(to),
-                                        .from = from,
-                                        .bytes = bytes,
-                                        .pending = &op->pending});
-}
-
-static uint64_t expect_answer(struct operation *op, size_t skip)
-{
-    struct ms_fetch *fetch = ms_malloc(sizeof *fetch);
-
-    if (!fetch)
-        ms_error_abort(ms_fail(MPI_ERR_NO_MEM, "no host memory for a one-sided operation"));
-    *fetch = (struct ms_fetch){&op->base.task, ms_view_from(op->access.result, skip)};
-    op->base.task.refs++;
-    op->base.win->rma->peers[op->rank].fetches++;
-    return (uintptr_t)fetch;
-}
-
-static void fill_packets(struct operation *op, struct ms_gate *gate)
-{
+    struct operation *op = MS_CONTAINER(step, struct operation, access.step);
     const struct ms_access *access = &op->access;
     struct ms_packet_head head = op->head;
     size_t layout_bytes = head.words * sizeof(int64_t);
 
     for (; head.skip < access->bytes; head.skip += head.bytes) {
         head.bytes = MS_MIN(access->bytes - head.skip, PACKET_BYTES / op->grain * op->grain);
-        head.fetch = access->reads ? expect_answer(op, head.skip) : 0;
 
         size_t data = (size_t)(access->writes + access->compares) * head.bytes;
         struct ms_packet *packet = ms_packet_new(op->rank, head, layout_bytes + data);
@@ -124,21 +105,31 @@ static void fill_packets(struct operation *op, struct ms_gate *gate)
         if (layout_bytes)
             memcpy(packet->body, access->target.layout->words, layout_bytes);
         if (access->writes)
-            load(op, gate, origin, ms_view_from(access->origin, head.skip), head.bytes);
+            ms_step_copy(step, ms_view_of_host(origin), ms_view_from(access->origin, head.skip),
+                         head.bytes);
         if (access->compares)
-            load(op, gate, origin + head.bytes, access->compare, head.bytes);
+            ms_step_copy(step, ms_view_of_host(origin + head.bytes), access->compare, head.bytes);
         ms_list_append(&op->packets, &packet->link);
     }
 }
 
-static bool send_packets(struct operation *op, struct ms_gate *gate)
+static bool send_packets(struct operation *op, struct ms_gate *gate, unsigned *need)
 {
-    if (!op->packets.first)
-        fill_packets(op, gate);
-    if (__atomic_load_n(&op->pending, __ATOMIC_ACQUIRE))
+    struct ms_rma *rma = ms_win_of(&op->task)->rma;
+    struct ms_access *access = &op->access;
+    size_t on_host = op->head.words * sizeof(int64_t) +
+                     (access->writes && !access->origin.device ? access->bytes : 0);
+
+    if (!op->filling)
+        ms_step_start(&access->step, fill_packets, on_host > MS_EAGER_BYTES);
+    op->filling = true;
+    if ((*need = ms_step_serve(&access->step, gate)))
         return false;
-    MS_EACH(link, &op->packets)
-        ms_packet_send(op->base.win->rma, MS_CONTAINER(link, struct ms_packet, link));
+    MS_EACH(link, &op->packets) {
+        op->task.refs += access->reads;
+        rma->peers[op->rank].fetches += access->reads;
+        ms_packet_send(rma, MS_CONTAINER(link, struct ms_packet, link));
+    }
     op->packets = (struct ms_list){0};
     return true;
 }
@@ -146,12 +137,11 @@ static bool send_packets(struct operation *op, struct ms_gate *gate)
 static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 {
     struct operation *op = operation_of(task);
-    unsigned need = MS_NEED_COPIES | MS_NEED_HASTE;
+    unsigned need;
 
-    if (op->mapped ? !ms_access_serve(&op->access, gate, &need) : !send_packets(op, gate))
-        return need;
-    ms_win_task_complete(&op->base);
-    return 0;
+    if (op->mapped ? ms_access_serve(&op->access, gate, &need) : send_packets(op, gate, &need))
+        ms_task_complete(task);
+    return need;
 }
 
 static void describe(const struct ms_task *task, char *text, size_t room)
@@ -164,10 +154,9 @@ static void destroy(struct ms_task *task)
 {
     struct operation *op = operation_of(task);
 
-    for (int i = 0; i <= TARGET; i++)
+    for (int i = 0; i < BUFFERS; i++)
         ms_buffer_close(&op->buffers[i]);
     ms_reducer_close(&op->reducer);
-    ms_win_task_destroy(&op->base);
     free(op);
 }
 
@@ -177,7 +166,7 @@ static const struct ms_task_ops operation_ops = {
 /* Describes the target buffer: as a view of the mapped memory, and in the head of a packet. */
 static int open_target(struct operation *op, const struct ms_call *call)
 {
-    const struct ms_rma *rma = op->base.win->rma;
+    const struct ms_rma *rma = ms_win_of(&op->task)->rma;
     const struct ms_rma_peer *peer = &rma->peers[op->rank];
     const struct ms_side *side = &call->target;
     struct ms_buffer *target = &op->buffers[TARGET];
@@ -231,20 +220,20 @@ static int open_buffers(struct operation *op, const struct ms_call *call,
 
     int err = open_target(op, call);
     struct ms_place mapper = {.device = op->buffers[TARGET].view.device};
-    for (int i = 0; i < MS_RMA_BUFFERS && !err; i++)
+    for (int i = 0; i < TARGET && !err; i++)
         if (used[i])
             err = ms_buffer_open(sides[i]->buf, sides[i]->count, sides[i]->type,
                                  place ? place : &mapper, &op->buffers[i]);
-    for (int i = 0; i <= TARGET && !err; i++)
-        err = ms_task_own(&op->base.task, &op->buffers[i]);
+    for (int i = 0; i < BUFFERS && !err; i++)
+        err = ms_task_own(&op->task, &op->buffers[i]);
     return err;
 }
 
 static int measure(struct operation *op)
 {
-    size_t origin = op->buffers[MS_ORIGIN].bytes;
+    size_t origin = op->buffers[ORIGIN].bytes;
     size_t target = op->buffers[TARGET].bytes;
-    size_t result = op->buffers[MS_RESULT].bytes;
+    size_t result = op->buffers[RESULT].bytes;
 
     if (op->head.writes && (op->head.reads ? origin != target : origin > target))
         return ms_fail(MPI_ERR_TYPE, "the origin buffer has %zu bytes, but the target buffer %zu",
@@ -267,6 +256,27 @@ static bool is_predefined(MPI_Op op)
     return false;
 }
 
+/* The type must be made of *element, unless that is MPI_DATATYPE_NULL. */
+static int find_element(MPI_Datatype type, MPI_Datatype *element)
+{
+    struct ms_layout *layout;
+    int unused, combiner;
+
+    int err = ms_layout_find(type, &layout);
+    if (err)
+        return err;
+    if (layout->element == MPI_DATATYPE_NULL ||
+        (*element != MPI_DATATYPE_NULL && *element != layout->element))
+        return ms_fail(MPI_ERR_TYPE,
+                       "the datatypes of an accumulate must all be made of one predefined type");
+    *element = layout->element;
+    PMPI_Type_get_envelope(*element, &unused, &unused, &unused, &combiner);
+    if (combiner != MPI_COMBINER_NAMED)
+        return ms_fail(MPI_ERR_TYPE, "a type from MPI_Type_create_f90_* cannot be accumulated in "
+                                     "this window; use the named type of that size");
+    return MPI_SUCCESS;
+}
+
 static int open_arithmetic(struct operation *op, const struct ms_call *call)
 {
     MPI_Datatype element = MPI_DATATYPE_NULL;
@@ -276,9 +286,9 @@ static int open_arithmetic(struct operation *op, const struct ms_call *call)
     if (op->head.reduces && !is_predefined(call->op))
         return ms_fail(MPI_ERR_OP, "an accumulate takes a predefined operation or MPI_REPLACE, and "
                                    "one that fetches also MPI_NO_OP");
-    int err = ms_element_find(call->target.type, &element);
-    if (!err && op->head.writes && call->send.type != call->target.type)
-        err = ms_element_find(call->send.type, &element);
+    int err = find_element(call->target.type, &element);
+    if (!err && op->head.writes)
+        err = find_element(call->send.type, &element);
     if (!err && op->head.compares && element != call->target.type)
         err = ms_fail(MPI_ERR_TYPE, "MPI_Compare_and_swap takes a predefined datatype");
     if (err || (err = ms_layout_find(element, &layout)))
@@ -290,7 +300,9 @@ static int open_arithmetic(struct operation *op, const struct ms_call *call)
     op->head.op = PMPI_Op_c2f(call->op);
     op->head.type = PMPI_Type_c2f(element);
     op->access.reducer = &op->reducer;
-    return ms_reducer_open(call->op, element, &op->reducer);
+    err = ms_reducer_open(call->op, element, &op->reducer);
+    op->head.mpi_reduces = !op->reducer.is_ours;
+    return err;
 }
 
 static bool is_laid_on_device(const struct ms_view *view)
@@ -300,13 +312,14 @@ static bool is_laid_on_device(const struct ms_view *view)
 
 static void settle_access(struct operation *op)
 {
-    struct ms_win *win = op->base.win;
+    struct ms_win *win = ms_win_of(&op->task);
     struct ms_access *access = &op->access;
 
     access->target = op->buffers[TARGET].view;
-    access->origin = op->buffers[MS_ORIGIN].view;
-    access->compare = op->buffers[MS_COMPARE].view;
-    access->result = op->buffers[MS_RESULT].view;
+    access->origin = op->buffers[ORIGIN].view;
+    access->compare = op->buffers[COMPARE].view;
+    access->result = op->buffers[RESULT].view;
+    op->fetch = (struct ms_fetch){&op->task, access->result};
     access->reads = op->head.reads;
     access->writes = op->head.writes;
     access->compares = op->head.compares;
@@ -314,7 +327,7 @@ static void settle_access(struct operation *op)
     access->by_runs = is_laid_on_device(&access->target) &&
                       (is_laid_on_device(&access->origin) || is_laid_on_device(&access->result));
     if (op->mapped && op->head.atomic)
-        access->turnstile = &win->rma->peers[op->rank].board->turnstile;
+        access->accumulate_lock = &win->rma->peers[op->rank].control->accumulate_lock;
     if (!op->mapped && access->result.device)
         win->device = access->result.device;
 }
@@ -330,14 +343,15 @@ int ms_rma_operation(const struct ms_call *call, struct ms_win *win, const struc
     struct operation *op = ms_calloc(1, sizeof *op);
     if (!op)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a one-sided operation");
-    ms_win_task_init(&op->base, &operation_ops, win, call->name, place);
-    *task = &op->base.task;
+    ms_task_init(&op->task, &operation_ops, &win->comm, call->name);
+    *task = &op->task;
     op->rank = call->target.rank;
     op->mapped = win->rma->peers[op->rank].mapped;
     op->grain = 1;
     op->head = (struct ms_packet_head){.kind = MS_PACKET_ACCESS,
                                        .epoch = (uint8_t)epoch,
-                                       .reads = ms_rma_reads(call),
+                                       .fetch = &op->fetch,
+                                       .reads = ms_verb_has(call->verb, MS_FETCHES),
                                        .writes = ms_rma_writes(call),
                                        .compares = call->verb == MS_COMPARE_AND_SWAP,
                                        .atomic = call->verb != MS_PUT && call->verb != MS_GET};

@@ -4,42 +4,32 @@
 #include "rma/packet.h"
 
 #include "util/memory.h"
-#include "util/runtime.h"
 
 enum {
-    TAG = MS_CONTROL_TAG + 1,
-    AT_ONCE = 64,
-    GRACE_NS = 20000000 /* that the agent gives an enqueued MPI_Win_wait to arrive */
+    GRACE_NS = 20000000, /* that an enqueued MPI_Win_wait is given to arrive */
+    LINGER_NS = 200000,  /* that a worker waits for one more urgent packet */
+    STALL_NS = 20000000  /* after which the engine may rest between polls of a large body */
 };
 
 _Static_assert(offsetof(struct ms_packet, body) ==
                    offsetof(struct ms_packet, head) + sizeof(struct ms_packet_head),
                "the head and the body are one message");
 
+static struct ms_list windows; /* that take packets */
+
 static struct ms_packet *first_of(const struct ms_list *list)
 {
     return list->first ? MS_CONTAINER(list->first, struct ms_packet, link) : NULL;
 }
 
-static void drop_first(struct ms_list *list)
+struct ms_packet *ms_packet_new(int peer, struct ms_packet_head head, size_t body_bytes)
 {
-    list->first = list->first->next;
-    *(list->first ? &list->first->prev : &list->last) = NULL;
-}
-
-static void must(int code)
-{
-    ms_must(ms_error_from_mpi(code, "carrying a one-sided operation"));
-}
-
-struct ms_packet *ms_packet_new(int peer, struct ms_packet_head head, size_t body)
-{
-    struct ms_packet *packet = ms_malloc(sizeof *packet + body);
+    struct ms_packet *packet = ms_malloc(sizeof *packet + body_bytes);
 
     if (!packet)
-        ms_error_abort(
-            ms_fail(MPI_ERR_NO_MEM, "no host memory for %zu bytes of a one-sided operation", body));
-    *packet = (struct ms_packet){.peer = peer, .size = sizeof head + body, .head = head};
+        ms_error_abort(ms_fail(
+            MPI_ERR_NO_MEM, "no host memory for %zu bytes of a one-sided operation", body_bytes));
+    *packet = (struct ms_packet){.peer = peer, .bulk.bytes = body_bytes, .head = head};
     return packet;
 }
 
@@ -50,16 +40,56 @@ static void destroy(struct ms_packet *packet)
     free(packet);
 }
 
+static void start_bulk(struct ms_rma *rma, struct ms_packet *packet, int tag, bool sending)
+{
+    packet->bulk.peer = ms_fabric_peer(rma->fabric, packet->peer);
+    packet->bulk.at = packet->body;
+    packet->bulk.chunk = ms_bulk_chunk(packet->bulk.bytes);
+    packet->bulk.tag = tag;
+    packet->bulk.sending = sending;
+    ms_bulk_poll(&packet->bulk, packet->bulk.bytes);
+    rma->bulk_started = ms_now_ns();
+}
+
+static bool is_in_transit(const struct ms_packet *packet)
+{
+    return packet && packet->bulk.finished < packet->bulk.ready;
+}
+
 void ms_packet_send(struct ms_rma *rma, struct ms_packet *packet)
 {
-    enum ms_packet_kind kind = packet->head.kind;
+    const struct ms_packet_head *head = &packet->head;
+    struct ms_peer peer = ms_fabric_peer(rma->fabric, packet->peer);
+    bool eager = sizeof *head + packet->bulk.bytes <= MS_EAGER_BYTES;
+    struct ms_envelope envelope = {
+        .protocol = MS_PROTOCOL_RMA,
+        .context = rma->fabric->id,
+        .source = rma->rank,
+        .tag = eager ? 0 : ms_fabric_next_tag(rma->fabric), /* the fabric is the window's alone */
+        .bytes = packet->bulk.bytes,
+        .payload_bytes = (uint16_t)(sizeof *head + (eager ? packet->bulk.bytes : 0))};
 
-    /* Whatever is not answered leaves the peer to be flushed, so none is lost with the window. */
-    if (kind == MS_PACKET_ACCESS || kind == MS_PACKET_SIGNAL || kind == MS_PACKET_UNLOCK)
+    /* Whatever nobody waits for leaves the peer to be flushed, so none is lost with the window. */
+    if (head->kind == MS_PACKET_ACCESS || head->kind == MS_PACKET_UNLOCK ||
+        (head->kind == MS_PACKET_SIGNAL && head->value != MS_FENCED && head->value != MS_GRANTED))
         rma->peers[packet->peer].dirty = true;
-    must(PMPI_Isend(&packet->head, (int)packet->size, MPI_BYTE, packet->peer, TAG,
-                    rma->fabric->comm, &packet->request));
+    ms_must(ms_peer_send(&peer, &envelope, ms_view_of_host(head)));
+    if (eager) {
+        destroy(packet);
+        return;
+    }
+    start_bulk(rma, packet, envelope.tag, true);
     ms_list_append(&rma->leaving, &packet->link);
+}
+
+/* False if the packet is not one that only changes a control block. */
+static bool apply(struct ms_control *control, int from, const struct ms_packet_head *head)
+{
+    if (head->kind == MS_PACKET_SIGNAL)
+        control->signals[from][head->value]++;
+    else if (head->kind == MS_PACKET_UNLOCK)
+        control->locks_ended += ms_lock_weight(head->value);
+    return head->kind == MS_PACKET_SIGNAL || head->kind == MS_PACKET_UNLOCK;
 }
 
 void ms_packet_tell(struct ms_rma *rma, int peer, enum ms_packet_kind kind, enum ms_epoch epoch,
@@ -68,89 +98,64 @@ void ms_packet_tell(struct ms_rma *rma, int peer, enum ms_packet_kind kind, enum
     struct ms_packet_head head = {
         .kind = (uint8_t)kind, .epoch = (uint8_t)epoch, .value = (uint8_t)value};
 
-    ms_packet_send(rma, ms_packet_new(peer, head, 0));
+    if (!rma->peers[peer].control || !apply(rma->peers[peer].control, rma->rank, &head))
+        ms_packet_send(rma, ms_packet_new(peer, head, 0));
 }
 
-/* Takes the first packet of the list out of it, if the MPI is through with that one. */
-static struct ms_packet *take_finished(struct ms_list *list)
+static void receive(struct ms_rma *rma, const struct ms_envelope *envelope, const char *payload)
 {
-    struct ms_packet *packet = first_of(list);
-    int done = 0;
+    struct ms_control *control = rma->peers[rma->rank].control;
+    struct ms_packet_head head;
 
-    if (packet)
-        must(PMPI_Test(&packet->request, &done, MPI_STATUS_IGNORE));
-    if (!done)
-        return NULL;
-    drop_first(list);
-    return packet;
+    memcpy(&head, payload, sizeof head);
+    if (apply(control, envelope->source, &head))
+        return;
+
+    struct ms_packet *packet = ms_packet_new(envelope->source, head, envelope->bytes);
+    if (head.kind == MS_PACKET_LOCK) {
+        packet->ticket = ms_control_ask(control, head.value);
+        ms_list_append(&rma->lock_queue, &packet->link);
+        return;
+    }
+    if (envelope->tag)
+        start_bulk(rma, packet, envelope->tag, false);
+    else
+        memcpy(packet->body, payload + sizeof head, envelope->bytes);
+    packet->since = ms_now_ns();
+    rma->waiting_in[head.epoch]++;
+    ms_list_append(&rma->waiting, &packet->link);
 }
 
-static bool receive(struct ms_rma *rma)
+/* Only MPI_Finalize closes a window to which packets may still come. */
+bool ms_packet_deliver(const struct ms_envelope *envelope, const void *payload)
 {
-    MPI_Message message;
-    MPI_Status status;
-    int found = 0;
-    int size = 0;
-
-    must(PMPI_Improbe(MPI_ANY_SOURCE, TAG, rma->fabric->comm, &found, &message, &status));
-    if (!found)
-        return false;
-    PMPI_Get_count(&status, MPI_BYTE, &size);
-    struct ms_packet *packet = ms_packet_new(status.MPI_SOURCE, (struct ms_packet_head){0},
-                                             (size_t)size - sizeof packet->head);
-    must(PMPI_Imrecv(&packet->head, size, MPI_BYTE, &message, &packet->request));
-    ms_list_append(&rma->arriving, &packet->link);
+    MS_EACH(link, &windows)
+        if (MS_CONTAINER(link, struct ms_rma, link)->fabric->id == envelope->context)
+            receive(MS_CONTAINER(link, struct ms_rma, link), envelope, payload);
     return true;
 }
 
-static void sort(struct ms_rma *rma, struct ms_packet *packet)
+/* Does what needs no gate: frees the packets that have left, and grants locks. True if it granted
+ * one. */
+static bool advance(struct ms_rma *rma)
 {
-    struct ms_board *board = rma->peers[rma->rank].board;
-    const struct ms_packet_head *head = &packet->head;
-
-    switch (head->kind) {
-    case MS_PACKET_SIGNAL:
-        board->signals[packet->peer][head->value]++;
-        break;
-    case MS_PACKET_GRANT:
-        rma->peers[packet->peer].granted = true;
-        break;
-    case MS_PACKET_UNLOCK:
-        ms_board_unlock(board, head->value);
-        break;
-    case MS_PACKET_LOCK:
-        packet->ticket = ms_board_ask(board, head->value);
-        ms_list_append(&rma->lockers, &packet->link);
-        return;
-    default:
-        packet->since = ms_now_ns();
-        rma->waiting_in[head->epoch]++;
-        ms_list_append(&rma->waiting, &packet->link);
-        return;
-    }
-    destroy(packet);
-}
-
-static bool pump(struct ms_rma *rma)
-{
-    const struct ms_board *board = rma->peers[rma->rank].board;
+    const struct ms_control *control = rma->peers[rma->rank].control;
     struct ms_packet *packet;
-    bool moved = false;
+    bool granted = false;
 
-    for (; (packet = take_finished(&rma->leaving)); moved = true)
+    while ((packet = first_of(&rma->leaving)) && !is_in_transit(packet)) {
+        ms_list_remove(&rma->leaving, &packet->link);
         destroy(packet);
-    for (int i = 0; i < AT_ONCE && receive(rma); i++)
-        moved = true;
-    for (; (packet = take_finished(&rma->arriving)); moved = true)
-        sort(rma, packet);
-    for (; (packet = first_of(&rma->lockers)) &&
-           ms_board_grants(board, packet->ticket, packet->head.value);
-         moved = true) {
-        drop_first(&rma->lockers);
-        ms_packet_tell(rma, packet->peer, MS_PACKET_GRANT, MS_EPOCH_NONE, 0);
+        rma->bulk_started = ms_now_ns();
+    }
+    for (; (packet = first_of(&rma->lock_queue)) &&
+           ms_control_grants(control, packet->ticket, packet->head.value);
+         granted = true) {
+        ms_list_remove(&rma->lock_queue, &packet->link);
+        ms_packet_tell(rma, packet->peer, MS_PACKET_SIGNAL, MS_EPOCH_NONE, MS_GRANTED);
         destroy(packet);
     }
-    return moved;
+    return granted;
 }
 
 /* The origin has checked the range, unless the window is dynamic. */
@@ -169,6 +174,14 @@ static bool find_target(const struct ms_rma *rma, const struct ms_packet_head *h
     return attachment;
 }
 
+static void open_reducer(struct ms_step *step)
+{
+    struct ms_packet *packet = MS_CONTAINER(step, struct ms_packet, access.step);
+
+    ms_must(ms_reducer_open(PMPI_Op_f2c(packet->head.op), PMPI_Type_f2c(packet->head.type),
+                            &packet->reducer));
+}
+
 static void open_access(struct ms_rma *rma, struct ms_packet *packet)
 {
     const struct ms_packet_head *head = &packet->head;
@@ -178,8 +191,10 @@ static void open_access(struct ms_rma *rma, struct ms_packet *packet)
     bool found = find_target(rma, head, &target);
 
     if (head->reads) {
-        struct ms_packet_head reply = {
-            .kind = MS_PACKET_FETCHED, .bytes = found ? head->bytes : 0, .fetch = head->fetch};
+        struct ms_packet_head reply = {.kind = MS_PACKET_FETCHED,
+                                       .skip = head->skip,
+                                       .bytes = found ? head->bytes : 0,
+                                       .fetch = head->fetch};
         packet->answer = ms_packet_new(packet->peer, reply, reply.bytes);
     }
     if (!found) {
@@ -199,17 +214,10 @@ static void open_access(struct ms_rma *rma, struct ms_packet *packet)
         .writes = head->writes,
         .compares = head->compares,
         .by_runs = target.device,
-        .turnstile = head->atomic ? &rma->peers[rma->rank].board->turnstile : NULL};
-    if (head->reduces) {
-        ms_must(
-            ms_reducer_open(PMPI_Op_f2c(head->op), PMPI_Type_f2c(head->type), &packet->reducer));
-        access->reducer = &packet->reducer;
-    }
-}
-
-static struct ms_fetch *fetch_of(const struct ms_packet *packet)
-{
-    return (struct ms_fetch *)(uintptr_t)packet->head.fetch;
+        .reducer = head->reduces ? &packet->reducer : NULL,
+        .accumulate_lock = head->atomic ? &rma->peers[rma->rank].control->accumulate_lock : NULL};
+    if (head->reduces)
+        ms_step_start(&access->step, open_reducer, head->mpi_reduces);
 }
 
 static void open_packet(struct ms_rma *rma, struct ms_packet *packet)
@@ -218,10 +226,11 @@ static void open_packet(struct ms_rma *rma, struct ms_packet *packet)
     if (packet->head.kind == MS_PACKET_ACCESS)
         open_access(rma, packet);
     else if (packet->head.kind == MS_PACKET_FETCHED)
-        packet->access = (struct ms_access){.target = fetch_of(packet)->result,
-                                            .origin = ms_view_of_host(packet->body),
-                                            .bytes = packet->head.bytes,
-                                            .writes = true};
+        packet->access = (struct ms_access){
+            .target = ms_view_from(packet->head.fetch->result, packet->head.skip),
+            .origin = ms_view_of_host(packet->body),
+            .bytes = packet->head.bytes,
+            .writes = true};
 }
 
 static void conclude(struct ms_rma *rma, struct ms_packet *packet)
@@ -233,8 +242,7 @@ static void conclude(struct ms_rma *rma, struct ms_packet *packet)
         packet->answer = NULL;
     } else if (packet->head.kind == MS_PACKET_FETCHED) {
         peer->fetches--;
-        ms_task_release(fetch_of(packet)->task);
-        free(fetch_of(packet));
+        ms_task_release(packet->head.fetch->task);
     } else if (packet->head.kind == MS_PACKET_FLUSH) {
         ms_packet_tell(rma, packet->peer, MS_PACKET_FLUSHED, MS_EPOCH_NONE, peer->refusing);
         peer->refusing = false;
@@ -243,7 +251,7 @@ static void conclude(struct ms_rma *rma, struct ms_packet *packet)
         peer->was_refused = peer->was_refused || packet->head.value;
     }
     rma->waiting_in[packet->head.epoch]--;
-    drop_first(&rma->waiting);
+    ms_list_remove(&rma->waiting, &packet->link);
     destroy(packet);
 }
 
@@ -256,7 +264,7 @@ static bool is_urgent(const struct ms_rma *rma, const struct ms_packet *first)
             (!ms_win_has_enqueued(rma->win) || ms_now_ns() - first->since > GRACE_NS));
 }
 
-/* A stream's copy kernel reaches only its own device. The agent gets what it cannot serve. */
+/* A stream's copy kernel reaches only its own device. A worker gets what it cannot serve. */
 static bool suits(struct ms_rma *rma, struct ms_packet *packet, const struct ms_gate *gate)
 {
     const struct ms_device *device = packet->access.target.device;
@@ -268,16 +276,22 @@ static bool suits(struct ms_rma *rma, struct ms_packet *packet, const struct ms_
     return false;
 }
 
-bool ms_packets_serve(struct ms_rma *rma, struct ms_gate *gate, enum ms_packet_zeal zeal)
+/* Whether the first packet can be begun. */
+static bool is_due(const struct ms_rma *rma, enum ms_packet_scope scope)
 {
-    bool moved = pump(rma);
+    const struct ms_packet *first = first_of(&rma->waiting);
+
+    return first && !is_in_transit(first) && !first->access.phase &&
+           (scope == MS_SERVE_ALL || (scope == MS_SERVE_URGENT && is_urgent(rma, first)));
+}
+
+bool ms_packets_serve(struct ms_rma *rma, struct ms_gate *gate, enum ms_packet_scope scope)
+{
+    bool moved = advance(rma);
     unsigned need;
 
-    for (struct ms_packet *packet; (packet = first_of(&rma->waiting)); moved = true) {
-        if (packet->access.phase
-                ? rma->server != gate
-                : zeal == MS_SERVE_BEGUN || (zeal == MS_SERVE_URGENT && !is_urgent(rma, packet)))
-            break;
+    for (; ms_packets_hold(rma, gate) || is_due(rma, scope); moved = true) {
+        struct ms_packet *packet = first_of(&rma->waiting);
         if (!packet->opened)
             open_packet(rma, packet);
         if (!suits(rma, packet, gate))
@@ -297,19 +311,70 @@ bool ms_packets_hold(const struct ms_rma *rma, const struct ms_gate *gate)
     return packet && packet->access.phase && rma->server == gate;
 }
 
+/* On a worker, which leaves no packet half done. */
+static void serve_urgent(struct ms_task *task)
+{
+    struct ms_rma *rma = MS_CONTAINER(task, struct ms_rma, progress);
+    struct ms_gate gate = {.goal = MS_GOAL_COMPLETE};
+    struct ms_backoff backoff = {0};
+    bool busy = true;
+
+    while (busy || !backoff.since || ms_now_ns() - backoff.since < LINGER_NS) {
+        ms_engine_lock();
+        ms_engine_pass();
+        busy = ms_packets_serve(rma, &gate, MS_SERVE_URGENT) || ms_packets_hold(rma, &gate);
+        ms_engine_unlock();
+        if (busy)
+            backoff = (struct ms_backoff){0};
+        if (ms_copier_is_empty(&gate.copier))
+            ms_backoff_pause_helper(&backoff);
+        else
+            ms_must(ms_copier_run(&gate.copier, NULL));
+    }
+    ms_copier_destroy(&gate.copier);
+}
+
+/* Accesses are about to follow a lock that has been granted. */
+static bool poll_packets(struct ms_task *task)
+{
+    struct ms_rma *rma = MS_CONTAINER(task, struct ms_rma, progress);
+
+    if (advance(rma) || is_due(rma, MS_SERVE_URGENT))
+        ms_task_offload(task, serve_urgent);
+    return (rma->leaving.first || is_in_transit(first_of(&rma->waiting))) &&
+           ms_now_ns() - rma->bulk_started < STALL_NS;
+}
+
+void ms_packets_open(struct ms_rma *rma)
+{
+    static const struct ms_task_ops progress_ops = {.poll = poll_packets};
+
+    rma->progress = (struct ms_task){.ops = &progress_ops, .refs = 1};
+    ms_engine_lock();
+    ms_list_append(&windows, &rma->link);
+    ms_engine_watch(&rma->progress);
+    ms_engine_unlock();
+}
+
 /* After the fence of MPI_Win_free, all that was sent has been received. Of a window that was never
  * freed, what the MPI still holds has to stay. */
 void ms_packets_close(struct ms_rma *rma)
 {
-    MS_EACH(link, &rma->leaving) {
-        struct ms_packet *packet = MS_CONTAINER(link, struct ms_packet, link);
-        if (rma->win->handle != MPI_WIN_NULL)
-            PMPI_Request_free(&packet->request);
-        else if (!ms_runtime_wait(&packet->request, MPI_STATUS_IGNORE))
-            destroy(packet);
+    struct ms_backoff backoff = {0};
+
+    ms_engine_lock();
+    ms_list_remove(&windows, &rma->link);
+    while (rma->progress.offloaded || (rma->leaving.first && rma->win->handle == MPI_WIN_NULL)) {
+        ms_engine_unlock();
+        ms_backoff_pause(&backoff);
+        ms_engine_lock();
+        advance(rma);
     }
+    ms_engine_unwatch(&rma->progress);
+    ms_engine_unlock();
     MS_EACH(link, &rma->waiting)
-        destroy(MS_CONTAINER(link, struct ms_packet, link));
-    MS_EACH(link, &rma->lockers)
+        if (!is_in_transit(MS_CONTAINER(link, struct ms_packet, link)))
+            destroy(MS_CONTAINER(link, struct ms_packet, link));
+    MS_EACH(link, &rma->lock_queue)
         destroy(MS_CONTAINER(link, struct ms_packet, link));
 }

@@ -1,22 +1,21 @@
-/* Sets a direct window up: maps boards and memory, and settles the routes. */
+/* Sets a direct window up: maps control blocks and memory, and settles the routes. */
 #include "config.h"
 
-#include "rma/peers.h"
+#include "rma/direct.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "engine/progress.h"
-#include "rma/agent.h"
 #include "rma/packet.h"
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/runtime.h"
 
 /* What a rank tells the others. */
-struct notice {
+struct peer_info {
     int64_t size, disp_unit;
-    struct ms_shared_name board;
+    struct ms_shared_name control;
     struct ms_rkey memory;
 };
 
@@ -29,7 +28,7 @@ static int await(int code, MPI_Request *request)
 /* The device whose kernels are to reach memory of a back end, or NULL for any. */
 static struct ms_device *device_for(const struct ms_win *win, uint64_t backend)
 {
-    const struct ms_stream *stream = ms_comm_stream(win->comm, 0);
+    const struct ms_stream *stream = ms_comm_stream(&win->comm, 0);
     struct ms_device *choices[] = {stream ? stream->device : NULL, win->memory.view.device};
 
     for (size_t i = 0; i < sizeof choices / sizeof(void *); i++)
@@ -38,64 +37,62 @@ static struct ms_device *device_for(const struct ms_win *win, uint64_t backend)
     return NULL;
 }
 
-static void meet(struct ms_rma *rma, int rank, const struct notice *notice)
+static void meet(struct ms_rma *rma, int rank, const struct peer_info *info)
 {
     struct ms_endpoint *endpoint = ms_fabric_peer(rma->fabric, rank).endpoint;
     struct ms_rma_peer *peer = &rma->peers[rank];
-    void *board;
+    void *control;
 
-    peer->size = (MPI_Aint)notice->size;
-    peer->disp_unit = (MPI_Aint)notice->disp_unit;
+    peer->size = (MPI_Aint)info->size;
+    peer->disp_unit = (MPI_Aint)info->disp_unit;
     if (rank == rma->rank) {
         peer->memory = rma->win->memory.view;
         peer->mapped = !rma->dynamic;
         return;
     }
-    if (endpoint->inbox && ms_shared_map(&notice->board, rma->board_bytes, &board))
+    if (endpoint->inbox && ms_shared_map(&info->control, rma->control_bytes, &control))
         ms_error_forget();
     else if (endpoint->inbox)
-        peer->board = board;
-    peer->mapped = peer->board && ms_ipc_open(endpoint, &notice->memory,
-                                              device_for(rma->win, notice->memory.backend),
-                                              &peer->memory, &peer->mapping);
+        peer->control = control;
+    peer->mapped = peer->control &&
+                   ms_ipc_open(endpoint, &info->memory, device_for(rma->win, info->memory.backend),
+                               &peer->memory, &peer->mapping);
     if (!peer->mapped && peer->size)
         ms_info("window: the memory of rank %d is not mapped, so it will be sent requests", rank);
 }
 
-static int meet_all(struct ms_rma *rma, struct notice *notices)
+static int meet_all(struct ms_rma *rma, struct peer_info *infos)
 {
-    struct notice own = {
-        .size = rma->win->size, .disp_unit = rma->win->disp_unit, .board = rma->board_name};
-    int lacks[2] = {0, rma->dynamic}; /* a board, and a mapping */
+    struct peer_info own = {
+        .size = rma->win->size, .disp_unit = rma->win->disp_unit, .control = rma->control_name};
+    int sends = rma->dynamic; /* packets */
     MPI_Comm comm = rma->fabric->comm;
     MPI_Request request;
 
     ms_buffer_rkey(&rma->win->memory, false, &own.memory);
     int err = await(
-        PMPI_Iallgather(&own, sizeof own, MPI_BYTE, notices, sizeof own, MPI_BYTE, comm, &request),
+        PMPI_Iallgather(&own, sizeof own, MPI_BYTE, infos, sizeof own, MPI_BYTE, comm, &request),
         &request);
     for (int rank = 0; rank < rma->size && !err; rank++) {
-        meet(rma, rank, &notices[rank]);
-        lacks[0] |= !rma->peers[rank].board;
-        lacks[1] |= !rma->peers[rank].mapped && rma->peers[rank].size;
+        meet(rma, rank, &infos[rank]);
+        sends |= !rma->peers[rank].control || (!rma->peers[rank].mapped && rma->peers[rank].size);
     }
     if (!err)
-        err = await(PMPI_Iallreduce(MPI_IN_PLACE, lacks, 2, MPI_INT, MPI_MAX, comm, &request),
+        err = await(PMPI_Iallreduce(MPI_IN_PLACE, &sends, 1, MPI_INT, MPI_MAX, comm, &request),
                     &request);
-    rma->shares_boards = !lacks[0];
-    rma->has_packets = lacks[0] || lacks[1];
+    rma->has_packets = !err && sends;
     return err;
 }
 
-static int make_board(struct ms_rma *rma)
+static int make_control(struct ms_rma *rma)
 {
-    void *board;
+    void *control;
 
-    rma->board_bytes =
-        sizeof(struct ms_board) + (size_t)rma->size * sizeof(atomic_uint[MS_SIGNALS]);
-    int err = ms_shared_create(rma->board_bytes, &rma->board_name);
-    if (!err && !(err = ms_shared_map(&rma->board_name, rma->board_bytes, &board)))
-        rma->peers[rma->rank].board = board;
+    rma->control_bytes =
+        sizeof(struct ms_control) + (size_t)rma->size * sizeof(atomic_uint[MS_SIGNALS]);
+    int err = ms_shared_create(rma->control_bytes, &rma->control_name);
+    if (!err && !(err = ms_shared_map(&rma->control_name, rma->control_bytes, &control)))
+        rma->peers[rma->rank].control = control;
     return err;
 }
 
@@ -115,35 +112,36 @@ int ms_rma_create(MPI_Comm comm, struct ms_win *win, int err)
     rma->rank = rma->fabric->rank;
     rma->size = rma->fabric->size;
     rma->peers = ms_calloc((size_t)rma->size, sizeof *rma->peers);
-    struct notice *notices = ms_calloc((size_t)rma->size, sizeof *notices);
-    err = rma->peers && notices ? make_board(rma)
-                                : ms_fail(MPI_ERR_NO_MEM, "no host memory for a window");
+    struct peer_info *infos = ms_calloc((size_t)rma->size, sizeof *infos);
+    err = rma->peers && infos ? make_control(rma)
+                              : ms_fail(MPI_ERR_NO_MEM, "no host memory for a window");
     err = ms_runtime_agree(comm, err);
-    err = err ? err : meet_all(rma, notices);
-    free(notices);
-    if (rma->board_name.pid)
-        close(rma->board_name.fd); /* whoever could has mapped it */
+    err = err ? err : meet_all(rma, infos);
+    free(infos);
+    if (rma->control_name.pid)
+        close(rma->control_name.fd); /* whoever could has mapped it */
     if (err || !rma->has_packets)
         return err;
     win->device = win->memory.view.device;
-    return ms_runtime_agree(comm, ms_agent_add(rma));
+    ms_packets_open(rma);
+    return ms_runtime_agree(comm, MPI_SUCCESS); /* no packet may come before that */
 }
 
 void ms_rma_destroy(struct ms_rma *rma)
 {
     if (!rma)
         return;
-    ms_agent_remove(rma);
-    ms_engine_lock();
-    ms_packets_close(rma);
+    if (rma->has_packets)
+        ms_packets_close(rma);
     if (rma->fabric)
         ms_fabric_release(rma->fabric);
+    ms_lock(&ms_mpi_lock);
     ms_fabric_sweep(false); /* the MPI has only so many communicators */
-    ms_engine_unlock();
+    ms_unlock(&ms_mpi_lock);
     for (int rank = 0; rma->peers && rank < rma->size; rank++) {
         ms_ipc_release(rma->peers[rank].mapping);
-        if (rma->peers[rank].board)
-            munmap(rma->peers[rank].board, rma->board_bytes);
+        if (rma->peers[rank].control)
+            munmap(rma->peers[rank].control, rma->control_bytes);
     }
     free(rma->attachments);
     free(rma->peers);
@@ -178,7 +176,7 @@ int ms_rma_attach(struct ms_rma *rma, void *base, MPI_Aint size)
     int err = ms_buffer_open(base, size, MPI_BYTE, NULL, &memory);
     if (!err && (memory.view.device || memory.view.pinned)) {
         win->reachable = true;
-        err = ms_stream_synchronize(ms_comm_stream(win->comm, 0));
+        err = ms_stream_synchronize(ms_comm_stream(&win->comm, 0));
     }
     if (err)
         return err;

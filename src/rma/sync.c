@@ -3,10 +3,7 @@
 
 #include <stdio.h>
 
-#include "rma/epoch.h"
 #include "rma/packet.h"
-#include "rma/tasks.h"
-#include "rma/verbs.h"
 #include "util/memory.h"
 
 enum {
@@ -19,19 +16,17 @@ struct sync;
 typedef bool step_fn(struct sync *sync, struct ms_rma *rma, bool begins);
 
 struct sync {
-    struct ms_win_task base;
+    struct ms_task task;
     enum ms_verb verb;
     int *flag;
 
     step_fn *const *step;
     bool begun;
-    int next; /* the party that the step has got to */
-    bool asked;
+    int next; /* the peer or the round that the step has got to */
     uint64_t ticket;
-    MPI_Request barrier;
 
     int count;
-    struct ms_party parties[];
+    struct ms_sync_peer peers[];
 };
 
 static bool flush(struct sync *sync, struct ms_rma *rma, bool begins)
@@ -42,77 +37,72 @@ static bool flush(struct sync *sync, struct ms_rma *rma, bool begins)
                                                       : MS_EPOCH_LOCK;
 
     for (int i = 0; begins && i < sync->count; i++) {
-        struct ms_rma_peer *peer = &rma->peers[sync->parties[i].rank];
+        struct ms_rma_peer *peer = &rma->peers[sync->peers[i].rank];
         bool matters = !local || peer->fetches;
         if (matters && peer->dirty) {
             peer->dirty = false;
             peer->flushes++;
-            ms_packet_tell(rma, sync->parties[i].rank, MS_PACKET_FLUSH, epoch, 0);
+            ms_packet_tell(rma, sync->peers[i].rank, MS_PACKET_FLUSH, epoch, 0);
         }
-        sync->parties[i].flush = matters ? peer->flushes : 0;
+        sync->peers[i].flush = matters ? peer->flushes : 0;
     }
 
     for (; sync->next < sync->count; sync->next++) {
-        const struct ms_party *party = &sync->parties[sync->next];
-        struct ms_rma_peer *peer = &rma->peers[party->rank];
-        if (peer->flushed < party->flush)
+        const struct ms_sync_peer *entry = &sync->peers[sync->next];
+        struct ms_rma_peer *peer = &rma->peers[entry->rank];
+        if (peer->flushed < entry->flush)
             return false;
         if (peer->was_refused)
-            ms_error_keep(&sync->base.task.error,
+            ms_error_keep(&sync->task.error,
                           ms_fail(MPI_ERR_RMA_RANGE,
                                   "an operation did not lie within memory that rank "
                                   "%d has attached, and was not carried out",
-                                  party->rank));
+                                  entry->rank));
         peer->was_refused = false;
     }
     return true;
 }
 
-static bool meet(struct sync *sync, struct ms_rma *rma, bool begins)
+static bool take_signal(struct ms_rma *rma, int rank, enum ms_signal signal)
 {
-    int code = MPI_SUCCESS;
-    int done = 0;
+    atomic_uint *count = &rma->peers[rma->rank].control->signals[rank][signal];
 
-    if (rma->shares_boards) {
-        struct ms_board *board = rma->peers[0].board;
-        if (begins) {
-            sync->ticket = ++rma->fences * (uint64_t)rma->size;
-            board->arrivals++;
-        }
-        return board->arrivals >= sync->ticket;
+    return *count && (*count)--;
+}
+
+/* By dissemination. */
+static bool barrier(struct sync *sync, struct ms_rma *rma, bool begins)
+{
+    for (; 1 << sync->next < rma->size; sync->next++, begins = true) {
+        int distance = 1 << sync->next;
+        if (begins)
+            ms_packet_tell(rma, (rma->rank + distance) % rma->size, MS_PACKET_SIGNAL, MS_EPOCH_NONE,
+                           MS_FENCED);
+        if (!take_signal(rma, (rma->rank - distance + rma->size) % rma->size, MS_FENCED))
+            return false;
     }
-    if (begins)
-        code = PMPI_Ibarrier(rma->fabric->comm, &sync->barrier);
-    code = code ? code : PMPI_Test(&sync->barrier, &done, MPI_STATUS_IGNORE);
-    ms_must(ms_error_from_mpi(code, "in a fence"));
-    return done;
+    return true;
 }
 
 static bool signal_all(struct sync *sync, struct ms_rma *rma, bool begins)
 {
-    enum ms_signal signal = sync->verb == MS_POST ? MS_POSTED : MS_COMPLETED;
-
-    for (int i = 0; begins && i < sync->count; i++) {
-        int rank = sync->parties[i].rank;
-        if (rma->peers[rank].board)
-            rma->peers[rank].board->signals[rma->rank][signal]++;
-        else
-            ms_packet_tell(rma, rank, MS_PACKET_SIGNAL, MS_EPOCH_NONE, signal);
-    }
+    for (int i = 0; begins && i < sync->count; i++)
+        ms_packet_tell(rma, sync->peers[i].rank, MS_PACKET_SIGNAL, MS_EPOCH_NONE,
+                       sync->verb == MS_POST ? MS_POSTED : MS_COMPLETED);
     return true;
 }
 
 static bool take_signals(struct sync *sync, struct ms_rma *rma, bool begins)
 {
     enum ms_signal signal = sync->verb == MS_START ? MS_POSTED : MS_COMPLETED;
-    struct ms_board *board = rma->peers[rma->rank].board;
+    struct ms_control *control = rma->peers[rma->rank].control;
 
     (void)begins;
     for (; sync->next < sync->count; sync->next++)
-        if (!board->signals[sync->parties[sync->next].rank][signal])
+        if (!control->signals[sync->peers[sync->next].rank][signal])
             return false;
     for (int i = 0; i < sync->count; i++)
-        board->signals[sync->parties[i].rank][signal]--;
+        control->signals[sync->peers[i].rank][signal]--;
     return true;
 }
 
@@ -125,43 +115,35 @@ static bool test_signals(struct sync *sync, struct ms_rma *rma, bool begins)
 /* In the order of the ranks, so that two calls of MPI_Win_lock_all cannot block each other. */
 static bool lock(struct sync *sync, struct ms_rma *rma, bool begins)
 {
-    (void)begins;
-    for (; sync->next < sync->count; sync->next++, sync->asked = false) {
-        const struct ms_party *party = &sync->parties[sync->next];
-        struct ms_rma_peer *peer = &rma->peers[party->rank];
-        bool exclusive = party->lock == MS_LOCK_EXCLUSIVE;
+    for (; sync->next < sync->count; sync->next++, begins = true) {
+        const struct ms_sync_peer *entry = &sync->peers[sync->next];
+        struct ms_rma_peer *peer = &rma->peers[entry->rank];
+        bool exclusive = entry->lock == MS_LOCK_EXCLUSIVE;
 
-        if (party->lock == MS_LOCK_UNCHECKED)
+        if (entry->lock == MS_LOCK_UNCHECKED)
             continue;
-        if (!sync->asked && peer->board)
-            sync->ticket = ms_board_ask(peer->board, exclusive);
-        else if (!sync->asked)
-            ms_packet_tell(rma, party->rank, MS_PACKET_LOCK, MS_EPOCH_NONE, exclusive);
-        sync->asked = true;
-        if (peer->board ? !ms_board_grants(peer->board, sync->ticket, exclusive) : !peer->granted)
+        if (begins && peer->control)
+            sync->ticket = ms_control_ask(peer->control, exclusive);
+        else if (begins)
+            ms_packet_tell(rma, entry->rank, MS_PACKET_LOCK, MS_EPOCH_NONE, exclusive);
+        if (peer->control ? !ms_control_grants(peer->control, sync->ticket, exclusive)
+                          : !take_signal(rma, entry->rank, MS_GRANTED))
             return false;
-        peer->granted = false;
     }
     return true;
 }
 
 static bool unlock(struct sync *sync, struct ms_rma *rma, bool begins)
 {
-    for (int i = 0; begins && i < sync->count; i++) {
-        const struct ms_party *party = &sync->parties[i];
-        struct ms_board *board = rma->peers[party->rank].board;
-        bool exclusive = party->lock == MS_LOCK_EXCLUSIVE;
-
-        if (party->lock != MS_LOCK_UNCHECKED && board)
-            ms_board_unlock(board, exclusive);
-        else if (party->lock != MS_LOCK_UNCHECKED)
-            ms_packet_tell(rma, party->rank, MS_PACKET_UNLOCK, MS_EPOCH_NONE, exclusive);
-    }
+    for (int i = 0; begins && i < sync->count; i++)
+        if (sync->peers[i].lock != MS_LOCK_UNCHECKED)
+            ms_packet_tell(rma, sync->peers[i].rank, MS_PACKET_UNLOCK, MS_EPOCH_NONE,
+                           sync->peers[i].lock == MS_LOCK_EXCLUSIVE);
     return true;
 }
 
 static step_fn *const steps[][3] = {
-    [MS_FENCE] = {flush, meet},
+    [MS_FENCE] = {flush, barrier},
     [MS_POST] = {signal_all},
     [MS_START] = {take_signals},
     [MS_COMPLETE] = {flush, signal_all},
@@ -180,7 +162,7 @@ static step_fn *const steps[][3] = {
 
 static struct sync *sync_of(const struct ms_task *task)
 {
-    return MS_CONTAINER(task, struct sync, base.task);
+    return MS_CONTAINER(task, struct sync, task);
 }
 
 static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
@@ -195,16 +177,14 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
 /* The steps wait for serve(): only by then has the engine finished what the stream did before. */
 static void start(struct ms_task *task)
 {
-    struct sync *sync = sync_of(task);
-
-    if (!ms_win_task_is_stale(&sync->base))
-        sync->step = steps[sync->verb];
+    if (!ms_win_task_is_stale(task))
+        sync_of(task)->step = steps[sync_of(task)->verb];
 }
 
 static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 {
     struct sync *sync = sync_of(task);
-    struct ms_rma *rma = sync->base.win->rma;
+    struct ms_rma *rma = ms_win_of(task)->rma;
 
     if (rma->has_packets)
         ms_engine.worked |=
@@ -215,9 +195,11 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
         if (!(*sync->step)(sync, rma, begins))
             break;
     }
+    if (ms_packets_hold(rma, gate) && ms_copier_is_empty(&gate->copier))
+        return MS_NEED_ANSWER | MS_NEED_COPIES; /* from the worker that has the packet */
     if (*sync->step || ms_packets_hold(rma, gate))
         return MS_NEED_COPIES | MS_NEED_HASTE;
-    ms_win_task_complete(&sync->base);
+    ms_task_complete(task);
     return 0;
 }
 
@@ -225,7 +207,7 @@ static void describe(const struct ms_task *task, char *text, size_t room)
 {
     const struct sync *sync = sync_of(task);
     step_fn *step = *sync->step;
-    int rank = sync->next < sync->count ? sync->parties[sync->next].rank : -1;
+    int rank = sync->next < sync->count ? sync->peers[sync->next].rank : -1;
 
     if (step == flush)
         snprintf(text, room, "rank %d to carry out the operations sent to it", rank);
@@ -240,46 +222,26 @@ static void describe(const struct ms_task *task, char *text, size_t room)
 
 static void destroy(struct ms_task *task)
 {
-    ms_win_task_destroy(&sync_of(task)->base);
     free(sync_of(task));
 }
 
 static const struct ms_task_ops sync_ops = {
     .prepare = prepare, .start = start, .serve = serve, .describe = describe, .destroy = destroy};
 
-static int create(const struct ms_call *call, struct ms_win *win, const struct ms_place *place,
-                  int room, struct ms_task **task)
+int ms_rma_sync(const struct ms_call *call, struct ms_win *win, struct ms_task **task)
 {
-    struct sync *sync = ms_calloc(1, sizeof *sync + (size_t)room * sizeof *sync->parties);
+    bool syncs = ms_verb_has(call->verb, MS_SYNCS_WINDOW);
+    size_t room = syncs && !ms_verb_has(call->verb, MS_NAMES_RANK) ? (size_t)win->rma->size : 1;
+    struct sync *sync = ms_calloc(1, sizeof *sync + room * sizeof *sync->peers);
 
     if (!sync)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory to synchronize a window");
-    ms_win_task_init(&sync->base, &sync_ops, win, call->name, place);
-    sync->verb = call->verb;
+    ms_task_init(*task = &sync->task, &sync_ops, &win->comm, call->name);
+    sync->task.device = win->device;
+    sync->verb = syncs ? call->verb : MS_FLUSH_LOCAL;
     sync->flag = call->flag.at;
-    *task = &sync->base.task;
-    (*task)->device = win->device;
-    return MPI_SUCCESS;
-}
-
-int ms_rma_sync(const struct ms_call *call, struct ms_win *win, const struct ms_place *place,
-                struct ms_task **task)
-{
-    int err =
-        create(call, win, place, ms_verb_has(call->verb, MS_NAMES_RANK) ? 1 : win->rma->size, task);
-
-    return err ? err
-               : ms_epoch_enter(win->rma, call, sync_of(*task)->parties, &sync_of(*task)->count);
-}
-
-int ms_rma_await_fetches(const struct ms_call *call, struct ms_win *win, struct ms_task **task)
-{
-    int err = create(call, win, NULL, 1, task);
-    if (err)
-        return err;
-
-    struct sync *sync = sync_of(*task);
-    sync->verb = MS_FLUSH_LOCAL;
-    sync->parties[sync->count++].rank = call->target.rank;
+    if (syncs)
+        return ms_epoch_enter(win->rma, call, sync->peers, &sync->count);
+    sync->peers[sync->count++].rank = call->target.rank;
     return MPI_SUCCESS;
 }

@@ -5,91 +5,61 @@
 
 #include <stdio.h>
 
-#include "rma/agent.h"
-#include "rma/forward.h"
+#include "rma/direct.h"
 #include "rma/mirror.h"
-#include "rma/worker.h"
+#include "staged/staged.h"
 #include "util/memory.h"
+#include "util/runtime.h"
+
+_Static_assert(offsetof(struct ms_win, comm) == 0, "ms_comm_release() frees the record");
 
 struct ms_map ms_wins;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct ms_list listed;
-
 int ms_win_new(const struct ms_comm *parent, struct ms_win **out)
 {
-    struct ms_win *win = ms_malloc(sizeof *win);
-    struct ms_comm *comm = ms_aligned_alloc(sizeof *comm);
+    struct ms_win *win = ms_aligned_alloc(sizeof *win);
     struct ms_stream **streams = ms_calloc(1, sizeof(struct ms_stream *));
 
-    if (!win || !comm || !streams) {
+    if (!win || !streams) {
         free(win);
-        free(comm);
         free(streams);
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a window");
     }
     *streams = ms_stream_retain(ms_comm_stream(parent, 0));
-    *comm = (struct ms_comm){.handle = MPI_COMM_NULL,
-                             .may_enqueue = !parent || parent->may_enqueue,
-                             .stream_count = 1,
-                             .streams = streams,
-                             .fatal = true,
-                             .refs = 1};
-    snprintf(comm->name, sizeof comm->name, "%s", parent ? parent->name : "of a window");
-    *win = (struct ms_win){
-        .refs = 1, .handle = MPI_WIN_NULL, .comm = comm, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *win = (struct ms_win){.handle = MPI_WIN_NULL, .lock = PTHREAD_MUTEX_INITIALIZER};
+    win->comm = (struct ms_comm){.handle = MPI_COMM_NULL,
+                                 .may_enqueue = !parent || parent->may_enqueue,
+                                 .stream_count = 1,
+                                 .streams = streams,
+                                 .fatal = true,
+                                 .refs = 1};
+    snprintf(win->comm.name, sizeof win->comm.name, "%s", parent ? parent->name : "of a window");
     *out = win;
     return MPI_SUCCESS;
 }
 
-static void release(struct ms_win *win)
-{
-    if (--win->refs)
-        return;
-    ms_comm_release(win->comm);
-    free(win);
-}
-
-static int list_locked(struct ms_win *win, MPI_Win handle)
-{
-    win->handle = handle;
-    int err = ms_map_put(&ms_wins, MS_KEY(handle), win);
-    if (!err)
-        ms_list_append(&listed, &win->link);
-    return err;
-}
-
 int ms_win_list(struct ms_win *win, MPI_Win handle)
 {
-    pthread_mutex_lock(&lock);
-    int err = list_locked(win, handle);
-    pthread_mutex_unlock(&lock);
-    return err;
-}
-
-void ms_win_unlist(struct ms_win *win)
-{
-    pthread_mutex_lock(&lock);
-    ms_map_remove(&ms_wins, MS_KEY(win->handle));
-    ms_list_remove(&listed, &win->link);
-    pthread_mutex_unlock(&lock);
+    win->handle = handle;
+    return ms_map_put(&ms_wins, MS_KEY(handle), win);
 }
 
 int ms_win_find_or_add(MPI_Win handle, struct ms_win **win)
 {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     int err = MPI_SUCCESS;
 
     pthread_mutex_lock(&lock);
     if (!(*win = ms_win_find(handle)) && !(err = ms_win_new(NULL, win)) &&
-        (err = list_locked(*win, handle)))
-        release(*win);
+        (err = ms_win_list(*win, handle)))
+        ms_win_close(*win);
     pthread_mutex_unlock(&lock);
     return err;
 }
 
 bool ms_win_is_busy(const struct ms_win *win)
 {
-    if (win->queued) {
+    if (win->comm.queued) {
         ms_engine_lock();
         ms_engine_pass();
         ms_engine_unlock();
@@ -111,61 +81,31 @@ static void free_memory(struct ms_win *win)
 
 void ms_win_close(struct ms_win *win)
 {
-    win->freed = true;
-    ms_worker_stop(win);
+    win->comm.freed = true;
     ms_rma_destroy(win->rma);
     ms_mirror_destroy(win->mirror);
-    ms_loans_release(&win->loans);
+    ms_outstanding_destroy_all(&win->outstanding);
     if (win->owns_memory)
         free_memory(win);
-    release(win);
+    ms_comm_release(&win->comm);
 }
 
-void ms_win_task_init(struct ms_win_task *task, const struct ms_task_ops *ops, struct ms_win *win,
-                      const char *name, const struct ms_place *place)
+bool ms_win_task_is_stale(struct ms_task *task)
 {
-    ms_task_init(&task->task, ops, win->comm, name);
-    win->refs++;
-    task->win = win;
-    if (place) {
-        task->counted = place->capture ? &win->captured : &win->queued;
-        ++*task->counted;
-    }
-}
-
-void ms_win_task_destroy(struct ms_win_task *task)
-{
-    if (task->counted)
-        --*task->counted;
-    release(task->win);
-}
-
-void ms_win_task_complete(struct ms_win_task *task)
-{
-    if (task->counted == &task->win->queued) {
-        task->win->queued--;
-        task->counted = NULL;
-    }
-    ms_task_complete(&task->task);
-}
-
-bool ms_win_task_is_stale(struct ms_win_task *task)
-{
-    if (!task->win->freed)
+    if (!task->comm->freed)
         return false;
-    ms_error_keep(&task->task.error,
+    ms_error_keep(&task->error,
                   ms_fail(MPI_ERR_WIN, "a graph was launched after its window was freed"));
-    ms_win_task_complete(task);
+    ms_task_complete(task);
     return true;
 }
 
-void ms_win_stop_threads(void)
+int ms_rma_complete_request(MPI_Request *request)
 {
-    pthread_mutex_lock(&lock);
-    MS_EACH(link, &listed)
-        ms_worker_stop(MS_CONTAINER(link, struct ms_win, link));
-    pthread_mutex_unlock(&lock);
-    ms_agent_stop();
+    MPI_Comm self;
+
+    int err = ms_runtime_self(&self);
+    return err ? err : PMPI_Irecv(NULL, 0, MPI_BYTE, MPI_PROC_NULL, 0, self, request);
 }
 
 static void close_left_over(void *win)
@@ -175,6 +115,5 @@ static void close_left_over(void *win)
 
 void ms_win_close_all(void)
 {
-    listed = (struct ms_list){0};
     ms_map_clear(&ms_wins, close_left_over);
 }

@@ -13,12 +13,8 @@
 #include "engine/engine.h"
 
 struct ms_win {
-    atomic_int refs;
+    struct ms_comm comm; /* private, for the stream. Its last reference frees the record. */
     MPI_Win handle;
-    struct ms_comm *comm; /* private: the stream, and what tasks report to */
-    struct ms_link link;
-    atomic_bool freed;
-    atomic_int queued, captured; /* tasks that the stream is not past, and those in graphs */
 
     /* This rank's memory, as the program knows it. */
     void *base;
@@ -29,21 +25,13 @@ struct ms_win {
     atomic_bool reachable;              /* by a GPU */
     _Atomic(struct ms_device *) device; /* on which a synchronization may have to copy */
 
-    pthread_mutex_t lock; /* for the epochs, the mirror and the loans */
+    pthread_mutex_t lock; /* for the epochs, the mirror and the outstanding operations */
     struct ms_rma *rma;   /* of a direct window */
 
     /* Of the MPI's own. */
     struct ms_mirror *mirror;
-    struct ms_worker *worker;
-    struct ms_list loans;
-    _Atomic uint64_t loans_made;
-};
-
-/* A task that belongs to a window. */
-struct ms_win_task {
-    struct ms_task task;
-    struct ms_win *win;
-    atomic_int *counted; /* the window's queued or captured, or NULL in a legacy call */
+    struct ms_list outstanding;
+    _Atomic uint64_t ops_staged;
 };
 
 extern struct ms_map ms_wins;
@@ -53,9 +41,14 @@ static inline struct ms_win *ms_win_find(MPI_Win handle)
     return ms_map_get(&ms_wins, MS_KEY(handle));
 }
 
+static inline struct ms_win *ms_win_of(const struct ms_task *task)
+{
+    return MS_CONTAINER(task->comm, struct ms_win, comm);
+}
+
 static inline bool ms_win_has_enqueued(const struct ms_win *win)
 {
-    return win->queued || win->captured;
+    return win->comm.queued || win->comm.captured;
 }
 
 /* The same, once the engine has caught up with the stream. Without the engine's lock. */
@@ -65,7 +58,6 @@ bool ms_win_is_busy(const struct ms_win *win);
 int ms_win_new(const struct ms_comm *parent, struct ms_win **win);
 
 int ms_win_list(struct ms_win *win, MPI_Win handle);
-void ms_win_unlist(struct ms_win *win);
 
 /* The record of a handle, made if it has none. */
 int ms_win_find_or_add(MPI_Win handle, struct ms_win **win);
@@ -73,19 +65,19 @@ int ms_win_find_or_add(MPI_Win handle, struct ms_win **win);
 /* Gives back all that a window which is not listed holds. Tasks may keep the bare record. */
 void ms_win_close(struct ms_win *win);
 
-/* place is that of an enqueue call, or NULL. */
-void ms_win_task_init(struct ms_win_task *task, const struct ms_task_ops *ops, struct ms_win *win,
-                      const char *name, const struct ms_place *place);
-void ms_win_task_destroy(struct ms_win_task *task);
-
-/* With the engine's lock. It may destroy the task. */
-void ms_win_task_complete(struct ms_win_task *task);
-
 /* For a task's start: fails and completes it if its window is gone. */
-bool ms_win_task_is_stale(struct ms_win_task *task);
+bool ms_win_task_is_stale(struct ms_task *task);
 
 /* For MPI_Finalize, of the windows that the program has not freed. */
-void ms_win_stop_threads(void);
 void ms_win_close_all(void);
+
+/* Whether an operation sends its origin buffer. */
+static inline bool ms_rma_writes(const struct ms_call *call)
+{
+    return call->verb != MS_GET && (!ms_verb_has(call->verb, MS_FETCHES) || call->op != MPI_NO_OP);
+}
+
+/* Makes a request that is complete already. */
+int ms_rma_complete_request(MPI_Request *request);
 
 #endif

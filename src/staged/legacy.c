@@ -3,12 +3,75 @@
 
 #include "staged/legacy.h"
 
+#include <dlfcn.h>
 #include <string.h>
 
-#include "staged/native.h"
+#include "device/cpu.h"
+#include "engine/engine.h"
 #include "staged/partitioned.h"
+#include "util/log.h"
+#include "util/runtime.h"
+
+enum {
+    NATIVE_FROM = 32 << 10
+};
 
 _Atomic(struct ms_staged *) ms_staged_orphans;
+
+static bool mpi_is_aware(void)
+{
+    static atomic_int known; /* 1 or -1 */
+
+    if (!known) {
+        void *symbol = dlsym(RTLD_NEXT, "MPIX_Query_cuda_support");
+        int (*query)(void);
+        memcpy(&query, &symbol, sizeof query);
+        known = query && query() ? 1 : -1;
+        ms_info("the MPI is %sCUDA-aware", known > 0 ? "" : "not ");
+    }
+    return known > 0;
+}
+
+static bool shadow_suits(const struct ms_shadow *shadow, bool always)
+{
+    if (!shadow->count)
+        return true;
+
+    const struct ms_buffer *buffer = &shadow->pieces->buffer;
+    return shadow->device->ops != &ms_backend_cpu &&
+           (always ||
+            (buffer->memory.exportable && !buffer->view.layout && buffer->bytes >= NATIVE_FROM));
+}
+
+/* Whether the MPI should get the device buffers as they are. By default a CUDA-aware one gets large
+ * contiguous messages in cudaMalloc memory. Small messages are quicker through our staging, and
+ * datatypes, pool memory and reductions are where such MPIs are slow or crash. */
+static bool suits_mpi(const struct ms_staged *staged)
+{
+    const struct ms_call *call = &staged->call;
+    bool always = ms_settings.native.value == MS_ON;
+    bool is_message =
+        staged->flags & MS_STAGE_MESSAGE && call->verb != MS_BSEND && call->verb != MS_REPLACE;
+    bool is_collective = ms_verb_has(call->verb, MS_COLLECTIVE);
+
+    if (!shadow_suits(&staged->send, always) || !shadow_suits(&staged->recv, always))
+        return false;
+    if (always)
+        return staged->flags & MS_STAGE_MESSAGE || is_collective;
+    /* Our progress thread would drive the MPI's own copies, which can be stuck while a stream
+     * waits. */
+    return ms_settings.native.value == MS_AUTO && is_message && !ms_engine.ever_enqueued &&
+           mpi_is_aware();
+}
+
+void ms_staged_catch_up(const struct ms_comm *comm)
+{
+    if (!comm || !comm->proxies)
+        return;
+    ms_lock(&ms_mpi_lock);
+    ms_engine_catch_up();
+    ms_unlock(&ms_mpi_lock);
+}
 
 int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const struct ms_parts *parts,
                     unsigned flags, struct ms_staged **staged)
@@ -19,19 +82,27 @@ int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const stru
 
     *staged = NULL;
     int err = persistent ? MPI_SUCCESS : ms_stream_synchronize(ms_comm_stream(comm, 0));
+    ms_staged_catch_up(comm);
     if (err || (!ms_memory_has_devices() && !keeps))
         return err;
     if (ms_staged_orphans)
         ms_staged_serve_orphans();
     err = ms_staged_create(call, parts, flags, NULL, staged);
-    if (err)
-        return err;
-
-    if (!keeps && (!ms_staged_has_device(*staged) || ms_native_suits(*staged))) {
+    if (!err && !keeps && (!(*staged)->count || suits_mpi(*staged))) {
         ms_staged_release(*staged);
         *staged = NULL;
     }
-    return MPI_SUCCESS;
+    return err;
+}
+
+int ms_staged_load(struct ms_staged *staged)
+{
+    struct ms_copier copier = {0};
+
+    int err = ms_staged_acquire(staged, true);
+    if (err || staged->call.timing == MS_PERSISTENT)
+        return err;
+    return ms_copier_flush(&copier, ms_staged_restart(staged, &copier));
 }
 
 int ms_staged_result(const struct ms_staged *staged, MPI_Status *status)

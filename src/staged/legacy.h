@@ -6,10 +6,16 @@
 #include "comm/comm.h"
 #include "staged/staged.h"
 
+/* Before a call into the MPI that must not overtake those that streams have got past. */
+void ms_staged_catch_up(const struct ms_comm *comm);
+
 /* Synchronizes the stream, and describes the staging of the parts. Gives NULL if the MPI can have
  * the call as it is. */
 int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const struct ms_parts *parts,
                     unsigned flags, struct ms_staged **staged);
+
+/* Gives the shadows memory and, unless the call is persistent, copies in. */
+int ms_staged_load(struct ms_staged *staged);
 
 /* Copies out, given the MPI's result, and gives the call's. */
 int ms_staged_finish(struct ms_staged *staged, int code, MPI_Status *status);

@@ -3,21 +3,17 @@
 
 #include "staged/partitioned.h"
 
-#include "engine/engine.h"
-#include "util/memory.h"
 #include "util/runtime.h"
 
 static int start_in_mpi(struct ms_staged *staged)
 {
-    ms_engine_lock();
-    ms_runtime_hush(true);
+    ms_lock(&ms_mpi_lock);
     int code = PMPI_Start(&staged->inner);
 #ifdef MS_HAVE_PARTITIONED
     if (!code && ms_partitions_are_frail && staged->call.verb == MS_SEND)
         code = PMPI_Pready_range(0, staged->call.partitions - 1, staged->inner);
 #endif
-    ms_runtime_hush(false);
-    ms_engine_unlock();
+    ms_unlock(&ms_mpi_lock);
     return code;
 }
 
@@ -32,14 +28,12 @@ int ms_staged_start_partitions(struct ms_staged *staged)
 static int queue_copy(const struct ms_staged *staged, int first, int count,
                       struct ms_copier *copier)
 {
-    const struct ms_shadow *shadow = staged->call.verb == MS_SEND ? &staged->send : &staged->recv;
-
-    if (!shadow->count)
+    if (!staged->count)
         return MPI_SUCCESS;
 
-    size_t each = shadow->pieces->buffer.bytes / (size_t)staged->call.partitions;
-    struct ms_copy copy = ms_shadow_copy(shadow, shadow->pieces, shadow == &staged->send,
-                                         (size_t)first * each, (size_t)count * each);
+    size_t each = staged->pieces->buffer.bytes / (size_t)staged->call.partitions;
+    struct ms_copy copy = ms_piece_copy(staged->pieces, staged->pieces->in, (size_t)first * each,
+                                        (size_t)count * each);
     return ms_copier_add(copier, &copy);
 }
 

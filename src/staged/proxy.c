@@ -1,7 +1,7 @@
 /* A proxy is a task that copies in, has the MPI do the operation, and copies out.
  *
  * An enqueued collective has to match the blocking call of other ranks, which no nonblocking call
- * does. So a worker makes the blocking call. */
+ * does. So a worker makes the blocking call, as it does a window's, which have no other form. */
 #include "config.h"
 
 #include "staged/proxy.h"
@@ -10,6 +10,7 @@
 #include <stdio.h>
 
 #include "p2p/call.h"
+#include "staged/legacy.h"
 #include "util/memory.h"
 
 enum phase {
@@ -23,9 +24,11 @@ enum phase {
 struct proxy {
     struct ms_task task;
     struct ms_staged *staged;
+    const struct ms_proxy_window *window;
     struct ms_pattern pattern; /* of a receive */
     enum phase phase;
     unsigned pending;
+    atomic_bool posted, cancels; /* the MPI has its request; and is to be asked for it back */
 };
 
 static struct proxy *proxy_of(const struct ms_task *task)
@@ -38,13 +41,17 @@ static bool is_persistent(const struct proxy *proxy)
     return proxy->staged->call.timing == MS_PERSISTENT;
 }
 
+static bool is_message(const struct ms_staged *staged)
+{
+    return ms_verb_has(staged->call.verb, MS_SENDS) || ms_verb_has(staged->call.verb, MS_RECEIVES);
+}
+
 static bool has_copies(const struct ms_staged *staged, bool in)
 {
-    bool found = in && staged->send.count;
-
-    for (size_t i = 0; i < staged->recv.count; i++)
-        found = found || (in ? staged->recv.pieces[i].in : staged->recv.pieces[i].out);
-    return found;
+    for (size_t i = 0; i < staged->count; i++)
+        if (in ? staged->pieces[i].in : staged->pieces[i].out)
+            return true;
+    return !in && staged->completed.first;
 }
 
 static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
@@ -60,38 +67,60 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
         ms_task_reserve(task, &task->device->pinned, sent);
     if (received && !staged->recv.block)
         ms_task_reserve(task, &task->device->pinned, received);
-    task->forecast = (struct ms_forecast){
-        .start_launches = has_copies(staged, true) ? 2 : 0,
-        .blocks = task->device ? ms_copier_blocks(task->device, sent + received, true) : 0};
+    if (has_copies(staged, true) && proxy_of(task)->window)
+        task->forecast.wait_launches = 2;
+    else if (has_copies(staged, true))
+        task->forecast.start_launches = 2;
+    if (ms_verb_has(staged->call.verb, MS_SYNCS_WINDOW))
+        received = MS_BOUNCE_BYTES; /* a guess at the results that it will copy */
+    if (task->device)
+        task->forecast.blocks = ms_copier_blocks(task->device, sent + received, true);
     return ms_staged_prepare(staged, place);
 }
 
 static void call_blocking(struct ms_task *task)
 {
+    const struct ms_proxy_window *window = proxy_of(task)->window;
     struct ms_staged *staged = proxy_of(task)->staged;
 
-    staged->code = staged->call.forward(&staged->call);
+    if (!window)
+        ms_staged_catch_up(task->comm);
+    staged->code = window ? window->call(task, staged) : staged->call.forward(&staged->call);
+}
+
+static void call_nonblocking(struct ms_task *task)
+{
+    struct proxy *proxy = proxy_of(task);
+    struct ms_staged *staged = proxy->staged;
+    int done = 0;
+
+    staged->call.request = &staged->inner;
+    if (!proxy->posted)
+        staged->code =
+            is_persistent(proxy) ? PMPI_Start(&staged->inner) : staged->call.forward(&staged->call);
+    if (atomic_exchange(&proxy->cancels, false) && !staged->code)
+        PMPI_Cancel(&staged->inner);
+    if (!staged->code)
+        staged->code = PMPI_Test(&staged->inner, &done, &staged->status);
+    proxy->posted = !done && !staged->code;
 }
 
 static void issue(struct proxy *proxy)
 {
-    struct ms_staged *staged = proxy->staged;
-
     proxy->phase = IN_MPI;
-    staged->call.request = &staged->inner;
-    staged->code = MPI_SUCCESS;
-    ms_engine_watch(&proxy->task);
-    if (staged->call.timing == MS_BLOCKING)
+    proxy->cancels = false;
+    if (proxy->staged->call.timing == MS_BLOCKING)
         ms_task_offload(&proxy->task, call_blocking);
     else
-        staged->code =
-            is_persistent(proxy) ? PMPI_Start(&staged->inner) : staged->call.forward(&staged->call);
+        ms_engine_call_mpi(&proxy->task, call_nonblocking);
 }
 
 static void start(struct ms_task *task)
 {
     struct proxy *proxy = proxy_of(task);
 
+    if (proxy->window && proxy->window->is_stale(task))
+        return;
     proxy->phase = NOT_BEGUN;
     ms_staged_prepared(proxy->staged);
     ms_must(ms_staged_acquire(proxy->staged, false));
@@ -106,35 +135,22 @@ static void complete(struct proxy *proxy)
     ms_task_complete(&proxy->task);
 }
 
-static void note_result(struct ms_task *task, struct ms_staged *staged)
-{
-    MPI_Count bytes = 0;
-    int cancelled = 0;
-
-    ms_error_keep(&task->error, ms_error_from_mpi(staged->code, "in the MPI's own call"));
-    if (ms_verb_has(staged->call.verb, MS_COLLECTIVE))
-        return;
-    PMPI_Test_cancelled(&staged->status, &cancelled);
-    task->cancelled = cancelled;
-    if (staged->call.verb != MS_RECV || cancelled)
-        return;
-    PMPI_Get_elements_x(&staged->status, MPI_BYTE, &bytes);
-    task->source = staged->status.MPI_SOURCE;
-    task->tag = staged->status.MPI_TAG;
-    task->bytes = (size_t)MS_MAX(bytes, 0);
-}
-
 static bool poll_mpi(struct ms_task *task)
 {
     struct proxy *proxy = proxy_of(task);
     struct ms_staged *staged = proxy->staged;
-    int done = 0;
 
-    if (staged->call.timing != MS_BLOCKING && !staged->code &&
-        !(staged->code = PMPI_Test(&staged->inner, &done, &staged->status)) && !done)
+    if (proxy->posted) {
+        ms_engine_call_mpi(task, call_nonblocking);
         return true;
-
-    note_result(task, staged);
+    }
+    ms_error_keep(&task->error, ms_error_from_mpi(staged->code, "in the MPI's own call"));
+    if (is_message(staged))
+        task->bytes = ms_staged_received(staged, &task->cancelled);
+    if (staged->call.verb == MS_RECV && !task->cancelled) {
+        task->source = staged->status.MPI_SOURCE;
+        task->tag = staged->status.MPI_TAG;
+    }
     proxy->phase = BACK;
     ms_engine_unwatch(task);
     ms_engine.worked = true;
@@ -171,15 +187,12 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 
 static void cancel(struct ms_task *task)
 {
-    struct proxy *proxy = proxy_of(task);
-
-    if (proxy->phase == IN_MPI && !ms_verb_has(proxy->staged->call.verb, MS_COLLECTIVE))
-        PMPI_Cancel(&proxy->staged->inner);
+    proxy_of(task)->cancels = proxy_of(task)->phase == IN_MPI && is_message(proxy_of(task)->staged);
 }
 
 static int clone_proxy(struct ms_task *task, struct ms_task **clone)
 {
-    return ms_proxy_of_request(proxy_of(task)->staged, task->comm, clone);
+    return ms_proxy_create(proxy_of(task)->staged, task->comm, NULL, clone);
 }
 
 static void describe(const struct ms_task *task, char *text, size_t room)
@@ -187,7 +200,9 @@ static void describe(const struct ms_task *task, char *text, size_t room)
     const struct ms_call *call = &proxy_of(task)->staged->call;
     const struct ms_side *side = call->verb == MS_RECV ? &call->recv : &call->send;
 
-    if (!ms_verb_has(call->verb, MS_COLLECTIVE))
+    if (proxy_of(task)->window)
+        snprintf(text, room, "the MPI's own call to return");
+    else if (!ms_verb_has(call->verb, MS_COLLECTIVE))
         snprintf(text, room, "rank %d, with tag %d; likely it has not made the matching call",
                  side->rank, side->tag);
     else
@@ -196,7 +211,7 @@ static void describe(const struct ms_task *task, char *text, size_t room)
 
 static bool could_match(const struct ms_task *task, uint64_t context, int source, int tag)
 {
-    return proxy_of(task)->staged->call.verb == MS_RECV &&
+    return proxy_of(task)->staged->call.verb == MS_RECV && !proxy_of(task)->posted &&
            ms_pattern_accepts(&proxy_of(task)->pattern, context, source, tag);
 }
 
@@ -219,7 +234,8 @@ static const struct ms_task_ops proxy_ops = {
     .destroy = destroy,
 };
 
-int ms_proxy_of_request(struct ms_staged *staged, struct ms_comm *comm, struct ms_task **task)
+int ms_proxy_create(struct ms_staged *staged, struct ms_comm *comm,
+                    const struct ms_proxy_window *window, struct ms_task **task)
 {
     const struct ms_call *call = &staged->call;
     struct proxy *proxy = ms_calloc(1, sizeof *proxy);
@@ -230,6 +246,7 @@ int ms_proxy_of_request(struct ms_staged *staged, struct ms_comm *comm, struct m
     proxy->task.device = staged->send.device ? staged->send.device : staged->recv.device;
     proxy->task.lingers = call->verb != MS_RECV;
     proxy->staged = staged;
+    proxy->window = window;
     proxy->pattern =
         (struct ms_pattern){comm->context, call->recv.rank, call->recv.tag, MPIX_ANY_INDEX};
     staged->refs++;
@@ -241,24 +258,20 @@ int ms_proxy_of_request(struct ms_staged *staged, struct ms_comm *comm, struct m
 static int make(const struct ms_call *call, struct ms_comm *comm, const struct ms_place *place,
                 const struct ms_parts *parts, unsigned flags, struct ms_task **task)
 {
-    struct ms_staged *staged;
+    struct ms_staged *staged = NULL;
 
     int err = ms_staged_create(call, parts, flags, place, &staged);
-    if (err)
-        return err;
-    err = ms_staged_detach(staged, parts);
-    if (!err)
-        err = ms_proxy_of_request(staged, comm, task);
+    err = err ? err : ms_staged_detach(staged, parts);
+    err = err ? err : ms_proxy_create(staged, comm, NULL, task);
     ms_staged_release(staged);
     return err;
 }
 
 #ifdef MS_HAVE_LARGE_COUNT
-#define LARGE(function, count, ...) function##_c(__VA_ARGS__)
-#define COUNT(count) (count)
+#define LARGE(function, buf, count, ...) function##_c(buf, count, __VA_ARGS__)
 #else
-#define LARGE(function, count, ...) ((count) > INT_MAX ? MPI_ERR_COUNT : function(__VA_ARGS__))
-#define COUNT(count) ((int)(count))
+#define LARGE(function, buf, count, ...)                                                           \
+    ((count) > INT_MAX ? MPI_ERR_COUNT : function(buf, (int)(count), __VA_ARGS__))
 #endif
 
 static int forward_message(const struct ms_call *call)
@@ -266,20 +279,19 @@ static int forward_message(const struct ms_call *call)
     const struct ms_side *s = call->verb == MS_RECV ? &call->recv : &call->send;
 
     if (call->verb == MS_RECV)
-        return LARGE(PMPI_Irecv, s->count, s->buf, COUNT(s->count), s->type, s->rank, s->tag,
-                     call->comm, call->request);
+        return LARGE(PMPI_Irecv, s->buf, s->count, s->type, s->rank, s->tag, call->comm,
+                     call->request);
     if (call->verb == MS_SSEND)
-        return LARGE(PMPI_Issend, s->count, s->buf, COUNT(s->count), s->type, s->rank, s->tag,
-                     call->comm, call->request);
-    return LARGE(PMPI_Isend, s->count, s->buf, COUNT(s->count), s->type, s->rank, s->tag,
-                 call->comm, call->request);
+        return LARGE(PMPI_Issend, s->buf, s->count, s->type, s->rank, s->tag, call->comm,
+                     call->request);
+    return LARGE(PMPI_Isend, s->buf, s->count, s->type, s->rank, s->tag, call->comm, call->request);
 }
 
 int ms_proxy_of_message(const struct ms_call *call, struct ms_comm *comm,
                         const struct ms_place *place, bool sends, struct ms_task **task)
 {
     const struct ms_side *side = sends ? &call->send : &call->recv;
-    struct ms_part part = {side->buf, side->count, side->type, 0, 0};
+    struct ms_part part = ms_part_of(side);
     bool moves = side->rank != MPI_PROC_NULL;
     struct ms_parts parts = {.sends = {&part, sends && moves},
                              .receives = {&part, !sends && moves}};

@@ -14,10 +14,11 @@ enum {
 }; /* a shadow keeps this much of its buffer's */
 
 /* Adds a buffer, which it takes, unless the last piece can cover it too. */
-static int add_piece(struct ms_shadow *shadow, struct ms_piece piece)
+static int add_piece(struct ms_staged *staged, struct ms_piece piece)
 {
+    struct ms_shadow *shadow = piece.shadow;
     struct ms_buffer *buffer = &piece.buffer;
-    struct ms_piece *last = shadow->count ? &shadow->pieces[shadow->count - 1] : NULL;
+    struct ms_piece *last = shadow->count ? &staged->pieces[staged->count - 1] : NULL;
 
     if (!shadow->count || buffer->low < shadow->low)
         shadow->low = buffer->low;
@@ -37,15 +38,17 @@ static int add_piece(struct ms_shadow *shadow, struct ms_piece piece)
         return MPI_SUCCESS;
     }
 
-    int err = ms_make_room(&shadow->pieces, &shadow->room, shadow->count, sizeof piece);
+    int err = ms_make_room(&staged->pieces, &staged->room, staged->count, sizeof piece);
     if (err)
         ms_buffer_close(buffer);
     else
-        shadow->pieces[shadow->count++] = piece;
+        staged->pieces[staged->count++] = piece;
+    shadow->count += !err;
     return err;
 }
 
-static int add_parts(struct ms_shadow *shadow, const struct ms_part_list *list, bool in, bool out,
+static int add_parts(struct ms_staged *staged, struct ms_shadow *shadow,
+                     const struct ms_part_list *list, bool in, bool out,
                      const struct ms_place *place)
 {
     bool has_host = false;
@@ -53,11 +56,11 @@ static int add_parts(struct ms_shadow *shadow, const struct ms_part_list *list, 
 
     for (size_t i = 0; i < list->count && !err; i++) {
         const struct ms_part *part = &list->items[i];
-        struct ms_piece piece = {.in = in, .out = out};
+        struct ms_piece piece = {.shadow = shadow, .in = in, .out = out};
 
         err = ms_buffer_open(part->at, part->count, part->type, place, &piece.buffer);
         if (!err && piece.buffer.view.device) {
-            err = add_piece(shadow, piece);
+            err = add_piece(staged, piece);
         } else if (!err) {
             has_host = has_host || piece.buffer.bytes;
             ms_buffer_close(&piece.buffer);
@@ -79,8 +82,6 @@ static void consider_packing(struct ms_shadow *shadow, struct ms_side *side)
     }
 }
 
-static void destroy(struct ms_staged *staged);
-
 int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, unsigned flags,
                      const struct ms_place *place, struct ms_staged **out)
 {
@@ -94,21 +95,34 @@ int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, u
     staged->inner = MPI_REQUEST_NULL;
     staged->send.user = call->send.buf;
     staged->recv.user = call->recv.buf;
+    staged->compare.user = call->compare.buf;
 
     struct ms_shadow *source =
         parts->in_place || flags & MS_STAGE_ONE_BUFFER ? &staged->recv : &staged->send;
-    int err = add_parts(source, &parts->sends, true, false, place);
-    if (!err)
-        err = add_parts(source, &parts->unsent, true, false, place);
-    if (!err)
-        err = add_parts(&staged->recv, &parts->unreceived, true, false, place);
-    if (!err)
-        err = add_parts(&staged->recv, &parts->receives, flags & MS_STAGE_BOTH_WAYS, true, place);
+    int err = add_parts(staged, source, &parts->sends, true, false, place);
+    err = err ? err : add_parts(staged, source, &parts->unsent, true, false, place);
+    err = err ? err : add_parts(staged, &staged->recv, &parts->unreceived, true, false, place);
+    err = err ? err
+              : add_parts(staged, &staged->recv, &parts->receives, flags & MS_STAGE_BOTH_WAYS, true,
+                          place);
+    if (!err && flags & MS_STAGE_COMPARE) {
+        struct ms_part part = ms_part_of(&call->compare);
+        err = add_parts(staged, &staged->compare, &(struct ms_part_list){&part, .count = 1}, true,
+                        false, place);
+    }
+    if (!err && call->partitions &&
+        !(staged->arrived = ms_calloc((size_t)call->partitions, sizeof(bool))))
+        err = ms_fail(MPI_ERR_NO_MEM, "no host memory for a partitioned request");
     if (err) {
-        destroy(staged);
+        ms_staged_release(staged);
         return err;
     }
 
+    if (staged->count) {
+        staged->send.pieces = staged->pieces;
+        staged->recv.pieces = staged->pieces + staged->send.count;
+        staged->compare.pieces = staged->recv.pieces + staged->recv.count;
+    }
     if (flags & MS_STAGE_MESSAGE && !(flags & MS_STAGE_ONE_BUFFER)) {
         consider_packing(&staged->send, &staged->call.send);
         consider_packing(&staged->recv, &staged->call.recv);
@@ -144,6 +158,17 @@ static int detach_side(struct ms_staged *staged, struct ms_side *side,
     return err;
 }
 
+static int keep_group(struct ms_staged *staged)
+{
+    MPI_Group *group = &staged->call.group;
+
+    if (*group == MPI_GROUP_NULL)
+        return ms_fail(MPI_ERR_GROUP, "the group is MPI_GROUP_NULL");
+    int err = PMPI_Group_union(*group, MPI_GROUP_EMPTY, group);
+    staged->owns_group = !err && *group != MPI_GROUP_EMPTY;
+    return err;
+}
+
 int ms_staged_detach(struct ms_staged *staged, const struct ms_parts *parts)
 {
     struct ms_call *call = &staged->call;
@@ -162,6 +187,10 @@ int ms_staged_detach(struct ms_staged *staged, const struct ms_parts *parts)
                           !rooted || parts->receives.count + parts->unreceived.count, &storage);
     if (!err && ms_verb_has(call->verb, MS_REDUCES))
         err = ms_holds_add(&staged->holds, MS_HOLD_OP, MS_KEY(call->op));
+    if (!err && call->target.type)
+        err = ms_holds_add(&staged->holds, MS_HOLD_TYPE, MS_KEY(call->target.type));
+    if (!err && (call->verb == MS_POST || call->verb == MS_START))
+        err = keep_group(staged);
     return err ? err : ms_holds_add(&staged->holds, MS_HOLD_COMM, MS_KEY(call->comm));
 }
 
@@ -212,8 +241,8 @@ int ms_staged_acquire(struct ms_staged *staged, bool may_allocate)
 {
     int err = acquire(&staged->send, may_allocate, &staged->call.send.buf);
 
-    if (!err)
-        err = acquire(&staged->recv, may_allocate, &staged->call.recv.buf);
+    err = err ? err : acquire(&staged->recv, may_allocate, &staged->call.recv.buf);
+    err = err ? err : acquire(&staged->compare, may_allocate, &staged->call.compare.buf);
     if (staged->flags & MS_STAGE_ONE_BUFFER)
         staged->call.send.buf = staged->call.recv.buf;
     return err;
@@ -223,39 +252,29 @@ void ms_staged_relinquish(struct ms_staged *staged)
 {
     ms_block_release(staged->send.block);
     ms_block_release(staged->recv.block);
-    staged->send.block = staged->recv.block = NULL;
-}
-
-static struct ms_piece *piece_at(struct ms_staged *staged, size_t index, struct ms_shadow **shadow)
-{
-    *shadow = index < staged->send.count ? &staged->send : &staged->recv;
-    index -= *shadow == &staged->recv ? staged->send.count : 0;
-    return index < (*shadow)->count ? &(*shadow)->pieces[index] : NULL;
+    ms_block_release(staged->compare.block);
+    staged->send.block = staged->recv.block = staged->compare.block = NULL;
+    ms_outstanding_destroy_all(&staged->completed);
 }
 
 int ms_staged_prepare(struct ms_staged *staged, const struct ms_place *place)
 {
-    struct ms_shadow *shadow;
-    struct ms_piece *piece;
     int err = MPI_SUCCESS;
 
-    for (size_t i = 0; !err && (piece = piece_at(staged, i, &shadow)); i++)
-        err = ms_buffer_prepare(&piece->buffer, place);
+    for (size_t i = 0; i < staged->count && !err; i++)
+        err = ms_buffer_prepare(&staged->pieces[i].buffer, place);
     return err;
 }
 
 void ms_staged_prepared(struct ms_staged *staged)
 {
-    struct ms_shadow *shadow;
-    struct ms_piece *piece;
-
-    for (size_t i = 0; (piece = piece_at(staged, i, &shadow)); i++)
-        ms_buffer_prepared(&piece->buffer);
+    for (size_t i = 0; i < staged->count; i++)
+        ms_buffer_prepared(&staged->pieces[i].buffer);
 }
 
-struct ms_copy ms_shadow_copy(const struct ms_shadow *shadow, const struct ms_piece *piece, bool in,
-                              size_t first, size_t bytes)
+struct ms_copy ms_piece_copy(const struct ms_piece *piece, bool in, size_t first, size_t bytes)
 {
+    const struct ms_shadow *shadow = piece->shadow;
     struct ms_view device = ms_view_from(piece->buffer.view, first);
     struct ms_view host = ms_view_of_block(shadow->block);
 
@@ -268,15 +287,13 @@ struct ms_copy ms_shadow_copy(const struct ms_shadow *shadow, const struct ms_pi
 static int copy_all(struct ms_staged *staged, bool in, size_t most, struct ms_copier *copier,
                     unsigned *pending)
 {
-    struct ms_shadow *shadow;
-    struct ms_piece *piece;
     int err = MPI_SUCCESS;
 
-    for (size_t i = 0; !err && (piece = piece_at(staged, i, &shadow)); i++) {
-        if (!(in ? piece->in : piece->out))
+    for (size_t i = 0; i < staged->count && !err; i++) {
+        const struct ms_piece *piece = &staged->pieces[i];
+        if (!piece->shadow->block || !(in ? piece->in : piece->out))
             continue;
-        struct ms_copy copy =
-            ms_shadow_copy(shadow, piece, in, 0, MS_MIN(piece->buffer.bytes, most));
+        struct ms_copy copy = ms_piece_copy(piece, in, 0, MS_MIN(piece->buffer.bytes, most));
         copy.pending = pending;
         ms_summary_add(staged->call.name, MS_BYTES_STAGED, copy.bytes);
         err = ms_copier_add(copier, &copy);
@@ -289,40 +306,81 @@ int ms_staged_copy_in(struct ms_staged *staged, struct ms_copier *copier, unsign
     return copy_all(staged, true, SIZE_MAX, copier, pending);
 }
 
-int ms_staged_copy_out(struct ms_staged *staged, struct ms_copier *copier, unsigned *pending)
+size_t ms_staged_received(const struct ms_staged *staged, bool *cancelled)
 {
-    MPI_Count received = 0;
-    int cancelled = 0;
+    MPI_Count bytes = 0;
+    int flag = 0;
 
-    if (!(staged->flags & MS_STAGE_MESSAGE) || staged->flags & MS_STAGE_BOTH_WAYS)
-        return copy_all(staged, false, staged->code ? 0 : SIZE_MAX, copier, pending);
-    if (staged->recv.count)
-        PMPI_Test_cancelled(&staged->status, &cancelled);
-    if (staged->recv.count && !cancelled)
-        PMPI_Get_elements_x(&staged->status, MPI_BYTE, &received);
-    return copy_all(staged, false, (size_t)MS_MAX(received, 0), copier, pending);
+    PMPI_Test_cancelled(&staged->status, &flag);
+    if (!(*cancelled = flag) && ms_verb_has(staged->call.verb, MS_RECEIVES))
+        PMPI_Get_elements_x(&staged->status, MPI_BYTE, &bytes);
+    return (size_t)MS_MAX(bytes, 0);
 }
 
-static void destroy(struct ms_staged *staged)
+int ms_staged_copy_out(struct ms_staged *staged, struct ms_copier *copier, unsigned *pending)
 {
-    struct ms_shadow *shadow;
-    struct ms_piece *piece;
+    bool cancelled;
 
-    if (staged->inner != MPI_REQUEST_NULL)
-        PMPI_Request_free(&staged->inner);
-    ms_staged_relinquish(staged);
-    for (size_t i = 0; (piece = piece_at(staged, i, &shadow)); i++)
-        ms_buffer_close(&piece->buffer);
-    ms_holds_release(&staged->holds);
-    free(staged->send.pieces);
-    free(staged->recv.pieces);
-    free(staged->arrays);
-    free(staged->arrived);
-    free(staged);
+    MS_EACH(link, &staged->completed) {
+        struct ms_copy copy = MS_CONTAINER(link, struct ms_outstanding, link)->result;
+        copy.pending = pending;
+        int err = ms_copier_add(copier, &copy);
+        if (err)
+            return err;
+    }
+    if (!(staged->flags & MS_STAGE_MESSAGE) || staged->flags & MS_STAGE_BOTH_WAYS)
+        return copy_all(staged, false, staged->code ? 0 : SIZE_MAX, copier, pending);
+    return staged->recv.count
+               ? copy_all(staged, false, ms_staged_received(staged, &cancelled), copier, pending)
+               : MPI_SUCCESS;
+}
+
+int ms_staged_hand_over(struct ms_staged *staged, struct ms_list *ops)
+{
+    struct ms_outstanding *op = ms_malloc(sizeof *op);
+    const struct ms_shadow *recv = &staged->recv;
+
+    if (!op)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a one-sided operation");
+    *op =
+        (struct ms_outstanding){.target = staged->call.target.rank,
+                                .blocks = {staged->send.block, recv->block, staged->compare.block}};
+    if (recv->count) {
+        op->result = ms_piece_copy(recv->pieces, false, 0, recv->pieces->buffer.bytes);
+        ms_layout_retain(op->result.to.layout);
+        ms_summary_add(staged->call.name, MS_BYTES_STAGED, op->result.bytes);
+    }
+    staged->send.block = staged->recv.block = staged->compare.block = NULL;
+    ms_list_append(ops, &op->link);
+    return MPI_SUCCESS;
+}
+
+void ms_outstanding_destroy_all(struct ms_list *ops)
+{
+    MS_EACH(link, ops) {
+        struct ms_outstanding *op = MS_CONTAINER(link, struct ms_outstanding, link);
+        for (size_t i = 0; i < sizeof op->blocks / sizeof(void *); i++)
+            ms_block_release(op->blocks[i]);
+        ms_layout_release(op->result.to.layout);
+        free(op);
+    }
+    *ops = (struct ms_list){0};
 }
 
 void ms_staged_release(struct ms_staged *staged)
 {
-    if (!--staged->refs)
-        destroy(staged);
+    if (!staged || --staged->refs)
+        return;
+    if (staged->owns_group)
+        PMPI_Group_free(&staged->call.group);
+    if (staged->inner != MPI_REQUEST_NULL)
+        PMPI_Request_free(&staged->inner);
+    ms_staged_relinquish(staged);
+    for (size_t i = 0; i < staged->count; i++)
+        ms_buffer_close(&staged->pieces[i].buffer);
+    ms_holds_release(&staged->holds);
+    free(staged->pieces);
+    free(staged->arrays);
+    free(staged->arrived);
+    free(staged);
 }

@@ -11,13 +11,14 @@
 
 struct ms_piece {
     struct ms_buffer buffer;
+    struct ms_shadow *shadow;
     bool in, out; /* copied to the shadow before the operation, and from it after */
 };
 
 struct ms_shadow {
     char *user;
-    struct ms_piece *pieces;
-    size_t count, room;
+    struct ms_piece *pieces; /* among the operation's */
+    size_t count;
     struct ms_device *device;
     const char *low, *high;
     bool packed; /* the one piece is sent as plain bytes */
@@ -28,16 +29,33 @@ enum ms_staging_flag {
     MS_STAGE_ONE_BUFFER = 1, /* the call has one buffer for both directions */
     MS_STAGE_MESSAGE = 2,    /* it may be sent packed, and the status says how much came */
     MS_STAGE_BOTH_WAYS = 4,  /* what it writes is also copied in: it may not write all of it */
-    MS_STAGE_ALWAYS = 8      /* the request is ours even without device memory */
+    MS_STAGE_ALWAYS = 8,     /* the request is ours even without device memory */
+    MS_STAGE_COMPARE = 16    /* the call's compare buffer is staged too */
+};
+
+/* The shadows of a one-sided operation, which the MPI uses until a later call completes it. */
+struct ms_outstanding {
+    struct ms_link link;
+    uint64_t number;
+    int target;
+    struct ms_block *blocks[3];
+    struct ms_copy result; /* holds a reference to its layout */
 };
 
 struct ms_staged {
     atomic_int refs;
     struct ms_call call; /* as the MPI gets it */
     unsigned flags;
-    struct ms_shadow send, recv;
+    struct ms_shadow send, recv, compare;
+    struct ms_piece *pieces; /* in the order of the shadows */
+    size_t count, room;
     struct ms_holds holds;
+    bool owns_group;
     void *arrays; /* copies of the call's */
+
+    /* Of a call on a window. */
+    uint64_t ops_before;
+    struct ms_list completed; /* outstanding operations, whose results it copies out */
 
     /* Of a nonblocking or persistent operation. */
     MPI_Request inner;
@@ -54,11 +72,6 @@ struct ms_staged {
 /* Describes the parts that are in device memory. The shadows have no memory yet. */
 int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, unsigned flags,
                      const struct ms_place *place, struct ms_staged **staged);
-
-static inline bool ms_staged_has_device(const struct ms_staged *staged)
-{
-    return staged->send.device || staged->recv.device;
-}
 
 /* Makes the operation independent of the call's handles and arrays. */
 int ms_staged_detach(struct ms_staged *staged, const struct ms_parts *parts);
@@ -78,10 +91,17 @@ void ms_staged_prepared(struct ms_staged *staged);
 int ms_staged_copy_in(struct ms_staged *staged, struct ms_copier *copier, unsigned *pending);
 int ms_staged_copy_out(struct ms_staged *staged, struct ms_copier *copier, unsigned *pending);
 
-/* The copy of packed bytes [first, first + bytes) of a piece. */
-struct ms_copy ms_shadow_copy(const struct ms_shadow *shadow, const struct ms_piece *piece, bool in,
-                              size_t first, size_t bytes);
+/* Of a message: the bytes that have come, by its status. */
+size_t ms_staged_received(const struct ms_staged *staged, bool *cancelled);
 
+/* The copy of packed bytes [first, first + bytes) of a piece. */
+struct ms_copy ms_piece_copy(const struct ms_piece *piece, bool in, size_t first, size_t bytes);
+
+/* Moves the shadows' memory, which the call still points at, to a new outstanding operation. */
+int ms_staged_hand_over(struct ms_staged *staged, struct ms_list *ops);
+void ms_outstanding_destroy_all(struct ms_list *ops);
+
+/* Takes NULL too. */
 void ms_staged_release(struct ms_staged *staged);
 
 #endif

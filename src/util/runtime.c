@@ -97,11 +97,6 @@ void ms_runtime_poke(void)
     ms_unlock(&ms_mpi_lock);
 }
 
-void ms_runtime_hush(bool hush)
-{
-    (hush ? ms_lock : ms_unlock)(&ms_mpi_lock);
-}
-
 int ms_runtime_private_copy(MPI_Comm comm, MPI_Comm *copy)
 {
     MPI_Group group;

@@ -23,8 +23,6 @@ void ms_runtime_poke(void);
 /* Held while a thread makes progress in the MPI for the engine. Comes before the engine's lock. */
 extern struct ms_lock ms_mpi_lock;
 
-void ms_runtime_hush(bool hush);
-
 /* A copy of comm without its attributes, on which errors return. Collective. */
 int ms_runtime_private_copy(MPI_Comm comm, MPI_Comm *copy);
 

@@ -141,6 +141,30 @@ static void exchange_between_leaders(MPI_Comm inter)
     test_sync(q);
 }
 
+/* Nothing holds the stream until such a send has reached the MPI. */
+static void legacy_send_follows_enqueued(MPI_Comm inter)
+{
+    int rank;
+
+    test_case("a legacy send behind an enqueued one");
+    MPI_Comm_rank(inter, &rank);
+    for (int i = 0; i < 200 && rank == 0; i++) {
+        int values[] = {2 * i, 2 * i + 1};
+        MPI_Request request;
+
+        if (test_rank == 0) {
+            MPIX_Isend_enqueue(&values[0], 1, MPI_INT, 0, 1, inter, &request);
+            MPI_Send(&values[1], 1, MPI_INT, 0, 1, inter);
+            MPI_Wait(&request, MPI_STATUS_IGNORE);
+            continue;
+        }
+        for (int k = 0, got; k < 2; k++) {
+            MPI_Recv(&got, 1, MPI_INT, 0, 1, inter, MPI_STATUS_IGNORE);
+            CHECK_EQ(got, values[k]);
+        }
+    }
+}
+
 /* The bridge is plain, so the stream can only come from the local group. */
 static void intercommunicators(void)
 {
@@ -151,6 +175,7 @@ static void intercommunicators(void)
     MPI_Intercomm_create(half, 0, MPI_COMM_WORLD, 1 - test_rank % 2, 7, &inter);
     MPI_Comm_free(&half);
     exchange_between_leaders(inter);
+    legacy_send_follows_enqueued(inter);
 
     test_case("MPI_Comm_dup of an intercommunicator");
     MPI_Comm_dup(inter, &comm);

@@ -1,10 +1,10 @@
-/* The ranks of a direct window, and the way to each.
+/* A direct window: its ranks, the way to each, and its calls.
  *
- * Every rank has a board, through which the others synchronize with it. Those on its node change
- * the board themselves, and the rest ask it to. Likewise a rank accesses memory that it has mapped,
- * and sends packets for any other. */
-#ifndef MS_RMA_PEERS_H
-#define MS_RMA_PEERS_H
+ * Every rank has a control block, through which the others synchronize with it. Those on its node
+ * change the block themselves, and the rest ask it to. Likewise a rank accesses memory that it has
+ * mapped, and sends packets for any other. */
+#ifndef MS_RMA_DIRECT_H
+#define MS_RMA_DIRECT_H
 
 #include "rma/window.h"
 #include "transport/ipc.h"
@@ -12,13 +12,14 @@
 enum ms_signal {
     MS_POSTED,
     MS_COMPLETED,
+    MS_FENCED,
+    MS_GRANTED, /* a lock that a packet has asked for */
     MS_SIGNALS
 };
 
 /* In memory that the node shares. */
-struct ms_board {
-    _Alignas(64) _Atomic uint64_t arrivals; /* at fences; rank 0's counts for all */
-    _Alignas(64) atomic_bool turnstile;     /* held during an atomic access */
+struct ms_control {
+    _Alignas(64) atomic_bool accumulate_lock; /* held during an atomic access */
     /* The window's lock, granted in order. Exclusive ones count in the low half, shared ones in the
      * high half. */
     _Alignas(64) _Atomic uint64_t locks_asked, locks_ended;
@@ -30,21 +31,17 @@ static inline uint64_t ms_lock_weight(bool exclusive)
     return exclusive ? 1 : (uint64_t)1 << 32;
 }
 
-static inline uint64_t ms_board_ask(struct ms_board *board, bool exclusive)
+static inline uint64_t ms_control_ask(struct ms_control *control, bool exclusive)
 {
-    return atomic_fetch_add(&board->locks_asked, ms_lock_weight(exclusive));
+    return atomic_fetch_add(&control->locks_asked, ms_lock_weight(exclusive));
 }
 
-static inline bool ms_board_grants(const struct ms_board *board, uint64_t ticket, bool exclusive)
+static inline bool ms_control_grants(const struct ms_control *control, uint64_t ticket,
+                                     bool exclusive)
 {
-    uint64_t ended = board->locks_ended;
+    uint64_t ended = control->locks_ended;
 
     return exclusive ? ended == ticket : (uint32_t)ended == (uint32_t)ticket;
-}
-
-static inline void ms_board_unlock(struct ms_board *board, bool exclusive)
-{
-    board->locks_ended += ms_lock_weight(exclusive);
 }
 
 enum ms_epoch {
@@ -63,7 +60,7 @@ enum ms_lock_mode {
 
 struct ms_rma_peer {
     MPI_Aint size, disp_unit;
-    struct ms_board *board; /* NULL on another node */
+    struct ms_control *control; /* NULL on another node */
     bool mapped;
     struct ms_view memory;
     struct ms_mapping *mapping;
@@ -76,7 +73,6 @@ struct ms_rma_peer {
     bool dirty;                 /* it has been sent a packet since the last flush */
     uint64_t flushes, flushed;  /* asked for, and answered */
     unsigned fetches;           /* that have yet to reach their buffers */
-    bool granted;               /* its lock, to us */
     bool was_refused, refusing; /* an access out of range: ours by it, and its by us */
 };
 
@@ -91,10 +87,9 @@ struct ms_rma {
     struct ms_fabric *fabric;
     int rank, size;
     bool dynamic;
-    bool shares_boards; /* every rank has every board */
-    bool has_packets;   /* some rank may send one */
-    struct ms_shared_name board_name;
-    size_t board_bytes;
+    bool has_packets; /* some rank may send one */
+    struct ms_shared_name control_name;
+    size_t control_bytes;
     struct ms_rma_peer *peers;
 
     /* In the order of the program's calls, under the window's lock. */
@@ -102,15 +97,14 @@ struct ms_rma {
     int locks;
 
     /* The engine's. */
-    uint64_t fences;
     struct ms_attachment *attachments;
     size_t attachment_count, attachment_room;
-    struct ms_list leaving, arriving, waiting, lockers; /* packets */
+    struct ms_list leaving, waiting, lock_queue; /* packets */
+    uint64_t bulk_started;
     unsigned waiting_in[MS_EPOCH_LOCK + 1];
     const struct ms_gate *server; /* that last queued copies for the first that waits */
-
-    struct ms_link agent_link;
-    bool has_agent;
+    struct ms_task progress;      /* watched for as long as the window takes packets */
+    struct ms_link link;
 };
 
 /* Collective: makes a window that has its memory a direct one. err is what went wrong before. */
@@ -125,5 +119,32 @@ int ms_rma_detach(struct ms_rma *rma, const void *base);
 /* With the engine's lock: the first of the adjoining attachments, all in one kind of memory, that
  * hold these bytes; or NULL. */
 const struct ms_attachment *ms_rma_attachment(const struct ms_rma *rma, uintptr_t low, size_t span);
+
+/* A rank that a synchronization call concerns. */
+struct ms_sync_peer {
+    int rank;
+    enum ms_lock_mode lock;
+    uint64_t flush; /* the engine's: the one to wait for */
+};
+
+/* Checks the rank, and gives the epoch in which it may be accessed. */
+int ms_epoch_of(struct ms_rma *rma, int rank, enum ms_epoch *epoch);
+
+/* Checks a synchronization call, opens or closes its epoch, and lists the ranks that it concerns.
+ * peers has room for one if the call names a rank, and otherwise for all. */
+int ms_epoch_enter(struct ms_rma *rma, const struct ms_call *call, struct ms_sync_peer *peers,
+                   int *count);
+
+/* For an MPI_Win_test that has succeeded. */
+void ms_epoch_end_exposure(struct ms_rma *rma);
+
+/* The tasks of the calls. The caller releases one, if it got one, even after a failure.
+ *
+ * A call that opens an epoch waits until its targets may be accessed, so an operation never waits
+ * for a peer's program. It is complete once its origin buffer has been read; on mapped memory, once
+ * all is done. Given an operation, ms_rma_sync() waits for what was fetched from its target. */
+int ms_rma_operation(const struct ms_call *call, struct ms_win *win, const struct ms_place *place,
+                     struct ms_task **task);
+int ms_rma_sync(const struct ms_call *call, struct ms_win *win, struct ms_task **task);
 
 #endif
