@@ -1,6 +1,6 @@
 ## The manual is installed in the shape of the tree, so that its links work, with the examples.
 doc_patterns = doc/*.md doc/*.svg $(addprefix doc/examples/*.,c cu h f90 F90 py txt)
-nobase_dist_doc_DATA = README.md \
+nobase_dist_doc_DATA = README.md NEWS \
 	$(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/,$(doc_patterns))))
 
 noinst_PROGRAMS += doc/examples/jacobi doc/examples/pipeline

@@ -14,8 +14,8 @@ libmpistream_la_SOURCES = \
 	src/call/call.h \
 	src/call/parts.c \
 	src/call/parts.h \
-	src/call/verb.c \
 	src/call/verb.h \
+	src/call/verbs.def \
 	src/coll/algorithm.h \
 	src/coll/collective.c \
 	src/coll/collective.h \
@@ -35,7 +35,6 @@ libmpistream_la_SOURCES = \
 	src/comm/stream.c \
 	src/comm/stream.h \
 	src/datatype/flatten.c \
-	src/datatype/flatten.h \
 	src/datatype/layout.c \
 	src/datatype/layout.h \
 	src/datatype/locate.h \
@@ -79,8 +78,6 @@ libmpistream_la_SOURCES = \
 	src/engine/lock.c \
 	src/engine/progress.c \
 	src/engine/progress.h \
-	src/engine/retired.c \
-	src/engine/retired.h \
 	src/engine/task.c \
 	src/engine/task.h \
 	src/engine/watchdog.c \
@@ -102,7 +99,6 @@ libmpistream_la_SOURCES = \
 	src/p2p/protocol.h \
 	src/p2p/receive.c \
 	src/p2p/rescue.c \
-	src/p2p/rescue.h \
 	src/p2p/send.c \
 	src/p2p/transfer.c \
 	src/p2p/transfer.h \

@@ -9,7 +9,6 @@
 #include "engine/progress.h"
 #include "interpose/redirect.h"
 #include "p2p/probe.h"
-#include "p2p/rescue.h"
 #include "p2p/transfer.h"
 #include "request/request.h"
 #include "rma/packet.h"
@@ -30,7 +29,6 @@ static void quiesce(void)
     ms_legacy_close();
     ms_engine_drain();
     ms_progress_stop();
-    ms_rescue_stop();
     ms_worker_stop_all();
 }
 

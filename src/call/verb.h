@@ -5,58 +5,9 @@
 #include <stdbool.h>
 
 enum ms_verb {
-    MS_SEND,
-    MS_SSEND,
-    MS_BSEND,
-    MS_RECV,
-    MS_SENDRECV,
-    MS_REPLACE,
-    MS_BARRIER,
-    MS_BCAST,
-    MS_GATHER,
-    MS_GATHERV,
-    MS_SCATTER,
-    MS_SCATTERV,
-    MS_ALLGATHER,
-    MS_ALLGATHERV,
-    MS_ALLTOALL,
-    MS_ALLTOALLV,
-    MS_ALLTOALLW,
-    MS_NEIGHBOR_ALLGATHER,
-    MS_NEIGHBOR_ALLGATHERV,
-    MS_NEIGHBOR_ALLTOALL,
-    MS_NEIGHBOR_ALLTOALLV,
-    MS_NEIGHBOR_ALLTOALLW,
-    MS_REDUCE,
-    MS_ALLREDUCE,
-    MS_REDUCE_SCATTER,
-    MS_REDUCE_SCATTER_BLOCK,
-    MS_SCAN,
-    MS_EXSCAN,
-    MS_REDUCE_LOCAL,
-    MS_PACK,
-    MS_UNPACK,
-    MS_PUT,
-    MS_GET,
-    MS_ACCUMULATE,
-    MS_GET_ACCUMULATE,
-    MS_FETCH_AND_OP,
-    MS_COMPARE_AND_SWAP,
-    MS_FENCE,
-    MS_POST,
-    MS_START,
-    MS_COMPLETE,
-    MS_WIN_WAIT,
-    MS_WIN_TEST,
-    MS_WIN_SYNC,
-    MS_LOCK,
-    MS_LOCK_ALL,
-    MS_UNLOCK,
-    MS_UNLOCK_ALL,
-    MS_FLUSH,
-    MS_FLUSH_ALL,
-    MS_FLUSH_LOCAL,
-    MS_FLUSH_LOCAL_ALL,
+#define MS_VERB(name, traits) name,
+#include "call/verbs.def"
+#undef MS_VERB
     MS_VERBS
 };
 
@@ -77,12 +28,16 @@ enum ms_trait {
     MS_REFRESHES = 1 << 12
 };
 
-extern const unsigned ms_verb_traits[MS_VERBS];
-
 /* Whether the verb has all of the traits. */
 static inline bool ms_verb_has(enum ms_verb verb, unsigned traits)
 {
-    return (ms_verb_traits[verb] & traits) == traits;
+    static const unsigned traits_of[] = {
+#define MS_VERB(name, traits) traits,
+#include "call/verbs.def"
+#undef MS_VERB
+    };
+
+    return (traits_of[verb] & traits) == traits;
 }
 
 #endif

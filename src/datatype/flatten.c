@@ -2,7 +2,7 @@
  * grow with the constructors' arguments, not with the number of blocks that they describe. */
 #include "config.h"
 
-#include "datatype/flatten.h"
+#include "datatype/layout.h"
 
 #include "datatype/locate.h"
 #include "util/error.h"

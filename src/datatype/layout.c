@@ -5,7 +5,6 @@
 
 #include <pthread.h>
 
-#include "datatype/flatten.h"
 #include "datatype/locate.h"
 #include "util/error.h"
 #include "util/list.h"

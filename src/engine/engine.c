@@ -5,12 +5,14 @@
 
 #include "comm/stream.h"
 #include "engine/progress.h"
-#include "engine/retired.h"
 #include "util/log.h"
 #include "util/runtime.h"
 
 enum {
-    POLLS_PER_POKE = 4
+    POLLS_PER_POKE = 4,
+    BUNDLE = 7, /* as many blocks of one size as malloc keeps at hand for a thread */
+    MOST_RETIRED = 200,
+    LONGEST_RETIRED_NS = 200000
 };
 
 struct ms_engine ms_engine = {.lock.rank = MS_LOCK_ENGINE};
@@ -71,7 +73,54 @@ static void retire(struct ms_gate *gate)
         ms_map_remove(&ms_engine.tickets, gate->ticket);
     if (gate->captured)
         ms_engine.captured--;
-    ms_retired_add(gate);
+    ms_list_append(&ms_engine.retired, &gate->link);
+    ms_engine.retired_count++;
+    ms_engine.retired_at = 0;
+}
+
+static void destroy_gates(struct ms_link *first)
+{
+    long count = 0;
+
+    MS_EACH(link, &(struct ms_list){.first = first})
+        ms_gate_prefetch(gate_of(link));
+    MS_EACH(link, &(struct ms_list){.first = first}) {
+        ms_gate_destroy(gate_of(link));
+        count++;
+    }
+    ms_engine.enqueued -= count;
+}
+
+void ms_engine_collect(void)
+{
+    if (atomic_load_explicit(&ms_engine.bundle, memory_order_relaxed))
+        destroy_gates(atomic_exchange(&ms_engine.bundle, NULL));
+}
+
+static void flush_retired(void)
+{
+    ms_engine_collect();
+    destroy_gates(ms_list_take(&ms_engine.retired).first);
+    ms_engine.retired_count = 0;
+    ms_engine.retired_at = UINT64_MAX;
+}
+
+/* A gate's memory is next used by a thread that enqueues, so such threads get spent gates, in
+ * bundles. The engine destroys what none comes for. */
+static void tend_retired(void)
+{
+    if (ms_engine.retired_count > MOST_RETIRED)
+        flush_retired();
+    if (ms_engine.worked || ms_engine.retired_at == UINT64_MAX)
+        return;
+    if (ms_engine.retired_count >= BUNDLE && !ms_engine.bundle) {
+        ms_engine.bundle = ms_list_take(&ms_engine.retired).first;
+        ms_engine.retired_count = 0;
+    } else if (!ms_engine.retired_at) {
+        ms_engine.retired_at = ms_now_ns();
+    } else if (ms_now_ns() - ms_engine.retired_at > LONGEST_RETIRED_NS) {
+        flush_retired();
+    }
 }
 
 static void admit(struct ms_gate *gate)
@@ -239,7 +288,7 @@ enum ms_activity ms_engine_pass(void)
         advance(gate_of(link));
 
     bool moving = poll_watched();
-    ms_retired_tend(!ms_engine.worked);
+    tend_retired();
     if (ms_engine.worked)
         return MS_WORKED;
     return moving || ms_engine.calling_mpi.first ? MS_POLLING : MS_IDLE;
@@ -304,22 +353,18 @@ size_t ms_engine_expects(uint64_t context, int source, int tag)
     return count;
 }
 
-static bool has_lost_device(struct ms_list *gates)
+static bool is_lost(struct ms_link *gate)
 {
-    struct ms_device *device = gates->first ? gate_of(gates->first)->copier.device : NULL;
-
-    return device && device->ops->check(device);
+    return gate && gate_of(gate)->copier.device->ops->check(gate_of(gate)->copier.device);
 }
 
 /* Whether some gate will never be through, because its context is gone. */
 static bool is_hopeless(void)
 {
-    bool hopeless = has_lost_device(&ms_engine.arrived) || has_lost_device(&ms_engine.ticketed);
-
     MS_EACH(link, &ms_engine.queues)
-        hopeless =
-            hopeless || has_lost_device(&MS_CONTAINER(link, struct ms_gate_queue, link)->gates);
-    return hopeless;
+        if (is_lost(MS_CONTAINER(link, struct ms_gate_queue, link)->gates.first))
+            return true;
+    return is_lost(ms_engine.arrived.first) || is_lost(ms_engine.ticketed.first);
 }
 
 static void destroy_captured(void *gate)
@@ -335,7 +380,7 @@ void ms_engine_drain(void)
     for (bool busy = true; busy;) {
         ms_engine_lock();
         enum ms_activity activity = ms_engine_pass();
-        ms_retired_flush();
+        flush_retired();
         busy = activity != MS_IDLE || ms_engine.enqueued > ms_engine.captured ||
                ms_engine.arrived.first || ms_engine_is_sending();
         if (busy && backoff.since && ms_now_ns() - backoff.since > 100000000 && is_hopeless()) {
@@ -352,7 +397,7 @@ void ms_engine_drain(void)
 void ms_engine_close(void)
 {
     ms_engine_lock();
-    ms_retired_flush();
+    flush_retired();
     is_drained = ms_engine.captured;
     ms_engine.abandoned = NULL;
     ms_map_clear(&ms_engine.tickets, destroy_captured);

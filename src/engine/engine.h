@@ -22,6 +22,7 @@ struct ms_engine {
     atomic_bool sweeping;
     atomic_bool ever_enqueued;
 
+    _Alignas(64) _Atomic(struct ms_link *) bundle; /* of retired gates */
     _Alignas(64) atomic_int contenders;
     _Alignas(64) struct ms_lock lock;
     ms_deliver_fn *handlers[MS_PROTOCOLS];
@@ -30,8 +31,9 @@ struct ms_engine {
     struct ms_list queues;   /* those that are not empty */
     struct ms_list ticketed; /* gates that are not captured and have not rung with their ticket */
     struct ms_map tickets;
-    struct ms_list arrived;
-    struct ms_list watched;
+    struct ms_list arrived, watched, retired;
+    unsigned retired_count;
+    uint64_t retired_at; /* of the first idle pass since, or UINT64_MAX once all are destroyed */
 
     /* Tasks for which something is to be done once the lock is dropped. */
     struct ms_list offloaded, calling_mpi, unreferenced;
@@ -70,6 +72,9 @@ void ms_engine_pause(enum ms_activity activity, struct ms_backoff *backoff);
 
 /* Hands over a gate, before anything that can ring it is launched. The engine destroys it. */
 void ms_engine_submit(struct ms_gate *gate);
+
+/* For a thread that has just enqueued: destroys gates that are through. */
+void ms_engine_collect(void);
 
 /* Says that a gate with a ticket will not ring again. Calls neither CUDA nor MPI. */
 void ms_engine_abandon(void *gate);

@@ -8,7 +8,6 @@
 #include "engine/engine.h"
 #include "engine/legacy.h"
 #include "engine/progress.h"
-#include "engine/retired.h"
 #include "transport/endpoint.h"
 #include "util/memory.h"
 #include "util/settings.h"
@@ -347,6 +346,6 @@ int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
         ms_gate_destroy(gate);
     ms_copier_destroy(&early);
     if (!err)
-        ms_retired_collect();
+        ms_engine_collect();
     return err;
 }

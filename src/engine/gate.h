@@ -1,8 +1,8 @@
 /* A gate: a point at which tasks are started, and at which they get copies made.
  *
- * On a stream, a gate is a doorbell and then some launches. Each launch is a launch of the copy
- * kernel, held until the engine posts a batch. In a legacy call, the calling thread launches the
- * copy kernel itself. */
+ * The stream writes a doorbell to tell the engine that it has reached the gate. It then runs the
+ * copy kernel once or more, and each launch waits until the engine posts its copies. In a legacy
+ * call, the calling thread launches the copy kernel itself. */
 #ifndef MS_ENGINE_GATE_H
 #define MS_ENGINE_GATE_H
 

@@ -1,4 +1,4 @@
-/* Reads the dynamic section of a loaded ELF object, and rewrites its import slots. */
+/* Reads the dynamic section of a loaded ELF object, and rewrites its GOT entries. */
 #include "config.h"
 
 #include "interpose/object.h"
@@ -136,20 +136,20 @@ struct rebinding {
     bool unsealed;
 };
 
-static int store(struct rebinding *job, uintptr_t slot, uintptr_t target)
+static int store(struct rebinding *job, uintptr_t entry, uintptr_t target)
 {
-    const Elf64_Phdr *segment = segment_at(job->object->info, slot);
+    const Elf64_Phdr *segment = segment_at(job->object->info, entry);
 
     if (!segment || !(segment->p_flags & PF_W))
         return EACCES;
-    if (*(uintptr_t *)slot == target)
+    if (*(uintptr_t *)entry == target)
         return 0;
-    if (slot - job->sealed < job->sealed_bytes && !job->unsealed) {
+    if (entry - job->sealed < job->sealed_bytes && !job->unsealed) {
         if (mprotect((void *)job->sealed, job->sealed_bytes, PROT_READ | PROT_WRITE))
             return errno;
         job->unsealed = true;
     }
-    *(volatile uintptr_t *)slot = target;
+    *(volatile uintptr_t *)entry = target;
     return 0;
 }
 
@@ -160,10 +160,10 @@ static int rebind_all(struct rebinding *job, const Elf64_Rela *entries, size_t c
 
     for (size_t i = 0; i < count && !code; i++) {
         struct ms_symbol symbol = ms_object_symbol(job->object, ELF64_R_SYM(entries[i].r_info));
-        uintptr_t slot = job->object->info->dlpi_addr + entries[i].r_offset;
-        uintptr_t target = job->choose(symbol.name, (void *)slot, job->arg);
+        uintptr_t at = job->object->info->dlpi_addr + entries[i].r_offset;
+        uintptr_t target = job->choose(symbol.name, (void *)at, job->arg);
         if (target)
-            code = store(job, slot, target);
+            code = store(job, at, target);
     }
     return code;
 }

@@ -1,4 +1,4 @@
-/* A loaded program or shared library: its dynamic symbols, and the slots that hold its imports. */
+/* A loaded program or shared library: its dynamic symbols, and the GOT entries of its imports. */
 #ifndef MS_INTERPOSE_OBJECT_H
 #define MS_INTERPOSE_OBJECT_H
 
@@ -32,8 +32,8 @@ bool ms_object_holds(const struct ms_object *object, const void *at);
 
 struct ms_symbol ms_object_symbol(const struct ms_object *object, size_t index);
 
-/* Gives what the slot for a name should hold, or 0 to leave it. */
-typedef uintptr_t ms_chooser(const char *name, const void *slot, const void *arg);
+/* Gives what the GOT entry for a name should hold, or 0 to leave it. */
+typedef uintptr_t ms_chooser(const char *name, const void *entry, const void *arg);
 
 /* Returns an errno. */
 int ms_object_rebind(const struct ms_object *object, ms_chooser *choose, const void *arg);

@@ -150,7 +150,7 @@ static struct survey survey_of(const struct ms_object *object)
     return survey;
 }
 
-/* Whether the profiler just surveyed may reach the MPI by dlsym, past any slot. */
+/* Whether the profiler just surveyed may reach the MPI by dlsym, past the GOT. */
 static bool may_bypass(const struct survey *survey)
 {
     for (size_t i = 0; i < wrapper_count && survey->calls_dlsym; i++) {
@@ -195,7 +195,7 @@ static int find_profilers(struct dl_phdr_info *info, size_t size, void *passed_u
         give_up(&object, "its MPI is linked statically");
 
     bool is_blind = survey.wraps_c && !is_the_mpi && may_bypass(&survey);
-    /* The program's calls of its own functions have no slots. */
+    /* The program's calls of its own functions have no GOT entries. */
     bool is_profiler =
         survey.wraps_c && !survey.is_mpi && (is_blind ? is_program : survey.calls_pmpi);
 
@@ -214,11 +214,11 @@ struct policy {
     bool moves_mpi, moves_pmpi, is_binding;
 };
 
-static uintptr_t choose_above(const char *name, const void *slot, const void *arg)
+static uintptr_t choose_above(const char *name, const void *entry, const void *arg)
 {
     const struct policy *policy = arg;
     const struct wrapper *wrapper = find(name);
-    uintptr_t special = policy->is_binding ? ms_binding_replacement(name, slot) : 0;
+    uintptr_t special = policy->is_binding ? ms_binding_replacement(name, entry) : 0;
 
     if (special)
         return special;
@@ -228,11 +228,11 @@ static uintptr_t choose_above(const char *name, const void *slot, const void *ar
     return wrapper ? wrapper->ours : 0;
 }
 
-static uintptr_t choose_below(const char *name, const void *slot, const void *arg)
+static uintptr_t choose_below(const char *name, const void *entry, const void *arg)
 {
     const struct wrapper *wrapper = find_by_pmpi(name);
 
-    (void)slot, (void)arg;
+    (void)entry, (void)arg;
     return wrapper && wrapper->has_stub ? wrapper->bare : 0;
 }
 
@@ -306,7 +306,7 @@ void ms_redirect(void)
     do {
         pass = (struct pass){0};
         dl_iterate_phdr(count_objects, &pass);
-        /* Another thread's dlopen lists an object before it fills the slots. This waits for it. */
+        /* Another thread's dlopen lists an object before it fills the GOT. This waits for it. */
         dladdr(&wrappers, &unused);
         dl_iterate_phdr(redirect_fresh, &pass);
     } while (pass.stale);

@@ -4,11 +4,11 @@
  *
  *   pull    RTS (rkey), CTS, [FILLED], PULLING, the receiver copies, DONE
  *   push    RTS (rkey), CTS, [FILLED], ASK, PUSH, the sender copies, DONE
- *   stream  RTS, [CTS, ASK], BULK, chunks through the MPI
+ *   bulk    RTS, [CTS, ASK], BULK, chunks through the MPI
  *
  * Whichever side first waits for the message makes the copy, so neither needs the other to reach
  * its wait. The receiver decides between its own pull and the sender's ASK. If it cannot map the
- * rkey after all, it sends CANNOT_PULL, and the sender is sure to ASK: see rescue.h. */
+ * rkey after all, it sends CANNOT_PULL, and the sender is sure to ASK: see rescue.c. */
 #ifndef MS_P2P_PROTOCOL_H
 #define MS_P2P_PROTOCOL_H
 
@@ -19,8 +19,7 @@ enum ms_message_kind {
     MS_EAGER,  /* "from" is set if the sender wants a DONE once it is matched */
     MS_RTS,    /* the payload, if any, is a struct ms_offer */
     MS_CANCEL, /* the payload is a struct ms_return_address */
-    MS_CTS,    /* "bytes" is what the receiver will take; the payload, if any, an rkey on its
-                      buffer */
+    MS_CTS,    /* "bytes" is what the receiver takes; the payload, if any, its buffer's rkey */
     MS_FILLED, /* the offered rkey now holds the message */
     MS_ASK,    /* the sender is at its wait, and can make a copy */
     MS_PULLING,

@@ -8,7 +8,6 @@
 #include "comm/comm.h"
 #include "engine/engine.h"
 #include "p2p/protocol.h"
-#include "p2p/rescue.h"
 #include "util/log.h"
 #include "util/summary.h"
 

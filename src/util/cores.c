@@ -26,18 +26,17 @@ void ms_cores_binding(cpu_set_t *binding)
         CPU_OR(binding, binding, &caller);
 }
 
-static FILE *open_in(const char *reducing_rank, const char *name)
+static FILE *open_in(const char *folder, const char *name)
 {
     char path[PATH_MAX];
 
-    return snprintf(path, sizeof path, "%s/%s", reducing_rank, name) < PATH_MAX ? fopen(path, "re")
-                                                                                : NULL;
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX ? fopen(path, "re") : NULL;
 }
 
 /* Reads up to two numbers. What is no number, such as "max", gives 0. */
-static double read_numbers(const char *reducing_rank, const char *name, double *second)
+static double read_numbers(const char *folder, const char *name, double *second)
 {
-    FILE *file = open_in(reducing_rank, name);
+    FILE *file = open_in(folder, name);
     char line[64], *rest;
 
     if (!file || !fgets(line, sizeof line, file))
@@ -51,35 +50,34 @@ static double read_numbers(const char *reducing_rank, const char *name, double *
     return first;
 }
 
-static void consider_cgroup(const char *reducing_rank, struct ms_cores *cores)
+static void consider_cgroup(const char *folder, struct ms_cores *cores)
 {
     struct stat status;
     double period;
-    double time = read_numbers(reducing_rank, "cpu.max", &period);
+    double time = read_numbers(folder, "cpu.max", &period);
 
-    if (time <= 0 && (time = read_numbers(reducing_rank, "cpu.cfs_quota_us", NULL)) > 0)
-        period = read_numbers(reducing_rank, "cpu.cfs_period_us", NULL);
+    if (time <= 0 && (time = read_numbers(folder, "cpu.cfs_quota_us", NULL)) > 0)
+        period = read_numbers(folder, "cpu.cfs_period_us", NULL);
     if (time <= 0 || period <= 0 || (cores->cgroup && time / period > cores->quota) ||
-        stat(reducing_rank, &status))
+        stat(folder, &status))
         return;
     cores->cgroup = status.st_ino;
     cores->quota = time / period;
 }
 
-/* A container may see only the end of its path, as the top. So missing reducers are passed over. */
+/* A container may see only the end of its path, as the top. So missing folders are passed over. */
 static void climb(const char *root, const char *controllers, const char *path,
                   struct ms_cores *cores)
 {
-    char reducing_rank[PATH_MAX];
-    int top =
-        snprintf(reducing_rank, sizeof reducing_rank, "%s/sys/fs/cgroup/%s", root, controllers);
+    char folder[PATH_MAX];
+    int top = snprintf(folder, sizeof folder, "%s/sys/fs/cgroup/%s", root, controllers);
 
     if (top >= PATH_MAX)
         return;
-    snprintf(reducing_rank + top, sizeof reducing_rank - (size_t)top, "%s", path);
-    for (char *end = strchr(reducing_rank, '\0'); end; end = strrchr(reducing_rank + top, '/')) {
+    snprintf(folder + top, sizeof folder - (size_t)top, "%s", path);
+    for (char *end = strchr(folder, '\0'); end; end = strrchr(folder + top, '/')) {
         *end = '\0';
-        consider_cgroup(reducing_rank, cores);
+        consider_cgroup(folder, cores);
     }
 }
 

@@ -113,7 +113,8 @@ static void one_round(const struct test_window *w, char *origin, char *result, u
     test_sync(w->q);
 }
 
-/* One side contiguous, so that the mover follows the other's layout; and a type with padding. */
+/* One side contiguous, so that the copy kernel follows the other's layout; and a type with padding.
+ */
 static void strided_pairs(const struct test_window *w, char *origin)
 {
     struct pair {

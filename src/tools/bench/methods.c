@@ -6,59 +6,19 @@
 
 #include <dlfcn.h>
 
-const struct calls calls_enqueue = {
-    .type_commit = MPI_Type_commit,
-    .type_free = MPI_Type_free,
-    .irecv = MPIX_Irecv_enqueue,
-    .isend = MPIX_Isend_enqueue,
-    .waitall = MPIX_Waitall_enqueue,
-    .sendrecv = MPIX_Sendrecv_enqueue,
-    .allreduce = MPIX_Allreduce_enqueue,
-    .bcast = MPIX_Bcast_enqueue,
-    .allgather = MPIX_Allgather_enqueue,
-    .alltoall = MPIX_Alltoall_enqueue,
-    .reduce_scatter = MPIX_Reduce_scatter_enqueue,
-    .win_create = MPI_Win_create,
-    .win_free = MPI_Win_free,
-    .put = MPIX_Put_enqueue,
-    .fence = MPIX_Win_fence_enqueue,
-};
+/* In the order of struct calls. The second prefix and the suffix are for those that communicate. */
+#define CALLS(local, prefix, suffix)                                                               \
+    {                                                                                              \
+        local##Type_commit, local##Type_free, prefix##Irecv##suffix, prefix##Isend##suffix,        \
+            prefix##Waitall##suffix, prefix##Sendrecv##suffix, prefix##Allreduce##suffix,          \
+            prefix##Bcast##suffix, prefix##Allgather##suffix, prefix##Alltoall##suffix,            \
+            prefix##Reduce_scatter##suffix, local##Win_create, local##Win_free,                    \
+            prefix##Put##suffix, prefix##Win_fence##suffix                                         \
+    }
 
-const struct calls calls_legacy = {
-    .type_commit = MPI_Type_commit,
-    .type_free = MPI_Type_free,
-    .irecv = MPI_Irecv,
-    .isend = MPI_Isend,
-    .waitall = MPI_Waitall,
-    .sendrecv = MPI_Sendrecv,
-    .allreduce = MPI_Allreduce,
-    .bcast = MPI_Bcast,
-    .allgather = MPI_Allgather,
-    .alltoall = MPI_Alltoall,
-    .reduce_scatter = MPI_Reduce_scatter,
-    .win_create = MPI_Win_create,
-    .win_free = MPI_Win_free,
-    .put = MPI_Put,
-    .fence = MPI_Win_fence,
-};
-
-const struct calls calls_bare = {
-    .type_commit = PMPI_Type_commit,
-    .type_free = PMPI_Type_free,
-    .irecv = PMPI_Irecv,
-    .isend = PMPI_Isend,
-    .waitall = PMPI_Waitall,
-    .sendrecv = PMPI_Sendrecv,
-    .allreduce = PMPI_Allreduce,
-    .bcast = PMPI_Bcast,
-    .allgather = PMPI_Allgather,
-    .alltoall = PMPI_Alltoall,
-    .reduce_scatter = PMPI_Reduce_scatter,
-    .win_create = PMPI_Win_create,
-    .win_free = PMPI_Win_free,
-    .put = PMPI_Put,
-    .fence = PMPI_Win_fence,
-};
+const struct calls calls_enqueue = CALLS(MPI_, MPIX_, _enqueue);
+const struct calls calls_legacy = CALLS(MPI_, MPI_, );
+const struct calls calls_bare = CALLS(PMPI_, PMPI_, );
 
 const struct method methods[] = {
     {"enqueue", "enqueue calls", &calls_enqueue, .ordered = true},
