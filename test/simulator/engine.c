@@ -48,12 +48,18 @@ static void wake(int rank)
     ranks[rank].awake = true;
 }
 
-/* As a device would, for memory of either kind. */
+/* As a device would, for memory of either kind. A device holds no lock. */
 static void copy(struct ms_view to, struct ms_view from, size_t bytes)
 {
+    bool locked = ms_lock_is_held(MS_LOCK_ENGINE);
+
     to.at = to.device ? ms_guarded_open((uintptr_t)to.at) : to.at;
     from.at = from.device ? ms_guarded_open((uintptr_t)from.at) : from.at;
+    if (locked)
+        ms_engine_unlock();
     __real_ms_copy_on_host(to, from, bytes);
+    if (locked)
+        ms_engine_lock();
 }
 
 static void post(bool is_send, struct ms_transfer *transfer, const struct ms_pattern *pattern,
