@@ -165,6 +165,7 @@ libmpistream_la_SOURCES = \
 	src/util/runtime.c \
 	src/util/runtime.h \
 	src/util/settings.c \
+	src/util/settings.def \
 	src/util/settings.h \
 	src/util/shared.c \
 	src/util/shared.h \
