@@ -37,7 +37,7 @@ static void start(struct ms_task *task)
     struct ms_transfer *receive = ms_transfer_of(task);
     struct ms_arrival *arrival = receive->message;
 
-    memset(&receive->flight, 0, offsetof(struct ms_flight, bulk));
+    receive->flight = (struct ms_flight){0};
     task->source = receive->spec.pattern.source;
     task->tag = MPI_ANY_TAG;
     task->bytes = 0;
@@ -100,7 +100,7 @@ static void begin_bulk(struct ms_transfer *receive)
     ms_transfer_begin_bulk(receive, landing.at, flight->offered, tag);
     if (staged)
         ms_transfer_begin_copy(receive, buffer, landing, flight->length);
-    ms_bulk_poll(&flight->bulk, flight->length);
+    ms_bulk_poll(receive->bulk, flight->length);
     ms_transfer_tell(
         receive, (struct ms_envelope){.kind = MS_BULK, .bytes = flight->length, .tag = tag}, NULL);
 }
@@ -229,7 +229,7 @@ static bool poll_receive(struct ms_task *task)
         return false;
     }
 
-    if (ms_bulk_poll(&flight->bulk, flight->length))
+    if (ms_bulk_poll(receive->bulk, flight->length))
         return true;
     if (task->device) {
         flight->phase = MS_COPYING;
@@ -307,7 +307,8 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
     case MS_AWAITING:
         return flight->arena ? MS_NEED_COPIES : MS_NEED_PEER;
     case MS_IN_BULK:
-        return task->device ? ms_transfer_copy(receive, gate, flight->bulk.finished) : MS_NEED_PEER;
+        return task->device ? ms_transfer_copy(receive, gate, receive->bulk->finished)
+                            : MS_NEED_PEER;
     case MS_COPYING:
         need = ms_transfer_copy(receive, gate, flight->total);
         if (flight->copied == flight->total)

@@ -170,7 +170,7 @@ static void start(struct ms_task *task)
     struct ms_transfer *send = ms_transfer_of(task);
     int destination = send->spec.pattern.source;
 
-    memset(&send->flight, 0, offsetof(struct ms_flight, bulk));
+    send->flight = (struct ms_flight){0};
     if (destination == MPI_PROC_NULL) {
         ms_transfer_end(send);
         return;
@@ -231,8 +231,8 @@ static bool poll_bulk(struct ms_task *task)
 
     bool in_bulk = flight->phase == MS_IN_BULK;
     size_t ready = flight->host ? MS_MIN(flight->copied, flight->length) : flight->length;
-    bool moving = in_bulk && ms_bulk_poll(&flight->bulk, ready);
-    if (!in_bulk || flight->bulk.finished == flight->length)
+    bool moving = in_bulk && ms_bulk_poll(send->bulk, ready);
+    if (!in_bulk || send->bulk->finished == flight->length)
         ms_transfer_end(send);
     return moving;
 }

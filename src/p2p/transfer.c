@@ -59,6 +59,7 @@ void ms_transfer_destroy(struct ms_task *task)
     ms_buffer_close(&transfer->spec.buffer);
     ms_block_release(transfer->early);
     free(transfer->message);
+    free(transfer->bulk);
     free(transfer);
 }
 
@@ -194,15 +195,15 @@ unsigned ms_transfer_copy(struct ms_transfer *transfer, struct ms_gate *gate, si
 
 void ms_transfer_begin_bulk(struct ms_transfer *transfer, char *at, size_t whole, int tag)
 {
-    struct ms_flight *flight = &transfer->flight;
-
-    flight->phase = MS_IN_BULK;
-    flight->bulk = (struct ms_bulk){.peer = flight->peer,
-                                    .at = at,
-                                    .bytes = flight->length,
-                                    .chunk = ms_bulk_chunk(whole),
-                                    .tag = tag,
-                                    .sending = transfer->spec.sends};
+    transfer->flight.phase = MS_IN_BULK;
+    if (!transfer->bulk && !(transfer->bulk = ms_malloc(sizeof *transfer->bulk)))
+        ms_error_abort(ms_fail(MPI_ERR_NO_MEM, "no host memory for a message under way"));
+    *transfer->bulk = (struct ms_bulk){.peer = transfer->flight.peer,
+                                       .at = at,
+                                       .bytes = transfer->flight.length,
+                                       .chunk = ms_bulk_chunk(whole),
+                                       .tag = tag,
+                                       .sending = transfer->spec.sends};
     ms_engine_watch(&transfer->task);
 }
 

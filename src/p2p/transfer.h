@@ -66,8 +66,6 @@ struct ms_flight {
     size_t total, chunk, queued, copied;
     unsigned pending;
     bool shared;
-
-    struct ms_bulk bulk; /* not cleared at the start */
 };
 
 struct ms_transfer {
@@ -77,6 +75,7 @@ struct ms_transfer {
     struct ms_block *early;     /* the message, packed before the start */
     struct ms_arrival *message; /* for a receive, one that a matched probe has taken */
     struct ms_posted posted;    /* a send uses only the link, for its rescue */
+    struct ms_bulk *bulk;       /* made when first needed */
     struct ms_flight flight;
 };
 
