@@ -41,7 +41,7 @@ static int add_piece(struct ms_staged *staged, struct ms_piece piece)
     int err = ms_make_room(&staged->pieces, &staged->room, staged->count, sizeof piece);
     if (err)
         ms_buffer_close(buffer);
-    else
+    else // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): there is room now
         staged->pieces[staged->count++] = piece;
     shadow->count += !err;
     return err;
@@ -115,7 +115,7 @@ int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, u
         err = ms_fail(MPI_ERR_NO_MEM, "no host memory for a partitioned request");
     if (err) {
         ms_staged_release(staged);
-        return err;
+        return err; // NOLINT(clang-analyzer-unix.Malloc): that was the only reference
     }
 
     if (staged->count) {

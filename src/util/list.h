@@ -26,7 +26,7 @@ static inline void ms_list_append(struct ms_list *list, struct ms_link *link)
 
 static inline void ms_list_remove(struct ms_list *list, struct ms_link *link)
 {
-    *(link->prev ? &link->prev->next : &list->first) = link->next;
+    *(link == list->first ? &list->first : &link->prev->next) = link->next;
     *(link->next ? &link->next->prev : &list->last) = link->prev;
 }
 

@@ -22,6 +22,8 @@ static long pairs(long ranks)
 
 static long share_length(long elements, int owners)
 {
+    if (owners < 1)
+        fail("a reduction has no owners");
     return (((elements + owners - 1) / owners) + SHARE_GRAIN - 1) / SHARE_GRAIN * SHARE_GRAIN;
 }
 

@@ -256,7 +256,8 @@ int main(int argc, char **argv)
     mallopt(M_MMAP_THRESHOLD, 16 << 20); /* or page faults take much of the time */
     mallopt(M_TRIM_THRESHOLD, 1 << 30);
     PMPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
-    seed = getenv("TEST_SEED") ? strtoull(getenv("TEST_SEED"), NULL, 0) : 0;
+    const char *given = getenv("TEST_SEED");
+    seed = given ? strtoull(given, NULL, 0) : 0;
     for (int verb = 0; verb < MS_VERBS; verb++)
         listed += ms_verb_has(verb, MS_COLLECTIVE);
     CHECK(listed == COUNT_OF(verbs));
