@@ -24,21 +24,23 @@ libmpistream_la_SOURCES += \
 	src/device/cuda_driver.c \
 	src/device/cuda_driver.h \
 	src/device/cuda_image.c
-BUILT_SOURCES += src/device/copy_kernel.fatbin
+BUILT_SOURCES += src/device/kernels.fatbin
 ## Automake would drop its own rule for a target that it can see here.
 kernel_image = src/device/libmpistream_la-cuda_image.lo
-$(kernel_image): src/device/copy_kernel.fatbin
+$(kernel_image): src/device/kernels.fatbin
 else
 libmpistream_la_SOURCES += src/device/cuda_absent.c
 endif
 
-kernel_sources = src/device/copy_kernel.cu src/device/reduce.cuh
-src/device/copy_kernel.fatbin: $(kernel_sources) src/device/batch.h src/device/reduce_ops.h \
-		src/datatype/locate.h
+kernel_sources = src/device/kernels.cu src/device/attempt_kernel.cuh src/device/copy_kernel.cuh \
+	src/device/moves.cuh src/device/reduce.cuh src/device/slot.cuh
+src/device/kernels.fatbin: $(kernel_sources) src/device/attempt.h src/device/attempt_kernel.h \
+		src/device/batch.h src/device/collective_kernel.h src/device/message_kernel.h \
+		src/device/reduce_ops.h src/datatype/locate.h
 	@$(MKDIR_P) $(@D)
 	$(AM_V_NVCC)$(NVCC) -I$(top_srcdir)/src $(AM_NVCCFLAGS) $(NVCCFLAGS) $(CUDA_GENCODE) \
-		-fmad=false -fatbin -o $@ $(top_srcdir)/src/device/copy_kernel.cu
-CLEANFILES += src/device/copy_kernel.fatbin
+		-fmad=false -fatbin -o $@ $(top_srcdir)/src/device/kernels.cu
+CLEANFILES += src/device/kernels.fatbin
 
 ## These two go into the tarball, which so builds without Python. They suit every MPI.
 generator = $(top_srcdir)/maint/gen_calls.py

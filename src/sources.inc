@@ -16,7 +16,12 @@ libmpistream_la_SOURCES = \
 	src/call/parts.h \
 	src/call/verb.h \
 	src/call/verbs.def \
+	src/channel/channel.c \
+	src/channel/channel.h \
+	src/channel/parts.c \
+	src/channel/parts.h \
 	src/coll/algorithm.h \
+	src/coll/attempt.c \
 	src/coll/collective.c \
 	src/coll/collective.h \
 	src/coll/move.c \
@@ -38,15 +43,19 @@ libmpistream_la_SOURCES = \
 	src/datatype/layout.c \
 	src/datatype/layout.h \
 	src/datatype/locate.h \
+	src/device/attempt.h \
+	src/device/attempt_kernel.h \
 	src/device/backend.h \
 	src/device/batch.h \
 	src/device/buffer.c \
 	src/device/buffer.h \
+	src/device/collective_kernel.h \
 	src/device/copier.c \
 	src/device/copier.h \
 	src/device/copier_run.c \
 	src/device/cpu.c \
 	src/device/cpu.h \
+	src/device/cpu_attempt.c \
 	src/device/cpu_kernel.c \
 	src/device/cuda.h \
 	src/device/device.c \
@@ -55,6 +64,7 @@ libmpistream_la_SOURCES = \
 	src/device/guarded.h \
 	src/device/memory.c \
 	src/device/memory.h \
+	src/device/message_kernel.h \
 	src/device/nvtx.c \
 	src/device/nvtx.h \
 	src/device/pool.c \
@@ -67,6 +77,8 @@ libmpistream_la_SOURCES = \
 	src/dispatch/partitioned.c \
 	src/dispatch/rma.c \
 	src/dispatch/route.c \
+	src/engine/attempt.c \
+	src/engine/attempt.h \
 	src/engine/engine.c \
 	src/engine/engine.h \
 	src/engine/enqueue.c \
@@ -78,6 +90,8 @@ libmpistream_la_SOURCES = \
 	src/engine/lock.c \
 	src/engine/progress.c \
 	src/engine/progress.h \
+	src/engine/script.c \
+	src/engine/script.h \
 	src/engine/task.c \
 	src/engine/task.h \
 	src/engine/watchdog.c \
@@ -90,8 +104,13 @@ libmpistream_la_SOURCES = \
 	src/interpose/object.h \
 	src/interpose/redirect.c \
 	src/interpose/redirect.h \
+	src/p2p/attempt.c \
 	src/p2p/call.c \
 	src/p2p/call.h \
+	src/p2p/dormant.c \
+	src/p2p/dormant.h \
+	src/p2p/fifo.c \
+	src/p2p/fifo.h \
 	src/p2p/match.c \
 	src/p2p/match.h \
 	src/p2p/probe.c \
@@ -144,6 +163,8 @@ libmpistream_la_SOURCES = \
 	src/transport/fabric.h \
 	src/transport/ipc.c \
 	src/transport/ipc.h \
+	src/transport/lease.c \
+	src/transport/lease.h \
 	src/transport/pmpi.c \
 	src/transport/shm.c \
 	src/transport/transport.h \

@@ -21,6 +21,7 @@ harness_tests = \
 	test/memory/long_run_stays_flat \
 	test/memory/memory_kinds_pair_up \
 	test/memory/reused_address_is_current \
+	test/p2p/buffers_lie_anywhere \
 	test/p2p/datatypes_match_pack \
 	test/p2p/enqueue_delivers_data \
 	test/p2p/huge_message_arrives \
@@ -95,6 +96,7 @@ test_lib_libinternals_la_SOURCES =
 test_lib_libinternals_la_LIBADD = $(libmpistream_la_OBJECTS) $(libmpistream_la_LIBADD)
 test_lib_libinternals_la_DEPENDENCIES = $(libmpistream_la_OBJECTS)
 
+include test/channel/Makefile.inc
 include test/graphs/Makefile.inc
 include test/unit/Makefile.inc
 

@@ -8,6 +8,7 @@
 #include "engine/legacy.h"
 #include "engine/progress.h"
 #include "interpose/redirect.h"
+#include "p2p/fifo.h"
 #include "p2p/probe.h"
 #include "p2p/transfer.h"
 #include "request/request.h"
@@ -28,6 +29,11 @@ static void quiesce(void)
     ms_stream_drain_all();
     ms_legacy_close();
     ms_engine_drain();
+    /* The engine has not heard of a graph whose attempts still run, and may yet be needed. */
+    if (ms_engine.captured && ms_home && ms_home->ops->await_graphs) {
+        ms_home->ops->await_graphs(ms_home);
+        ms_engine_drain();
+    }
     ms_progress_stop();
     ms_worker_stop_all();
 }
@@ -47,6 +53,7 @@ static void shut_down(void)
     ms_win_close_all();
     ms_worker_stop_all();
     ms_comm_close_all();
+    ms_channel_close_all();
     ms_stream_close_all();
     ms_transfer_close();
     ms_fabric_sweep(true);
@@ -134,6 +141,9 @@ static int start(void)
         ms_redirect_warn();
     ms_engine.handlers[MS_PROTOCOL_P2P] = ms_transfer_deliver;
     ms_engine.handlers[MS_PROTOCOL_RMA] = ms_packet_deliver;
+    ms_engine.handlers[MS_PROTOCOL_CHANNEL] = ms_channel_deliver;
+    ms_engine.handlers[MS_PROTOCOL_LEASE] = ms_lease_deliver;
+    ms_engine.poll_channels = ms_fifo_poll;
     if (!err)
         err = ms_runtime_self(&self);
     is_up = !err;

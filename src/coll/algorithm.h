@@ -52,6 +52,9 @@ void ms_select(struct ms_plan *plan, const struct ms_group *group);
 
 const struct ms_choice *ms_select_for_team(int ranks, size_t bytes);
 
+/* Whether an attempt reduces in one shot, not two. */
+bool ms_select_one_shot(size_t bytes);
+
 /* The rank of a member. Indices go round. */
 static inline int ms_team_rank(struct ms_team team, long index)
 {

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "channel/channel.h"
 #include "coll/algorithm.h"
 #include "engine/engine.h"
 #include "util/memory.h"
@@ -63,14 +64,12 @@ struct ms_view ms_collective_source(const struct ms_task *task, const struct ms_
 }
 
 /* One move covers sends that follow each other in memory. */
-static int pack_early(struct ms_collective *collective, struct ms_copier *early)
+static int pack(struct ms_task *task, struct ms_copier *early)
 {
-    const struct ms_plan *plan = collective->plan;
+    const struct ms_plan *plan = ms_collective_of(task)->plan;
     struct ms_copy copy = {0};
     int err = MPI_SUCCESS;
 
-    if (!collective->early)
-        err = ms_pool_get(&collective->task.device->pinned, plan->early_bytes, &collective->early);
     for (const struct ms_end *end = plan->sends; end < plan->sends + plan->send_count && !err;
          end++) {
         const struct ms_view *from = &end->buffer.view;
@@ -82,9 +81,8 @@ static int pack_early(struct ms_collective *collective, struct ms_copier *early)
             continue;
         }
         err = ms_copier_add(early, &copy);
-        copy = (struct ms_copy){.to = ms_collective_source(&collective->task, end),
-                                .from = *from,
-                                .bytes = end->buffer.bytes};
+        copy = (struct ms_copy){
+            .to = ms_collective_source(task, end), .from = *from, .bytes = end->buffer.bytes};
     }
     return err ? err : ms_copier_add(early, &copy);
 }
@@ -110,20 +108,24 @@ void ms_collective_forecast_staging(struct ms_collective *collective)
     }
 }
 
-static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
+static int prepare(struct ms_task *task, const struct ms_place *place)
 {
     struct ms_collective *collective = ms_collective_of(task);
     const struct ms_plan *plan = collective->plan;
     int err = MPI_SUCCESS;
 
+    if (!plan->persistent) {
+        collective->number = task->comm->issued++;
+        task->comm->has_captured = task->comm->has_captured || (place && place->capture);
+    }
     if (!task->device)
         return MPI_SUCCESS;
     for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count && !err;
          end++)
         if (!ms_end_repeats(end, plan->ends))
             err = ms_buffer_prepare(&end->buffer, place);
-    if (!err && plan->early_bytes)
-        err = pack_early(collective, early);
+    if (!err && plan->early_bytes && !collective->early)
+        err = ms_pool_get(&task->device->pinned, plan->early_bytes, &collective->early);
     plan->choice->algorithm->forecast(collective);
 
     /* Whether a send can be offered as it is, is settled only at the start. */
@@ -140,6 +142,10 @@ static void finish_if_done(struct ms_collective *collective)
             return;
     for (int i = 0; i < collective->plan->segments; i++)
         ms_schedule_clear(&collective->segments[i]);
+    if (collective->plan->persistent && !collective->task.error.code) {
+        collective->task.comm->running--;
+        ms_channel_publish(collective->task.comm);
+    }
     ms_task_complete(&collective->task);
 }
 
@@ -155,12 +161,25 @@ static bool poll_segments(struct ms_task *task)
     return false;
 }
 
+/* Gives a number that is the same on all ranks. Those that attempt this one give up at the count.
+ */
+static unsigned count_start(struct ms_comm *comm, const struct ms_plan *plan)
+{
+    uint64_t *started = &comm->started[ms_plan_series(plan)];
+    unsigned number = plan->persistent ? (unsigned)plan->tag : (unsigned)*started;
+
+    *started += plan->persistent ? ms_mix(number, 1) << 32 | 1 : 1;
+    comm->running += plan->persistent;
+    ms_channel_publish(comm);
+    return number;
+}
+
 static void start(struct ms_task *task)
 {
     struct ms_collective *collective = ms_collective_of(task);
     const struct ms_plan *plan = collective->plan;
     const struct ms_group *group = task->comm->group;
-    unsigned number = plan->persistent ? (unsigned)plan->tag : task->comm->collectives++;
+    unsigned number = count_start(task->comm, plan);
     size_t grain =
         SEGMENT_GRAIN * (plan->reducer.layout ? MS_MAX(plan->reducer.layout->size, 1) : 1);
     size_t share = (plan->bytes / (size_t)plan->segments / grain + 1) * grain;
@@ -223,7 +242,9 @@ static void describe(const struct ms_task *task, char *text, size_t room)
 }
 
 static const struct ms_task_ops collective_ops = {
+    .route = &ms_collective_route,
     .prepare = prepare,
+    .pack = pack,
     .start = start,
     .serve = serve,
     .poll = poll_segments,

@@ -43,6 +43,8 @@ struct ms_collective {
     struct ms_task task;
     struct ms_plan *plan;
     struct ms_block *early;
+    unsigned number;               /* of those that the communicator has issued */
+    size_t moved;                  /* bytes that its attempt sends, for the summary */
     struct ms_schedule *offloaded; /* the segment that the task's offloaded work is for */
     struct ms_schedule segments[];
 };
@@ -50,6 +52,13 @@ struct ms_collective {
 static inline struct ms_collective *ms_collective_of(const struct ms_task *task)
 {
     return MS_CONTAINER(task, struct ms_collective, task);
+}
+
+extern const struct ms_kernel_route ms_collective_route;
+
+static inline enum ms_series ms_plan_series(const struct ms_plan *plan)
+{
+    return plan->persistent ? MS_SERIES_PERSISTENT : MS_SERIES_ORDERED;
 }
 
 /* Whether two ends in a row are the same bytes, as the sends of an allgather are. */

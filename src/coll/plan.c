@@ -27,8 +27,13 @@ static int open_ends(const struct ms_part_list *list, bool sends, const struct m
         const struct ms_part *part = &list->items[*count];
         struct ms_end *end = &ends[*count];
 
-        *end = (struct ms_end){.at = part->at, .peer = part->peer, .edge = part->edge};
-        int err = ms_buffer_open(part->at, part->count, part->type, place, &end->buffer);
+        end->at = part->at;
+        end->peer = part->peer;
+        end->edge = part->edge;
+        end->early = false;
+        end->early_at = end->rkey.id = 0;
+        int err = ms_buffer_open_near(part->at, part->count, part->type, place,
+                                      *count ? &end[-1].buffer : NULL, &end->buffer);
         if (err)
             return err;
         if (end->buffer.bytes > MS_EAGER_BYTES)

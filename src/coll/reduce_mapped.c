@@ -100,7 +100,6 @@ static void forecast(struct ms_collective *collective)
 static void add_address(struct ms_reduction *reduction, uint8_t *count, uintptr_t at)
 {
     reduction->at[reduction->sources + reduction->targets] = at;
-    reduction->aligned = reduction->aligned && at % 16 == 0;
     ++*count;
 }
 
@@ -119,7 +118,6 @@ static void add_reduction(struct ms_schedule *schedule, struct state *state)
     reduction->count = state->own.bytes / plan->reducer.layout->size;
     reduction->type = (uint8_t)plan->reducer.reduce_type;
     reduction->op = (uint8_t)plan->reducer.reduce_op;
-    reduction->aligned = true;
     if (plan->verb == MS_SCAN || plan->verb == MS_EXSCAN)
         reduction->mode = plan->verb == MS_SCAN ? MS_REDUCE_SCAN : MS_REDUCE_EXSCAN;
 

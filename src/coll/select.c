@@ -106,3 +106,8 @@ const struct ms_choice *ms_select_for_team(int ranks, size_t bytes)
         row++;
     return row;
 }
+
+bool ms_select_one_shot(size_t bytes)
+{
+    return bytes < LARGE;
+}

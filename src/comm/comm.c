@@ -29,6 +29,8 @@ void ms_comm_release(struct ms_comm *comm)
 {
     if (!comm || --comm->refs)
         return;
+    if (comm->channel)
+        comm->close_channel(comm);
     for (int i = 0; i < comm->stream_count; i++)
         ms_stream_release(comm->streams[i]);
     ms_group_release(comm->group);

@@ -25,8 +25,22 @@ struct ms_comm {
     atomic_int proxies;          /* operations enqueued in the wire format */
     atomic_int queued, captured; /* of a window: tasks that are on its stream, and in graphs */
 
+    /* For the kernel route. */
+    _Atomic(struct ms_channel *) channel;
+    void (*close_channel)(struct ms_comm *comm);
+    atomic_int captured_attempts;
+    atomic_bool shuns_kernels;
+    /* Collectives that have been called or enqueued, but for persistent ones. No kernel has to ask
+     * for that count unless graphs have some too, or there are persistent ones. */
+    unsigned issued;
+    bool has_captured;
+
     _Alignas(64) atomic_int refs;
-    _Alignas(64) unsigned collectives; /* started so far; the engine's */
+
+    /* The engine's counts. A board has the meaning of the first two. */
+    _Alignas(64) uint64_t started[MS_SERIES];
+    uint64_t running;
+    long posted; /* receives */
 };
 
 /* How a derived communicator relates to its parent. */

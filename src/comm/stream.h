@@ -14,6 +14,14 @@
 struct ms_gate_queue {
     struct ms_link link;
     struct ms_list gates;
+    uint64_t quiet_since; /* when the first was last found to have an event that had not passed */
+};
+
+/* The latest gate in a capture, if later starts may share its node. */
+struct ms_open_node {
+    uint64_t capture;
+    void *node;
+    const struct ms_gate *gate;
 };
 
 enum ms_stream_kind {
@@ -30,7 +38,8 @@ struct ms_stream {
     struct ms_device *device; /* for MS_STREAM_QUEUE */
     void *queue;
     bool per_thread;
-    pthread_mutex_t order; /* held from a gate's submission to its last launch */
+    pthread_mutex_t order; /* held from a gate's planning to its last launch */
+    struct ms_open_node open_node;
 
     _Alignas(64) atomic_int refs;
     _Alignas(64) struct ms_gate_queue gates;

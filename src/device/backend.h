@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "device/batch.h"
+#include "device/attempt.h"
 
 struct ms_device;
 
@@ -19,6 +19,15 @@ enum {
 /* Lets another process on the node map an allocation. */
 struct ms_export {
     char bytes[64];
+};
+
+/* One launch: of the copy kernel, or of the attempt kernel. */
+struct ms_kernel {
+    const struct ms_launch *launch;
+    const struct ms_attempt *attempt;
+    unsigned blocks;
+    bool reduces;
+    void *replaces; /* in a capture, a node whose place it takes, or NULL */
 };
 
 /* A queue is an in-order stream of work: a CUstream, or a thread. */
@@ -49,20 +58,33 @@ struct ms_backend {
 
     /* These append to a queue. signal sets *doorbell to 1, then waits until *flag has counted up to
      * value; either may be NULL. */
-    int (*launch)(struct ms_device *device, void *queue, const struct ms_launch *launch,
-                  unsigned blocks, bool reduces);
+    int (*launch)(struct ms_device *device, void *queue, const struct ms_kernel *kernel);
     int (*signal)(struct ms_device *device, void *queue, uint32_t *doorbell, uint32_t *flag,
                   uint32_t value);
     int (*call)(struct ms_device *device, void *queue, void (*fn)(void *), void *arg);
     void (*prefetch)(struct ms_device *device, void *queue, const void *at, size_t bytes);
 
+    /* An event marks a place in a queue that is not capturing. Recording it costs the device
+     * nothing, and has_passed is safe on the progress thread. */
+    int (*open_event)(struct ms_device *device, void **event);
+    void (*close_event)(struct ms_device *device, void *event);
+    int (*record)(struct ms_device *device, void *queue, void *event);
+    bool (*has_passed)(struct ms_device *device, void *event);
+
     /* Gives the id of the capture that the queue is in, or 0. */
     int (*capture)(struct ms_device *device, void *queue, uint64_t *id);
+
+    /* In a capture: the node that the queue's next work would follow, or NULL unless there is one.
+     */
+    void *(*last_node)(struct ms_device *device, void *queue);
 
     /* Has release called, on any thread, when the graph being captured and its copies are gone. */
     int (*bind)(struct ms_device *device, void *queue, void (*release)(void *), void *arg);
 
     int (*synchronize)(struct ms_device *device, void *queue);
+
+    /* Waits for the graphs that have been launched, and so for all work. May be NULL. */
+    void (*await_graphs)(struct ms_device *device);
 };
 
 #endif

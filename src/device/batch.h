@@ -10,6 +10,7 @@
 
 enum {
     MS_THREADS = 256, /* in a block of the copy kernel */
+    MS_MOST_BLOCKS = 704,
     MS_BATCH_BYTES = 4096,
     MS_HEAD_WORDS = 32, /* 32-bit words of a batch that arrive with the poll itself */
     MS_LAUNCH_MOVES = 8,
@@ -73,12 +74,11 @@ enum ms_reduce_mode {
     MS_REDUCE_EXSCAN /* target i gets sources 0 to i - 1 */
 };
 
-/* An element-wise reduction. A target may be one of the sources. */
-struct ms_reduction {
+/* An element-wise reduction. A target may be one of the sources. It lies among a batch's moves. */
+struct __attribute__((may_alias)) ms_reduction {
     uint64_t count;
     uint8_t type, op, mode, sources, targets;
-    uint8_t aligned; /* every address is a multiple of 16 */
-    uint8_t unused[2];
+    uint8_t unused[3];
     uint64_t at[2 * MS_REDUCE_RANKS]; /* the sources, then the targets */
 };
 
@@ -89,7 +89,8 @@ enum ms_batch_flag {
 
 /* The moves of a batch run in no order. Inline bytes and reductions follow the last move. */
 struct ms_batch {
-    uint32_t bytes, moves, flags, unused;
+    uint32_t bytes, moves, flags;
+    uint32_t shares; /* the kernel sets this: the blocks that take part */
     struct ms_move move[(MS_BATCH_BYTES - 16) / sizeof(struct ms_move)];
 };
 
@@ -106,33 +107,61 @@ struct ms_mailbox {
     struct ms_batch batch;
 };
 
+/* In device memory: where a kernel's first block shows batches to its helpers, the other blocks. */
+struct ms_relay {
+    uint64_t head[MS_HEAD_WORDS]; /* as in a mailbox */
+    struct ms_batch batch;
+    uint32_t
+        deserted[MS_MOST_BLOCKS]; /* by block: the number of the first batch that it left undone */
+};
+
 /* The slot's other half, in device memory. */
 struct ms_counters {
-    uint32_t served;   /* batches so far */
-    int32_t unclaimed; /* shares of the batch in the relay, if positive */
-    uint32_t finished; /* shares that helpers, the blocks after the first, have done */
-    uint32_t closed;   /* no more batches will come */
-    uint32_t left;     /* helpers that have ended */
-    uint32_t unused[3];
+    uint32_t served;  /* batches of the host's so far */
+    uint32_t relayed; /* batches that earlier launches have shown their helpers */
+    /* To the batches with even and odd numbers: helpers that have deserted, over those that have
+     * done their share. */
+    uint32_t answers[2];
+    uint32_t finished; /* blocks of a launch without a mailbox */
+    uint32_t unused;
+    uint64_t has_failed; /* the last attempt in a hurry */
+};
+
+/* A slot, as a kernel sees it. */
+struct ms_slot_view {
+    uint64_t mailbox, counters;
+    uint64_t relay;    /* for a grid of more than one block */
+    uint32_t salt;     /* added to the relay's numbers, since that memory has had other uses */
+    uint32_t patience; /* clock ticks that helpers wait for a batch */
+};
+
+enum ms_doorbell_state {
+    MS_DOORBELL_SILENT,
+    MS_DOORBELL_RUNG,
+    MS_DOORBELL_PASSED, /* an attempt has succeeded, and the stream has gone on */
+    MS_DOORBELL_VOID
+};
+
+struct ms_doorbell_view {
+    uint64_t at;      /* a word for its state, or with a counter, the ring of tickets */
+    uint64_t counter; /* in device memory: gives tickets their order */
+    uint64_t ticket;
 };
 
 /* The copy kernel's argument. It makes the moves, rings, and then serves the mailbox; each is
  * optional. Without a mailbox all blocks share the moves, and more than one need the counters. */
 struct ms_launch {
-    uint64_t doorbell; /* a word to set to 1, or with a counter, the ring of tickets */
-    uint64_t counter;  /* in device memory: gives tickets their order */
-    uint64_t rewind;   /* a word to set to rewind_to before ringing */
+    struct ms_slot_view slot;
+    struct ms_doorbell_view doorbell;
+    uint64_t rewind; /* a word to set to rewind_to before ringing */
     /* After ringing, give the host a moment to change this word from rewind_to. A time-sliced GPU
      * switches to another process as soon as it meets a stream memory wait that is not over. */
     uint64_t linger;
-    uint64_t mailbox, counters;
-    uint64_t relay;    /* device memory in which the first block shows a batch to the others */
-    uint64_t patience; /* clock ticks that they wait for one */
     /* A few words for the host, each written under a 1 that marks it as there. That spares the
      * fence which moves need before the doorbell. */
     uint64_t inline_data, inline_from;
     uint32_t inline_words;
-    uint32_t ticket, rewind_to;
+    uint32_t rewind_to;
     uint32_t moves;
     struct ms_move move[MS_LAUNCH_MOVES];
 };

@@ -51,8 +51,9 @@ static int assign_device(struct ms_buffer *buffer, const struct ms_place *place)
     return buffer->memory.managed ? MPI_SUCCESS : ms_cuda_enable_access(device, owner);
 }
 
-int ms_buffer_open(const void *buf, MPI_Count count, MPI_Datatype type,
-                   const struct ms_place *place, struct ms_buffer *buffer)
+int ms_buffer_open_near(const void *buf, MPI_Count count, MPI_Datatype type,
+                        const struct ms_place *place, const struct ms_buffer *near,
+                        struct ms_buffer *buffer)
 {
     struct ms_layout *layout;
     MPI_Aint low;
@@ -74,8 +75,10 @@ int ms_buffer_open(const void *buf, MPI_Count count, MPI_Datatype type,
     if (buf == MPI_IN_PLACE || (!buf && !low))
         return ms_fail(MPI_ERR_BUFFER, "the buffer is %s, but has %lld elements",
                        buf ? "MPI_IN_PLACE" : "NULL", (long long)count);
-    err = ms_memory_query(buffer->low, &buffer->memory);
-    if (err)
+    if (near && near->memory.device &&
+        (uintptr_t)buffer->low - (uintptr_t)near->memory.base < near->memory.size)
+        buffer->memory = near->memory;
+    else if ((err = ms_memory_query(buffer->low, &buffer->memory)))
         return err;
 
     struct ms_view view = ms_view_of_elements(buf, (size_t)count, layout);
@@ -200,7 +203,7 @@ static int upload(struct ms_layout *layout, const struct ms_place *place)
                                       .src = (uintptr_t)copy->source->at,
                                       .bytes = layout->word_count * sizeof *layout->words,
                                       .unit = 16};
-    return place->device->ops->launch(place->device, place->queue, &launch, 1, false);
+    return ms_device_launch(place->device, place->queue, &launch, 1);
 }
 
 static bool needs_upload(const struct ms_view *view)

@@ -48,9 +48,18 @@ static inline bool ms_buffer_is_host(const void *buf, MPI_Datatype type)
     return !ms_memory_has_devices() || ms_buffer_check_host(buf, type);
 }
 
-/* Checks the arguments and describes the buffer, as seen from place if that is given. */
-int ms_buffer_open(const void *buf, MPI_Count count, MPI_Datatype type,
-                   const struct ms_place *place, struct ms_buffer *buffer);
+/* Checks the arguments and describes the buffer, as seen from place if that is given. near, if
+ * given, is an open buffer that may be in the same allocation. */
+int ms_buffer_open_near(const void *buf, MPI_Count count, MPI_Datatype type,
+                        const struct ms_place *place, const struct ms_buffer *near,
+                        struct ms_buffer *buffer);
+
+static inline int ms_buffer_open(const void *buf, MPI_Count count, MPI_Datatype type,
+                                 const struct ms_place *place, struct ms_buffer *buffer)
+{
+    return ms_buffer_open_near(buf, count, type, place, NULL, buffer);
+}
+
 void ms_buffer_close(struct ms_buffer *buffer);
 
 /* Puts what the copy kernel needs before it touches the buffer on the place's queue: the layout,

@@ -63,9 +63,9 @@ static int run_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
     ms_copier_fill(copier, &whole);
     ms_copier_post(copier, true, true);
 
-    struct ms_launch launch = {0};
-    ms_slot_attach(copier->slot, 0, &launch);
-    err = device->ops->launch(device, queue, &launch, blocks_for(copier, moves), reduces);
+    struct ms_launch launch = {.slot = ms_slot_view(copier->slot, 0)};
+    struct ms_kernel kernel = {&launch, .blocks = blocks_for(copier, moves), .reduces = reduces};
+    err = device->ops->launch(device, queue, &kernel);
     return err ? err : await(copier, NULL, idle);
 }
 
@@ -93,15 +93,14 @@ static bool can_carry_all(const struct ms_copier *copier)
 static int run_carried(struct ms_copier *copier, void *queue, void (*idle)(void))
 {
     uint64_t *doorbell = (uint64_t *)&copier->slot->mailbox->batch;
-    struct ms_launch launch = {.doorbell = (uintptr_t)doorbell,
-                               .counters = (uintptr_t)copier->slot->counters};
+    struct ms_launch launch = {.doorbell.at = (uintptr_t)doorbell,
+                               .slot.counters = (uintptr_t)copier->slot->counters};
 
     *doorbell = 0;
     for (size_t i = copier->first; i < copier->count; i++)
         launch.move[launch.moves++] = ms_copy_move(&copier->copies[i]);
 
-    int err = copier->device->ops->launch(copier->device, queue, &launch,
-                                          blocks_for(copier, launch.moves), false);
+    int err = ms_device_launch(copier->device, queue, &launch, blocks_for(copier, launch.moves));
     err = err ? err : await(copier, doorbell, idle);
     finish_all(copier);
     return err;
@@ -140,14 +139,14 @@ static int run_brief(struct ms_copier *copier, void *queue, void (*idle)(void))
         launch.move->flags = MS_MOVE_INLINE;
         launch.move->unit = MS_MIN(launch.move->unit, _Alignof(struct ms_launch));
         memcpy((char *)&launch + offsetof(struct ms_launch, move[1]), copy->from.at, copy->bytes);
-        launch.doorbell = (uintptr_t)words;
+        launch.doorbell.at = (uintptr_t)words;
     } else {
         launch.inline_data = (uintptr_t)words;
         launch.inline_from = (uintptr_t)copy->from.at;
         launch.inline_words = (uint32_t)count;
     }
 
-    int err = copier->device->ops->launch(copier->device, queue, &launch, 1, false);
+    int err = ms_device_launch(copier->device, queue, &launch, 1);
     for (size_t i = 0; i < count && !err; i++)
         if (!(err = await(copier, &words[i], idle)) && !copy->to.device)
             memcpy(copy->to.at + i * sizeof(uint32_t), &(uint32_t){(uint32_t)words[i]},
@@ -177,7 +176,7 @@ static int run_on(struct ms_copier *copier, struct ms_device *device, void (*idl
     int err = ms_device_get_queue(device, &queue);
     if (err)
         return err;
-    err = ms_device_get_slot(device, &copier->slot);
+    err = ms_device_get_slot(device, device->blocks, &copier->slot);
     while (!err && !ms_copier_is_empty(copier) &&
            ms_copy_device(&copier->copies[copier->first]) == device)
         err = run_some(copier, queue, idle);

@@ -22,7 +22,7 @@ struct item {
     void *arg;
     uint32_t *doorbell, *flag;
     uint32_t value;
-    struct ms_launch launch[]; /* none or one */
+    uint64_t argument[]; /* of a kernel */
 };
 
 struct queue {
@@ -30,8 +30,14 @@ struct queue {
     pthread_mutex_t lock;
     pthread_cond_t has_work, has_finished;
     struct ms_list items;
-    uint64_t added, finished, awaited;
+    uint64_t added, awaited;
+    _Atomic uint64_t finished;
     bool closing;
+};
+
+struct event {
+    const struct queue *queue;
+    uint64_t added;
 };
 
 static atomic_int closing_queues;
@@ -39,6 +45,11 @@ static atomic_int closing_queues;
 static void run_launch(void *launch)
 {
     ms_cpu_kernel(launch);
+}
+
+static void run_attempt(void *attempt)
+{
+    ms_cpu_attempt(attempt);
 }
 
 static void run_signal(void *arg)
@@ -93,16 +104,16 @@ static bool is_own_thread(const struct queue *queue)
     return pthread_equal(pthread_self(), queue->thread);
 }
 
-/* Appends a copy of the item. Without an argument, its function gets the launch or the item. */
-static int append(struct queue *queue, const struct item *head, const struct ms_launch *launch)
+/* Appends a copy of the item. Without an argument, its function gets the kernel's or the item. */
+static int append(struct queue *queue, const struct item *head, const void *argument, size_t bytes)
 {
-    struct item *item = ms_malloc(sizeof *item + (launch ? sizeof *launch : 0));
+    struct item *item = ms_malloc(sizeof *item + bytes);
 
     if (!item)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for work on a cpu stream");
     *item = *head;
-    if (launch)
-        item->arg = memcpy(item->launch, launch, sizeof *launch);
+    if (argument)
+        item->arg = memcpy(item->argument, argument, bytes);
     else if (item->fn == run_signal)
         item->arg = item;
 
@@ -116,11 +127,13 @@ static int append(struct queue *queue, const struct item *head, const struct ms_
     return MPI_SUCCESS;
 }
 
-static int launch(struct ms_device *device, void *queue, const struct ms_launch *launch,
-                  unsigned blocks, bool reduces)
+static int launch(struct ms_device *device, void *queue, const struct ms_kernel *kernel)
 {
-    (void)device, (void)blocks, (void)reduces;
-    return append(queue, &(struct item){.fn = run_launch}, launch);
+    (void)device;
+    if (kernel->attempt)
+        return append(queue, &(struct item){.fn = run_attempt}, kernel->attempt,
+                      ms_attempt_bytes(kernel->attempt->part_count));
+    return append(queue, &(struct item){.fn = run_launch}, kernel->launch, sizeof *kernel->launch);
 }
 
 static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *doorbell,
@@ -129,13 +142,45 @@ static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *door
     (void)device;
     return append(
         queue, &(struct item){.fn = run_signal, .doorbell = doorbell, .flag = flag, .value = value},
-        NULL);
+        NULL, 0);
 }
 
 static int call(struct ms_device *device, void *queue, void (*fn)(void *), void *arg)
 {
     (void)device;
-    return append(queue, &(struct item){.fn = fn, .arg = arg}, NULL);
+    return append(queue, &(struct item){.fn = fn, .arg = arg}, NULL, 0);
+}
+
+static int open_event(struct ms_device *device, void **event)
+{
+    (void)device;
+    *event = ms_malloc(sizeof(struct event));
+    return *event ? MPI_SUCCESS : ms_fail(MPI_ERR_NO_MEM, "no host memory for an event");
+}
+
+static void close_event(struct ms_device *device, void *event)
+{
+    (void)device;
+    free(event);
+}
+
+static int record(struct ms_device *device, void *handle, void *event)
+{
+    struct queue *queue = handle;
+
+    (void)device;
+    pthread_mutex_lock(&queue->lock);
+    *(struct event *)event = (struct event){queue, queue->added};
+    pthread_mutex_unlock(&queue->lock);
+    return MPI_SUCCESS;
+}
+
+static bool has_passed(struct ms_device *device, void *handle)
+{
+    const struct event *event = handle;
+
+    (void)device;
+    return event->queue->finished >= event->added;
 }
 
 static int synchronize(struct ms_device *device, void *handle)
@@ -272,6 +317,10 @@ const struct ms_backend ms_backend_cpu = {
     .launch = launch,
     .signal = signal_and_wait,
     .call = call,
+    .open_event = open_event,
+    .close_event = close_event,
+    .record = record,
+    .has_passed = has_passed,
     .capture = capture,
     .synchronize = synchronize,
 };

@@ -9,8 +9,14 @@ extern const struct ms_backend ms_backend_cpu;
 /* The one cpu device, opened at first use. */
 int ms_cpu_device(struct ms_device **device);
 
-/* Does what copy_kernel.cu does, on the calling thread. */
+/* Do what the kernels of these names do, on the calling thread. */
 void ms_cpu_kernel(const struct ms_launch *launch);
+void ms_cpu_attempt(const struct ms_attempt *attempt);
+
+/* What those two share. origin is what the offsets of inline bytes count from. */
+void ms_cpu_run_move(const struct ms_move *move, const void *origin);
+void ms_cpu_ring(const struct ms_doorbell_view *doorbell, uint32_t state);
+void ms_cpu_serve(const struct ms_slot_view *slot);
 
 /* inout = in op inout on host arrays, with the kernels' arithmetic. */
 void ms_cpu_combine(enum ms_reduce_type type, enum ms_reduce_op op, const void *in, void *inout,

@@ -1,4 +1,5 @@
-/* The copy kernel of the cpu back end. It keeps the protocol of batch.h, as copy_kernel.cu does. */
+/* The copy kernel of the cpu back end. It keeps the protocol of batch.h, as copy_kernel.cuh does.
+ */
 #include "config.h"
 
 #include <assert.h>
@@ -114,8 +115,7 @@ static struct ms_view open_view(uint64_t at, uint64_t words, size_t skip, struct
                             .skip = skip};
 }
 
-/* origin is what the offsets of inline bytes count from. */
-static void run_move(const struct ms_move *move, const void *origin)
+void ms_cpu_run_move(const struct ms_move *move, const void *origin)
 {
     uint64_t src = move->src + (move->flags ? (uintptr_t)origin : 0);
     size_t skip = move->skip;
@@ -135,19 +135,17 @@ static void run_move(const struct ms_move *move, const void *origin)
                     open_view(src, move->src_layout, skip, &from), move->bytes);
 }
 
-static void ring(const struct ms_launch *launch)
+void ms_cpu_ring(const struct ms_doorbell_view *doorbell, uint32_t state)
 {
-    if (launch->rewind)
-        __atomic_store_n((uint32_t *)launch->rewind, launch->rewind_to, __ATOMIC_RELAXED);
-    if (!launch->counter) {
-        __atomic_store_n((uint32_t *)launch->doorbell, 1, __ATOMIC_RELEASE);
+    if (!doorbell->counter) {
+        __atomic_store_n((uint32_t *)doorbell->at, state, __ATOMIC_RELEASE);
         return;
     }
 
-    uint32_t *counter = (uint32_t *)ms_guarded_open(launch->counter);
+    uint32_t *counter = (uint32_t *)ms_guarded_open(doorbell->counter);
     uint32_t turn = __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED);
-    __atomic_store_n((uint64_t *)launch->doorbell + turn % MS_TICKETS,
-                     (uint64_t)(turn + 1) << 32 | launch->ticket, __ATOMIC_RELEASE);
+    __atomic_store_n((uint64_t *)doorbell->at + turn % MS_TICKETS,
+                     (uint64_t)(turn + 1) << 32 | doorbell->ticket, __ATOMIC_RELEASE);
 }
 
 static void receive(const struct ms_mailbox *mailbox, uint32_t number, struct ms_batch *batch)
@@ -167,29 +165,34 @@ static void receive(const struct ms_mailbox *mailbox, uint32_t number, struct ms
                batch->bytes - head_bytes);
 }
 
-void ms_cpu_kernel(const struct ms_launch *launch)
+void ms_cpu_serve(const struct ms_slot_view *slot)
 {
-    struct ms_mailbox *mailbox = (struct ms_mailbox *)launch->mailbox;
-    struct ms_counters *counters = (struct ms_counters *)ms_guarded_open(launch->counters);
+    struct ms_mailbox *mailbox = (struct ms_mailbox *)slot->mailbox;
+    struct ms_counters *counters = (struct ms_counters *)ms_guarded_open(slot->counters);
     _Alignas(16) struct ms_batch batch;
-
-    for (uint32_t i = 0; i < launch->inline_words; i++)
-        __atomic_store_n((uint64_t *)launch->inline_data + i,
-                         UINT64_C(1) << 32 | ((uint32_t *)ms_guarded_open(launch->inline_from))[i],
-                         __ATOMIC_RELEASE);
-    for (uint32_t i = 0; i < launch->moves; i++)
-        run_move(&launch->move[i], launch);
-    if (launch->doorbell)
-        ring(launch);
-    if (!mailbox)
-        return;
 
     do {
         uint32_t number = counters->served + 1;
         receive(mailbox, number, &batch);
         for (uint32_t i = 0; i < batch.moves; i++)
-            run_move(&batch.move[i], &batch);
+            ms_cpu_run_move(&batch.move[i], &batch);
         counters->served = number;
         __atomic_store_n(&mailbox->done, number, __ATOMIC_RELEASE);
     } while (!(batch.flags & MS_BATCH_LEAVE));
+}
+
+void ms_cpu_kernel(const struct ms_launch *launch)
+{
+    for (uint32_t i = 0; i < launch->inline_words; i++)
+        __atomic_store_n((uint64_t *)launch->inline_data + i,
+                         UINT64_C(1) << 32 | ((uint32_t *)ms_guarded_open(launch->inline_from))[i],
+                         __ATOMIC_RELEASE);
+    for (uint32_t i = 0; i < launch->moves; i++)
+        ms_cpu_run_move(&launch->move[i], launch);
+    if (launch->rewind)
+        __atomic_store_n((uint32_t *)launch->rewind, launch->rewind_to, __ATOMIC_RELAXED);
+    if (launch->doorbell.at)
+        ms_cpu_ring(&launch->doorbell, MS_DOORBELL_RUNG);
+    if (launch->slot.mailbox)
+        ms_cpu_serve(&launch->slot);
 }

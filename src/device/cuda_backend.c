@@ -171,18 +171,32 @@ static bool is_idle(struct ms_device *device)
     return !result && !*device->is_busy;
 }
 
-static int launch(struct ms_device *device, void *queue, const struct ms_launch *launch,
-                  unsigned blocks, bool reduces)
+static CUfunction function_of(const struct ms_cuda_device *device, const struct ms_kernel *kernel)
+{
+    if (!kernel->attempt)
+        return kernel->reduces ? device->reduce_kernel : device->copy_kernel;
+    return device->attempt_kernels[2 * (kernel->attempt->kind == MS_ATTEMPT_MESSAGES) +
+                                   (kernel->attempt->part_count > MS_FEW_PARTS)];
+}
+
+static int launch(struct ms_device *device, void *queue, const struct ms_kernel *kernel)
 {
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
-    CUfunction kernel = reduces ? cuda(device)->reduce_kernel : cuda(device)->copy_kernel;
-    void *args[] = {(void *)launch};
+    CUfunction function = function_of(cuda(device), kernel);
+    void *args[] = {kernel->attempt ? (void *)kernel->attempt : (void *)kernel->launch};
+
+    if (kernel->replaces) {
+        CUDA_KERNEL_NODE_PARAMS node = {function, kernel->blocks,      1, 1, MS_THREADS, 1,
+                                        1,        .kernelParams = args};
+        return leave(scope, ms_cu.cuGraphKernelNodeSetParams(kernel->replaces, &node),
+                     "adding a call to a node of the graph");
+    }
+
     CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                  .value.programmaticStreamSerializationAllowed = 1};
-    CUlaunchConfig config = {blocks, 1, 1,     MS_THREADS, 1,
-                             1,      0, queue, &overlap,   cuda(device)->overlaps};
-
-    return leave(scope, ms_cu.cuLaunchKernelEx(&config, kernel, args, NULL),
+    CUlaunchConfig config = {kernel->blocks,        1, 1, MS_THREADS, 1, 1, 0, queue, &overlap,
+                             cuda(device)->overlaps};
+    return leave(scope, ms_cu.cuLaunchKernelEx(&config, function, args, NULL),
                  "launching a kernel on the stream");
 }
 
@@ -205,6 +219,41 @@ static int call(struct ms_device *device, void *queue, void (*fn)(void *), void 
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
 
     return leave(scope, ms_cu.cuLaunchHostFunc(queue, fn, arg), "enqueueing a host function");
+}
+
+static int open_event(struct ms_device *device, void **event)
+{
+    struct ms_cuda_scope scope = enter(device);
+
+    return leave(scope, ms_cu.cuEventCreate((CUevent *)event, CU_EVENT_DISABLE_TIMING),
+                 "creating an event");
+}
+
+static void close_event(struct ms_device *device, void *event)
+{
+    struct ms_cuda_scope scope = enter(device);
+
+    ms_cu.cuEventDestroy(event);
+    ms_cuda_leave(scope);
+}
+
+static int record(struct ms_device *device, void *queue, void *event)
+{
+    struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
+
+    return leave(scope, ms_cu.cuEventRecord(event, queue), "recording an event on the stream");
+}
+
+/* A context takes its events with it. */
+static bool has_passed(struct ms_device *device, void *event)
+{
+    if (is_destroyed(device))
+        return true;
+
+    struct ms_cuda_scope scope = enter(device);
+    CUresult result = ms_cu.cuEventQuery(event);
+    ms_cuda_leave(scope);
+    return !result;
 }
 
 /* Only a hint, so a failure does not matter. */
@@ -237,6 +286,18 @@ static int capture(struct ms_device *device, void *queue, uint64_t *id)
     return capture_info(device, queue, id, NULL);
 }
 
+static void *last_node(struct ms_device *device, void *queue)
+{
+    struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
+    CUstreamCaptureStatus status;
+    const CUgraphNode *nodes = NULL;
+    size_t count = 0;
+    CUresult result = ms_cu.get_capture_info(queue, &status, NULL, NULL, &nodes, &count);
+
+    ms_cuda_leave(scope);
+    return !result && count == 1 ? nodes[0] : NULL;
+}
+
 static int bind(struct ms_device *device, void *queue, void (*on_release)(void *), void *arg)
 {
     CUuserObject object;
@@ -267,6 +328,16 @@ static int synchronize(struct ms_device *device, void *queue)
     return err;
 }
 
+static void await_graphs(struct ms_device *device)
+{
+    if (is_destroyed(device))
+        return;
+
+    struct ms_cuda_scope scope = enter(device);
+    ms_cu.cuCtxSynchronize();
+    ms_cuda_leave(scope);
+}
+
 const struct ms_backend ms_backend_cuda = {
     .name = "cuda",
     .index = 1,
@@ -286,7 +357,13 @@ const struct ms_backend ms_backend_cuda = {
     .signal = signal_and_wait,
     .call = call,
     .prefetch = prefetch,
+    .open_event = open_event,
+    .close_event = close_event,
+    .record = record,
+    .has_passed = has_passed,
     .capture = capture,
+    .last_node = last_node,
     .bind = bind,
     .synchronize = synchronize,
+    .await_graphs = await_graphs,
 };

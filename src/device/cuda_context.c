@@ -46,7 +46,7 @@ static void describe(struct ms_cuda_device *device)
 
     ms_cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, device->census_kernel, MS_THREADS, 0);
     device->census_blocks = (unsigned)count * sms;
-    device->base.blocks = BLOCKS_PER_SM * sms;
+    device->base.blocks = MS_MIN(BLOCKS_PER_SM * sms, MS_MOST_BLOCKS);
     device->base.side_by_side = attribute(self, ATTRIBUTE_MPS_ENABLED);
     device->base.may_spin = !attribute(self, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
     snprintf(device->base.address, sizeof device->base.address, "%04x:%02x:%02x.0",
@@ -70,6 +70,8 @@ static void describe(struct ms_cuda_device *device)
 
 static int open_device(struct ms_cuda_device *device)
 {
+    static const char *const attempts[] = {"ms_collective_kernel", "ms_wide_collective_kernel",
+                                           "ms_message_kernel", "ms_wide_message_kernel"};
     CUmodule module;
     int architecture = 0;
 
@@ -77,6 +79,8 @@ static int open_device(struct ms_cuda_device *device)
     result = result ? result : ms_cu.cuModuleLoadData(&module, ms_kernel_image);
     result = result ? result : load_kernel(module, "ms_copy_kernel", &device->copy_kernel);
     result = result ? result : load_kernel(module, "ms_reduce_kernel", &device->reduce_kernel);
+    for (size_t i = 0; i < sizeof attempts / sizeof *attempts && !result; i++)
+        result = load_kernel(module, attempts[i], &device->attempt_kernels[i]);
     result = result ? result : load_kernel(module, "ms_census_kernel", &device->census_kernel);
     result = result ? result
                     : ms_cu.cuStreamCreateWithPriority(&device->probe, CU_STREAM_NON_BLOCKING, 0);
@@ -238,10 +242,10 @@ bool ms_cuda_holds(const void *at)
 /* Pool and VMM memory belongs to a GPU and to no context; managed memory suits any context. */
 static CUcontext context_for(CUcontext owner, CUdevice ordinal, bool managed)
 {
-    CUcontext current = current_context();
+    CUcontext current = owner && !managed ? NULL : current_context();
     CUdevice current_ordinal = -1;
 
-    if (owner && !(managed && current))
+    if (owner && !current)
         return owner;
     if (current &&
         (managed || (!ms_cu.cuCtxGetDevice(&current_ordinal) && current_ordinal == ordinal)))

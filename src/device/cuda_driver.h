@@ -24,8 +24,13 @@
     X(cuDevicePrimaryCtxGetState)                                                                  \
     X(cuDevicePrimaryCtxRelease)                                                                   \
     X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuEventCreate)                                                                               \
+    X(cuEventDestroy)                                                                              \
+    X(cuEventQuery)                                                                                \
+    X(cuEventRecord)                                                                               \
     X(cuFuncGetAttribute)                                                                          \
     X(cuGetErrorString)                                                                            \
+    X(cuGraphKernelNodeSetParams)                                                                  \
     X(cuGraphRetainUserObject)                                                                     \
     X(cuInit)                                                                                      \
     X(cuIpcCloseMemHandle)                                                                         \
@@ -75,6 +80,8 @@ struct ms_cuda_device {
     unsigned long long id; /* of the context: a reset keeps the handle, but changes this */
     CUdevice ordinal;
     CUfunction copy_kernel, reduce_kernel, census_kernel;
+    CUfunction
+        attempt_kernels[4]; /* for collectives and for messages, with few parts and with many */
     unsigned census_blocks; /* as many as the GPU can hold */
     CUstream probe;         /* nearly always idle; asking about it shows the state of the context */
     bool can_flush;

@@ -4,5 +4,5 @@ __asm__(".section .rodata\n"
         ".globl ms_kernel_image\n"
         ".hidden ms_kernel_image\n"
         "ms_kernel_image:\n"
-        ".incbin \"src/device/copy_kernel.fatbin\"\n"
+        ".incbin \"src/device/kernels.fatbin\"\n"
         ".previous\n");

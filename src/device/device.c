@@ -4,6 +4,7 @@
 #include "device/device.h"
 
 #include "util/error.h"
+#include "util/map.h"
 #include "util/memory.h"
 
 enum {
@@ -25,31 +26,27 @@ static int get_forever(struct ms_pool *pool, size_t bytes, void *at)
     return err;
 }
 
-/* Zeroes the counters now, when no stream of ours can be waiting yet. The counter of tickets is the
- * word after them. */
-static int make_counters(struct ms_device *device)
+/* Does it now, when no stream of ours can be waiting yet. */
+static int make_zeroed(struct ms_device *device)
 {
-    const size_t bytes = (MS_SLOTS + 1) * sizeof(struct ms_counters);
+    const size_t bytes = sizeof *device->zeroed;
     struct ms_block *zeros;
     void *queue;
 
-    int err = get_forever(&device->arena, bytes, &device->counters);
+    int err = get_forever(&device->arena, bytes, &device->zeroed);
     if (err)
         return err;
-    device->ticket_counter = device->counters + MS_SLOTS;
     err = ms_pool_get(&device->pinned, bytes, &zeros);
     if (err)
         return err;
     memset(zeros->at, 0, bytes);
 
     struct ms_launch launch = {.moves = 1};
-    launch.move[0] = (struct ms_move){.dst = (uintptr_t)device->counters,
-                                      .src = (uintptr_t)zeros->at,
-                                      .bytes = bytes,
-                                      .unit = 16};
+    launch.move[0] = (struct ms_move){
+        .dst = (uintptr_t)device->zeroed, .src = (uintptr_t)zeros->at, .bytes = bytes, .unit = 16};
     err = ms_device_get_queue(device, &queue);
     if (!err) {
-        err = device->ops->launch(device, queue, &launch, 1, false);
+        err = ms_device_launch(device, queue, &launch, 1);
         err = err ? err : device->ops->synchronize(device, queue);
         ms_device_put_queue(device, queue);
     }
@@ -62,10 +59,12 @@ static void empty(struct ms_device *device)
     bool alive = !device->ops->check(device);
 
     ms_error_forget();
-    while (device->idle_queue_count--)
-        if (alive)
-            device->ops->close_queue(device, device->idle_queues[device->idle_queue_count]);
-    free(device->idle_queues);
+    while (alive && device->queues.count)
+        device->ops->close_queue(device, device->queues.items[--device->queues.count]);
+    while (alive && device->events.count)
+        device->ops->close_event(device, device->events.items[--device->events.count]);
+    free(device->queues.items);
+    free(device->events.items);
     while (device->slots) {
         struct ms_slot *slot = device->slots;
         device->slots = slot->older;
@@ -81,7 +80,7 @@ int ms_device_open(struct ms_device *device)
     device->pinned = device->bounce = (struct ms_pool){.device = device};
     device->arena = (struct ms_pool){.device = device, .on_device = true};
 
-    int err = make_counters(device);
+    int err = make_zeroed(device);
     if (!err)
         err = get_forever(&device->pinned, MS_TICKETS * sizeof *device->tickets, &device->tickets);
     if (!err)
@@ -118,26 +117,24 @@ struct ms_device *ms_device_newest(int backend)
     return device;
 }
 
-static int make_slot(struct ms_device *device, struct ms_slot **out)
+static int make_slot(struct ms_device *device, bool has_relay, struct ms_slot **out)
 {
     struct ms_slot *slot = ms_calloc(1, sizeof *slot);
     struct ms_block *block;
-    struct ms_block *relay;
 
     if (!slot)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a wait");
     int err = ms_pool_get(&device->pinned, sizeof *slot->mailbox, &block);
     if (err)
         goto free_slot;
-    err = ms_pool_get(&device->arena, sizeof *slot->relay, &relay);
-    if (err)
+    if (has_relay && (err = ms_pool_get(&device->arena, sizeof(struct ms_relay), &slot->relay)))
         goto release_block;
-    slot->relay = (struct ms_batch *)relay->at;
+    slot->salt = (uint32_t)ms_mix(ms_now_ns(), (uintptr_t)slot);
     slot->mailbox = memset(block->at, 0, offsetof(struct ms_mailbox, batch));
 
     ms_lock(&device->lock);
     if (device->slot_count < MS_SLOTS) {
-        slot->counters = device->counters + device->slot_count++;
+        slot->counters = &device->zeroed->counters[device->slot_count++];
         slot->older = device->slots;
         device->slots = slot;
     }
@@ -147,7 +144,7 @@ static int make_slot(struct ms_device *device, struct ms_slot **out)
         return MPI_SUCCESS;
     }
 
-    ms_block_release(relay);
+    ms_block_release(slot->relay);
     err = ms_fail(MPI_ERR_NO_MEM,
                   "more than %d waits are enqueued or held by graphs; "
                   "synchronize, or destroy some graphs",
@@ -159,16 +156,18 @@ free_slot:
     return err;
 }
 
-int ms_device_get_slot(struct ms_device *device, struct ms_slot **slot)
+int ms_device_get_slot(struct ms_device *device, unsigned blocks, struct ms_slot **slot)
 {
+    struct ms_list *free_slots = &device->free_slots[blocks > 1];
+
     ms_lock(&device->lock);
-    struct ms_link *link = device->free_slots.first;
+    struct ms_link *link = free_slots->first;
     if (link)
-        ms_list_remove(&device->free_slots, link);
+        ms_list_remove(free_slots, link);
     ms_unlock(&device->lock);
 
     if (!link)
-        return make_slot(device, slot);
+        return make_slot(device, blocks > 1, slot);
     *slot = MS_CONTAINER(link, struct ms_slot, link);
     return MPI_SUCCESS;
 }
@@ -176,37 +175,59 @@ int ms_device_get_slot(struct ms_device *device, struct ms_slot **slot)
 void ms_device_put_slot(struct ms_device *device, struct ms_slot *slot)
 {
     ms_lock(&device->lock);
-    ms_list_append(&device->free_slots, &slot->link);
+    ms_list_append(&device->free_slots[!!slot->relay], &slot->link);
     ms_unlock(&device->lock);
 }
 
 /* Helpers wait for about as long as the first block would need to do without them. */
-void ms_slot_attach(const struct ms_slot *slot, size_t bytes, struct ms_launch *launch)
+struct ms_slot_view ms_slot_view(const struct ms_slot *slot, size_t bytes)
 {
-    launch->mailbox = (uintptr_t)slot->mailbox;
-    launch->counters = (uintptr_t)slot->counters;
-    launch->relay = (uintptr_t)slot->relay;
-    launch->patience = MS_MIN(LEAST_PATIENCE + bytes / BYTES_PER_TICK, MOST_PATIENCE);
+    return (struct ms_slot_view){
+        (uintptr_t)slot->mailbox, (uintptr_t)slot->counters,
+        slot->relay ? (uintptr_t)slot->relay->at : 0, slot->salt,
+        (uint32_t)MS_MIN(LEAST_PATIENCE + bytes / BYTES_PER_TICK, MOST_PATIENCE)};
+}
+
+static void *take_spare(struct ms_device *device, struct ms_spares *spares)
+{
+    ms_lock(&device->lock);
+    void *spare = spares->count ? spares->items[--spares->count] : NULL;
+    ms_unlock(&device->lock);
+    return spare;
+}
+
+static bool keep_spare(struct ms_device *device, struct ms_spares *spares, void *spare)
+{
+    ms_lock(&device->lock);
+    int err = ms_make_room(&spares->items, &spares->room, spares->count, sizeof spare);
+    if (!err)
+        spares->items[spares->count++] = spare;
+    ms_unlock(&device->lock);
+    if (err)
+        ms_error_forget();
+    return !err;
 }
 
 int ms_device_get_queue(struct ms_device *device, void **queue)
 {
-    ms_lock(&device->lock);
-    *queue = device->idle_queue_count ? device->idle_queues[--device->idle_queue_count] : NULL;
-    ms_unlock(&device->lock);
+    *queue = take_spare(device, &device->queues);
     return *queue ? MPI_SUCCESS : device->ops->open_queue(device, queue);
 }
 
 void ms_device_put_queue(struct ms_device *device, void *queue)
 {
-    ms_lock(&device->lock);
-    int err = ms_make_room(&device->idle_queues, &device->idle_queue_room, device->idle_queue_count,
-                           sizeof queue);
-    if (!err)
-        device->idle_queues[device->idle_queue_count++] = queue;
-    ms_unlock(&device->lock);
-    if (err) {
-        ms_error_forget();
+    if (!keep_spare(device, &device->queues, queue))
         device->ops->close_queue(device, queue);
-    }
+}
+
+int ms_device_get_event(struct ms_device *device, void **event)
+{
+    *event = take_spare(device, &device->events);
+    return *event ? MPI_SUCCESS : device->ops->open_event(device, event);
+}
+
+void ms_device_put_event(struct ms_device *device, void *event)
+{
+    if (!keep_spare(device, &device->events, event))
+        device->ops->close_event(device, event);
 }

@@ -17,9 +17,23 @@ struct ms_slot {
     struct ms_link link;
     struct ms_mailbox *mailbox;
     struct ms_counters *counters; /* in device memory */
-    struct ms_batch *relay;       /* likewise */
-    uint32_t posted;              /* batches so far */
+    struct ms_block *relay;       /* likewise, once a grid has needed one */
+    uint32_t salt;
+    uint32_t posted; /* batches so far */
     struct ms_slot *older;
+};
+
+/* Device memory that is zero when the device is opened. */
+struct ms_zeroed {
+    struct ms_counters counters[MS_SLOTS];
+    uint64_t channel_locks[MS_CHANNELS];
+    uint32_t ticket_counter, unused[3];
+};
+
+/* Objects of the back end's that are idle. */
+struct ms_spares {
+    void **items;
+    size_t count, room;
 };
 
 struct ms_device {
@@ -38,18 +52,17 @@ struct ms_device {
 
     /* Doorbells that graphs ring: see ms_launch. The engine owns tickets_read. */
     _Atomic uint64_t *tickets;
-    void *ticket_counter;
     uint32_t tickets_read;
 
     _Atomic uint32_t *is_busy; /* pinned, for the back end's is_idle */
 
-    struct ms_lock lock; /* for the rest */
-    struct ms_counters *counters;
-    struct ms_list free_slots;
+    struct ms_zeroed *zeroed;
+
+    struct ms_lock lock;          /* for the rest */
+    struct ms_list free_slots[2]; /* without a relay, and with one */
     struct ms_slot *slots;
     unsigned slot_count;
-    void **idle_queues;
-    size_t idle_queue_count, idle_queue_room;
+    struct ms_spares queues, events;
 
     struct ms_device *next;
 };
@@ -64,14 +77,24 @@ void ms_device_close_all(void);
 /* The newest device of a back end, or NULL. */
 struct ms_device *ms_device_newest(int backend);
 
-int ms_device_get_slot(struct ms_device *device, struct ms_slot **slot);
+/* For a grid of so many blocks. */
+int ms_device_get_slot(struct ms_device *device, unsigned blocks, struct ms_slot **slot);
 void ms_device_put_slot(struct ms_device *device, struct ms_slot *slot);
 
-/* A launch of the copy kernel that serves the slot, for work of about this many bytes. */
-void ms_slot_attach(const struct ms_slot *slot, size_t bytes, struct ms_launch *launch);
+/* For a kernel that serves the slot, with work of about this many bytes. */
+struct ms_slot_view ms_slot_view(const struct ms_slot *slot, size_t bytes);
+
+static inline int ms_device_launch(struct ms_device *device, void *queue,
+                                   const struct ms_launch *launch, unsigned blocks)
+{
+    return device->ops->launch(device, queue, &(struct ms_kernel){launch, .blocks = blocks});
+}
 
 /* A private queue, for one thread's use until it is put back. */
 int ms_device_get_queue(struct ms_device *device, void **queue);
 void ms_device_put_queue(struct ms_device *device, void *queue);
+
+int ms_device_get_event(struct ms_device *device, void **event);
+void ms_device_put_event(struct ms_device *device, void *event);
 
 #endif

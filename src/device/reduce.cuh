@@ -5,8 +5,13 @@
 #include "device/batch.h"
 #include "device/reduce_ops.h"
 
-/* An element is read and written part by part, so it needs only the alignment of its parts, and
- * padding is left alone. */
+enum {
+    WARP = 32,
+    WARPS = MS_THREADS / WARP,
+    DEPTH = 4 /* loads that a thread keeps in flight */
+};
+
+/* A pair is read and written part by part, so that its padding is left alone. */
 template <class T> static __device__ T fetch(const T *at)
 {
     return *(const volatile T *)at;
@@ -17,7 +22,7 @@ template <class T> static __device__ void put(T *at, T value)
     *at = value;
 }
 
-#define MS_PARTS(name, first, second)                                                              \
+#define MS_PAIR(name, first, second)                                                               \
     static __device__ ms_##name fetch(const ms_##name *at)                                         \
     {                                                                                              \
         return {fetch(&at->first), fetch(&at->second)};                                            \
@@ -27,13 +32,11 @@ template <class T> static __device__ void put(T *at, T value)
         at->first = value.first;                                                                   \
         at->second = value.second;                                                                 \
     }
-MS_PARTS(c32, re, im)
-MS_PARTS(c64, re, im)
-MS_PARTS(i16_int, value, index)
-MS_PARTS(i32_int, value, index)
-MS_PARTS(i64_int, value, index)
-MS_PARTS(f32_int, value, index)
-MS_PARTS(f64_int, value, index)
+MS_PAIR(i16_int, value, index)
+MS_PAIR(i32_int, value, index)
+MS_PAIR(i64_int, value, index)
+MS_PAIR(f32_int, value, index)
+MS_PAIR(f64_int, value, index)
 
 template <class T, T Apply(int, T, T)>
 static __device__ void reduce_elements(const ms_reduction *reduction, uint64_t first, uint64_t step)
@@ -79,49 +82,220 @@ static __device__ __forceinline__ uint4 apply_vector(int op, uint4 a, uint4 b)
     return b;
 }
 
-/* 16 bytes a thread, with two loads in flight. */
-template <class T, T Apply(int, T, T)>
-static __device__ void reduce_dense(const ms_reduction *reduction, uint64_t first, uint64_t step)
+static __device__ __noinline__ uint4 apply_dense(int type, int op, uint4 a, uint4 b)
 {
-    const bool wide = reduction->aligned && reduction->mode == MS_REDUCE_ALL;
-    const uint64_t vectors = wide ? reduction->count / (16 / sizeof(T)) : 0;
-    const uint64_t *target = reduction->at + reduction->sources;
-    const int last = reduction->sources - 1;
-    const int op = reduction->op;
-
-    for (uint64_t i = first; i < vectors; i += step) {
-        uint4 sum = __ldcv((const uint4 *)reduction->at[last] + i);
-        uint4 next = last ? __ldcv((const uint4 *)reduction->at[last - 1] + i) : sum;
-#pragma unroll 1
-        for (int s = last - 1; s >= 0; s--) {
-            uint4 value = next;
-            if (s)
-                next = __ldcv((const uint4 *)reduction->at[s - 1] + i);
-            sum = apply_vector<T, Apply>(op, value, sum);
-        }
-#pragma unroll 1
-        for (int t = 0; t < reduction->targets; t++)
-            ((uint4 *)target[t])[i] = sum;
-    }
-    reduce_elements<T, Apply>(reduction, vectors * (16 / sizeof(T)) + first, step);
-}
-
-/* The calling thread is number first of step. */
-static __device__ __forceinline__ void run_reduction(const ms_reduction *reduction, uint64_t first,
-                                                     uint64_t step)
-{
-    switch (reduction->type) {
+    switch (type) {
 #define MS_DENSE(enumerator, name)                                                                 \
     case enumerator:                                                                               \
-        reduce_dense<ms_##name, ms_apply_##name>(reduction, first, step);                          \
-        break;
+        return apply_vector<ms_##name, ms_apply_##name>(op, a, b);
+        MS_DENSE_TYPES(MS_DENSE)
+    }
+    return b;
+}
+
+static __device__ __forceinline__ uint4 apply(int type, int op, uint4 a, uint4 b)
+{
+    if (op == MS_SUM && type == MS_F32)
+        return apply_vector<ms_f32, ms_apply_f32>(MS_SUM, a, b);
+    if (op == MS_SUM && type == MS_F64)
+        return apply_vector<ms_f64, ms_apply_f64>(MS_SUM, a, b);
+    return apply_dense(type, op, a, b);
+}
+
+/* How a thread's 16 bytes, or the fewer at the end, are read and written. */
+struct in_words {
+    unsigned bytes;
+    bool is_vector;
+
+    __device__ uint4 load(uint64_t at) const
+    {
+        const unsigned *words = (const unsigned *)at;
+        uint4 value = {};
+
+        if (is_vector)
+            return __ldcv((const uint4 *)at);
+        value.x = __ldcv(words);
+        value.y = bytes > 4 ? __ldcv(words + 1) : 0;
+        value.z = bytes > 8 ? __ldcv(words + 2) : 0;
+        value.w = bytes > 12 ? __ldcv(words + 3) : 0;
+        return value;
+    }
+
+    __device__ void store(uint64_t at, uint4 value) const
+    {
+        const unsigned words[] = {value.x, value.y, value.z, value.w};
+
+        if (is_vector)
+            __stwb((uint4 *)at, value);
+#pragma unroll
+        for (unsigned k = 0; k < 4; k++)
+            if (!is_vector && 4 * k < bytes)
+                __stwb((unsigned *)at + k, words[k]);
+    }
+};
+
+struct in_bytes {
+    unsigned bytes;
+
+    __device__ uint4 load(uint64_t at) const
+    {
+        unsigned char pieces[16];
+        uint4 value;
+
+#pragma unroll
+        for (unsigned k = 0; k < 16; k++)
+            pieces[k] = k < bytes ? __ldcv((const unsigned char *)at + k) : 0;
+        memcpy(&value, pieces, 16);
+        return value;
+    }
+
+    __device__ void store(uint64_t at, uint4 value) const
+    {
+        unsigned char pieces[16];
+
+        memcpy(pieces, &value, 16);
+#pragma unroll
+        for (unsigned k = 0; k < 16; k++)
+            if (k < bytes)
+                __stwb((unsigned char *)at + k, pieces[k]);
+    }
+};
+
+/* The vector at an offset of every source. Their loads overlap, Depth at a time. */
+template <int Depth, class Access>
+static __device__ __forceinline__ void reduce_vector(const ms_reduction *reduction, uint64_t offset,
+                                                     Access access)
+{
+    const int type = reduction->type, op = reduction->op, sources = reduction->sources;
+    uint4 sum = {};
+
+#pragma unroll 1
+    for (int next = sources - 1; next >= 0;) {
+        uint4 values[Depth];
+#pragma unroll
+        for (int k = 0; k < Depth; k++)
+            if (next - k >= 0)
+                values[k] = access.load(reduction->at[next - k] + offset);
+#pragma unroll 1
+        for (const int end = max(next - Depth, -1); next > end; next--) {
+            sum = next == sources - 1 ? values[0] : apply(type, op, values[0], sum);
+#pragma unroll
+            for (int k = 1; k < Depth; k++)
+                values[k - 1] = values[k];
+        }
+    }
+#pragma unroll 1
+    for (int t = 0; t < reduction->targets; t++)
+        access.store(reduction->at[sources + t] + offset, sum);
+}
+
+template <class Access>
+static __device__ __forceinline__ void scan_vector(const ms_reduction *reduction, uint64_t offset,
+                                                   Access access)
+{
+    const uint64_t *target = reduction->at + reduction->sources;
+    uint4 sum = {};
+
+#pragma unroll 1
+    for (int s = 0; s < reduction->sources; s++) {
+        const uint4 value = access.load(reduction->at[s] + offset);
+        const uint4 next = s ? apply_dense(reduction->type, reduction->op, sum, value) : value;
+        if (s || reduction->mode == MS_REDUCE_SCAN)
+            access.store(target[s] + offset, reduction->mode == MS_REDUCE_SCAN ? next : sum);
+        sum = next;
+    }
+}
+
+static __device__ __noinline__ void do_odd_vector(const ms_reduction *reduction, uint64_t offset,
+                                                  in_words words, bool has_words)
+{
+    if (has_words)
+        scan_vector(reduction, offset, words);
+    else if (reduction->mode == MS_REDUCE_ALL)
+        reduce_vector<1>(reduction, offset, in_bytes{words.bytes});
+    else
+        scan_vector(reduction, offset, in_bytes{words.bytes});
+}
+
+/* With only two sources, two vectors keep as many loads in flight. */
+static __device__ __forceinline__ void reduce_two_by_two(const ms_reduction *reduction,
+                                                         uint64_t one, uint64_t other)
+{
+    const in_words whole = {16, true};
+    const uint4 values[] = {whole.load(reduction->at[0] + one), whole.load(reduction->at[1] + one),
+                            whole.load(reduction->at[0] + other),
+                            whole.load(reduction->at[1] + other)};
+    const uint4 sums[] = {apply(reduction->type, reduction->op, values[0], values[1]),
+                          apply(reduction->type, reduction->op, values[2], values[3])};
+
+#pragma unroll 1
+    for (int t = 0; t < reduction->targets; t++) {
+        whole.store(reduction->at[2 + t] + one, sums[0]);
+        whole.store(reduction->at[2 + t] + other, sums[1]);
+    }
+}
+
+/* 16 bytes a thread, in the largest pieces that the addresses and the length allow. */
+template <bool IsLong>
+static __device__ __forceinline__ void reduce_dense(const ms_reduction *reduction, uint64_t length,
+                                                    uint64_t first, uint64_t step)
+{
+    const unsigned lane = threadIdx.x % WARP;
+    const unsigned count = reduction->sources + reduction->targets;
+    const unsigned bits =
+        (lane < count ? (unsigned)reduction->at[lane] : 0) |
+        (IsLong && lane + WARP < count ? (unsigned)reduction->at[lane + WARP] : 0);
+    const bool has_vectors = !__any_sync(~0U, bits % 16);
+    const bool has_words = !__any_sync(~0U, bits % 4);
+    uint64_t offset = first * 16;
+
+    if (IsLong && has_vectors && reduction->sources == 2 && reduction->mode == MS_REDUCE_ALL)
+#pragma unroll 1
+        for (; offset + (step + 1) * 16 <= length; offset += step * 32)
+            reduce_two_by_two(reduction, offset, offset + step * 16);
+#pragma unroll 1
+    for (; offset < length; offset += step * 16) {
+        const unsigned bytes = (unsigned)min(length - offset, (uint64_t)16);
+        const in_words words = {bytes, has_vectors && bytes == 16};
+
+        if (has_words && bytes % 4 == 0 && reduction->mode == MS_REDUCE_ALL)
+            reduce_vector<DEPTH>(reduction, offset, words);
+        else
+            do_odd_vector(reduction, offset, words, has_words && bytes % 4 == 0);
+    }
+}
+
+static __device__ __noinline__ void reduce_padded(const ms_reduction *reduction, uint64_t first,
+                                                  uint64_t step)
+{
+    switch (reduction->type) {
 #define MS_PADDED(enumerator, name)                                                                \
     case enumerator:                                                                               \
         reduce_elements<ms_##name, ms_apply_##name>(reduction, first, step);                       \
         break;
-        MS_DENSE_TYPES(MS_DENSE)
         MS_PADDED_TYPES(MS_PADDED)
     }
+}
+
+static __device__ constexpr unsigned dense_code(unsigned size)
+{
+    return size ? 1 + dense_code(size / 2) : 0;
+}
+
+/* For whole warps. The calling thread is number first of step. Unless it may be long, the reduction
+ * has a dense type and at most a warp's addresses. */
+template <bool IsLong>
+static __device__ __forceinline__ void run_reduction(const ms_reduction *reduction, uint64_t first,
+                                                     uint64_t step)
+{
+#define MS_SIZE(enumerator, name) | uint64_t(dense_code(sizeof(ms_##name))) << 3 * (enumerator)
+    constexpr uint64_t codes = 0 MS_DENSE_TYPES(MS_SIZE);
+    const unsigned size = 1U << (codes >> 3 * reduction->type & 7) >> 1;
+
+    if (size)
+        reduce_dense<IsLong>(reduction, reduction->count * size, first, step);
+    else if (IsLong)
+        reduce_padded(reduction, first, step);
 }
 
 #endif

@@ -10,7 +10,8 @@
 
 enum {
     POLLS_PER_POKE = 4,
-    BUNDLE = 7, /* as many blocks of one size as malloc keeps at hand for a thread */
+    BUNDLE = 7,       /* as many blocks of one size as malloc keeps at hand for a thread */
+    QUIET_NS = 20000, /* between two questions about an event, which could delay a launch */
     MOST_RETIRED = 200,
     LONGEST_RETIRED_NS = 200000
 };
@@ -171,32 +172,86 @@ static void advance(struct ms_gate *gate)
         retire(gate);
 }
 
-static void arrive(struct ms_gate *gate)
+static void arrive(struct ms_gate *gate, bool has_passed)
 {
     ms_list_append(&ms_engine.arrived, &gate->link);
     gate->arrived = true;
     ms_engine.worked = true;
-    ms_gate_arrive(gate);
+    ms_gate_arrive(gate, has_passed);
 }
 
-static void read_queues(void)
+static uint32_t doorbell_of(const struct ms_gate *gate)
 {
-    MS_EACH(queue_link, &ms_engine.queues) {
-        struct ms_gate_queue *queue = MS_CONTAINER(queue_link, struct ms_gate_queue, link);
-        MS_EACH(link, &queue->gates) {
-            struct ms_gate *gate = gate_of(link);
-            uint32_t doorbell = __atomic_load_n((uint32_t *)gate->doorbell->at, __ATOMIC_ACQUIRE);
-            if (doorbell == MS_DOORBELL_SILENT)
-                break;
-            ms_list_remove(&queue->gates, link);
-            if (!queue->gates.first)
-                ms_list_remove(&ms_engine.queues, queue_link);
-            if (doorbell == MS_DOORBELL_VOID)
-                retire(gate);
-            else
-                arrive(gate);
-        }
+    return __atomic_load_n((uint32_t *)gate->doorbell->at, __ATOMIC_ACQUIRE);
+}
+
+/* A later gate that has rung shows that the stream has passed a quiet one. Gives the first gate
+ * that it may not have. */
+static struct ms_link *first_unreached(struct ms_gate_queue *queue)
+{
+    struct ms_link *link = queue->gates.first;
+
+    for (struct ms_link *later = link; later; later = later->next) {
+        const struct ms_gate *gate = gate_of(later);
+        uint32_t doorbell = gate->event ? MS_DOORBELL_SILENT : doorbell_of(gate);
+        bool is_witness = !gate->event && !gate->is_vacuous && doorbell != MS_DOORBELL_VOID;
+
+        if (is_witness && doorbell == MS_DOORBELL_SILENT)
+            break;
+        if (is_witness || (later == link && doorbell != MS_DOORBELL_SILENT))
+            link = later->next;
     }
+    return link;
+}
+
+static bool should_ask(struct ms_gate_queue *queue)
+{
+    uint64_t now = ms_now_ns();
+    bool should = queue->quiet_since && now - queue->quiet_since > QUIET_NS;
+
+    if (should || !queue->quiet_since)
+        queue->quiet_since = now;
+    return should;
+}
+
+static void take_first(struct ms_gate_queue *queue)
+{
+    struct ms_gate *gate = gate_of(queue->gates.first);
+    uint32_t doorbell = gate->event ? MS_DOORBELL_PASSED : doorbell_of(gate);
+
+    ms_list_remove(&queue->gates, &gate->link);
+    queue->quiet_since = 0;
+    if (!queue->gates.first)
+        ms_list_remove(&ms_engine.queues, &queue->link);
+    if (doorbell == MS_DOORBELL_VOID)
+        retire(gate);
+    else
+        arrive(gate, doorbell == MS_DOORBELL_PASSED);
+}
+
+static void read_queue(struct ms_gate_queue *queue, bool asks)
+{
+    for (;;) {
+        for (const struct ms_link *end = first_unreached(queue); queue->gates.first != end;)
+            take_first(queue);
+
+        const struct ms_gate *gate = queue->gates.first ? gate_of(queue->gates.first) : NULL;
+        if (!gate || !gate->event || !(asks = asks || should_ask(queue)) ||
+            !gate->copier.device->ops->has_passed(gate->copier.device, gate->event))
+            return;
+        take_first(queue);
+    }
+}
+
+static void read_queues(bool asks)
+{
+    MS_EACH(link, &ms_engine.queues)
+        read_queue(MS_CONTAINER(link, struct ms_gate_queue, link), asks);
+}
+
+struct ms_gate *ms_engine_find_gate(uint32_t ticket)
+{
+    return ticket ? ms_map_get(&ms_engine.tickets, ticket) : NULL;
 }
 
 /* False while we have yet to notice that the graph's last launch has got past this gate, or past
@@ -220,14 +275,14 @@ static void read_tickets(struct ms_device *device)
 
         /* What was enqueued on the stream before this has rung before it. */
         admit_submitted();
-        read_queues();
-        struct ms_gate *gate = ms_map_get(&ms_engine.tickets, (uint32_t)ticket);
+        read_queues(true);
+        struct ms_gate *gate = ms_engine_find_gate((uint32_t)ticket);
         if (gate && !is_rearmed(gate))
             return;
         if (gate && !gate->captured)
             ms_list_remove(&ms_engine.ticketed, &gate->link);
         if (gate)
-            arrive(gate);
+            arrive(gate, false);
     }
 }
 
@@ -238,7 +293,7 @@ void ms_engine_read_doorbells(void)
         ms_engine.abandoned ? atomic_exchange(&ms_engine.abandoned, NULL) : NULL;
 
     admit_submitted();
-    read_queues();
+    read_queues(false);
     for (struct ms_device *device = ms_devices; device && ms_engine.tickets.count;
          device = device->next)
         read_tickets(device);
@@ -246,11 +301,19 @@ void ms_engine_read_doorbells(void)
     for (struct ms_gate *gate = abandoned, *next; gate; gate = next) {
         next = gate->next_abandoned;
         gate->abandoned = true;
+        if (gate->cohort.id)
+            ms_gate_wake(gate);
         if (!gate->captured)
             ms_list_remove(&ms_engine.ticketed, &gate->link);
         if (!gate->arrived)
             retire(gate);
     }
+}
+
+void ms_engine_read_events(void)
+{
+    ms_engine_read_doorbells();
+    read_queues(true);
 }
 
 /* A poll may watch or unwatch other tasks, so the list is rotated instead of walked. */
@@ -284,6 +347,7 @@ enum ms_activity ms_engine_pass(void)
     for (size_t i = 0; i < MS_TRANSPORTS; i++)
         if (ms_transports[i]->poll(deliver))
             ms_engine.worked = true;
+    ms_engine.poll_channels();
     MS_EACH(link, &ms_engine.arrived)
         advance(gate_of(link));
 
@@ -326,6 +390,11 @@ bool ms_engine_is_sending(void)
     return false;
 }
 
+static bool is_unstarted(const struct ms_gate *gate)
+{
+    return !gate->arrived || gate->stage == MS_GATE_UNDECIDED || gate->stage == MS_GATE_PACKING;
+}
+
 static size_t count_expecting(struct ms_list *gates, uint64_t context, int source, int tag)
 {
     size_t count = 0;
@@ -333,7 +402,8 @@ static size_t count_expecting(struct ms_list *gates, uint64_t context, int sourc
     MS_EACH(link, gates)
         for (size_t i = 0; i < gate_of(link)->count; i++) {
             const struct ms_entry *entry = &gate_of(link)->entries[i];
-            count += entry->starts && entry->task->ops->could_match &&
+            count += entry->starts && is_unstarted(gate_of(link)) &&
+                     entry->task->ops->could_match &&
                      entry->task->ops->could_match(entry->task, context, source, tag);
         }
     return count;
@@ -341,7 +411,8 @@ static size_t count_expecting(struct ms_list *gates, uint64_t context, int sourc
 
 size_t ms_engine_expects(uint64_t context, int source, int tag)
 {
-    size_t count = count_expecting(&ms_engine.ticketed, context, source, tag);
+    size_t count = count_expecting(&ms_engine.ticketed, context, source, tag) +
+                   count_expecting(&ms_engine.arrived, context, source, tag);
 
     MS_EACH(link, &ms_engine.calling_mpi) {
         const struct ms_task *task = MS_CONTAINER(link, struct ms_task, job.link);

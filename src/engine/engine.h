@@ -26,6 +26,7 @@ struct ms_engine {
     _Alignas(64) atomic_int contenders;
     _Alignas(64) struct ms_lock lock;
     ms_deliver_fn *handlers[MS_PROTOCOLS];
+    void (*poll_channels)(void);
     bool worked;
     uint64_t calls;          /* legacy calls so far */
     struct ms_list queues;   /* those that are not empty */
@@ -50,6 +51,8 @@ void ms_engine_unlock(void);
 /* With the lock. */
 enum ms_activity ms_engine_pass(void);
 void ms_engine_read_doorbells(void);
+void ms_engine_read_events(void); /* likewise, and asks the devices about quiet gates at once */
+struct ms_gate *ms_engine_find_gate(uint32_t ticket);
 void ms_engine_watch(struct ms_task *task);
 void ms_engine_unwatch(struct ms_task *task);
 bool ms_engine_is_sending(void);

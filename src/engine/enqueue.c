@@ -1,4 +1,4 @@
-/* Chooses the launches that make up a gate, and makes them. */
+/* Makes gates, chooses their route, and puts them on their streams. */
 #include "config.h"
 
 #include "engine/enqueue.h"
@@ -8,174 +8,51 @@
 #include "engine/engine.h"
 #include "engine/legacy.h"
 #include "engine/progress.h"
-#include "transport/endpoint.h"
+#include "engine/script.h"
 #include "util/memory.h"
-#include "util/settings.h"
 
-enum {
-    MOST_LAUNCHES = 16,
-    FAR_AHEAD = 48,      /* gates that the host has enqueued, and the device has not got through */
-    SPIN_UP_TO = 4 << 20 /* bytes: more need a larger grid than may be kept spinning */
-};
-
-/* The launches of one gate. The engine may destroy the gate as soon as they are made. */
-struct script {
+/* An enqueue call, on its way. */
+struct errand {
+    struct ms_stream *stream;
     const struct ms_place *place;
-    struct ms_launch ring; /* the last early moves, and the doorbell */
-    struct ms_slot *slot;
-    uint32_t go;
-    size_t bytes;
-    unsigned launches, blocks;
-    bool takes_turns; /* the GPU is time-sliced among processes */
-    bool spin, tail, reduces, vacuous;
-    bool rung;
+    const struct ms_entry *entries;
+    size_t count;
+    enum ms_goal goal;
 };
 
-static bool may_spin(const struct ms_device *device, bool takes_turns)
+/* Its entries follow those of the gate that it replaces, if any. */
+static int make_gate(const struct errand *errand, const struct ms_gate *replaced,
+                     struct ms_gate **out)
 {
-    if (ms_settings.spin.value != MS_AUTO)
-        return ms_settings.spin.value == MS_ON;
-    return device->may_spin && !takes_turns;
-}
+    size_t kept = replaced ? replaced->count : 0;
+    size_t count = kept + errand->count;
+    struct ms_gate *gate = ms_calloc(1, sizeof *gate + count * sizeof *gate->entries);
 
-static void plan(const struct ms_gate *gate, struct script *script)
-{
-    const struct ms_device *device = script->place->device;
-    unsigned start_launches = 0;
-    unsigned wait_launches = 0;
-    bool outlasts = false;
-
-    script->vacuous = true;
-    for (size_t i = 0; i < gate->count; i++) {
-        const struct ms_entry *entry = &gate->entries[i];
-        const struct ms_forecast *forecast = &entry->task->forecast;
-        /* A replay must not overwrite what the engine has yet to read, so in a graph all wait. */
-        bool waits = gate->goal == MS_GOAL_COMPLETE &&
-                     (!forecast->instant || gate->captured || entry->status != MPI_STATUS_IGNORE);
-
-        if (entry->starts)
-            start_launches = MS_MAX(start_launches, forecast->start_launches);
-        if (waits)
-            wait_launches = MS_MAX(wait_launches, MS_MAX(forecast->wait_launches, 1));
-        script->blocks += forecast->blocks;
-        script->reduces = script->reduces || forecast->reduces;
-        outlasts = outlasts || (waits && forecast->outlasts);
-        script->bytes += forecast->bytes;
-        script->vacuous = script->vacuous && forecast->vacuous;
+    if (!gate)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for an enqueued operation");
+    gate->goal = errand->goal;
+    gate->on_stream = true;
+    gate->captured = errand->place->capture;
+    gate->stream = ms_stream_retain(errand->stream);
+    gate->copier.device = errand->place->device;
+    gate->count = count;
+    for (size_t i = 0; i < count; i++) {
+        gate->entries[i] = i < kept ? replaced->entries[i] : errand->entries[i - kept];
+        gate->entries[i].part = 0;
+        gate->entries[i].task->refs++;
     }
-    unsigned sharers = ms_endpoint_sharers(device);
-    script->takes_turns = sharers > 1 && !device->side_by_side;
-    script->spin =
-        may_spin(device, script->takes_turns) && (script->bytes <= SPIN_UP_TO || gate->captured);
-    script->launches = MS_MIN(start_launches + wait_launches, script->spin ? 1 : MOST_LAUNCHES);
-    script->tail = outlasts && !script->spin;
-    script->blocks = MS_MIN(MS_MAX(script->blocks, 1), device->blocks);
-    /* Spinning blocks leave a third of the GPU to the work that they wait for. */
-    if (script->spin)
-        script->blocks = MS_MIN(script->blocks, MS_MAX(device->blocks * 2 / 3 / sharers, 1));
-
-    /* cudaGraphExecUpdate needs the same nodes, whatever the buffers, counts and peers are. */
-    if (gate->captured && !script->spin) {
-        script->tail = gate->goal == MS_GOAL_COMPLETE;
-        script->launches = gate->entries->starts + script->tail;
-    }
-}
-
-static int launch_kernel(struct script *script, const struct ms_launch *launch, unsigned blocks)
-{
-    const struct ms_place *place = script->place;
-    int err = place->device->ops->launch(place->device, place->queue, launch, blocks,
-                                         script->reduces && launch->mailbox);
-
-    script->rung = script->rung || (!err && launch->doorbell);
-    return err;
-}
-
-static int ring_and_wait(struct script *script, bool ring, bool wait)
-{
-    const struct ms_place *place = script->place;
-    int err = place->device->ops->signal(place->device, place->queue,
-                                         ring ? (uint32_t *)script->ring.doorbell : NULL,
-                                         wait ? &script->slot->mailbox->go : NULL, ++script->go);
-
-    script->rung = script->rung || (!err && ring);
-    return err;
-}
-
-/* Launches all but the last few early moves, which go with the doorbell. */
-static int launch_early(struct ms_gate *gate, struct script *script, const struct ms_copier *early)
-{
-    const struct ms_copy *only = early->count == 1 ? early->copies : NULL;
-
-    if (only && ms_copy_fits_inline(only)) {
-        script->ring.inline_words = gate->inline_words = (uint32_t)(only->bytes / sizeof(uint32_t));
-        script->ring.inline_from = (uintptr_t)only->from.at;
-        gate->inline_to = only->to.at;
-        return MPI_SUCCESS;
-    }
-    for (size_t i = 0; i < early->count; i++) {
-        if (script->ring.moves == MS_LAUNCH_MOVES) {
-            int err = launch_kernel(script, &script->ring, 1);
-            if (err)
-                return err;
-            script->ring.moves = 0;
-        }
-        script->ring.move[script->ring.moves++] = ms_copy_move(&early->copies[i]);
-    }
+    *out = gate;
     return MPI_SUCCESS;
-}
-
-/* A stream memory operation costs the host less than a kernel, and the GPU more. */
-static int only_ring(struct script *script, bool needs_kernel)
-{
-    if (!needs_kernel && script->vacuous) {
-        __atomic_store_n((uint32_t *)script->ring.doorbell, MS_DOORBELL_RUNG, __ATOMIC_RELEASE);
-        return MPI_SUCCESS;
-    }
-    return needs_kernel || ms_engine.enqueued - ms_engine.captured > FAR_AHEAD
-               ? launch_kernel(script, &script->ring, 1)
-               : ring_and_wait(script, true, false);
-}
-
-static int perform(struct script *script)
-{
-    bool needs_kernel = script->ring.moves || script->ring.inline_words || script->ring.counter ||
-                        script->ring.linger;
-    int err = MPI_SUCCESS;
-
-    if (!script->launches)
-        return only_ring(script, needs_kernel);
-    if (needs_kernel && !script->spin)
-        err = launch_kernel(script, &script->ring, 1);
-
-    for (unsigned i = 0; i < script->launches && !err; i++) {
-        struct ms_launch serve = script->spin && !i ? script->ring : (struct ms_launch){0};
-        ms_slot_attach(script->slot, script->bytes, &serve);
-        if (!script->spin)
-            err = ring_and_wait(script, !script->rung, true);
-        if (!err)
-            err = launch_kernel(script, &serve, script->blocks);
-    }
-    return err || !script->tail ? err : ring_and_wait(script, false, true);
 }
 
 /* A stream that is not one queue to all threads, and a graph, ring with tickets: the device orders
  * those. Other streams use a plain store, which costs less than a kernel. */
-static int make_doorbell(struct ms_gate *gate, struct script *script)
+static int give_ticket(struct ms_gate *gate)
 {
     static atomic_uint last_ticket;
-    struct ms_device *device = script->place->device;
-    size_t bytes = sizeof(struct ms_doorbell) + gate->inline_words * sizeof(uint64_t);
 
-    int err = ms_pool_get(&device->pinned, bytes, &gate->doorbell);
-    if (err)
-        return err;
-    struct ms_doorbell *doorbell = memset(gate->doorbell->at, 0, bytes);
-    script->ring.doorbell = (uintptr_t)&doorbell->state;
-    script->ring.inline_data = (uintptr_t)doorbell->inline_data;
     if (!gate->captured && !gate->stream->per_thread)
         return MPI_SUCCESS;
-
     if (ms_engine.tickets.count >= MS_TICKETS / 2)
         return ms_fail(MPI_ERR_NO_MEM,
                        "graphs hold %d enqueue calls, which is the limit; "
@@ -184,69 +61,164 @@ static int make_doorbell(struct ms_gate *gate, struct script *script)
     do
         gate->ticket = ++last_ticket;
     while (!gate->ticket || ms_map_get(&ms_engine.tickets, gate->ticket));
-    script->ring.ticket = gate->ticket;
-    script->ring.doorbell = (uintptr_t)device->tickets;
-    script->ring.counter = (uintptr_t)device->ticket_counter;
-    if (gate->captured && script->launches && !script->spin)
-        script->ring.rewind = (uintptr_t)&script->slot->mailbox->go;
     return MPI_SUCCESS;
 }
 
-static int equip(struct ms_gate *gate, struct script *script)
+/* The gate is the engine's once it is submitted, whatever happens then. */
+static int launch(struct ms_gate **gate, struct ms_script *script)
 {
-    const struct ms_place *place = script->place;
-
-    gate->launches = script->launches;
-    gate->has_tail = script->tail;
-    if (gate->launches) {
-        int err = ms_device_get_slot(place->device, &gate->copier.slot);
-        if (err)
-            return err;
-        script->slot = gate->copier.slot;
-        script->go = script->slot->mailbox->go;
-    }
-
-    script->ring.rewind_to = script->go;
-    if (gate->launches && !script->spin && script->takes_turns)
-        script->ring.linger = (uintptr_t)&script->slot->mailbox->go;
-
-    int err = make_doorbell(gate, script);
-    if (err || !gate->captured)
+    int err = ms_script_equip(script, *gate);
+    if (err)
         return err;
-    return place->device->ops->bind(place->device, place->queue, ms_engine_abandon, gate);
-}
 
-/* Takes the gate. */
-static int put_on_stream(struct ms_gate *gate, struct script *script, const struct ms_copier *early)
-{
-    int err = launch_early(gate, script, early);
-    if (!err)
-        err = equip(gate, script);
-    if (err) {
-        ms_gate_destroy(gate);
-        return err;
-    }
-
-    /* The engine polls a stream's doorbells in the order of submission. */
-    pthread_mutex_t *order = gate->ticket ? NULL : &gate->stream->order;
-    struct ms_stream *stream = ms_stream_retain(gate->stream);
-    bool captured = gate->captured;
-    if (order)
-        pthread_mutex_lock(order);
-    ms_engine_submit(gate);
-    err = perform(script);
-    if (order)
-        pthread_mutex_unlock(order);
-    ms_stream_release(stream);
-
+    struct ms_gate *submitted = *gate;
+    bool captured = submitted->captured;
+    bool has_ticket = submitted->ticket;
+    *gate = NULL;
+    ms_engine_submit(submitted);
+    err = ms_script_perform(script);
     if (!err || captured)
         return err;
+
     if (script->rung)
         ms_error_abort(err); /* peers may have been told of an operation that cannot finish */
-    if (order)
-        __atomic_store_n((uint32_t *)script->ring.doorbell, MS_DOORBELL_VOID, __ATOMIC_RELEASE);
+    if (has_ticket)
+        ms_engine_abandon(submitted);
     else
-        ms_engine_abandon(gate);
+        __atomic_store_n((uint32_t *)script->ring.doorbell.at, MS_DOORBELL_VOID, __ATOMIC_RELEASE);
+    return err;
+}
+
+static int record(struct ms_gate **gate, const struct ms_place *place)
+{
+    int err = ms_device_get_event(place->device, &(*gate)->event);
+
+    err = err ? err : place->device->ops->record(place->device, place->queue, (*gate)->event);
+    if (err)
+        return err;
+    ms_engine_submit(*gate);
+    *gate = NULL;
+    return MPI_SUCCESS;
+}
+
+/* It depends on the calls alone, since cudaGraphExecUpdate needs the same nodes for the same calls.
+ */
+static bool may_share_node(const struct errand *errand, const struct ms_script *script)
+{
+    const struct ms_task *first = errand->entries->task;
+    bool may = errand->place->capture && script->may_spin && !errand->stream->per_thread &&
+               errand->goal == MS_GOAL_UNDERWAY && first->ops->route &&
+               first->ops->route->shares_nodes;
+
+    for (size_t i = 1; i < errand->count && may; i++)
+        may = errand->entries[i].task->ops->route == first->ops->route &&
+              errand->entries[i].task->comm == first->comm;
+    return may;
+}
+
+static void *last_node(const struct ms_place *place)
+{
+    return place->device->ops->last_node(place->device, place->queue);
+}
+
+static bool is_node_open(const struct errand *errand)
+{
+    const struct ms_open_node *open = &errand->stream->open_node;
+
+    return open->capture == errand->place->capture && open->node &&
+           open->node == last_node(errand->place);
+}
+
+static bool fits_open_node(const struct errand *errand)
+{
+    const struct ms_gate *gate = errand->stream->open_node.gate;
+
+    return is_node_open(errand) && gate->entries->task->comm == errand->entries->task->comm &&
+           gate->count + errand->count <= MS_PARTS;
+}
+
+static bool has_task(const struct errand *errand, const struct ms_task *task)
+{
+    for (size_t i = 0; i < errand->count; i++)
+        if (errand->entries[i].task == task)
+            return errand->entries[i].status == MPI_STATUS_IGNORE;
+    return false;
+}
+
+/* Whether this is a wait for all that the node before it starts, and wants no statuses. */
+static bool awaits_open_node(const struct errand *errand)
+{
+    const struct ms_gate *gate = errand->stream->open_node.gate;
+    bool awaits = !errand->entries->starts && is_node_open(errand) && gate->route;
+
+    for (size_t i = 0; awaits && i < gate->count; i++)
+        awaits = gate->entries[i].task->forecast.instant || has_task(errand, gate->entries[i].task);
+    return awaits;
+}
+
+static int take_course(struct ms_gate **gate, struct ms_script *script, bool is_awaited)
+{
+    struct ms_draft draft;
+    bool holds;
+
+    draft.gate = *gate;
+    draft.capture = script->place->capture;
+    draft.may_attempt = script->may_spin && !(*gate)->stream->per_thread;
+    draft.replaces = script->replaces;
+    draft.is_awaited = is_awaited;
+    draft.put = draft.offered = draft.received = 0;
+
+    switch (ms_attempt_plan(&draft, &holds)) {
+    case MS_COURSE_QUIET:
+        return record(gate, script->place);
+    case MS_COURSE_ATTEMPT:
+        ms_script_plan_attempt(script, &draft);
+        return launch(gate, script);
+    default:
+        ms_script_plan(script, *gate, holds);
+        return (*gate)->entries->starts || script->launches ? launch(gate, script) : MPI_SUCCESS;
+    }
+}
+
+/* An errand without entries makes the open node again, now that its wait is known to follow. */
+static int put_gate(const struct errand *errand)
+{
+    struct ms_open_node *open = &errand->stream->open_node;
+    struct ms_gate *gate = NULL;
+    struct ms_script script;
+
+    ms_script_begin(&script, errand->place);
+    bool may_share = errand->count && may_share_node(errand, &script);
+    if (!errand->count || (may_share && fits_open_node(errand)))
+        script.replaces = open->node;
+
+    int err = make_gate(errand, script.replaces ? open->gate : NULL, &gate);
+    const struct ms_gate *made = gate;
+    err = err ? err : give_ticket(gate);
+    err = err ? err : take_course(&gate, &script, !errand->count);
+    if (!err && may_share)
+        *open = (struct ms_open_node){errand->place->capture, last_node(errand->place), made};
+    else if (script.replaces)
+        open->node = NULL;
+    if (gate)
+        ms_gate_destroy(gate);
+    return err;
+}
+
+/* The engine polls a stream's doorbells in the order of submission, and plans depend on that too.
+ */
+static int put_on_stream(const struct errand *errand)
+{
+    struct ms_stream *stream = errand->stream;
+    int err = MPI_SUCCESS;
+
+    if (stream->per_thread)
+        return put_gate(errand);
+    pthread_mutex_lock(&stream->order);
+    if (awaits_open_node(errand))
+        err = put_gate(&(struct errand){stream, errand->place, .goal = MS_GOAL_UNDERWAY});
+    err = err ? err : put_gate(errand);
+    pthread_mutex_unlock(&stream->order);
     return err;
 }
 
@@ -266,36 +238,29 @@ static void serve_on_thread(void *arg)
     ms_gate_destroy(gate);
 }
 
-static int make_gate(struct ms_stream *stream, const struct ms_place *place,
-                     const struct ms_entry *entries, size_t count, struct ms_gate **out)
+static int hand_to_thread(const struct errand *errand)
 {
-    struct ms_gate *gate = ms_calloc(1, sizeof *gate + count * sizeof *entries);
+    const struct ms_place *place = errand->place;
+    struct ms_gate *gate;
 
-    if (!gate)
-        return ms_fail(MPI_ERR_NO_MEM, "no host memory for an enqueued operation");
-    gate->on_stream = true;
-    gate->captured = place->capture;
-    gate->stream = ms_stream_retain(stream);
-    gate->copier.device = place->device;
-    gate->count = count;
-    for (size_t i = 0; i < count; i++) {
-        gate->entries[i] = entries[i];
-        entries[i].task->refs++;
-    }
-    *out = gate;
-    return MPI_SUCCESS;
+    if (place->device->ops != &ms_backend_cpu)
+        return ms_fail(MPI_ERR_BUFFER, "the request's buffer is not in the stream's CUDA context");
+    int err = make_gate(errand, NULL, &gate);
+    if (!err &&
+        (err = place->device->ops->call(place->device, place->queue, serve_on_thread, gate)))
+        ms_gate_destroy(gate);
+    return err;
 }
 
-static int prepare(const struct ms_gate *gate, const struct ms_place *place,
-                   struct ms_copier *early)
+static int prepare(const struct errand *errand)
 {
     int err = MPI_SUCCESS;
 
-    for (size_t i = 0; i < gate->count && !err; i++)
-        if (gate->entries[i].starts)
-            err = ms_task_prepare(gate->entries[i].task, place, early);
-    for (size_t i = 0; i < gate->count && gate->goal == MS_GOAL_COMPLETE; i++)
-        ms_task_unreserve(gate->entries[i].task);
+    for (size_t i = 0; i < errand->count && !err; i++)
+        if (errand->entries[i].starts)
+            err = ms_task_prepare(errand->entries[i].task, errand->place);
+    for (size_t i = 0; i < errand->count && errand->goal == MS_GOAL_COMPLETE; i++)
+        ms_task_unreserve(errand->entries[i].task);
     return err;
 }
 
@@ -315,37 +280,19 @@ int ms_enqueue_place(struct ms_comm *comm, struct ms_place *place)
 int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
                const struct ms_entry *entries, size_t count, enum ms_goal goal)
 {
-    struct script script = {.place = place};
-    struct ms_copier early = {0};
-    struct ms_gate *gate;
-    bool starts = false;
+    const struct errand errand = {stream, place, entries, count, goal};
     bool foreign = false;
+    int err;
 
-    int err = make_gate(stream, place, entries, count, &gate);
-    if (err)
-        return err;
-    gate->goal = goal;
-    for (size_t i = 0; i < count; i++) {
-        starts = starts || entries[i].starts;
+    for (size_t i = 0; i < count; i++)
         foreign = foreign || (entries[i].task->device && entries[i].task->device != place->device);
-    }
-
-    if (foreign && place->device->ops != &ms_backend_cpu) {
-        err = ms_fail(MPI_ERR_BUFFER, "the request's buffer is not in the stream's CUDA context");
-    } else if (foreign) {
-        err = place->device->ops->call(place->device, place->queue, serve_on_thread, gate);
-        gate = err ? gate : NULL;
-    } else if (!(err = prepare(gate, place, &early))) {
-        plan(gate, &script);
-        if (starts || script.launches) {
-            err = put_on_stream(gate, &script, &early);
-            gate = NULL;
-        }
-    }
-    if (gate)
-        ms_gate_destroy(gate);
-    ms_copier_destroy(&early);
+    if (foreign)
+        err = hand_to_thread(&errand);
+    else if (!(err = prepare(&errand)))
+        err = put_on_stream(&errand);
     if (!err)
         ms_engine_collect();
+    for (size_t i = 0; i < count && err; i++)
+        ms_task_fail_to_start(entries[i].task);
     return err;
 }

@@ -8,6 +8,7 @@
 
 #include "comm/comm.h"
 #include "comm/stream.h"
+#include "engine/attempt.h"
 #include "engine/engine.h"
 #include "util/log.h"
 
@@ -36,8 +37,10 @@ static unsigned serve_all(struct ms_gate *gate)
 {
     unsigned need = 0;
 
+    /* Once the stream has gone on, a graph may have started the others again. */
     for (size_t i = 0; i < gate->count; i++)
-        need |= ms_gate_serve_task(gate, gate->entries[i].task);
+        if (!gate->released || gate->entries[i].task->server == gate)
+            need |= ms_gate_serve_task(gate, gate->entries[i].task);
     return need;
 }
 
@@ -65,6 +68,8 @@ void ms_gate_report(struct ms_gate *gate)
             status->MPI_ERROR = task->error.code;
         if (task->error.code)
             defer(gate, task, task->error.code, task->error.text);
+        if (gate->captured) /* the next round may be one that the engine does not hear of */
+            ms_error_clear(&task->error);
     }
 }
 
@@ -83,24 +88,66 @@ static void read_inline_data(struct ms_gate *gate)
     }
 }
 
-void ms_gate_arrive(struct ms_gate *gate)
+void ms_gate_start_task(struct ms_gate *gate, struct ms_task *task)
+{
+    ms_trace("%s: the stream has got there", task->name);
+    if (task->server && task->server->released) /* we have yet to notice the last round's end */
+        ms_gate_advance(task->server);
+    if (task->state == MS_TASK_ACTIVE)
+        defer(gate, task, MPI_ERR_REQUEST,
+              "a graph started it again while it was active; "
+              "capture its wait too, and do not let launches overlap");
+    else
+        ms_task_start(task);
+}
+
+void ms_gate_wake(const struct ms_gate *gate)
+{
+    for (size_t i = 0; i < gate->count; i++) {
+        struct ms_task *task = gate->entries[i].task;
+        if (!gate->entries[i].is_taken && task->is_dormant)
+            task->ops->route->wake(task);
+    }
+}
+
+static bool is_due(const struct ms_entry *entry)
+{
+    return entry->starts && !entry->is_taken;
+}
+
+static void start_tasks(struct ms_gate *gate)
+{
+    gate->stage = MS_GATE_SERVING;
+    ms_gate_wake(gate);
+    for (size_t i = 0; i < gate->count; i++)
+        if (is_due(&gate->entries[i]))
+            ms_gate_start_task(gate, gate->entries[i].task);
+}
+
+/* Starts the tasks, once it has what they need. */
+static void proceed(struct ms_gate *gate)
+{
+    if (gate->route && !ms_attempt_decide(gate))
+        return;
+    for (size_t i = 0; i < gate->count && gate->packs_late; i++)
+        if (is_due(&gate->entries[i]))
+            ms_must(ms_task_pack(gate->entries[i].task, &gate->copier));
+    gate->stage = MS_GATE_PACKING;
+    if (ms_copier_is_empty(&gate->copier))
+        start_tasks(gate);
+}
+
+void ms_gate_arrive(struct ms_gate *gate, bool has_passed)
 {
     read_inline_data(gate);
     gate->committed = gate->in_launch = gate->released = gate->reported_stall = false;
-    gate->launches_left = gate->launches;
+    gate->launches_left = has_passed ? 0 : gate->launches;
+    gate->has_passed = !gate->launches_left;
     gate->seen_at = 0;
-    for (size_t i = 0; i < gate->count; i++) {
-        struct ms_task *task = gate->entries[i].task;
-        if (!gate->entries[i].starts)
-            continue;
-        ms_trace("%s: the stream has got there", task->name);
-        if (task->state == MS_TASK_ACTIVE)
-            defer(gate, task, MPI_ERR_REQUEST,
-                  "a graph started it again while it was active; "
-                  "capture its wait too, and do not let launches overlap");
-        else
-            ms_task_start(task);
-    }
+    gate->stage = MS_GATE_UNDECIDED;
+    for (size_t i = 0; i < gate->count; i++)
+        gate->entries[i].is_taken = false;
+    proceed(gate);
 }
 
 /* Ends one stream memory wait, if the stream uses them. */
@@ -148,18 +195,19 @@ static void post(struct ms_gate *gate, unsigned need)
     ms_engine.worked = true;
 }
 
-bool ms_gate_advance(struct ms_gate *gate)
+static void post_early(struct ms_gate *gate)
 {
-    if (!gate->launches) {
-        settle(gate);
-        return true;
-    }
+    bool whole;
 
-    bool was_busy = gate->copier.busy;
-    if (!ms_copier_poll(&gate->copier))
-        return false;
-    ms_engine.worked |= was_busy;
+    if (ms_copier_is_empty(&gate->copier))
+        start_tasks(gate);
+    else if (ms_copier_fill(&gate->copier, &whole))
+        ms_copier_post(&gate->copier, false, true);
+}
 
+/* True when the gate is through. */
+static bool serve(struct ms_gate *gate)
+{
     unsigned need = serve_all(gate);
     if (gate->goal == MS_GOAL_COMPLETE && !gate->committed &&
         (!(need & MS_NEED_MATCH) || ms_gate_has_spare_launch(gate))) {
@@ -183,10 +231,39 @@ bool ms_gate_advance(struct ms_gate *gate)
     return true;
 }
 
+bool ms_gate_advance(struct ms_gate *gate)
+{
+    bool was_busy = gate->copier.busy;
+
+    if (gate->stage == MS_GATE_THROUGH)
+        return true;
+    if (gate->has_passed) {
+        if (!gate->route) /* an attempt that has gone on has nothing to report */
+            settle(gate);
+        gate->stage = MS_GATE_THROUGH;
+        return true;
+    }
+    if (!ms_copier_poll(&gate->copier))
+        return false;
+    ms_engine.worked |= was_busy;
+
+    if (gate->stage == MS_GATE_UNDECIDED)
+        proceed(gate);
+    if (gate->stage == MS_GATE_PACKING)
+        post_early(gate);
+    if (gate->stage == MS_GATE_SERVING && serve(gate))
+        gate->stage = MS_GATE_THROUGH;
+    return gate->stage == MS_GATE_THROUGH;
+}
+
 void ms_gate_prefetch(const struct ms_gate *gate)
 {
+    /* The engine hardly touches what an attempt does, so that stays with the thread that made it.
+     */
     for (size_t i = 0; i < gate->count; i++)
-        ms_prefetch(gate->entries[i].task, TASK_BYTES);
+        ms_prefetch(gate->entries[i].task, gate->route ? 1 : TASK_BYTES);
+    if (gate->route)
+        return;
     ms_prefetch(gate->doorbell->at, 1);
     if (gate->copier.slot) {
         ms_prefetch(gate->copier.slot, 1);
@@ -196,6 +273,11 @@ void ms_gate_prefetch(const struct ms_gate *gate)
 
 void ms_gate_destroy(struct ms_gate *gate)
 {
+    if (gate->route && gate->captured)
+        gate->entries->task->comm->captured_attempts--;
+    if (gate->event)
+        ms_device_put_event(gate->copier.device, gate->event);
+    ms_leases_release(&gate->leases);
     for (size_t i = 0; i < gate->count; i++)
         ms_task_release(gate->entries[i].task);
     ms_copier_destroy(&gate->copier);

@@ -7,6 +7,7 @@
 #define MS_ENGINE_GATE_H
 
 #include "engine/task.h"
+#include "transport/lease.h"
 
 enum ms_goal {
     MS_GOAL_UNDERWAY, /* the tasks can go on without this process's devices, until their wait */
@@ -18,17 +19,29 @@ struct ms_entry {
     MPI_Status *status; /* or MPI_STATUS_IGNORE */
     bool starts;        /* this gate starts it */
     bool joins;         /* its error goes into the previous entry's status */
+    uint8_t part;       /* of the gate's attempt, from 1 */
+    bool is_taken;      /* by the attempt, this time, so the gate does not start it */
 };
 
-enum ms_doorbell_state {
-    MS_DOORBELL_SILENT,
-    MS_DOORBELL_RUNG,
-    MS_DOORBELL_VOID
+/* Of a gate that its stream has reached. */
+enum ms_gate_stage {
+    MS_GATE_SERVING,
+    MS_GATE_UNDECIDED, /* its attempt has rung while it still waits for a peer */
+    MS_GATE_PACKING,   /* the copies that come before the start of its tasks are being made */
+    MS_GATE_THROUGH
+};
+
+/* Of a gate that leaves tasks dormant, or waits for them: see p2p/dormant.c. */
+struct ms_gate_cohort {
+    uint64_t id;
+    uint32_t earlier;  /* in a capture, the ticket of the gate before it in the cohort */
+    uint32_t woken_in; /* the serial in which its tasks were last started */
+    bool has_sends;
 };
 
 struct ms_doorbell {
     uint32_t state;
-    uint64_t inline_data[];
+    uint64_t inline_data[]; /* or for an attempt, its struct ms_report */
 };
 
 struct ms_gate {
@@ -47,9 +60,17 @@ struct ms_gate {
     uint32_t ticket;           /* if not 0, it rings with this instead */
     uint32_t inline_words;
     char *inline_to;
+    void *event;     /* if given, it rings with this instead */
+    bool is_vacuous; /* it has rung already, wherever its stream is */
     bool captured;
+    bool packs_late;                     /* its launch rings without making the early copies */
+    const struct ms_kernel_route *route; /* if it is not on the general one */
+    struct ms_leases leases;
+    struct ms_gate_cohort cohort;
+    enum ms_gate_stage stage;
     unsigned launches, launches_left;
-    bool has_tail; /* after the launches, the stream waits once more */
+    bool has_tail;   /* after the launches, the stream waits once more */
+    bool has_passed; /* its stream has not waited */
     bool in_launch, released, arrived, abandoned, reported_stall;
     uint64_t seen_at;
     size_t count;
@@ -71,8 +92,11 @@ unsigned ms_gate_serve_task(struct ms_gate *gate, struct ms_task *task);
 
 /* With the engine's lock, for gates on a stream. ms_gate_advance() is true when the gate is
  * through. */
-void ms_gate_arrive(struct ms_gate *gate);
+void ms_gate_arrive(struct ms_gate *gate, bool has_passed);
 bool ms_gate_advance(struct ms_gate *gate);
+void ms_gate_start_task(struct ms_gate *gate, struct ms_task *task);
+void ms_gate_wake(const struct ms_gate *gate); /* its dormant tasks */
+
 void ms_gate_destroy(struct ms_gate *gate);
 
 /* Starts to fetch what a gate holds from the cache of the thread that last had it. */

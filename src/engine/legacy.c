@@ -5,6 +5,7 @@
 
 #include <sched.h>
 
+#include "engine/attempt.h"
 #include "engine/progress.h"
 #include "engine/watchdog.h"
 #include "util/log.h"
@@ -86,18 +87,21 @@ int ms_legacy_start(struct ms_task *const *tasks, size_t count, bool nonblocking
     int err = MPI_SUCCESS;
 
     for (size_t i = 0; i < count && !err; i++) {
-        err = ms_task_prepare(tasks[i], NULL, &early);
+        err = ms_task_prepare(tasks[i], NULL);
+        err = err ? err : ms_task_pack(tasks[i], &early);
         has_launches = has_launches || tasks[i]->forecast.start_launches;
     }
     if (!err)
         err = ms_copier_run(&early, NULL);
     ms_copier_destroy(&early);
+    for (size_t i = 0; i < count && err; i++)
+        ms_task_fail_to_start(tasks[i]);
     if (err)
         return err;
 
     ms_progress_wake(MS_SLEEPING);
     ms_engine_lock();
-    ms_engine_read_doorbells(); /* what the stream has got past comes first */
+    ms_engine_read_events(); /* what the stream has got past comes first */
     for (size_t i = 0; i < count; i++) {
         ms_trace("%s: started", tasks[i]->name);
         ms_task_start(tasks[i]);
@@ -106,9 +110,24 @@ int ms_legacy_start(struct ms_task *const *tasks, size_t count, bool nonblocking
                         &activity);
 }
 
+static void wake_dormant(struct ms_task *const *tasks, size_t count)
+{
+    bool has_read = false;
+
+    for (size_t i = 0; i < count; i++) {
+        if (!tasks[i]->is_dormant || tasks[i]->state != MS_TASK_IDLE)
+            continue;
+        if (!has_read)
+            ms_engine_read_events();
+        has_read = true;
+        tasks[i]->ops->route->wake(tasks[i]);
+    }
+}
+
 static int serve(struct ms_task *const *tasks, size_t count, enum ms_activity *activity)
 {
     ms_engine_lock();
+    wake_dormant(tasks, count);
     *activity = ms_engine_pass();
     return serve_locked(tasks, count, MS_GOAL_COMPLETE, activity);
 }

@@ -7,7 +7,9 @@
 #include "device/nvtx.h"
 #include "engine/engine.h"
 #include "transport/endpoint.h"
+#include "util/log.h"
 #include "util/memory.h"
+#include "util/summary.h"
 
 void ms_task_init(struct ms_task *task, const struct ms_task_ops *ops, struct ms_comm *comm,
                   const char *name)
@@ -41,17 +43,18 @@ void ms_task_release(struct ms_task *task)
     ms_comm_release(comm);
 }
 
-int ms_task_prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
+int ms_task_prepare(struct ms_task *task, const struct ms_place *place)
 {
     ms_task_unreserve(task);
     ms_endpoint_announce();
     task->forecast = (struct ms_forecast){0};
+    task->attempted = task->is_dormant = task->is_cancelling = false;
     if (task->device) {
         ms_pool_refill(&task->device->pinned);
         ms_pool_refill(&task->device->arena);
     }
     atomic_store_explicit(&task->state, MS_TASK_IDLE, memory_order_relaxed);
-    return task->ops->prepare(task, place, early);
+    return task->ops->prepare(task, place);
 }
 
 int ms_task_own(struct ms_task *task, const struct ms_buffer *buffer)
@@ -108,6 +111,19 @@ void ms_task_complete(struct ms_task *task)
     /* Whoever sees this, by the acquire in ms_task_is_done(), also sees the result. */
     atomic_store_explicit(&task->state, MS_TASK_DONE, memory_order_release);
     ms_task_release(task);
+}
+
+void ms_task_finish(struct ms_task *task)
+{
+    ms_trace("%s: done by kernels", task->name);
+    ms_summary_add(task->name, MS_BY_KERNELS, 1);
+    ms_nvtx_end(ms_nvtx_begin(task->name));
+    if (task->error.code || task->cancelled ||
+        task->cancel_at_start) { /* rarely, so the line stays shared */
+        ms_error_clear(&task->error);
+        task->cancelled = task->cancel_at_start = false;
+    }
+    atomic_store_explicit(&task->state, MS_TASK_DONE, memory_order_release);
 }
 
 void ms_status_set(MPI_Status *status, int source, int tag, size_t bytes, bool cancelled)

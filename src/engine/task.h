@@ -39,9 +39,12 @@ struct ms_forecast {
 };
 
 struct ms_task_ops {
-    /* On the program's thread, before each start: fills the forecast, and adds to early the copies
-     * that must be made first. With no place, the caller will serve the task. */
-    int (*prepare)(struct ms_task *task, const struct ms_place *place, struct ms_copier *early);
+    const struct ms_kernel_route *route; /* may be NULL */
+    /* On the program's thread, before each start: fills the forecast. With no place, the caller
+     * will serve the task. */
+    int (*prepare)(struct ms_task *task, const struct ms_place *place);
+    /* Then, on any thread: adds the copies that must be made before the start. May be NULL. */
+    int (*pack)(struct ms_task *task, struct ms_copier *early);
     void (*start)(struct ms_task *task);
     unsigned (*serve)(struct ms_task *task, struct ms_gate *gate);
     /* Called while the task is watched. True if polling it moves data. */
@@ -87,6 +90,8 @@ struct ms_task {
     bool watched;
     bool queued, captured; /* it counts in that field of its communicator */
     bool lingers;          /* MPI_Finalize waits for it, should its request be freed */
+    /* How the latest start was enqueued. These are not the engine's to change. */
+    bool attempted, is_dormant, is_cancelling;
 
     struct ms_error error;
     int source, tag;
@@ -101,7 +106,18 @@ void ms_task_release(struct ms_task *task);
 /* Notes a buffer of the task's, when the task is made. */
 int ms_task_own(struct ms_task *task, const struct ms_buffer *buffer);
 
-int ms_task_prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early);
+int ms_task_prepare(struct ms_task *task, const struct ms_place *place);
+
+/* After a failure between that and the start. Later attempts would count on the task. */
+static inline void ms_task_fail_to_start(const struct ms_task *task)
+{
+    task->comm->shuns_kernels = true;
+}
+
+static inline int ms_task_pack(struct ms_task *task, struct ms_copier *early)
+{
+    return task->ops->pack ? task->ops->pack(task, early) : MPI_SUCCESS;
+}
 
 /* For prepare: has a block wait in the pool until the reservations are withdrawn. Failing to is no
  * error, since there is always a slower way. */
@@ -111,6 +127,7 @@ void ms_task_unreserve(struct ms_task *task);
 /* With the engine's lock. */
 void ms_task_start(struct ms_task *task);
 void ms_task_complete(struct ms_task *task); /* may destroy it */
+void ms_task_finish(struct ms_task *task);   /* in place of both: an attempt has done it */
 
 /* With the engine's lock: has work run without it, since that may block, take long or call the
  * program. Until it returns, task->offloaded is set and what it uses must be left alone. Then the

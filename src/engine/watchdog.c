@@ -3,7 +3,10 @@
 
 #include "engine/watchdog.h"
 
+#include <stdio.h>
+
 #include "comm/comm.h"
+#include "engine/attempt.h"
 #include "engine/engine.h"
 #include "transport/ipc.h"
 #include "util/log.h"
@@ -24,6 +27,22 @@ bool ms_watchdog_is_stall(uint64_t since)
            ms_now_ns() - since > ms_settings.stall.value * second;
 }
 
+static void say(const struct ms_task *task, const char *awaited)
+{
+    ms_warn("stall: %s on communicator %s has waited over %zu s for %s", task->name,
+            task->comm->name, ms_settings.stall.value, awaited);
+}
+
+static void report_attempt(const struct ms_gate *gate)
+{
+    char text[200];
+
+    snprintf(text, sizeof text,
+             "rank %d; likely it has not made its call, or its stream has not got there",
+             ms_attempt_awaited(gate));
+    say(gate->entries->task, text);
+}
+
 void ms_watchdog_report(const struct ms_task *task)
 {
     char text[400] =
@@ -34,8 +53,7 @@ void ms_watchdog_report(const struct ms_task *task)
         return;
     if (task->state == MS_TASK_ACTIVE)
         task->ops->describe(task, text, sizeof text);
-    ms_warn("stall: %s on communicator %s has waited over %zu s for %s", task->name,
-            task->comm->name, ms_settings.stall.value, text);
+    say(task, text);
 }
 
 void ms_watchdog_conclude(void)
@@ -61,7 +79,9 @@ static void inspect(struct ms_link *link, struct findings *findings)
     if (gate->reported_stall || !ms_watchdog_is_stall(gate->seen_at))
         return;
     gate->reported_stall = findings->stalled = true;
-    for (size_t i = 0; i < gate->count; i++)
+    if (gate->stage == MS_GATE_UNDECIDED)
+        report_attempt(gate);
+    for (size_t i = 0; i < gate->count && gate->stage != MS_GATE_UNDECIDED; i++)
         ms_watchdog_report(gate->entries[i].task);
 }
 
@@ -90,6 +110,7 @@ static bool look_at_gates(uint64_t *calls)
         inspect(ms_engine.ticketed.first, &findings);
     bool used = ms_engine.calls != *calls || ms_engine.enqueued;
     *calls = ms_engine.calls;
+    ms_lease_expire();
     ms_engine_unlock();
 
     if (findings.stalled)

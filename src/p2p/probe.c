@@ -5,6 +5,8 @@
 
 #include "engine/legacy.h"
 #include "p2p/call.h"
+#include "p2p/dormant.h"
+#include "p2p/fifo.h"
 #include "util/memory.h"
 #include "util/runtime.h"
 
@@ -84,7 +86,8 @@ static bool is_spoken_for(const struct ms_arrival *arrival, size_t expecting)
 
 /* A skipped message that may be left over must not be overtaken, so it hides its sender's later
  * ones until the stream gets there. Senders that share a bit only wait for each other. */
-static struct ms_arrival *first_visible(const struct ms_pattern *pattern)
+static struct ms_arrival *first_visible(const struct ms_comm *comm,
+                                        const struct ms_pattern *pattern)
 {
     struct ms_arrival *arrival = NULL;
     uint64_t hidden = 0;
@@ -95,7 +98,8 @@ static struct ms_arrival *first_visible(const struct ms_pattern *pattern)
         if (hidden & sender)
             continue;
 
-        size_t expecting = ms_engine_expects(pattern->context, envelope->source, envelope->tag);
+        size_t expecting = ms_engine_expects(pattern->context, envelope->source, envelope->tag) +
+                           ms_dormant_expects(comm->channel, envelope->source, envelope->tag);
         if (!expecting)
             break;
         if (pattern->tag == MPI_ANY_TAG && !is_spoken_for(arrival, expecting))
@@ -109,13 +113,14 @@ static bool look_at_ours(struct ms_comm *comm, int source, int tag, struct ms_ar
                          MPI_Status *status)
 {
     struct ms_pattern pattern = {comm->context, source, tag, MPIX_ANY_INDEX};
-    struct ms_arrival *arrival = first_visible(&pattern);
 
+    ms_fifo_drain(comm);
+    struct ms_arrival *arrival = first_visible(comm, &pattern);
     if (arrival)
         ms_status_set(status, arrival->envelope.source, arrival->envelope.tag,
                       arrival->envelope.bytes, false);
     if (arrival && taken)
-        ms_match_remove(*taken = arrival);
+        ms_fifo_remove(*taken = arrival);
     return arrival;
 }
 

@@ -5,6 +5,8 @@
 
 #include "comm/comm.h"
 #include "engine/engine.h"
+#include "p2p/dormant.h"
+#include "p2p/fifo.h"
 #include "p2p/protocol.h"
 #include "util/memory.h"
 
@@ -19,12 +21,12 @@ enum {
     RIDES_IN_BATCH = 2048
 }; /* so few bytes need no pinned memory */
 
-static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
+static int prepare(struct ms_task *task, const struct ms_place *place)
 {
     const struct ms_transfer_spec *spec = &ms_transfer_of(task)->spec;
 
-    (void)early;
     if (spec->pattern.source == MPI_PROC_NULL) {
+        task->source = MPI_PROC_NULL; /* in a graph, it may never be started */
         task->forecast.instant = task->forecast.vacuous = true;
         return MPI_SUCCESS;
     }
@@ -45,11 +47,13 @@ static void start(struct ms_task *task)
         ms_transfer_end(receive);
         return;
     }
+    if (!task->parent)
+        ms_dormant_wake(task->comm->channel);
     ms_buffer_prepared(&receive->spec.buffer);
 
     receive->message = NULL;
     if (!arrival && (arrival = ms_match_find(&receive->spec.pattern, NULL)))
-        ms_match_remove(arrival);
+        ms_fifo_remove(arrival);
     if (arrival) {
         ms_receive_match(receive, &arrival->envelope, arrival->payload);
         free(arrival);
@@ -57,6 +61,7 @@ static void start(struct ms_task *task)
     }
     receive->posted.pattern = receive->spec.pattern;
     ms_match_post(&receive->posted);
+    ms_fifo_count_posted(receive, 1);
 }
 
 static int stage_on_host(struct ms_transfer *receive, struct ms_view *staged)
@@ -326,6 +331,7 @@ static void cancel(struct ms_task *task)
     if (receive->flight.phase != MS_UNMATCHED)
         return;
     ms_match_withdraw(&receive->posted);
+    ms_fifo_count_posted(receive, -1);
     task->cancelled = true;
     ms_transfer_end(receive);
 }
@@ -336,6 +342,7 @@ static bool could_match(const struct ms_task *task, uint64_t context, int source
 }
 
 const struct ms_task_ops ms_receive_ops = {
+    .route = &ms_message_route,
     .prepare = prepare,
     .start = start,
     .serve = serve,

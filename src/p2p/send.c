@@ -7,6 +7,8 @@
 
 #include "comm/comm.h"
 #include "engine/engine.h"
+#include "p2p/dormant.h"
+#include "p2p/fifo.h"
 #include "p2p/protocol.h"
 #include "util/log.h"
 #include "util/summary.h"
@@ -17,23 +19,27 @@ static struct ms_view message_of(const struct ms_transfer *send)
     return send->early ? ms_view_of_block(send->early) : send->spec.buffer.view;
 }
 
-static int pack_early(struct ms_transfer *send, struct ms_copier *early)
+static int get_early(struct ms_transfer *send)
 {
     const struct ms_buffer *buffer = &send->spec.buffer;
-    struct ms_device *device = buffer->view.device;
-    int err = MPI_SUCCESS;
 
-    if (!send->early)
-        err = device ? ms_pool_get(&device->pinned, buffer->bytes, &send->early)
-                     : ms_block_take_host(NULL, buffer->bytes, &send->early);
-    if (err)
-        return err;
-    return ms_copier_add(
-        early,
-        &(struct ms_copy){.to = message_of(send), .from = buffer->view, .bytes = buffer->bytes});
+    if (send->early)
+        return MPI_SUCCESS;
+    return buffer->view.device
+               ? ms_pool_get(&buffer->view.device->pinned, buffer->bytes, &send->early)
+               : ms_block_take_host(NULL, buffer->bytes, &send->early);
 }
 
-static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
+static int pack(struct ms_task *task, struct ms_copier *early)
+{
+    const struct ms_transfer *send = ms_transfer_of(task);
+    struct ms_copy copy = {message_of(send), send->spec.buffer.view,
+                           .bytes = send->spec.buffer.bytes};
+
+    return send->early ? ms_copier_add(early, &copy) : MPI_SUCCESS;
+}
+
+static int prepare(struct ms_task *task, const struct ms_place *place)
 {
     struct ms_transfer *send = ms_transfer_of(task);
     const struct ms_transfer_spec *spec = &send->spec;
@@ -50,7 +56,7 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
 
     int err = ms_buffer_prepare(&spec->buffer, place);
     if (!err && packs)
-        err = pack_early(send, early);
+        err = get_early(send);
     else if (!err)
         send->zero_copy =
             ms_transfer_forecast(task, true, spec->pattern.source, &spec->buffer, &spec->rkey);
@@ -86,6 +92,7 @@ void ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *patter
 
     envelope.from = id;
     envelope.payload_bytes = (uint16_t)bytes;
+    ms_fifo_stamp(task->comm, pattern->source, &envelope);
     ms_summary_add(task->name, peer.endpoint->inbox ? MS_BYTES_SHARED : MS_BYTES_MPI, bytes);
     ms_must(ms_peer_send(&peer, &envelope, message));
 }
@@ -175,6 +182,8 @@ static void start(struct ms_task *task)
         ms_transfer_end(send);
         return;
     }
+    if (!task->parent)
+        ms_dormant_wake(task->comm->channel);
     ms_buffer_prepared(&send->spec.buffer);
     send->flight.peer = ms_group_peer(task->comm->group, destination);
     if (ms_send_is_eager(message_of(send), send->spec.buffer.bytes))
@@ -337,7 +346,9 @@ static void cancel(struct ms_task *task)
 }
 
 const struct ms_task_ops ms_send_ops = {
+    .route = &ms_message_route,
     .prepare = prepare,
+    .pack = pack,
     .start = start,
     .serve = serve,
     .poll = poll_bulk,

@@ -8,6 +8,7 @@
 #include "comm/comm.h"
 #include "datatype/locate.h"
 #include "engine/engine.h"
+#include "p2p/fifo.h"
 #include "p2p/protocol.h"
 #include "util/memory.h"
 #include "util/summary.h"
@@ -137,6 +138,8 @@ void ms_transfer_tell(struct ms_transfer *transfer, struct ms_envelope envelope,
 
     envelope.to = transfer->flight.peer_id;
     envelope.from = transfer->flight.id;
+    if (envelope.kind == MS_RTS)
+        ms_fifo_stamp(transfer->task.comm, transfer->spec.pattern.source, &envelope);
     if (rkey && rkey->id && !envelope.payload_bytes)
         envelope.payload_bytes = sizeof *rkey;
     ms_must(ms_peer_send(peer, &envelope, ms_view_of_host(rkey)));
@@ -284,7 +287,7 @@ static void cancel_arrival(const struct ms_envelope *envelope, const void *paylo
 
     struct ms_peer peer = ms_fabric_peer(fabric, (int)address.rank);
     struct ms_envelope reply = {.kind = MS_CANCELLED, .to = envelope->from};
-    ms_match_remove(arrival);
+    ms_fifo_remove(arrival);
     free(arrival);
     ms_must(ms_peer_send(&peer, &reply, ms_view_of_host(NULL)));
     fabric->unsent--;
@@ -296,12 +299,8 @@ bool ms_transfer_deliver(const struct ms_envelope *envelope, const void *payload
         cancel_arrival(envelope, payload);
         return true;
     }
-    if (envelope->kind == MS_EAGER || envelope->kind == MS_RTS) {
-        struct ms_posted *posted = ms_match_receive(envelope);
-        if (posted)
-            ms_receive_match(MS_CONTAINER(posted, struct ms_transfer, posted), envelope, payload);
-        return posted || ms_match_keep(envelope, payload);
-    }
+    if (envelope->kind == MS_EAGER || envelope->kind == MS_RTS)
+        return ms_fifo_deliver(envelope, payload);
 
     /* An ASK may find that the receiver has pulled the message and gone. */
     struct ms_transfer *transfer = ms_map_get(&enrolled, envelope->to);

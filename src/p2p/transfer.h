@@ -74,12 +74,16 @@ struct ms_transfer {
     bool zero_copy;             /* a send that offers the buffer itself */
     struct ms_block *early;     /* the message, packed before the start */
     struct ms_arrival *message; /* for a receive, one that a matched probe has taken */
-    struct ms_posted posted;    /* a send uses only the link, for its rescue */
-    struct ms_bulk *bulk;       /* made when first needed */
+    struct ms_posted posted;    /* the link also serves while it is dormant, and for a rescue */
+    uint64_t cohort;            /* if it is dormant at its start... */
+    const struct ms_gate *hurried_by; /* in a graph, the start that tries to complete it */
+    uint8_t ordinal;                  /* ...and its place in that */
+    struct ms_bulk *bulk;             /* made when first needed */
     struct ms_flight flight;
 };
 
 extern const struct ms_task_ops ms_send_ops, ms_receive_ops;
+extern const struct ms_kernel_route ms_message_route;
 
 /* Takes its own reference to the buffer's layout. */
 int ms_transfer_create(struct ms_comm *comm, const char *name, const struct ms_transfer_spec *spec,

@@ -40,8 +40,9 @@ static int run(struct ms_issue *issue, MPI_Status *status)
 
 static int enqueue(struct ms_issue *issue, MPI_Status *status)
 {
-    struct ms_entry entries[] = {{issue->tasks[0], status, true, false},
-                                 {issue->tasks[1], MPI_STATUS_IGNORE, true, true}};
+    struct ms_entry entries[] = {
+        {issue->tasks[0], status, .starts = true},
+        {issue->tasks[1], MPI_STATUS_IGNORE, .starts = true, .joins = true}};
 
     return ms_enqueue(issue->stream, &issue->place, entries, issue->count, MS_GOAL_COMPLETE);
 }

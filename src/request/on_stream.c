@@ -3,11 +3,12 @@
 
 #include "request/complete.h"
 
+#include "engine/attempt.h"
 #include "engine/enqueue.h"
 
 /* Requests in one gate. Each wait completes by itself, so a long array can be cut anywhere. */
 enum {
-    AT_ONCE = 40
+    AT_ONCE = MS_PARTS
 };
 
 /* Where the stream last asked about is, since most arrays have only one. */
@@ -39,7 +40,9 @@ static int refuse_foreign(void)
                    "that takes enqueue calls");
 }
 
-static int check_startable(const struct ms_request *request, bool enqueue)
+/* checked is a communicator that is known to take enqueue calls. */
+static int check_startable(const struct ms_request *request, bool enqueue,
+                           const struct ms_comm **checked)
 {
     struct ms_place place;
 
@@ -47,17 +50,30 @@ static int check_startable(const struct ms_request *request, bool enqueue)
         return enqueue ? refuse_foreign() : MPI_SUCCESS;
     if (!request->persistent || request->active)
         return ms_fail(MPI_ERR_REQUEST, "only an inactive persistent request can be started");
-    return enqueue ? ms_enqueue_place(request->comm, &place) : MPI_SUCCESS;
+    if (!enqueue || (request->comm && request->comm == *checked))
+        return MPI_SUCCESS;
+    *checked = request->comm;
+    return ms_enqueue_place(request->comm, &place);
 }
 
-/* The requests at the start of the array that are ours and share a stream. */
-static size_t gather(const MPI_Request *handles, int count, struct ms_request **requests)
+/* An attempt takes many messages, or one collective. */
+static bool starts_alone(const struct ms_request *request)
+{
+    const struct ms_kernel_route *route = request->count ? request->tasks[0]->ops->route : NULL;
+
+    return route && !route->shares_nodes;
+}
+
+/* The requests at the start of the array that are ours and can share a gate. */
+static size_t gather(const MPI_Request *handles, int count, bool enqueue,
+                     struct ms_request **requests)
 {
     size_t found = 0;
 
     while ((int)found < count && found < AT_ONCE &&
            (requests[found] = ms_request_find(handles[found])) &&
-           requests[found]->stream == requests[0]->stream)
+           requests[found]->stream == requests[0]->stream &&
+           !(enqueue && found && (starts_alone(requests[0]) || starts_alone(requests[found]))))
         found++;
     return found;
 }
@@ -77,12 +93,13 @@ static int start_run(struct ms_request *const *requests, size_t count, bool enqu
 int ms_start(int count, MPI_Request *handles, bool enqueue)
 {
     struct ms_request *requests[AT_ONCE] = {0};
+    const struct ms_comm *checked = NULL;
     int err = check_array(count, handles);
 
     for (int i = 0; i < count && !err; i++)
-        err = check_startable(requests[0] = ms_request_find(handles[i]), enqueue);
+        err = check_startable(requests[0] = ms_request_find(handles[i]), enqueue, &checked);
     for (int i = 0; i < count && !err;) {
-        size_t found = gather(handles + i, count - i, requests);
+        size_t found = gather(handles + i, count - i, enqueue, requests);
         err = found ? start_run(requests, found, enqueue) : PMPI_Start(&handles[i]);
         i += (int)MS_MAX(found, 1);
     }
@@ -96,7 +113,8 @@ static int check_awaitable(MPI_Request handle, const struct ms_request *request,
     if (!request || !request->count)
         return refuse_foreign();
 
-    ms_prefetch(request->tasks[0], offsetof(struct ms_task, server)); /* the engine has had it */
+    if (!request->tasks[0]->attempted) /* the engine has had it */
+        ms_prefetch(request->tasks[0], offsetof(struct ms_task, server));
     int err = locate(request->stream, spot);
     if (err || spot->place.capture == request->capture)
         return err;
@@ -127,7 +145,7 @@ static int await_run(MPI_Request *handles, int count, MPI_Status *statuses, stru
             break;
         stream = request->stream;
         for (size_t k = 0; k < request->count; k++)
-            entries[total++] = (struct ms_entry){request->tasks[k], status, false, k > 0};
+            entries[total++] = (struct ms_entry){request->tasks[k], status, .joins = k > 0};
     }
 
     *taken = i;

@@ -7,6 +7,7 @@
 
 #include "request/request.h"
 
+#include "engine/attempt.h"
 #include "engine/enqueue.h"
 #include "engine/legacy.h"
 #include "request/staged.h"
@@ -112,6 +113,9 @@ static void empty(void *arg)
     request->active = request->active && !request->buffered; /* that was let go at its start */
     for (size_t i = 0; i < request->count; i++)
         let_go(request, request->tasks[i]);
+    for (size_t i = 0; i < MS_EARLIER_ROUNDS && request->persistent; i++)
+        if (request->earlier[i])
+            ms_task_release(request->earlier[i]);
     ms_comm_release(request->comm);
     put_spare(request);
 }
@@ -140,17 +144,28 @@ void ms_request_retire(struct ms_request *request, MPI_Request *handle)
     *handle = MPI_REQUEST_NULL;
 }
 
-/* A gate or a graph may still hold the last round's task. */
+/* A gate or a graph may still hold the last round's task. An earlier round's is then used again, if
+ * that is free by now. */
 static int renew(struct ms_request *request)
 {
     for (size_t i = 0; i < request->count; i++) {
         struct ms_task *task = request->tasks[i];
+        struct ms_task **earlier = &request->earlier[request->rounds++ % MS_EARLIER_ROUNDS];
         if (task->refs == 1)
             continue;
-        int err = task->ops->clone(task, &request->tasks[i]);
-        if (err)
-            return err;
-        ms_task_release(task);
+
+        if (*earlier && (*earlier)->refs == 1) {
+            request->tasks[i] = *earlier;
+        } else {
+            int err = task->ops->clone(task, &request->tasks[i]);
+            if (err)
+                return err;
+            if (*earlier)
+                ms_task_release(*earlier);
+        }
+        *earlier = request->staged ? NULL : task; /* a proxy counts as enqueued while it lives */
+        if (request->staged)
+            ms_task_release(task);
     }
     return MPI_SUCCESS;
 }
@@ -216,7 +231,7 @@ int ms_request_start_on(struct ms_request *const *requests, size_t count,
             err = err ? err : renew(request);
             for (size_t k = 0; k < request->count; k++)
                 entries[total++] =
-                    (struct ms_entry){request->tasks[k], MPI_STATUS_IGNORE, true, false};
+                    (struct ms_entry){request->tasks[k], MPI_STATUS_IGNORE, .starts = true};
         }
         if (!err)
             err = ms_enqueue(requests[0]->stream, place, entries, total, MS_GOAL_UNDERWAY);
@@ -244,7 +259,11 @@ int ms_request_cancel(struct ms_request *request)
     if (request->buffered || request->count > 1)
         return MPI_SUCCESS;
 
+    task->is_cancelling = true;
     ms_engine_lock();
+    ms_engine_read_events();
+    if (task->is_dormant)
+        task->ops->route->wake(task);
     ms_engine_pass();
     if (task->state == MS_TASK_ACTIVE)
         task->ops->cancel(task);

@@ -9,6 +9,10 @@
 #include "comm/comm.h"
 #include "engine/engine.h"
 
+enum {
+    MS_EARLIER_ROUNDS = 8
+};
+
 struct ms_request {
     MPI_Request handle;
     struct ms_comm *comm;     /* NULL on a plain communicator */
@@ -18,6 +22,8 @@ struct ms_request {
     uint64_t capture; /* that it was started in, or 0 */
     struct ms_task *tasks[2];
     size_t count;
+    struct ms_task *earlier[MS_EARLIER_ROUNDS]; /* of a persistent request, which has one task */
+    unsigned rounds;
     struct ms_staged *staged;
     struct ms_request *next_spare;
 };

@@ -147,7 +147,6 @@ static void queue_reduction(struct ms_access *access)
                                                .mode = MS_REDUCE_ALL,
                                                .sources = 2,
                                                .targets = 1,
-                                               .aligned = !((origin | target) % 16),
                                                .at = {origin, target, target}};
     ms_must(ms_copier_add(&access->step.copier,
                           &(struct ms_copy){.to = {.device = access->target.device},

@@ -46,7 +46,7 @@ static bool can_go_early(const struct ms_access *access, const struct ms_place *
            access->target.device == place->device && local->device == place->device;
 }
 
-static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
+static int prepare(struct ms_task *task, const struct ms_place *place)
 {
     struct operation *op = operation_of(task);
     const struct ms_access *access = &op->access;
@@ -58,10 +58,7 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
     op->early = op->mapped && can_go_early(access, place);
     if (!err && op->early) {
         task->forecast.instant = true;
-        return ms_copier_add(early,
-                             &(struct ms_copy){.to = access->writes ? access->target : *local,
-                                               .from = access->writes ? *local : access->target,
-                                               .bytes = access->bytes});
+        return MPI_SUCCESS;
     }
 
     bool on_device = op->mapped && local->device && access->target.device;
@@ -73,6 +70,16 @@ static int prepare(struct ms_task *task, const struct ms_place *place, struct ms
         task->forecast.blocks =
             ms_copier_blocks(task->device, access->bytes * (laid ? 8 : 1), !on_device);
     return err;
+}
+
+static int pack(struct ms_task *task, struct ms_copier *early)
+{
+    const struct ms_access *access = &operation_of(task)->access;
+    struct ms_copy copy = {.to = access->writes ? access->target : access->result,
+                           .from = access->writes ? access->origin : access->target,
+                           .bytes = access->bytes};
+
+    return operation_of(task)->early ? ms_copier_add(early, &copy) : MPI_SUCCESS;
 }
 
 static void start(struct ms_task *task)
@@ -160,8 +167,12 @@ static void destroy(struct ms_task *task)
     free(op);
 }
 
-static const struct ms_task_ops operation_ops = {
-    .prepare = prepare, .start = start, .serve = serve, .describe = describe, .destroy = destroy};
+static const struct ms_task_ops operation_ops = {.prepare = prepare,
+                                                 .pack = pack,
+                                                 .start = start,
+                                                 .serve = serve,
+                                                 .describe = describe,
+                                                 .destroy = destroy};
 
 /* Describes the target buffer: as a view of the mapped memory, and in the head of a packet. */
 static int open_target(struct operation *op, const struct ms_call *call)

@@ -187,7 +187,7 @@ static void open_access(struct ms_rma *rma, struct ms_packet *packet)
     const struct ms_packet_head *head = &packet->head;
     struct ms_access *access = &packet->access;
     char *origin = packet->body + head->words * sizeof(int64_t);
-    struct ms_view target;
+    struct ms_view target = {0};
     bool found = find_target(rma, head, &target);
 
     if (head->reads) {

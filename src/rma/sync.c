@@ -165,9 +165,9 @@ static struct sync *sync_of(const struct ms_task *task)
     return MS_CONTAINER(task, struct sync, task);
 }
 
-static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
+static int prepare(struct ms_task *task, const struct ms_place *place)
 {
-    (void)place, (void)early;
+    (void)place;
     task->forecast.wait_launches = task->device ? SERVING_LAUNCHES : 1;
     task->forecast.blocks =
         task->device ? ms_copier_blocks(task->device, MS_BOUNCE_BYTES, true) : 1;

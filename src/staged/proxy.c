@@ -54,13 +54,12 @@ static bool has_copies(const struct ms_staged *staged, bool in)
     return !in && staged->completed.first;
 }
 
-static int prepare(struct ms_task *task, const struct ms_place *place, struct ms_copier *early)
+static int prepare(struct ms_task *task, const struct ms_place *place)
 {
     struct ms_staged *staged = proxy_of(task)->staged;
     size_t sent = ms_shadow_pinned_bytes(&staged->send);
     size_t received = ms_shadow_pinned_bytes(&staged->recv);
 
-    (void)early;
     if (staged->call.partitions)
         return ms_fail(MPI_ERR_REQUEST, "a partitioned request cannot be started on a stream");
     if (sent && !staged->send.block)

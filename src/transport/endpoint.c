@@ -151,15 +151,22 @@ int ms_endpoint_card(struct ms_card *card)
     return err;
 }
 
+struct ms_endpoint *ms_endpoint_find(uint64_t id)
+{
+    struct ms_endpoint *endpoint = ms_endpoints;
+
+    while (endpoint && endpoint->id != id)
+        endpoint = endpoint->next;
+    return endpoint;
+}
+
 struct ms_endpoint *ms_endpoint_meet(const struct ms_card *card)
 {
     if (card->machine != own_card.machine)
         return NULL;
 
     pthread_mutex_lock(&lock);
-    struct ms_endpoint *endpoint = ms_endpoints;
-    while (endpoint && endpoint->id != card->id)
-        endpoint = endpoint->next;
+    struct ms_endpoint *endpoint = ms_endpoint_find(card->id);
     count_rival(card);
     if (!endpoint && card->host == own_card.host && add(card, &endpoint)) {
         const char *cause = ms_error_forget();

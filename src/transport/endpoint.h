@@ -3,14 +3,38 @@
 #define MS_TRANSPORT_ENDPOINT_H
 
 #include "device/device.h"
+#include "device/memory.h"
 #include "util/cores.h"
 #include "util/shared.h"
 
 enum {
-    MS_RING_BYTES = 1 << 20
+    MS_RING_BYTES = 1 << 20,
+    MS_LARGEST_PAGE = 64 << 10 /* what is pinned by itself has whole pages */
+};
+
+/* What a channel shows its peers: see channel/channel.c. */
+struct ms_seat {
+    _Alignas(128) struct ms_board board;
+    _Atomic uint64_t context;
+    atomic_int refs;
+    struct ms_rkey inbox;
+};
+
+struct ms_outbox {
+    union {
+        struct {
+            struct ms_host_fifos host;
+            _Atomic uint32_t envelopes[MS_CHANNEL_RANKS]; /* that the engine has sent to each */
+        };
+        char pages[(sizeof(struct ms_host_fifos) / MS_LARGEST_PAGE + 1) * MS_LARGEST_PAGE];
+    };
 };
 
 struct ms_inbox {
+    /* Pages that nobody has touched take no memory. */
+    struct ms_outbox outboxes[MS_CHANNELS];
+    struct ms_seat seats[MS_CHANNELS];
+
     /* What the owner tells its neighbours. */
     atomic_bool has_device[MS_BACKENDS];
     atomic_bool map_cache_full; /* it has mapped too many of their buffers */
@@ -49,7 +73,8 @@ struct ms_endpoint {
     struct ms_inbox *inbox; /* NULL on another node */
     struct ms_list backlog; /* messages that its ring had no room for */
     atomic_bool unmappable; /* mapping its device memory has failed */
-    enum ms_path path;      /* of the last large message to it; the engine's */
+    bool are_seats_pinned;
+    enum ms_path path; /* of the last large message to it; the engine's */
     struct ms_endpoint *next;
 };
 
@@ -64,6 +89,9 @@ int ms_endpoint_card(struct ms_card *card);
 
 /* The neighbour behind a card, or NULL if it shares no memory with us. */
 struct ms_endpoint *ms_endpoint_meet(const struct ms_card *card);
+
+/* A neighbour that has been met. */
+struct ms_endpoint *ms_endpoint_find(uint64_t id);
 
 /* Tells the neighbours of devices that have been opened since the last call. */
 void ms_endpoint_announce(void);

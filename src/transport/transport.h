@@ -13,6 +13,8 @@ enum {
 enum ms_protocol {
     MS_PROTOCOL_P2P,
     MS_PROTOCOL_RMA,
+    MS_PROTOCOL_CHANNEL,
+    MS_PROTOCOL_LEASE,
     MS_PROTOCOLS
 };
 

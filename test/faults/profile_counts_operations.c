@@ -8,9 +8,13 @@ int main(void)
     struct test_pair pair = test_pair_alloc(TEST_DEVICE, TEST_LARGE);
     MPI_Win win;
 
-    for (int i = 0; i < 3; i++)
+    /* A rank that waits long for its peer may leave the message to the engine. */
+    for (int i = 0; i < 3; i++) {
         OK(MPIX_Sendrecv_enqueue(pair.out, TEST_SMALL, MPI_BYTE, test_peer, 0, pair.in, TEST_SMALL,
                                  MPI_BYTE, test_peer, 0, q->comm, MPI_STATUS_IGNORE));
+        test_sync(q);
+        test_barrier();
+    }
     OK(MPI_Sendrecv(pair.out, TEST_LARGE, MPI_BYTE, test_peer, 0, pair.in, TEST_LARGE, MPI_BYTE,
                     test_peer, 0, q->comm, MPI_STATUS_IGNORE));
     OK(MPI_Allreduce(pair.out, pair.in, 10, MPI_INT, MPI_MAX, MPI_COMM_WORLD));

@@ -13,25 +13,35 @@ expect() {
     grep -Eq "rank 0: +${1// / +}\$" "$log" || fail "no line '$1'"
 }
 
+count_ranges() {
+    [[ -n ${NVTX_INJECTION64_PATH-} ]] || return 0
+    for ranges in '12 MPIX_Sendrecv_enqueue' '2 MPI_Allreduce' '2 MPIX_Put_enqueue'; do
+        (($(grep -cx "range ${ranges#* }" "$log") == ${ranges% *})) || fail "not $ranges ranges"
+    done
+}
+
 $TEST_LAUNCH "$dir/profile_counts_operations" >"$log" 2>&1 || fail "the program failed"
 ! grep -q mpistream "$log" || fail "it printed without being asked"
 
 [[ ! -e $dir/libnvtx_tool.so ]] || export NVTX_INJECTION64_PATH=$dir/libnvtx_tool.so
-MPISTREAM_SUMMARY=yes $TEST_LAUNCH "$dir/profile_counts_operations" >"$log" 2>&1 ||
+MPISTREAM_SUMMARY=yes MPISTREAM_KERNEL_ROUTE=0 $TEST_LAUNCH "$dir/profile_counts_operations" >"$log" 2>&1 ||
     fail "the program failed"
 
-expect 'MPI_Allreduce 1 0 0 0 80'
+expect 'MPI_Allreduce 1 0 0 0 80 0'
 if [[ -z ${MPISTREAM_PRETEND_NODES-} ]]; then
-    expect 'MPIX_Sendrecv_enqueue 3 3000 0 0 0'
-    expect 'MPI_Sendrecv 1 0 200004 0 0'
-    expect 'MPIX_Put_enqueue 1 0 64 0 0'
+    expect 'MPIX_Sendrecv_enqueue 3 3000 0 0 0 0'
+    expect 'MPI_Sendrecv 1 0 200004 0 0 0'
+    expect 'MPIX_Put_enqueue 1 0 64 0 0 0'
 else
-    expect 'MPIX_Sendrecv_enqueue 3 0 0 3000 0'
-    expect 'MPI_Sendrecv 1 0 0 200004 0'
-    expect 'MPIX_Put_enqueue 1 0 0 64 0'
+    expect 'MPIX_Sendrecv_enqueue 3 0 0 3000 0 0'
+    expect 'MPI_Sendrecv 1 0 0 200004 0 0'
+    expect 'MPIX_Put_enqueue 1 0 0 64 0 0'
 fi
+count_ranges
 
-[[ -n ${NVTX_INJECTION64_PATH-} ]] || exit 0
-for ranges in '12 MPIX_Sendrecv_enqueue' '2 MPI_Allreduce' '2 MPIX_Put_enqueue'; do
-    (($(grep -cx "range ${ranges#* }" "$log") == ${ranges% *})) || fail "not $ranges ranges"
-done
+# The first exchange connects the kernels, where those may spin.
+[[ -z ${MPISTREAM_PRETEND_NODES-} ]] || exit 0
+MPISTREAM_SUMMARY=yes MPISTREAM_SPIN=on $TEST_LAUNCH "$dir/profile_counts_operations" >"$log" 2>&1 ||
+    fail "the program failed"
+expect 'MPIX_Sendrecv_enqueue 3 (1000 2000|2000 1000) 0 0 [1-4]'
+count_ranges

@@ -28,9 +28,11 @@ struct node {
     enum kind kind;
     union {
         struct {
-            struct ms_launch launch;
-            unsigned blocks;
-            bool reduces;
+            union {
+                struct ms_launch launch;
+                struct ms_attempt attempt;
+            };
+            bool is_attempt;
         } kernel;
         struct {
             uint32_t *doorbell, *flag;
@@ -89,8 +91,11 @@ static int run_node(struct ms_device *device, void *queue, const struct node *no
 {
     switch (node->kind) {
     case KERNEL:
-        return cpu->launch(device, queue, &node->kernel.launch, node->kernel.blocks,
-                           node->kernel.reduces);
+        return cpu->launch(
+            device, queue,
+            &(struct ms_kernel){&node->kernel.launch,
+                                node->kernel.is_attempt ? &node->kernel.attempt : NULL,
+                                .blocks = 1});
     case MEMORY_OPERATION:
         return cpu->signal(device, queue, node->memory.doorbell, node->memory.flag,
                            node->memory.value);
@@ -114,10 +119,26 @@ static int append(struct ms_device *device, void *queue, struct node node)
 
 /* ---- The library's side ---- */
 
-static int launch_kernel(struct ms_device *device, void *queue, const struct ms_launch *launch,
-                         unsigned blocks, bool reduces)
+/* A node goes by its number, from 1. */
+static void *last_node(struct ms_device *device, void *queue)
 {
-    return append(device, queue, (struct node){KERNEL, .kernel = {*launch, blocks, reduces}});
+    (void)device;
+    return (void *)(uintptr_t)recording_of(queue)->node_count;
+}
+
+static int launch_kernel(struct ms_device *device, void *queue, const struct ms_kernel *kernel)
+{
+    struct node node = {KERNEL, .kernel.is_attempt = kernel->attempt};
+
+    if (kernel->attempt)
+        memcpy(&node.kernel.attempt, kernel->attempt,
+               ms_attempt_bytes(kernel->attempt->part_count));
+    else
+        node.kernel.launch = *kernel->launch;
+    if (!kernel->replaces)
+        return append(device, queue, node);
+    recording_of(queue)->nodes[(uintptr_t)kernel->replaces - 1] = node;
+    return MPI_SUCCESS;
 }
 
 /* CUDA makes a node of each half. */
@@ -173,6 +194,7 @@ __attribute__((constructor)) static void fill_table(void)
     table->signal = signal_and_wait;
     table->call = call;
     table->capture = capture;
+    table->last_node = last_node;
     table->bind = bind;
     table->synchronize = synchronize;
 }

@@ -228,7 +228,7 @@ static void prepare(struct rank *rank, struct ms_task *task)
     *rank = (struct rank){.task = task, .gate = calloc(1, sizeof *rank->gate)};
     CHECK(rank->gate);
     rank->gate->on_stream = random_below(2); /* then it has no launch to spare */
-    CHECK(!ms_task_prepare(task, NULL, &early));
+    CHECK(!ms_task_prepare(task, NULL) && !ms_task_pack(task, &early));
     run_copies(rank);
 }
 

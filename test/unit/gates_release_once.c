@@ -114,8 +114,8 @@ static void destroy_gate(void)
     CHECK_EQ(scripted_tasks_alive, 0);
     CHECK_EQ(comm.refs, 1);
     CHECK_EQ(stream->refs, 1);
-    CHECK(device.free_slots.first == (has_slot ? &scene.slot.link : NULL));
-    device.free_slots = (struct ms_list){0};
+    CHECK(device.free_slots[0].first == (has_slot ? &scene.slot.link : NULL));
+    device.free_slots[0] = (struct ms_list){0};
 }
 
 /* ---- The engine's turns, and the model of what they may do ---- */
@@ -136,7 +136,7 @@ static void arrive(void)
     }
     model_stream_rewind(&scene.model);
     ms_engine_lock();
-    ms_gate_arrive(gate);
+    ms_gate_arrive(gate, false);
     ms_engine_unlock();
 
     CHECK(!gate->committed);

@@ -17,9 +17,14 @@ bool choose(struct step *step, int times)
     return test_random(&step->thread->own, times) == 0;
 }
 
+bool choose_odd(struct step *step, int times)
+{
+    return choose(step, step->thread->is_calm ? 25 * times : times);
+}
+
 bool choose_enqueue(struct step *step)
 {
-    return step->channel->streamed && !choose(step, 4);
+    return step->channel->streamed && !choose_odd(step, 4);
 }
 
 static int near(uint64_t *state, const int *thresholds, int count)
@@ -67,7 +72,7 @@ char *take(struct step *step, size_t bytes, int alignment)
     uint64_t *own = &step->thread->own;
     /* On a GPU, pageable and managed memory would take most of the time. */
     int kind =
-        choose(step, test_on_cuda ? 4 : 2) ? 1 + test_random(own, test_kinds - 1) : TEST_DEVICE;
+        choose_odd(step, test_on_cuda ? 4 : 2) ? 1 + test_random(own, test_kinds - 1) : TEST_DEVICE;
     size_t start = (line->used + 63) / 64 * 64;
 
     if (choose(step, 3))

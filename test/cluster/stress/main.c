@@ -23,6 +23,7 @@ static void equip(struct thread *thread, int index, bool serial)
 {
     thread->index = index;
     thread->serial = serial;
+    thread->is_calm = index % 2 == 0;
     thread->common = test_seed(1 + index);
     thread->own = test_seed((1 + test_rank) * 100 + index);
     snprintf(thread->label, sizeof thread->label, "thread %d, step", index);

@@ -39,8 +39,8 @@ static void add_end(struct step *step, struct ends *ends, struct end end)
 {
     bool any_tag = !ends->unordered && !step->channel->shared;
 
-    end.asked_peer = !end.sends && choose(step, 3) ? MPI_ANY_SOURCE : end.peer;
-    end.asked_tag = !end.sends && any_tag && end.asked_peer == end.peer && choose(step, 3)
+    end.asked_peer = !end.sends && choose_odd(step, 3) ? MPI_ANY_SOURCE : end.peer;
+    end.asked_tag = !end.sends && any_tag && end.asked_peer == end.peer && choose_odd(step, 3)
                         ? MPI_ANY_TAG
                         : end.tag;
     end.room = end.bytes;
@@ -48,7 +48,7 @@ static void add_end(struct step *step, struct ends *ends, struct end end)
         end.room += test_random(&step->thread->own, SLACK / 2);
     end.guarded = !end.sends && choose(step, 4);
     end.persistent = choose(step, step->rounds > 1 ? 2 : 16);
-    end.synchronous = choose(step, 6);
+    end.synchronous = choose_odd(step, 6);
     end.buffer = take(step, (size_t)end.room + 2UL * GUARD, 1) + GUARD;
     end.request = MPI_REQUEST_NULL;
     ends->at[ends->count++] = end;
@@ -203,7 +203,7 @@ static void call_blocking(struct step *step, const struct end *end)
         OK((enqueues(step, "Ssend") ? MPIX_Ssend_enqueue : MPI_Ssend)(ARGUMENTS(data, end), comm));
     } else if (end->sends) {
         OK((enqueues(step, "Send") ? MPIX_Send_enqueue : MPI_Send)(ARGUMENTS(data, end), comm));
-    } else if (choose(step, 8)) {
+    } else if (choose_odd(step, 8)) {
         probe_and_receive(step, end, data);
     } else {
         bool enqueue = enqueues(step, "Recv");
@@ -274,7 +274,7 @@ static int start(struct step *step, struct ends *ends, struct end *open)
             call_sendrecv(step, end->sends ? end : end - 1, end->sends ? end - 1 : end);
             continue;
         }
-        if (may_block && choose(step, 2)) {
+        if (may_block && choose(step, step->thread->is_calm ? 8 : 2)) {
             call_blocking(step, end);
             continue;
         }
@@ -299,7 +299,7 @@ static void finish(struct step *step, struct end *open, int count)
 
     shuffle(step, open, count);
     for (int taken; count; open += taken, count -= taken) {
-        taken = choose(step, 2) ? count : 1 + test_random(&step->thread->own, count);
+        taken = !choose_odd(step, 2) ? count : 1 + test_random(&step->thread->own, count);
         for (int i = 0; i < taken; i++) {
             requests[i] = open[i].request;
             claims[i] = claim_of(step, &open[i]);

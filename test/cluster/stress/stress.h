@@ -52,7 +52,8 @@ struct thread {
     int index;
     char label[32];
     uint64_t common, own; /* random sequences: the same on all ranks, and not */
-    bool serial;          /* nothing may need two streams to run side by side */
+    bool is_calm; /* for a spell, nearly all calls are such as kernels can make among themselves */
+    bool serial;  /* nothing may need two streams to run side by side */
     struct line lines[LINES];
     struct channel channels[CHANNELS];
     int steps;
@@ -76,6 +77,8 @@ struct step {
 /* True once in `times`. */
 bool agree(struct step *step, int times);
 bool choose(struct step *step, int times);
+/* Likewise, for what takes the general route. It is rare in a calm spell. */
+bool choose_odd(struct step *step, int times);
 bool choose_enqueue(struct step *step);
 /* A length of which the step can afford so many buffers. */
 int agree_length(struct step *step, int buffers);

@@ -88,6 +88,8 @@ void *run_thread(void *arg)
     while (thread->quota > 0) {
         if (!test_random(&thread->common, 300))
             derive(thread, test_random(&thread->common, LINES));
+        if (!test_random(&thread->common, 40))
+            thread->is_calm = !thread->is_calm;
         make_step(thread, 0);
     }
     for (int i = 0; i < CHANNELS; i++)

@@ -1,0 +1,311 @@
+/* Opens, connects and closes channels.
+ *
+ * A channel has a seat in the process's shared memory. Peers that are connected hold references to
+ * the seat, since their kernels write to its board and its inbox, and their engines read its
+ * outbox. So a seat keeps that memory, and is used again only when all have let go. */
+#include "config.h"
+
+#include "channel/channel.h"
+
+#include "engine/engine.h"
+#include "util/log.h"
+#include "util/memory.h"
+#include "util/settings.h"
+
+enum {
+    FOR_GOOD = 1 << 30 /* added to a count of started collectives, it refuses all that follow */
+};
+
+struct ms_list ms_channels;
+
+static struct ms_map by_context;
+
+/* Guards the rest. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ms_block *inboxes[MS_CHANNELS];
+static bool is_outbox_pinned[MS_CHANNELS];
+static uint16_t generations[MS_CHANNELS];
+
+struct ms_channel *ms_channel_find(uint64_t context)
+{
+    return ms_map_get(&by_context, context);
+}
+
+bool ms_channel_is_possible(const struct ms_comm *comm, const struct ms_device *device)
+{
+    return ms_settings.kernel_route.value && comm->group && !comm->stream_counts &&
+           comm->group->local_count <= MS_CHANNEL_RANKS && (!ms_home || ms_home == device);
+}
+
+void ms_channel_publish(const struct ms_comm *comm)
+{
+    struct ms_channel *channel = comm->channel;
+
+    if (!channel)
+        return;
+    ms_board_set(&ms_channel_board(channel)->running, comm->running);
+    for (int series = 0; series < MS_SERIES; series++)
+        ms_board_set(&ms_channel_board(channel)->started[series], comm->started[series]);
+}
+
+/* ---- Connecting ---- */
+
+/* The peer gets a reference to our seat with the greeting. Its kernels match nothing until that has
+ * arrived, since our earlier envelopes were not counted. */
+static void say_hello(struct ms_channel *channel, struct ms_channel_peer *peer)
+{
+    struct ms_envelope hello = {.protocol = MS_PROTOCOL_CHANNEL,
+                                .context = channel->comm->context,
+                                .from = ms_self->id,
+                                .source = channel->rank,
+                                .index = (int16_t)(channel->seat - ms_self->inbox->seats)};
+
+    channel->seat->refs++;
+    channel->outbox->envelopes[peer - channel->peers]++;
+    ms_board_add(&peer->seat->board.engine.pending, 1);
+    ms_must(
+        ms_peer_send(&(struct ms_peer){.endpoint = peer->endpoint}, &hello, ms_view_of_host(NULL)));
+}
+
+/* Takes a reference to the seat. Without a mapping, the two still talk through the engine. */
+static void meet(struct ms_channel *channel, int place, struct ms_seat *seat)
+{
+    struct ms_channel_peer *peer = &channel->peers[place];
+    struct ms_board *board = ms_channel_board(channel);
+    struct ms_view inbox;
+
+    peer->seat = seat;
+    peer->outbox = &peer->endpoint->inbox->outboxes[seat - peer->endpoint->inbox->seats];
+    say_hello(channel, peer);
+    if (!ms_endpoint_can_map(peer->endpoint, ms_home) ||
+        !ms_ipc_open(peer->endpoint, &seat->inbox, ms_home, &inbox, &peer->mapping)) {
+        ms_info("%s: kernels cannot reach rank %d", channel->comm->name,
+                channel->comm->group->local[place]);
+        return;
+    }
+    ms_board_set(&board->boards[place], (uintptr_t)&seat->board);
+    ms_board_set(&board->inboxes[place], (uintptr_t)inbox.at);
+    channel->connected |= 1U << place;
+}
+
+/* A reference to the process's seat for a context, if its inbox is ready. */
+static struct ms_seat *find_seat(struct ms_inbox *inbox, uint64_t context)
+{
+    for (struct ms_seat *seat = inbox->seats; seat < inbox->seats + MS_CHANNELS; seat++) {
+        int refs = seat->context == context ? seat->refs : 0;
+        while (refs && !atomic_compare_exchange_weak(&seat->refs, &refs, refs + 1))
+            ;
+        if (refs && seat->context == context && ms_board_get(&seat->board.ready))
+            return seat;
+        if (refs)
+            seat->refs--;
+    }
+    return NULL;
+}
+
+/* Once is enough: a peer that gets ready later greets us. */
+void ms_channel_greet(struct ms_channel *channel)
+{
+    if (channel->has_greeted || !ms_board_get(&ms_channel_board(channel)->ready))
+        return;
+    for (int place = 0; place < channel->ranks; place++) {
+        const struct ms_channel_peer *peer = &channel->peers[place];
+        struct ms_seat *seat =
+            peer->seat ? NULL : find_seat(peer->endpoint->inbox, channel->comm->context);
+        if (seat)
+            meet(channel, place, seat);
+    }
+    channel->has_greeted = true;
+}
+
+bool ms_channel_deliver(const struct ms_envelope *envelope, const void *payload)
+{
+    struct ms_channel *channel = ms_channel_find(envelope->context);
+    struct ms_seat *seat = &ms_endpoint_find(envelope->from)->inbox->seats[envelope->index];
+
+    (void)payload;
+    if (channel && !channel->peers[envelope->source].seat)
+        meet(channel, envelope->source, seat);
+    else
+        seat->refs--;
+    if (!channel)
+        return true;
+    channel->peers[envelope->source].delivered++;
+    ms_board_add(&ms_channel_board(channel)->engine.pending, -1);
+    return true;
+}
+
+/* ---- Closing ---- */
+
+static void close_channel(struct ms_comm *comm)
+{
+    struct ms_channel *channel = comm->channel;
+
+    ms_engine_lock();
+    ms_list_remove(&ms_channels, &channel->link);
+    ms_map_remove(&by_context, comm->context);
+    for (int series = 0; series < MS_SERIES; series++)
+        comm->started[series] += FOR_GOOD;
+    ms_channel_publish(comm);
+    comm->channel = NULL;
+    ms_engine_unlock();
+
+    for (int place = 0; place < channel->ranks; place++) {
+        ms_ipc_release(channel->peers[place].mapping);
+        if (channel->peers[place].seat)
+            channel->peers[place].seat->refs--;
+    }
+    channel->seat->context = 0;
+    channel->seat->refs--;
+    free(channel->model);
+    free(channel);
+}
+
+void ms_channel_close_all(void)
+{
+    while (ms_channels.first)
+        close_channel(MS_CONTAINER(ms_channels.first, struct ms_channel, link)->comm);
+    ms_map_clear(&by_context, NULL);
+
+    struct ms_device *home = ms_home;
+    bool is_alive = home && !home->ops->check(home);
+    ms_error_forget();
+    for (int i = 0; i < MS_CHANNELS; i++) {
+        if (is_alive && is_outbox_pinned[i])
+            home->ops->unpin(home, &ms_self->inbox->outboxes[i]);
+        is_outbox_pinned[i] = false;
+        ms_block_release(inboxes[i]);
+        inboxes[i] = NULL;
+    }
+    for (struct ms_endpoint *endpoint = ms_endpoints; endpoint; endpoint = endpoint->next)
+        if (is_alive && endpoint->are_seats_pinned)
+            home->ops->unpin(home, endpoint->inbox->seats);
+    ms_lease_close();
+}
+
+/* ---- Opening ---- */
+
+static int pin_once(void *at, size_t bytes, bool *is_pinned)
+{
+    struct ms_device *home = ms_home;
+    int err = *is_pinned ? MPI_SUCCESS : home->ops->pin(home, at, bytes);
+
+    *is_pinned = !err;
+    return err;
+}
+
+static int get_memory(struct ms_channel *channel, long index)
+{
+    struct ms_device *home = ms_home;
+    int err = pin_once(channel->outbox, sizeof *channel->outbox, &is_outbox_pinned[index]);
+
+    for (int place = 0; place < channel->ranks && !err; place++) {
+        struct ms_endpoint *endpoint = channel->peers[place].endpoint;
+        err = pin_once(endpoint->inbox->seats, sizeof endpoint->inbox->seats,
+                       &endpoint->are_seats_pinned);
+    }
+    if (!err && !inboxes[index])
+        err = ms_pool_get(&home->arena, sizeof(struct ms_device_inbox), &inboxes[index]);
+    return err;
+}
+
+static bool has_far_peer(const struct ms_channel *channel)
+{
+    const struct ms_device *home = ms_home;
+    bool is_far = false;
+
+    for (int place = 0; place < channel->ranks; place++) {
+        const struct ms_inbox *inbox = channel->peers[place].endpoint->inbox;
+        is_far = is_far || !inbox->has_device[home->ops->index] ||
+                 memcmp(inbox->uuid[home->ops->index], home->uuid, MS_UUID_BYTES) != 0;
+    }
+    return is_far;
+}
+
+static void take_seat(struct ms_channel *channel, long index)
+{
+    struct ms_seat *seat = channel->seat;
+
+    /* p2p/fifo.c takes this 1 back, once it has counted what the engine has. */
+    seat->board = (struct ms_board){.engine.pending = 1};
+    memset(channel->outbox->host.tails, 0, sizeof channel->outbox->host.tails);
+    memset(channel->outbox->envelopes, 0, sizeof channel->outbox->envelopes);
+    ms_rkey_of_block(inboxes[index], &seat->inbox);
+    seat->refs = 1;
+    seat->context = channel->comm->context;
+
+    *channel->model = (struct ms_attempt){
+        .inbox = (uintptr_t)inboxes[index]->at,
+        .board = (uintptr_t)&seat->board,
+        .outbox = (uintptr_t)channel->outbox,
+        .leases = (uintptr_t)ms_lease_table,
+        .lock = (uintptr_t)&ms_home->zeroed->channel_locks[index],
+        .mark = (uint32_t)(generations[index] = generations[index] % (UINT16_MAX - 1) + 1) << 16,
+        .flags = has_far_peer(channel) ? MS_FAR : 0,
+        .rank = (uint8_t)channel->rank,
+        .ranks = (uint8_t)channel->ranks};
+}
+
+static int open_channel(struct ms_comm *comm, long index)
+{
+    const struct ms_group *group = comm->group;
+    struct ms_channel *channel = ms_aligned_alloc(sizeof *channel);
+    struct ms_attempt *model = ms_malloc(sizeof *model);
+    int err = MPI_SUCCESS;
+
+    if (!channel || !model) {
+        err = ms_fail(MPI_ERR_NO_MEM, "no host memory for a channel");
+        goto free_channel;
+    }
+    *channel = (struct ms_channel){.comm = comm,
+                                   .seat = &ms_self->inbox->seats[index],
+                                   .outbox = &ms_self->inbox->outboxes[index],
+                                   .model = model,
+                                   .rank = group->local_rank,
+                                   .ranks = group->local_count};
+    for (int place = 0; place < channel->ranks; place++)
+        channel->peers[place].endpoint = ms_group_peer(group, group->local[place]).endpoint;
+    if ((err = get_memory(channel, index)))
+        goto free_channel;
+
+    ms_engine_lock();
+    if (!(err = ms_map_put(&by_context, comm->context, channel))) {
+        take_seat(channel, index);
+        ms_list_append(&ms_channels, &channel->link);
+        comm->close_channel = close_channel;
+        comm->channel = channel;
+        ms_channel_publish(comm);
+    }
+    ms_engine_unlock();
+    if (!err)
+        return MPI_SUCCESS;
+
+free_channel:
+    free(model);
+    free(channel);
+    return err;
+}
+
+struct ms_channel *ms_channel_get(struct ms_comm *comm, struct ms_device *device, bool may_open)
+{
+    if (comm->shuns_kernels || !ms_channel_is_possible(comm, device))
+        return NULL;
+    if (comm->channel || !may_open)
+        return comm->channel;
+
+    long index = 0;
+    pthread_mutex_lock(&lock);
+    while (index < MS_CHANNELS && ms_self->inbox->seats[index].refs)
+        index++;
+    int err = ms_home ? MPI_SUCCESS : ms_lease_open(device);
+    if (!err && ms_home == device && index < MS_CHANNELS)
+        err = open_channel(comm, index);
+    pthread_mutex_unlock(&lock);
+
+    if (err) {
+        const char *cause = ms_error_forget();
+        ms_info("%s takes the general route: %s", comm->name, cause);
+        comm->shuns_kernels = true;
+    }
+    return comm->channel;
+}

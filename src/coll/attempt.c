@@ -1,0 +1,321 @@
+/* Collectives on the kernel route: turns a plan into the parts of an attempt.
+ *
+ * A sender chooses by itself whether to put or to offer. A reduction is made in one shot, where
+ * every rank that wants the result reduces all inputs, or in two, where each reduces a share and
+ * writes it to all. Both round as the general route does. */
+#include "config.h"
+
+#include "coll/algorithm.h"
+
+#include "channel/parts.h"
+#include "util/summary.h"
+
+enum lane {
+    INPUT,
+    OUTPUT
+};
+
+_Static_assert(2 * MS_LANES * MS_CHANNEL_RANKS <= MS_PARTS / 2, "its kernel takes no more parts");
+
+struct builder {
+    struct ms_draft *draft;
+    const struct ms_channel *channel;
+    const struct ms_plan *plan;
+    size_t put[MS_CHANNEL_RANKS]; /* bytes so far */
+    size_t moved;                 /* bytes that leave this rank, or that it writes to others */
+    bool failed;
+};
+
+/* In grains. Both sides know it, without knowing what is in the other lane. */
+static uint16_t start_of(const struct builder *builder, int lane, size_t bytes)
+{
+    size_t room = ms_lane_bytes((unsigned)builder->channel->ranks);
+
+    return lane && bytes < room ? ms_grains(room) - ms_grains(bytes) : 0;
+}
+
+static void add(struct builder *builder, enum ms_role role, int peer, int lane, struct ms_view view,
+                size_t bytes)
+{
+    struct ms_attempt_part *part = ms_attempt_add(builder->draft, role, peer, view, bytes);
+
+    part->lane = (uint8_t)lane;
+    part->before = start_of(builder, lane, bytes);
+}
+
+static void put(struct builder *builder, int peer, int lane, struct ms_view view, size_t bytes)
+{
+    builder->put[peer] += (bytes + MS_GRAIN - 1) / MS_GRAIN * MS_GRAIN;
+    if (builder->put[peer] > ms_lane_bytes((unsigned)builder->channel->ranks))
+        builder->failed = true;
+    add(builder, MS_ROLE_PUT, peer, lane, view, bytes);
+}
+
+static bool can_offer(const struct builder *builder, int peer, const struct ms_end *end)
+{
+    return peer == builder->channel->rank ||
+           ms_transfer_can_offer(builder->channel->comm, peer, &end->buffer, &end->rkey);
+}
+
+static void offer(struct builder *builder, int peer, int lane, const struct ms_end *end,
+                  struct ms_range range)
+{
+    struct ms_attempt_part *part =
+        can_offer(builder, peer, end)
+            ? ms_attempt_offer(builder->draft, builder->channel, peer,
+                               ms_view_from(end->buffer.view, range.first), range.bytes, &end->rkey)
+            : NULL;
+
+    if (part)
+        part->lane = (uint8_t)lane;
+    builder->draft->attempt.collective.offers |= 1U << (peer * MS_LANES + lane);
+    builder->failed = builder->failed || !part;
+}
+
+/* What is overwritten while the collective runs has to be put. Only a large end has an rkey. */
+static void send(struct builder *builder, int peer, int lane, const struct ms_end *end,
+                 struct ms_range range, bool is_overwritten)
+{
+    if (!is_overwritten && can_offer(builder, peer, end))
+        offer(builder, peer, lane, end, range);
+    else
+        put(builder, peer, lane, ms_view_from(end->buffer.view, range.first), range.bytes);
+    builder->moved += peer == builder->channel->rank ? 0 : range.bytes;
+}
+
+/* ---- Moving data ---- */
+
+/* Repeated edges pair up in order. */
+static int take_lane(struct builder *builder, uint8_t *used, const struct ms_end *end)
+{
+    int lane = end->edge;
+
+    while (used[end->peer] >> lane & 1)
+        lane++;
+    used[end->peer] |= 1U << lane;
+    builder->failed = builder->failed || lane >= MS_LANES;
+    return lane;
+}
+
+/* The sender adds this to the signature, and the receiver takes it away. */
+static uint32_t sign_part(int from, int to, int lane, const struct ms_end *end)
+{
+    const int which = from * 4096 + to * 256 + end->edge * 16 + lane;
+
+    return (uint32_t)ms_mix(end->buffer.bytes, (uint64_t)which);
+}
+
+static void add_moves(struct builder *builder)
+{
+    const struct ms_plan *plan = builder->plan;
+    const int self = builder->channel->rank;
+    uint32_t *signature = &builder->draft->attempt.collective.signature;
+    uint8_t used[2][MS_CHANNEL_RANKS] = {{0}};
+
+    for (const struct ms_end *end = plan->ends;
+         end < plan->receives + plan->receive_count && !builder->failed; end++) {
+        const bool sends = end < plan->receives;
+        const int lane = take_lane(builder, used[sends], end);
+
+        if (!end->buffer.bytes || builder->failed)
+            continue;
+        if (sends) {
+            send(builder, end->peer, lane, end, (struct ms_range){0, end->buffer.bytes},
+                 plan->in_place && ms_verb_has(plan->verb, MS_PERSONALIZED));
+            *signature += sign_part(self, end->peer, lane, end);
+        } else {
+            add(builder, MS_ROLE_RECEIVE, end->peer, lane, end->buffer.view, end->buffer.bytes);
+            *signature -= sign_part(end->peer, self, lane, end);
+        }
+    }
+}
+
+/* ---- Reductions ---- */
+
+static bool scans(const struct ms_plan *plan)
+{
+    return plan->verb == MS_SCAN || plan->verb == MS_EXSCAN;
+}
+
+static bool gets_result(const struct ms_plan *plan, int rank)
+{
+    return plan->verb == MS_REDUCE ? rank == plan->root : plan->verb != MS_EXSCAN || rank;
+}
+
+/* Operands come from the first ranks. A scan has a target for each, and writes the prefixes that
+ * nobody wants over their operands. */
+static void add_reduction(struct builder *builder, int operands, size_t bytes, bool writes_to_all)
+{
+    const struct ms_plan *plan = builder->plan;
+    const int self = builder->channel->rank;
+    const struct ms_view nowhere = {0};
+    struct ms_collective_attempt *collective = &builder->draft->attempt.collective;
+
+    for (int rank = 0; rank < operands; rank++)
+        add(builder, MS_ROLE_RECEIVE, rank, INPUT, nowhere, bytes);
+    const size_t weight = builder->draft->received;
+    for (int rank = 0; rank < operands; rank++) {
+        const bool is_wanted = (writes_to_all || rank == self) && gets_result(plan, rank);
+        if (is_wanted || scans(plan))
+            add(builder, MS_ROLE_RECEIVE, rank, is_wanted ? OUTPUT : INPUT, nowhere, bytes);
+        builder->moved += is_wanted && rank != self ? bytes : 0;
+    }
+    builder->draft->received = writes_to_all ? builder->draft->received : weight;
+    collective->operands = (uint8_t)operands;
+    collective->count = bytes / plan->reducer.layout->size;
+    collective->type = (uint8_t)plan->reducer.reduce_type;
+    collective->op = (uint8_t)plan->reducer.reduce_op;
+    if (scans(plan))
+        collective->mode = plan->verb == MS_SCAN ? MS_REDUCE_SCAN : MS_REDUCE_EXSCAN;
+}
+
+/* What a rank reduces. */
+static struct ms_range share_of(const struct builder *builder, int rank, bool in_one_shot)
+{
+    const struct ms_plan *plan = builder->plan;
+
+    if (in_one_shot)
+        return (struct ms_range){0, gets_result(plan, rank) ? plan->bytes : 0};
+    return ms_reduce_share(plan, plan->bytes, builder->channel->ranks, rank);
+}
+
+static void add_shots(struct builder *builder)
+{
+    const struct ms_plan *plan = builder->plan;
+    const int self = builder->channel->rank;
+    const int ranks = builder->channel->ranks;
+    const bool in_one_shot = !plan->blocks && ms_select_one_shot(plan->bytes);
+    const bool writes_to_all = !plan->blocks && !in_one_shot;
+    const struct ms_range own = share_of(builder, self, in_one_shot);
+
+    for (int rank = in_one_shot && scans(plan) ? self : 0; rank < ranks; rank++) {
+        const struct ms_range share = share_of(builder, rank, in_one_shot);
+        if (!share.bytes)
+            continue;
+        if (in_one_shot && rank != self)
+            send(builder, rank, INPUT, plan->sends, share, true);
+        else
+            send(builder, rank, INPUT, plan->sends, share, plan->in_place && plan->blocks);
+        if (gets_result(plan, self) && (writes_to_all || rank == self))
+            offer(builder, rank, OUTPUT, plan->receives,
+                  (struct ms_range){plan->blocks ? 0 : share.first, share.bytes});
+    }
+    if (own.bytes)
+        add_reduction(builder, in_one_shot && scans(plan) ? self + 1 : ranks, own.bytes,
+                      writes_to_all);
+}
+
+static bool kernels_can_reduce(const struct ms_plan *plan)
+{
+    bool can = plan->reducer.is_ours;
+
+    for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++)
+        can = can && !end->buffer.view.layout && (uintptr_t)end->at % plan->reducer.alignment == 0;
+    return can && plan->reducer.layout->extent == (MPI_Aint)plan->reducer.layout->size;
+}
+
+/* ---- The whole ---- */
+
+/* What all ranks have to agree on. */
+static uint64_t sum_up(const struct ms_plan *plan, int ranks)
+{
+    uint64_t sum = ms_mix(plan->verb, (uint64_t)plan->tag);
+
+    if (!ms_verb_has(plan->verb, MS_REDUCES))
+        return sum;
+    sum = ms_mix(sum, plan->bytes << 16 | plan->reducer.reduce_type << 8 | plan->reducer.reduce_op);
+    for (int rank = 0; plan->blocks && rank < ranks; rank++)
+        sum = ms_mix(sum, plan->blocks[rank].bytes);
+    return ms_mix(sum, (uint64_t)plan->root);
+}
+
+static bool suits(const struct ms_task *task)
+{
+    const struct ms_plan *plan = ms_collective_of(task)->plan;
+    bool suits = task->comm->group->node_count == 1;
+
+    for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++)
+        suits = suits && (end->buffer.view.device || !end->buffer.bytes) &&
+                end->buffer.bytes <= MS_LONGEST_PART;
+    return suits && (!ms_verb_has(plan->verb, MS_REDUCES) || kernels_can_reduce(plan));
+}
+
+static enum ms_course plan_start(struct ms_draft *draft, struct ms_task *task)
+{
+    struct ms_collective *collective = ms_collective_of(task);
+    const struct ms_plan *plan = collective->plan;
+    const struct ms_channel *channel =
+        suits(task) ? ms_channel_get(task->comm, draft->gate->copier.device, task->device) : NULL;
+    struct builder builder = {draft, channel, plan, .moved = 0};
+    struct ms_attempt *attempt = &draft->attempt;
+
+    if (!channel || !ms_attempt_has_hope(draft, channel, (1U << channel->ranks) - 1))
+        return MS_COURSE_GENERAL;
+
+    /* Each rank takes away what the one before it adds. */
+    const uint64_t sum = sum_up(plan, channel->ranks);
+    const uint64_t before =
+        (uint64_t)(channel->rank + channel->ranks - 1) % (unsigned)channel->ranks;
+    ms_attempt_begin(draft, channel, MS_ATTEMPT_COLLECTIVE);
+    attempt->collective.signature =
+        (uint32_t)(ms_mix(sum, (uint64_t)channel->rank) - ms_mix(sum, before));
+    attempt->collective.series = ms_plan_series(plan);
+    attempt->collective.number = collective->number;
+    attempt->collective.is_numbered =
+        !task->comm->persistent_collectives && !task->comm->has_captured;
+    attempt->needs = (uint8_t)((1U << channel->ranks) - 1);
+    if (!plan->blocking)
+        attempt->flags |= MS_HURRIED | MS_FENCES;
+
+    if (!ms_verb_has(plan->verb, MS_REDUCES))
+        add_moves(&builder);
+    else if (plan->bytes)
+        add_shots(&builder);
+    collective->moved = builder.moved;
+    return builder.failed ? MS_COURSE_GENERAL : MS_COURSE_ATTEMPT;
+}
+
+static enum ms_course plan_gate(struct ms_draft *draft)
+{
+    const struct ms_gate *gate = draft->gate;
+    struct ms_task *first = gate->entries->task;
+
+    if (gate->entries->starts)
+        return gate->count == 1 ? plan_start(draft, first) : MS_COURSE_GENERAL;
+
+    for (size_t i = 0; i < gate->count; i++) {
+        if (!gate->entries[i].task->attempted)
+            return MS_COURSE_GENERAL;
+        draft->received += gate->entries[i].task->forecast.bytes;
+    }
+    ms_attempt_begin(draft, first->comm->channel, MS_ATTEMPT_COMPLETION);
+    draft->attempt.unfinished = (uintptr_t)&ms_channel_board(first->comm->channel)->running;
+    return MS_COURSE_ATTEMPT;
+}
+
+static bool forgo(const struct ms_draft *draft, const struct ms_entry *entry)
+{
+    const struct ms_comm *comm = entry->task->comm;
+
+    return entry->starts && comm->group->node_count == 1 && ms_attempt_could_follow(draft, comm);
+}
+
+static void conclude(struct ms_gate *gate, enum ms_verdict verdict, const struct ms_report *report)
+{
+    struct ms_entry *entry = gate->entries;
+    const struct ms_plan *plan = ms_collective_of(entry->task)->plan;
+
+    (void)report;
+    if (verdict != MS_SUCCEEDED) {
+        ms_channel_greet(entry->task->comm->channel);
+    } else if (entry->starts) {
+        for (size_t i = 0; i < plan->send_count + plan->receive_count; i++)
+            ms_buffer_prepared(&plan->ends[i].buffer);
+        ms_summary_add(entry->task->name, MS_BYTES_MAPPED, ms_collective_of(entry->task)->moved);
+        ms_task_finish(entry->task);
+        entry->is_taken = true;
+    }
+}
+
+const struct ms_kernel_route ms_collective_route = {
+    .plan = plan_gate, .forgo = forgo, .conclude = conclude};

@@ -1,0 +1,272 @@
+/* What the host and the attempt kernel say to each other, and what the kernels of a node share.
+ * Both C and CUDA C++ read this file. doc/kernel-route.md has the protocol.
+ *
+ * An attempt tries to carry out a gate's tasks with the peers' kernels alone. If it declines, it
+ * rings the gate's doorbell and goes on as the copy kernel. Words that two parties share have 64
+ * bits, and each is read and written whole. */
+#ifndef MS_DEVICE_ATTEMPT_H
+#define MS_DEVICE_ATTEMPT_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "datatype/locate.h"
+#include "device/batch.h"
+
+enum {
+    MS_CHANNELS = 24,
+    MS_CHANNEL_RANKS = 8,
+    MS_FEW_PARTS = 16, /* a launch costs by the size of its argument, so there are two sizes */
+    MS_PARTS = 64,
+    MS_LANES = 2,              /* parts that a collective may have from one rank to another */
+    MS_GRAIN = 32,             /* bytes; what is put into an inbox starts at a multiple */
+    MS_LANE_BYTES = 128 << 10, /* for one collective, from all ranks together */
+    MS_FIFO_MESSAGES = 128,
+    MS_FIFO_BYTES = 512 << 10,  /* from all ranks together */
+    MS_FIFO_OVERHANG = 16 << 10 /* the longest payload, which may start at a FIFO's last grain */
+};
+
+/* Where a kernel finds some bytes. */
+struct ms_source {
+    uint64_t at;
+    uint64_t layout; /* 0, or the address of its words plus its unit */
+};
+
+/* ---- Messages ---- */
+
+struct ms_descriptor {
+    struct ms_source source; /* of a put, the offset of its payload in the FIFO */
+    int32_t tag;
+    uint32_t bytes;
+    uint32_t end; /* the position after it */
+    uint32_t is_offer;
+};
+
+/* A FIFO for each rank. Every message is written twice: to the receiver's device for its kernels,
+ * and to the sender's shared memory for the receiver's engine. */
+struct ms_fifos {
+    struct ms_descriptor messages[MS_CHANNEL_RANKS][MS_FIFO_MESSAGES];
+    char payload[MS_FIFO_BYTES + MS_CHANNEL_RANKS * MS_FIFO_OVERHANG];
+};
+
+struct ms_host_fifos {
+    uint64_t tails[MS_CHANNEL_RANKS];
+    uint64_t unused[MS_CHANNEL_RANKS * 3];
+    struct ms_fifos fifos;
+};
+
+/* A cursor is a count of messages above a position in bytes, so later ones are greater. */
+enum {
+    MS_POSITION_BITS = 24,
+    MS_TAKING = 1 /* in a head: its writer is taking messages, or about to */
+};
+
+MS_SHARED_CODE uint64_t ms_cursor(uint64_t count, uint64_t position)
+{
+    return count << MS_POSITION_BITS | position % (1 << MS_POSITION_BITS);
+}
+
+MS_SHARED_CODE uint64_t ms_cursor_count(uint64_t cursor)
+{
+    return cursor >> MS_POSITION_BITS;
+}
+
+MS_SHARED_CODE uint64_t ms_cursor_later(uint64_t a, uint64_t b)
+{
+    return (a > b ? a : b) & ~(uint64_t)MS_TAKING;
+}
+
+/* A power of two. */
+MS_SHARED_CODE uint32_t ms_fifo_bytes(unsigned ranks)
+{
+    return MS_FIFO_BYTES >> ((ranks > 1) + (ranks > 2) + (ranks > 4));
+}
+
+MS_SHARED_CODE uint32_t ms_fifo_start(unsigned ranks, unsigned rank)
+{
+    return rank * (ms_fifo_bytes(ranks) + MS_FIFO_OVERHANG);
+}
+
+/* ---- Collectives ---- */
+
+/* Persistent collectives may be started in any order, so they are counted apart. */
+enum ms_series {
+    MS_SERIES_ORDERED,
+    MS_SERIES_PERSISTENT,
+    MS_SERIES
+};
+
+/* What each rank tells each other. A cell has 32 bits under the collective's tag, so that it is its
+ * own flag. */
+enum ms_cell {
+    MS_CELL_HEADER, /* its signature, over a bit for each lane that has an offer and not a put */
+    MS_CELL_VERDICT,
+    MS_CELL_DONE,
+    MS_CELLS
+};
+
+/* What one rank may put to another. Its first lane starts that, and its second ends it. */
+MS_SHARED_CODE uint32_t ms_lane_bytes(unsigned ranks)
+{
+    return ms_fifo_bytes(ranks) / (MS_FIFO_BYTES / MS_LANE_BYTES);
+}
+
+/* ---- A channel's memory ---- */
+
+/* What every attempt starts by reading. The arrays are by peer. */
+struct ms_memo {
+    uint64_t inboxes[MS_CHANNEL_RANKS], boards[MS_CHANNEL_RANKS]; /* as on the board */
+    uint64_t tails[MS_CHANNEL_RANKS];                             /* of the FIFO to it */
+    uint64_t acked[MS_CHANNEL_RANKS];   /* how far it is known to have taken from that */
+    uint64_t heads[MS_CHANNEL_RANKS];   /* of the FIFO from it, as the kernels last knew it */
+    uint64_t arrived[MS_CHANNEL_RANKS]; /* the tail of that */
+    uint64_t open;                      /* the captured cohort that has begun and not ended, or 0 */
+    uint64_t serial;                    /* how many have begun */
+};
+
+/* In device memory that the peers map. Collectives use its two halves in turn. */
+struct ms_device_inbox {
+    struct ms_memo memo;
+    uint64_t unused[30];
+    uint64_t cells[2][MS_CELLS][MS_CHANNEL_RANKS];
+    struct ms_source offered[2][MS_CHANNEL_RANKS][MS_LANES];
+    struct ms_fifos fifos;
+    char lanes[2][MS_LANE_BYTES];
+};
+
+/* Of a sender's kernel whose offers have no answer yet. */
+enum ms_urgency {
+    MS_PATIENT,
+    MS_ASKING, /* whether their receives are dormant, since it could then make the copies */
+    MS_INSISTING
+};
+
+/* What a kernel has to know before it matches. It is read in one trip. */
+struct ms_engine_words {
+    uint64_t heads[MS_CHANNEL_RANKS];
+    /* What a kernel's match could overtake: receives that the engine has posted, and messages that
+     * it holds or that are on their way to it. */
+    uint64_t pending;
+    uint64_t woken[2]; /* the last cohort that the engine has asked for: eager, and captured */
+};
+
+/* In shared host memory, which the kernels and engines of all the ranks reach.
+ *
+ * For each FIFO to this rank, its kernels and its engine have a head, and the later one counts.
+ * Either sets MS_TAKING in its own and then reads the other's. */
+struct ms_board {
+    struct ms_engine_words engine;
+    /* Collectives that the engine has started: their count, under a sum of what they were. */
+    uint64_t started[MS_SERIES];
+    uint64_t running; /* persistent ones of those that are not complete, or have failed */
+    uint64_t knock;   /* some FIFO is urgent */
+    uint64_t ready;   /* a kernel has cleared the inbox */
+
+    uint64_t kernel_heads[MS_CHANNEL_RANKS];
+    uint64_t claimed[2]; /* the last cohort that a kernel has asked for */
+    uint64_t opened;     /* the serial of a captured cohort, over the ticket of its latest start */
+    uint64_t unused[5];
+
+    uint64_t bounced[MS_CHANNEL_RANKS]; /* the count up to and with the offer last bounced */
+    uint64_t urgent[MS_CHANNEL_RANKS];  /* an enum ms_urgency */
+    /* The peers', in this process's addresses. 0 until the two are connected. */
+    uint64_t inboxes[MS_CHANNEL_RANKS], boards[MS_CHANNEL_RANKS];
+};
+
+/* ---- The attempt ---- */
+
+/* The parts of an attempt are in this order. */
+enum ms_role {
+    MS_ROLE_PUT,    /* is copied into the peer's inbox */
+    MS_ROLE_OFFER,  /* stays where it is, and the peer gets its address */
+    MS_ROLE_RECEIVE /* gets what the peer has put or offered, or in a reduction, stands for that */
+};
+
+struct ms_attempt_part {
+    struct ms_source source;
+    uint32_t bytes;
+    int32_t tag;
+    uint16_t lease, layout_lease; /* of an offer to another process: see transport/lease.h */
+    /* In a collective, the grains before its lane. Of a send, those that earlier puts to the peer
+     * take. Of a receive, the earlier receives from the peer that have its tag. */
+    uint16_t before;
+    uint8_t lane; /* of a message, the earlier ones that go the same way */
+    uint8_t peer;
+};
+
+enum ms_attempt_kind {
+    MS_ATTEMPT_MESSAGES, /* which may be none, and then it needs no channel */
+    MS_ATTEMPT_COLLECTIVE,
+    MS_ATTEMPT_COMPLETION /* a wait for tasks that were attempted at their start */
+};
+
+enum ms_attempt_flag {
+    MS_FAR = 1,       /* a peer may be on another GPU */
+    MS_TELLS = 2,     /* the stream waits until the engine has read the report, even of a success */
+    MS_FENCES = 4,    /* whoever hears of a success may rely on everything that was written */
+    MS_HURRIED = 8,   /* a start, which may not wait for peers for long */
+    MS_OFFERS = 16,   /* some part is an offer to another rank */
+    MS_SUSPENDS = 32, /* it leaves tasks dormant in a captured cohort */
+    MS_HELPED_SENDS = 64, /* all blocks make the puts */
+    MS_HELPED_RECEIVES = 128
+};
+
+struct ms_collective_attempt {
+    uint64_t count;     /* the elements that this rank reduces */
+    uint32_t signature; /* those of all ranks add up to 0 if their calls agree */
+    uint32_t number;    /* if is_numbered, the collectives of its series that come before it */
+    bool is_numbered;
+    uint16_t offers; /* a bit for each lane to each peer */
+    uint8_t series, type, op, mode;
+    uint8_t operands; /* the receives after these stand for results */
+};
+
+/* Its sends are all puts, or all offers. */
+struct ms_messages_attempt {
+    uint64_t sends, receives; /* 8 bits for each peer */
+    uint64_t grains[2];       /* 16 bits for each */
+    uint64_t claims;          /* an eager cohort, or anything but 0 for the captured one */
+    uint32_t expects, leaves; /* ms_memo.open before and after */
+};
+
+/* The attempt kernel's argument. Only the parts in use are passed. */
+struct ms_attempt {
+    uint64_t inbox, board, outbox, leases;
+    /* In device memory: the mark of its last holder, over the count of collectives that kernels
+     * have done. A mark is the channel's generation, over 16 bits that stand for a capture. */
+    uint64_t lock;
+    uint32_t mark;
+    uint8_t kind, flags, rank, ranks;
+    uint8_t needs; /* a bit for each peer that has to be connected */
+    uint8_t puts, sends, part_count;
+    union {
+        struct ms_collective_attempt collective;
+        struct ms_messages_attempt messages;
+        uint64_t unfinished; /* the address of a word that is 0 if those tasks are complete */
+    };
+    struct ms_doorbell_view doorbell;
+    uint64_t report;
+    struct ms_slot_view slot;
+    struct ms_attempt_part parts[MS_PARTS];
+};
+
+MS_SHARED_CODE size_t ms_attempt_bytes(unsigned parts)
+{
+    return offsetof(struct ms_attempt, parts) + parts * sizeof(struct ms_attempt_part);
+}
+
+enum ms_verdict {
+    MS_UNDECIDED,
+    MS_DECLINED, /* nothing has been done */
+    MS_HALTED,   /* the parts say what has, and a cohort that it claims has been asked for */
+    MS_SUCCEEDED
+};
+
+/* In pinned host memory, after the gate's doorbell. The engine clears the verdict. */
+struct ms_report {
+    uint64_t verdict;
+    uint64_t awaited; /* while undecided: a bit for each peer */
+    uint64_t parts[]; /* of messages: 0 if it is not done, else 1 plus what it has received */
+};
+
+#endif

@@ -1,0 +1,310 @@
+/* The attempt kernel on a GPU: the first block runs attempt_kernel.h, and the others help. */
+#ifndef MS_DEVICE_ATTEMPT_KERNEL_CUH
+#define MS_DEVICE_ATTEMPT_KERNEL_CUH
+
+#include "device/slot.cuh"
+
+/* The leader is the last warp, which is the least likely to have something to copy. */
+#define MS_LEADS (threadIdx.x >= MS_THREADS - WARP)
+#define MS_FIRST (threadIdx.x % WARP == 0)
+#define MS_LOCKS (threadIdx.x == 2 * WARP)
+#define MS_FOR(i, count) for (unsigned i = threadIdx.x, once = 1; once && i < (count); once = 0)
+#define MS_FOR_LANES(i, count)                                                                     \
+    for (unsigned i = threadIdx.x % WARP, once = 1; once && i < (count); once = 0)
+#define MS_FOR_CREWS(i, count)                                                                     \
+    for (unsigned shift = crew_shift(count); shift; shift = 0)                                     \
+        for (ms_crew crew = {threadIdx.x & ((1U << shift) - 1), 1U << shift}; crew.threads;        \
+             crew.threads = 0)                                                                     \
+    _Pragma("unroll 1") for (unsigned i = threadIdx.x >> shift; i < (count);                       \
+                             i += MS_THREADS >> shift)
+
+static __device__ __forceinline__ unsigned crew_shift(unsigned parts)
+{
+    return parts > 4 ? 5 : parts > 2 ? 6 : parts > 1 ? 7 : 8;
+}
+
+#include "device/attempt_kernel.h"
+
+static __shared__ __align__(16) ms_run the_run;
+static __shared__ relaying the_relaying;
+
+MS_SHARED_CODE uint64_t ms_peek(const uint64_t *word)
+{
+    uint64_t value;
+
+    asm volatile("ld.volatile.global.u64 %0, [%1];" : "=l"(value) : "l"(word));
+    return value;
+}
+
+MS_SHARED_CODE void ms_poke(uint64_t *word, uint64_t value)
+{
+    asm volatile("st.volatile.global.u64 [%0], %1;" : : "l"(word), "l"(value));
+}
+
+MS_SHARED_CODE void ms_peek_two(const void *words, uint64_t *first, uint64_t *second)
+{
+    asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(*first), "=l"(*second)
+                 : "l"(words));
+}
+
+MS_SHARED_CODE void ms_poke_two(void *words, uint64_t first, uint64_t second)
+{
+    asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};"
+                 :
+                 : "l"(words), "l"(first), "l"(second));
+}
+
+MS_SHARED_CODE uint64_t ms_swap(uint64_t *word, uint64_t value)
+{
+    asm volatile("atom.global.exch.b64 %0, [%1], %0;" : "+l"(value) : "l"(word));
+    return value;
+}
+
+MS_SHARED_CODE uint32_t ms_add(uint32_t *in_run, uint32_t amount)
+{
+    return atomicAdd(in_run, amount);
+}
+
+MS_SHARED_CODE void ms_fence(bool beyond_device)
+{
+    if (beyond_device)
+        __threadfence_system();
+    else
+        __threadfence();
+}
+
+MS_SHARED_CODE void ms_ring(const ms_doorbell_view *doorbell, uint32_t state)
+{
+    ring(*doorbell, take_turn(*doorbell), state);
+}
+
+/* As copy_tiles(), for what is short and contiguous. The tail is on its way while the rest is. */
+template <class T>
+static __device__ __forceinline__ void copy_brief(ms_crew crew, char *to, char *also_to,
+                                                  const char *from, uint32_t bytes)
+{
+    const unsigned units = bytes / sizeof(T);
+    const unsigned tail = units * sizeof(T) + crew.thread;
+    const char last = tail < bytes ? __ldcv(from + tail) : 0;
+
+#pragma unroll 1
+    for (unsigned i = crew.thread / WARP * WARP * DEPTH + crew.thread % WARP; i < units;
+         i += crew.threads * DEPTH) {
+        T value[DEPTH];
+#pragma unroll
+        for (int k = 0; k < DEPTH; k++)
+            if (i + k * WARP < units)
+                value[k] = __ldcv((const T *)from + i + k * WARP);
+#pragma unroll
+        for (int k = 0; k < DEPTH; k++)
+            if (i + k * WARP < units) {
+                __stwb((T *)to + i + k * WARP, value[k]);
+                if (also_to)
+                    __stwb((T *)also_to + i + k * WARP, value[k]);
+            }
+    }
+    if (tail < bytes) {
+        __stwb(to + tail, last);
+        if (also_to)
+            __stwb(also_to + tail, last);
+    }
+}
+
+template <class T>
+static __device__ __forceinline__ void copy_unit(uint64_t to, uint64_t also_to, uint64_t from)
+{
+    const T value = __ldcv((const T *)from);
+
+    __stwb((T *)to, value);
+    if (also_to)
+        __stwb((T *)also_to, value);
+}
+
+static __device__ __forceinline__ void copy_laid(ms_crew crew, const ms_move &move,
+                                                 uint64_t also_to)
+{
+#pragma unroll 1
+    for (unsigned at = crew.thread * move.unit; at < move.bytes; at += crew.threads * move.unit) {
+        const uint64_t to = move.dst + place(move.dst_layout, 0, at);
+        const uint64_t also = also_to ? also_to + at : 0;
+        const uint64_t from = move.src + place(move.src_layout, 0, at);
+
+        if (move.unit == 16)
+            copy_unit<uint4>(to, also, from);
+        else if (move.unit == 8)
+            copy_unit<uint2>(to, also, from);
+        else if (move.unit == 4)
+            copy_unit<unsigned>(to, also, from);
+        else if (move.unit == 2)
+            copy_unit<unsigned short>(to, also, from);
+        else
+            copy_unit<char>(to, also, from);
+    }
+}
+
+MS_ASIDE void copy_askew(ms_crew crew, ms_source to, uint64_t also_to, ms_source from,
+                         uint32_t bytes)
+{
+    if (to.layout | from.layout) {
+        ms_move move = {};
+        ms_describe_move(&move, to, from, bytes);
+        copy_laid(crew, move, also_to);
+    } else if ((to.at | from.at) % 4 == 0) {
+        copy_brief<unsigned>(crew, (char *)to.at, (char *)also_to, (const char *)from.at, bytes);
+    } else {
+        copy_brief<char>(crew, (char *)to.at, (char *)also_to, (const char *)from.at, bytes);
+    }
+}
+
+/* What is shorter than a vector is all tail. */
+MS_SHARED_CODE void ms_copy(ms_crew crew, ms_source to, uint64_t also_to, ms_source from,
+                            uint32_t bytes)
+{
+    if (to.layout | from.layout || ((to.at | from.at) % 16 && bytes >= 16))
+        copy_askew(crew, to, also_to, from, bytes);
+    else
+        copy_brief<uint4>(crew, (char *)to.at, (char *)also_to, (const char *)from.at, bytes);
+}
+
+MS_SHARED_CODE bool ms_has_share(ms_crew crew, ms_source from, uint32_t bytes)
+{
+    return from.layout || from.at % 16 || crew.thread / WARP * WARP * DEPTH * 16 < bytes;
+}
+
+MS_SHARED_CODE bool ms_warp_any(bool claim)
+{
+    __syncwarp();
+    return __any_sync(~0U, claim);
+}
+
+MS_SHARED_CODE uint32_t ms_warp_sum(uint32_t term)
+{
+#if __CUDA_ARCH__ >= 800
+    return __reduce_add_sync(~0U, term);
+#else
+    for (int reach = WARP / 2; reach; reach /= 2)
+        term += __shfl_xor_sync(~0U, term, reach);
+    return term;
+#endif
+}
+
+MS_SHARED_CODE uint32_t ms_warp_clock(void)
+{
+    return __shfl_sync(~0U, (uint32_t)clock(), 0);
+}
+
+MS_SHARED_CODE void ms_pause(bool)
+{
+}
+
+MS_SHARED_CODE void ms_sync(void)
+{
+    __syncthreads();
+}
+
+MS_SHARED_CODE bool ms_any(bool claim)
+{
+    return __syncthreads_or(claim);
+}
+
+/* By warps that have nothing else to load, and past the constant cache, whose misses take turns. */
+MS_SHARED_CODE void ms_load_parts(const ms_attempt *attempt, ms_run *run)
+{
+    const unsigned i = threadIdx.x - 3 * WARP;
+    const uint64_t *words = (const uint64_t *)attempt->parts + 2 * i;
+
+    static_assert(sizeof run->parts == 4 * WARP * 2 * sizeof *words, "four warps load them");
+    asm("" : "+l"(words));
+    if (i < attempt->part_count * 2U) {
+        const uint64_t first = words[0], second = words[1];
+        ((uint64_t *)run->parts)[2 * i] = first;
+        ((uint64_t *)run->parts)[2 * i + 1] = second;
+    }
+}
+
+MS_SHARED_CODE void ms_reduce(const ms_reduction *reduction)
+{
+    run_reduction<false>(reduction, threadIdx.x, MS_THREADS);
+}
+
+template <bool Reduces> MS_ASIDE void do_batch(ms_slot_view slot)
+{
+    share_out<Reduces>(slot, &the_run.batch, &the_relaying);
+}
+
+template <bool Reduces> MS_ASIDE void run_batch(ms_slot_view slot, bool is_last)
+{
+    ms_batch *batch = &the_run.batch;
+
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        batch->bytes += offsetof(ms_batch, move) + batch->moves * sizeof(ms_move);
+        batch->flags = is_last ? MS_BATCH_LEAVE : 0;
+    }
+    __syncthreads();
+    do_batch<Reduces>(slot);
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        batch->moves = batch->bytes = 0;
+        the_relaying.shares = is_last ? 1 : the_relaying.shares;
+    }
+}
+
+MS_SHARED_CODE void ms_run_batch(const ms_attempt *attempt, ms_run *, bool is_last, bool may_reduce)
+{
+    if (may_reduce)
+        run_batch<true>(attempt->slot, is_last);
+    else
+        run_batch<false>(attempt->slot, is_last);
+}
+
+MS_ASIDE void dismiss_helpers(ms_slot_view slot)
+{
+    dismiss(slot, &the_relaying);
+}
+
+MS_SHARED_CODE void ms_dismiss_helpers(const ms_attempt *attempt)
+{
+    if (the_relaying.shares > 1)
+        dismiss_helpers(attempt->slot);
+}
+
+MS_SHARED_CODE void ms_stop_waiting(void)
+{
+    let_next_kernel_begin();
+}
+
+/* As the copy kernel does. */
+template <bool Reduces>
+static __device__ __forceinline__ void help_or_serve(const ms_slot_view &slot)
+{
+    uint32_t number = blockIdx.x ? 0 : ((const volatile ms_counters *)slot.counters)->served;
+
+    do {
+        if (!blockIdx.x)
+            receive(slot, ++number, &the_run.batch);
+        do_batch<Reduces>(slot);
+    } while (!blockIdx.x && finish_batch(slot, &the_run.batch, number));
+}
+
+/* The start of a struct ms_attempt. */
+template <unsigned Parts> struct attempt_argument {
+    uint64_t words[(offsetof(ms_attempt, parts) + Parts * sizeof(ms_attempt_part)) / 8];
+};
+
+template <bool HasMessages, unsigned Parts>
+static __device__ __forceinline__ void attempt(const attempt_argument<Parts> &argument)
+{
+    const ms_attempt *attempt = (const ms_attempt *)&argument;
+
+    await_earlier_kernel();
+    if (threadIdx.x == MS_THREADS - WARP - 1)
+        begin_relaying(attempt->slot, &the_relaying);
+    if (blockIdx.x || attempt->kind == MS_ATTEMPT_COMPLETION || !attempt->lock)
+        __syncthreads(); /* as the others soon do */
+    if (blockIdx.x || ms_run_attempt(attempt, &the_run, HasMessages))
+        help_or_serve<!HasMessages>(attempt->slot);
+}
+
+#endif

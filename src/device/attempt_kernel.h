@@ -1,0 +1,407 @@
+/* What the attempts at collectives and at messages share. One block runs this code on a GPU, and
+ * one thread on the cpu back end.
+ *
+ * Crews of warps copy. One warp, the leader, does all the talking, with a lane for each peer. An
+ * attempt takes as long as its longest chain of instructions, so barriers are few, and the leader's
+ * trips to the host overlap the others' work.
+ *
+ * The file that includes this one defines the primitives declared here, and these:
+ *
+ *   MS_LEADS                   the thread is in the leader
+ *   MS_FIRST                   it is the first of its warp
+ *   MS_LOCKS                   it is the one that takes the lock
+ *   MS_FOR(i, count)           shares up to 256 values among the threads
+ *   MS_FOR_LANES(i, count)     shares up to 32 among those of a warp
+ *   MS_FOR_CREWS(i, count)     shares any number among crews, and declares a struct ms_crew crew */
+#ifndef MS_DEVICE_ATTEMPT_KERNEL_H
+#define MS_DEVICE_ATTEMPT_KERNEL_H
+
+#include <stdbool.h>
+
+#include "device/attempt.h"
+
+/* Times, in clock ticks. */
+enum {
+    MS_LOOK_TICKS = 12000,     /* between two looks at host memory, while waiting for a peer */
+    MS_OFFER_TICKS = 60000,    /* that an offer waits for the receiver's kernel */
+    MS_HURRIED_TICKS = 200000, /* that a call which should not wait for a peer does */
+    MS_STALL_TICKS = 20000000  /* after which the engine hears of a wait */
+};
+
+/* Keeps code out of the way of short operations. With several processes on a GPU, each jump over
+ * code misses the instruction caches, and costs half as much as a load. */
+#ifdef __CUDACC__
+#define MS_ASIDE static __device__ __noinline__
+#else
+#define MS_ASIDE static
+#endif
+
+#define MS_LOCKED UINT64_MAX
+
+/* A thread's place among those that share a copy. */
+struct ms_crew {
+    unsigned thread, threads;
+};
+
+struct ms_collective_state {
+    uint32_t tag_to_return;           /* the tag, if offers have been made either way */
+    uint8_t offers[MS_CHANNEL_RANKS]; /* from each peer, a bit for each lane */
+    struct ms_source offered[MS_CHANNEL_RANKS][MS_LANES];
+};
+
+/* Of the messages to and from one peer. */
+struct ms_flow {
+    uint64_t tail;   /* after our sends */
+    uint64_t engine; /* the head that our engine has */
+    uint32_t end;    /* the position after the last that has arrived */
+    uint8_t delivered, taken, arrived;
+};
+
+struct ms_messages_state {
+    struct ms_flow flows[MS_CHANNEL_RANKS];
+    bool has_cohort, is_barred, is_behind, is_shuffled;
+    /* By receive. The nth message from a peer is kept with the nth receive from it. */
+    struct ms_descriptor messages[MS_PARTS];
+    uint8_t found[MS_PARTS]; /* where its message is kept, in the round that takes that */
+    bool is_matched[MS_PARTS];
+    uint32_t done[MS_PARTS]; /* as in the report */
+};
+
+/* An attempt as it runs, in the block's shared memory. */
+struct ms_run {
+    struct ms_batch batch;
+    struct ms_attempt_part parts[MS_PARTS];
+    struct ms_source offers[MS_PARTS]; /* by part, in the peer's addresses */
+    struct ms_memo memo;
+    uint64_t lock;
+    bool has_rung;
+    union {
+        struct ms_collective_state collective;
+        struct ms_messages_state messages;
+    };
+};
+
+/* The state of a loop in which the leader waits. */
+struct ms_vigil {
+    uint32_t looked;
+    uint64_t waited; /* until then */
+};
+
+/* ---- Primitives: for any one thread, for a warp, and for the block ---- */
+
+MS_SHARED_CODE uint64_t ms_peek(const uint64_t *word);
+MS_SHARED_CODE void ms_poke(uint64_t *word, uint64_t value);
+MS_SHARED_CODE void ms_peek_two(const void *words, uint64_t *first, uint64_t *second);
+MS_SHARED_CODE void ms_poke_two(void *words, uint64_t first, uint64_t second);
+MS_SHARED_CODE uint64_t ms_swap(uint64_t *word, uint64_t value);
+MS_SHARED_CODE uint32_t ms_add(uint32_t *in_run, uint32_t amount); /* gives the value before */
+/* Orders what the block did before its last ms_sync(), too, with what this thread does next. */
+MS_SHARED_CODE void ms_fence(bool beyond_device);
+MS_SHARED_CODE void ms_ring(const struct ms_doorbell_view *doorbell, uint32_t state);
+/* The thread's part of a copy to one place, or to two. */
+MS_SHARED_CODE void ms_copy(struct ms_crew crew, struct ms_source to, uint64_t also_to,
+                            struct ms_source from, uint32_t bytes);
+MS_SHARED_CODE bool ms_has_share(struct ms_crew crew, struct ms_source from,
+                                 uint32_t bytes); /* or may have */
+
+MS_SHARED_CODE bool ms_warp_any(bool claim); /* its lanes then see each other's writes to the run */
+MS_SHARED_CODE uint32_t ms_warp_sum(uint32_t term);
+MS_SHARED_CODE uint32_t ms_warp_clock(void);
+MS_SHARED_CODE void ms_pause(bool is_first);
+MS_SHARED_CODE void ms_dismiss_helpers(const struct ms_attempt *attempt);
+
+MS_SHARED_CODE void ms_sync(void);
+MS_SHARED_CODE bool ms_any(bool claim); /* also a ms_sync() */
+MS_SHARED_CODE void ms_load_parts(const struct ms_attempt *attempt, struct ms_run *run);
+MS_SHARED_CODE void ms_reduce(const struct ms_reduction *reduction);
+/* Does the batch with the other blocks, which leave after the last. Starts with a ms_sync(). */
+MS_SHARED_CODE void ms_run_batch(const struct ms_attempt *attempt, struct ms_run *run, bool is_last,
+                                 bool may_reduce);
+MS_SHARED_CODE void
+ms_stop_waiting(void); /* says that the rest needs nothing of a peer or the host */
+
+/* ---- Moves ---- */
+
+MS_SHARED_CODE struct ms_source ms_plain(const char *at)
+{
+    struct ms_source source = {(uintptr_t)at, 0};
+
+    return source;
+}
+
+MS_SHARED_CODE void ms_describe_move(struct ms_move *move, struct ms_source to,
+                                     struct ms_source from, uint32_t bytes)
+{
+    const uint64_t layouts = to.layout | from.layout;
+    const uint64_t bits = to.at | from.at | layouts | (layouts ? bytes : 0) | 16;
+
+    move->dst = to.at;
+    move->src = from.at;
+    move->bytes = bytes;
+    move->dst_layout = to.layout / MS_GRAIN * MS_GRAIN;
+    move->src_layout = from.layout / MS_GRAIN * MS_GRAIN;
+    move->skip = move->flags = 0;
+    move->unit = bits & -bits;
+}
+
+MS_ASIDE void ms_add_moves(struct ms_run *run, struct ms_source to, const char *also_to,
+                           struct ms_source from, uint32_t bytes)
+{
+    struct ms_move *moves = &run->batch.move[ms_add(&run->batch.moves, also_to ? 2 : 1)];
+
+    ms_describe_move(moves, to, from, bytes);
+    if (also_to)
+        ms_describe_move(moves + 1, ms_plain(also_to), from, bytes);
+}
+
+/* A crew's: makes a copy, or with helpers, leaves it for the batch. */
+MS_SHARED_CODE void ms_add_or_copy(struct ms_run *run, struct ms_crew crew, bool is_helped,
+                                   struct ms_source to, const char *also_to, struct ms_source from,
+                                   uint32_t bytes)
+{
+    if (!is_helped)
+        ms_copy(crew, to, (uintptr_t)also_to, from, bytes);
+    else if (bytes && !crew.thread)
+        ms_add_moves(run, to, also_to, from, bytes);
+}
+
+/* ---- The channel ---- */
+
+MS_SHARED_CODE struct ms_device_inbox *ms_own_inbox(const struct ms_attempt *attempt)
+{
+    return (struct ms_device_inbox *)attempt->inbox;
+}
+
+MS_SHARED_CODE struct ms_board *ms_own_board(const struct ms_attempt *attempt)
+{
+    return (struct ms_board *)attempt->board;
+}
+
+MS_SHARED_CODE struct ms_device_inbox *ms_inbox_of(const struct ms_run *run, unsigned peer)
+{
+    return (struct ms_device_inbox *)run->memo.inboxes[peer];
+}
+
+MS_SHARED_CODE struct ms_board *ms_board_of(const struct ms_run *run, unsigned peer)
+{
+    return (struct ms_board *)run->memo.boards[peer];
+}
+
+/* True in the threads that find a peer missing which the attempt needs. */
+MS_SHARED_CODE bool ms_load_memo(const struct ms_attempt *attempt, struct ms_run *run)
+{
+    bool lacks = false;
+
+    MS_FOR(i, sizeof run->memo / sizeof(uint64_t)) {
+        const uint64_t word = ms_peek((const uint64_t *)attempt->inbox + i);
+        ((uint64_t *)&run->memo)[i] = word;
+        lacks = lacks || (!word && i < MS_CHANNEL_RANKS && attempt->needs >> i & 1);
+    }
+    return lacks;
+}
+
+/* Peers connect only once they have seen ready. */
+MS_SHARED_CODE void ms_clear_inbox(const struct ms_attempt *attempt, struct ms_run *run)
+{
+    MS_FOR(i, offsetof(struct ms_device_inbox, offered) / sizeof(uint64_t))
+        ms_poke((uint64_t *)attempt->inbox + i, 0);
+    ms_sync();
+    if (MS_LEADS && MS_FIRST) {
+        run->lock = 0;
+        ms_fence(true);
+        ms_poke(&ms_own_board(attempt)->ready, 1);
+        ms_fence(true); /* of two ranks that get here at once, one engine has to see both */
+    }
+}
+
+/* The engine writes a peer's board before its inbox. */
+MS_SHARED_CODE void ms_learn_peers(const struct ms_attempt *attempt)
+{
+    const struct ms_board *board = ms_own_board(attempt);
+    struct ms_memo *memo = &ms_own_inbox(attempt)->memo;
+
+    MS_FOR(peer, attempt->ranks) {
+        const uint64_t inbox = attempt->needs >> peer & 1 && !ms_peek(&memo->inboxes[peer])
+                                   ? ms_peek(&board->inboxes[peer])
+                                   : 0;
+        if (!inbox)
+            continue;
+        ms_fence(true);
+        ms_poke(&memo->boards[peer], ms_peek(&board->boards[peer]));
+        ms_poke(&memo->inboxes[peer], inbox);
+        ms_fence(false); /* for the next holder of the lock */
+    }
+}
+
+/* The leader's: turns the offers' addresses into the peers'. False in the lanes where those have
+ * not mapped them. */
+MS_SHARED_CODE bool ms_translate(const struct ms_attempt *attempt, struct ms_run *run)
+{
+    const uint64_t *leases = (const uint64_t *)attempt->leases;
+    bool lacks = false;
+
+    for (unsigned first = attempt->puts; first < attempt->sends; first += 32)
+        MS_FOR_LANES(lane, attempt->sends - first < 32 ? attempt->sends - first : 32) {
+            const struct ms_attempt_part *part = &attempt->parts[first + lane];
+            const uint64_t data = part->lease ? ms_peek(&leases[part->lease]) : 1;
+            const uint64_t layout = part->layout_lease ? ms_peek(&leases[part->layout_lease]) : 1;
+
+            run->offers[first + lane].at = part->source.at + data - 1;
+            run->offers[first + lane].layout = part->source.layout + layout - 1;
+            lacks = lacks || !data || !layout;
+        }
+    return !lacks;
+}
+
+/* Its last writes have no fence after them. */
+MS_SHARED_CODE void ms_await_last_holder(const struct ms_attempt *attempt)
+{
+    MS_FOR(peer, attempt->kind == MS_ATTEMPT_MESSAGES ? attempt->ranks : 0U) {
+        const uint64_t *head = &ms_own_board(attempt)->kernel_heads[peer];
+        while (ms_peek(head) != ms_peek(&ms_own_inbox(attempt)->memo.heads[peer]))
+            ms_pause(false);
+    }
+}
+
+enum ms_entry_result {
+    MS_BUSY,        /* another stream's kernel has the channel */
+    MS_UNCONNECTED, /* or a lease is missing */
+    MS_CONNECTED
+};
+
+MS_ASIDE enum ms_entry_result ms_enter_afresh(const struct ms_attempt *attempt, struct ms_run *run,
+                                              bool lacks)
+{
+    if (run->lock == MS_LOCKED)
+        return MS_BUSY;
+    if (run->lock >> 48 != attempt->mark >> 16)
+        ms_clear_inbox(attempt, run);
+    ms_learn_peers(attempt);
+    ms_await_last_holder(attempt);
+    ms_sync();
+    return ms_any(ms_load_memo(attempt, run) || lacks) ? MS_UNCONNECTED : MS_CONNECTED;
+}
+
+/* Takes the lock and loads the memo in one trip. That is enough if the last holder had our mark,
+ * since it has then ended before we began. */
+MS_SHARED_CODE enum ms_entry_result ms_enter(const struct ms_attempt *attempt, struct ms_run *run)
+{
+    const bool lacks = MS_LEADS && attempt->flags & MS_OFFERS && !ms_translate(attempt, run);
+    bool is_odd = lacks;
+
+    if (MS_LOCKS) {
+        run->lock = ms_swap((uint64_t *)attempt->lock, MS_LOCKED);
+        is_odd = is_odd || run->lock >> 32 != attempt->mark;
+    }
+    is_odd = ms_load_memo(attempt, run) || is_odd;
+    ms_load_parts(attempt, run);
+    return ms_any(is_odd) ? ms_enter_afresh(attempt, run, lacks) : MS_CONNECTED;
+}
+
+/* The leader's. */
+MS_SHARED_CODE void ms_leave(const struct ms_attempt *attempt, const struct ms_run *run,
+                             uint32_t collectives)
+{
+    if (MS_FIRST)
+        ms_poke((uint64_t *)attempt->lock,
+                (uint64_t)attempt->mark << 32 | (uint32_t)(run->lock + collectives));
+}
+
+/* ---- Waiting. All of this is the leader's. ---- */
+
+MS_SHARED_CODE struct ms_vigil ms_vigil_begin(void)
+{
+    struct ms_vigil vigil = {ms_warp_clock(), 0};
+
+    ms_pause(true);
+    return vigil;
+}
+
+/* Pauses. True if it is time for another look at host memory. */
+MS_SHARED_CODE bool ms_vigil_is_due(struct ms_vigil *vigil)
+{
+    const uint32_t passed = ms_warp_clock() - vigil->looked;
+
+    ms_pause(false);
+    if (passed < MS_LOOK_TICKS)
+        return false;
+    vigil->looked += passed;
+    vigil->waited += passed;
+    return true;
+}
+
+MS_SHARED_CODE void ms_ring_once(const struct ms_attempt *attempt, struct ms_run *run)
+{
+    if (MS_FIRST && !run->has_rung) {
+        ms_ring(&attempt->doorbell, MS_DOORBELL_RUNG);
+        run->has_rung = true;
+    }
+}
+
+/* Leaves word of whom a long wait is for, for the stall report. peers has this lane's bits. */
+MS_ASIDE void ms_report_stall(const struct ms_attempt *attempt, struct ms_run *run, uint32_t peers)
+{
+    peers = ms_warp_sum(peers);
+    if (MS_FIRST)
+        ms_poke(&((struct ms_report *)attempt->report)->awaited, peers);
+    ms_ring_once(attempt, run);
+}
+
+#include "device/collective_kernel.h"
+#include "device/message_kernel.h"
+
+/* The leader's. */
+MS_ASIDE void ms_tell_engine(const struct ms_attempt *attempt, struct ms_run *run,
+                             enum ms_verdict verdict)
+{
+    if (verdict != MS_DECLINED) {
+        if (attempt->kind == MS_ATTEMPT_MESSAGES)
+            ms_report_parts(attempt, run);
+        ms_fence(true);
+        ms_warp_any(false);
+    }
+    if (MS_FIRST)
+        ms_poke(&((struct ms_report *)attempt->report)->verdict, verdict);
+    ms_ring_once(attempt, run);
+}
+
+/* The leader's: says how the attempt has ended. True if the kernel has to serve the slot. */
+MS_SHARED_CODE bool ms_conclude(const struct ms_attempt *attempt, struct ms_run *run,
+                                enum ms_verdict verdict)
+{
+    if (attempt->flags & MS_HURRIED && MS_FIRST)
+        ms_poke(&((struct ms_counters *)attempt->slot.counters)->has_failed,
+                verdict != MS_SUCCEEDED);
+    if (ms_warp_any(verdict != MS_SUCCEEDED || attempt->flags & MS_TELLS ||
+                    (MS_FIRST && run->has_rung))) {
+        ms_tell_engine(attempt, run, verdict);
+        return true;
+    }
+    ms_dismiss_helpers(attempt);
+    if (attempt->flags & MS_FENCES)
+        ms_fence(true);
+    if (MS_FIRST && !attempt->doorbell.counter) /* a graph need not say anything */
+        ms_ring(&attempt->doorbell, MS_DOORBELL_PASSED);
+    return false;
+}
+
+/* True if the kernel has to go on and serve the slot. Only the leader's verdict counts. */
+MS_SHARED_CODE bool ms_run_attempt(const struct ms_attempt *attempt, struct ms_run *run,
+                                   bool has_messages)
+{
+    enum ms_verdict verdict = MS_SUCCEEDED;
+
+    if (MS_LEADS && MS_FIRST) {
+        run->batch.moves = run->batch.bytes = 0;
+        run->has_rung = false;
+    }
+    if (has_messages)
+        verdict = attempt->lock ? ms_run_messages(attempt, run) : MS_SUCCEEDED;
+    else if (attempt->kind == MS_ATTEMPT_COLLECTIVE)
+        verdict = ms_run_collective(attempt, run);
+    else if (MS_LEADS && ms_warp_any(MS_FIRST && ms_peek((const uint64_t *)attempt->unfinished)))
+        verdict = MS_DECLINED;
+    return ms_any(MS_LEADS && ms_conclude(attempt, run, verdict));
+}
+
+#endif

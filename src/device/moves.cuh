@@ -1,0 +1,190 @@
+/* How a block does its share of some moves. */
+#ifndef MS_DEVICE_MOVES_CUH
+#define MS_DEVICE_MOVES_CUH
+
+#include "datatype/locate.h"
+#include "device/batch.h"
+#include "device/reduce.cuh"
+
+/* Sources are loaded past the caches: the host and peers rewrite them while this kernel lives. */
+template <class T> static __device__ T load(const T *at, bool in_batch)
+{
+    return in_batch ? *at : __ldcv(at);
+}
+
+static __device__ __noinline__ int64_t locate(uint64_t layout, uint64_t offset)
+{
+    return ms_locate((const int64_t *)layout, offset).disp;
+}
+
+static __device__ int64_t place(uint64_t layout, uint64_t skip, uint64_t offset)
+{
+    return layout ? locate(layout, skip + offset) : (int64_t)offset;
+}
+
+/* For a move that has a layout: a unit for each thread. */
+template <class T>
+static __device__ __forceinline__ void copy_units(const ms_move &move, const char *src,
+                                                  unsigned first, unsigned step)
+{
+    for (uint64_t at = (first * WARP + threadIdx.x % WARP) * sizeof(T); at < move.bytes;
+         at += step * WARP * sizeof(T))
+        *(T *)(move.dst + place(move.dst_layout, move.skip, at)) = load(
+            (const T *)(src + place(move.src_layout, move.skip, at)), move.flags & MS_MOVE_INLINE);
+}
+
+/* Copies the tiles first, first + step, ... of a move; a tile is one warp's DEPTH loads. */
+template <class T>
+static __device__ __forceinline__ void copy_tiles(const ms_move &move, const char *src,
+                                                  unsigned first, unsigned step)
+{
+    const bool in_batch = move.flags & MS_MOVE_INLINE;
+    const uint64_t units = move.bytes / sizeof(T);
+    const unsigned lane = threadIdx.x % WARP;
+    char *dst = (char *)move.dst;
+
+    for (uint64_t i = first * WARP * DEPTH + lane; i < units; i += step * WARP * DEPTH) {
+        T value[DEPTH];
+#pragma unroll
+        for (int k = 0; k < DEPTH; k++)
+            if (i + k * WARP < units)
+                value[k] = load((const T *)src + i + k * WARP, in_batch);
+#pragma unroll
+        for (int k = 0; k < DEPTH; k++)
+            if (i + k * WARP < units)
+                ((T *)dst)[i + k * WARP] = value[k];
+    }
+
+    uint64_t tail = units * sizeof(T) + lane;
+    if (first == 0 && tail < move.bytes)
+        dst[tail] = load(src + tail, in_batch);
+}
+
+/* The 16 bytes that start skew bytes into this lane's vector, and end in the next lane's. */
+static __device__ __forceinline__ uint4 realign(uint4 own, unsigned skew)
+{
+    unsigned words[] = {own.x, own.y, own.z, own.w};
+
+    /* By two words, by one, and then by bytes. */
+#pragma unroll
+    for (int reach = 2; reach; reach /= 2) {
+        if (!(skew & 4 * reach))
+            continue;
+        unsigned passed[2];
+#pragma unroll
+        for (int k = 0; k < reach; k++)
+            passed[k] = __shfl_down_sync(~0U, words[k], 1);
+#pragma unroll
+        for (int k = 0; k < 4; k++)
+            words[k] = k + reach < 4 ? words[k + reach] : passed[k + reach - 4];
+    }
+
+    const unsigned last = __shfl_down_sync(~0U, words[0], 1), bits = skew % 4 * 8;
+    return {__funnelshift_r(words[0], words[1], bits), __funnelshift_r(words[1], words[2], bits),
+            __funnelshift_r(words[2], words[3], bits), __funnelshift_r(words[3], last, bits)};
+}
+
+enum {
+    REALIGN_FROM = 16 << 10, /* bytes */
+    SECTOR = 32,
+    WRITERS = WARP - 2 /* lanes that have a next one, and fill whole sectors */
+};
+
+/* As copy_tiles<uint4>(), for contiguous bytes at any addresses. The two ends go byte by byte, and
+ * are long enough that no vector reaches past the source. */
+static __device__ __forceinline__ void copy_realigned(const ms_move &move, unsigned first,
+                                                      unsigned step)
+{
+    const unsigned lane = threadIdx.x % WARP;
+    const unsigned head = 16 + -(move.dst + 16) % SECTOR;
+    const unsigned skew = (move.src + head) % 16;
+    const uint64_t end = head + (move.bytes - head) / 16 * 16 - 16;
+
+    if (first == 0)
+#pragma unroll 1
+        for (unsigned i = lane; i < head + (move.bytes - end); i += WARP) {
+            const uint64_t at = i < head ? i : i - head + end;
+            *(char *)(move.dst + at) = __ldcv((const char *)(move.src + at));
+        }
+
+#pragma unroll 1
+    for (uint64_t at = head + first * (DEPTH * WRITERS * 16); at < end;
+         at += step * (DEPTH * WRITERS * 16)) {
+        const int left = (int)min((end - at) / 16, (uint64_t)DEPTH * WARP) - (int)lane;
+        uint4 value[DEPTH] = {};
+#pragma unroll
+        for (int k = 0; k < DEPTH; k++)
+            if (k * WRITERS <= left)
+                value[k] = __ldcv((const uint4 *)(move.src + at - skew) + lane + k * WRITERS);
+#pragma unroll
+        for (int k = 0; k < DEPTH; k++) {
+            const uint4 whole = realign(value[k], skew);
+            if (k * WRITERS < left && lane < WRITERS)
+                ((uint4 *)(move.dst + at))[lane + k * WRITERS] = whole;
+        }
+    }
+}
+
+static __device__ __forceinline__ void copy_laid_move(const ms_move &move, const char *src,
+                                                      unsigned first, unsigned step)
+{
+    if (move.unit == 16)
+        copy_units<uint4>(move, src, first, step);
+    else if (move.unit == 8)
+        copy_units<uint2>(move, src, first, step);
+    else if (move.unit == 4)
+        copy_units<unsigned>(move, src, first, step);
+    else if (move.unit == 2)
+        copy_units<unsigned short>(move, src, first, step);
+    else
+        copy_units<char>(move, src, first, step);
+}
+
+/* Each further case takes registers, which the attempts around this code would spill. */
+static __device__ __forceinline__ void copy_move(const ms_move &move, const char *src,
+                                                 unsigned first, unsigned step)
+{
+    if (move.dst_layout | move.src_layout)
+        copy_laid_move(move, src, first, step);
+    else if (move.unit == 16)
+        copy_tiles<uint4>(move, src, first, step);
+    else if (move.bytes >= REALIGN_FROM)
+        copy_realigned(move, first, step);
+    else if (move.unit >= 4)
+        copy_tiles<unsigned>(move, src, first, step);
+    else
+        copy_tiles<char>(move, src, first, step);
+}
+
+/* Does one block's share of the moves. Each move starts at the warp after the last that the one
+ * before it needs, so that their latencies overlap. */
+template <bool Reduces>
+static __device__ __forceinline__ void run_moves(const ms_move *moves, unsigned count,
+                                                 const char *batch, unsigned share, unsigned shares)
+{
+    const unsigned step = shares * WARPS;
+    unsigned first = share * WARPS + threadIdx.x / WARP;
+
+#pragma unroll 1
+    for (unsigned m = 0; m < count; m++) {
+        const ms_move &move = moves[m];
+
+        if (Reduces && move.flags & MS_MOVE_REDUCE) {
+            run_reduction<true>((const ms_reduction *)(batch + move.src),
+                                share * MS_THREADS + threadIdx.x, shares * MS_THREADS);
+            continue;
+        }
+
+        /* At most the bytes of one warp's turn. */
+        const unsigned least = move.unit == 16 ? 16 : move.unit >= 4 ? 4 : 1;
+        const unsigned tile =
+            __ffs(move.dst_layout | move.src_layout ? move.unit * WARP : least * WARP * DEPTH) - 1;
+        const unsigned used = (unsigned)min(((move.bytes - 1) >> tile) + 1, (uint64_t)step);
+        if (first < used)
+            copy_move(move, (move.flags & MS_MOVE_INLINE ? batch : nullptr) + move.src, first,
+                      step);
+        first = first >= used ? first - used : first + step - used;
+    }
+}
+
+#endif

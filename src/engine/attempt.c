@@ -1,0 +1,113 @@
+/* Plans attempts, and reads their reports. */
+#include "config.h"
+
+#include "engine/attempt.h"
+
+#include "util/settings.h"
+
+enum {
+    HELP_FROM = 96 << 10 /* bytes that are worth the trips to other blocks */
+};
+
+static const struct ms_kernel_route *route_of_all(const struct ms_gate *gate)
+{
+    const struct ms_task *first = gate->entries->task;
+
+    for (size_t i = 1; i < gate->count; i++)
+        if (gate->entries[i].task->ops->route != first->ops->route ||
+            gate->entries[i].task->comm != first->comm)
+            return NULL;
+    return gate->count <= MS_PARTS ? first->ops->route : NULL;
+}
+
+static bool forgo(struct ms_draft *draft)
+{
+    struct ms_gate *gate = draft->gate;
+    bool holds = false;
+
+    ms_leases_release(&gate->leases);
+    gate->cohort = (struct ms_gate_cohort){0};
+    for (size_t i = 0; i < gate->count; i++) {
+        const struct ms_entry *entry = &gate->entries[i];
+        if (entry->starts)
+            entry->task->attempted = entry->task->is_dormant = false;
+        if (entry->task->ops->route && entry->task->ops->route->forgo(draft, entry))
+            holds = true;
+    }
+    return holds;
+}
+
+/* A batch may have to hold two moves for each put. */
+static unsigned choose_help(const struct ms_draft *draft)
+{
+    const struct ms_attempt *attempt = &draft->attempt;
+    bool fits = 2 * sizeof(struct ms_move) * attempt->puts <= sizeof((struct ms_batch *)0)->move;
+
+    return (draft->put >= HELP_FROM && fits ? MS_HELPED_SENDS : 0) |
+           (draft->received >= HELP_FROM ? MS_HELPED_RECEIVES : 0);
+}
+
+enum ms_course ms_attempt_plan(struct ms_draft *draft, bool *holds)
+{
+    struct ms_gate *gate = draft->gate;
+    const struct ms_kernel_route *route = draft->may_attempt ? route_of_all(gate) : NULL;
+    enum ms_course course = route ? route->plan(draft) : MS_COURSE_GENERAL;
+    bool tells = gate->captured && ms_settings.summary.value;
+
+    *holds = course == MS_COURSE_GENERAL && forgo(draft);
+    if (course == MS_COURSE_GENERAL)
+        return course;
+
+    gate->route = route;
+    if (gate->captured)
+        gate->entries->task->comm->captured_attempts++;
+    for (size_t i = 0; i < gate->count; i++) {
+        struct ms_task *task = gate->entries[i].task;
+        tells = tells || gate->entries[i].status != MPI_STATUS_IGNORE;
+        if (!gate->entries[i].starts)
+            continue;
+        task->attempted = true;
+        if (gate->captured) /* the engine does not hear of a graph's successes */
+            atomic_store_explicit(&task->state, MS_TASK_DONE, memory_order_relaxed);
+    }
+    draft->attempt.flags |= (tells ? MS_TELLS : 0) | choose_help(draft);
+    return course;
+}
+
+unsigned ms_attempt_blocks(const struct ms_draft *draft)
+{
+    size_t weight = ms_draft_weight(draft);
+
+    return weight < HELP_FROM ? 1 : ms_copier_blocks(draft->gate->copier.device, weight, false);
+}
+
+static struct ms_report *report_of(const struct ms_gate *gate)
+{
+    return (struct ms_report *)((struct ms_doorbell *)gate->doorbell->at)->inline_data;
+}
+
+bool ms_attempt_decide(struct ms_gate *gate)
+{
+    if (gate->has_passed) {
+        gate->route->conclude(gate, MS_SUCCEEDED, NULL);
+        return true;
+    }
+
+    /* ms_conclude() has written the rest before this. */
+    struct ms_report *report = report_of(gate);
+    enum ms_verdict verdict = (enum ms_verdict)__atomic_load_n(&report->verdict, __ATOMIC_ACQUIRE);
+    if (verdict == MS_UNDECIDED)
+        return false;
+
+    __atomic_store_n(&report->verdict, MS_UNDECIDED, __ATOMIC_RELAXED);
+    gate->route->conclude(gate, verdict, report);
+    ms_leases_ask(&gate->leases);
+    return true;
+}
+
+int ms_attempt_awaited(const struct ms_gate *gate)
+{
+    uint64_t peers = __atomic_load_n(&report_of(gate)->awaited, __ATOMIC_RELAXED);
+
+    return gate->entries->task->comm->group->local[peers ? __builtin_ctzll(peers) : 0];
+}

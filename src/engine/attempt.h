@@ -1,0 +1,63 @@
+/* The kernel route, as the engine sees it: a gate whose launch first attempts its tasks.
+ *
+ * The tasks are made and prepared as for the general route, but not packed. If the attempt
+ * declines, the gate has them packed and starts them, and the same launch serves it. */
+#ifndef MS_ENGINE_ATTEMPT_H
+#define MS_ENGINE_ATTEMPT_H
+
+#include "engine/gate.h"
+
+enum ms_course {
+    MS_COURSE_GENERAL,
+    MS_COURSE_ATTEMPT,
+    MS_COURSE_QUIET /* the gate needs only its place in the order, and has an event for a doorbell
+                     */
+};
+
+/* A gate that is being planned. */
+struct ms_draft {
+    struct ms_gate *gate;
+    uint64_t capture;
+    bool may_attempt;              /* its stream may wait in a spinning kernel */
+    bool replaces;                 /* the gate before it, whose entries it begins with */
+    bool is_awaited;               /* nothing lies between it and a wait for all its tasks */
+    size_t put, offered, received; /* about the bytes that a plain copy moves in the time of each */
+    struct ms_attempt attempt;
+};
+
+static inline size_t ms_draft_weight(const struct ms_draft *draft)
+{
+    return MS_MAX(draft->put + draft->offered, draft->received);
+}
+
+/* How a kind of task takes the route. */
+struct ms_kernel_route {
+    /* With the stream's order, for a gate whose tasks are all of this kind and one communicator. */
+    enum ms_course (*plan)(struct ms_draft *draft);
+    /* Likewise, for each entry of a gate on the general route. True if the stream has to wait until
+     * the engine has started it. */
+    bool (*forgo)(const struct ms_draft *draft, const struct ms_entry *entry);
+
+    /* With the engine's lock: finishes what has been done, and marks the entries that the gate must
+     * not start. There is no report of a success that the stream has not waited for. */
+    void (*conclude)(struct ms_gate *gate, enum ms_verdict verdict, const struct ms_report *report);
+    /* Likewise: starts a dormant task, if the stream has passed its start. */
+    void (*wake)(struct ms_task *task);
+
+    bool shares_nodes; /* starts that follow each other in a capture become one gate */
+};
+
+/* Sets gate->route and the attempt, or on the general route, whether the gate holds the stream. */
+enum ms_course ms_attempt_plan(struct ms_draft *draft, bool *holds);
+
+/* The grid that an attempt needs, also should it decline. */
+unsigned ms_attempt_blocks(const struct ms_draft *draft);
+
+/* With the engine's lock: acts on the verdict of a gate that has rung. False while there is none.
+ */
+bool ms_attempt_decide(struct ms_gate *gate);
+
+/* Of a gate that is undecided: the rank that its kernel waits for. */
+int ms_attempt_awaited(const struct ms_gate *gate);
+
+#endif

@@ -1,0 +1,34 @@
+/* A script: the launches that make up one gate. The engine may destroy the gate as soon as they are
+ * made, so this holds all that they need. */
+#ifndef MS_ENGINE_SCRIPT_H
+#define MS_ENGINE_SCRIPT_H
+
+#include "engine/attempt.h"
+
+struct ms_script {
+    const struct ms_place *place;
+    struct ms_launch ring;      /* the last early moves, and the doorbell */
+    struct ms_attempt *attempt; /* if given, the only launch */
+    void *replaces;             /* the node whose place that only launch takes */
+    struct ms_slot *slot;
+    uint32_t go;
+    size_t bytes;
+    unsigned launches, blocks, sharers;
+    bool takes_turns; /* the GPU is time-sliced among processes */
+    bool may_spin, spin, tail, reduces, vacuous;
+    bool rung;
+};
+
+void ms_script_begin(struct ms_script *script, const struct ms_place *place);
+
+/* Chooses the launches. With holds, the stream waits at least until the tasks are started. */
+void ms_script_plan(struct ms_script *script, const struct ms_gate *gate, bool holds);
+void ms_script_plan_attempt(struct ms_script *script, struct ms_draft *draft);
+
+/* Gives the gate its doorbell and its slot, and makes the launches that precede those. */
+int ms_script_equip(struct ms_script *script, struct ms_gate *gate);
+
+/* After the gate has been submitted. */
+int ms_script_perform(struct ms_script *script);
+
+#endif

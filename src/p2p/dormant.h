@@ -1,0 +1,33 @@
+/* Dormant transfers: receives and large sends whose start the stream has passed, and which the
+ * engine has not started. With the engine's lock.
+ *
+ * Those of a channel form a cohort, which ends with a wait for all of them. That wait's kernel
+ * claims the cohort, unless the engine has woken it first: because something else needs their place
+ * in the order, or because a send has been dormant for long. */
+#ifndef MS_P2P_DORMANT_H
+#define MS_P2P_DORMANT_H
+
+#include "channel/channel.h"
+#include "p2p/transfer.h"
+
+/* For an eager gate that the stream has passed. */
+void ms_dormant_add(struct ms_channel *channel, struct ms_transfer *transfer);
+
+/* For a gate that has declined, and so starts its transfers itself. */
+void ms_dormant_forgo(struct ms_channel *channel, struct ms_gate *gate);
+
+/* Starts the dormant transfers in order, unless a kernel has claimed them. Takes NULL. */
+void ms_dormant_wake(struct ms_channel *channel);
+
+/* For the gate whose kernel has claimed them: starts those that it has not taken. */
+void ms_dormant_release(struct ms_channel *channel, const struct ms_gate *gate);
+
+/* Wakes them, if there is a reason to. */
+void ms_dormant_poll(struct ms_channel *channel);
+
+bool ms_dormant_has_any(const struct ms_channel *channel);
+
+/* How many dormant receives could match such a message. Takes NULL. */
+size_t ms_dormant_expects(const struct ms_channel *channel, int source, int tag);
+
+#endif

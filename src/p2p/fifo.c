@@ -1,0 +1,219 @@
+/* Takes messages out of the FIFOs when the engine has to match them, and keeps the counts. */
+#include "config.h"
+
+#include "p2p/fifo.h"
+
+#include "engine/engine.h"
+#include "p2p/dormant.h"
+#include "p2p/protocol.h"
+
+enum extent {
+    WHILE_POSTED,
+    ALL
+};
+
+static void count_pending(const struct ms_channel *channel, int64_t change)
+{
+    ms_board_add(&ms_channel_board(channel)->engine.pending, change);
+}
+
+void ms_fifo_stamp(const struct ms_comm *comm, int rank, struct ms_envelope *envelope)
+{
+    struct ms_channel *channel = comm->channel;
+    int place = channel && envelope->context == comm->context ? ms_channel_place(comm, rank) : -1;
+
+    if (place < 0 || !channel->peers[place].seat)
+        return;
+    envelope->flags |= MS_COUNTED;
+    envelope->to = ms_cursor_count(ms_board_get(&channel->outbox->host.tails[place]));
+    channel->outbox->envelopes[place]++;
+    ms_board_add(&channel->peers[place].seat->board.engine.pending, 1);
+}
+
+void ms_fifo_count_posted(const struct ms_transfer *receive, int change)
+{
+    struct ms_comm *comm = receive->task.comm;
+
+    if (receive->task.parent) /* a collective has a context of its own */
+        return;
+    comm->posted += change;
+    if (comm->channel && comm->channel->counts)
+        count_pending(comm->channel, change);
+}
+
+void ms_fifo_remove(struct ms_arrival *arrival)
+{
+    const struct ms_channel *channel =
+        arrival->envelope.flags & MS_COUNTED ? ms_channel_find(arrival->envelope.context) : NULL;
+
+    ms_match_remove(arrival);
+    if (channel)
+        count_pending(channel, -1);
+}
+
+/* channel may be NULL. */
+static bool match_or_keep(const struct ms_channel *channel, struct ms_envelope envelope,
+                          const void *payload)
+{
+    struct ms_posted *posted = ms_match_receive(&envelope);
+    bool was_counted = channel && envelope.flags & MS_COUNTED;
+
+    if (posted) {
+        struct ms_transfer *receive = MS_CONTAINER(posted, struct ms_transfer, posted);
+        ms_fifo_count_posted(receive, -1);
+        if (was_counted)
+            count_pending(channel, -1);
+        ms_receive_match(receive, &envelope, payload);
+        return true;
+    }
+
+    bool counts = channel && channel->counts && !was_counted;
+    envelope.flags |= counts ? MS_COUNTED : 0;
+    if (!ms_match_keep(&envelope, payload))
+        return false;
+    if (counts)
+        count_pending(channel, 1);
+    return true;
+}
+
+static bool take_message(const struct ms_channel *channel, int place,
+                         const struct ms_descriptor *message)
+{
+    const char *fifo = channel->peers[place].outbox->host.fifos.payload +
+                       ms_fifo_start((unsigned)channel->ranks, (unsigned)channel->rank);
+    struct ms_envelope envelope = {.context = channel->comm->context,
+                                   .bytes = message->bytes,
+                                   .source = channel->comm->group->local[place],
+                                   .tag = message->tag,
+                                   .kind = MS_EAGER,
+                                   .payload_bytes = (uint16_t)message->bytes};
+
+    return match_or_keep(channel, envelope, fifo + message->source.at);
+}
+
+/* Gives the head after the messages that it has taken. The sender of an offer sends nothing more
+ * until it has an answer, so the rest are offers too. */
+static uint64_t take_messages(const struct ms_channel *channel, int place, uint64_t head,
+                              uint64_t until, enum extent extent)
+{
+    const struct ms_host_fifos *host = &channel->peers[place].outbox->host;
+
+    while (ms_cursor_count(head) < until && (extent == ALL || channel->comm->posted)) {
+        const uint64_t count = ms_cursor_count(head);
+        const struct ms_descriptor *message =
+            &host->fifos.messages[channel->rank][count % MS_FIFO_MESSAGES];
+
+        if (message->is_offer) {
+            ms_board_set(&ms_channel_board(channel)->bounced[place], count + 1);
+            return ms_board_get(&host->tails[channel->rank]);
+        }
+        if (!take_message(channel, place, message))
+            break;
+        head = ms_cursor(count + 1, message->end);
+    }
+    return head;
+}
+
+/* Takes a peer's messages up to a count. False if some are left, as while a kernel takes them: see
+ * ms_ask_for_matching(). One that reads pending as 0 then has not read our head too early. */
+static bool take(const struct ms_channel *channel, int place, uint64_t until, enum extent extent)
+{
+    struct ms_board *board = ms_channel_board(channel);
+    uint64_t own = ms_board_get(&board->engine.heads[place]);
+    uint64_t kernel = ms_board_get(&board->kernel_heads[place]);
+
+    if (ms_cursor_count(ms_cursor_later(own, kernel)) >= until)
+        return true;
+    if (kernel & MS_TAKING || !channel->counts)
+        return false;
+
+    count_pending(channel, 1);
+    ms_board_set(&board->engine.heads[place], own | MS_TAKING);
+    kernel = ms_board_get(&board->kernel_heads[place]);
+    if (!(kernel & MS_TAKING))
+        own = take_messages(channel, place, ms_cursor_later(own, kernel), until, extent);
+    ms_board_set(&board->engine.heads[place], own);
+    count_pending(channel, -1);
+    ms_engine.worked = true;
+    return ms_cursor_count(own) >= until;
+}
+
+/* While an envelope is on its way, some of the messages may be later than that. */
+static void take_unasked(const struct ms_channel *channel, int place, enum extent extent)
+{
+    const struct ms_channel_peer *peer = &channel->peers[place];
+
+    if (!peer->seat)
+        return;
+
+    uint64_t tail = ms_board_get(&peer->outbox->host.tails[channel->rank]);
+    if (peer->outbox->envelopes[channel->rank] == peer->delivered)
+        take(channel, place, ms_cursor_count(tail), extent);
+}
+
+bool ms_fifo_deliver(const struct ms_envelope *envelope, const void *payload)
+{
+    struct ms_channel *channel = ms_channel_find(envelope->context);
+
+    if (!channel || !(envelope->flags & MS_COUNTED))
+        return match_or_keep(channel, *envelope, payload);
+
+    int place = ms_channel_place(channel->comm, envelope->source);
+    if (!take(channel, place, envelope->to, ALL) || !match_or_keep(channel, *envelope, payload))
+        return false;
+    channel->peers[place].delivered++;
+    return true;
+}
+
+void ms_fifo_drain(const struct ms_comm *comm)
+{
+    struct ms_channel *channel = comm->channel;
+
+    for (int place = 0; channel && place < channel->ranks; place++)
+        take_unasked(channel, place, ALL);
+    if (channel)
+        ms_dormant_poll(channel);
+}
+
+/* Of a new channel. */
+static void start_counting(struct ms_channel *channel)
+{
+    const struct ms_pattern any = {channel->comm->context, MPI_ANY_SOURCE, MPI_ANY_TAG,
+                                   MPIX_ANY_INDEX};
+    int64_t count = channel->comm->posted;
+
+    for (struct ms_arrival *arrival = NULL; (arrival = ms_match_find(&any, arrival));) {
+        count += !(arrival->envelope.flags & MS_COUNTED);
+        arrival->envelope.flags |= MS_COUNTED;
+    }
+    count_pending(channel, count - 1);
+    channel->counts = true;
+}
+
+/* A sender knocks until it has an answer. */
+static void answer_knock(const struct ms_channel *channel)
+{
+    struct ms_board *board = ms_channel_board(channel);
+
+    ms_board_set(&board->knock, 0);
+    for (int place = 0; place < channel->ranks; place++) {
+        uint64_t urgency = __atomic_exchange_n(&board->urgent[place], MS_PATIENT, __ATOMIC_SEQ_CST);
+        if (urgency == MS_INSISTING || (urgency == MS_ASKING && ms_dormant_has_any(channel)))
+            take_unasked(channel, place, ALL);
+    }
+}
+
+void ms_fifo_poll(void)
+{
+    MS_EACH(link, &ms_channels) {
+        struct ms_channel *channel = MS_CONTAINER(link, struct ms_channel, link);
+
+        if (!channel->counts)
+            start_counting(channel);
+        ms_dormant_poll(channel);
+        for (int place = 0; place < channel->ranks && channel->comm->posted; place++)
+            take_unasked(channel, place, WHILE_POSTED);
+        if (ms_board_get(&ms_channel_board(channel)->knock))
+            answer_knock(channel);
+    }
+}

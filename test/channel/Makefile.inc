@@ -1,0 +1,16 @@
+## Tests of the kernel route.
+
+harness_tests += \
+	test/channel/dormant_messages_progress \
+	test/channel/engine_may_lag \
+	test/channel/graphs_mix_routes \
+	test/channel/kernels_need_no_engine \
+	test/channel/memory_is_bounded \
+	test/channel/waiting_kernel_is_seen
+
+freeze_sources = test/channel/freeze.c test/channel/freeze.h
+test_channel_engine_may_lag_SOURCES = test/channel/engine_may_lag.c $(freeze_sources)
+test_channel_kernels_need_no_engine_SOURCES = test/channel/kernels_need_no_engine.c $(freeze_sources)
+test_channel_memory_is_bounded_SOURCES = test/channel/memory_is_bounded.c $(freeze_sources)
+
+EXTRA_DIST += test/channel/list

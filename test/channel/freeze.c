@@ -1,0 +1,74 @@
+/* The thread sleeps in a signal handler. It blocks all signals but those of faults. */
+#include "../lib/harness.h"
+
+#include "freeze.h"
+
+#include <glob.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    NAP_NS = 100000,
+    MOST_NAPS = 1000
+};
+
+static atomic_bool is_wanted, is_frozen;
+
+static void nap(void)
+{
+    nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
+}
+
+static void stay(int signal)
+{
+    (void)signal;
+    is_frozen = true;
+    for (int naps = 0; is_wanted && naps < MOST_NAPS; naps++)
+        nap();
+    is_frozen = false;
+}
+
+static pid_t find_thread(void)
+{
+    pid_t found = 0;
+    glob_t names;
+
+    CHECK(!glob("/proc/self/task/*/comm", 0, NULL, &names));
+    for (size_t i = 0; i < names.gl_pathc && !found; i++) {
+        FILE *file = fopen(names.gl_pathv[i], "r");
+        char name[32] = "";
+
+        if (file && fgets(name, sizeof name, file) && !strcmp(name, "mpistream\n"))
+            found = (pid_t)strtol(names.gl_pathv[i] + strlen("/proc/self/task/"), NULL, 10);
+        if (file)
+            fclose(file);
+    }
+    globfree(&names);
+    CHECK(found);
+    return found;
+}
+
+void freeze_engine(void)
+{
+    CHECK(
+        !sigaction(SIGFPE, &(struct sigaction){.sa_handler = stay, .sa_flags = SA_RESTART}, NULL));
+    is_wanted = true;
+    CHECK(!tgkill(getpid(), find_thread(), SIGFPE));
+    while (!is_frozen)
+        nap();
+}
+
+bool thaw_engine(void)
+{
+    bool was_frozen = is_frozen;
+
+    is_wanted = false;
+    while (is_frozen)
+        nap();
+    return was_frozen;
+}

@@ -1,0 +1,256 @@
+/* Ordinary operations between the ranks of a node end while every progress thread is stopped, with
+ * the bits that a legacy call gives. Where streams may spin. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "../lib/collective.h"
+#include "freeze.h"
+
+enum {
+    TRIES = 60, /* the first ones connect and lease, and a late rank makes a start give up */
+    MESSAGES = 6,
+    GAP = 24,
+    BYTES = MIB
+};
+
+enum form {
+    EAGER,
+    PERSISTENT,
+    CAPTURED,
+    FORMS
+};
+
+static struct test_queue *q;
+static char *out, *in;
+static char *expected;
+
+/* A graph lives on a communicator of its own, since it changes what eager calls may do. */
+static MPI_Comm comms[FORMS];
+
+struct operation {
+    void (*call)(const struct operation *operation, bool enqueue);
+    enum form form;
+    int bytes;
+    enum test_collective collective;
+    struct test_arguments arguments;
+    MPI_Datatype type;
+    bool is_shuffled;
+    MPI_Request requests[2 * MESSAGES];
+    int request_count;
+};
+
+static bool all_agree(bool claim)
+{
+    int own = claim, all;
+    MPI_Request request;
+
+    PMPI_Iallreduce(&own, &all, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD, &request);
+    test_await_bare(&request);
+    return all;
+}
+
+static void enqueue(struct operation *operation)
+{
+    if (operation->form != PERSISTENT) {
+        operation->call(operation, true);
+        return;
+    }
+    OK(MPIX_Startall_enqueue(operation->request_count, operation->requests));
+    OK(MPIX_Waitall_enqueue(operation->request_count, operation->requests, MPI_STATUSES_IGNORE));
+}
+
+static void check(struct operation *operation)
+{
+    struct test_exec *exec = NULL;
+    bool was_alone = false;
+
+    test_fill(q, in, BYTES, 1);
+    operation->call(operation, false);
+    const void *result = test_download(q, in, BYTES);
+    test_sync(q);
+    memcpy(expected, result, BYTES);
+
+    if (operation->form == CAPTURED) {
+        test_capture_begin(q);
+        enqueue(operation);
+        exec = test_instantiate(test_capture_end(q));
+    }
+    for (int try = 0; !was_alone; try++) {
+        CHECK(try < TRIES);
+        test_fill(q, in, BYTES, 1);
+        test_sync(q);
+        if (try > 1)
+            freeze_engine();
+        test_barrier();
+        if (exec)
+            test_replay(q, exec, 1);
+        else
+            enqueue(operation);
+        test_sync(q);
+        was_alone = all_agree(thaw_engine());
+        EXPECT_SAME(q, in, expected, BYTES);
+        test_sync(q);
+    }
+    if (exec)
+        test_exec_destroy(exec);
+    for (int i = 0; i < operation->request_count; i++)
+        OK(MPI_Request_free(&operation->requests[i]));
+}
+
+/* ---- Collectives ---- */
+
+static void call_collective(const struct operation *operation, bool enqueue)
+{
+    OK(test_collective_call(operation->collective, enqueue ? TEST_ON_STREAM : TEST_BLOCKING, false,
+                            &operation->arguments, NULL));
+}
+
+static struct test_side side_of(char *buffer, int count, bool in_bytes)
+{
+    struct test_side side = {buffer, count, MPI_FLOAT, .counts = {0}};
+
+    for (int peer = 0; peer < TEST_MAX_PEERS; peer++) {
+        side.counts[peer] = count;
+        side.displs[peer] = peer * (count + GAP) * (in_bytes ? (int)sizeof(float) : 1);
+        side.wide_displs[peer] = side.displs[peer];
+        side.types[peer] = MPI_FLOAT;
+    }
+    return side;
+}
+
+/* Between time slices, a nonblocking start gives up before its peers' kernels get to run. */
+static bool ranks_take_turns(void)
+{
+    char answer[MPI_MAX_INFO_VAL + 1];
+    MPI_Info info;
+    int found;
+
+    OK(MPIX_Comm_describe(q->comm, MPI_PROC_NULL, &info));
+    OK(MPI_Info_get(info, "side_by_side", MPI_MAX_INFO_VAL, answer, &found));
+    OK(MPI_Info_free(&info));
+    CHECK(found);
+    return test_on_cuda && strcmp(answer, "false") == 0;
+}
+
+static void check_collective(enum form form, enum test_collective collective, int bytes)
+{
+    bool in_bytes = collective == TEST_ALLTOALLW || collective == TEST_NEIGHBOR_ALLTOALLW;
+    int count = bytes / (int)sizeof(float);
+    struct operation operation = {
+        call_collective, form, bytes, collective,
+        .arguments = {side_of(out, count, in_bytes),
+                      side_of(collective == TEST_BCAST && !test_rank ? out : in, count, in_bytes),
+                      MPI_SUM, 0, comms[form]}};
+
+    test_case("collective %d, form %d, %d bytes", collective, form, bytes);
+#ifndef MS_HAVE_PERSISTENT_COLL
+    if (form == PERSISTENT)
+        return;
+#endif
+    if (form == PERSISTENT)
+        OK(test_collective_call(collective, TEST_PERSISTENT, false, &operation.arguments,
+                                &operation.requests[operation.request_count++]));
+    check(&operation);
+}
+
+/* ---- Messages ---- */
+
+/* Message i goes i ranks up, so some share their peer and their tag, and some stay at home. */
+#define SEND(operation, i)                                                                         \
+    out + (size_t)(i)*BYTES / MESSAGES / 16 * 16, 1, (operation)->type,                            \
+        (test_rank + (i)) % test_size, (i) % 4, comms[(operation)->form]
+#define RECEIVE(operation, i)                                                                      \
+    in + (size_t)(i)*BYTES / MESSAGES / 16 * 16, 1, (operation)->type,                             \
+        (test_rank + MESSAGES * test_size - (i)) % test_size, (i) % 4, comms[(operation)->form]
+
+static int nth_send(const struct operation *operation, int n)
+{
+    static const int shuffled[MESSAGES] = {3, 2, 1, 0, 5, 4};
+
+    return operation->is_shuffled ? shuffled[n] : n;
+}
+
+static void call_halo(const struct operation *operation, bool enqueue)
+{
+    MPI_Request requests[2 * MESSAGES];
+
+    for (int i = 0; i < MESSAGES; i++)
+        OK((enqueue ? MPIX_Irecv_enqueue : MPI_Irecv)(RECEIVE(operation, i),
+                                                      &requests[2 * MESSAGES - 1 - i]));
+    for (int i = 0; i < MESSAGES; i++)
+        OK((enqueue ? MPIX_Isend_enqueue : MPI_Isend)(SEND(operation, nth_send(operation, i)),
+                                                      &requests[i]));
+    if (enqueue && operation->is_shuffled) /* so the starts and the wait cannot be done as one */
+        test_fill(q, out + BYTES, 4, 0);
+    OK((enqueue ? MPIX_Waitall_enqueue : MPI_Waitall)(2 * MESSAGES, requests, MPI_STATUSES_IGNORE));
+}
+
+static void call_sendrecv(const struct operation *operation, bool enqueue)
+{
+    OK((enqueue ? MPIX_Sendrecv_enqueue : MPI_Sendrecv)(out, 1, operation->type,
+                                                        (test_rank + 1) % test_size, 1,
+                                                        RECEIVE(operation, 1), MPI_STATUS_IGNORE));
+}
+
+static void check_messages(enum form form, int bytes, bool is_strided, bool is_shuffled)
+{
+    struct operation operation = {call_halo, form, bytes, .is_shuffled = is_shuffled};
+
+    test_case("messages, form %d, %d bytes, strided %d, shuffled %d", form, bytes, is_strided,
+              is_shuffled);
+    OK(MPI_Type_vector(4, bytes / 4, bytes / 4 + (is_strided ? GAP : 0), MPI_BYTE,
+                       &operation.type));
+    OK(MPI_Type_commit(&operation.type));
+    for (int i = 0; i < MESSAGES && form == PERSISTENT; i++) {
+        OK(MPI_Recv_init(RECEIVE(&operation, i), &operation.requests[operation.request_count++]));
+        OK(MPI_Send_init(SEND(&operation, nth_send(&operation, i)),
+                         &operation.requests[operation.request_count++]));
+    }
+    check(&operation);
+
+    operation.call = call_sendrecv;
+    if (form != PERSISTENT && !is_shuffled)
+        check(&operation);
+    OK(MPI_Type_free(&operation.type));
+}
+
+/* Sums of these depend on their order. */
+static void write_input(void)
+{
+    uint64_t random = test_seed(test_rank);
+    float *values = (float *)expected;
+
+    for (size_t i = 0; i < BYTES / sizeof *values; i++)
+        values[i] =
+            (float)(test_random(&random, 2000) - 1000) / (float)(1 + test_random(&random, 999));
+    test_upload(q, out, values, BYTES);
+    test_sync(q);
+}
+
+int main(void)
+{
+    static const int lengths[] = {1004, 40004};
+    int periodic = 1;
+
+    test_init();
+    q = test_queue_create(MPI_COMM_WORLD);
+    out = test_alloc(TEST_DEVICE, BYTES + 4);
+    in = test_alloc(TEST_DEVICE, BYTES);
+    CHECK((expected = malloc(BYTES)));
+    write_input();
+    if (ranks_take_turns())
+        test_skip("needs MPS");
+
+    for (int form = 0; form < FORMS; form++) {
+        OK(MPI_Cart_create(q->comm, 1, &test_size, &periodic, false, &comms[form]));
+        for (int i = 0; i < 4 * COUNT_OF(lengths); i++)
+            check_messages(form, lengths[i / 4], i & 1, i & 2);
+        for (int collective = 0; collective < TEST_COLLECTIVES; collective++)
+            for (int i = 0; i < COUNT_OF(lengths); i++)
+                check_collective(form, collective, lengths[i]);
+        OK(MPI_Comm_free(&comms[form]));
+    }
+    free(expected);
+    test_queue_destroy(q);
+    return test_finish();
+}
