@@ -39,6 +39,7 @@ src_tools_mpistream_bench_SOURCES = \
 	src/tools/bench/main.c \
 	src/tools/bench/memory.c \
 	src/tools/bench/methods.c \
+	src/tools/bench/nccl.c \
 	src/tools/bench/operations.c \
 	src/tools/bench/options.c \
 	src/tools/bench/overhead.c \

@@ -80,6 +80,7 @@ void job_stop(void);
 __attribute__((noreturn, format(printf, 1, 2))) void job_abort(const char *format, ...);
 void *job_alloc(size_t count, size_t size);
 double job_max(double mine);
+bool job_any(bool mine);
 /* Rank 0's table and CSV; nothing on the other ranks. */
 __attribute__((format(printf, 1, 2))) void job_print(const char *format, ...);
 __attribute__((format(printf, 1, 2))) void job_print_csv(const char *format, ...);
@@ -111,18 +112,31 @@ extern const struct calls calls_enqueue, calls_legacy, calls_bare;
 struct method {
     const char *name, *summary;
     const struct calls *calls;
-    bool peer;     /* what users have without the library */
-    bool ordered;  /* uses the stream communicator, so the step need not synchronize */
-    bool staged;   /* copies through pinned buffers */
-    bool replayed; /* is captured once and launched as a graph */
+    /* Collective. Returns what the method needs and this job lacks, or NULL. */
+    const char *(*open)(void);
+    bool peer;       /* what users have without the library */
+    bool ordered;    /* runs on the stream, so the step need not synchronize */
+    bool staged;     /* copies through pinned buffers */
+    bool replayed;   /* is captured once and launched as a graph */
+    bool persistent; /* makes its requests once, and starts them in each step */
 };
 
 extern const struct method methods[]; /* ends with a NULL name */
 
-bool method_is_available(const struct method *method);
 MPI_Comm method_comm(const struct method *method);
 
+/* nccl.c */
+
+extern const struct calls calls_nccl; /* has no datatypes and no windows */
+
+const char *nccl_open(void);
+void nccl_close(void);
+
 /* operations.c */
+
+enum {
+    HALO_MESSAGES = 26
+};
 
 struct workload {
     const struct operation *operation;
@@ -130,6 +144,7 @@ struct workload {
     int count;                     /* floats in one message, or in one rank's block */
     size_t send_count, recv_count; /* floats that the two buffers span on this rank */
     struct layout layout;          /* of point-to-point messages */
+    int messages;                  /* that an exchange sends; 0 for other operations */
     bool one_sided;
     bool local; /* no MPI call takes part */
 };
@@ -143,6 +158,8 @@ struct transfer {
     MPI_Datatype types[MAX_SLICES]; /* PACK_BY_TYPE only */
     int *counts;                    /* the workload's count for each rank */
     MPI_Win win;                    /* over recv, for a one-sided workload */
+    bool persistent;
+    MPI_Request requests[2 * HALO_MESSAGES];
 };
 
 enum packing {
@@ -156,7 +173,7 @@ struct operation {
     enum packing packing; /* operations that pack have one size of their own */
     /* Completes a workload that has its operation and the bytes asked for. */
     void (*shape)(struct workload *workload);
-    void (*issue)(const struct transfer *transfer);
+    void (*issue)(struct transfer *transfer);
     /* How many floats of recv are wrong. Those that nothing should arrive in were zero. */
     size_t (*count_wrong)(const struct workload *workload, const float *recv, unsigned seed);
 };

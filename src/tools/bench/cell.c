@@ -20,7 +20,7 @@ struct cell {
     int steps_per_launch;
 };
 
-static void step(const struct cell *cell)
+static void step(struct cell *cell)
 {
     const struct device *device = job.device;
     const struct workload *workload = cell->workload;
@@ -44,7 +44,7 @@ static void step(const struct cell *cell)
 }
 
 /* Returns the slowest rank's seconds for each launch, so every rank decides alike. */
-static double time_launches(const struct cell *cell, long launches)
+static double time_launches(struct cell *cell, long launches)
 {
     PMPI_Barrier(MPI_COMM_WORLD);
     double start = PMPI_Wtime();
@@ -60,7 +60,7 @@ static double time_launches(const struct cell *cell, long launches)
 }
 
 /* Also clears the float that the kernel produces, so a transfer that overtakes it shows. */
-static double time_checked(const struct cell *cell, long launches, bool *wrong)
+static double time_checked(struct cell *cell, long launches, bool *wrong)
 {
     const struct workload *workload = cell->workload;
     const struct pattern zero = {0};
@@ -74,7 +74,7 @@ static double time_checked(const struct cell *cell, long launches, bool *wrong)
     double seconds = time_launches(cell, launches);
     size_t mine = workload->operation->count_wrong(workload, cell->buffers->recv, cell->seed);
 
-    *wrong |= job_max((double)mine) > 0;
+    *wrong |= job_any(mine > 0);
     return seconds;
 }
 
@@ -96,6 +96,7 @@ static void prepare(struct cell *cell)
         .comm = method_comm(cell->method),
         .send = cell->method->staged ? buffers->pinned_send : cell->wire_send,
         .recv = cell->method->staged ? buffers->pinned_recv : cell->wire_recv,
+        .persistent = cell->method->persistent,
     };
     transfer_prepare(&cell->transfer);
 
@@ -117,8 +118,7 @@ static void prepare(struct cell *cell)
 }
 
 /* Fills samples with seconds for each launch, and returns how many it took. */
-static int sample(const struct cell *cell, const struct options *options, double *samples,
-                  bool *wrong)
+static int sample(struct cell *cell, const struct options *options, double *samples, bool *wrong)
 {
     time_launches(cell, 1);
     double each = time_checked(cell, 1, wrong);
@@ -161,18 +161,27 @@ struct timing timing_of(double *samples, int count)
     };
 }
 
+static bool method_takes(const struct method *method, const struct workload *workload)
+{
+    if (method->persistent && !workload->messages)
+        return false;
+    if (workload->local)
+        return method->ordered && !method->peer;
+
+    /* Whoever stages by hand also packs by hand. */
+    if (workload->operation->packing == PACK_BY_TYPE)
+        return method->calls->type_commit && !method->staged;
+
+    /* MPIs that take device buffers in messages may still crash on a window over them. */
+    if (workload->one_sided)
+        return !method->peer || method->staged || job.device == &device_cpu;
+    return true;
+}
+
 struct timing cell_measure(const struct workload *workload, const struct method *method,
                            const struct buffers *buffers, const struct options *options)
 {
-    /* Whoever stages by hand also packs by hand. */
-    if (method->staged && workload->operation->packing == PACK_BY_TYPE)
-        return (struct timing){0};
-
-    if (workload->local && !method->ordered)
-        return (struct timing){0};
-
-    /* MPIs that take device buffers in messages may still crash on a window over them. */
-    if (method->peer && !method->staged && workload->one_sided && job.device != &device_cpu)
+    if (!method_takes(method, workload))
         return (struct timing){0};
 
     bool unrolled = method->replayed && workload->bytes <= LARGEST_UNROLLED;

@@ -18,6 +18,7 @@ struct device {
     /* The caller frees the stream. The cpu device runs nothing until it has made one. */
     MPIX_Stream (*create_stream)(void);
     void (*synchronize)(void);
+    void *(*cuda_stream)(void); /* NULL on the cpu device */
 
     float *(*alloc)(size_t count);
     void (*free)(float *buffer);

@@ -54,6 +54,11 @@ static void synchronize(void)
     check(cudaStreamSynchronize(stream));
 }
 
+static void *cuda_stream(void)
+{
+    return stream;
+}
+
 static float *alloc(size_t count)
 {
     void *buffer;
@@ -147,6 +152,7 @@ static const struct device device_cuda = {
     .memory_used = memory_used,
     .create_stream = create_stream,
     .synchronize = synchronize,
+    .cuda_stream = cuda_stream,
     .alloc = alloc,
     .free = release,
     .alloc_pinned = alloc_pinned,

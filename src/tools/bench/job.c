@@ -112,6 +112,11 @@ double job_max(double mine)
     return max;
 }
 
+bool job_any(bool mine)
+{
+    return job_max(mine) > 0;
+}
+
 /* Flushes, so that a run that is cut short still shows how far it got. */
 static void print_to(FILE *file, const char *format, va_list args)
 {

@@ -20,20 +20,6 @@ const struct calls calls_enqueue = CALLS(MPI_, MPIX_, _enqueue);
 const struct calls calls_legacy = CALLS(MPI_, MPI_, );
 const struct calls calls_bare = CALLS(PMPI_, PMPI_, );
 
-const struct method methods[] = {
-    {"enqueue", "enqueue calls", &calls_enqueue, .ordered = true},
-    {"graph", "enqueue calls, captured once and replayed; needs a GPU", &calls_enqueue,
-     .ordered = true, .replayed = true},
-    {"stream", "legacy calls on a stream communicator", &calls_legacy, .ordered = true},
-    {"plain", "synchronize, then legacy calls on a plain communicator", &calls_legacy,
-     .ordered = false},
-    {"staged", "peer: copy to pinned memory, synchronize, call the MPI itself, copy back",
-     &calls_bare, .peer = true, .staged = true},
-    {"aware", "peer: synchronize, then hand the buffers to the MPI itself, if it takes them",
-     &calls_bare, .peer = true},
-    {0},
-};
-
 /* The library answers MPIX_Query_cuda_support for itself, and Open MPI has no PMPIX_ form. */
 static bool mpi_is_cuda_aware(void)
 {
@@ -47,17 +33,35 @@ static bool mpi_is_cuda_aware(void)
     return aware;
 }
 
-/* Collective, so that ranks agree even if only some have a GPU. */
-bool method_is_available(const struct method *method)
+static const char *open_aware(void)
 {
-    bool here = true;
-
-    if (method->replayed)
-        here = job.device->begin_graph;
-    else if (method->peer && !method->staged)
-        here = job.device == &device_cpu || mpi_is_cuda_aware();
-    return job_max(!here) == 0;
+    return job_any(job.device != &device_cpu && !mpi_is_cuda_aware()) ? "a CUDA-aware MPI" : NULL;
 }
+
+static const char *open_graph(void)
+{
+    return job_any(!job.device->begin_graph) ? "a GPU" : NULL;
+}
+
+const struct method methods[] = {
+    {"enqueue", "enqueue calls", &calls_enqueue, .ordered = true},
+    {"graph", "enqueue calls, captured once and replayed; needs a GPU", &calls_enqueue, open_graph,
+     .ordered = true, .replayed = true},
+    {"persistent", "exchanges with persistent requests, started and awaited on the stream",
+     &calls_enqueue, .ordered = true, .persistent = true},
+    {"stream", "legacy calls on a stream communicator", &calls_legacy, .ordered = true},
+    {"plain", "synchronize, then legacy calls on a plain communicator", &calls_legacy,
+     .ordered = false},
+    {"staged", "peer: copy to pinned memory, synchronize, call the MPI itself, copy back",
+     &calls_bare, .peer = true, .staged = true},
+    {"aware", "peer: synchronize, then hand the buffers to the MPI itself, if it takes them",
+     &calls_bare, open_aware, .peer = true},
+    {"nccl", "peer: NCCL, if libnccl.so.2 can be loaded", &calls_nccl, nccl_open, .peer = true,
+     .ordered = true},
+    {"nccl-graph", "peer: NCCL, captured once and replayed", &calls_nccl, nccl_open, .peer = true,
+     .ordered = true, .replayed = true},
+    {0},
+};
 
 MPI_Comm method_comm(const struct method *method)
 {

@@ -35,6 +35,23 @@ static void shape_whole(struct workload *w)
     w->layout = (struct layout){1, {run_of(0, w->count)}};
 }
 
+static void shape_exchange(struct workload *w)
+{
+    shape_whole(w);
+    w->messages = 1;
+}
+
+/* One message for each neighbour of a cell in three dimensions. */
+static void shape_halo(struct workload *w)
+{
+    size_t each = w->bytes / sizeof(float) / HALO_MESSAGES;
+
+    w->messages = HALO_MESSAGES;
+    w->count = each ? (int)each : 1;
+    w->send_count = w->recv_count = (size_t)w->count * HALO_MESSAGES;
+    w->layout = (struct layout){1, {run_of(0, w->send_count)}};
+}
+
 static void shape_put(struct workload *w)
 {
     shape_whole(w);
@@ -79,6 +96,7 @@ static void shape_reduce_scatter(struct workload *w)
 static void shape_by_layout(size_t span, struct workload *w)
 {
     w->count = (int)slice_size(&w->layout.slices[0]);
+    w->messages = w->layout.count;
     w->send_count = w->recv_count = span;
     w->bytes = workload_packed_count(w) * sizeof(float);
 }
@@ -110,27 +128,38 @@ static void shape_faces(struct workload *w)
 
 /* Calls */
 
-static void issue_exchange(const struct transfer *t)
+static const struct calls calls_init = {.irecv = MPI_Recv_init, .isend = MPI_Send_init};
+
+static void make_requests(struct transfer *t, const struct calls *calls)
 {
     const struct workload *w = t->workload;
     const bool typed = w->operation->packing == PACK_BY_TYPE;
-    const int messages = w->layout.count, count = typed ? 1 : w->count;
-    MPI_Request requests[2 * MAX_SLICES];
-    size_t first[MAX_SLICES];
+    const int count = typed ? 1 : w->count;
+    size_t first[HALO_MESSAGES];
 
-    for (int i = 0; i < messages; i++) {
+    for (int i = 0; i < w->messages; i++) {
         first[i] = typed ? w->layout.slices[i].first : (size_t)i * count;
-        t->calls->irecv(t->recv + first[i], count, typed ? t->types[i] : MPI_FLOAT, previous_rank(),
-                        i, t->comm, &requests[i]);
+        calls->irecv(t->recv + first[i], count, typed ? t->types[i] : MPI_FLOAT, previous_rank(), i,
+                     t->comm, &t->requests[i]);
     }
-    for (int i = 0; i < messages; i++) {
-        t->calls->isend(t->send + first[i], count, typed ? t->types[i] : MPI_FLOAT, next_rank(), i,
-                        t->comm, &requests[messages + i]);
+    for (int i = 0; i < w->messages; i++) {
+        calls->isend(t->send + first[i], count, typed ? t->types[i] : MPI_FLOAT, next_rank(), i,
+                     t->comm, &t->requests[w->messages + i]);
     }
-    t->calls->waitall(2 * messages, requests, MPI_STATUSES_IGNORE);
 }
 
-static void issue_sendrecv(const struct transfer *t)
+static void issue_exchange(struct transfer *t)
+{
+    const int requests = 2 * t->workload->messages;
+
+    if (t->persistent)
+        MPIX_Startall_enqueue(requests, t->requests);
+    else
+        make_requests(t, t->calls);
+    t->calls->waitall(requests, t->requests, MPI_STATUSES_IGNORE);
+}
+
+static void issue_sendrecv(struct transfer *t)
 {
     int count = t->workload->count;
 
@@ -138,7 +167,7 @@ static void issue_sendrecv(const struct transfer *t)
                        previous_rank(), 0, t->comm, MPI_STATUS_IGNORE);
 }
 
-static void issue_put(const struct transfer *t)
+static void issue_put(struct transfer *t)
 {
     int count = t->workload->count;
 
@@ -146,36 +175,36 @@ static void issue_put(const struct transfer *t)
     t->calls->fence(0, t->win);
 }
 
-static void issue_copy(const struct transfer *t)
+static void issue_copy(struct transfer *t)
 {
     job.device->copy(t->recv, t->send, (size_t)t->workload->count);
 }
 
-static void issue_allreduce(const struct transfer *t)
+static void issue_allreduce(struct transfer *t)
 {
     t->calls->allreduce(t->send, t->recv, t->workload->count, MPI_FLOAT, MPI_SUM, t->comm);
 }
 
-static void issue_bcast(const struct transfer *t)
+static void issue_bcast(struct transfer *t)
 {
     t->calls->bcast(job.rank == 0 ? t->send : t->recv, t->workload->count, MPI_FLOAT, 0, t->comm);
 }
 
-static void issue_allgather(const struct transfer *t)
+static void issue_allgather(struct transfer *t)
 {
     int count = t->workload->count;
 
     t->calls->allgather(t->send, count, MPI_FLOAT, t->recv, count, MPI_FLOAT, t->comm);
 }
 
-static void issue_alltoall(const struct transfer *t)
+static void issue_alltoall(struct transfer *t)
 {
     int count = t->workload->count;
 
     t->calls->alltoall(t->send, count, MPI_FLOAT, t->recv, count, MPI_FLOAT, t->comm);
 }
 
-static void issue_reduce_scatter(const struct transfer *t)
+static void issue_reduce_scatter(struct transfer *t)
 {
     t->calls->reduce_scatter(t->send, t->recv, t->counts, MPI_FLOAT, MPI_SUM, t->comm);
 }
@@ -246,8 +275,10 @@ static size_t check_reduce_scatter(const struct workload *w, const float *recv, 
 }
 
 const struct operation operations[] = {
-    {"exchange", "Irecv, Isend and Waitall around a ring", PACK_NONE, shape_whole, issue_exchange,
-     check_exchange},
+    {"exchange", "Irecv, Isend and Waitall around a ring", PACK_NONE, shape_exchange,
+     issue_exchange, check_exchange},
+    {"halo", "26 such pairs and one Waitall; the size is shared among them, at least a float each",
+     PACK_NONE, shape_halo, issue_exchange, check_exchange},
     {"sendrecv", "Sendrecv around a ring", PACK_NONE, shape_whole, issue_sendrecv, check_exchange},
     {"put", "Put around a ring, and Win_fence", PACK_NONE, shape_put, issue_put, check_exchange},
     {"copy", "for comparison, a plain device copy on each rank", PACK_NONE, shape_copy, issue_copy,
@@ -321,6 +352,8 @@ void transfer_prepare(struct transfer *t)
         t->calls->type_commit(&t->types[i]);
     }
 
+    if (t->persistent)
+        make_requests(t, &calls_init);
     if (t->workload->one_sided) {
         t->calls->win_create(t->recv, (MPI_Aint)(t->workload->recv_count * sizeof(float)),
                              sizeof(float), MPI_INFO_NULL, t->comm, &t->win);
@@ -339,6 +372,8 @@ void transfer_open(const struct transfer *t)
 
 void transfer_release(struct transfer *t)
 {
+    for (int i = 0; t->persistent && i < 2 * t->workload->messages; i++)
+        MPI_Request_free(&t->requests[i]);
     for (int i = 0; i < type_count(t->workload); i++)
         t->calls->type_free(&t->types[i]);
     if (t->workload->one_sided)

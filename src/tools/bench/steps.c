@@ -50,12 +50,12 @@ static void drop_unavailable_methods(struct options *options)
 
     for (int i = 0; i < options->method_count; i++) {
         const struct method *method = options->methods[i];
+        const char *lacking = method->open ? method->open() : NULL;
 
-        if (method_is_available(method))
-            options->methods[kept++] = method;
+        if (lacking)
+            job_print("Left out: %s, which needs %s\n", method->name, lacking);
         else
-            job_print("Left out: %s, which needs %s\n", method->name,
-                      method->replayed ? "a GPU" : "a CUDA-aware MPI");
+            options->methods[kept++] = method;
     }
     if (!kept)
         job_abort("none of the chosen --methods can run here");
@@ -129,8 +129,10 @@ static void print_heading(const struct options *options)
 {
     job_print("Microseconds per step, and in brackets the ratio to the fastest peer\n");
     for (int i = 0; i < options->method_count; i++) {
-        if (options->methods[i]->replayed)
+        if (options->methods[i]->replayed) {
             job_print("A graph holds %d steps, or one above 1 MiB\n", options->graph_steps);
+            break;
+        }
     }
 
     job_print("\n%-*s%*s", NAME_COLUMNS, "operation", SIZE_COLUMNS, "size");
@@ -155,16 +157,19 @@ static void print_size(size_t bytes)
     job_print("%*s", SIZE_COLUMNS, text);
 }
 
-/* Zero if no peer gave a right answer. */
-static double fastest_peer(const struct row *row, const struct options *options)
+/* Zero if no peer gave a right answer. A peer's graph is a rival only to a graph. */
+static double fastest_peer(const struct row *row, const struct method *method,
+                           const struct options *options)
 {
     double best = 0;
 
     for (int i = 0; i < options->method_count; i++) {
         const struct timing *cell = &row->cells[i];
+        const struct method *rival = options->methods[i];
 
-        if (options->methods[i]->peer && cell->median > 0 && !cell->wrong &&
-            (best == 0 || cell->median < best))
+        if (!rival->peer || (rival->replayed && !method->replayed))
+            continue;
+        if (cell->median > 0 && !cell->wrong && (best == 0 || cell->median < best))
             best = cell->median;
     }
     return best;
@@ -197,12 +202,13 @@ static void print_cell(const struct workload *workload, const struct method *met
 
 static void print_row(const struct row *row, const struct options *options)
 {
-    double peer = fastest_peer(row, options);
-
     job_print("%-*s", NAME_COLUMNS, row->workload.operation->name);
     print_size(row->workload.bytes);
-    for (int i = 0; i < options->method_count; i++)
-        print_cell(&row->workload, options->methods[i], &row->cells[i], peer);
+    for (int i = 0; i < options->method_count; i++) {
+        const struct method *method = options->methods[i];
+
+        print_cell(&row->workload, method, &row->cells[i], fastest_peer(row, method, options));
+    }
     job_print("\n");
 }
 
@@ -266,6 +272,8 @@ bool steps_run(const struct options *given)
         if (row > rows && is_packed_twin(row - 1, row))
             print_packing_ratio(row - 1, row, &options);
     }
+
+    nccl_close();
 
     /* After MPI_Finalize no peer has these buffers mapped. */
     job_stop();
