@@ -14,7 +14,7 @@
 #include "device/batch.h"
 
 enum {
-    MS_CHANNELS = 24,
+    MS_CHANNELS = 20, /* with the kernels' code and the slots, under 32 MiB of device memory */
     MS_CHANNEL_RANKS = 8,
     MS_FEW_PARTS = 16, /* a launch costs by the size of its argument, so there are two sizes */
     MS_PARTS = 64,
