@@ -28,6 +28,8 @@ HEADER = """
 
 SOURCE = """#include "config.h"
 
+#include "bypass/call.h"
+#include "bypass/twin.h"
 #include "device/buffer.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/file.h"
@@ -54,6 +56,7 @@ class Family:
     prefix: str
     persistent_params: list[str]
     persistent_feature: str
+    bypass: str
 
 
 @dataclass
@@ -149,7 +152,9 @@ def form_params(words: list[str], key: str, family: Family) -> list[str]:
 
 def expand(table: dict[str, list[list[str]]]) -> Iterator[Call]:
     roles = {r[0]: Role(r[1], r[2] or r[1], r[3].split()) for r in table["roles"]}
-    families = {r[0]: Family(r[1], r[2], r[3], r[4], r[5].split(), r[6]) for r in table["families"]}
+    families = {
+        r[0]: Family(r[1], r[2], r[3], r[4], r[5].split(), r[6], r[7]) for r in table["families"]
+    }
     for name, family_name, verb, forms, words in table["calls"]:
         family = families[family_name]
         stem = name[len(family.prefix) :].lower()
@@ -205,11 +210,26 @@ def host_tests(call: Call) -> list[str]:
     return tests
 
 
+def bypass_tests(call: Call) -> tuple[list[str], list[str]]:
+    """The tests that the bypass leaves a call alone: those before the host tests, and after them."""
+    names = {field: p.name for p in call.params for field in p.fields}
+    if call.family.bypass == "collective":
+        op, datatype = names.get("op", "MPI_OP_NULL"), names.get("send.type", "MPI_DATATYPE_NULL")
+        return [], [f"!ms_twin_takes_host(comm, MS_{call.verb}, {op}, {datatype})"]
+    tests = []
+    if call.family.bypass == "message" and "recv.rank" in names:
+        tests.append(f"!ms_bypass_minds_receive(comm, {names['recv.rank']})")
+    if call.family.bypass == "message" and "send.rank" in names:
+        tests.append(f"!ms_bypass_minds_send({names['send.count']}, {names['send.type']})")
+    return tests, []
+
+
 def wrapper(call: Call) -> str:
     text = f"MS_EXPORT\n{call.prototype()}\n{{\n"
     if not call.form.extension:
         tests = [f"!{call.family.ours}"] if call.family.ours else []
-        condition = " &&\n        ".join(dict.fromkeys(tests + host_tests(call)))
+        before, after = bypass_tests(call)
+        condition = " &&\n        ".join(dict.fromkeys(tests + before + host_tests(call) + after))
         forward = signature(f"        return P{call.name}", [p.name for p in call.params])
         text += f"    if ({condition})\n{forward};\n\n"
 
@@ -252,12 +272,13 @@ def constructor(row: list[str]) -> str:
 {{
     struct ms_comm *parent = ms_comm_find({parent});
 
-    if (!parent)
-{signature(f"        return PMPI_{name}", names)};
-
     ms_comm_settle(parent);
 {signature(f"    int err = PMPI_{name}", names)};
-    return err ? err : ms_raise({parent}, ms_comm_inherit(parent, MS_DERIVE_{derivation}, {child}));
+    if (!err && parent)
+        err = ms_raise({parent}, ms_comm_inherit(parent, MS_DERIVE_{derivation}, {child}));
+    if (!err)
+        ms_circle_inherit({parent}, MS_DERIVE_{derivation}, *{child});
+    return err;
 }}
 """
     return guarded([feature] if feature else [], text)

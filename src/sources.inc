@@ -11,6 +11,32 @@ libmpistream_la_SOURCES = \
 	src/api/streams.c \
 	src/api/windows.c \
 	src/api/wrappers.c \
+	src/bypass/call.c \
+	src/bypass/call.h \
+	src/bypass/circle.c \
+	src/bypass/circle.h \
+	src/bypass/claim.c \
+	src/bypass/desk.h \
+	src/bypass/handoff.h \
+	src/bypass/launcher.c \
+	src/bypass/launcher.h \
+	src/bypass/neighbours.c \
+	src/bypass/neighbours.h \
+	src/bypass/offer.c \
+	src/bypass/passage.c \
+	src/bypass/passage.h \
+	src/bypass/probe.c \
+	src/bypass/probe.h \
+	src/bypass/receipt.c \
+	src/bypass/receipt.h \
+	src/bypass/roll.c \
+	src/bypass/roll.h \
+	src/bypass/send.c \
+	src/bypass/send.h \
+	src/bypass/signpost.c \
+	src/bypass/signpost.h \
+	src/bypass/twin.c \
+	src/bypass/twin.h \
 	src/call/call.h \
 	src/call/parts.c \
 	src/call/parts.h \
@@ -100,6 +126,8 @@ libmpistream_la_SOURCES = \
 	src/fortran/refuse.h \
 	src/interpose/bindings.c \
 	src/interpose/bindings.h \
+	src/interpose/needs.c \
+	src/interpose/needs.h \
 	src/interpose/object.c \
 	src/interpose/object.h \
 	src/interpose/redirect.c \
@@ -121,6 +149,8 @@ libmpistream_la_SOURCES = \
 	src/p2p/send.c \
 	src/p2p/transfer.c \
 	src/p2p/transfer.h \
+	src/request/bypass.c \
+	src/request/bypass.h \
 	src/request/complete.c \
 	src/request/complete.h \
 	src/request/issue.c \

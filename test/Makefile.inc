@@ -96,6 +96,7 @@ test_lib_libinternals_la_SOURCES =
 test_lib_libinternals_la_LIBADD = $(libmpistream_la_OBJECTS) $(libmpistream_la_LIBADD)
 test_lib_libinternals_la_DEPENDENCIES = $(libmpistream_la_OBJECTS)
 
+include test/bypass/Makefile.inc
 include test/channel/Makefile.inc
 include test/graphs/Makefile.inc
 include test/unit/Makefile.inc

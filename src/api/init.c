@@ -3,10 +3,12 @@
 
 #include "api/init.h"
 
+#include "bypass/passage.h"
 #include "device/cuda.h"
 #include "dispatch/file.h"
 #include "engine/legacy.h"
 #include "engine/progress.h"
+#include "interpose/needs.h"
 #include "interpose/redirect.h"
 #include "p2p/fifo.h"
 #include "p2p/probe.h"
@@ -42,6 +44,8 @@ static void shut_down(void)
 {
     if (!atomic_exchange(&is_up, false))
         return;
+    if (ms_neighbours.count)
+        ms_passage_close();
     quiesce();
     ms_summary_close();
     ms_engine_close();
@@ -52,6 +56,8 @@ static void shut_down(void)
     ms_file_close_all();
     ms_win_close_all();
     ms_worker_stop_all();
+    ms_circle_close_all();
+    ms_neighbours_close();
     ms_comm_close_all();
     ms_channel_close_all();
     ms_stream_close_all();
@@ -94,17 +100,22 @@ static int make_world_stream(struct ms_stream **stream)
     }
 }
 
+static bool is_world_full(void)
+{
+    return ms_settings.world_direct.value || ms_settings.world.value == MS_WORLD_CPU;
+}
+
 static int give_world_a_stream(void)
 {
     MPI_Comm handles[] = {MPI_COMM_WORLD, MPI_COMM_SELF};
-    bool full = ms_settings.world_direct.value || ms_settings.world.value == MS_WORLD_CPU;
+    bool full = is_world_full();
     struct ms_stream *stream = NULL;
     struct ms_comm *comm;
 
     int err = make_world_stream(&stream);
     for (int i = 0; i < 2 && !err && (stream || full); i++)
         if (!(err = ms_comm_attach(handles[i], handles[i], full, &stream, 1,
-                                   full ? ms_progress_start() : MPI_SUCCESS, &comm)))
+                                   full ? ms_progress_start_with_mpi() : MPI_SUCCESS, &comm)))
             comm->may_enqueue = full;
     if (stream)
         stream->freed = true; /* not the program's to free */
@@ -135,15 +146,18 @@ static int start(void)
     PMPI_Initialized(&initialized);
     PMPI_Finalized(&finalized);
     int err = initialized && !finalized && !has_world ? join_world() : MPI_SUCCESS;
-    if (!err && !is_up)
+    if (!err && !is_up) {
         err = ms_settings_read();
-    if (!err && !is_up)
+        ms_settings_warn_of_unknown();
         ms_redirect_warn();
+    }
     ms_engine.handlers[MS_PROTOCOL_P2P] = ms_transfer_deliver;
     ms_engine.handlers[MS_PROTOCOL_RMA] = ms_packet_deliver;
     ms_engine.handlers[MS_PROTOCOL_CHANNEL] = ms_channel_deliver;
     ms_engine.handlers[MS_PROTOCOL_LEASE] = ms_lease_deliver;
+    ms_engine.handlers[MS_PROTOCOL_BULK] = ms_bulk_deliver;
     ms_engine.poll_channels = ms_fifo_poll;
+    ms_engine.patrol = ms_handoff_patrol;
     if (!err)
         err = ms_runtime_self(&self);
     is_up = !err;
@@ -161,22 +175,57 @@ int ms_init(void)
     return err;
 }
 
-/* The progress thread needs MPI_THREAD_MULTIPLE, whatever the program asks for. */
+/* The level cannot be raised later, and some programs cannot bear a higher one. This gives the
+ * reason to raise it, if there is one. */
+static const char *why_threads(const struct ms_needs *needs)
+{
+    if (ms_settings.thread_multiple.value != MS_AUTO)
+        return ms_settings.thread_multiple.value == MS_ON ? "MPISTREAM_THREAD_MULTIPLE is on"
+                                                          : NULL;
+    return is_world_full() ? "MPI_COMM_WORLD is a full stream communicator" : needs->threads;
+}
+
+static int start_bypass(const struct ms_needs *needs, int err)
+{
+    const char *objection = *needs->wire_format ? needs->wire_format : NULL;
+
+    if (err || !ms_settings.bypass.value)
+        objection = err ? "the library has failed to start" : "MPISTREAM_BYPASS is off";
+    else if (is_world_full())
+        objection = "MPI_COMM_WORLD is a full stream communicator, and needs none";
+    int met = ms_neighbours_meet(objection);
+    if (ms_neighbours.count)
+        ms_circle_attach_world();
+    return err ? err : met;
+}
+
 MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provided)
 {
     int level = MPI_THREAD_SINGLE;
+    struct ms_needs needs;
 
     ms_redirect();
-    int err = PMPI_Init_thread(argc, argv, MPI_THREAD_MULTIPLE, &level);
-    if (err)
+    ms_needs_find(&needs);
+    ms_roll_sign();
+    ms_settings_read();
+    ms_error_forget(); /* until there is an MPI to raise it */
+
+    const char *why = why_threads(&needs);
+    int err = PMPI_Init_thread(argc, argv, why ? MPI_THREAD_MULTIPLE : required, &level);
+    if (err) {
+        ms_roll_leave();
         return err;
-    thread_level = MS_MIN(MS_MAX(required, MPI_THREAD_SINGLE), level);
+    }
+    thread_level = why ? MS_MIN(MS_MAX(required, MPI_THREAD_SINGLE), level) : level;
     if (provided)
         *provided = thread_level;
 
     pthread_mutex_lock(&lock);
     err = start();
     pthread_mutex_unlock(&lock);
+    if (why && required != MPI_THREAD_MULTIPLE)
+        ms_info("the MPI runs with MPI_THREAD_MULTIPLE: %s", why);
+    err = start_bypass(&needs, err);
     return ms_raise(MPI_COMM_WORLD, err ? err : give_world_a_stream());
 }
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "bypass/circle.h"
 #include "dispatch/file.h"
 #include "util/export.h"
 #include "util/hold.h"
@@ -16,6 +17,7 @@ static int free_comm(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *))
         return free_in_mpi(comm);
 
     ms_comm_detach(*comm);
+    ms_circle_detach(*comm);
     if (!ms_hold_defer_free(MS_HOLD_COMM, MS_KEY(*comm)))
         return free_in_mpi(comm);
     *comm = MPI_COMM_NULL;

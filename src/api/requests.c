@@ -1,8 +1,8 @@
 /* The wrappers of the calls that take requests, and of the probes. */
 #include "config.h"
 
+#include "bypass/passage.h"
 #include "dispatch/dispatch.h"
-#include "p2p/probe.h"
 #include "request/complete.h"
 #include "staged/legacy.h"
 #include "util/export.h"
@@ -14,6 +14,8 @@ static inline int after_mpi(int code)
 {
     if (atomic_load_explicit(&ms_staged_orphans, memory_order_relaxed))
         ms_staged_serve_orphans();
+    if (atomic_load_explicit(&ms_passage_orphans, memory_order_relaxed))
+        ms_passage_serve_orphans();
     return code;
 }
 
@@ -220,38 +222,28 @@ MS_EXPORT int MPI_Parrived(MPI_Request request, int partition, int *flag)
 
 MS_EXPORT int MPI_Probe(int source, int tag, MPI_Comm comm, MPI_Status *status)
 {
-    struct ms_comm *found = ms_comm_find(comm);
-
-    if (!found)
-        return PMPI_Probe(source, tag, comm, status);
-    return ms_raise(comm, ms_probe(found, source, tag, NULL, NULL, status));
+    return ms_raise(comm, ms_call_probe(comm, source, tag, NULL, NULL, status));
 }
 
 MS_EXPORT int MPI_Iprobe(int source, int tag, MPI_Comm comm, int *flag, MPI_Status *status)
 {
-    struct ms_comm *found = ms_comm_find(comm);
-
-    if (!found || !flag)
+    if (!flag)
         return PMPI_Iprobe(source, tag, comm, flag, status);
-    return ms_raise(comm, ms_probe(found, source, tag, flag, NULL, status));
+    return ms_raise(comm, ms_call_probe(comm, source, tag, flag, NULL, status));
 }
 
 MS_EXPORT int MPI_Mprobe(int source, int tag, MPI_Comm comm, MPI_Message *message,
                          MPI_Status *status)
 {
-    struct ms_comm *found = ms_comm_find(comm);
-
-    if (!found || !message)
+    if (!message)
         return PMPI_Mprobe(source, tag, comm, message, status);
-    return ms_raise(comm, ms_probe(found, source, tag, NULL, message, status));
+    return ms_raise(comm, ms_call_probe(comm, source, tag, NULL, message, status));
 }
 
 MS_EXPORT int MPI_Improbe(int source, int tag, MPI_Comm comm, int *flag, MPI_Message *message,
                           MPI_Status *status)
 {
-    struct ms_comm *found = ms_comm_find(comm);
-
-    if (!found || !flag || !message)
+    if (!flag || !message)
         return PMPI_Improbe(source, tag, comm, flag, message, status);
-    return ms_raise(comm, ms_probe(found, source, tag, flag, message, status));
+    return ms_raise(comm, ms_call_probe(comm, source, tag, flag, message, status));
 }

@@ -155,7 +155,7 @@ static int duplicate(MPI_Comm comm, struct ms_stream *const *streams, int count,
         return err;
 
     err = ms_comm_attach(comm, *newcomm, !inter, streams, count,
-                         inter ? MPI_SUCCESS : ms_progress_start(), &created);
+                         inter ? MPI_SUCCESS : ms_progress_start_with_mpi(), &created);
     if (!err && multiplex)
         err = ms_comm_multiplex(created);
     if (err) {

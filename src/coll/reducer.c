@@ -88,17 +88,35 @@ static const struct {
     {MPI_DOUBLE_COMPLEX, MS_C64, ARITHMETIC, 16, 8},
 };
 
+/* Gives their rows in the tables. */
+static bool find_pair(MPI_Op mpi_op, MPI_Datatype mpi_type, size_t *op, size_t *type)
+{
+    for (*op = 0; ops[*op].op != mpi_op;)
+        if (++*op == sizeof ops / sizeof *ops)
+            return false;
+    for (*type = 0; types[*type].type != mpi_type;)
+        if (++*type == sizeof types / sizeof *types)
+            return false;
+    return types[*type].families & ops[*op].family && mpi_type != MPI_DATATYPE_NULL;
+}
+
+bool ms_reducer_has(MPI_Op op, MPI_Datatype type)
+{
+    size_t op_row;
+    size_t type_row;
+    int size = 0;
+
+    return find_pair(op, type, &op_row, &type_row) && !PMPI_Type_size(type, &size) &&
+           size == types[type_row].size;
+}
+
 static bool look_up(struct ms_reducer *reducer)
 {
-    size_t op = 0;
-    size_t type = 0;
+    size_t op;
+    size_t type;
 
-    while (op < sizeof ops / sizeof *ops && ops[op].op != reducer->op)
-        op++;
-    while (type < sizeof types / sizeof *types && types[type].type != reducer->type)
-        type++;
-    if (op == sizeof ops / sizeof *ops || type == sizeof types / sizeof *types ||
-        !(types[type].families & ops[op].family) || types[type].size != reducer->layout->size)
+    if (!find_pair(reducer->op, reducer->type, &op, &type) ||
+        types[type].size != reducer->layout->size)
         return false;
     reducer->reduce_op = ops[op].reduction;
     reducer->reduce_type = types[type].reduction;

@@ -25,4 +25,7 @@ void ms_reducer_close(struct ms_reducer *reducer);
 /* inout = in op inout, on host arrays. */
 int ms_reducer_combine(const struct ms_reducer *reducer, char *in, char *inout, size_t count);
 
+/* Whether our kernels, and our code on the host, compute this pair. */
+bool ms_reducer_has(MPI_Op op, MPI_Datatype type);
+
 #endif

@@ -51,8 +51,8 @@ void ms_comm_refresh(struct ms_comm *comm)
 }
 
 /* Takes the reference to group. */
-static int add(MPI_Comm handle, struct ms_group *group, uint64_t context,
-               struct ms_stream *const *streams, int count, struct ms_comm **out)
+static int create(MPI_Comm handle, struct ms_group *group, uint64_t context,
+                  struct ms_stream *const *streams, int count, struct ms_comm **out)
 {
     struct ms_comm *comm = ms_aligned_alloc(sizeof *comm);
     struct ms_stream **kept = ms_calloc((size_t)count, sizeof(struct ms_stream *));
@@ -73,8 +73,18 @@ static int add(MPI_Comm handle, struct ms_group *group, uint64_t context,
     snprintf(comm->name, sizeof comm->name, "0x%llx", (unsigned long long)(uint32_t)MS_KEY(handle));
     for (int i = 0; i < count; i++)
         kept[i] = ms_stream_retain(streams[i]);
+    *out = comm;
+    return MPI_SUCCESS;
+}
 
-    int err = ms_map_put(&ms_comms, MS_KEY(handle), comm);
+/* Likewise. */
+static int add(MPI_Comm handle, struct ms_group *group, uint64_t context,
+               struct ms_stream *const *streams, int count, struct ms_comm **out)
+{
+    struct ms_comm *comm = NULL;
+
+    int err = create(handle, group, context, streams, count, &comm);
+    err = err ? err : ms_map_put(&ms_comms, MS_KEY(handle), comm);
     if (err)
         ms_comm_release(comm);
     else
@@ -89,6 +99,19 @@ static void ask_about_handle(struct ms_comm *comm)
     PMPI_Comm_test_inter(comm->handle, &inter);
     (inter ? PMPI_Comm_remote_size : PMPI_Comm_size)(comm->handle, &comm->peers);
     ms_comm_refresh(comm);
+}
+
+int ms_comm_create_hidden(MPI_Comm handle, struct ms_fabric *fabric, uint64_t context,
+                          struct ms_stream *stream, struct ms_comm **comm)
+{
+    struct ms_group *group;
+
+    int err = ms_group_create(fabric, handle, &group);
+    if (err || (err = create(handle, group, context, &stream, 1, comm)))
+        return err;
+    (*comm)->may_enqueue = false;
+    ask_about_handle(*comm);
+    return MPI_SUCCESS;
 }
 
 static void free_base(void *arg)

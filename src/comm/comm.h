@@ -64,6 +64,11 @@ static inline struct ms_comm *ms_comm_find(MPI_Comm handle)
 int ms_comm_attach(MPI_Comm base, MPI_Comm handle, bool full, struct ms_stream *const *streams,
                    int count, int failure, struct ms_comm **comm);
 
+/* A full communicator for legacy calls on handle, whose ranks are all in the fabric. ms_comm_find()
+ * does not give it. stream may be NULL. Local. */
+int ms_comm_create_hidden(MPI_Comm handle, struct ms_fabric *fabric, uint64_t context,
+                          struct ms_stream *stream, struct ms_comm **comm);
+
 /* Collective: lets the ranks address each other's streams by index. */
 int ms_comm_multiplex(struct ms_comm *comm);
 

@@ -9,12 +9,11 @@
 static int translate(struct ms_group *group, MPI_Comm comm)
 {
     MPI_Group own;
-    MPI_Group all;
+    MPI_Group all = group->fabric->group;
     int same;
     int err = MPI_SUCCESS;
 
     PMPI_Comm_group(comm, &own);
-    PMPI_Comm_group(group->fabric->comm, &all);
     PMPI_Group_compare(own, all, &same);
     if (same != MPI_IDENT) {
         int *ranks = ms_calloc((size_t)group->size, sizeof *ranks);
@@ -28,7 +27,6 @@ static int translate(struct ms_group *group, MPI_Comm comm)
         free(ranks);
     }
     PMPI_Group_free(&own);
-    PMPI_Group_free(&all);
     return err;
 }
 

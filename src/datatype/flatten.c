@@ -139,7 +139,7 @@ static int read_envelope(MPI_Datatype type, struct contents *c)
 #endif
 }
 
-static bool is_predefined(MPI_Datatype type)
+bool ms_type_is_predefined(MPI_Datatype type)
 {
     struct contents c = {0};
 
@@ -392,7 +392,7 @@ static struct piece decode(struct builder *builder, MPI_Datatype type)
 
     if (builder->err)
         return piece;
-    if (is_predefined(type))
+    if (ms_type_is_predefined(type))
         return decode_predefined(builder, type);
     if (builder->depth == DEEPEST)
         builder->err =
@@ -406,7 +406,7 @@ static struct piece decode(struct builder *builder, MPI_Datatype type)
     piece = decode_contents(builder, &contents);
     builder->depth--;
     for (MPI_Count i = 0; i < contents.type_count; i++)
-        if (!is_predefined(contents.types[i]))
+        if (!ms_type_is_predefined(contents.types[i]))
             PMPI_Type_free(&contents.types[i]);
     free(contents.storage);
     return piece;
@@ -426,7 +426,7 @@ int ms_flatten(MPI_Datatype type, struct ms_layout *layout)
         return builder.err;
 
     PMPI_Type_get_true_extent_x(type, &true_lb, &true_extent);
-    layout->predefined = is_predefined(type);
+    layout->predefined = ms_type_is_predefined(type);
     layout->is_run = !element.node || !element.size;
     layout->size = (size_t)element.size;
     layout->element = element.element;

@@ -29,6 +29,9 @@ struct ms_layout *ms_layout_peek(MPI_Datatype type);
 /* The same, made if need be. Refuses a handle that is invalid or not committed. */
 int ms_layout_find(MPI_Datatype type, struct ms_layout **layout);
 
+/* Of a valid handle. */
+bool ms_type_is_predefined(MPI_Datatype type);
+
 /* Fills a zeroed layout. The caller frees layout->words, also after a failure. */
 int ms_flatten(MPI_Datatype type, struct ms_layout *layout);
 

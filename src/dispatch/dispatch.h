@@ -14,6 +14,10 @@ int ms_call_file(struct ms_call *call);
 int ms_call_rma(struct ms_call *call);
 int ms_call_rma_request(struct ms_call *call);
 
+/* Waits for a message unless flag is given, and takes the message if message is given. */
+int ms_call_probe(MPI_Comm comm, int source, int tag, int *flag, MPI_Message *message,
+                  MPI_Status *status);
+
 /* Waits until nothing, here or on a peer, is under way in the window. */
 int ms_win_settle(struct ms_win *win);
 

@@ -3,9 +3,11 @@
 
 #include "dispatch/dispatch.h"
 
+#include "bypass/twin.h"
 #include "coll/collective.h"
 #include "p2p/call.h"
 #include "p2p/probe.h"
+#include "request/bypass.h"
 #include "request/issue.h"
 #include "request/staged.h"
 #include "staged/proxy.h"
@@ -87,21 +89,34 @@ static int proxy_collective(struct ms_call *call, struct ms_comm *comm)
     return issue_collective(call, comm, ms_proxy_of_collective);
 }
 
+static bool may_bypass(const struct ms_call *call, const struct ms_comm *comm)
+{
+    struct ms_circle *circle = ms_circle_find(call->comm);
+
+    (void)comm;
+    if (!circle)
+        return false;
+    return (ms_verb_has(call->verb, MS_COLLECTIVE) ? ms_twin_takes : ms_bypass_takes)(circle, call);
+}
+
+static int bypass_message(struct ms_call *call, struct ms_comm *comm)
+{
+    return ms_issue_bypass(call, ms_circle_find(call->comm), comm);
+}
+
+static int bypass_collective(struct ms_call *call, struct ms_comm *comm)
+{
+    return engine_collective(call, ms_twin_open(ms_circle_find(call->comm), comm));
+}
+
 static int stage_message(struct ms_call *call, struct ms_comm *comm)
 {
-    struct ms_part sent = {call->send.buf, call->send.count, call->send.type, 0, 0};
-    struct ms_part received = {call->recv.buf, call->recv.count, call->recv.type, 0, 0};
-    /* The MPI may copy these two before it looks at the destination. */
-    bool copies = call->verb == MS_BSEND || call->verb == MS_REPLACE;
-    bool sends = call->verb != MS_RECV && (copies || call->send.rank != MPI_PROC_NULL);
-    bool receives = ms_verb_has(call->verb, MS_RECEIVES) && call->recv.rank != MPI_PROC_NULL;
-    struct ms_parts parts = {.sends = {&sent, sends}, .receives = {&received, receives}};
-    unsigned flags = MS_STAGE_MESSAGE | (call->verb == MS_REPLACE ? MS_STAGE_ONE_BUFFER : 0);
+    struct ms_staged *staged;
 
-    /* Some MPIs leave the status of MPI_Isendrecv empty. */
-    if (ms_verb_has(call->verb, MS_SENDS | MS_RECEIVES) && call->timing == MS_NONBLOCKING)
-        flags |= MS_STAGE_BOTH_WAYS;
-    return ms_stage_and_issue(call, comm, &parts, flags);
+    int err = ms_staged_begin_message(call, comm, &staged);
+    if (err)
+        return err;
+    return staged ? ms_issue_staged(call, comm, staged) : call->forward(call);
 }
 
 static int stage_collective(struct ms_call *call, struct ms_comm *comm)
@@ -120,7 +135,8 @@ static int stage_collective(struct ms_call *call, struct ms_comm *comm)
 static const struct route routes[] = {
     {is_full, engine_message, engine_collective},   /* our own protocol */
     {is_enqueued, proxy_message, proxy_collective}, /* the MPI's call, when the stream gets there */
-    {NULL, stage_message, stage_collective},        /* the MPI's call, now */
+    {may_bypass, bypass_message, bypass_collective}, /* around the MPI, among neighbours */
+    {NULL, stage_message, stage_collective},         /* the MPI's call, now */
 };
 
 static const struct route *choose(const struct ms_call *call, const struct ms_comm *comm)
@@ -190,6 +206,10 @@ int ms_call_mrecv(struct ms_call *call)
     struct ms_comm *comm = message ? message->comm : NULL;
     int err;
 
+    if (message && message->handoff) {
+        call->comm = message->circle->handle;
+        return ms_raise(call->comm, ms_issue_probed(call, message));
+    }
     call->comm = comm && !comm->freed ? comm->handle : MPI_COMM_NULL;
     if (comm && comm->group) {
         err = receive_matched(call, message);
@@ -203,4 +223,16 @@ int ms_call_mrecv(struct ms_call *call)
     if (message && !message->arrival)
         ms_message_destroy(message);
     return err;
+}
+
+int ms_call_probe(MPI_Comm handle, int source, int tag, int *flag, MPI_Message *message,
+                  MPI_Status *status)
+{
+    struct ms_circle *circle = ms_circle_find(handle);
+    struct ms_comm *comm = ms_comm_find(handle);
+
+    if (circle && (status || status == MPI_STATUS_IGNORE))
+        return ms_bypass_probe(circle, comm, source, tag, flag, message, status);
+    return comm ? ms_probe(comm, source, tag, flag, message, status)
+                : ms_probe_in_mpi(handle, source, tag, flag, message, status);
 }

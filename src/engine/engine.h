@@ -27,6 +27,7 @@ struct ms_engine {
     _Alignas(64) struct ms_lock lock;
     ms_deliver_fn *handlers[MS_PROTOCOLS];
     void (*poll_channels)(void);
+    void (*patrol)(void); /* is called with each of the watchdog's, without the lock */
     bool worked;
     uint64_t calls;          /* legacy calls so far */
     struct ms_list queues;   /* those that are not empty */

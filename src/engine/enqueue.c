@@ -273,7 +273,7 @@ int ms_enqueue_place(struct ms_comm *comm, struct ms_place *place)
         return ms_fail(MPI_ERR_COMM, "a stream from MPISTREAM_WORLD takes enqueue calls only with "
                                      "MPISTREAM_WORLD_DIRECT=1 (mpistream-run --direct)");
 
-    int err = ms_progress_start();
+    int err = ms_progress_start_with_mpi();
     return err ? err : ms_stream_place(ms_comm_stream(comm, 0), place);
 }
 

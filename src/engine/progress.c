@@ -72,6 +72,7 @@ static void *run(void *arg)
     uint64_t calls = 0;
     unsigned quiet = DOZES_BEFORE_SLEEP;
 
+    ms_thread_is_ours = true;
     while (running) {
         enum ms_activity activity = MS_IDLE;
 
@@ -96,17 +97,6 @@ static void *run(void *arg)
 
 static int start(void)
 {
-    int initialized = 0;
-    int level = MPI_THREAD_MULTIPLE;
-
-    PMPI_Initialized(&initialized);
-    if (initialized)
-        PMPI_Query_thread(&level);
-    if (level != MPI_THREAD_MULTIPLE)
-        return ms_fail(MPI_ERR_OTHER,
-                       "stream communicators need MPI_THREAD_MULTIPLE, which this MPI "
-                       "lacks or was not asked for; put libmpistream before the MPI when linking");
-
     running = true;
     int err = ms_thread_start("mpistream", run, NULL, &thread);
     if (err)
@@ -123,6 +113,13 @@ int ms_progress_start(void)
     int err = running ? MPI_SUCCESS : start();
     pthread_mutex_unlock(&lock);
     return err;
+}
+
+int ms_progress_start_with_mpi(void)
+{
+    int err = ms_runtime_require_threads();
+
+    return err ? err : ms_progress_start();
 }
 
 bool ms_progress_is_running(void)

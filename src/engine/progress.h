@@ -15,6 +15,9 @@ extern atomic_uint ms_progress_rest;
 
 /* Starts the progress thread, if it is not running. */
 int ms_progress_start(void);
+
+/* The same, for work in which it has to call the MPI. */
+int ms_progress_start_with_mpi(void);
 bool ms_progress_is_running(void);
 void ms_progress_stop(void);
 

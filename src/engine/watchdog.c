@@ -154,6 +154,7 @@ static void patrol(struct ms_job *job)
         last_look = now;
         quiet = look_at_gates(&calls) ? 0 : quiet + 1;
     }
+    ms_engine.patrol();
     bool long_quiet = quiet >= QUIET_TICKS_BEFORE_TRIM;
     for (struct ms_device *device = ms_devices; device; device = device->next)
         if ((long_quiet && !trimmed) || ms_ipc_has_stale(device))

@@ -1,4 +1,4 @@
-/* Reads the dynamic section of a loaded ELF object, and rewrites its GOT entries. */
+/* Reads the dynamic section of a loaded ELF object, and rewrites its GOT entries and symbols. */
 #include "config.h"
 
 #include "interpose/object.h"
@@ -185,4 +185,29 @@ int ms_object_rebind(const struct ms_object *object, ms_chooser *choose, const v
     if (job.unsealed && mprotect((void *)job.sealed, job.sealed_bytes, PROT_READ) && !code)
         code = errno;
     return code;
+}
+
+static int protection_of(const Elf64_Phdr *segment)
+{
+    return (segment->p_flags & PF_R ? PROT_READ : 0) | (segment->p_flags & PF_W ? PROT_WRITE : 0) |
+           (segment->p_flags & PF_X ? PROT_EXEC : 0);
+}
+
+/* The loader adds the object's base to a symbol's value, and the sum may wrap around. */
+int ms_object_redefine(const struct ms_object *object, ms_chooser *choose, const void *arg)
+{
+    Elf64_Sym *symbols = (Elf64_Sym *)object->symbols;
+    int protection = protection_of(segment_at(object->info, (uintptr_t)symbols));
+    char *start = (char *)((uintptr_t)symbols & ~((uintptr_t)sysconf(_SC_PAGESIZE) - 1));
+    size_t bytes = (size_t)((char *)(symbols + object->symbol_count) - start);
+
+    if (mprotect(start, bytes, protection | PROT_WRITE))
+        return errno;
+    for (size_t i = 0; i < object->symbol_count; i++) {
+        struct ms_symbol symbol = ms_object_symbol(object, i);
+        uintptr_t target = symbol.defined ? choose(symbol.name, &symbols[i], arg) : 0;
+        if (target)
+            symbols[i].st_value = target - object->info->dlpi_addr;
+    }
+    return mprotect(start, bytes, protection) ? errno : 0;
 }

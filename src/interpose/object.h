@@ -35,6 +35,9 @@ struct ms_symbol ms_object_symbol(const struct ms_object *object, size_t index);
 /* Gives what the GOT entry for a name should hold, or 0 to leave it. */
 typedef uintptr_t ms_chooser(const char *name, const void *entry, const void *arg);
 
+/* Makes dlsym give another address for a symbol that the object defines. Returns an errno. */
+int ms_object_redefine(const struct ms_object *object, ms_chooser *choose, const void *arg);
+
 /* Returns an errno. */
 int ms_object_rebind(const struct ms_object *object, ms_chooser *choose, const void *arg);
 

@@ -3,7 +3,10 @@
  * Fortran bindings and profilers call PMPI_ functions, which would take device buffers and our
  * requests straight to the MPI, so their imports of those are pointed at our wrappers. Where we are
  * loaded ahead of a profiler, the program's imports are pointed at the profiler. It thus sees what
- * it would see without us. Other code that calls a PMPI_ function gets the MPI's own. */
+ * it would see without us. Other code that calls a PMPI_ function gets the MPI's own.
+ *
+ * Some bindings look calls up in a handle of the MPI's library, so its MPI_ names are given our
+ * addresses too. */
 #include "config.h"
 
 #include "interpose/redirect.h"
@@ -178,6 +181,16 @@ static void note_addresses(const struct ms_object *object, bool is_profiler, boo
     }
 }
 
+static uintptr_t choose_first(const char *name, const void *entry, const void *arg)
+{
+    const struct wrapper *wrapper = find(name);
+
+    (void)entry, (void)arg;
+    if (!wrapper)
+        return 0;
+    return wrapper->profiled && !blind_is_program ? wrapper->profiled : wrapper->ours;
+}
+
 /* Objects come in the order of the loader's search. What follows the MPI wraps nothing. */
 static int find_profilers(struct dl_phdr_info *info, size_t size, void *passed_us)
 {
@@ -207,6 +220,11 @@ static int find_profilers(struct dl_phdr_info *info, size_t size, void *passed_u
     }
     has_profiler = has_profiler || is_profiler;
     is_overtaken = is_overtaken || (is_blind && !*(bool *)passed_us);
+
+    int code =
+        is_the_mpi && *(bool *)passed_us ? ms_object_redefine(&object, choose_first, NULL) : 0;
+    if (code)
+        give_up(&object, strerror(code));
     return is_the_mpi;
 }
 
@@ -236,18 +254,41 @@ static uintptr_t choose_below(const char *name, const void *entry, const void *a
     return wrapper && wrapper->has_stub ? wrapper->bare : 0;
 }
 
+static struct policy policy_for(const struct ms_object *object, const struct survey *survey)
+{
+    bool exports_mpi = survey->wraps_c || survey->wraps_fortran;
+    /* Bindings that are linked into the program export nothing. */
+    bool is_binding =
+        survey->calls_internals || (!*object->path && survey->converts_handles && !exports_mpi);
+    bool is_layer = is_binding || (exports_mpi && survey->calls_pmpi);
+
+    return (struct policy){.moves_mpi = is_layer || has_profiler || is_overtaken,
+                           /* A profiler may spread over several libraries. */
+                           .moves_pmpi = is_layer || has_profiler,
+                           .is_binding = is_binding};
+}
+
+enum ms_standing ms_redirect_standing(const struct ms_object *object)
+{
+    struct survey survey = survey_of(object);
+    struct policy policy = policy_for(object, &survey);
+
+    if (survey.is_mpi || survey.is_ours || (policy.is_binding && *object->path))
+        return MS_STANDS_BELOW;
+    if (blind_is_program && !*object->path)
+        return MS_STANDS_BLIND;
+    return policy.moves_pmpi ? MS_STANDS_REDIRECTED : MS_STANDS_ABOVE;
+}
+
+bool ms_redirect_wraps(const char *name)
+{
+    return find(name);
+}
+
 static void redirect_object(const struct ms_object *object)
 {
     struct survey survey = survey_of(object);
-    bool exports_mpi = survey.wraps_c || survey.wraps_fortran;
-    /* Bindings that are linked into the program export nothing. */
-    bool is_binding =
-        survey.calls_internals || (!*object->path && survey.converts_handles && !exports_mpi);
-    bool is_layer = is_binding || (exports_mpi && survey.calls_pmpi);
-    struct policy policy = {.moves_mpi = is_layer || has_profiler || is_overtaken,
-                            /* A profiler may spread over several libraries. */
-                            .moves_pmpi = is_layer || has_profiler,
-                            .is_binding = is_binding};
+    struct policy policy = policy_for(object, &survey);
     int code = 0;
 
     if (survey.is_mpi || survey.is_ours)

@@ -48,7 +48,7 @@ static void free_handle(MPI_Message *handle)
     *handle = MPI_MESSAGE_NULL;
 }
 
-static int remember(struct ms_comm *comm, MPI_Message handle)
+int ms_message_remember(struct ms_comm *comm, MPI_Message handle)
 {
     struct ms_message *message = ms_malloc(sizeof *message);
     int err = message ? ms_map_put(&ms_messages, MS_KEY(handle), message)
@@ -57,7 +57,7 @@ static int remember(struct ms_comm *comm, MPI_Message handle)
     if (err)
         free(message);
     else
-        *message = (struct ms_message){ms_comm_retain(comm), NULL};
+        *message = (struct ms_message){.comm = ms_comm_retain(comm)};
     return err;
 }
 
@@ -66,7 +66,7 @@ static int prepare_message(struct ms_comm *comm, MPI_Message *handle)
 {
     int err = make_handle(handle);
 
-    if (!err && (err = remember(comm, *handle)))
+    if (!err && (err = ms_message_remember(comm, *handle)))
         free_handle(handle);
     return err;
 }
@@ -186,8 +186,8 @@ static int probe_in_engine(struct ms_comm *comm, int source, int tag, int *flag,
     return err;
 }
 
-static int probe_in_mpi(MPI_Comm comm, int source, int tag, int *flag, MPI_Message *handle,
-                        MPI_Status *status)
+int ms_probe_in_mpi(MPI_Comm comm, int source, int tag, int *flag, MPI_Message *handle,
+                    MPI_Status *status)
 {
     if (handle)
         return flag ? PMPI_Improbe(source, tag, comm, flag, handle, status)
@@ -204,12 +204,12 @@ int ms_probe(struct ms_comm *comm, int source, int tag, int *flag, MPI_Message *
         return err;
 
     if (source == MPI_PROC_NULL || (!comm->group && !comm->proxies))
-        err = probe_in_mpi(comm->handle, source, tag, flag, handle, status);
+        err = ms_probe_in_mpi(comm->handle, source, tag, flag, handle, status);
     else
         err = probe_in_engine(comm, source, tag, flag, handle, status);
     if (err || comm->group || !handle || (flag && !*flag) || source == MPI_PROC_NULL)
         return err;
-    return remember(comm, *handle);
+    return ms_message_remember(comm, *handle);
 }
 
 int ms_message_receive(struct ms_call *call, struct ms_message *message, struct ms_task **task)

@@ -7,8 +7,12 @@
 #include "engine/task.h"
 
 struct ms_message {
-    struct ms_comm *comm;
+    struct ms_comm *comm;       /* NULL for a plain one */
     struct ms_arrival *arrival; /* NULL in the wire format, where the handle is the MPI's own */
+
+    /* If the MPI's message is a placeholder: see bypass/handoff.h. */
+    struct ms_handoff *handoff;
+    struct ms_circle *circle;
 };
 
 extern struct ms_map ms_messages;
@@ -21,6 +25,12 @@ static inline struct ms_message *ms_message_find(const MPI_Message *handle)
 /* Waits for a message unless flag is given, and takes the message if handle is given. */
 int ms_probe(struct ms_comm *comm, int source, int tag, int *flag, MPI_Message *handle,
              MPI_Status *status);
+
+/* The MPI's own probe of that kind. */
+int ms_probe_in_mpi(MPI_Comm comm, int source, int tag, int *flag, MPI_Message *handle,
+                    MPI_Status *status);
+
+int ms_message_remember(struct ms_comm *comm, MPI_Message handle);
 
 /* The receive for a message on a full communicator. It takes the arrival, and frees the handle. */
 int ms_message_receive(struct ms_call *call, struct ms_message *message, struct ms_task **task);

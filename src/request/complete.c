@@ -4,6 +4,7 @@
 #include "request/complete.h"
 
 #include "engine/legacy.h"
+#include "request/bypass.h"
 #include "request/issue.h"
 #include "request/staged.h"
 #include "util/memory.h"
@@ -22,7 +23,7 @@ struct split {
     struct ms_task **tasks;
     bool *is_theirs;
     size_t task_count;
-    bool has_theirs, has_staged;
+    bool has_theirs, has_staged, has_passages;
     int first; /* ours before this are done */
     MPI_Comm reports_to;
     struct ms_error error;
@@ -38,6 +39,9 @@ bool ms_complete_search(int count, const MPI_Request *handles)
 
 static bool is_done(const struct ms_request *request)
 {
+    if (request->passages[0])
+        return ms_passage_is_done(request->passages[0]) &&
+               (!request->passages[1] || ms_passage_is_done(request->passages[1]));
     if (!request->count)
         return request->staged->done;
     return request->buffered || (ms_task_is_done(request->tasks[0]) &&
@@ -63,7 +67,8 @@ static int split_up(struct split *split)
         split->ours[i] = request && request->active ? request : NULL;
         if (!split->ours[i])
             continue;
-        split->has_staged = split->has_staged || !request->count;
+        split->has_staged = split->has_staged || (request->staged && !request->count);
+        split->has_passages = split->has_passages || request->passages[0];
         split->reports_to = ms_request_comm(request);
         if (request->capture)
             return ms_fail(MPI_ERR_REQUEST,
@@ -93,8 +98,12 @@ static int advance(struct split *split, enum ms_activity *activity)
     *activity = MS_IDLE;
     int err = split->task_count ? ms_legacy_serve(split->tasks, split->task_count, activity)
                                 : MPI_SUCCESS;
-    if (*activity == MS_IDLE && (split->has_staged || (split->has_theirs && !sliced)))
+    if (*activity == MS_IDLE &&
+        (split->has_staged || split->has_passages || (split->has_theirs && !sliced)))
         *activity = MS_POLLING;
+    if (split->has_passages)
+        ms_request_advance_passages(split->ours + split->first, (size_t)(end - split->first),
+                                    sliced);
     if (err || !split->has_staged)
         return err;
     return ms_request_advance_staged(split->ours + split->first, (size_t)(end - split->first));
@@ -105,18 +114,23 @@ static int conclude(struct split *split, int index, MPI_Status *status)
 {
     struct ms_request *request = split->ours[index];
     int code = MPI_SUCCESS;
+    bool is_ours = request->count; /* the MPI has raised the errors of its own operations */
 
-    if (!request->count)
+    if (request->passages[0]) {
+        code = ms_passage_result(request->passages[0], status);
+        code = code || !request->passages[1] ? code : request->passages[1]->code;
+        is_ours = request->passages[0]->error.code;
+    } else if (!request->count) {
         code = ms_staged_result(request->staged, status);
-    else if (request->buffered)
+    } else if (request->buffered) {
         ms_status_set(status, MPI_ANY_SOURCE, MPI_ANY_TAG, 0, false);
-    else
+    } else {
         code = ms_issue_result(request->tasks, request->count, status);
+    }
 
-    /* The MPI has raised the errors of its own operations. */
-    if (code && request->count && !split->error.code)
+    if (code && is_ours && !split->error.code)
         split->reports_to = ms_request_comm(request);
-    if (request->count)
+    if (is_ours)
         ms_error_keep(&split->error, code);
     if (!split->call->keeps)
         ms_request_retire(request, &split->call->handles[index]);
@@ -249,7 +263,7 @@ static int run(struct split *split)
             ms_legacy_pause(split->tasks, split->task_count, activity, &patience);
             continue;
         }
-        if (!done)
+        if (!done && !split->has_passages) /* whose tests have been the MPI's */
             ms_legacy_give_way();
         if (call->flag)
             *call->flag = done;

@@ -10,6 +10,7 @@
 #include "engine/attempt.h"
 #include "engine/enqueue.h"
 #include "engine/legacy.h"
+#include "request/bypass.h"
 #include "request/staged.h"
 #include "staged/proxy.h"
 #include "util/memory.h"
@@ -110,6 +111,8 @@ static void empty(void *arg)
         ms_staged_adopt(request->staged);
     else if (request->staged)
         ms_staged_release(request->staged);
+    ms_passage_free(request->passages[0]);
+    ms_passage_free(request->passages[1]);
     request->active = request->active && !request->buffered; /* that was let go at its start */
     for (size_t i = 0; i < request->count; i++)
         let_go(request, request->tasks[i]);
@@ -206,6 +209,8 @@ int ms_request_start(struct ms_request *const *requests, size_t count)
         int err = start_tasks(requests + first, some);
         if (!err)
             err = ms_request_start_staged(requests + first, some);
+        if (!err)
+            err = ms_request_start_passages(requests + first, some);
         if (err)
             return err;
         mark_started(requests + first, some, 0);
@@ -248,6 +253,8 @@ int ms_request_cancel(struct ms_request *request)
 {
     if (!request->active)
         return MPI_SUCCESS;
+    if (request->passages[0])
+        return ms_passage_cancel(request->passages[0]);
     if (!request->count)
         return ms_staged_cancel(request->staged);
     if (request->capture)
@@ -275,6 +282,8 @@ int ms_request_cancel(struct ms_request *request)
 
 MPI_Comm ms_request_comm(const struct ms_request *request)
 {
+    if (request && request->passages[0])
+        return request->passages[0]->circle->handle;
     return !request || (request->comm && request->comm->freed) ? MPI_COMM_NULL
                                                                : request->reports_to;
 }

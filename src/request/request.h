@@ -1,7 +1,7 @@
 /* Our requests. The program holds them by handles that the MPI made, so they mix with its own.
  *
  * A request has tasks, which the engine runs; or an operation of the MPI's, whose device buffers we
- * stage; or both, when that operation was started on a stream. */
+ * stage; or both, when that operation was started on a stream; or passages. */
 #ifndef MS_REQUEST_REQUEST_H
 #define MS_REQUEST_REQUEST_H
 
@@ -25,6 +25,7 @@ struct ms_request {
     struct ms_task *earlier[MS_EARLIER_ROUNDS]; /* of a persistent request, which has one task */
     unsigned rounds;
     struct ms_staged *staged;
+    struct ms_passage *passages[2];
     struct ms_request *next_spare;
 };
 

@@ -1,14 +1,15 @@
 /* Decides whose window it is to be, and makes it.
  *
  * The ranks can agree on a direct window only where each is known to have the library: on a full
- * stream communicator, or where the program says so. Anywhere else no collective is added, and a
- * rank that exposes device memory mirrors it. */
+ * stream communicator, on a whole circle, or where the program says so. Anywhere else no collective
+ * is added, and a rank that exposes device memory mirrors it. */
 #include "config.h"
 
 #include "rma/create.h"
 
 #include <limits.h>
 
+#include "bypass/circle.h"
 #include "device/cpu.h"
 #include "device/cuda.h"
 #include "rma/direct.h"
@@ -23,7 +24,8 @@ static const char kinds_key[] = "mpi_assert_memory_alloc_kinds";
 enum vote {
     FOR_THE_MPI,
     FOR_DIRECT,
-    FAILED /* plus the error class */
+    AGAINST_DIRECT, /* the rank's threads may not call the MPI */
+    FAILED          /* plus the error class */
 };
 
 static bool wants_cuda(const struct ms_win_spec *spec)
@@ -86,13 +88,27 @@ static int find_memory(const struct ms_win_spec *spec, struct ms_win *win)
     return err || !stream || !spec->base || !win->reachable ? err : ms_stream_wait(stream);
 }
 
-/* What a dynamic window will hold is not known yet, so any use of a device counts. */
-static enum vote own_vote(const struct ms_win_spec *spec, const struct ms_win *win)
+static bool is_hinted(const struct ms_win_spec *spec)
 {
-    bool direct = ms_hint_is(spec->info, "mpistream_direct", "true") || win->memory.view.device ||
-                  (spec->flavor == MPI_WIN_FLAVOR_DYNAMIC && ms_memory_has_devices());
+    return ms_hint_is(spec->info, "mpistream_direct", "true");
+}
 
-    return direct ? FOR_DIRECT : FOR_THE_MPI;
+static bool is_full(const struct ms_comm *comm)
+{
+    return comm && comm->group;
+}
+
+/* What a dynamic window will hold is not known yet. On a full communicator any use of a device
+ * counts; on others, that would slow down programs whose windows are all on the host. */
+static enum vote own_vote(const struct ms_win_spec *spec, const struct ms_comm *parent,
+                          const struct ms_win *win)
+{
+    if (is_hinted(spec) ||
+        (spec->flavor == MPI_WIN_FLAVOR_DYNAMIC && is_full(parent) && ms_memory_has_devices()))
+        return FOR_DIRECT;
+    if (!ms_runtime_is_threaded)
+        return AGAINST_DIRECT;
+    return win->memory.view.device ? FOR_DIRECT : FOR_THE_MPI;
 }
 
 static int hold_vote(MPI_Comm comm, int err, int *vote)
@@ -166,8 +182,10 @@ static bool is_valid(const struct ms_win_spec *spec)
 
 static bool has_vote(const struct ms_win_spec *spec, const struct ms_comm *parent)
 {
+    const struct ms_circle *circle = ms_circle_find(spec->comm);
+
     return spec->flavor != MPI_WIN_FLAVOR_SHARED &&
-           ((parent && parent->group) || ms_hint_is(spec->info, "mpistream_direct", "true"));
+           (is_full(parent) || (circle && circle->is_whole) || is_hinted(spec));
 }
 
 bool ms_win_is_ours(const struct ms_win_spec *spec)
@@ -191,7 +209,7 @@ static int create(const struct ms_win_spec *spec)
     err = find_memory(spec, win);
     int vote = FOR_THE_MPI;
     if (has_vote(spec, parent)) {
-        vote = err ? FAILED + err : (int)own_vote(spec, win);
+        vote = err ? FAILED + err : (int)own_vote(spec, parent, win);
         err = hold_vote(spec->comm, err, &vote);
     }
 
@@ -199,7 +217,7 @@ static int create(const struct ms_win_spec *spec)
         err = make_ours(spec, win, vote == FOR_DIRECT);
     else if (!err)
         err = spec->forward(spec);
-    if (err)
+    if (err || (!parent && !win->rma && !win->mirror))
         ms_win_close(win);
     else
         ms_must(ms_win_list(win, *spec->handle)); /* the other ranks have their window */

@@ -101,7 +101,8 @@ int ms_rma_create(MPI_Comm comm, struct ms_win *win, int err)
     struct ms_rma *rma = win->rma = ms_calloc(1, sizeof *rma);
 
     if (!err)
-        err = rma ? ms_progress_start() : ms_fail(MPI_ERR_NO_MEM, "no host memory for a window");
+        err = rma ? ms_progress_start_with_mpi()
+                  : ms_fail(MPI_ERR_NO_MEM, "no host memory for a window");
     err = ms_runtime_agree(comm, err);
     err = err ? err : ms_fabric_create(comm, &rma->fabric);
     if (err)

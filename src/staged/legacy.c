@@ -95,6 +95,24 @@ int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const stru
     return err;
 }
 
+int ms_staged_begin_message(const struct ms_call *call, struct ms_comm *comm,
+                            struct ms_staged **staged)
+{
+    struct ms_part sent = {call->send.buf, call->send.count, call->send.type, 0, 0};
+    struct ms_part received = {call->recv.buf, call->recv.count, call->recv.type, 0, 0};
+    /* The MPI may copy these two before it looks at the destination. */
+    bool copies = call->verb == MS_BSEND || call->verb == MS_REPLACE;
+    bool sends = call->verb != MS_RECV && (copies || call->send.rank != MPI_PROC_NULL);
+    bool receives = ms_verb_has(call->verb, MS_RECEIVES) && call->recv.rank != MPI_PROC_NULL;
+    struct ms_parts parts = {.sends = {&sent, sends}, .receives = {&received, receives}};
+    unsigned flags = MS_STAGE_MESSAGE | (call->verb == MS_REPLACE ? MS_STAGE_ONE_BUFFER : 0);
+
+    /* Some MPIs leave the status of MPI_Isendrecv empty. */
+    if (ms_verb_has(call->verb, MS_SENDS | MS_RECEIVES) && call->timing == MS_NONBLOCKING)
+        flags |= MS_STAGE_BOTH_WAYS;
+    return ms_staged_begin(call, comm, &parts, flags, staged);
+}
+
 int ms_staged_load(struct ms_staged *staged)
 {
     struct ms_copier copier = {0};

@@ -14,6 +14,10 @@ void ms_staged_catch_up(const struct ms_comm *comm);
 int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const struct ms_parts *parts,
                     unsigned flags, struct ms_staged **staged);
 
+/* The same for a point-to-point call. */
+int ms_staged_begin_message(const struct ms_call *call, struct ms_comm *comm,
+                            struct ms_staged **staged);
+
 /* Gives the shadows memory and, unless the call is persistent, copies in. */
 int ms_staged_load(struct ms_staged *staged);
 

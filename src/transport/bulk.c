@@ -1,19 +1,23 @@
-/* Chunked transfers through the MPI. */
+/* Chunked transfers. */
 #include "config.h"
 
 #include "transport/bulk.h"
+
+#include <string.h>
 
 #include "transport/fabric.h"
 #include "util/error.h"
 
 enum {
     SMALLEST_CHUNK = 512 << 10,
-    LARGEST_CHUNK = 1 << 30
+    LARGEST_CHUNK = 1 << 30,
+    PIECES_PER_POLL = 8
 };
 
 static struct ms_lock lock;
-static struct ms_list fresh;  /* guarded by that */
-static struct ms_list active; /* guarded by ms_mpi_lock */
+static struct ms_list fresh;   /* guarded by that */
+static struct ms_list active;  /* guarded by ms_mpi_lock */
+static struct ms_list landing; /* receives from the ring; guarded by the engine's lock */
 
 size_t ms_bulk_chunk(size_t bytes)
 {
@@ -45,10 +49,46 @@ static int post(struct ms_bulk *bulk)
                : PMPI_Irecv(at, size, MPI_BYTE, bulk->peer.rank, bulk->tag, comm, request);
 }
 
+/* A piece that finds the ring full waits in the backlog, and holds back the rest. */
+static void send_pieces(struct ms_bulk *bulk)
+{
+    for (int i = 0; i < PIECES_PER_POLL; i++) {
+        size_t bytes = MS_MIN(bulk->ready - bulk->finished, MS_EAGER_BYTES);
+        struct ms_envelope envelope = {
+            .protocol = MS_PROTOCOL_BULK, .tag = bulk->tag, .payload_bytes = (uint16_t)bytes};
+
+        if (!bytes || bulk->peer.endpoint->backlog.first)
+            return;
+        ms_must(ms_peer_send(&bulk->peer, &envelope, ms_view_of_host(bulk->at + bulk->finished)));
+        bulk->finished += bytes;
+    }
+}
+
+bool ms_bulk_deliver(const struct ms_envelope *envelope, const void *payload)
+{
+    MS_EACH(link, &landing) {
+        struct ms_bulk *bulk = MS_CONTAINER(link, struct ms_bulk, link);
+        if (bulk->tag != envelope->tag)
+            continue;
+        memcpy(bulk->at + bulk->finished, payload, envelope->payload_bytes);
+        if ((bulk->finished += envelope->payload_bytes) == bulk->bytes)
+            ms_list_remove(&landing, link);
+        break;
+    }
+    return true;
+}
+
 bool ms_bulk_poll(struct ms_bulk *bulk, size_t ready)
 {
+    bool is_local = bulk->peer.fabric->comm == MPI_COMM_NULL;
+
     bulk->ready = ready;
-    if (!bulk->listed) {
+    if (is_local && bulk->sending) {
+        send_pieces(bulk);
+    } else if (is_local && !bulk->listed) {
+        bulk->listed = true;
+        ms_list_append(&landing, &bulk->link);
+    } else if (!bulk->listed) {
         bulk->listed = true;
         ms_fabrics_need_mpi++;
         ms_lock(&lock);

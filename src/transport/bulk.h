@@ -1,5 +1,5 @@
-/* A large message between host buffers, sent through the MPI in chunks so that copies to and from
- * the device can overlap it. */
+/* A large message between host buffers, sent in chunks so that copies to and from the device can
+ * overlap it. The MPI carries them, or on a local fabric the receiver's ring. */
 #ifndef MS_TRANSPORT_BULK_H
 #define MS_TRANSPORT_BULK_H
 
@@ -34,5 +34,7 @@ bool ms_bulk_poll(struct ms_bulk *bulk, size_t ready);
 
 /* With ms_mpi_lock: posts and collects the chunks of every bulk. */
 void ms_bulk_progress(void);
+
+ms_deliver_fn ms_bulk_deliver;
 
 #endif

@@ -30,7 +30,7 @@ static struct ms_card own_card;
 static atomic_bool has_hidden_neighbours;
 static _Atomic(struct ms_device *) announced;
 
-/* The processes met on this machine, whether or not they share memory with us. */
+/* The processes met on this machine, whether or not they share memory with us, numbered from 1. */
 static struct ms_map met;
 static struct ms_cores *rivals;
 static size_t rival_room;
@@ -43,13 +43,6 @@ uint64_t ms_random_id(void)
     if (getrandom(&id, sizeof id, 0) != sizeof id)
         id = (uint64_t)getpid();
     return ms_mix(id, ms_now_ns());
-}
-
-static uint64_t hash_text(uint64_t hash, const char *text)
-{
-    while (*text)
-        hash = ms_mix(hash, (unsigned char)*text++);
-    return hash;
 }
 
 static void identify(struct ms_card *card)
@@ -67,11 +60,10 @@ static void identify(struct ms_card *card)
     stat("/proc/self/ns/pid", &pids);
 
     card->id = ms_random_id();
-    card->machine = hash_text(1, has_boot ? boot : name);
-    card->host = ms_mix(hash_text(card->machine, name), pids.st_ino);
+    card->machine = ms_mix_text(1, has_boot ? boot : name);
+    card->host = ms_mix(ms_mix_text(card->machine, name), pids.st_ino);
     card->pretend_node =
         pretend->value ? pretend->items[(size_t)MS_MAX(ms_world_rank, 0) % pretend->value] : 0;
-    ms_cores_read("", &card->cores);
 }
 
 static void share_cores(void)
@@ -89,17 +81,18 @@ static void share_cores(void)
         ms_info("the progress thread keeps to the %d cores near the GPU", CPU_COUNT(&chosen));
 }
 
-/* Failing to only makes waits less apt. */
+/* Failing to only makes waits less apt. A process may have been bound anew since it was last met.
+ */
 static void count_rival(const struct ms_card *card)
 {
-    if (ms_map_get(&met, card->id))
-        return;
-    if (ms_make_room(&rivals, &rival_room, met.count, sizeof *rivals) ||
-        ms_map_put(&met, card->id, &met)) {
+    uintptr_t number = (uintptr_t)ms_map_get(&met, card->id);
+
+    if (!number && (ms_make_room(&rivals, &rival_room, met.count, sizeof *rivals) ||
+                    ms_map_put(&met, card->id, (void *)(number = met.count + 1)))) {
         ms_error_forget();
         return;
     }
-    rivals[met.count - 1] = card->cores;
+    rivals[number - 1] = card->cores;
     share_cores();
 }
 
@@ -137,7 +130,6 @@ static int open_inbox(void)
         return err;
     }
     ms_self = self;
-    count_rival(&own_card);
     return MPI_SUCCESS;
 }
 
@@ -145,6 +137,9 @@ int ms_endpoint_card(struct ms_card *card)
 {
     pthread_mutex_lock(&lock);
     int err = ms_self ? MPI_SUCCESS : open_inbox();
+    ms_cores_read("", &own_card.cores);
+    if (!err)
+        count_rival(&own_card);
     *card = own_card;
     pthread_mutex_unlock(&lock);
     ms_endpoint_announce();

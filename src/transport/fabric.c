@@ -19,6 +19,7 @@ static void destroy(struct ms_fabric *fabric)
     ms_transport_pmpi_close(fabric);
     if (fabric->comm != MPI_COMM_NULL)
         PMPI_Comm_free(&fabric->comm);
+    PMPI_Group_free(&fabric->group);
     ms_map_clear(&fabric->neighbours, NULL);
     free(fabric->nodes);
     free(fabric);
@@ -94,6 +95,15 @@ static int connect_ranks(struct ms_fabric *fabric)
     return err;
 }
 
+static void enlist(struct ms_fabric *fabric)
+{
+    ms_lock(&list_lock);
+    fabric->next = ms_fabrics;
+    ms_fabrics = fabric;
+    ms_unlock(&list_lock);
+    ms_fabrics_need_mpi += fabric->spans_nodes;
+}
+
 int ms_fabric_create(MPI_Comm comm, struct ms_fabric **out)
 {
     struct ms_fabric *fabric = ms_calloc(1, sizeof *fabric);
@@ -107,6 +117,7 @@ int ms_fabric_create(MPI_Comm comm, struct ms_fabric **out)
     }
     fabric->refs = 1;
     fabric->comm = MPI_COMM_NULL;
+    PMPI_Comm_group(comm, &fabric->group);
     PMPI_Comm_rank(comm, &fabric->rank);
     PMPI_Comm_size(comm, &fabric->size);
     err = ms_runtime_private_copy(comm, &fabric->comm);
@@ -118,12 +129,36 @@ int ms_fabric_create(MPI_Comm comm, struct ms_fabric **out)
     }
 
     ms_info("%zu of %d ranks are on this node", (size_t)fabric->neighbours.count, fabric->size);
-    ms_lock(&list_lock);
-    fabric->next = ms_fabrics;
-    ms_fabrics = *out = fabric;
-    ms_unlock(&list_lock);
-    ms_fabrics_need_mpi += fabric->spans_nodes;
+    enlist(*out = fabric);
     return MPI_SUCCESS;
+}
+
+int ms_fabric_create_local(struct ms_endpoint *const *endpoints, const int *world_ranks, int size,
+                           struct ms_fabric **out)
+{
+    struct ms_fabric *fabric = ms_malloc(sizeof *fabric);
+    int *nodes = ms_calloc((size_t)size, sizeof *nodes);
+    MPI_Group world;
+    int err = MPI_SUCCESS;
+
+    if (!fabric || !nodes) {
+        free(fabric);
+        free(nodes);
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for the ranks of this node");
+    }
+    *fabric = (struct ms_fabric){
+        .refs = 1, .comm = MPI_COMM_NULL, .id = endpoints[0]->id, .size = size, .nodes = nodes};
+    PMPI_Comm_group(MPI_COMM_WORLD, &world);
+    PMPI_Group_incl(world, size, world_ranks, &fabric->group);
+    PMPI_Group_free(&world);
+    PMPI_Group_rank(fabric->group, &fabric->rank);
+    for (int rank = 0; rank < size && !err; rank++)
+        err = ms_map_put(&fabric->neighbours, (uint64_t)rank, endpoints[rank]);
+    if (err)
+        destroy(fabric);
+    else
+        enlist(*out = fabric);
+    return err;
 }
 
 void ms_fabric_release(struct ms_fabric *fabric)

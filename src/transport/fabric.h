@@ -15,7 +15,8 @@ enum {
 
 struct ms_fabric {
     atomic_int refs;
-    MPI_Comm comm; /* private */
+    MPI_Comm comm; /* private; MPI_COMM_NULL for a local fabric, which makes no call into the MPI */
+    MPI_Group group;
     uint64_t id;
     int rank, size;
     int *nodes;               /* for each rank, the lowest rank on its node */
@@ -39,6 +40,10 @@ extern atomic_int ms_fabrics_need_mpi;
 
 /* Collective over comm, an intracommunicator. */
 int ms_fabric_create(MPI_Comm comm, struct ms_fabric **fabric);
+
+/* A fabric of processes on this node, this one included, that have met. */
+int ms_fabric_create_local(struct ms_endpoint *const *endpoints, const int *world_ranks, int size,
+                           struct ms_fabric **fabric);
 
 void ms_fabric_release(struct ms_fabric *fabric);
 

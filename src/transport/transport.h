@@ -15,6 +15,7 @@ enum ms_protocol {
     MS_PROTOCOL_RMA,
     MS_PROTOCOL_CHANNEL,
     MS_PROTOCOL_LEASE,
+    MS_PROTOCOL_BULK,
     MS_PROTOCOLS
 };
 

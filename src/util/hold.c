@@ -5,6 +5,7 @@
 
 #include "util/error.h"
 #include "util/memory.h"
+#include "util/runtime.h"
 #include "util/worker.h"
 
 struct ms_hold {
@@ -79,10 +80,10 @@ void ms_holds_release(struct ms_holds *holds)
         if (last)
             ms_map_remove(&held[hold->kind], hold->key);
         ms_unlock(&lock);
-        if (last && hold->frees)
+        if (last && hold->frees && ms_runtime_is_threaded)
             ms_worker_submit(&hold->job);
         else if (last)
-            free(hold);
+            free_put_off(&hold->job);
     }
     free(holds->items);
     *holds = (struct ms_holds){0};

@@ -24,7 +24,8 @@ struct ms_holds {
 
 int ms_holds_add(struct ms_holds *holds, enum ms_hold_kind kind, uint64_t key);
 
-/* Empties the set, and has a worker do the frees that were put off. */
+/* Empties the set, and has the frees done that were put off: by a worker, if one may call the MPI.
+ */
 void ms_holds_release(struct ms_holds *holds);
 
 /* For the wrappers of the free calls. True if the handle is held, and will be freed later. */

@@ -44,4 +44,11 @@ static inline uint64_t ms_mix(uint64_t a, uint64_t b)
     return x ^ (x >> 32);
 }
 
+static inline uint64_t ms_mix_text(uint64_t hash, const char *text)
+{
+    while (*text)
+        hash = ms_mix(hash, (unsigned char)*text++);
+    return hash;
+}
+
 #endif

@@ -6,9 +6,11 @@
 #include <pthread.h>
 
 #include "util/error.h"
+#include "util/thread.h"
 #include "util/wait.h"
 
 int ms_tag_ub;
+bool ms_runtime_is_threaded;
 atomic_int ms_runtime_windows;
 struct ms_lock ms_mpi_lock = {.rank = MS_LOCK_MPI};
 
@@ -60,13 +62,17 @@ static int open_self(void)
     int finalized = 0;
     int *ub = NULL;
     int found = 0;
+    int level = MPI_THREAD_SINGLE;
 
     PMPI_Initialized(&initialized);
     PMPI_Finalized(&finalized);
     if (!initialized || finalized) {
         ms_tag_ub = 0x7fff;
+        ms_runtime_is_threaded = true;
         return open_from_session();
     }
+    PMPI_Query_thread(&level);
+    ms_runtime_is_threaded = level == MPI_THREAD_MULTIPLE;
     PMPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &ub, &found);
     ms_tag_ub = found ? *ub : 0x7fff;
     return ms_runtime_private_copy(MPI_COMM_SELF, &private_self);
@@ -87,11 +93,21 @@ int ms_runtime_self(MPI_Comm *self)
     return err;
 }
 
+int ms_runtime_require_threads(void)
+{
+    if (ms_runtime_is_threaded)
+        return MPI_SUCCESS;
+    return ms_fail(
+        MPI_ERR_OTHER,
+        "this needs MPI_THREAD_MULTIPLE, which the MPI lacks or was not asked for; set "
+        "MPISTREAM_THREAD_MULTIPLE=on, and put libmpistream before the MPI when linking");
+}
+
 void ms_runtime_poke(void)
 {
     int done;
 
-    if (!is_open || !ms_lock_try(&ms_mpi_lock))
+    if (!is_open || (ms_thread_is_ours && !ms_runtime_is_threaded) || !ms_lock_try(&ms_mpi_lock))
         return;
     PMPI_Test(&idle, &done, MPI_STATUS_IGNORE);
     ms_unlock(&ms_mpi_lock);

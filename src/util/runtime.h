@@ -14,6 +14,12 @@ extern int ms_tag_ub;
 /* The live windows that the MPI serves itself. An access to one may wait for our next poke. */
 extern atomic_int ms_runtime_windows;
 
+/* Whether the MPI has MPI_THREAD_MULTIPLE. Without that, no thread of ours may call it. */
+extern bool ms_runtime_is_threaded;
+
+/* Fails without that. */
+int ms_runtime_require_threads(void);
+
 /* A private communicator of this process alone, on which errors return. */
 int ms_runtime_self(MPI_Comm *self);
 

@@ -146,7 +146,7 @@ static void trim(const char *text, char *out, size_t room)
     snprintf(out, room, "%.*s", (int)length, text);
 }
 
-static void warn_of_unknown_names(void)
+void ms_settings_warn_of_unknown(void)
 {
     static const char prefix[] = "MPISTREAM_";
 
@@ -177,6 +177,5 @@ int ms_settings_read(void)
                           expected[row->kind], row->choices);
         parse(row, row->fallback);
     }
-    warn_of_unknown_names();
     return err;
 }

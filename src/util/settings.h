@@ -40,7 +40,9 @@ struct ms_settings {
 
 extern struct ms_settings ms_settings;
 
-/* Fails on a malformed value, and warns of unknown MPISTREAM_ names. */
+/* Fails on a malformed value, which leaves the default. */
 int ms_settings_read(void);
+
+void ms_settings_warn_of_unknown(void);
 
 #endif

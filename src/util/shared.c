@@ -3,9 +3,11 @@
 
 #include "util/shared.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -13,10 +15,10 @@
 
 #include "util/error.h"
 
-int ms_shared_create(size_t bytes, struct ms_shared_name *name)
+int ms_shared_create_labelled(const char *label, size_t bytes, struct ms_shared_name *name)
 {
     struct stat status;
-    int fd = memfd_create("mpistream", MFD_CLOEXEC);
+    int fd = memfd_create(label, MFD_CLOEXEC);
 
     if (fd < 0 || fchmod(fd, S_IRUSR | S_IWUSR) || ftruncate(fd, (off_t)bytes) ||
         fstat(fd, &status)) {
@@ -27,6 +29,27 @@ int ms_shared_create(size_t bytes, struct ms_shared_name *name)
     }
     *name = (struct ms_shared_name){getpid(), fd, status.st_ino};
     return MPI_SUCCESS;
+}
+
+bool ms_shared_find(int32_t pid, const char *label, size_t bytes, struct ms_shared_name *name)
+{
+    struct stat status;
+    bool found = false;
+    char path[64];
+
+    snprintf(path, sizeof path, "/proc/%d/fd", pid);
+    DIR *files = stat(path, &status) || status.st_uid != geteuid() ? NULL : opendir(path);
+    for (const struct dirent *entry; files && !found && (entry = readdir(files));) {
+        char target[128] = "";
+        found = readlinkat(dirfd(files), entry->d_name, target, sizeof target - 1) > 0 &&
+                strstr(target, label) && !fstatat(dirfd(files), entry->d_name, &status, 0) &&
+                status.st_uid == geteuid() && (size_t)status.st_size == bytes;
+        *name =
+            (struct ms_shared_name){pid, (int32_t)strtol(entry->d_name, NULL, 10), status.st_ino};
+    }
+    if (files)
+        closedir(files);
+    return found;
 }
 
 int ms_shared_open(const struct ms_shared_name *name, int *fd)

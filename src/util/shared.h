@@ -3,6 +3,7 @@
 #ifndef MS_UTIL_SHARED_H
 #define MS_UTIL_SHARED_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -12,7 +13,17 @@ struct ms_shared_name {
 };
 
 /* The creator keeps name->fd open for as long as others may open the file. */
-int ms_shared_create(size_t bytes, struct ms_shared_name *name);
+int ms_shared_create_labelled(const char *label, size_t bytes, struct ms_shared_name *name);
+
+static inline int ms_shared_create(size_t bytes, struct ms_shared_name *name)
+{
+    return ms_shared_create_labelled("mpistream", bytes, name);
+}
+
+/* Looks for a file of this label and size, and of this user, among those that a process has open.
+ */
+bool ms_shared_find(int32_t pid, const char *label, size_t bytes, struct ms_shared_name *name);
+
 int ms_shared_open(const struct ms_shared_name *name, int *fd);
 int ms_shared_map(const struct ms_shared_name *name, size_t bytes, void **at);
 

@@ -9,6 +9,8 @@
 
 #include "util/error.h"
 
+_Thread_local bool ms_thread_is_ours;
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const pthread_t *placed;
 static cpu_set_t place;

@@ -16,6 +16,7 @@ static bool stopping;
 
 static void *work(void *arg)
 {
+    ms_thread_is_ours = true;
     pthread_mutex_lock(&lock);
     while (jobs.first || !stopping) {
         if (!jobs.first) {

@@ -46,7 +46,7 @@ static void sum_repeatedly(struct test_queue *q, enum test_kind kind, int count)
 
         if (late == 0) {
             memcpy(first, got, pair.bytes);
-            PMPI_Ibcast(first, count, MPI_FLOAT, 0, MPI_COMM_WORLD, &request);
+            BARE(Ibcast)(first, count, MPI_FLOAT, 0, MPI_COMM_WORLD, &request);
             test_await_bare(&request);
         }
         for (int i = 0; i < count; i++) {

@@ -389,7 +389,7 @@ static void prepare(struct test_queue *q, struct trial *t, char *send, char *rec
     }
     /* Here and in the choice of the _c forms, the reference avoids MPICH's faults named above. */
     if (is(t, TEST_BCAST) && t->shape == HALVES) {
-        OK(PMPI_Bcast(a.recv.buffer, a.recv.count, a.recv.type, a.root, a.comm));
+        OK(BARE(Bcast)(a.recv.buffer, a.recv.count, a.recv.type, a.root, a.comm));
     } else {
         OK(test_collective_call(t->trait - traits, TEST_BARE, true, &a, &request));
         test_await_bare(&request);

@@ -126,7 +126,7 @@ static void fold_on_host(const struct type *type, const struct op *op, int ranks
     generate(type, 0, count, want);
     for (int rank = 1; rank < ranks; rank++) {
         generate(type, rank, count, input);
-        OK(PMPI_Reduce_local(input, want, count, type->handle, op->handle));
+        OK(BARE(Reduce_local)(input, want, count, type->handle, op->handle));
     }
 }
 

@@ -27,12 +27,13 @@ $TEST_LAUNCH "$dir/profile_counts_operations" >"$log" 2>&1 || fail "the program 
 MPISTREAM_SUMMARY=yes MPISTREAM_KERNEL_ROUTE=0 $TEST_LAUNCH "$dir/profile_counts_operations" >"$log" 2>&1 ||
     fail "the program failed"
 
-expect 'MPI_Allreduce 1 0 0 0 80 0'
 if [[ -z ${MPISTREAM_PRETEND_NODES-} ]]; then
+    expect 'MPI_Allreduce 1 40 0 0 0 0'
     expect 'MPIX_Sendrecv_enqueue 3 3000 0 0 0 0'
     expect 'MPI_Sendrecv 1 0 200004 0 0 0'
     expect 'MPIX_Put_enqueue 1 0 64 0 0 0'
 else
+    expect 'MPI_Allreduce 1 0 0 0 80 0'
     expect 'MPIX_Sendrecv_enqueue 3 0 0 3000 0 0'
     expect 'MPI_Sendrecv 1 0 0 200004 0 0'
     expect 'MPIX_Put_enqueue 1 0 0 64 0 0'

@@ -40,7 +40,7 @@
 #endif
 
 #define FORMS(suffix, name, iname, ...)                                                            \
-    (call == TEST_BARE          ? PMPI_##iname##suffix(__VA_ARGS__, request)                       \
+    (call == TEST_BARE          ? BARE(iname##suffix)(__VA_ARGS__, request)                        \
      : call == TEST_BLOCKING    ? MPI_##name##suffix(__VA_ARGS__)                                  \
      : call == TEST_NONBLOCKING ? MPI_##iname##suffix(__VA_ARGS__, request)                        \
      : call == TEST_PERSISTENT  ? PERSISTENT(MPI_##name##_init##suffix, __VA_ARGS__)               \

@@ -43,6 +43,9 @@ void test_case(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Argument `index` of the command line as a number, if it is there. */
 int test_argument(int argc, char **argv, int index, int fallback);
 
+/* The MPI's own function. A program that imports one has no bypass, so this looks it up. */
+#define BARE(name) (__extension__(__typeof__(&PMPI_##name)) test_find_bare(#name))
+void *test_find_bare(const char *name);
 /* A barrier of the bare MPI, which no stream takes part in. */
 void test_barrier(void);
 /* Completes a request of the bare MPI, and leaves the core to other ranks meanwhile. */

@@ -63,8 +63,8 @@ static void pack_on_host(struct layout layout, const char *from)
 {
     int position = 0;
 
-    PMPI_Pack(from + layout.origin, layout.count, layout.type, packed, ROOM, &position,
-              MPI_COMM_SELF);
+    BARE(Pack)
+    (from + layout.origin, layout.count, layout.type, packed, ROOM, &position, MPI_COMM_SELF);
     CHECK_EQ(position, layout.size);
 }
 
@@ -75,8 +75,8 @@ static void receive_on_host(struct layout send, struct layout recv)
 
     pack_on_host(recv, target);
     pack_on_host(send, source[test_peer]);
-    PMPI_Unpack(packed, recv.size, &position, target + recv.origin, recv.count, recv.type,
-                MPI_COMM_SELF);
+    BARE(Unpack)
+    (packed, recv.size, &position, target + recv.origin, recv.count, recv.type, MPI_COMM_SELF);
 }
 
 static void prepare(char *out, struct layout send, char *in, size_t in_bytes)
@@ -175,8 +175,9 @@ static void pack_and_unpack(char *typed, char *flat)
     MPI_Unpack(flat, room, &position, typed + layout.origin, layout.count, type, q->comm);
     CHECK_EQ(position, start + layout.size);
     position = 0;
-    PMPI_Unpack(packed, layout.size, &position, source[test_peer] + layout.origin, layout.count,
-                type, MPI_COMM_SELF);
+    BARE(Unpack)
+    (packed, layout.size, &position, source[test_peer] + layout.origin, layout.count, type,
+     MPI_COMM_SELF);
     EXPECT_SAME(q, typed, source[test_peer], layout.bytes);
     test_sync(q);
     MPI_Type_free(&type);

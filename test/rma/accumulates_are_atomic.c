@@ -64,7 +64,7 @@ static void fetch_and_add(void)
         sum += tickets[i];
     }
     OK(MPI_Win_unlock(0, w.win));
-    PMPI_Iallreduce(MPI_IN_PLACE, &sum, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD, &request);
+    BARE(Iallreduce)(MPI_IN_PLACE, &sum, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD, &request);
     test_await_bare(&request);
     CHECK_EQ(sum, total * (total - 1) / 2);
     expect_total(total);

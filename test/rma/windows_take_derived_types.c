@@ -55,7 +55,7 @@ static int pack(const char *from, struct shape shape, void *flat)
 {
     int bytes = 0;
 
-    PMPI_Pack(from + shape.disp, shape.count, shape.type, flat, ROOM, &bytes, MPI_COMM_SELF);
+    BARE(Pack)(from + shape.disp, shape.count, shape.type, flat, ROOM, &bytes, MPI_COMM_SELF);
     return bytes;
 }
 
@@ -63,7 +63,7 @@ static void unpack(const void *flat, char *to, struct shape shape)
 {
     int bytes = 0;
 
-    PMPI_Unpack(flat, ROOM, &bytes, to + shape.disp, shape.count, shape.type, MPI_COMM_SELF);
+    BARE(Unpack)(flat, ROOM, &bytes, to + shape.disp, shape.count, shape.type, MPI_COMM_SELF);
 }
 
 /* Both ranks start from the same bytes, so each can work out what the other does to it. */
@@ -87,7 +87,7 @@ static void one_round(const struct test_window *w, char *origin, char *result, u
     if (verb % 2)
         unpack(old, host_result, l);
     if (verb >= 2)
-        PMPI_Reduce_local(old, given, ints, MPI_UNSIGNED, MPI_SUM);
+        BARE(Reduce_local)(old, given, ints, MPI_UNSIGNED, MPI_SUM);
     if (verb != 1)
         unpack(given, host_window, r);
 

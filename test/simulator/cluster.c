@@ -49,6 +49,7 @@ void cluster_open(void)
         node_of[rank] = first_on_node(rank);
         fabrics[rank] = (struct ms_fabric){
             .refs = 1, .comm = MPI_COMM_WORLD, .size = trial.ranks, .nodes = node_of};
+        PMPI_Comm_group(MPI_COMM_WORLD, &fabrics[rank].group);
         CHECK(!ms_map_put(&fabrics[node_of[rank]].neighbours, (uint64_t)rank, &nearby));
     }
     for (current = 0; current < trial.ranks; current++) {
@@ -63,6 +64,7 @@ void cluster_close(void)
         CHECK(comms[rank].refs == 1); /* or a task was never destroyed */
         ms_group_release(comms[rank].group);
         ms_map_clear(&fabrics[rank].neighbours, NULL);
+        PMPI_Group_free(&fabrics[rank].group);
     }
 }
 

@@ -99,7 +99,7 @@ static long operations_made(void)
 
     for (int i = 0; i < MOST_THREADS; i++)
         own += threads[i].operations;
-    PMPI_Iallreduce(&own, &all, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD, &request);
+    BARE(Iallreduce)(&own, &all, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD, &request);
     test_await_bare(&request);
     return all;
 }

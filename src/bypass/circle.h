@@ -1,0 +1,50 @@
+/* A circle: the neighbours in one of the program's communicators that keep the MPI's wire format.
+ * Either each of them has a circle for it, with the same context, or none has. */
+#ifndef MS_BYPASS_CIRCLE_H
+#define MS_BYPASS_CIRCLE_H
+
+#include "bypass/neighbours.h"
+#include "comm/comm.h"
+
+struct ms_circle {
+    MPI_Comm handle; /* MPI_COMM_NULL once the program has freed it */
+    uint64_t context;
+    struct ms_map peers; /* struct ms_neighbour, by the rank that messages name */
+    bool is_whole;       /* an intracommunicator of neighbours only */
+    uint64_t children;
+    atomic_int refs;
+
+    /* For the collectives of a whole one. */
+    struct ms_signpost *signpost;
+    bool lacks_signpost;
+    uint64_t entered;
+    bool has_chosen_twin; /* for a call that is on its way there */
+    struct ms_comm *twin;
+
+    int ranks[]; /* of each neighbour among the peers, or MPI_UNDEFINED */
+};
+
+extern struct ms_map ms_circles;
+
+static inline struct ms_circle *ms_circle_find(MPI_Comm handle)
+{
+    return ms_map_get(&ms_circles, MS_KEY(handle));
+}
+
+static inline struct ms_neighbour *ms_circle_peer(struct ms_circle *circle, int rank)
+{
+    return ms_map_get(&circle->peers, (uint64_t)rank);
+}
+
+void ms_circle_attach_world(void);
+
+/* After a constructor, on any communicator. child may be MPI_COMM_NULL. */
+void ms_circle_inherit(MPI_Comm parent, enum ms_derivation derivation, MPI_Comm child);
+
+/* Forgets a handle, ours or not, that the program is about to free. */
+void ms_circle_detach(MPI_Comm handle);
+
+void ms_circle_release(struct ms_circle *circle);
+void ms_circle_close_all(void);
+
+#endif

@@ -1,0 +1,130 @@
+/* Turns the roll into a list of neighbours, in two rounds: who is willing, and who could map all
+ * the others' memory. */
+#include "config.h"
+
+#include "bypass/neighbours.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "bypass/launcher.h"
+#include "util/error.h"
+#include "util/log.h"
+
+struct signature {
+    int64_t world_rank; /* -1 for a rank that stays out */
+    struct ms_card card;
+    struct ms_shared_name desk;
+};
+
+_Static_assert(sizeof(struct signature) <= MS_ROLL_BYTES, "the roll has no more room");
+
+struct ms_neighbours ms_neighbours;
+
+static struct signature signatures[MS_ROLL_MOST];
+
+/* These two give the objection, if there is one. */
+static const char *sign(struct signature *own)
+{
+    if (ms_launcher_rank() != ms_world_rank)
+        return "the launcher's variables are not this job's";
+    if (ms_endpoint_card(&own->card) || ms_shared_create(sizeof(struct ms_desk), &own->desk))
+        return ms_error_forget();
+    own->world_rank = ms_world_rank;
+    return NULL;
+}
+
+static const char *add(const struct signature *other, int *world_ranks)
+{
+    struct ms_neighbour *neighbour = &ms_neighbours.all[ms_neighbours.count];
+    void *desk;
+
+    for (int i = 0; i < ms_neighbours.count; i++)
+        if (world_ranks[i] == other->world_rank)
+            return "the launcher's variables do not tell jobs apart";
+    if (!(neighbour->endpoint = ms_endpoint_meet(&other->card)))
+        return "a rank on this node shares no memory with this one";
+    if (ms_shared_map(&other->desk, sizeof *neighbour->desk, &desk))
+        return ms_error_forget();
+    neighbour->desk = desk;
+    if (neighbour->endpoint == ms_self)
+        ms_neighbours.self = ms_neighbours.count;
+    world_ranks[ms_neighbours.count++] = (int)other->world_rank;
+    return NULL;
+}
+
+static bool are_neighbours(const struct signature *a, const struct signature *b)
+{
+    return a->world_rank >= 0 && b->world_rank >= 0 && a->card.host == b->card.host &&
+           a->card.pretend_node == b->card.pretend_node;
+}
+
+static const char *add_all(const struct signature *own, int signers)
+{
+    struct ms_endpoint *endpoints[MS_ROLL_MOST];
+    int world_ranks[MS_ROLL_MOST];
+    const char *objection = NULL;
+
+    for (int i = 0; i < signers && !objection; i++)
+        if (are_neighbours(own, &signatures[i]))
+            objection = add(&signatures[i], world_ranks);
+    if (objection)
+        return objection;
+    if (ms_neighbours.count < 2)
+        return "no other rank on this node takes part";
+
+    for (int i = 0; i < ms_neighbours.count; i++)
+        endpoints[i] = ms_neighbours.all[i].endpoint;
+    if (ms_fabric_create_local(endpoints, world_ranks, ms_neighbours.count, &ms_neighbours.fabric))
+        return ms_error_forget();
+    return NULL;
+}
+
+static int hold_rounds(int signers, const char **objection)
+{
+    struct signature own = {.world_rank = -1};
+    bool objects[MS_ROLL_MOST];
+
+    if (!*objection)
+        *objection = sign(&own);
+    int err = ms_roll_gather(&own, sizeof own, signatures);
+    if (!err && !*objection)
+        *objection = add_all(&own, signers);
+    err = err ? err : ms_roll_gather(&(bool){*objection}, sizeof(bool), objects);
+
+    for (int i = 0; i < signers && !err && !*objection; i++)
+        if (objects[i] && are_neighbours(&own, &signatures[i]))
+            *objection = "a rank on this node could not set it up, and its log says why";
+    if (own.world_rank >= 0)
+        close(own.desk.fd);
+    return err;
+}
+
+int ms_neighbours_meet(const char *objection)
+{
+    int signers = ms_roll_call();
+    int err = signers > 1 ? hold_rounds(signers, &objection) : MPI_SUCCESS;
+
+    ms_roll_leave();
+    if (!objection && signers < 2)
+        objection = signers ? "no other rank on this node has the library"
+                            : "the launcher does not say which processes are this job's";
+    if (err || objection)
+        ms_neighbours_close();
+    if (objection)
+        ms_info("there is no bypass: %s", objection);
+    else if (!err)
+        ms_info("device data bypasses the MPI among %d ranks of this node, which all have the "
+                "library",
+                ms_neighbours.count);
+    return err;
+}
+
+void ms_neighbours_close(void)
+{
+    while (ms_neighbours.count)
+        munmap(ms_neighbours.all[--ms_neighbours.count].desk, sizeof(struct ms_desk));
+    if (ms_neighbours.fabric)
+        ms_fabric_release(ms_neighbours.fabric);
+    ms_neighbours.fabric = NULL;
+}

@@ -1,0 +1,207 @@
+/* A message that is handed off completes when the MPI's own would, whatever the other rank is
+ * doing, and has the MPI's errors. 2 ranks. */
+#include "../lib/harness.h"
+
+enum {
+    POISON = 99,
+    MANY = 1100 /* more than can be handed off at once */
+};
+
+static struct test_queue *q;
+static struct test_pair pair;
+
+static void check(int bytes, int seed)
+{
+    EXPECT(q, pair.in, bytes, seed);
+    test_sync(q);
+}
+
+static void send(int bytes, int tag)
+{
+    test_fill(q, pair.out, bytes, tag);
+    OK(MPI_Send(pair.out, bytes, MPI_BYTE, test_peer, tag, q->comm));
+    test_fill(q, pair.out, bytes, POISON);
+}
+
+static void post(int bytes, int tag, MPI_Request *request)
+{
+    OK(MPI_Irecv(pair.in, bytes, MPI_BYTE, test_peer, tag, q->comm, request));
+}
+
+static void sender_is_elsewhere(int bytes)
+{
+    MPI_Request request = MPI_REQUEST_NULL;
+
+    test_case("%d bytes from a rank in a barrier", bytes);
+    test_fill(q, pair.out, bytes, 1);
+    if (test_rank)
+        OK(MPI_Recv(pair.in, bytes, MPI_BYTE, 0, 1, q->comm, MPI_STATUS_IGNORE));
+    else
+        OK(MPI_Isend(pair.out, bytes, MPI_BYTE, 1, 1, q->comm, &request));
+    test_barrier();
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    check(test_rank * bytes, 1);
+}
+
+static void receiver_is_elsewhere(int bytes)
+{
+    MPI_Request request = MPI_REQUEST_NULL;
+
+    test_case("%d bytes to a rank in a barrier", bytes);
+    if (test_rank)
+        post(bytes, 2, &request);
+    else
+        send(bytes, 2);
+    test_barrier();
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    check(test_rank * bytes, 2);
+}
+
+static void small_sends_need_no_receive(void)
+{
+    test_case("small sends before any receive");
+    for (int i = 0; i < MANY; i++)
+        send(8, i % 7);
+    for (int i = 0; i < MANY; i++) {
+        OK(MPI_Recv(pair.in, 8, MPI_BYTE, test_peer, MPI_ANY_TAG, q->comm, MPI_STATUS_IGNORE));
+        check(8, i % 7);
+    }
+}
+
+static void ssend_waits(int bytes)
+{
+    MPI_Request request;
+    int done = 0;
+
+    test_case("a synchronous send of %d bytes", bytes);
+    test_fill(q, pair.out, bytes, 3);
+    OK(MPI_Issend(pair.out, bytes, MPI_BYTE, test_peer, 3, q->comm, &request));
+    for (double end = MPI_Wtime() + 0.01; MPI_Wtime() < end; CHECK(!done))
+        OK(MPI_Test(&request, &done, MPI_STATUS_IGNORE));
+    test_barrier();
+    OK(MPI_Recv(pair.in, bytes, MPI_BYTE, test_peer, 3, q->comm, MPI_STATUS_IGNORE));
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    check(bytes, 3);
+}
+
+static void requests_may_be_freed(int bytes)
+{
+    MPI_Request requests[2];
+
+    test_case("freed requests of %d bytes", bytes);
+    test_fill(q, pair.out, bytes, 4);
+    post(bytes, 4, requests);
+    OK(MPI_Isend(pair.out, bytes, MPI_BYTE, test_peer, 4, q->comm, requests + 1));
+    OK(MPI_Request_free(requests));
+    OK(MPI_Request_free(requests + 1));
+    for (int i = 0; i < 2; i++) /* the first finds the data there, and the second the buffer free */
+        OK(MPI_Sendrecv(NULL, 0, MPI_BYTE, test_peer, 5, NULL, 0, MPI_BYTE, test_peer, 5, q->comm,
+                        MPI_STATUS_IGNORE));
+    if (bytes == TEST_SMALL) /* the MPI may take longer over a large one that is staged */
+        check(bytes, 4);
+    test_linger();
+}
+
+static void receive_may_be_cancelled(int bytes)
+{
+    MPI_Request request;
+    MPI_Status status;
+    int cancelled = 0;
+
+    test_case("a cancelled receive of %d bytes", bytes);
+    post(bytes, 6, &request);
+    OK(MPI_Cancel(&request));
+    OK(MPI_Wait(&request, &status));
+    OK(MPI_Test_cancelled(&status, &cancelled));
+    CHECK(cancelled);
+    test_barrier();
+
+    test_fill(q, pair.in, bytes, 6);
+    OK(MPI_Sendrecv_replace(pair.in, bytes, MPI_BYTE, test_peer, 6, test_peer, 6, q->comm,
+                            &status));
+    CHECK_STATUS(&status, test_peer, 6, bytes);
+    check(bytes, 6);
+}
+
+static void both_ways_at_once(int bytes)
+{
+    MPI_Status status;
+
+    test_case("a send and a receive of %d bytes in one call", bytes);
+    test_fill(q, pair.out, bytes, 7 + test_rank);
+    OK(MPI_Sendrecv(pair.out, bytes, MPI_BYTE, test_peer, 7, pair.in, TEST_LARGE, MPI_BYTE,
+                    test_peer, 7, q->comm, &status));
+    CHECK_STATUS(&status, test_peer, 7, bytes);
+    check(bytes, 7 + test_peer);
+#ifdef MS_HAVE_ISENDRECV
+    MPI_Request request;
+
+    if (test_rank)
+        OK(MPI_Isendrecv_replace(pair.in, bytes, MPI_BYTE, 0, 8, 0, 8, q->comm, &request));
+    else
+        OK(MPI_Isendrecv(pair.out, bytes, MPI_BYTE, 1, 8, pair.in, bytes, MPI_BYTE, 1, 8, q->comm,
+                         &request));
+    OK(MPI_Wait(&request, &status));
+    CHECK_STATUS(&status, test_peer, 8, bytes);
+    check(bytes, 7);
+#endif
+}
+
+static void long_message_is_truncated(int bytes)
+{
+    MPI_Request request;
+
+    test_case("a truncated message of %d bytes", bytes);
+    test_fill(q, pair.in, bytes, POISON);
+    post(bytes / 2, 9, &request);
+    send(bytes, 9);
+    CHECK_CLASS(MPI_Wait(&request, MPI_STATUS_IGNORE), MPI_ERR_TRUNCATE);
+    EXPECT_RANGE(q, pair.in, bytes / 2, bytes, POISON);
+    test_sync(q);
+}
+
+static void intercommunicator_has_them(int bytes)
+{
+    MPI_Comm inter;
+
+    test_case("%d bytes on an intercommunicator", bytes);
+    OK(MPI_Intercomm_create(MPI_COMM_SELF, 0, q->comm, test_peer, 10, &inter));
+    test_fill(q, pair.out, bytes, 10);
+    OK(MPI_Sendrecv(pair.out, bytes, MPI_BYTE, 0, 0, pair.in, bytes, MPI_BYTE, 0, 0, inter,
+                    MPI_STATUS_IGNORE));
+    check(bytes, 10);
+    OK(MPI_Comm_free(&inter));
+}
+
+int main(void)
+{
+    void (*const cases[])(int) = {sender_is_elsewhere,        receiver_is_elsewhere,
+                                  both_ways_at_once,          ssend_waits,
+                                  receive_may_be_cancelled,   long_message_is_truncated,
+                                  intercommunicator_has_them, requests_may_be_freed};
+
+    test_init();
+    q = test_queue_create_plain();
+    test_return_errors(q->comm);
+    pair = test_pair_alloc(TEST_DEVICE, TEST_LARGE);
+    OK(MPI_Sendrecv_replace(pair.in, 8, MPI_BYTE, test_peer, 0, test_peer, 0, q->comm,
+                            MPI_STATUS_IGNORE)); /* so that each knows of the other's device */
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        for (int k = COUNT_OF(test_lengths) - 1; k >= 0; k--) {
+            test_barrier();
+            cases[i](test_lengths[k]);
+        }
+    small_sends_need_no_receive();
+
+    test_case("a send that ends after its rank's MPI_Finalize has begun");
+    if (test_rank) {
+        test_linger();
+        OK(MPI_Recv(pair.in, TEST_SMALL, MPI_BYTE, 0, 11, q->comm, MPI_STATUS_IGNORE));
+        check(TEST_SMALL, 11);
+    } else {
+        send(TEST_SMALL, 11);
+        send(TEST_SMALL, 12); /* which nobody receives, as some programs do */
+    }
+    test_queue_destroy(q);
+    return test_finish();
+}
