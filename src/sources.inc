@@ -116,6 +116,8 @@ libmpistream_la_SOURCES = \
 	src/engine/lock.c \
 	src/engine/progress.c \
 	src/engine/progress.h \
+	src/engine/rescue.c \
+	src/engine/rescue.h \
 	src/engine/script.c \
 	src/engine/script.h \
 	src/engine/task.c \
@@ -145,7 +147,6 @@ libmpistream_la_SOURCES = \
 	src/p2p/probe.h \
 	src/p2p/protocol.h \
 	src/p2p/receive.c \
-	src/p2p/rescue.c \
 	src/p2p/send.c \
 	src/p2p/transfer.c \
 	src/p2p/transfer.h \

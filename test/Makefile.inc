@@ -4,7 +4,9 @@ harness_tests = \
 	test/coll/allreduce_bits_repeat \
 	test/coll/collectives_match_mpi \
 	test/coll/event_follows_allreduce \
+	test/coll/late_device_is_reduced \
 	test/coll/reductions_cover_all_types \
+	test/coll/reductions_need_one_wait \
 	test/coll/slow_op_stalls_no_other_stream \
 	test/comm/comm_state_is_the_users \
 	test/comm/delete_callback_may_call_mpi \

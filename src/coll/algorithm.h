@@ -66,7 +66,10 @@ static inline int ms_team_rank(struct ms_team team, long index)
 void ms_team_broadcast(struct ms_schedule *schedule, struct ms_team team, int root,
                        struct ms_view view, size_t bytes);
 
-/* Sends this member's entry of an array to each of the others, and waits for theirs. */
+/* Sends this member's entry of an array to each of the others; receives theirs; and both, with a
+ * fence. */
+void ms_team_tell(struct ms_schedule *schedule, struct ms_team team, void *entries, size_t size);
+void ms_team_hear(struct ms_schedule *schedule, struct ms_team team, void *entries, size_t size);
 void ms_team_allgather(struct ms_schedule *schedule, struct ms_team team, void *entries,
                        size_t size);
 

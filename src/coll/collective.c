@@ -9,6 +9,7 @@
 #include "channel/channel.h"
 #include "coll/algorithm.h"
 #include "engine/engine.h"
+#include "engine/rescue.h"
 #include "util/memory.h"
 
 enum {
@@ -135,11 +136,8 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
     return err;
 }
 
-static void finish_if_done(struct ms_collective *collective)
+static void finish(struct ms_collective *collective)
 {
-    for (int i = 0; i < collective->plan->segments; i++)
-        if (!collective->segments[i].done)
-            return;
     for (int i = 0; i < collective->plan->segments; i++)
         ms_schedule_clear(&collective->segments[i]);
     if (collective->plan->persistent && !collective->task.error.code) {
@@ -147,6 +145,28 @@ static void finish_if_done(struct ms_collective *collective)
         ms_channel_publish(collective->task.comm);
     }
     ms_task_complete(&collective->task);
+}
+
+/* After its segments have advanced. True if it has to be polled. */
+static bool take_stock(struct ms_collective *collective)
+{
+    struct ms_task *task = &collective->task;
+    bool is_stranded = false;
+    bool is_timed = false;
+    bool is_done = true;
+
+    for (int i = 0; i < collective->plan->segments; i++) {
+        const struct ms_schedule *segment = &collective->segments[i];
+        is_stranded = is_stranded || ms_schedule_holds_up_peers(segment);
+        is_timed = is_timed || segment->is_timed;
+        is_done = is_done && segment->done;
+    }
+    ms_rescue_note(task, is_stranded && !collective->plan->blocking);
+    if (is_timed)
+        ms_engine_watch(task);
+    if (is_done)
+        finish(collective);
+    return is_timed;
 }
 
 /* Takes the steps that need no gate. A transfer that completes has the task watched again. */
@@ -157,8 +177,7 @@ static bool poll_segments(struct ms_task *task)
     for (int i = 0; i < collective->plan->segments; i++)
         ms_schedule_advance(&collective->segments[i], NULL);
     ms_engine_unwatch(task);
-    finish_if_done(collective);
-    return false;
+    return take_stock(collective);
 }
 
 /* Gives a number that is the same on all ranks. Those that attempt this one give up at the count.
@@ -198,6 +217,7 @@ static void start(struct ms_task *task)
         segment->range.first = MS_MIN((size_t)i * share, plan->bytes);
         segment->range.bytes = MS_MIN(share, plan->bytes - segment->range.first);
         plan->choice->algorithm->build(segment);
+        segment->opening = segment->length;
     }
     poll_segments(task);
 }
@@ -214,7 +234,7 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
         may_copy = may_copy && !(collective->segments[i].pending && ms_gate_has_spare_launch(gate));
     }
 
-    finish_if_done(collective);
+    take_stock(collective);
     return need;
 }
 

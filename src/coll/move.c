@@ -3,16 +3,29 @@
 
 #include "coll/algorithm.h"
 
+static struct ms_view entry_of(void *entries, size_t size, int member)
+{
+    return ms_view_of_host((char *)((uintptr_t)entries + (size_t)member * size));
+}
+
+void ms_team_tell(struct ms_schedule *schedule, struct ms_team team, void *entries, size_t size)
+{
+    for (int i = team.self + 1; i < team.self + team.size; i++)
+        ms_schedule_send(schedule, ms_team_rank(team, i), entry_of(entries, size, team.self), size);
+}
+
+void ms_team_hear(struct ms_schedule *schedule, struct ms_team team, void *entries, size_t size)
+{
+    for (int i = team.self + 1; i < team.self + team.size; i++)
+        ms_schedule_receive(schedule, ms_team_rank(team, i), entry_of(entries, size, i % team.size),
+                            size);
+}
+
 void ms_team_allgather(struct ms_schedule *schedule, struct ms_team team, void *entries,
                        size_t size)
 {
-    struct ms_view own = ms_view_of_host((char *)((uintptr_t)entries + (size_t)team.self * size));
-
-    for (int i = team.self + 1; i < team.self + team.size; i++) {
-        char *entry = (char *)((uintptr_t)entries + (size_t)(i % team.size) * size);
-        ms_schedule_send(schedule, ms_team_rank(team, i), own, size);
-        ms_schedule_receive(schedule, ms_team_rank(team, i), ms_view_of_host(entry), size);
-    }
+    ms_team_tell(schedule, team, entries, size);
+    ms_team_hear(schedule, team, entries, size);
     ms_schedule_fence(schedule);
 }
 

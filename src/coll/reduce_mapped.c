@@ -2,7 +2,11 @@
  * from all inputs, and writes it to all outputs.
  *
  * Only a rank knows what memory it has, so the ranks first exchange rkeys, and then vote on whether
- * they could map them. Unless all agree, the node goes through the host. */
+ * they could map them. Unless all agree, the node goes through the host.
+ *
+ * In a nonblocking reduction a rank's kernel runs only at its wait, which may come after that of
+ * others has ended. So a rank votes when it gets there, or as absent soon after another has. Those
+ * that are present reduce the shares of those that are not. */
 #include "config.h"
 
 #include "coll/algorithm.h"
@@ -10,6 +14,17 @@
 #include <string.h>
 
 #include "util/summary.h"
+
+enum {
+    GRACE_NS = 50000 /* for a rank to get to its wait */
+};
+
+enum vote {
+    SILENT,
+    UNABLE,
+    ABSENT,
+    PRESENT
+};
 
 /* What a rank tells the others of its buffers. */
 struct offer {
@@ -25,11 +40,11 @@ struct stance {
 struct state {
     struct offer offers[MS_REDUCE_RANKS];
     struct ms_view in[MS_REDUCE_RANKS], out[MS_REDUCE_RANKS];
-    bool votes[MS_REDUCE_RANKS];
+    uint8_t votes[MS_REDUCE_RANKS];
+    uint64_t urged_at;       /* by a rank that is present */
     struct ms_view stand_in; /* our own memory, in place of an output that peers cannot map */
     struct ms_range own;     /* the share that this rank reduces... */
     struct ms_view share;    /* ...and its place on the host, for the other nodes */
-    struct ms_reduction reduction;
 };
 
 static const struct ms_end *output(const struct ms_plan *plan)
@@ -48,6 +63,12 @@ static bool suits(const struct ms_plan *plan, const struct ms_end *end)
     return !end || (end->buffer.view.device && (uintptr_t)end->at % plan->reducer.alignment == 0);
 }
 
+/* In a blocking reduce-scatter only its own rank writes an output. */
+static bool shares_output(const struct ms_plan *plan)
+{
+    return output(plan) && !(plan->blocks && plan->blocking);
+}
+
 static struct stance take_stance(const struct ms_plan *plan, const struct ms_group *group)
 {
     struct stance stance = {.willing = suits(plan, plan->sends) && suits(plan, output(plan))};
@@ -58,10 +79,9 @@ static struct stance take_stance(const struct ms_plan *plan, const struct ms_gro
         stance.willing = ms_endpoint_can_map(endpoint, plan->sends->buffer.view.device);
         cache_full = cache_full || (endpoint->inbox && endpoint->inbox->map_cache_full);
     }
-    /* In place, a reduce-scatter would write over blocks that others still read. But only its own
-     * rank writes its output. */
+    /* In place, a reduce-scatter would write over blocks that others still read. */
     stance.copies_in = !plan->sends->rkey.id || cache_full || (plan->in_place && plan->blocks);
-    stance.copies_out = output(plan) && !plan->blocks && (!output(plan)->rkey.id || cache_full);
+    stance.copies_out = shares_output(plan) && (!output(plan)->rkey.id || cache_full);
 
     /* Copies would not keep the padding of pairs. */
     if (offset_of(plan, plan->bytes) != plan->bytes &&
@@ -81,14 +101,19 @@ static void forecast(struct ms_collective *collective)
 
     if (!stance.willing) {
         ms_algorithm_host.forecast(collective);
+        task->forecast.reduces = true; /* a peer may have shown its device by the start */
         return;
     }
     for (int i = 0; i < plan->segments; i++) {
         if (copies)
             ms_task_reserve(task, &task->device->arena, each);
+        if (plan->blocks && stance.copies_out)
+            ms_task_reserve(task, &task->device->arena, output(plan)->buffer.bytes);
         if (group->node_count > 1 && group->local_rank < group->fewest)
             ms_task_reserve(task, &task->device->pinned, each / (size_t)group->fewest + 4096);
     }
+    if (!plan->blocking) /* the input is copied by the launch that every such start has */
+        copies = stance.copies_out;
     task->forecast = (struct ms_forecast){
         .wait_launches = (unsigned)plan->segments * (copies + (group->node_count > 1 ? 2 : 1)),
         .blocks = ms_copier_blocks(task->device, 2 * plan->bytes, false),
@@ -108,20 +133,27 @@ static bool gets_result(const struct ms_plan *plan, int rank)
     return plan->verb != MS_REDUCE || rank == plan->root;
 }
 
-static void add_reduction(struct ms_schedule *schedule, struct state *state)
+static void add_reduction(struct ms_schedule *schedule, const struct state *state, int owner)
 {
     const struct ms_plan *plan = schedule->plan;
-    struct ms_reduction *reduction = &state->reduction;
-    size_t offset = offset_of(plan, state->own.first);
+    struct ms_range share = ms_reduce_share(plan, schedule->range.bytes, plan->owners, owner);
+    size_t offset = offset_of(plan, share.first);
 
+    if (!share.bytes)
+        return;
+
+    struct ms_reduction *reduction =
+        (void *)ms_schedule_scratch(schedule, sizeof *reduction, false).at;
     memset(reduction, 0, offsetof(struct ms_reduction, at));
-    reduction->count = state->own.bytes / plan->reducer.layout->size;
+    reduction->count = share.bytes / plan->reducer.layout->size;
     reduction->type = (uint8_t)plan->reducer.reduce_type;
     reduction->op = (uint8_t)plan->reducer.reduce_op;
     if (plan->verb == MS_SCAN || plan->verb == MS_EXSCAN)
         reduction->mode = plan->verb == MS_SCAN ? MS_REDUCE_SCAN : MS_REDUCE_EXSCAN;
 
-    char *sole_target = plan->blocks ? plan->receives->at : state->share.at;
+    char *sole_target = state->share.at;
+    if (plan->blocks)
+        sole_target = plan->blocking ? plan->receives->at : state->out[owner].at;
     for (int i = 0; i < schedule->node.size; i++)
         add_address(reduction, &reduction->sources, (uintptr_t)state->in[i].at + offset);
     if (sole_target)
@@ -131,13 +163,27 @@ static void add_reduction(struct ms_schedule *schedule, struct state *state)
             add_address(reduction, &reduction->targets, (uintptr_t)state->out[i].at + offset);
 
     ms_summary_add(schedule->task->name, MS_BYTES_MAPPED,
-                   (size_t)(reduction->sources + reduction->targets - 2) * state->own.bytes);
+                   (size_t)(reduction->sources + reduction->targets - 2) * share.bytes);
     ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_COPY,
                                                .may_copy = true,
                                                .shared = true,
                                                .to.device = schedule->task->device,
                                                .reduction = reduction,
-                                               .size = 2 * state->own.bytes * reduction->sources});
+                                               .size = 2 * share.bytes * reduction->sources});
+}
+
+/* The ranks that are present take turns at the shares of the absent. */
+static void add_reductions(struct ms_schedule *schedule, const struct state *state)
+{
+    struct ms_team node = schedule->node;
+
+    for (int owner = 0, deputy = 0; owner < node.size; owner++) {
+        bool is_absent = state->votes[owner] == ABSENT;
+        while (is_absent && state->votes[deputy = (deputy + 1) % node.size] != PRESENT)
+            ;
+        if ((is_absent ? deputy : owner) == node.self)
+            add_reduction(schedule, state, owner);
+    }
     ms_schedule_fence(schedule);
 }
 
@@ -156,23 +202,28 @@ static void finish_across_nodes(struct ms_schedule *schedule, const struct state
     ms_schedule_fence(schedule);
 }
 
+static bool has_vote(const struct ms_schedule *schedule, enum vote vote)
+{
+    return memchr(((const struct state *)schedule->state)->votes, vote,
+                  (size_t)schedule->node.size);
+}
+
 static void count_votes(struct ms_schedule *schedule)
 {
     struct state *state = schedule->state;
 
-    if (memchr(state->votes, false, (size_t)schedule->node.size)) {
+    if (has_vote(schedule, UNABLE)) {
         ms_algorithm_host.build(schedule);
         return;
     }
-    if (state->own.bytes)
-        add_reduction(schedule, state);
+    add_reductions(schedule, state);
     if (state->share.at)
         finish_across_nodes(schedule, state);
     ms_team_allgather(schedule, schedule->node, NULL, 0);
     if (state->stand_in.at)
-        ms_schedule_copy(schedule,
-                         ms_view_from(schedule->plan->receives->buffer.view, schedule->range.first),
-                         state->stand_in, schedule->range.bytes);
+        ms_schedule_copy(
+            schedule, ms_view_from(schedule->plan->receives->buffer.view, schedule->range.first),
+            state->stand_in, schedule->plan->blocks ? state->own.bytes : schedule->range.bytes);
 }
 
 /* A missing rkey maps to nothing, successfully. */
@@ -188,6 +239,19 @@ static bool map(struct ms_schedule *schedule, int rank, const struct ms_rkey *rk
     return mapped;
 }
 
+static bool may_vote(struct ms_schedule *schedule, const struct ms_gate *gate)
+{
+    struct state *state = schedule->state;
+
+    if (!gate && !schedule->is_timed && (schedule->is_timed = has_vote(schedule, PRESENT)))
+        state->urged_at = ms_now_ns();
+    if (!gate && !has_vote(schedule, UNABLE) &&
+        !(schedule->is_timed && ms_now_ns() - state->urged_at > GRACE_NS))
+        return false;
+    state->votes[schedule->node.self] = gate ? PRESENT : ABSENT;
+    return true;
+}
+
 static void vote(struct ms_schedule *schedule)
 {
     struct state *state = schedule->state;
@@ -201,16 +265,30 @@ static void vote(struct ms_schedule *schedule)
         return;
     }
 
-    for (int i = 0; i < node.size && able && state->own.bytes; i++)
+    for (int i = 0; i < node.size && able && (state->own.bytes || !schedule->plan->blocking); i++)
         able = map(schedule, node.ranks[i], &state->offers[i].in, &state->in[i]) &&
                map(schedule, node.ranks[i], &state->offers[i].out, &state->out[i]);
     if (able && state->own.bytes && schedule->task->comm->group->node_count > 1) {
         state->share = ms_reduce_scratch(schedule, state->own.bytes, true);
         able = state->share.pinned;
     }
-    state->votes[node.self] = able;
-    ms_team_allgather(schedule, node, state->votes, sizeof *state->votes);
+    memset(state->votes, SILENT, sizeof state->votes);
+    ms_team_hear(schedule, node, state->votes, sizeof *state->votes);
+    if (able && !schedule->plan->blocking)
+        ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_AWAIT, .until = may_vote});
+    else
+        state->votes[node.self] = able ? PRESENT : UNABLE;
+    ms_team_tell(schedule, node, state->votes, sizeof *state->votes);
     ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_FENCE, .then = count_votes});
+}
+
+/* NULL unless peers can map it. */
+static struct ms_block *take_block(struct ms_schedule *schedule, size_t bytes)
+{
+    struct ms_block *block = ms_pool_take(&schedule->task->device->arena, bytes);
+
+    ms_schedule_keep(schedule, block, NULL);
+    return block && block->region->exported ? block : NULL;
 }
 
 static void make_offer(struct ms_schedule *schedule, struct state *state, struct offer *offer)
@@ -223,25 +301,32 @@ static void make_offer(struct ms_schedule *schedule, struct state *state, struct
     if (!offer->willing)
         return;
     offer->in = plan->sends->rkey;
-    if (output(plan) && !plan->blocks)
+    if (shares_output(plan))
         offer->out = output(plan)->rkey;
     offer->in.offset += offset_of(plan, range.first);
     offer->out.offset += offset_of(plan, range.first);
     if (!stance.copies_in && !stance.copies_out)
         return;
 
-    struct ms_block *block = ms_pool_take(&schedule->task->device->arena, range.bytes);
-    ms_schedule_keep(schedule, block, NULL);
-    offer->willing = block && block->region->exported;
+    /* One block serves both ways, where each element of the result takes the place of its input. */
+    struct ms_block *in = take_block(schedule, range.bytes);
+    struct ms_block *out =
+        plan->blocks && stance.copies_out ? take_block(schedule, state->own.bytes) : in;
+    offer->willing = in && out;
     if (offer->willing && stance.copies_in) {
-        ms_rkey_of_block(block, &offer->in);
-        ms_schedule_copy(schedule, ms_view_of_block(block),
-                         ms_view_from(plan->sends->buffer.view, range.first), range.bytes);
+        ms_rkey_of_block(in, &offer->in);
+        ms_schedule_add(
+            schedule, (struct ms_step){.kind = MS_STEP_COPY,
+                                       .may_copy = true,
+                                       .is_early = true,
+                                       .to = ms_view_of_block(in),
+                                       .from = ms_view_from(plan->sends->buffer.view, range.first),
+                                       .size = range.bytes});
         ms_schedule_fence(schedule);
     }
     if (offer->willing && stance.copies_out) {
-        ms_rkey_of_block(block, &offer->out);
-        state->stand_in = ms_view_of_block(block);
+        ms_rkey_of_block(out, &offer->out);
+        state->stand_in = ms_view_of_block(out);
     }
 }
 
@@ -254,6 +339,12 @@ static void build(struct ms_schedule *schedule)
     state->own = ms_reduce_share(plan, schedule->range.bytes, plan->owners, schedule->node.self);
     state->stand_in.at = state->share.at = NULL;
     make_offer(schedule, state, &state->offers[schedule->node.self]);
+    if (!state->offers[schedule->node.self].willing) {
+        ms_team_tell(schedule, schedule->node, state->offers, sizeof *state->offers);
+        ms_team_hear(schedule, schedule->node, state->offers, sizeof *state->offers);
+        ms_algorithm_host.build(schedule);
+        return;
+    }
     ms_team_allgather(schedule, schedule->node, state->offers, sizeof *state->offers);
     ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_FENCE, .then = vote});
 }

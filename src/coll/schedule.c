@@ -185,10 +185,20 @@ static bool work_or_offload(struct ms_schedule *schedule, struct ms_step *first)
     return false;
 }
 
-/* Before its wait, a collective may only read its input. */
+static bool only_reads(const struct ms_step *step)
+{
+    return !step->to.device || step->is_early;
+}
+
+/* The gate of a start only reads the input, and is gone when fences add more steps. */
+static bool is_for_start(const struct ms_schedule *schedule, const struct ms_step *step)
+{
+    return step->from.device && only_reads(step) && step < schedule->steps + schedule->opening;
+}
+
 static bool copy(struct ms_schedule *schedule, const struct ms_step *step, struct ms_gate *gate)
 {
-    if (!gate || (gate->goal == MS_GOAL_UNDERWAY && step->to.device))
+    if (!gate || (gate->goal == MS_GOAL_UNDERWAY && !is_for_start(schedule, step)))
         return false;
     ms_gate_copy(gate, (struct ms_copy){step->to, step->from, step->size, step->reduction,
                                         step->shared, &schedule->pending});
@@ -209,6 +219,11 @@ void ms_schedule_advance(struct ms_schedule *schedule, struct ms_gate *gate)
         case MS_STEP_COMBINE:
             if (!(step->may_copy ? copy(schedule, step, gate) : work_or_offload(schedule, step)))
                 return;
+            break;
+        case MS_STEP_AWAIT:
+            if (!step->until(schedule, gate && gate->goal == MS_GOAL_COMPLETE ? gate : NULL))
+                return;
+            schedule->is_timed = false;
             break;
         case MS_STEP_FENCE:
             if (!catch_up(schedule))
@@ -244,7 +259,7 @@ static unsigned later_needs(const struct ms_schedule *schedule, const struct ms_
     for (size_t i = schedule->next; i < schedule->length; i++) {
         const struct ms_step *step = &schedule->steps[i];
         if (gate->goal == MS_GOAL_UNDERWAY)
-            need |= step->from.device ? MS_NEED_COPIES : 0;
+            need |= is_for_start(schedule, step) ? MS_NEED_COPIES : 0;
         else if (step->kind != MS_STEP_FENCE || step->then)
             need |= step->may_copy || step->then ? MS_NEED_COPIES : MS_NEED_PEER;
     }
@@ -263,6 +278,14 @@ unsigned ms_schedule_serve(struct ms_schedule *schedule, struct ms_gate *gate, b
         ms_schedule_advance(schedule, may_copy ? gate : NULL);
     } while (next != schedule->next);
     return need | later_needs(schedule, gate) | (schedule->pending ? MS_NEED_HASTE : 0);
+}
+
+bool ms_schedule_holds_up_peers(const struct ms_schedule *schedule)
+{
+    const struct ms_step *step = &schedule->steps[schedule->next];
+
+    return schedule->next < schedule->length && step->kind == MS_STEP_COPY && step->may_copy &&
+           (step->reduction || only_reads(step));
 }
 
 void ms_schedule_clear(struct ms_schedule *schedule)

@@ -26,6 +26,7 @@ enum ms_step_kind {
     MS_STEP_RECEIVE,
     MS_STEP_COPY,
     MS_STEP_COMBINE, /* to = from op to, on the host */
+    MS_STEP_AWAIT,   /* holds back the steps after it, but waits for none before it */
     MS_STEP_FENCE
 };
 
@@ -33,13 +34,16 @@ struct ms_step {
     enum ms_step_kind kind;
     bool may_copy; /* it may need the gate */
     bool shared;
+    bool is_early; /* a copy of the input to our own device memory */
     int peer, edge;
     struct ms_view to, from;
     size_t size; /* in packed bytes */
     const struct ms_rkey *rkey;
     const struct ms_reduction *reduction;
     void (*then)(struct ms_schedule *schedule); /* once a fence is passed: adds what follows */
-    struct ms_transfer *transfer;               /* while it runs */
+    /* Whether an await is over. gate is that of the wait for the collective, or NULL. */
+    bool (*until)(struct ms_schedule *schedule, const struct ms_gate *gate);
+    struct ms_transfer *transfer; /* while it runs */
 };
 
 struct ms_kept {
@@ -58,9 +62,11 @@ struct ms_schedule {
 
     struct ms_step *steps;
     size_t length, room;
+    size_t opening;      /* the steps that it had at its start */
     size_t fenced, next; /* the steps before the one are finished, those before the other started */
     unsigned pending;    /* copies */
     bool done;           /* as of the last advance */
+    bool is_timed;       /* an await will be over by itself, so it has to be polled */
     struct ms_kept *kept;
     size_t kept_count, kept_room;
 };
@@ -87,6 +93,9 @@ void ms_schedule_advance(struct ms_schedule *schedule, struct ms_gate *gate);
 
 /* Advances, serves the transfers, and gives what is still needed. */
 unsigned ms_schedule_serve(struct ms_schedule *schedule, struct ms_gate *gate, bool may_copy);
+
+/* Whether peers wait for a copy that it needs a gate for. */
+bool ms_schedule_holds_up_peers(const struct ms_schedule *schedule);
 
 /* Empties a finished schedule, keeping its room. */
 void ms_schedule_clear(struct ms_schedule *schedule);

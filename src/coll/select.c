@@ -11,8 +11,8 @@ enum fact {
     ONE_NODE = 1,
     SHARED_NODE = 2, /* this one has several ranks */
     COMMUTES = 4,
-    /* The kernels know the op, and the call is blocking, so it can count on the others' gates. */
-    KERNELS = 8
+    KERNELS = 8,  /* they know the op */
+    BLOCKING = 16 /* so it can count on the others' gates */
 };
 
 enum {
@@ -41,7 +41,7 @@ const struct ms_choice ms_choices[] = {
 
     {"mapped", REDUCES, ONE_NODE | KERNELS, MAPPED_OR(ms_reduce_as_team)},
     {"team", REDUCES, ONE_NODE, HOST(ms_reduce_as_team)},
-    {"mapped rails", REDUCES, SHARED_NODE | KERNELS, MAPPED_OR(ms_reduce_by_nodes),
+    {"mapped rails", REDUCES, SHARED_NODE | KERNELS | BLOCKING, MAPPED_OR(ms_reduce_by_nodes),
      .segment_bytes = SEGMENT},
     {"rails", REDUCES, COMMUTES, .min_bytes = LARGE, HOST(ms_reduce_by_nodes),
      .segment_bytes = SEGMENT},
@@ -85,7 +85,7 @@ void ms_select(struct ms_plan *plan, const struct ms_group *group)
     unsigned facts = (group->node_count == 1 ? ONE_NODE : 0) |
                      (group->local_count > 1 ? SHARED_NODE : 0) |
                      (plan->reducer.commutes ? COMMUTES : 0) |
-                     (plan->blocking && plan->reducer.is_ours ? KERNELS : 0);
+                     (plan->reducer.is_ours ? KERNELS : 0) | (plan->blocking ? BLOCKING : 0);
 
     while ((row->verbs && !(row->verbs >> plan->verb & 1)) || row->needs & ~facts ||
            (row->max_node_ranks && group->local_count > row->max_node_ranks) ||

@@ -44,11 +44,19 @@ static atomic_int closing_queues;
 
 static void run_launch(void *launch)
 {
+    ms_cpu_is_plain_copy = true;
+    ms_cpu_kernel(launch);
+}
+
+static void run_launch_that_reduces(void *launch)
+{
+    ms_cpu_is_plain_copy = false;
     ms_cpu_kernel(launch);
 }
 
 static void run_attempt(void *attempt)
 {
+    ms_cpu_is_plain_copy = false;
     ms_cpu_attempt(attempt);
 }
 
@@ -133,7 +141,9 @@ static int launch(struct ms_device *device, void *queue, const struct ms_kernel 
     if (kernel->attempt)
         return append(queue, &(struct item){.fn = run_attempt}, kernel->attempt,
                       ms_attempt_bytes(kernel->attempt->part_count));
-    return append(queue, &(struct item){.fn = run_launch}, kernel->launch, sizeof *kernel->launch);
+    return append(queue,
+                  &(struct item){.fn = kernel->reduces ? run_launch_that_reduces : run_launch},
+                  kernel->launch, sizeof *kernel->launch);
 }
 
 static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *doorbell,

@@ -115,6 +115,8 @@ static struct ms_view open_view(uint64_t at, uint64_t words, size_t skip, struct
                             .skip = skip};
 }
 
+_Thread_local bool ms_cpu_is_plain_copy;
+
 void ms_cpu_run_move(const struct ms_move *move, const void *origin)
 {
     uint64_t src = move->src + (move->flags ? (uintptr_t)origin : 0);
@@ -123,6 +125,7 @@ void ms_cpu_run_move(const struct ms_move *move, const void *origin)
     struct ms_layout from;
 
     if (move->flags & MS_MOVE_REDUCE) {
+        assert(!ms_cpu_is_plain_copy);
         run_reduction((const struct ms_reduction *)src);
         return;
     }

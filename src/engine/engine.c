@@ -5,6 +5,7 @@
 
 #include "comm/stream.h"
 #include "engine/progress.h"
+#include "engine/rescue.h"
 #include "util/log.h"
 #include "util/runtime.h"
 
@@ -352,6 +353,7 @@ enum ms_activity ms_engine_pass(void)
         advance(gate_of(link));
 
     bool moving = poll_watched();
+    ms_rescue_tick();
     tend_retired();
     if (ms_engine.worked)
         return MS_WORKED;

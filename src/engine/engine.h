@@ -33,7 +33,7 @@ struct ms_engine {
     struct ms_list queues;   /* those that are not empty */
     struct ms_list ticketed; /* gates that are not captured and have not rung with their ticket */
     struct ms_map tickets;
-    struct ms_list arrived, watched, retired;
+    struct ms_list arrived, watched, stranded, retired;
     unsigned retired_count;
     uint64_t retired_at; /* of the first idle pass since, or UINT64_MAX once all are destroyed */
 

@@ -59,7 +59,7 @@ static bool serve_legacy(uint64_t *calls, enum ms_activity *activity)
 
     *activity = ms_engine_pass();
     bool lively = *activity != MS_IDLE || ms_engine.calls != *calls || ms_engine.watched.first ||
-                  ms_engine_is_sending();
+                  ms_engine.stranded.first || ms_engine_is_sending();
     if (ms_engine.calls != *calls)
         *activity = MS_IDLE; /* the program is making passes itself */
     *calls = ms_engine.calls;

@@ -6,6 +6,7 @@
 #include "comm/comm.h"
 #include "device/nvtx.h"
 #include "engine/engine.h"
+#include "engine/rescue.h"
 #include "transport/endpoint.h"
 #include "util/log.h"
 #include "util/memory.h"
@@ -105,6 +106,7 @@ void ms_task_complete(struct ms_task *task)
         task->comm->queued--;
     task->queued = false;
     ms_engine_unwatch(task);
+    ms_rescue_note(task, false);
     if (task->parent)
         ms_engine_watch(task->parent);
     ms_engine.worked = true;

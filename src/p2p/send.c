@@ -7,6 +7,7 @@
 
 #include "comm/comm.h"
 #include "engine/engine.h"
+#include "engine/rescue.h"
 #include "p2p/dormant.h"
 #include "p2p/fifo.h"
 #include "p2p/protocol.h"
@@ -314,7 +315,7 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
         if (envelope->flags & MS_CANNOT_MAP)
             flight->peer.endpoint->unmappable = true;
         if (flight->phase == MS_AGREED)
-            ms_rescue_add(send);
+            ms_rescue_note(&send->task, true);
         break;
     case MS_PUSH:
         push(send, envelope, payload);

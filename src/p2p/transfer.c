@@ -225,8 +225,6 @@ void ms_transfer_end(struct ms_transfer *transfer)
                        flight->length);
     if (flight->owes_done)
         ms_transfer_tell(transfer, (struct ms_envelope){.kind = MS_DONE}, NULL);
-    if (flight->stranded_at)
-        ms_rescue_remove(transfer);
     if (flight->id)
         ms_map_remove(&enrolled, flight->id);
     ms_ipc_release(flight->mapping);

@@ -55,7 +55,7 @@ struct ms_flight {
     uint64_t id, peer_id;
     size_t offered, length; /* the bytes that the sender has, and that the receiver takes */
     bool has_rkey, in_bulk, filled, owes_done, cannot_pull, said_cannot_pull, cannot_land;
-    uint64_t asked_at, stranded_at;
+    uint64_t asked_at;
     struct ms_rkey remote;
     struct ms_remote_layout *remote_layout;
     struct ms_mapping *mapping;
@@ -71,11 +71,11 @@ struct ms_flight {
 struct ms_transfer {
     struct ms_task task;
     struct ms_transfer_spec spec;
-    bool zero_copy;             /* a send that offers the buffer itself */
-    struct ms_block *early;     /* the message, packed before the start */
-    struct ms_arrival *message; /* for a receive, one that a matched probe has taken */
-    struct ms_posted posted;    /* the link also serves while it is dormant, and for a rescue */
-    uint64_t cohort;            /* if it is dormant at its start... */
+    bool zero_copy;                   /* a send that offers the buffer itself */
+    struct ms_block *early;           /* the message, packed before the start */
+    struct ms_arrival *message;       /* for a receive, one that a matched probe has taken */
+    struct ms_posted posted;          /* the link also serves while it is dormant */
+    uint64_t cohort;                  /* if it is dormant at its start... */
     const struct ms_gate *hurried_by; /* in a graph, the start that tries to complete it */
     uint8_t ordinal;                  /* ...and its place in that */
     struct ms_bulk *bulk;             /* made when first needed */
@@ -150,9 +150,6 @@ void ms_transfer_give_up(struct ms_transfer *transfer, int err);
 int ms_transfer_clone(struct ms_task *task, struct ms_task **clone);
 void ms_transfer_describe(const struct ms_task *task, char *text, size_t room);
 void ms_transfer_destroy(struct ms_task *task);
-
-void ms_rescue_add(struct ms_transfer *send);
-void ms_rescue_remove(struct ms_transfer *send);
 
 void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope,
                   const void *payload);

@@ -5,6 +5,8 @@ enum {
     LAUNCHES = 20
 };
 
+static bool gpu_reaches_window;
+
 static void step(const struct test_window *w, enum test_epoch epoch, struct test_pair pair)
 {
     struct test_queue *q = w->q;
@@ -13,6 +15,8 @@ static void step(const struct test_window *w, enum test_epoch epoch, struct test
     test_advance(q);
     test_fill_ints(q, w->base, (size_t)ints, 1, 1);
     test_fill_ints(q, pair.out, (size_t)ints, 1, 2 + test_rank);
+    if (w->form == TEST_LEGACY && !gpu_reaches_window) /* or MPI_Win_post would do this */
+        test_sync(q);
     test_epoch_open(w, epoch);
     RMA(w->form, Get_accumulate, pair.out, ints, MPI_INT, pair.in, ints, MPI_INT, test_peer, 0,
         ints, MPI_INT, MPI_SUM, w->win);
@@ -51,6 +55,7 @@ int main(void)
 
     for (int k = 0; k < COUNT_OF(kinds); k++) {
         struct test_window w = test_window_create(q, kinds[k], 2L * TEST_LARGE, MPI_INFO_NULL);
+        gpu_reaches_window = test_on_cuda || kinds[k] != TEST_PINNED;
         for (int i = 0; i < 2 * COUNT_OF(test_lengths); i++) {
             enum test_epoch epoch = i % 2 ? TEST_PSCW : TEST_FENCE;
             pair.bytes = test_lengths[i / 2];
