@@ -28,8 +28,8 @@ HEADER = """
 
 SOURCE = """#include "config.h"
 
-#include "bypass/call.h"
 #include "bypass/twin.h"
+#include "bypass/watch.h"
 #include "device/buffer.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/file.h"
@@ -210,28 +210,50 @@ def host_tests(call: Call) -> list[str]:
     return tests
 
 
-def bypass_tests(call: Call) -> tuple[list[str], list[str]]:
-    """The tests that the bypass leaves a call alone: those before the host tests, and after them."""
+def watched(call: Call, names: dict[str, str]) -> list[str]:
+    """The statements that give a receive on host memory to the MPI, under the bypass's watch."""
+    fields = ["comm", "recv.buf", "recv.count", "recv.type", "recv.rank", "recv.tag"]
+    arguments = [f'"{call.name}"', *(names[field] for field in fields), "ms_receipt_order()"]
+    described = f"const struct ms_watched receive = {{{', '.join(arguments)}}};"
+    forward = signature(f"int code = P{call.name}", [p.name for p in call.params]) + ";"
+    if call.form.timing != "BLOCKING":
+        persistent = str(call.form.timing == "PERSISTENT").lower()
+        watch = f"return ms_watch_request(&receive, request, {persistent}, code);"
+        return [described, forward, watch]
+    status = ["MPI_Status own;", "if (status == MPI_STATUS_IGNORE)", "    status = &own;"]
+    return [described, *status, forward, "return ms_watch_received(&receive, status, code);"]
+
+
+def short_cut(call: Call) -> str:
+    """What hands a call on host memory to the MPI, unless it is ours all the same."""
     names = {field: p.name for p in call.params for field in p.fields}
+    tests = ([f"!{call.family.ours}"] if call.family.ours else []) + host_tests(call)
+    body = [signature(f"return P{call.name}", [p.name for p in call.params]) + ";"]
+    sends = call.family.bypass == "message" and "send.rank" in names
+    receives = call.family.bypass == "message" and "recv.rank" in names
+    text = ""
+
     if call.family.bypass == "collective":
         op, datatype = names.get("op", "MPI_OP_NULL"), names.get("send.type", "MPI_DATATYPE_NULL")
-        return [], [f"!ms_twin_takes_host(comm, MS_{call.verb}, {op}, {datatype})"]
-    tests = []
-    if call.family.bypass == "message" and "recv.rank" in names:
-        tests.append(f"!ms_bypass_minds_receive(comm, {names['recv.rank']})")
-    if call.family.bypass == "message" and "send.rank" in names:
-        tests.append(f"!ms_bypass_minds_send({names['send.count']}, {names['send.type']})")
-    return tests, []
+        tests.append(f"!ms_twin_takes_host(comm, MS_{call.verb}, {op}, {datatype})")
+    if sends:
+        sent = ", ".join(names[f"send.{field}"] for field in ("count", "type", "rank", "tag"))
+        persistent = str(call.form.timing == "PERSISTENT").lower()
+        text = f"    ms_watch_send(comm, {sent}, {persistent});\n"
+    if receives and sends and call.form.timing == "NONBLOCKING":  # its status may say nothing
+        tests.append(f"!ms_circle_may_hear(ms_circle_find(comm), {names['recv.rank']})")
+    elif receives:
+        body = watched(call, names)
+
+    condition = " &&\n        ".join(dict.fromkeys(tests))
+    statements = textwrap.indent("\n".join(body), " " * 8)
+    return f"{text}    if ({condition}) {{\n{statements}\n    }}\n\n"
 
 
 def wrapper(call: Call) -> str:
     text = f"MS_EXPORT\n{call.prototype()}\n{{\n"
     if not call.form.extension:
-        tests = [f"!{call.family.ours}"] if call.family.ours else []
-        before, after = bypass_tests(call)
-        condition = " &&\n        ".join(dict.fromkeys(tests + before + host_tests(call) + after))
-        forward = signature(f"        return P{call.name}", [p.name for p in call.params])
-        text += f"    if ({condition})\n{forward};\n\n"
+        text += short_cut(call)
 
     text += f'    struct ms_call call = {{\n        .name = "{call.name}",\n'
     text += f"        .verb = MS_{call.verb},\n        .timing = MS_{call.form.timing},\n"

@@ -20,6 +20,7 @@ libmpistream_la_SOURCES = \
 	src/bypass/handoff.h \
 	src/bypass/launcher.c \
 	src/bypass/launcher.h \
+	src/bypass/lock.h \
 	src/bypass/neighbours.c \
 	src/bypass/neighbours.h \
 	src/bypass/offer.c \
@@ -37,6 +38,8 @@ libmpistream_la_SOURCES = \
 	src/bypass/signpost.h \
 	src/bypass/twin.c \
 	src/bypass/twin.h \
+	src/bypass/watch.c \
+	src/bypass/watch.h \
 	src/call/call.h \
 	src/call/parts.c \
 	src/call/parts.h \
@@ -154,6 +157,8 @@ libmpistream_la_SOURCES = \
 	src/request/bypass.h \
 	src/request/complete.c \
 	src/request/complete.h \
+	src/request/in_mpi.c \
+	src/request/in_mpi.h \
 	src/request/issue.c \
 	src/request/issue.h \
 	src/request/on_stream.c \

@@ -3,7 +3,7 @@
 
 #include "api/init.h"
 
-#include "bypass/passage.h"
+#include "bypass/watch.h"
 #include "device/cuda.h"
 #include "dispatch/file.h"
 #include "engine/legacy.h"
@@ -50,6 +50,7 @@ static void shut_down(void)
     ms_summary_close();
     ms_engine_close();
     ms_request_close_all();
+    ms_watch_close();
     ms_legacy_close();
     ms_staged_close();
     ms_probe_close();
@@ -217,6 +218,7 @@ MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provid
         return err;
     }
     thread_level = why ? MS_MIN(MS_MAX(required, MPI_THREAD_SINGLE), level) : level;
+    ms_runtime_is_concurrent = thread_level == MPI_THREAD_MULTIPLE;
     if (provided)
         *provided = thread_level;
 

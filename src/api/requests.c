@@ -1,17 +1,20 @@
 /* The wrappers of the calls that take requests, and of the probes. */
 #include "config.h"
 
-#include "bypass/passage.h"
+#include "bypass/watch.h"
 #include "dispatch/dispatch.h"
-#include "request/complete.h"
+#include "request/in_mpi.h"
 #include "staged/legacy.h"
 #include "util/export.h"
 
-#define COMPLETE(...) ms_complete(&(struct ms_completion){__VA_ARGS__})
+#define COMPLETE(...) complete(&(struct ms_completion){__VA_ARGS__})
 
-/* A receive whose request was freed gets its data when the program next waits for anything. */
-static inline int after_mpi(int code)
+static inline int complete(const struct ms_completion *call)
 {
+    int code = ms_complete_has_ours(call->count, call->handles) ? ms_complete(call)
+                                                                : ms_complete_in_mpi(call);
+
+    /* A receive whose request was freed gets its data when the program next waits for anything. */
     if (atomic_load_explicit(&ms_staged_orphans, memory_order_relaxed))
         ms_staged_serve_orphans();
     if (atomic_load_explicit(&ms_passage_orphans, memory_order_relaxed))
@@ -21,38 +24,28 @@ static inline int after_mpi(int code)
 
 MS_EXPORT int MPI_Wait(MPI_Request *request, MPI_Status *status)
 {
-    if (!ms_complete_has_ours(1, request))
-        return after_mpi(PMPI_Wait(request, status));
     return COMPLETE(MS_ONE, .waits = true, .count = 1, .handles = request, .statuses = status);
 }
 
 MS_EXPORT int MPI_Test(MPI_Request *request, int *flag, MPI_Status *status)
 {
-    if (!ms_complete_has_ours(1, request))
-        return after_mpi(PMPI_Test(request, flag, status));
     return COMPLETE(MS_ONE, .count = 1, .handles = request, .flag = flag, .statuses = status);
 }
 
 MS_EXPORT int MPI_Waitall(int count, MPI_Request requests[], MPI_Status *statuses)
 {
-    if (!ms_complete_has_ours(count, requests))
-        return after_mpi(PMPI_Waitall(count, requests, statuses));
     return COMPLETE(MS_ALL, .waits = true, .count = count, .handles = requests,
                     .statuses = statuses);
 }
 
 MS_EXPORT int MPI_Testall(int count, MPI_Request requests[], int *flag, MPI_Status *statuses)
 {
-    if (!ms_complete_has_ours(count, requests))
-        return after_mpi(PMPI_Testall(count, requests, flag, statuses));
     return COMPLETE(MS_ALL, .count = count, .handles = requests, .flag = flag,
                     .statuses = statuses);
 }
 
 MS_EXPORT int MPI_Waitany(int count, MPI_Request requests[], int *index, MPI_Status *status)
 {
-    if (!ms_complete_has_ours(count, requests))
-        return after_mpi(PMPI_Waitany(count, requests, index, status));
     return COMPLETE(MS_ANY, .waits = true, .count = count, .handles = requests, .index = index,
                     .statuses = status);
 }
@@ -60,8 +53,6 @@ MS_EXPORT int MPI_Waitany(int count, MPI_Request requests[], int *index, MPI_Sta
 MS_EXPORT int MPI_Testany(int count, MPI_Request requests[], int *index, int *flag,
                           MPI_Status *status)
 {
-    if (!ms_complete_has_ours(count, requests))
-        return after_mpi(PMPI_Testany(count, requests, index, flag, status));
     return COMPLETE(MS_ANY, .count = count, .handles = requests, .flag = flag, .index = index,
                     .statuses = status);
 }
@@ -69,8 +60,6 @@ MS_EXPORT int MPI_Testany(int count, MPI_Request requests[], int *index, int *fl
 MS_EXPORT int MPI_Waitsome(int incount, MPI_Request requests[], int *outcount, int indices[],
                            MPI_Status *statuses)
 {
-    if (!ms_complete_has_ours(incount, requests))
-        return after_mpi(PMPI_Waitsome(incount, requests, outcount, indices, statuses));
     return COMPLETE(MS_SOME, .waits = true, .count = incount, .handles = requests,
                     .outcount = outcount, .indices = indices, .statuses = statuses);
 }
@@ -78,16 +67,12 @@ MS_EXPORT int MPI_Waitsome(int incount, MPI_Request requests[], int *outcount, i
 MS_EXPORT int MPI_Testsome(int incount, MPI_Request requests[], int *outcount, int indices[],
                            MPI_Status *statuses)
 {
-    if (!ms_complete_has_ours(incount, requests))
-        return after_mpi(PMPI_Testsome(incount, requests, outcount, indices, statuses));
     return COMPLETE(MS_SOME, .count = incount, .handles = requests, .outcount = outcount,
                     .indices = indices, .statuses = statuses);
 }
 
 MS_EXPORT int MPI_Request_get_status(MPI_Request request, int *flag, MPI_Status *status)
 {
-    if (!ms_complete_has_ours(1, &request))
-        return PMPI_Request_get_status(request, flag, status);
     return COMPLETE(MS_ONE, .keeps = true, .count = 1, .handles = &request, .flag = flag,
                     .statuses = status);
 }
@@ -96,8 +81,6 @@ MS_EXPORT int MPI_Request_get_status(MPI_Request request, int *flag, MPI_Status 
 MS_EXPORT int MPI_Request_get_status_all(int count, const MPI_Request requests[], int *flag,
                                          MPI_Status *statuses)
 {
-    if (!ms_complete_has_ours(count, requests))
-        return PMPI_Request_get_status_all(count, requests, flag, statuses);
     return COMPLETE(MS_ALL, .keeps = true, .count = count, .handles = (MPI_Request *)requests,
                     .flag = flag, .statuses = statuses);
 }
@@ -105,8 +88,6 @@ MS_EXPORT int MPI_Request_get_status_all(int count, const MPI_Request requests[]
 MS_EXPORT int MPI_Request_get_status_any(int count, const MPI_Request requests[], int *index,
                                          int *flag, MPI_Status *status)
 {
-    if (!ms_complete_has_ours(count, requests))
-        return PMPI_Request_get_status_any(count, requests, index, flag, status);
     return COMPLETE(MS_ANY, .keeps = true, .count = count, .handles = (MPI_Request *)requests,
                     .flag = flag, .index = index, .statuses = status);
 }
@@ -114,8 +95,6 @@ MS_EXPORT int MPI_Request_get_status_any(int count, const MPI_Request requests[]
 MS_EXPORT int MPI_Request_get_status_some(int incount, const MPI_Request requests[], int *outcount,
                                           int indices[], MPI_Status *statuses)
 {
-    if (!ms_complete_has_ours(incount, requests))
-        return PMPI_Request_get_status_some(incount, requests, outcount, indices, statuses);
     return COMPLETE(MS_SOME, .keeps = true, .count = incount, .handles = (MPI_Request *)requests,
                     .outcount = outcount, .indices = indices, .statuses = statuses);
 }
@@ -135,13 +114,17 @@ MS_EXPORT int MPIX_Waitall_enqueue(int count, MPI_Request array_of_requests[],
 
 MS_EXPORT int MPI_Start(MPI_Request *request)
 {
-    return ms_complete_has_ours(1, request) ? ms_start(1, request, false) : PMPI_Start(request);
+    if (ms_complete_has_ours(1, request))
+        return ms_start(1, request, false);
+    return ms_watch_has_requests() ? ms_watch_start(1, request) : PMPI_Start(request);
 }
 
 MS_EXPORT int MPI_Startall(int count, MPI_Request requests[])
 {
-    return ms_complete_has_ours(count, requests) ? ms_start(count, requests, false)
-                                                 : PMPI_Startall(count, requests);
+    if (ms_complete_has_ours(count, requests))
+        return ms_start(count, requests, false);
+    return ms_watch_has_requests() ? ms_watch_start(count, requests)
+                                   : PMPI_Startall(count, requests);
 }
 
 MS_EXPORT int MPIX_Start_enqueue(MPI_Request *request)
@@ -164,7 +147,7 @@ MS_EXPORT int MPI_Request_free(MPI_Request *request)
     struct ms_request *found = ours(request);
 
     if (!found)
-        return PMPI_Request_free(request);
+        return ms_watch_free(request);
     ms_request_destroy(found);
     *request = MPI_REQUEST_NULL;
     return MPI_SUCCESS;

@@ -32,18 +32,15 @@ static bool receives(const struct ms_call *call)
 
 bool ms_bypass_takes(struct ms_circle *circle, const struct ms_call *call)
 {
-    return (receives(call) && ms_bypass_may_receive_from(circle, call->recv.rank)) ||
-           (sends(call) && ms_circle_peer(circle, call->send.rank) &&
-            (ms_bypass_is_empty(call->send.count, call->send.type) || !is_host(&call->send)));
+    return (receives(call) && ms_circle_may_hear(circle, call->recv.rank)) ||
+           (sends(call) && ms_circle_peer(circle, call->send.rank) && !is_host(&call->send));
 }
 
 /* Opens the buffer of a send that could be handed off. */
 static int open_send(struct ms_passage *send, const struct ms_call *call)
 {
-    if (ms_bypass_is_empty(send->count, send->type))
-        ms_handoff_count_empty(send->circle, send->rank, send->tag, call->timing == MS_PERSISTENT);
-    else if (call->verb != MS_BSEND && call->verb != MS_REPLACE &&
-             ms_circle_peer(send->circle, send->rank) && !is_host(&call->send))
+    if (call->verb != MS_BSEND && call->verb != MS_REPLACE &&
+        ms_circle_peer(send->circle, send->rank) && !is_host(&call->send))
         return ms_buffer_open(send->buf, send->count, send->type, NULL, &send->buffer);
     return MPI_SUCCESS;
 }
@@ -59,9 +56,9 @@ static int try_to_hand_off(struct ms_passage *send, const struct ms_call *call)
     if (send->offered && err) {
         ms_handoff_release(send->offered);
     } else if (send->offered) {
-        ms_passage_lock();
+        ms_bypass_lock();
         ms_send_post(send);
-        ms_passage_unlock();
+        ms_bypass_unlock();
     }
     return err;
 }
@@ -88,16 +85,16 @@ static int run_in_mpi(struct ms_call *call, struct ms_passage *receive)
 
     call->status = &receive->status;
     receive->status.MPI_SOURCE = MPI_PROC_NULL;
-    receive->order = ms_receipt_order();
+    receive->after = ms_receipt_order();
     receive->code = call->forward(call);
     if (!receives(call) ||
         (!receive->staged &&
          (receive->code || !ms_receipt_sender_if_empty(receive->circle, &receive->status))))
         return MPI_SUCCESS;
 
-    ms_passage_lock();
+    ms_bypass_lock();
     ms_receipt_arrive(receive);
-    ms_passage_unlock();
+    ms_bypass_unlock();
     ms_passage_wait(receive);
     return MPI_SUCCESS;
 }
@@ -151,16 +148,16 @@ static int issue_in_mpi(struct ms_call *call, struct ms_passage *passage)
     if (err)
         return err;
     call->request = persistent ? &passage->persistent : &passage->inner;
-    ms_passage_lock();
-    err = call->forward(call);
-    if (!err && !persistent)
+    passage->after = ms_receipt_order();
+    if ((err = call->forward(call)))
+        return err;
+    if (!passage->sends)
+        ms_passage_keep_type(passage);
+    ms_bypass_lock();
+    if (!persistent)
         note_start(passage);
-    ms_passage_unlock();
-
-    /* Should it get a placeholder, a receive needs its type after the program has freed that. */
-    if (!err && !passage->sends && passage->count && !ms_type_is_predefined(passage->type))
-        ms_must(ms_holds_add(&passage->holds, MS_HOLD_TYPE, MS_KEY(passage->type)));
-    return err;
+    ms_bypass_unlock();
+    return MPI_SUCCESS;
 }
 
 /* Of a call with one side. */
@@ -259,6 +256,7 @@ static int start(struct ms_passage *passage)
         return MPI_SUCCESS;
     }
 
+    passage->after = ms_receipt_order();
     int code = PMPI_Start(&passage->persistent);
     passage->inner = passage->persistent;
     if (!code)
@@ -275,7 +273,7 @@ int ms_bypass_start(struct ms_passage *const *passages, size_t count)
         err = prepare_start(passages[i], &copier);
     err = ms_copier_flush(&copier, err);
 
-    ms_passage_lock();
+    ms_bypass_lock();
     for (size_t i = 0; i < count; i++) {
         if (!err) {
             err = start(passages[i]);
@@ -284,6 +282,6 @@ int ms_bypass_start(struct ms_passage *const *passages, size_t count)
             passages[i]->offered = NULL;
         }
     }
-    ms_passage_unlock();
+    ms_bypass_unlock();
     return err;
 }

@@ -1,36 +1,11 @@
-/* Point-to-point calls on a communicator with a circle. comm, if given, has the stream. */
+/* Point-to-point calls with device memory or a stream, on a communicator with a circle. comm, if
+ * given, has the stream. */
 #ifndef MS_BYPASS_CALL_H
 #define MS_BYPASS_CALL_H
 
 #include "bypass/passage.h"
 
-static inline bool ms_bypass_may_receive_from(struct ms_circle *circle, int source)
-{
-    return circle && (source == MPI_ANY_SOURCE || ms_circle_peer(circle, source));
-}
-
-/* Whether a send looks like a placeholder. */
-static inline bool ms_bypass_is_empty(MPI_Count count, MPI_Datatype type)
-{
-    MPI_Count size = 1;
-
-    if (count > 0 && type && type != MPI_DATATYPE_NULL)
-        PMPI_Type_size_x(type, &size);
-    return !count || !size;
-}
-
-/* The wrappers' questions: whether a call is ours even on host memory. */
-static inline bool ms_bypass_minds_receive(MPI_Comm comm, int source)
-{
-    return ms_bypass_may_receive_from(ms_circle_find(comm), source);
-}
-
-static inline bool ms_bypass_minds_send(MPI_Count count, MPI_Datatype type)
-{
-    return ms_neighbours.count && ms_bypass_is_empty(count, type);
-}
-
-/* The question for any call. */
+/* False for a call that the staged route serves as well. */
 bool ms_bypass_takes(struct ms_circle *circle, const struct ms_call *call);
 
 int ms_bypass_run(struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm);

@@ -9,6 +9,7 @@
 #include "util/runtime.h"
 
 struct ms_map ms_circles;
+pthread_mutex_t ms_bypass_mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 /* Where the neighbours are in one group of a communicator. */
 struct places {
@@ -128,7 +129,10 @@ void ms_circle_inherit(MPI_Comm parent_handle, enum ms_derivation derivation, MP
 
 void ms_circle_release(struct ms_circle *circle)
 {
-    if (--circle->refs)
+    ms_bypass_lock();
+    int left = --circle->refs;
+    ms_bypass_unlock();
+    if (left)
         return;
     ms_map_clear(&circle->peers, NULL);
     free(circle);

@@ -3,6 +3,7 @@
 #ifndef MS_BYPASS_CIRCLE_H
 #define MS_BYPASS_CIRCLE_H
 
+#include "bypass/lock.h"
 #include "bypass/neighbours.h"
 #include "comm/comm.h"
 
@@ -12,7 +13,7 @@ struct ms_circle {
     struct ms_map peers; /* struct ms_neighbour, by the rank that messages name */
     bool is_whole;       /* an intracommunicator of neighbours only */
     uint64_t children;
-    atomic_int refs;
+    int refs;
 
     /* For the collectives of a whole one. */
     struct ms_signpost *signpost;
@@ -34,6 +35,13 @@ static inline struct ms_circle *ms_circle_find(MPI_Comm handle)
 static inline struct ms_neighbour *ms_circle_peer(struct ms_circle *circle, int rank)
 {
     return ms_map_get(&circle->peers, (uint64_t)rank);
+}
+
+/* Whether a receive could get a neighbour's message. Takes NULL. */
+static inline bool ms_circle_may_hear(struct ms_circle *circle, int source)
+{
+    return circle && (source == MPI_ANY_SOURCE || (circle->is_whole && source >= 0) ||
+                      ms_circle_peer(circle, source));
 }
 
 void ms_circle_attach_world(void);

@@ -28,7 +28,7 @@ static inline struct ms_handoff *ms_handoff_at(uint32_t number)
 /* What a sender keeps of a handoff. */
 struct ms_offered;
 
-/* Before an empty message is sent. Of a persistent one the starts are not seen. */
+/* Before an empty message is sent. Of a persistent one the starts are not seen. Takes NULL. */
 void ms_handoff_count_empty(struct ms_circle *circle, int rank, int tag, bool persistent);
 
 /* Gives NULL if the message has to go through the MPI. It may queue a copy, which has to be done

@@ -102,7 +102,7 @@ static struct ms_offered *take_unused(const struct ms_buffer *buffer)
 
 void ms_handoff_count_empty(struct ms_circle *circle, int rank, int tag, bool persistent)
 {
-    struct ms_neighbour *to = ms_circle_peer(circle, rank);
+    struct ms_neighbour *to = circle ? ms_circle_peer(circle, rank) : NULL;
 
     if (to)
         to->empties[ms_tag_group(circle, tag)] += persistent ? UINT64_C(1) << 40 : 1;

@@ -3,28 +3,12 @@
 
 #include "bypass/passage.h"
 
-#include <pthread.h>
-
 #include "bypass/receipt.h"
 #include "bypass/send.h"
 #include "util/memory.h"
 #include "util/runtime.h"
 
 _Atomic(struct ms_passage *) ms_passage_orphans;
-
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-
-void ms_passage_lock(void)
-{
-    if (ms_runtime_is_threaded)
-        pthread_mutex_lock(&lock);
-}
-
-void ms_passage_unlock(void)
-{
-    if (ms_runtime_is_threaded)
-        pthread_mutex_unlock(&lock);
-}
 
 void ms_passage_init(struct ms_passage *passage, struct ms_circle *circle,
                      const struct ms_call *call, bool sends)
@@ -44,7 +28,15 @@ void ms_passage_init(struct ms_passage *passage, struct ms_circle *circle,
     passage->persistent = passage->inner = MPI_REQUEST_NULL;
     passage->is_blocking = call->timing == MS_BLOCKING;
     passage->buffer.view = (struct ms_view){0};
+    ms_bypass_lock();
     circle->refs++;
+    ms_bypass_unlock();
+}
+
+void ms_passage_keep_type(struct ms_passage *receive)
+{
+    if (receive->count && !ms_type_is_predefined(receive->type))
+        ms_must(ms_holds_add(&receive->holds, MS_HOLD_TYPE, MS_KEY(receive->type)));
 }
 
 void ms_passage_clear(struct ms_passage *passage)
@@ -57,8 +49,10 @@ void ms_passage_clear(struct ms_passage *passage)
         ms_holds_release(&passage->holds);
     if (passage->error.code)
         ms_error_clear(&passage->error);
-    ms_buffer_close(&passage->buffer);
-    free(passage->snapshot);
+    if (passage->buffer.view.layout)
+        ms_buffer_close(&passage->buffer);
+    if (passage->snapshot)
+        free(passage->snapshot);
     ms_circle_release(passage->circle);
 }
 
@@ -67,6 +61,12 @@ bool ms_passage_test(struct ms_passage *passage)
     bool is_persistent = passage->inner == passage->persistent;
     int done = 0;
 
+    if (passage->is_watched) {
+        passage->code = passage->is_busy
+                            ? MPI_SUCCESS
+                            : PMPI_Request_get_status(passage->inner, &done, &passage->status);
+        return done || passage->code;
+    }
     passage->code = PMPI_Test(&passage->inner, &done, &passage->status);
     if (is_persistent) /* Open MPI frees one that has failed */
         passage->persistent = passage->inner;
@@ -79,7 +79,7 @@ void ms_passage_advance(struct ms_passage *const *passages, size_t count, bool m
     bool awaits_copy = false;
     bool has_sends = false;
 
-    ms_passage_lock();
+    ms_bypass_lock();
     for (size_t i = 0; i < count; i++) {
         struct ms_passage *passage = passages[i];
         (passage->sends ? ms_send_poll : ms_receipt_poll)(passage);
@@ -92,7 +92,7 @@ void ms_passage_advance(struct ms_passage *const *passages, size_t count, bool m
         ms_receipt_serve_all(may_wait && awaits_message);
     if (has_sends)
         ms_send_spill_overdue(passages, count);
-    ms_passage_unlock();
+    ms_bypass_unlock();
     if (awaits_copy && !awaits_message)
         ms_runtime_poke();
 }
@@ -122,11 +122,11 @@ int ms_passage_result(const struct ms_passage *passage, MPI_Status *status)
 /* A handoff that has been published cannot be taken back, so such a send goes on. */
 int ms_passage_cancel(struct ms_passage *passage)
 {
-    ms_passage_lock();
+    ms_bypass_lock();
     int code = passage->state == MS_PASSAGE_IN_MPI && !passage->offered
                    ? PMPI_Cancel(&passage->inner)
                    : MPI_SUCCESS;
-    ms_passage_unlock();
+    ms_bypass_unlock();
     return code;
 }
 
@@ -136,8 +136,8 @@ void ms_passage_free(struct ms_passage *passage)
         ms_passage_clear(passage);
         free(passage);
     } else if (passage) {
-        passage->next_orphan = ms_passage_orphans;
-        while (!atomic_compare_exchange_weak(&ms_passage_orphans, &passage->next_orphan, passage))
+        passage->next = ms_passage_orphans;
+        while (!atomic_compare_exchange_weak(&ms_passage_orphans, &passage->next, passage))
             ;
     }
 }
@@ -146,7 +146,7 @@ void ms_passage_serve_orphans(void)
 {
     for (struct ms_passage *passage = atomic_exchange(&ms_passage_orphans, NULL), *next; passage;
          passage = next) {
-        next = passage->next_orphan;
+        next = passage->next;
         ms_passage_advance(&passage, 1, false);
         ms_passage_free(passage);
     }
@@ -165,10 +165,10 @@ void ms_passage_close(void)
     for (bool waits = true; waits; ms_backoff_yield(&backoff)) {
         ms_passage_serve_orphans();
         waits = false;
-        for (const struct ms_passage *at = ms_passage_orphans; at; at = at->next_orphan)
+        for (const struct ms_passage *at = ms_passage_orphans; at; at = at->next)
             waits = waits || is_awaited_at_end(at);
     }
-    for (struct ms_passage *at = ms_passage_orphans; at; at = at->next_orphan)
+    for (struct ms_passage *at = ms_passage_orphans; at; at = at->next)
         ms_passage_cancel(at);
     for (; ms_passage_orphans; ms_backoff_yield(&backoff))
         ms_passage_serve_orphans();

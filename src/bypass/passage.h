@@ -1,7 +1,8 @@
 /* A passage: one send or receive on a communicator with a circle, which may turn out to be a
  * handoff.
  *
- * Any receive from a neighbour may, whatever its memory. Sends of host memory need no passage. */
+ * Any receive from a neighbour may, whatever its memory: see watch.h. A send of host memory needs
+ * no passage. */
 #ifndef MS_BYPASS_PASSAGE_H
 #define MS_BYPASS_PASSAGE_H
 
@@ -34,7 +35,7 @@ struct ms_passage {
     int code;              /* the MPI's, which it has raised */
     struct ms_error error; /* ours */
     struct ms_holds holds;
-    struct ms_passage *next_orphan;
+    struct ms_passage *next; /* among the orphans, or in watch.c's table */
 
     /* Of a send. */
     struct ms_offered *offered;
@@ -42,18 +43,20 @@ struct ms_passage {
     void *snapshot; /* of a buffer that the call also receives into */
 
     /* Of a receive. */
-    uint64_t order;
+    uint64_t order; /* its number among the receives that have been posted */
+    uint64_t after; /* those with lower numbers were in the MPI before it */
     struct ms_handoff *handoff;
-    struct ms_pull pull;
     bool is_blocking; /* then it is not listed until it is due */
+
+    /* Of a receive whose request, inner, is the program's. */
+    bool is_watched, is_reusable, is_started;
+    bool is_busy; /* a wait has the request, and may have ended it */
+
+    struct ms_pull pull;
 
     /* Open while a receive pulls, and all along for a send of device memory. */
     struct ms_buffer buffer;
 };
-
-/* Guards all passages and claims. Error handlers may call back in while it is held. */
-void ms_passage_lock(void);
-void ms_passage_unlock(void);
 
 /* Moves these along, and the process's other receives. With may_wait, copies may be put off for a
  * moment, until more of these have theirs. */
@@ -74,6 +77,9 @@ int ms_passage_cancel(struct ms_passage *passage);
 /* Describes a side of a call. The passage is done, and has nothing in the MPI. */
 void ms_passage_init(struct ms_passage *passage, struct ms_circle *circle,
                      const struct ms_call *call, bool sends);
+
+/* Should it get a placeholder, a receive needs its type after the program has freed that. */
+void ms_passage_keep_type(struct ms_passage *receive);
 
 /* Undoes that, for one that is done. */
 void ms_passage_clear(struct ms_passage *passage);

@@ -12,18 +12,18 @@ static size_t look_behind(struct ms_circle *circle, const struct ms_neighbour *f
 {
     struct ms_backoff backoff = {0};
 
-    ms_passage_lock();
+    ms_bypass_lock();
     while (ms_handoff_peek(circle, from, status->MPI_TAG) &&
            !ms_receipt_settle_earlier(circle, status, order)) {
-        ms_passage_unlock();
+        ms_bypass_unlock();
         ms_backoff_yield(&backoff);
-        ms_passage_lock();
+        ms_bypass_lock();
     }
 
     struct ms_handoff *handoff =
         (taken ? ms_handoff_claim : ms_handoff_peek)(circle, from, status->MPI_TAG);
     size_t bytes = handoff ? handoff->bytes : 0;
-    ms_passage_unlock();
+    ms_bypass_unlock();
     if (taken)
         *taken = handoff;
     return bytes;
@@ -37,7 +37,9 @@ static void attach(MPI_Message *handle, struct ms_circle *circle, struct ms_hand
     struct ms_message *message = ms_message_find(handle);
     message->handoff = handoff;
     message->circle = circle;
+    ms_bypass_lock();
     circle->refs++;
+    ms_bypass_unlock();
 }
 
 int ms_bypass_probe(struct ms_circle *circle, struct ms_comm *comm, int source, int tag, int *flag,
@@ -74,9 +76,9 @@ int ms_bypass_receive_probed(const struct ms_call *call, struct ms_message *mess
     ms_circle_release(message->circle);
     ms_map_remove(&ms_messages, MS_KEY(*call->message));
     receive->code = PMPI_Mrecv(NULL, 0, MPI_BYTE, call->message, &receive->status);
-    ms_passage_lock();
+    ms_bypass_lock();
     ms_receipt_give(receive, message->handoff);
-    ms_passage_unlock();
+    ms_bypass_unlock();
     ms_message_destroy(message);
     return MPI_SUCCESS;
 }

@@ -110,7 +110,7 @@ static void claim(struct ms_passage *receive)
     const struct ms_neighbour *from = ms_circle_peer(circle, status->MPI_SOURCE);
 
     if (ms_handoff_peek(circle, from, status->MPI_TAG) &&
-        !ms_receipt_settle_earlier(circle, status, receive->order))
+        !ms_receipt_settle_earlier(circle, status, receive->after))
         return;
     unlist(receive);
 

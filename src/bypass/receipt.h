@@ -1,4 +1,4 @@
-/* Receives that may get a placeholder. All of this needs the passages' lock. */
+/* Receives that may get a placeholder. All of this needs the lock of the bypass. */
 #ifndef MS_BYPASS_RECEIPT_H
 #define MS_BYPASS_RECEIPT_H
 
@@ -7,10 +7,11 @@
 /* The place in the order of receives that one would get now. It needs no lock. */
 uint64_t ms_receipt_order(void);
 
-/* For one whose request has just been started in the MPI. */
+/* For one whose request has just been started in the MPI, and that has its "after". */
 void ms_receipt_post(struct ms_passage *receive);
 
-/* For a blocking one, which has its order, and the status and code of the MPI's call. */
+/* For a blocking one, or one that a wait has reported, with the status and code of the MPI's call.
+ */
 void ms_receipt_arrive(struct ms_passage *receive);
 
 /* For one whose message is a handoff that a matched probe has claimed. */

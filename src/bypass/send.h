@@ -8,7 +8,7 @@
  */
 int ms_send_prepare(struct ms_passage *send, struct ms_copier *copier);
 
-/* The rest needs the passages' lock. */
+/* The rest needs the lock of the bypass. */
 
 /* Publishes the handoff, and sends its placeholder. */
 void ms_send_post(struct ms_passage *send);

@@ -82,6 +82,4 @@ void ms_request_advance_passages(struct ms_request *const *requests, size_t coun
 
     for (size_t next = 0, found; (found = gather(requests, count, &next, false, passages));)
         ms_passage_advance(passages, found, may_wait);
-    if (ms_passage_orphans)
-        ms_passage_serve_orphans();
 }

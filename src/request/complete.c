@@ -5,6 +5,7 @@
 
 #include "engine/legacy.h"
 #include "request/bypass.h"
+#include "request/in_mpi.h"
 #include "request/issue.h"
 #include "request/staged.h"
 #include "util/memory.h"
@@ -144,25 +145,17 @@ static void write_back(const struct split *split)
             split->call->handles[i] = split->theirs[i];
 }
 
-/* The MPI's test of its own requests. */
-static int test_theirs(const struct split *split, int *flag, int *found)
+/* The call, on the MPI's own requests. found is its index or its count. */
+static int ask_about_theirs(const struct split *split, bool waits, int *flag, int *found)
 {
-    const struct ms_completion *call = split->call;
+    struct ms_completion theirs = *split->call;
 
-#ifdef MS_HAVE_GET_STATUS_ALL
-    if (call->keeps && call->quorum == MS_ALL)
-        return PMPI_Request_get_status_all(call->count, split->theirs, flag, call->statuses);
-    if (call->keeps && call->quorum == MS_ANY)
-        return PMPI_Request_get_status_any(call->count, split->theirs, found, flag, call->statuses);
-    if (call->keeps && call->quorum == MS_SOME)
-        return PMPI_Request_get_status_some(call->count, split->theirs, found, call->indices,
-                                            call->statuses);
-#endif
-    if (call->quorum == MS_ALL)
-        return PMPI_Testall(call->count, split->theirs, flag, call->statuses);
-    if (call->quorum == MS_SOME)
-        return PMPI_Testsome(call->count, split->theirs, found, call->indices, call->statuses);
-    return PMPI_Testany(call->count, split->theirs, found, flag, call->statuses);
+    theirs.quorum = theirs.quorum == MS_ONE ? MS_ANY : theirs.quorum;
+    theirs.waits = waits;
+    theirs.handles = split->theirs;
+    theirs.flag = flag;
+    *(theirs.quorum == MS_SOME ? &theirs.outcount : &theirs.index) = found;
+    return ms_complete_in_mpi(&theirs);
 }
 
 /* Fills MPI_ERROR as the calls with many statuses do: only if something has failed. */
@@ -190,8 +183,7 @@ static int try_all(struct split *split, int *done)
 
     *done = 1;
     if (split->has_theirs)
-        code = call->waits ? PMPI_Waitall(call->count, split->theirs, call->statuses)
-                           : test_theirs(split, done, NULL);
+        code = ask_about_theirs(split, call->waits, done, NULL);
     *done = *done || code;
     for (int i = 0; i < call->count && *done; i++) {
         if (split->ours[i])
@@ -217,7 +209,7 @@ static int try_any(struct split *split, int *done)
         }
     }
     if (!*done && split->has_theirs) {
-        code = test_theirs(split, done, &found);
+        code = ask_about_theirs(split, false, done, &found);
         *done = code || (*done && (found != MPI_UNDEFINED || !has_active));
     } else if (!*done && !has_active) {
         ms_status_set(call->statuses, MPI_ANY_SOURCE, MPI_ANY_TAG, 0, false);
@@ -232,7 +224,7 @@ static int try_some(struct split *split, int *done)
 {
     const struct ms_completion *call = split->call;
     int found = MPI_UNDEFINED;
-    int code = split->has_theirs ? test_theirs(split, NULL, &found) : MPI_SUCCESS;
+    int code = split->has_theirs ? ask_about_theirs(split, false, NULL, &found) : MPI_SUCCESS;
 
     for (int i = 0; i < call->count; i++) {
         if (split->ours[i] && found == MPI_UNDEFINED)

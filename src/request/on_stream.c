@@ -3,6 +3,7 @@
 
 #include "request/complete.h"
 
+#include "bypass/watch.h"
 #include "engine/attempt.h"
 #include "engine/enqueue.h"
 
@@ -100,7 +101,7 @@ int ms_start(int count, MPI_Request *handles, bool enqueue)
         err = check_startable(requests[0] = ms_request_find(handles[i]), enqueue, &checked);
     for (int i = 0; i < count && !err;) {
         size_t found = gather(handles + i, count - i, enqueue, requests);
-        err = found ? start_run(requests, found, enqueue) : PMPI_Start(&handles[i]);
+        err = found ? start_run(requests, found, enqueue) : ms_watch_start(1, &handles[i]);
         i += (int)MS_MAX(found, 1);
     }
     return ms_raise(ms_request_comm(requests[0]), err);

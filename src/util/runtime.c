@@ -10,7 +10,7 @@
 #include "util/wait.h"
 
 int ms_tag_ub;
-bool ms_runtime_is_threaded;
+bool ms_runtime_is_threaded, ms_runtime_is_concurrent;
 atomic_int ms_runtime_windows;
 struct ms_lock ms_mpi_lock = {.rank = MS_LOCK_MPI};
 

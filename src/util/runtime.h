@@ -17,7 +17,10 @@ extern atomic_int ms_runtime_windows;
 /* Whether the MPI has MPI_THREAD_MULTIPLE. Without that, no thread of ours may call it. */
 extern bool ms_runtime_is_threaded;
 
-/* Fails without that. */
+/* Whether the program has asked for that level itself. */
+extern bool ms_runtime_is_concurrent;
+
+/* Fails unless the MPI has it. */
 int ms_runtime_require_threads(void);
 
 /* A private communicator of this process alone, on which errors return. */

@@ -1,0 +1,251 @@
+/* Makes the MPI's call, and then looks behind the empty messages that it has reported. */
+#include "config.h"
+
+#include "request/in_mpi.h"
+
+#include "bypass/watch.h"
+#include "util/memory.h"
+#include "util/runtime.h"
+
+enum {
+    FEW = 64
+};
+
+/* The MPI's call, with statuses. */
+struct look {
+    struct ms_completion call;
+    struct ms_passage **watched; /* for each request, or NULL */
+    int code;
+};
+
+static int wait_for(const struct ms_completion *call)
+{
+    switch (call->quorum) {
+    case MS_ONE:
+        return PMPI_Wait(call->handles, call->statuses);
+    case MS_ALL:
+        return PMPI_Waitall(call->count, call->handles, call->statuses);
+    case MS_ANY:
+        return PMPI_Waitany(call->count, call->handles, call->index, call->statuses);
+    default:
+        return PMPI_Waitsome(call->count, call->handles, call->outcount, call->indices,
+                             call->statuses);
+    }
+}
+
+static int test(const struct ms_completion *call)
+{
+    switch (call->quorum) {
+    case MS_ONE:
+        return PMPI_Test(call->handles, call->flag, call->statuses);
+    case MS_ALL:
+        return PMPI_Testall(call->count, call->handles, call->flag, call->statuses);
+    case MS_ANY:
+        return PMPI_Testany(call->count, call->handles, call->index, call->flag, call->statuses);
+    default:
+        return PMPI_Testsome(call->count, call->handles, call->outcount, call->indices,
+                             call->statuses);
+    }
+}
+
+static int get_status(const struct ms_completion *call)
+{
+#ifdef MS_HAVE_GET_STATUS_ALL
+    if (call->quorum == MS_ALL)
+        return PMPI_Request_get_status_all(call->count, call->handles, call->flag, call->statuses);
+    if (call->quorum == MS_ANY)
+        return PMPI_Request_get_status_any(call->count, call->handles, call->index, call->flag,
+                                           call->statuses);
+    if (call->quorum == MS_SOME)
+        return PMPI_Request_get_status_some(call->count, call->handles, call->outcount,
+                                            call->indices, call->statuses);
+#endif
+    return PMPI_Request_get_status(*call->handles, call->flag, call->statuses);
+}
+
+static int forward(const struct ms_completion *call)
+{
+    if (call->keeps)
+        return get_status(call);
+    return call->waits ? wait_for(call) : test(call);
+}
+
+static bool has_many_statuses(const struct ms_completion *call)
+{
+    return call->quorum == MS_ALL || call->quorum == MS_SOME;
+}
+
+static bool ignores_statuses(const struct ms_completion *call)
+{
+    return call->statuses == (has_many_statuses(call) ? MPI_STATUSES_IGNORE : MPI_STATUS_IGNORE);
+}
+
+/* Otherwise the MPI refuses it. */
+static bool is_well_formed(const struct ms_completion *call)
+{
+    return call->count > 0 && call->handles && (call->statuses || ignores_statuses(call)) &&
+           (call->quorum == MS_SOME ? call->outcount && call->indices
+                                    : call->waits || call->flag) &&
+           (call->quorum != MS_ANY || call->index);
+}
+
+/* How many statuses the MPI has filled. */
+static int count_reported(const struct look *look)
+{
+    const struct ms_completion *call = &look->call;
+
+    if (call->quorum == MS_SOME)
+        return MS_MAX(*call->outcount, 0);
+    if (call->quorum == MS_ANY)
+        return *call->index != MPI_UNDEFINED;
+    return look->code || *call->flag ? call->count : 0;
+}
+
+/* The watched receive that one of those is about, if the MPI is through with it. */
+static struct ms_passage *reported(const struct look *look, int at)
+{
+    const struct ms_completion *call = &look->call;
+    int index = call->quorum == MS_SOME ? call->indices[at] : call->index ? *call->index : at;
+    struct ms_passage *receive = look->watched[index];
+
+    if (!receive || !look->code || call->quorum != MS_ALL ||
+        call->handles[index] == MPI_REQUEST_NULL)
+        return receive;
+    return (receive->is_reusable || call->keeps) && call->statuses[at].MPI_ERROR != MPI_ERR_PENDING
+               ? receive
+               : NULL;
+}
+
+static int code_of(const struct look *look, int at)
+{
+    return look->code && has_many_statuses(&look->call) ? look->call.statuses[at].MPI_ERROR
+                                                        : look->code;
+}
+
+/* With the lock. False if none of the requests is watched. */
+static bool find_watched(struct look *look, bool blocks)
+{
+    bool has_any = false;
+
+    for (int i = 0; i < look->call.count; i++) {
+        struct ms_passage *receive = ms_watch_find(look->call.handles[i]);
+        look->watched[i] = receive && receive->is_started ? receive : NULL;
+        if (look->watched[i])
+            receive->is_busy = blocks;
+        has_any = has_any || look->watched[i];
+    }
+    return has_any;
+}
+
+/* With the lock, which it keeps in the end. While we block in the MPI, no other thread could ask
+ * about our receives, so threads take turns at tests. */
+static void ask_mpi(struct look *look, bool blocks)
+{
+    struct ms_backoff backoff = {0};
+
+    if (blocks) {
+        ms_bypass_unlock();
+        look->code = wait_for(&look->call);
+        ms_bypass_lock();
+        for (int i = 0; i < look->call.count; i++)
+            if (look->watched[i])
+                look->watched[i]->is_busy = false;
+        return;
+    }
+    while (!(look->code = (look->call.keeps ? get_status : test)(&look->call)) &&
+           look->call.waits &&
+           !*(look->call.quorum == MS_SOME ? look->call.outcount : look->call.flag)) {
+        ms_bypass_unlock();
+        ms_backoff_yield(&backoff);
+        ms_bypass_lock();
+    }
+}
+
+static int note_failure(struct look *look, int at, int count, int err)
+{
+    if (!has_many_statuses(&look->call))
+        return err;
+    for (int i = 0; i < count && !look->code; i++)
+        look->call.statuses[i].MPI_ERROR = MPI_SUCCESS;
+    look->call.statuses[at].MPI_ERROR = err;
+    return MPI_ERR_IN_STATUS;
+}
+
+/* With the lock, which it drops. */
+static int conclude(struct look *look)
+{
+    int count = count_reported(look);
+    MPI_Comm reports_to = MPI_COMM_NULL;
+    struct ms_passage *receive;
+
+    /* All of them first, since their requests are gone, and one may have to ask about another. */
+    for (int at = 0; at < count; at++)
+        if ((receive = reported(look, at)) && receive->state == MS_PASSAGE_IN_MPI) {
+            receive->status = look->call.statuses[at];
+            receive->code = code_of(look, at);
+            ms_receipt_arrive(receive);
+        }
+    bool has_failed = look->code;
+    for (int at = 0; at < count; at++) {
+        if (!(receive = reported(look, at)))
+            continue;
+        if (!ms_passage_is_done(receive)) {
+            receive->is_busy = true;
+            ms_bypass_unlock();
+            ms_passage_wait(receive);
+            ms_bypass_lock();
+            receive->is_busy = false;
+        }
+
+        int err = ms_passage_result(receive, &look->call.statuses[at]);
+        if (receive->error.code) {
+            look->code = note_failure(look, at, count, err);
+            reports_to = receive->circle->handle;
+        }
+        if (!look->call.keeps)
+            ms_watch_retire(receive);
+    }
+    ms_bypass_unlock();
+    return look->code && !has_failed ? ms_raise(reports_to, look->code) : look->code;
+}
+
+static int look_at(struct look *look, const struct ms_completion *call)
+{
+    bool blocks = call->waits && !ms_runtime_is_concurrent;
+
+    ms_bypass_lock();
+    if (!find_watched(look, blocks)) {
+        ms_bypass_unlock();
+        return forward(call);
+    }
+    if (call->quorum == MS_ANY)
+        *call->index = MPI_UNDEFINED;
+    if (call->quorum == MS_SOME)
+        *call->outcount = 0;
+    ask_mpi(look, blocks);
+    return conclude(look);
+}
+
+int ms_complete_in_mpi(const struct ms_completion *call)
+{
+    struct ms_passage *watched[FEW];
+    MPI_Status statuses[FEW];
+    struct look look = {*call, watched, MPI_SUCCESS};
+    size_t count = (size_t)call->count;
+    void *storage = NULL;
+    int flag = 1;
+
+    if (!ms_watch_has_requests() || !is_well_formed(call))
+        return forward(call);
+    if (count > FEW &&
+        !(look.watched = storage = ms_malloc(count * (sizeof(void *) + sizeof *statuses))))
+        return ms_raise(MPI_COMM_NULL, ms_fail(MPI_ERR_NO_MEM, "no host memory for a wait"));
+    if (ignores_statuses(call))
+        look.call.statuses = storage ? (MPI_Status *)(look.watched + count) : statuses;
+    if (call->waits)
+        look.call.flag = &flag;
+
+    int code = look_at(&look, call);
+    free(storage);
+    return code;
+}
