@@ -9,7 +9,7 @@
 
 #define COMPLETE(...) complete(&(struct ms_completion){__VA_ARGS__})
 
-static inline int complete(const struct ms_completion *call)
+static inline int complete(struct ms_completion *call)
 {
     int code = ms_complete_has_ours(call->count, call->handles) ? ms_complete(call)
                                                                 : ms_complete_in_mpi(call);

@@ -151,9 +151,9 @@ static int issue_in_mpi(struct ms_call *call, struct ms_passage *passage)
     passage->after = ms_receipt_order();
     if ((err = call->forward(call)))
         return err;
+    ms_bypass_lock();
     if (!passage->sends)
         ms_passage_keep_type(passage);
-    ms_bypass_lock();
     if (!persistent)
         note_start(passage);
     ms_bypass_unlock();

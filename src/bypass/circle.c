@@ -9,7 +9,7 @@
 #include "util/runtime.h"
 
 struct ms_map ms_circles;
-pthread_mutex_t ms_bypass_mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+struct ms_bypass_lock ms_the_bypass_lock;
 
 /* Where the neighbours are in one group of a communicator. */
 struct places {

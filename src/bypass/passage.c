@@ -8,6 +8,10 @@
 #include "util/memory.h"
 #include "util/runtime.h"
 
+enum {
+    KNOWN_TYPES = 32
+};
+
 _Atomic(struct ms_passage *) ms_passage_orphans;
 
 void ms_passage_init(struct ms_passage *passage, struct ms_circle *circle,
@@ -35,7 +39,14 @@ void ms_passage_init(struct ms_passage *passage, struct ms_circle *circle,
 
 void ms_passage_keep_type(struct ms_passage *receive)
 {
-    if (receive->count && !ms_type_is_predefined(receive->type))
+    static MPI_Datatype predefined[KNOWN_TYPES];
+    MPI_Datatype *known = &predefined[ms_mix(0, MS_KEY(receive->type)) % KNOWN_TYPES];
+
+    if (!receive->count || *known == receive->type)
+        return;
+    if (ms_type_is_predefined(receive->type))
+        *known = receive->type;
+    else
         ms_must(ms_holds_add(&receive->holds, MS_HOLD_TYPE, MS_KEY(receive->type)));
 }
 

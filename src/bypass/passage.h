@@ -78,9 +78,6 @@ int ms_passage_cancel(struct ms_passage *passage);
 void ms_passage_init(struct ms_passage *passage, struct ms_circle *circle,
                      const struct ms_call *call, bool sends);
 
-/* Should it get a placeholder, a receive needs its type after the program has freed that. */
-void ms_passage_keep_type(struct ms_passage *receive);
-
 /* Undoes that, for one that is done. */
 void ms_passage_clear(struct ms_passage *passage);
 
@@ -98,6 +95,9 @@ static inline void ms_passage_finish(struct ms_passage *passage)
 {
     __atomic_store_n(&passage->state, MS_PASSAGE_DONE, __ATOMIC_RELEASE);
 }
+
+/* Should it get a placeholder, a receive needs its type after the program has freed that. */
+void ms_passage_keep_type(struct ms_passage *receive);
 
 /* True once the MPI's request is complete. */
 bool ms_passage_test(struct ms_passage *passage);

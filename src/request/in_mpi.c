@@ -13,7 +13,7 @@ enum {
 
 /* The MPI's call, with statuses. */
 struct look {
-    struct ms_completion call;
+    struct ms_completion *call;
     struct ms_passage **watched; /* for each request, or NULL */
     int code;
 };
@@ -92,7 +92,7 @@ static bool is_well_formed(const struct ms_completion *call)
 /* How many statuses the MPI has filled. */
 static int count_reported(const struct look *look)
 {
-    const struct ms_completion *call = &look->call;
+    const struct ms_completion *call = look->call;
 
     if (call->quorum == MS_SOME)
         return MS_MAX(*call->outcount, 0);
@@ -102,9 +102,9 @@ static int count_reported(const struct look *look)
 }
 
 /* The watched receive that one of those is about, if the MPI is through with it. */
-static struct ms_passage *reported(const struct look *look, int at)
+static inline struct ms_passage *reported(const struct look *look, int at)
 {
-    const struct ms_completion *call = &look->call;
+    const struct ms_completion *call = look->call;
     int index = call->quorum == MS_SOME ? call->indices[at] : call->index ? *call->index : at;
     struct ms_passage *receive = look->watched[index];
 
@@ -118,8 +118,8 @@ static struct ms_passage *reported(const struct look *look, int at)
 
 static int code_of(const struct look *look, int at)
 {
-    return look->code && has_many_statuses(&look->call) ? look->call.statuses[at].MPI_ERROR
-                                                        : look->code;
+    return look->code && has_many_statuses(look->call) ? look->call->statuses[at].MPI_ERROR
+                                                       : look->code;
 }
 
 /* With the lock. False if none of the requests is watched. */
@@ -127,8 +127,8 @@ static bool find_watched(struct look *look, bool blocks)
 {
     bool has_any = false;
 
-    for (int i = 0; i < look->call.count; i++) {
-        struct ms_passage *receive = ms_watch_find(look->call.handles[i]);
+    for (int i = 0; i < look->call->count; i++) {
+        struct ms_passage *receive = ms_watch_find(look->call->handles[i]);
         look->watched[i] = receive && receive->is_started ? receive : NULL;
         if (look->watched[i])
             receive->is_busy = blocks;
@@ -145,16 +145,16 @@ static void ask_mpi(struct look *look, bool blocks)
 
     if (blocks) {
         ms_bypass_unlock();
-        look->code = wait_for(&look->call);
+        look->code = wait_for(look->call);
         ms_bypass_lock();
-        for (int i = 0; i < look->call.count; i++)
+        for (int i = 0; i < look->call->count; i++)
             if (look->watched[i])
                 look->watched[i]->is_busy = false;
         return;
     }
-    while (!(look->code = (look->call.keeps ? get_status : test)(&look->call)) &&
-           look->call.waits &&
-           !*(look->call.quorum == MS_SOME ? look->call.outcount : look->call.flag)) {
+    while (!(look->code = (look->call->keeps ? get_status : test)(look->call)) &&
+           look->call->waits &&
+           !*(look->call->quorum == MS_SOME ? look->call->outcount : look->call->flag)) {
         ms_bypass_unlock();
         ms_backoff_yield(&backoff);
         ms_bypass_lock();
@@ -163,11 +163,11 @@ static void ask_mpi(struct look *look, bool blocks)
 
 static int note_failure(struct look *look, int at, int count, int err)
 {
-    if (!has_many_statuses(&look->call))
+    if (!has_many_statuses(look->call))
         return err;
     for (int i = 0; i < count && !look->code; i++)
-        look->call.statuses[i].MPI_ERROR = MPI_SUCCESS;
-    look->call.statuses[at].MPI_ERROR = err;
+        look->call->statuses[i].MPI_ERROR = MPI_SUCCESS;
+    look->call->statuses[at].MPI_ERROR = err;
     return MPI_ERR_IN_STATUS;
 }
 
@@ -181,7 +181,7 @@ static int conclude(struct look *look)
     /* All of them first, since their requests are gone, and one may have to ask about another. */
     for (int at = 0; at < count; at++)
         if ((receive = reported(look, at)) && receive->state == MS_PASSAGE_IN_MPI) {
-            receive->status = look->call.statuses[at];
+            receive->status = look->call->statuses[at];
             receive->code = code_of(look, at);
             ms_receipt_arrive(receive);
         }
@@ -197,55 +197,63 @@ static int conclude(struct look *look)
             receive->is_busy = false;
         }
 
-        int err = ms_passage_result(receive, &look->call.statuses[at]);
+        int err = ms_passage_result(receive, &look->call->statuses[at]);
         if (receive->error.code) {
             look->code = note_failure(look, at, count, err);
             reports_to = receive->circle->handle;
         }
-        if (!look->call.keeps)
+        if (!look->call->keeps)
             ms_watch_retire(receive);
     }
     ms_bypass_unlock();
     return look->code && !has_failed ? ms_raise(reports_to, look->code) : look->code;
 }
 
-static int look_at(struct look *look, const struct ms_completion *call)
+/* With the lock, which it drops. room is for as many statuses as there are requests. */
+static int complete_watched(struct look *look, bool blocks, MPI_Status *room)
 {
-    bool blocks = call->waits && !ms_runtime_is_concurrent;
+    struct ms_completion *call = look->call;
+    int flag = 1;
 
-    ms_bypass_lock();
-    if (!find_watched(look, blocks)) {
-        ms_bypass_unlock();
-        return forward(call);
-    }
+    if (ignores_statuses(call))
+        call->statuses = room;
+    if (call->waits)
+        call->flag = &flag;
     if (call->quorum == MS_ANY)
         *call->index = MPI_UNDEFINED;
     if (call->quorum == MS_SOME)
         *call->outcount = 0;
     ask_mpi(look, blocks);
-    return conclude(look);
+
+    int code = conclude(look);
+    call->flag = NULL;
+    return code;
 }
 
-int ms_complete_in_mpi(const struct ms_completion *call)
+int ms_complete_in_mpi(struct ms_completion *call)
 {
     struct ms_passage *watched[FEW];
     MPI_Status statuses[FEW];
-    struct look look = {*call, watched, MPI_SUCCESS};
+    struct look look = {call, watched, MPI_SUCCESS};
+    bool blocks = call->waits && !ms_runtime_is_concurrent;
     size_t count = (size_t)call->count;
     void *storage = NULL;
-    int flag = 1;
+    int code;
 
     if (!ms_watch_has_requests() || !is_well_formed(call))
         return forward(call);
     if (count > FEW &&
         !(look.watched = storage = ms_malloc(count * (sizeof(void *) + sizeof *statuses))))
         return ms_raise(MPI_COMM_NULL, ms_fail(MPI_ERR_NO_MEM, "no host memory for a wait"));
-    if (ignores_statuses(call))
-        look.call.statuses = storage ? (MPI_Status *)(look.watched + count) : statuses;
-    if (call->waits)
-        look.call.flag = &flag;
 
-    int code = look_at(&look, call);
-    free(storage);
+    ms_bypass_lock();
+    if (find_watched(&look, blocks)) {
+        code = complete_watched(&look, blocks, storage ? (void *)(look.watched + count) : statuses);
+    } else {
+        ms_bypass_unlock();
+        code = forward(call);
+    }
+    if (storage)
+        free(storage);
     return code;
 }

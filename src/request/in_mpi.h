@@ -4,7 +4,7 @@
 
 #include "request/complete.h"
 
-/* Raises its own errors. */
-int ms_complete_in_mpi(const struct ms_completion *call);
+/* Raises its own errors, and leaves the description of the call unusable. */
+int ms_complete_in_mpi(struct ms_completion *call);
 
 #endif
