@@ -183,6 +183,8 @@ libmpistream_la_SOURCES = \
 	src/rma/sync.c \
 	src/rma/window.c \
 	src/rma/window.h \
+	src/staged/aware.c \
+	src/staged/aware.h \
 	src/staged/legacy.c \
 	src/staged/legacy.h \
 	src/staged/partitioned.c \

@@ -186,7 +186,7 @@ static uintptr_t choose_first(const char *name, const void *entry, const void *a
     const struct wrapper *wrapper = find(name);
 
     (void)entry, (void)arg;
-    if (!wrapper)
+    if (!wrapper || strstr(name, "_support")) /* we ask the MPI that ourselves */
         return 0;
     return wrapper->profiled && !blind_is_program ? wrapper->profiled : wrapper->ours;
 }

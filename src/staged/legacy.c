@@ -3,66 +3,14 @@
 
 #include "staged/legacy.h"
 
-#include <dlfcn.h>
 #include <string.h>
 
-#include "device/cpu.h"
 #include "engine/engine.h"
+#include "staged/aware.h"
 #include "staged/partitioned.h"
-#include "util/log.h"
 #include "util/runtime.h"
 
-enum {
-    NATIVE_FROM = 32 << 10
-};
-
 _Atomic(struct ms_staged *) ms_staged_orphans;
-
-static bool mpi_is_aware(void)
-{
-    static atomic_int known; /* 1 or -1 */
-
-    if (!known) {
-        void *symbol = dlsym(RTLD_NEXT, "MPIX_Query_cuda_support");
-        int (*query)(void);
-        memcpy(&query, &symbol, sizeof query);
-        known = query && query() ? 1 : -1;
-        ms_info("the MPI is %sCUDA-aware", known > 0 ? "" : "not ");
-    }
-    return known > 0;
-}
-
-static bool shadow_suits(const struct ms_shadow *shadow, bool always)
-{
-    if (!shadow->count)
-        return true;
-
-    const struct ms_buffer *buffer = &shadow->pieces->buffer;
-    return shadow->device->ops != &ms_backend_cpu &&
-           (always ||
-            (buffer->memory.exportable && !buffer->view.layout && buffer->bytes >= NATIVE_FROM));
-}
-
-/* Whether the MPI should get the device buffers as they are. By default a CUDA-aware one gets large
- * contiguous messages in cudaMalloc memory. Small messages are quicker through our staging, and
- * datatypes, pool memory and reductions are where such MPIs are slow or crash. */
-static bool suits_mpi(const struct ms_staged *staged)
-{
-    const struct ms_call *call = &staged->call;
-    bool always = ms_settings.native.value == MS_ON;
-    bool is_message =
-        staged->flags & MS_STAGE_MESSAGE && call->verb != MS_BSEND && call->verb != MS_REPLACE;
-    bool is_collective = ms_verb_has(call->verb, MS_COLLECTIVE);
-
-    if (!shadow_suits(&staged->send, always) || !shadow_suits(&staged->recv, always))
-        return false;
-    if (always)
-        return staged->flags & MS_STAGE_MESSAGE || is_collective;
-    /* Our progress thread would drive the MPI's own copies, which can be stuck while a stream
-     * waits. */
-    return ms_settings.native.value == MS_AUTO && is_message && !ms_engine.ever_enqueued &&
-           mpi_is_aware();
-}
 
 void ms_staged_catch_up(const struct ms_comm *comm)
 {
@@ -88,7 +36,7 @@ int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const stru
     if (ms_staged_orphans)
         ms_staged_serve_orphans();
     err = ms_staged_create(call, parts, flags, NULL, staged);
-    if (!err && !keeps && (!(*staged)->count || suits_mpi(*staged))) {
+    if (!err && !keeps && (!(*staged)->count || ms_aware_takes(*staged, parts))) {
         ms_staged_release(*staged);
         *staged = NULL;
     }
