@@ -114,6 +114,8 @@ libmpistream_la_SOURCES = \
 	src/engine/enqueue.h \
 	src/engine/gate.c \
 	src/engine/gate.h \
+	src/engine/held.c \
+	src/engine/held.h \
 	src/engine/legacy.c \
 	src/engine/legacy.h \
 	src/engine/lock.c \

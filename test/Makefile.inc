@@ -115,7 +115,8 @@ test_lib_has_gpu_CPPFLAGS = $(CUDA_CPPFLAGS)
 test_lib_has_gpu_LDADD = $(CUDART_LIBS)
 
 # Programs for mpistream-run. mpicc adds our MPI to every link, and the foreigner must not load it.
-check_PROGRAMS += test/launcher/unaware test/launcher/foreigner
+check_PROGRAMS += test/launcher/by_handle test/launcher/foreigner test/launcher/unaware \
+	test/launcher/unthreaded
 check_LTLIBRARIES += test/launcher/libmpi_other.la
 test_launcher_libmpi_other_la_SOURCES = test/launcher/other_mpi.c
 test_launcher_libmpi_other_la_LDFLAGS = -avoid-version -rpath $(abs_builddir)/test/launcher \
@@ -124,7 +125,8 @@ test_launcher_foreigner_LDADD = test/launcher/libmpi_other.la
 test_launcher_foreigner_LDFLAGS = -Wl,--as-needed
 
 EXTRA_DIST += maint/sanitize test/errors/settings_are_checked.sh \
-	test/launcher/run_preloads_library.sh test/list test/run test/sanitized.list
+	test/launcher/programs_run_unchanged.sh test/launcher/run_preloads_library.sh \
+	test/list test/run test/sanitized.list
 
 run_tests = MPIEXEC='$(MPIEXEC)' $(srcdir)/test/run --build . $(TEST_FLAGS)
 

@@ -41,6 +41,7 @@ struct ms_call {
     enum ms_verb verb;
     enum ms_timing timing;
     bool enqueue, indexed;
+    bool rides_stream; /* a blocking legacy call that is enqueued, and then waited for */
     /* Makes the MPI's own call with these arguments. For an enqueue call, that is the call that it
      * is named after; NULL if the MPI lacks it. */
     int (*forward)(const struct ms_call *call);

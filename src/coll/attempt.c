@@ -8,6 +8,7 @@
 #include "coll/algorithm.h"
 
 #include "channel/parts.h"
+#include "engine/script.h"
 #include "util/summary.h"
 
 enum lane {
@@ -240,6 +241,13 @@ static bool suits(const struct ms_task *task)
     return suits && (!ms_verb_has(plan->verb, MS_REDUCES) || kernels_can_reduce(plan));
 }
 
+/* A hurried attempt takes a second round, so all ranks must see this alike. Only a hidden
+ * communicator is sure that none of its blocking calls is enqueued. */
+static bool is_hurried(const struct ms_task *task)
+{
+    return !ms_collective_of(task)->plan->blocking || task->comm->is_hidden;
+}
+
 static enum ms_course plan_start(struct ms_draft *draft, struct ms_task *task)
 {
     struct ms_collective *collective = ms_collective_of(task);
@@ -264,7 +272,7 @@ static enum ms_course plan_start(struct ms_draft *draft, struct ms_task *task)
     attempt->collective.is_numbered =
         !task->comm->persistent_collectives && !task->comm->has_captured;
     attempt->needs = (uint8_t)((1U << channel->ranks) - 1);
-    if (!plan->blocking)
+    if (is_hurried(task))
         attempt->flags |= MS_HURRIED | MS_FENCES;
 
     if (!ms_verb_has(plan->verb, MS_REDUCES))
@@ -317,5 +325,11 @@ static void conclude(struct ms_gate *gate, enum ms_verdict verdict, const struct
     }
 }
 
+static bool may_hold(const struct ms_task *task)
+{
+    return is_hurried(task) && suits(task) && ms_channel_is_possible(task->comm, task->device) &&
+           ms_script_may_spin(task->device);
+}
+
 const struct ms_kernel_route ms_collective_route = {
-    .plan = plan_gate, .forgo = forgo, .conclude = conclude};
+    .may_hold = may_hold, .plan = plan_gate, .forgo = forgo, .conclude = conclude};

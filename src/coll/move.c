@@ -154,6 +154,7 @@ static void copy_send(struct ms_schedule *schedule, const struct ms_end *end, st
         step->rkey = rkey;
     }
     ms_schedule_copy(schedule, step->from, end->buffer.view, step->size);
+    schedule->steps[schedule->length - 1].is_early = true;
 }
 
 /* Every part is one message, so each pair of ranks finds its own best route. */

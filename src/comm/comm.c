@@ -110,6 +110,7 @@ int ms_comm_create_hidden(MPI_Comm handle, struct ms_fabric *fabric, uint64_t co
     if (err || (err = create(handle, group, context, &stream, 1, comm)))
         return err;
     (*comm)->may_enqueue = false;
+    (*comm)->is_hidden = true;
     ask_about_handle(*comm);
     return MPI_SUCCESS;
 }

@@ -13,7 +13,7 @@ struct ms_comm {
     struct ms_group *group;
     uint64_t context; /* the same on all its ranks, and on no other communicator of theirs */
     int peers;        /* that a message can address */
-    bool may_enqueue;
+    bool may_enqueue, is_hidden;
     int stream_count;
     struct ms_stream **streams;
     int *stream_counts; /* of every rank, for a multiplex communicator */

@@ -75,6 +75,7 @@ static void *run_queue(void *arg)
 {
     struct queue *queue = arg;
 
+    ms_thread_is_ours = true;
     pthread_mutex_lock(&queue->lock);
     while (queue->items.first || !queue->closing) {
         if (!queue->items.first) {

@@ -4,13 +4,16 @@
 #include "dispatch/dispatch.h"
 
 #include "bypass/twin.h"
+#include "channel/channel.h"
 #include "coll/collective.h"
+#include "engine/script.h"
 #include "p2p/call.h"
 #include "p2p/probe.h"
 #include "request/bypass.h"
 #include "request/issue.h"
 #include "request/staged.h"
 #include "staged/proxy.h"
+#include "util/thread.h"
 
 /* comm is NULL for a plain communicator. */
 struct route {
@@ -48,7 +51,7 @@ static int issue_collective(struct ms_call *call, struct ms_comm *comm, make_col
 
     int err = ms_issue_begin(&issue, call, comm, 0);
     if (!err)
-        err = make(call, comm, call->enqueue ? &issue.place : NULL, issue.tasks);
+        err = make(call, comm, issue.place.device ? &issue.place : NULL, issue.tasks);
     issue.count = !err;
     call->status = MPI_STATUS_IGNORE;
     err = ms_issue_end(&issue, call, err);
@@ -71,6 +74,42 @@ static int engine_message(struct ms_call *call, struct ms_comm *comm)
 static int engine_collective(struct ms_call *call, struct ms_comm *comm)
 {
     return issue_collective(call, comm, ms_collective_make);
+}
+
+static bool is_on(const void *buf, const struct ms_device *device)
+{
+    struct ms_memory memory;
+
+    return !ms_memory_query(buf, &memory) && memory.device == device;
+}
+
+/* A blocking collective that kernels can do goes on the stream, so that the host waits once. There
+ * it would hold up the calls of other threads. */
+static bool may_ride_stream(const struct ms_call *call, const struct ms_comm *comm)
+{
+    struct ms_stream *stream = ms_comm_stream(comm, 0);
+    struct ms_place place;
+
+    if (!ms_verb_has(call->verb, MS_COLLECTIVE) || call->timing != MS_BLOCKING || call->enqueue ||
+        !is_full(call, comm) || comm->group->node_count > 1 || !stream || !stream->device ||
+        stream->has_error || ms_runtime_is_concurrent || ms_thread_is_ours)
+        return false;
+
+    bool may =
+        ms_channel_is_possible(comm, stream->device) && ms_script_may_spin(stream->device) &&
+        (!ms_verb_has(call->verb, MS_REDUCES) || ms_reducer_has(call->op, call->send.type)) &&
+        is_on(call->recv.buf, stream->device) &&
+        (call->send.buf == MPI_IN_PLACE || is_on(call->send.buf, stream->device)) &&
+        !ms_stream_place(stream, &place) && !place.capture;
+    ms_error_forget();
+    return may;
+}
+
+static int ride_stream(struct ms_call *call, struct ms_comm *comm)
+{
+    call->rides_stream = true;
+    int err = engine_collective(call, comm);
+    return err ? err : ms_stream_synchronize(ms_comm_stream(comm, 0));
 }
 
 static bool is_enqueued(const struct ms_call *call, const struct ms_comm *comm)
@@ -133,6 +172,7 @@ static int stage_collective(struct ms_call *call, struct ms_comm *comm)
 
 /* The first that accepts wins, and the last takes all. */
 static const struct route routes[] = {
+    {may_ride_stream, NULL, ride_stream},           /* enqueued, and then waited for */
     {is_full, engine_message, engine_collective},   /* our own protocol */
     {is_enqueued, proxy_message, proxy_collective}, /* the MPI's call, when the stream gets there */
     {may_bypass, bypass_message, bypass_collective}, /* around the MPI, among neighbours */

@@ -52,7 +52,7 @@ enum ms_course ms_attempt_plan(struct ms_draft *draft, bool *holds)
     struct ms_gate *gate = draft->gate;
     const struct ms_kernel_route *route = draft->may_attempt ? route_of_all(gate) : NULL;
     enum ms_course course = route ? route->plan(draft) : MS_COURSE_GENERAL;
-    bool tells = gate->captured && ms_settings.summary.value;
+    bool tells = gate->is_legacy || (gate->captured && ms_settings.summary.value);
 
     *holds = course == MS_COURSE_GENERAL && forgo(draft);
     if (course == MS_COURSE_GENERAL)

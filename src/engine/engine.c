@@ -4,6 +4,7 @@
 #include "engine/engine.h"
 
 #include "comm/stream.h"
+#include "engine/held.h"
 #include "engine/progress.h"
 #include "engine/rescue.h"
 #include "util/log.h"
@@ -43,19 +44,22 @@ void ms_engine_unwatch(struct ms_task *task)
 void ms_engine_submit(struct ms_gate *gate)
 {
     struct ms_backoff backoff = {0};
+    bool is_legacy = gate->is_legacy;
 
     /* A sweep of an idle device holds launches back no longer than CUDA would. One that slipped in
      * before it would be waited for. The watchdog sets sweeping and then looks at enqueued. */
-    ms_engine.enqueued++;
+    if (is_legacy)
+        ms_engine.has_legacy_gate = true;
+    else
+        ms_engine.enqueued++;
     while (ms_engine.sweeping)
         ms_backoff_pause(&backoff);
-    if (!ms_engine.ever_enqueued)
-        ms_engine.ever_enqueued = true;
 
     gate->next_submitted = NULL; /* a guess, which spares fetching the line twice */
     while (!atomic_compare_exchange_weak(&ms_engine.submitted, &gate->next_submitted, gate))
         ;
-    ms_progress_wake(MS_DOZING | MS_SLEEPING);
+    if (!is_legacy)
+        ms_progress_wake(MS_DOZING | MS_SLEEPING);
 }
 
 void ms_engine_abandon(void *arg)
@@ -75,6 +79,8 @@ static void retire(struct ms_gate *gate)
         ms_map_remove(&ms_engine.tickets, gate->ticket);
     if (gate->captured)
         ms_engine.captured--;
+    if (gate->is_legacy)
+        ms_engine.has_legacy_gate = false;
     ms_list_append(&ms_engine.retired, &gate->link);
     ms_engine.retired_count++;
     ms_engine.retired_at = 0;
@@ -87,8 +93,8 @@ static void destroy_gates(struct ms_link *first)
     MS_EACH(link, &(struct ms_list){.first = first})
         ms_gate_prefetch(gate_of(link));
     MS_EACH(link, &(struct ms_list){.first = first}) {
+        count += !gate_of(link)->is_legacy;
         ms_gate_destroy(gate_of(link));
-        count++;
     }
     ms_engine.enqueued -= count;
 }
@@ -353,6 +359,7 @@ enum ms_activity ms_engine_pass(void)
         advance(gate_of(link));
 
     bool moving = poll_watched();
+    ms_held_tick();
     ms_rescue_tick();
     tend_retired();
     if (ms_engine.worked)
@@ -368,6 +375,18 @@ enum ms_activity ms_engine_try_pass(void)
     enum ms_activity activity = ms_engine_pass();
     ms_engine_unlock();
     return activity;
+}
+
+bool ms_engine_is_clear(void)
+{
+    if (!ms_engine.enqueued) /* which also counts gates that have yet to be destroyed */
+        return true;
+
+    ms_engine_lock();
+    ms_engine_pass();
+    bool is_clear = !ms_engine.queues.first && !ms_engine.arrived.first && !ms_engine.tickets.count;
+    ms_engine_unlock();
+    return is_clear;
 }
 
 void ms_engine_pause(enum ms_activity activity, struct ms_backoff *backoff)

@@ -19,6 +19,7 @@ struct ms_engine {
     _Atomic(struct ms_gate *) abandoned;
     _Alignas(64) atomic_long enqueued; /* gates, captured or not, that are still the engine's */
     atomic_long captured;              /* those that graphs hold, once the engine has seen them */
+    atomic_bool has_legacy_gate;       /* that is not through; enqueued does not count those */
     atomic_bool sweeping;
     atomic_bool ever_enqueued;
 
@@ -67,6 +68,9 @@ void ms_engine_catch_up(void);
 
 /* With the lock: how many receives that are enqueued but not started could match such a message. */
 size_t ms_engine_expects(uint64_t context, int source, int tag);
+
+/* Whether every gate that has been enqueued is through, and no graph has any. */
+bool ms_engine_is_clear(void);
 
 /* Makes a pass, unless another thread is at it. */
 enum ms_activity ms_engine_try_pass(void);

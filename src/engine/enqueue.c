@@ -6,6 +6,7 @@
 #include "comm/comm.h"
 #include "device/cpu.h"
 #include "engine/engine.h"
+#include "engine/held.h"
 #include "engine/legacy.h"
 #include "engine/progress.h"
 #include "engine/script.h"
@@ -156,19 +157,24 @@ static bool awaits_open_node(const struct errand *errand)
     return awaits;
 }
 
+static enum ms_course plan(struct ms_draft *draft, struct ms_gate *gate,
+                           const struct ms_script *script, bool is_awaited, bool *holds)
+{
+    draft->gate = gate;
+    draft->capture = script->place->capture;
+    draft->may_attempt = script->may_spin && !gate->stream->per_thread;
+    draft->replaces = script->replaces;
+    draft->is_awaited = is_awaited;
+    draft->put = draft->offered = draft->received = 0;
+    return ms_attempt_plan(draft, holds);
+}
+
 static int take_course(struct ms_gate **gate, struct ms_script *script, bool is_awaited)
 {
     struct ms_draft draft;
     bool holds;
 
-    draft.gate = *gate;
-    draft.capture = script->place->capture;
-    draft.may_attempt = script->may_spin && !(*gate)->stream->per_thread;
-    draft.replaces = script->replaces;
-    draft.is_awaited = is_awaited;
-    draft.put = draft.offered = draft.received = 0;
-
-    switch (ms_attempt_plan(&draft, &holds)) {
+    switch (plan(&draft, *gate, script, is_awaited, &holds)) {
     case MS_COURSE_QUIET:
         return record(gate, script->place);
     case MS_COURSE_ATTEMPT:
@@ -273,6 +279,9 @@ int ms_enqueue_place(struct ms_comm *comm, struct ms_place *place)
         return ms_fail(MPI_ERR_COMM, "a stream from MPISTREAM_WORLD takes enqueue calls only with "
                                      "MPISTREAM_WORLD_DIRECT=1 (mpistream-run --direct)");
 
+    if (!ms_engine.ever_enqueued)
+        ms_engine.ever_enqueued = true;
+
     int err = ms_progress_start_with_mpi();
     return err ? err : ms_stream_place(ms_comm_stream(comm, 0), place);
 }
@@ -284,6 +293,7 @@ int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
     bool foreign = false;
     int err;
 
+    ms_held_release(false);
     for (size_t i = 0; i < count; i++)
         foreign = foreign || (entries[i].task->device && entries[i].task->device != place->device);
     if (foreign)
@@ -295,4 +305,75 @@ int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
     for (size_t i = 0; i < count && err; i++)
         ms_task_fail_to_start(entries[i].task);
     return err;
+}
+
+/* Once its kernel has ended, what that wrote is there for every stream. */
+static void see_through(const struct ms_place *place)
+{
+    struct ms_backoff backoff = {0};
+
+    while (ms_engine.has_legacy_gate) {
+        ms_engine_lock();
+        ms_engine.calls++;
+        enum ms_activity activity = ms_engine_pass();
+        ms_engine_unlock();
+        if (ms_engine.has_legacy_gate)
+            ms_engine_pause(activity, &backoff);
+    }
+    ms_must(place->device->ops->synchronize(place->device, place->queue));
+}
+
+/* A failure before the launch only means that there is no attempt. */
+static bool attempt(const struct errand *errand, struct ms_script *script)
+{
+    struct ms_gate *gate = NULL;
+    struct ms_draft draft;
+    bool holds;
+
+    if (make_gate(errand, NULL, &gate))
+        return false;
+    gate->is_legacy = true;
+    int err =
+        plan(&draft, gate, script, true, &holds) == MS_COURSE_ATTEMPT ? MPI_SUCCESS : MPI_ERR_OTHER;
+    if (!err) {
+        ms_script_plan_attempt(script, &draft);
+        err = launch(&gate, script);
+    }
+    if (gate)
+        ms_gate_destroy(gate);
+    else
+        see_through(errand->place);
+    return !err;
+}
+
+bool ms_enqueue_attempt(struct ms_task *const *tasks, size_t count)
+{
+    /* It orders the gates of all private queues, of which there is one at a time. */
+    static struct ms_stream private = {.refs = 1, .kind = MS_STREAM_SERIAL};
+    struct ms_stream *stream = ms_comm_stream((*tasks)->comm, 0);
+    struct ms_place place = {.device = (*tasks)->device};
+    struct ms_entry entries[MS_PARTS];
+    struct ms_script script;
+
+    ms_script_begin(&script, &place);
+    if (!script.may_spin || ms_device_get_queue(place.device, &place.queue)) {
+        ms_error_forget();
+        return false;
+    }
+    for (size_t i = 0; i < count; i++)
+        entries[i] = (struct ms_entry){tasks[i], MPI_STATUS_IGNORE, .starts = true};
+
+    if (stream) /* whose order guards the plans of its communicators */
+        pthread_mutex_lock(&stream->order);
+    bool has_started =
+        attempt(&(struct errand){&private, &place, entries, count, MS_GOAL_UNDERWAY}, &script);
+    if (stream)
+        pthread_mutex_unlock(&stream->order);
+
+    for (size_t i = 0; i < count; i++)
+        tasks[i]->attempted = false; /* a wait on a stream has nothing to check */
+    ms_device_put_queue(place.device, place.queue);
+    ms_error_forget();
+    ms_engine_collect();
+    return has_started;
 }

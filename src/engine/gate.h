@@ -63,7 +63,8 @@ struct ms_gate {
     void *event;     /* if given, it rings with this instead */
     bool is_vacuous; /* it has rung already, wherever its stream is */
     bool captured;
-    bool packs_late;                     /* its launch rings without making the early copies */
+    bool is_legacy;  /* it is on a private queue, and its thread makes the passes */
+    bool packs_late; /* its launch rings without making the early copies */
     const struct ms_kernel_route *route; /* if it is not on the general one */
     struct ms_leases leases;
     struct ms_gate_cohort cohort;

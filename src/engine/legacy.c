@@ -6,6 +6,7 @@
 #include <sched.h>
 
 #include "engine/attempt.h"
+#include "engine/held.h"
 #include "engine/progress.h"
 #include "engine/watchdog.h"
 #include "util/log.h"
@@ -79,7 +80,7 @@ static int serve_locked(struct ms_task *const *tasks, size_t count, enum ms_goal
     return err;
 }
 
-int ms_legacy_start(struct ms_task *const *tasks, size_t count, bool nonblocking)
+static int start(struct ms_task *const *tasks, size_t count, bool nonblocking)
 {
     struct ms_copier early = {0};
     enum ms_activity activity;
@@ -87,16 +88,10 @@ int ms_legacy_start(struct ms_task *const *tasks, size_t count, bool nonblocking
     int err = MPI_SUCCESS;
 
     for (size_t i = 0; i < count && !err; i++) {
-        err = ms_task_prepare(tasks[i], NULL);
-        err = err ? err : ms_task_pack(tasks[i], &early);
+        err = ms_task_pack(tasks[i], &early);
         has_launches = has_launches || tasks[i]->forecast.start_launches;
     }
-    if (!err)
-        err = ms_copier_run(&early, NULL);
-    ms_copier_destroy(&early);
-    for (size_t i = 0; i < count && err; i++)
-        ms_task_fail_to_start(tasks[i]);
-    if (err)
+    if ((err = ms_copier_flush(&early, err)))
         return err;
 
     ms_progress_wake(MS_SLEEPING);
@@ -108,6 +103,26 @@ int ms_legacy_start(struct ms_task *const *tasks, size_t count, bool nonblocking
     }
     return serve_locked(tasks, nonblocking && has_launches ? count : 0, MS_GOAL_UNDERWAY,
                         &activity);
+}
+
+int ms_legacy_get_underway(struct ms_task *const *tasks, size_t count)
+{
+    return start(tasks, count, true);
+}
+
+int ms_legacy_start(struct ms_task *const *tasks, size_t count, bool nonblocking)
+{
+    int err = MPI_SUCCESS;
+
+    for (size_t i = 0; i < count && !err; i++)
+        err = ms_task_prepare(tasks[i], NULL);
+    if (!err && !ms_held_take(tasks, count))
+        err = start(tasks, count, nonblocking);
+    else if (!err && !nonblocking)
+        ms_held_release(true);
+    for (size_t i = 0; i < count && err; i++)
+        ms_task_fail_to_start(tasks[i]);
+    return err;
 }
 
 static void wake_dormant(struct ms_task *const *tasks, size_t count)
@@ -134,6 +149,7 @@ static int serve(struct ms_task *const *tasks, size_t count, enum ms_activity *a
 
 int ms_legacy_serve(struct ms_task *const *tasks, size_t count, enum ms_activity *activity)
 {
+    ms_held_release(false);
     int err = serve(tasks, count, activity);
 
     if (orphan_count)
@@ -217,6 +233,7 @@ void ms_legacy_close(void)
 {
     struct ms_backoff backoff = {0};
 
+    ms_held_release(false);
     while (orphan_count && ms_legacy_serve_orphans())
         ms_engine_pause(MS_IDLE, &backoff);
     ms_lock(&orphans_lock);

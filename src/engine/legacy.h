@@ -4,8 +4,12 @@
 
 #include "engine/engine.h"
 
-/* Prepares and starts the tasks, in order. If they are nonblocking, also gets them underway. */
+/* Prepares and starts the tasks, in order. If they are nonblocking, also gets them underway, or
+ * holds them: see held.h. */
 int ms_legacy_start(struct ms_task *const *tasks, size_t count, bool nonblocking);
+
+/* The rest of that, for tasks that have been held. */
+int ms_legacy_get_underway(struct ms_task *const *tasks, size_t count);
 
 /* Makes a pass, and the copies that are due. It waits for nothing but those, and peers' engines. */
 int ms_legacy_serve(struct ms_task *const *tasks, size_t count, enum ms_activity *activity);

@@ -24,6 +24,14 @@ void ms_script_begin(struct ms_script *script, const struct ms_place *place)
                                                          : ms_settings.spin.value == MS_ON;
 }
 
+bool ms_script_may_spin(struct ms_device *device)
+{
+    struct ms_script script;
+
+    ms_script_begin(&script, &(struct ms_place){.device = device});
+    return script.may_spin;
+}
+
 /* Spinning blocks leave a third of the GPU to the work that they wait for. */
 static unsigned fit_grid(const struct ms_script *script, unsigned blocks)
 {

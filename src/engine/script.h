@@ -19,6 +19,9 @@ struct ms_script {
     bool rung;
 };
 
+/* Whether a kernel may wait for peers there. */
+bool ms_script_may_spin(struct ms_device *device);
+
 void ms_script_begin(struct ms_script *script, const struct ms_place *place);
 
 /* Chooses the launches. With holds, the stream waits at least until the tasks are started. */

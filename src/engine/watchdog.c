@@ -130,7 +130,7 @@ static bool sweep(struct ms_device *device, bool trim)
         return false;
 
     ms_engine.sweeping = true;
-    bool may = !ms_engine.enqueued;
+    bool may = !ms_engine.enqueued && !ms_engine.has_legacy_gate;
     if (may)
         ms_ipc_sweep(device);
     if (may && trim) {

@@ -308,6 +308,11 @@ static enum ms_course plan_gate(struct ms_draft *draft)
     ms_attempt_begin(draft, channel, MS_ATTEMPT_MESSAGES);
     if (draft->is_awaited && !before.count)
         hurry(draft, &survey);
+    /* A legacy call leaves nothing dormant, and a kernel takes no message ahead of the engine. */
+    if (gate->is_legacy &&
+        (survey.counts[SUSPEND] ||
+         (survey.counts[MEET] && ms_board_get(&ms_channel_board(channel)->engine.pending))))
+        return MS_COURSE_GENERAL;
     if (!(survey.counts[AWAIT] ? add_waits : add_starts)(draft, channel, &survey, &after))
         return MS_COURSE_GENERAL;
 
@@ -389,5 +394,17 @@ static void wake(struct ms_task *task)
     ms_dormant_wake(task->comm->channel);
 }
 
-const struct ms_kernel_route ms_message_route = {
-    .plan = plan_gate, .forgo = forgo, .conclude = conclude, .wake = wake, .shares_nodes = true};
+/* Staging should begin at once, and a snapshot has to. */
+static bool may_hold(const struct ms_task *task)
+{
+    const struct ms_transfer *transfer = ms_transfer_of(task);
+
+    return !task->forecast.start_launches && !transfer->spec.snapshot && !transfer->message;
+}
+
+const struct ms_kernel_route ms_message_route = {.may_hold = may_hold,
+                                                 .plan = plan_gate,
+                                                 .forgo = forgo,
+                                                 .conclude = conclude,
+                                                 .wake = wake,
+                                                 .shares_nodes = true};

@@ -3,6 +3,7 @@
 
 #include "p2p/probe.h"
 
+#include "engine/held.h"
 #include "engine/legacy.h"
 #include "p2p/call.h"
 #include "p2p/dormant.h"
@@ -155,6 +156,7 @@ static int probe_in_engine(struct ms_comm *comm, int source, int tag, int *flag,
     int err = MPI_SUCCESS;
     int found = 0;
 
+    ms_held_release(false);
     while (!err) {
         ms_engine_lock();
         ms_engine.calls++;

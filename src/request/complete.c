@@ -3,6 +3,7 @@
 
 #include "request/complete.h"
 
+#include "engine/held.h"
 #include "engine/legacy.h"
 #include "request/bypass.h"
 #include "request/in_mpi.h"
@@ -249,6 +250,7 @@ static int run(struct split *split)
     int done = 0;
 
     int err = split_up(split);
+    ms_held_release(call->waits && (call->quorum == MS_ALL || call->count == 1));
     while (!err && !(err = advance(split, &activity))) {
         int code = tries[call->quorum](split, &done);
         if (!done && call->waits) {

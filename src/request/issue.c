@@ -16,6 +16,8 @@ int ms_issue_begin(struct ms_issue *issue, const struct ms_call *call, struct ms
         return ms_fail(MPI_ERR_ARG, "the request argument is NULL");
     if (call->enqueue)
         return ms_enqueue_place(comm, &issue->place);
+    if (call->rides_stream)
+        return ms_stream_place(issue->stream, &issue->place);
     return call->timing == MS_PERSISTENT ? MPI_SUCCESS : ms_stream_synchronize(issue->stream);
 }
 
@@ -86,7 +88,7 @@ int ms_issue_end(struct ms_issue *issue, const struct ms_call *call, int err)
     else if (!err && call->verb == MS_BSEND)
         err = send_buffered(issue, call);
     else if (!err)
-        err = (call->enqueue ? enqueue : run)(issue, call->status);
+        err = (call->enqueue || call->rides_stream ? enqueue : run)(issue, call->status);
     ms_summary_add(call->name, MS_CALLS, !err);
 
     for (size_t i = 0; i < issue->count; i++)

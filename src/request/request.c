@@ -9,6 +9,7 @@
 
 #include "engine/attempt.h"
 #include "engine/enqueue.h"
+#include "engine/held.h"
 #include "engine/legacy.h"
 #include "request/bypass.h"
 #include "request/staged.h"
@@ -266,6 +267,7 @@ int ms_request_cancel(struct ms_request *request)
     if (request->buffered || request->count > 1)
         return MPI_SUCCESS;
 
+    ms_held_release(false);
     task->is_cancelling = true;
     ms_engine_lock();
     ms_engine_read_events();

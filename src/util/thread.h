@@ -15,7 +15,7 @@ void ms_thread_keep_placed(const pthread_t *thread);
 /* Binds that thread, now or once it is named. True if the cores are others than before. */
 bool ms_thread_place(const cpu_set_t *cores);
 
-/* Whether the calling thread is the progress thread or a worker, which set this. */
+/* Whether the calling thread is one of the library's, each of which sets this. */
 extern _Thread_local bool ms_thread_is_ours;
 
 #endif

@@ -5,6 +5,7 @@ harness_tests += \
 	test/channel/engine_may_lag \
 	test/channel/graphs_mix_routes \
 	test/channel/kernels_need_no_engine \
+	test/channel/legacy_calls_take_kernels \
 	test/channel/memory_is_bounded \
 	test/channel/waiting_kernel_is_seen
 
@@ -13,4 +14,4 @@ test_channel_engine_may_lag_SOURCES = test/channel/engine_may_lag.c $(freeze_sou
 test_channel_kernels_need_no_engine_SOURCES = test/channel/kernels_need_no_engine.c $(freeze_sources)
 test_channel_memory_is_bounded_SOURCES = test/channel/memory_is_bounded.c $(freeze_sources)
 
-EXTRA_DIST += test/channel/list
+EXTRA_DIST += test/channel/legacy_calls_are_counted.sh test/channel/list

@@ -32,7 +32,7 @@ struct node {
                 struct ms_launch launch;
                 struct ms_attempt attempt;
             };
-            bool is_attempt;
+            bool is_attempt, reduces;
         } kernel;
         struct {
             uint32_t *doorbell, *flag;
@@ -94,8 +94,8 @@ static int run_node(struct ms_device *device, void *queue, const struct node *no
         return cpu->launch(
             device, queue,
             &(struct ms_kernel){&node->kernel.launch,
-                                node->kernel.is_attempt ? &node->kernel.attempt : NULL,
-                                .blocks = 1});
+                                node->kernel.is_attempt ? &node->kernel.attempt : NULL, .blocks = 1,
+                                .reduces = node->kernel.reduces});
     case MEMORY_OPERATION:
         return cpu->signal(device, queue, node->memory.doorbell, node->memory.flag,
                            node->memory.value);
@@ -128,7 +128,8 @@ static void *last_node(struct ms_device *device, void *queue)
 
 static int launch_kernel(struct ms_device *device, void *queue, const struct ms_kernel *kernel)
 {
-    struct node node = {KERNEL, .kernel.is_attempt = kernel->attempt};
+    struct node node = {KERNEL, .kernel.is_attempt = kernel->attempt,
+                        .kernel.reduces = kernel->reduces};
 
     if (kernel->attempt)
         memcpy(&node.kernel.attempt, kernel->attempt,

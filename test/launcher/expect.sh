@@ -6,7 +6,8 @@ expect() {
     shift 2
     output=$("$@" 2>&1)
     status=$?
-    [[ $status == "$want" && $output =~ $pattern ]] && return
+    # shellcheck disable=SC2053 # the status may be a pattern
+    [[ $status == $want && $output =~ $pattern ]] && return
     echo "FAILED: '$*' gave status $status and '$output', not $want and /$pattern/"
     exit 1
 }
