@@ -56,6 +56,7 @@ libmpistream_la_SOURCES = \
 	src/coll/move.c \
 	src/coll/plan.c \
 	src/coll/reduce.c \
+	src/coll/reduce_across.c \
 	src/coll/reduce_mapped.c \
 	src/coll/reducer.c \
 	src/coll/reducer.h \

@@ -38,9 +38,12 @@ MS_EXPORT int MPI_Comm_disconnect(MPI_Comm *comm)
 static int refresh(MPI_Comm comm, int code)
 {
     struct ms_comm *found = ms_comm_find(comm);
+    const struct ms_circle *circle = ms_circle_find(comm);
 
     if (found && !code)
         ms_comm_refresh(found);
+    if (circle && circle->twin && !code)
+        ms_comm_refresh(circle->twin);
     return code;
 }
 

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "api/init.h"
+#include "bypass/circle.h"
 #include "comm/comm.h"
 #include "device/cuda.h"
 #include "engine/legacy.h"
@@ -161,6 +162,8 @@ static int duplicate(MPI_Comm comm, struct ms_stream *const *streams, int count,
     if (err) {
         ms_comm_detach(*newcomm);
         PMPI_Comm_free(newcomm);
+    } else if (inter) {
+        ms_circle_inherit(comm, MS_DERIVE_PRIVATE, *newcomm);
     }
     return err;
 }

@@ -32,6 +32,8 @@ static bool receives(const struct ms_call *call)
 
 bool ms_bypass_takes(struct ms_circle *circle, const struct ms_call *call)
 {
+    if (call->enqueue)
+        return false;
     return (receives(call) && ms_circle_may_hear(circle, call->recv.rank)) ||
            (sends(call) && ms_circle_peer(circle, call->send.rank) && !is_host(&call->send));
 }

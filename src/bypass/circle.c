@@ -11,106 +11,133 @@
 struct ms_map ms_circles;
 struct ms_bypass_lock ms_the_bypass_lock;
 
-/* Where the neighbours are in one group of a communicator. */
-struct places {
-    int ranks[MS_ROLL_MOST];
-    int found, size;
-};
-
-/* Frees the group. */
-static void locate(MPI_Group group, struct places *places)
+/* Appends the neighbours in a group, and frees that. */
+static struct ms_span enlist(MPI_Group group, struct ms_roster *roster)
 {
+    struct ms_span span = {.first = roster->count};
     int all[MS_ROLL_MOST];
+    int ranks[MS_ROLL_MOST];
+    int size;
 
     for (int i = 0; i < ms_neighbours.count; i++)
         all[i] = i;
-    PMPI_Group_size(group, &places->size);
-    PMPI_Group_translate_ranks(ms_neighbours.fabric->group, ms_neighbours.count, all, group,
-                               places->ranks);
+    PMPI_Group_size(group, &size);
+    PMPI_Group_translate_ranks(ms_neighbours.fabric->group, ms_neighbours.count, all, group, ranks);
     PMPI_Group_free(&group);
-    places->found = 0;
-    for (int i = 0; i < ms_neighbours.count; i++)
-        places->found += places->ranks[i] != MPI_UNDEFINED;
+
+    for (int i = 0; i < ms_neighbours.count; i++) {
+        if (ranks[i] == MPI_UNDEFINED)
+            continue;
+        int at = span.first;
+        for (int k = 0; k < ms_neighbours.count; k++)
+            at += ranks[k] != MPI_UNDEFINED && ranks[k] < ranks[i];
+        roster->members[at] = i;
+        roster->ranks[at] = ranks[i];
+        span.size++;
+    }
+    roster->count += span.size;
+    roster->is_whole = roster->is_whole && span.size == size;
+    return span;
 }
 
-/* Locates the ranks that messages can name. True if both groups hold only neighbours. */
-static bool survey(MPI_Comm handle, int *is_inter, struct places *peers)
+static void list_groups(MPI_Comm handle, bool is_remote_first, struct ms_roster *roster)
 {
     MPI_Group group;
 
-    PMPI_Comm_test_inter(handle, is_inter);
-    PMPI_Comm_group(handle, &group);
-    locate(group, peers);
-    bool is_closed = peers->found == peers->size;
-    if (*is_inter) {
-        PMPI_Comm_remote_group(handle, &group);
-        locate(group, peers);
+    roster->count = 0;
+    for (int turn = 0; turn < 2; turn++) {
+        bool is_remote = turn != is_remote_first;
+        (is_remote ? PMPI_Comm_remote_group : PMPI_Comm_group)(handle, &group);
+        *(is_remote ? &roster->remote : &roster->local) = enlist(group, roster);
     }
-    return is_closed && peers->found == peers->size;
 }
 
-static void add(MPI_Comm handle, uint64_t context, const int *ranks, bool is_whole)
+/* Both groups of an intercommunicator put the one first whose leader is the lower neighbour. */
+static void list_members(MPI_Comm handle, struct ms_roster *roster)
 {
-    size_t bytes = (size_t)ms_neighbours.count * sizeof *ranks;
-    struct ms_circle *circle = ms_malloc(sizeof *circle + bytes);
+    MPI_Group group;
+    int is_inter;
 
+    *roster = (struct ms_roster){.is_whole = true};
+    PMPI_Comm_test_inter(handle, &is_inter);
+    if (!is_inter) {
+        PMPI_Comm_group(handle, &group);
+        enlist(group, roster);
+        return;
+    }
+    list_groups(handle, false, roster);
+    if (roster->is_whole && roster->members[roster->remote.first] < roster->members[0])
+        list_groups(handle, true, roster);
+}
+
+static void add(MPI_Comm handle, uint64_t context, const struct ms_roster *roster)
+{
+    struct ms_span peers =
+        roster->remote.size ? roster->remote : (struct ms_span){0, roster->count};
+
+    if (roster->count < 2)
+        return;
+
+    struct ms_circle *circle = ms_malloc(sizeof *circle);
     if (!circle)
         ms_error_abort(ms_fail(MPI_ERR_NO_MEM, "no host memory for a communicator"));
-    *circle =
-        (struct ms_circle){.handle = handle, .context = context, .is_whole = is_whole, .refs = 1};
-    memcpy(circle->ranks, ranks, bytes);
-    for (int i = 0; i < ms_neighbours.count; i++)
-        if (ranks[i] != MPI_UNDEFINED)
-            ms_must(ms_map_put(&circle->peers, (uint64_t)ranks[i], &ms_neighbours.all[i]));
+    /* The others that a split makes have the same parent, and the same place among its children. */
+    *circle = (struct ms_circle){.handle = handle,
+                                 .context = ms_mix(context, (uint64_t)roster->members[0]),
+                                 .hears_all = roster->is_whole,
+                                 .refs = 1,
+                                 .roster = *roster};
+    for (int i = peers.first; i < peers.first + peers.size && !roster->has_streams; i++)
+        ms_must(ms_map_put(&circle->peers, (uint64_t)roster->ranks[i],
+                           &ms_neighbours.all[roster->members[i]]));
     ms_must(ms_map_put(&ms_circles, MS_KEY(handle), circle));
-}
-
-static void attach(MPI_Comm handle, uint64_t context)
-{
-    struct places peers;
-    int is_inter;
-    bool is_closed = survey(handle, &is_inter, &peers);
-    int first = 0;
-
-    while (first < ms_neighbours.count && peers.ranks[first] == MPI_UNDEFINED)
-        first++;
-    if (!is_inter) /* the others that a split makes have the same parent */
-        context = ms_mix(context, (uint64_t)first);
-    if (is_inter || peers.found > 1)
-        add(handle, context, peers.ranks, is_closed && !is_inter);
 }
 
 void ms_circle_attach_world(void)
 {
-    attach(MPI_COMM_WORLD, ms_neighbours.fabric->id);
+    struct ms_roster roster;
+
+    list_members(MPI_COMM_WORLD, &roster);
+    add(MPI_COMM_WORLD, ms_neighbours.fabric->id, &roster);
 }
 
 /* No parent has all the ranks in one order of calls, so they have to talk. That is safe only where
- * all are neighbours. A rank that may enqueue objects, since its stream's calls are the MPI's. */
+ * all are neighbours. */
 static void attach_by_agreement(MPI_Comm handle)
 {
     const struct ms_comm *comm = ms_comm_find(handle);
-    struct places peers;
-    int is_inter;
+    struct ms_roster roster;
+    enum {
+        CONTEXT,
+        HAS_STREAMS,
+        LACKS_THREADS,
+        FACTS
+    };
 
-    if (!survey(handle, &is_inter, &peers))
+    list_members(handle, &roster);
+    if (!roster.is_whole || (comm && comm->group))
         return;
 
-    uint64_t known[] = {ms_random_id() >> 1, comm && (comm->may_enqueue || comm->group)};
-    for (int round = 0; round <= is_inter; round++) { /* a group hears only of the other */
-        uint64_t heard[2];
+    uint64_t known[FACTS] = {ms_random_id() >> 1, comm && comm->may_enqueue,
+                             !ms_runtime_is_threaded};
+    for (int round = 0; round <= !!roster.remote.size;
+         round++) { /* a group hears only of the other */
+        uint64_t heard[FACTS];
         MPI_Request request;
-        ms_must(PMPI_Iallreduce(known, heard, 2, MPI_UINT64_T, MPI_MAX, handle, &request));
+        ms_must(PMPI_Iallreduce(known, heard, FACTS, MPI_UINT64_T, MPI_MAX, handle, &request));
         ms_must(ms_runtime_wait(&request, MPI_STATUS_IGNORE));
-        for (int i = 0; i < 2; i++)
+        for (int i = 0; i < FACTS; i++)
             known[i] = MS_MAX(known[i], heard[i]);
     }
-    if (!known[1])
-        attach(handle, known[0]);
+    roster.has_streams = known[HAS_STREAMS];
+    roster.lacks_threads = known[LACKS_THREADS];
+    add(handle, known[CONTEXT], &roster);
 }
 
 void ms_circle_inherit(MPI_Comm parent_handle, enum ms_derivation derivation, MPI_Comm child)
 {
+    struct ms_roster roster;
+
     if (derivation == MS_DERIVE_PRIVATE || derivation == MS_DERIVE_FOREIGN) {
         if (ms_neighbours.count && child != MPI_COMM_NULL)
             attach_by_agreement(child);
@@ -121,10 +148,12 @@ void ms_circle_inherit(MPI_Comm parent_handle, enum ms_derivation derivation, MP
     uint64_t context = parent ? ms_mix(parent->context, ++parent->children) : 0;
     if (!parent || child == MPI_COMM_NULL)
         return;
+    roster = parent->roster;
     if (derivation == MS_DERIVE_SUBSET)
-        attach(child, context);
-    else
-        add(child, context, parent->ranks, parent->is_whole);
+        list_members(child, &roster);
+    roster.has_streams = parent->roster.has_streams;
+    roster.lacks_threads = parent->roster.lacks_threads;
+    add(child, context, &roster);
 }
 
 void ms_circle_release(struct ms_circle *circle)

@@ -7,11 +7,26 @@
 #include "bypass/neighbours.h"
 #include "comm/comm.h"
 
+/* What a duplicate has in common with its parent. */
+struct ms_roster {
+    int count;
+    int members[MS_ROLL_MOST]; /* neighbours, by rank; those of one group, then those of the other
+                                */
+    int ranks[MS_ROLL_MOST];   /* of each member, in its group */
+    struct ms_span local, remote; /* among the members, of an intercommunicator; else empty */
+    bool is_whole;                /* the communicator has no other ranks */
+
+    /* If a member may enqueue, its stream's calls are the MPI's and would not see placeholders. Nor
+     * would a signpost count the launches of its graphs. */
+    bool has_streams;
+    bool lacks_threads; /* a member does */
+};
+
 struct ms_circle {
     MPI_Comm handle; /* MPI_COMM_NULL once the program has freed it */
     uint64_t context;
     struct ms_map peers; /* struct ms_neighbour, by the rank that messages name */
-    bool is_whole;       /* an intracommunicator of neighbours only */
+    bool hears_all;      /* every rank that messages can name is among those */
     uint64_t children;
     int refs;
 
@@ -22,7 +37,7 @@ struct ms_circle {
     bool has_chosen_twin; /* for a call that is on its way there */
     struct ms_comm *twin;
 
-    int ranks[]; /* of each neighbour among the peers, or MPI_UNDEFINED */
+    struct ms_roster roster;
 };
 
 extern struct ms_map ms_circles;
@@ -40,8 +55,9 @@ static inline struct ms_neighbour *ms_circle_peer(struct ms_circle *circle, int 
 /* Whether a receive could get a neighbour's message. Takes NULL. */
 static inline bool ms_circle_may_hear(struct ms_circle *circle, int source)
 {
-    return circle && (source == MPI_ANY_SOURCE || (circle->is_whole && source >= 0) ||
-                      ms_circle_peer(circle, source));
+    return circle && circle->peers.count &&
+           (source == MPI_ANY_SOURCE || (circle->hears_all && source >= 0) ||
+            ms_circle_peer(circle, source));
 }
 
 void ms_circle_attach_world(void);

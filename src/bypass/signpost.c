@@ -37,7 +37,7 @@ static struct ms_signpost *find_or_add(struct ms_desk *desk, const struct ms_cir
     if (desk->has_run_out)
         return NULL;
     desk->signpost_count += unused == end;
-    *unused = (struct ms_signpost){.context = circle->context, .users = (int)circle->peers.count};
+    *unused = (struct ms_signpost){.context = circle->context, .users = circle->roster.count};
     return unused;
 }
 
@@ -60,9 +60,8 @@ void ms_signpost_leave(struct ms_circle *circle)
         return;
     ms_lock(&keeper()->lock);
     if (!--circle->signpost->users)
-        for (int i = 0; i < ms_neighbours.count; i++)
-            if (circle->ranks[i] != MPI_UNDEFINED)
-                *count_of(circle, i) = 0;
+        for (int i = 0; i < circle->roster.count; i++)
+            *count_of(circle, circle->roster.members[i]) = 0;
     ms_unlock(&keeper()->lock);
 }
 
@@ -87,10 +86,8 @@ static bool is_twins(struct bounds bounds, uint64_t number)
  * may still be within those. */
 static bool may_turn(const struct ms_circle *circle, struct bounds bounds, uint64_t number)
 {
-    for (int i = 0; i < ms_neighbours.count; i++) {
-        if (circle->ranks[i] == MPI_UNDEFINED)
-            continue;
-        uint64_t entered = *count_of(circle, i);
+    for (int i = 0; i < circle->roster.count; i++) {
+        uint64_t entered = *count_of(circle, circle->roster.members[i]);
         if (entered >= number || entered < bounds.end)
             return false;
     }

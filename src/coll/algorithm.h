@@ -12,7 +12,8 @@ struct ms_algorithm {
 };
 
 extern const struct ms_algorithm ms_algorithm_meet, ms_algorithm_dissemination,
-    ms_algorithm_exchange, ms_algorithm_tree, ms_algorithm_host, ms_algorithm_mapped;
+    ms_algorithm_exchange, ms_algorithm_tree, ms_algorithm_host, ms_algorithm_mapped,
+    ms_algorithm_across;
 
 /* A reduction in host memory, where the elements lie as their datatype says. */
 struct ms_operands {
@@ -48,7 +49,7 @@ extern const struct ms_choice ms_choices[], ms_team_choices[];
 extern const unsigned ms_most_segments;
 
 /* Sets the plan's choice, segments and owners. */
-void ms_select(struct ms_plan *plan, const struct ms_group *group);
+void ms_select(struct ms_plan *plan, const struct ms_comm *comm);
 
 const struct ms_choice *ms_select_for_team(int ranks, size_t bytes);
 
@@ -78,6 +79,10 @@ struct ms_range ms_reduce_share(const struct ms_plan *plan, size_t bytes, int ow
 
 /* Host memory for packed bytes of the reduction's elements. */
 struct ms_view ms_reduce_scratch(struct ms_schedule *schedule, size_t bytes, bool pinned);
+
+/* Adds the step in which a kernel reduces bytes from so many sources. The caller fills in their
+ * addresses, and the targets. */
+struct ms_reduction *ms_reduce_add_kernel(struct ms_schedule *schedule, size_t bytes, int sources);
 
 /* Allreduces a share with the ranks that have it on the other nodes. */
 void ms_reduce_across_nodes(struct ms_schedule *schedule, struct ms_view in, struct ms_view out,

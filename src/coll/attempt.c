@@ -233,7 +233,7 @@ static uint64_t sum_up(const struct ms_plan *plan, int ranks)
 static bool suits(const struct ms_task *task)
 {
     const struct ms_plan *plan = ms_collective_of(task)->plan;
-    bool suits = task->comm->group->node_count == 1;
+    bool suits = task->comm->group->node_count == 1 && !task->comm->remote.size;
 
     for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++)
         suits = suits && (end->buffer.view.device || !end->buffer.bytes) &&

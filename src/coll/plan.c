@@ -65,8 +65,8 @@ static int plan_reduction(struct ms_plan *plan, const struct ms_call *call, int 
     int err = ms_reducer_open(call->op, call->send.type, &plan->reducer);
     if (err)
         return err;
-    if (!plan->in_place && plan->receive_count && plan->receives->buffer.bytes &&
-        plan->sends->at == plan->receives->at)
+    if (!plan->in_place && plan->send_count && plan->receive_count &&
+        plan->receives->buffer.bytes && plan->sends->at == plan->receives->at)
         return ms_fail(MPI_ERR_BUFFER,
                        "the send and receive buffers are the same; use MPI_IN_PLACE");
     if (call->verb != MS_REDUCE_SCATTER && call->verb != MS_REDUCE_SCATTER_BLOCK)
@@ -103,16 +103,18 @@ int ms_plan_create(const struct ms_call *call, const struct ms_parts *parts, str
     int err = open_ends(&parts->sends, true, place, plan->sends, &plan->send_count);
     if (!err)
         err = open_ends(&parts->receives, false, place, plan->receives, &plan->receive_count);
-    if (!err && ms_verb_has(call->verb, MS_REDUCES))
-        err = plan_reduction(plan, call, comm->group->size);
+    if (!err && ms_verb_has(call->verb, MS_REDUCES) && ends)
+        err = plan_reduction(plan, call, comm->group->size - comm->remote.size);
     if (err)
         return err;
+    for (struct ms_end *end = plan->ends; end < plan->ends + ends; end++)
+        end->peer += end->peer == MPI_UNDEFINED ? 0 : comm->remote.first;
 
     /* Persistent collectives may be started in any order, but are created in one. */
     if (plan->persistent)
         plan->tag = (int)comm->persistent_collectives;
     plan->bytes = ends ? plan->ends->buffer.bytes : 0;
     choose_early(plan);
-    ms_select(plan, comm->group);
+    ms_select(plan, comm);
     return MPI_SUCCESS;
 }

@@ -122,10 +122,31 @@ static void forecast(struct ms_collective *collective)
         .reduces = true};
 }
 
-static void add_address(struct ms_reduction *reduction, uint8_t *count, uintptr_t at)
+struct ms_reduction *ms_reduce_add_kernel(struct ms_schedule *schedule, size_t bytes, int sources)
 {
-    reduction->at[reduction->sources + reduction->targets] = at;
-    ++*count;
+    const struct ms_plan *plan = schedule->plan;
+    struct ms_reduction *reduction =
+        (void *)ms_schedule_scratch(schedule, sizeof *reduction, false).at;
+
+    memset(reduction, 0, offsetof(struct ms_reduction, at));
+    reduction->count = bytes / plan->reducer.layout->size;
+    reduction->type = (uint8_t)plan->reducer.reduce_type;
+    reduction->op = (uint8_t)plan->reducer.reduce_op;
+    reduction->sources = (uint8_t)sources;
+    if (plan->verb == MS_SCAN || plan->verb == MS_EXSCAN)
+        reduction->mode = plan->verb == MS_SCAN ? MS_REDUCE_SCAN : MS_REDUCE_EXSCAN;
+    ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_COPY,
+                                               .may_copy = true,
+                                               .shared = true,
+                                               .to.device = schedule->task->device,
+                                               .reduction = reduction,
+                                               .size = 2 * bytes * (size_t)sources});
+    return reduction;
+}
+
+static void add_target(struct ms_reduction *reduction, uintptr_t at)
+{
+    reduction->at[reduction->sources + reduction->targets++] = at;
 }
 
 static bool gets_result(const struct ms_plan *plan, int rank)
@@ -143,33 +164,20 @@ static void add_reduction(struct ms_schedule *schedule, const struct state *stat
         return;
 
     struct ms_reduction *reduction =
-        (void *)ms_schedule_scratch(schedule, sizeof *reduction, false).at;
-    memset(reduction, 0, offsetof(struct ms_reduction, at));
-    reduction->count = share.bytes / plan->reducer.layout->size;
-    reduction->type = (uint8_t)plan->reducer.reduce_type;
-    reduction->op = (uint8_t)plan->reducer.reduce_op;
-    if (plan->verb == MS_SCAN || plan->verb == MS_EXSCAN)
-        reduction->mode = plan->verb == MS_SCAN ? MS_REDUCE_SCAN : MS_REDUCE_EXSCAN;
-
+        ms_reduce_add_kernel(schedule, share.bytes, schedule->node.size);
     char *sole_target = state->share.at;
     if (plan->blocks)
         sole_target = plan->blocking ? plan->receives->at : state->out[owner].at;
     for (int i = 0; i < schedule->node.size; i++)
-        add_address(reduction, &reduction->sources, (uintptr_t)state->in[i].at + offset);
+        reduction->at[i] = (uintptr_t)state->in[i].at + offset;
     if (sole_target)
-        add_address(reduction, &reduction->targets, (uintptr_t)sole_target);
+        add_target(reduction, (uintptr_t)sole_target);
     for (int i = 0; i < schedule->node.size && !sole_target; i++)
         if (gets_result(plan, schedule->node.ranks[i]))
-            add_address(reduction, &reduction->targets, (uintptr_t)state->out[i].at + offset);
+            add_target(reduction, (uintptr_t)state->out[i].at + offset);
 
     ms_summary_add(schedule->task->name, MS_BYTES_MAPPED,
                    (size_t)(reduction->sources + reduction->targets - 2) * share.bytes);
-    ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_COPY,
-                                               .may_copy = true,
-                                               .shared = true,
-                                               .to.device = schedule->task->device,
-                                               .reduction = reduction,
-                                               .size = 2 * share.bytes * reduction->sources});
 }
 
 /* The ranks that are present take turns at the shares of the absent. */

@@ -246,6 +246,8 @@ static unsigned serve_transfers(struct ms_schedule *schedule, struct ms_gate *ga
             schedule->steps[i].transfer ? &schedule->steps[i].transfer->task : NULL;
         if (child && !ms_task_is_done(child))
             need |= child->ops->serve(child, gate);
+        if (child && ms_transfer_of(child)->flight.pending && schedule->next < schedule->length)
+            need |= MS_NEED_HASTE; /* later steps wait for that copy, so no batch can have both */
         if (child)
             adopt_error(schedule, child);
     }
@@ -285,7 +287,7 @@ bool ms_schedule_holds_up_peers(const struct ms_schedule *schedule)
     const struct ms_step *step = &schedule->steps[schedule->next];
 
     return schedule->next < schedule->length && step->kind == MS_STEP_COPY && step->may_copy &&
-           (step->reduction || only_reads(step));
+           (step->reduction ? !schedule->task->comm->remote.size : only_reads(step));
 }
 
 void ms_schedule_clear(struct ms_schedule *schedule)

@@ -59,6 +59,10 @@ const struct ms_choice ms_choices[] = {
     {"pairwise", .algorithm = &ms_algorithm_exchange},
     {0}};
 
+static const struct ms_choice between_groups[] = {
+    {"across", REDUCES | SCATTERS, .algorithm = &ms_algorithm_across},
+    {"pairwise", .algorithm = &ms_algorithm_exchange}};
+
 /* For ms_reduce_as_team(): a segment among all ranks, or a share among one rank of each node. Two
  * shots round as the kernels do, and a tree does not. */
 const struct ms_choice ms_team_choices[] = {
@@ -79,9 +83,10 @@ static bool fits(const struct ms_choice *row, int ranks, size_t bytes)
            (!row->max_total || bytes <= row->max_total / (size_t)ranks);
 }
 
-void ms_select(struct ms_plan *plan, const struct ms_group *group)
+void ms_select(struct ms_plan *plan, const struct ms_comm *comm)
 {
-    const struct ms_choice *row = ms_choices;
+    const struct ms_group *group = comm->group;
+    const struct ms_choice *row = comm->remote.size ? between_groups : ms_choices;
     unsigned facts = (group->node_count == 1 ? ONE_NODE : 0) |
                      (group->local_count > 1 ? SHARED_NODE : 0) |
                      (plan->reducer.commutes ? COMMUTES : 0) |

@@ -101,15 +101,15 @@ static void ask_about_handle(struct ms_comm *comm)
     ms_comm_refresh(comm);
 }
 
-int ms_comm_create_hidden(MPI_Comm handle, struct ms_fabric *fabric, uint64_t context,
-                          struct ms_stream *stream, struct ms_comm **comm)
+int ms_comm_create_hidden(MPI_Comm handle, struct ms_group *group, uint64_t context,
+                          const struct ms_comm *visible, struct ms_comm **comm)
 {
-    struct ms_group *group;
+    struct ms_stream *stream = ms_comm_stream(visible, 0);
 
-    int err = ms_group_create(fabric, handle, &group);
-    if (err || (err = create(handle, group, context, &stream, 1, comm)))
+    int err = create(handle, group, context, &stream, 1, comm);
+    if (err)
         return err;
-    (*comm)->may_enqueue = false;
+    (*comm)->may_enqueue = visible && visible->may_enqueue;
     (*comm)->is_hidden = true;
     ask_about_handle(*comm);
     return MPI_SUCCESS;

@@ -8,11 +8,17 @@
 #include "comm/group.h"
 #include "comm/stream.h"
 
+/* Ranks that follow each other. */
+struct ms_span {
+    int first, size;
+};
+
 struct ms_comm {
     MPI_Comm handle;
     struct ms_group *group;
     uint64_t context; /* the same on all its ranks, and on no other communicator of theirs */
     int peers;        /* that a message can address */
+    struct ms_span local, remote; /* in the group, of a hidden intercommunicator; else empty */
     bool may_enqueue, is_hidden;
     int stream_count;
     struct ms_stream **streams;
@@ -64,10 +70,10 @@ static inline struct ms_comm *ms_comm_find(MPI_Comm handle)
 int ms_comm_attach(MPI_Comm base, MPI_Comm handle, bool full, struct ms_stream *const *streams,
                    int count, int failure, struct ms_comm **comm);
 
-/* A full communicator for legacy calls on handle, whose ranks are all in the fabric. ms_comm_find()
- * does not give it. stream may be NULL. Local. */
-int ms_comm_create_hidden(MPI_Comm handle, struct ms_fabric *fabric, uint64_t context,
-                          struct ms_stream *stream, struct ms_comm **comm);
+/* A full communicator for the collectives of handle, which ms_comm_find() does not give. It takes
+ * the reference to group, and has the stream of visible, if that is given. Local. */
+int ms_comm_create_hidden(MPI_Comm handle, struct ms_group *group, uint64_t context,
+                          const struct ms_comm *visible, struct ms_comm **comm);
 
 /* Collective: lets the ranks address each other's streams by index. */
 int ms_comm_multiplex(struct ms_comm *comm);

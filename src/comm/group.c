@@ -6,14 +6,12 @@
 #include "util/error.h"
 #include "util/memory.h"
 
-static int translate(struct ms_group *group, MPI_Comm comm)
+static int translate(struct ms_group *group, MPI_Group own)
 {
-    MPI_Group own;
     MPI_Group all = group->fabric->group;
     int same;
     int err = MPI_SUCCESS;
 
-    PMPI_Comm_group(comm, &own);
     PMPI_Group_compare(own, all, &same);
     if (same != MPI_IDENT) {
         int *ranks = ms_calloc((size_t)group->size, sizeof *ranks);
@@ -26,7 +24,6 @@ static int translate(struct ms_group *group, MPI_Comm comm)
             PMPI_Group_translate_ranks(own, group->size, ranks, all, group->in_fabric);
         free(ranks);
     }
-    PMPI_Group_free(&own);
     return err;
 }
 
@@ -65,7 +62,8 @@ static int list_nodes(struct ms_group *group, int *counts)
     return MPI_SUCCESS;
 }
 
-int ms_group_create(struct ms_fabric *fabric, MPI_Comm comm, struct ms_group **out)
+static int create(struct ms_fabric *fabric, MPI_Group own, int size, int rank,
+                  struct ms_group **out)
 {
     struct ms_group *group = ms_calloc(1, sizeof *group);
 
@@ -74,11 +72,11 @@ int ms_group_create(struct ms_fabric *fabric, MPI_Comm comm, struct ms_group **o
     group->refs = 1;
     group->fabric = fabric;
     fabric->refs++;
-    PMPI_Comm_size(comm, &group->size);
-    PMPI_Comm_rank(comm, &group->rank);
+    group->size = size;
+    group->rank = rank;
 
     int *counts = ms_calloc((size_t)fabric->size, sizeof *counts);
-    int err = counts ? translate(group, comm)
+    int err = counts ? translate(group, own)
                      : ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
     if (!err)
         err = list_nodes(group, counts);
@@ -87,6 +85,33 @@ int ms_group_create(struct ms_fabric *fabric, MPI_Comm comm, struct ms_group **o
         ms_group_release(group);
     else
         *out = group;
+    return err;
+}
+
+int ms_group_create(struct ms_fabric *fabric, MPI_Comm comm, struct ms_group **group)
+{
+    MPI_Group own;
+    int size;
+    int rank;
+
+    PMPI_Comm_group(comm, &own);
+    PMPI_Comm_size(comm, &size);
+    PMPI_Comm_rank(comm, &rank);
+    int err = create(fabric, own, size, rank, group);
+    PMPI_Group_free(&own);
+    return err;
+}
+
+int ms_group_create_from(struct ms_fabric *fabric, const int *ranks, int size,
+                         struct ms_group **group)
+{
+    MPI_Group own;
+    int rank;
+
+    PMPI_Group_incl(fabric->group, size, ranks, &own);
+    PMPI_Group_rank(own, &rank);
+    int err = create(fabric, own, size, rank, group);
+    PMPI_Group_free(&own);
     return err;
 }
 

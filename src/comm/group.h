@@ -21,6 +21,10 @@ struct ms_group {
 /* The ranks of comm, all of which are in the fabric. Local. */
 int ms_group_create(struct ms_fabric *fabric, MPI_Comm comm, struct ms_group **group);
 
+/* These ranks of the fabric, which include this one. */
+int ms_group_create_from(struct ms_fabric *fabric, const int *ranks, int size,
+                         struct ms_group **group);
+
 struct ms_group *ms_group_retain(struct ms_group *group);
 void ms_group_release(struct ms_group *group);
 

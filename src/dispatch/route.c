@@ -172,11 +172,11 @@ static int stage_collective(struct ms_call *call, struct ms_comm *comm)
 
 /* The first that accepts wins, and the last takes all. */
 static const struct route routes[] = {
-    {may_ride_stream, NULL, ride_stream},           /* enqueued, and then waited for */
-    {is_full, engine_message, engine_collective},   /* our own protocol */
-    {is_enqueued, proxy_message, proxy_collective}, /* the MPI's call, when the stream gets there */
+    {may_ride_stream, NULL, ride_stream},            /* enqueued, and then waited for */
+    {is_full, engine_message, engine_collective},    /* our own protocol */
     {may_bypass, bypass_message, bypass_collective}, /* around the MPI, among neighbours */
-    {NULL, stage_message, stage_collective},         /* the MPI's call, now */
+    {is_enqueued, proxy_message, proxy_collective}, /* the MPI's call, when the stream gets there */
+    {NULL, stage_message, stage_collective},        /* the MPI's call, now */
 };
 
 static const struct route *choose(const struct ms_call *call, const struct ms_comm *comm)

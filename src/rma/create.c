@@ -185,7 +185,7 @@ static bool has_vote(const struct ms_win_spec *spec, const struct ms_comm *paren
     const struct ms_circle *circle = ms_circle_find(spec->comm);
 
     return spec->flavor != MPI_WIN_FLAVOR_SHARED &&
-           (is_full(parent) || (circle && circle->is_whole) || is_hinted(spec));
+           (is_full(parent) || (circle && circle->roster.is_whole) || is_hinted(spec));
 }
 
 bool ms_win_is_ours(const struct ms_win_spec *spec)

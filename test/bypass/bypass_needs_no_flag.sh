@@ -22,8 +22,8 @@ check() {
     for pattern in '^[^F]' "${patterns[@]}"; do expect 0 "$pattern" echo "$output"; done
 }
 
-all_of_it=("$(mapped 0 Send)" "$(mapped 0 Allreduce)" "$(mapped 0 Iallreduce)" "$(mapped 0 Put)"
-    'bypasses the MPI among 2 ranks')
+all_of_it=("$(mapped 0 Send)" "$(mapped 0 Allreduce)" "$(mapped . Iallreduce)" "$(mapped 0 Put)"
+    "$(mapped 1 Reduce)" 'bypasses the MPI among 2 ranks')
 
 check "${all_of_it[@]}" -- -n 2 "$run" "$program"
 check "${all_of_it[@]}" -- -n 2 "$run" --stream legacy "$program"

@@ -28,7 +28,7 @@ static void expect(const int *values, int first, int step)
 int main(int argc, char **argv)
 {
     MPI_Request request;
-    MPI_Comm ring;
+    MPI_Comm ring, part, between;
     MPI_Info info;
     MPI_Win win;
     int *out;
@@ -55,6 +55,14 @@ int main(int argc, char **argv)
     MPI_Iallreduce(fill(out, 2), in, COUNT, MPI_INT, MPI_SUM, ring, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     expect(in, 2 * size, size);
+
+    MPI_Comm_split(ring, !rank, 0, &part);
+    MPI_Intercomm_create(part, 0, ring, !rank, 0, &between);
+    MPI_Reduce(fill(out, 3), in, COUNT, MPI_INT, MPI_SUM, rank ? 0 : MPI_ROOT, between);
+    if (!rank)
+        expect(in, 3 * (size - 1), size - 1);
+    MPI_Comm_free(&between);
+    MPI_Comm_free(&part);
 
     MPI_Win_create(in, sizeof(int[COUNT]), sizeof(int), MPI_INFO_NULL, ring, &win);
     MPI_Win_fence(0, win);
