@@ -1,6 +1,6 @@
 /* A channel: what one rank of a full stream communicator has for the kernel route.
  *
- * It is opened by the first enqueue call that has device data. Its first attempt clears the inbox
+ * It is opened by the first call that has device data. Its first attempt clears the inbox
  * and declines, and the engine then connects it to the channels that the node's other ranks have.
  * Peers go by their place among the ranks of the node. */
 #ifndef MS_CHANNEL_CHANNEL_H

@@ -107,7 +107,8 @@ struct calls {
     int (*fence)(int, MPI_Win);
 };
 
-extern const struct calls calls_enqueue, calls_legacy, calls_bare;
+extern const struct calls calls_enqueue, calls_legacy;
+extern struct calls calls_bare;
 
 struct method {
     const char *name, *summary;

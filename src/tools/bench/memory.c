@@ -19,11 +19,11 @@ static int ranks_sharing_memory(void)
     MPI_Comm node, sharers;
     int count;
 
-    PMPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
-    PMPI_Comm_split(node, job.device->memory_id(), 0, &sharers);
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+    MPI_Comm_split(node, job.device->memory_id(), 0, &sharers);
     PMPI_Comm_size(sharers, &count);
-    PMPI_Comm_free(&sharers);
-    PMPI_Comm_free(&node);
+    MPI_Comm_free(&sharers);
+    MPI_Comm_free(&node);
     return count;
 }
 

@@ -6,29 +6,40 @@
 
 #include <dlfcn.h>
 
-/* In the order of struct calls. The second prefix and the suffix are for those that communicate. */
-#define CALLS(local, prefix, suffix)                                                               \
+/* In the order of struct calls. The second macro is for those that communicate. */
+#define CALLS(local, moving)                                                                       \
     {                                                                                              \
-        local##Type_commit, local##Type_free, prefix##Irecv##suffix, prefix##Isend##suffix,        \
-            prefix##Waitall##suffix, prefix##Sendrecv##suffix, prefix##Allreduce##suffix,          \
-            prefix##Bcast##suffix, prefix##Allgather##suffix, prefix##Alltoall##suffix,            \
-            prefix##Reduce_scatter##suffix, local##Win_create, local##Win_free,                    \
-            prefix##Put##suffix, prefix##Win_fence##suffix                                         \
+        local(Type_commit), local(Type_free), moving(Irecv), moving(Isend), moving(Waitall),       \
+            moving(Sendrecv), moving(Allreduce), moving(Bcast), moving(Allgather),                 \
+            moving(Alltoall), moving(Reduce_scatter), local(Win_create), local(Win_free),          \
+            moving(Put), moving(Win_fence)                                                         \
     }
+#define LEGACY(name) MPI_##name
+#define ENQUEUE(name) MPIX_##name##_enqueue
+#define BARE(name) (__typeof__(&PMPI_##name))dlsym(RTLD_DEFAULT, "PMPI_" #name)
 
-const struct calls calls_enqueue = CALLS(MPI_, MPIX_, _enqueue);
-const struct calls calls_legacy = CALLS(MPI_, MPI_, );
-const struct calls calls_bare = CALLS(PMPI_, PMPI_, );
+const struct calls calls_enqueue = CALLS(LEGACY, ENQUEUE);
+const struct calls calls_legacy = CALLS(LEGACY, LEGACY);
+struct calls calls_bare;
 
-/* The library answers MPIX_Query_cuda_support for itself, and Open MPI has no PMPIX_ form. */
+/* A program that imports these has no bypass. */
+__attribute__((constructor)) static void find_bare_calls(void)
+{
+    calls_bare = (struct calls)CALLS(BARE, BARE);
+}
+
+/* The library answers both queries for itself. The second can abort in MPICH 3.4. */
 static bool mpi_is_cuda_aware(void)
 {
     void *mpi = dlopen(MS_MPI_SONAME, RTLD_LAZY | RTLD_NOLOAD);
     if (!mpi)
         return false;
 
-    int (*query)(void) = (int (*)(void))dlsym(mpi, "MPIX_Query_cuda_support");
-    bool aware = query && query() == 1;
+    int (*general)(int, int *) = (int (*)(int, int *))dlsym(mpi, "MPIX_GPU_query_support");
+    int (*for_cuda)(void) = (int (*)(void))dlsym(mpi, "MPIX_Query_cuda_support");
+    int aware = !general && for_cuda && for_cuda();
+    if (general)
+        general(MPIX_GPU_SUPPORT_CUDA, &aware);
     dlclose(mpi);
     return aware;
 }

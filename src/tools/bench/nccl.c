@@ -65,7 +65,7 @@ const char *nccl_open(void)
     stream = job.device->cuda_stream();
     if (job.rank == 0)
         check(nccl.GetUniqueId(&id));
-    PMPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
+    MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
     if (!job_any(nccl.CommInitRank(&nccl_comm, job.ranks, id, job.rank) != NCCL_SUCCESS))
         return NULL;
     nccl_comm = NULL;

@@ -347,7 +347,7 @@ void transfer_prepare(struct transfer *t)
             MPI_Aint stride = (MPI_Aint)(slice->row_stride * sizeof(float));
 
             PMPI_Type_create_hvector((int)slice->rows, 1, stride, row, &t->types[i]);
-            PMPI_Type_free(&row);
+            MPI_Type_free(&row);
         }
         t->calls->type_commit(&t->types[i]);
     }
