@@ -235,7 +235,10 @@ def short_cut(call: Call) -> str:
 
     if call.family.bypass == "collective":
         op, datatype = names.get("op", "MPI_OP_NULL"), names.get("send.type", "MPI_DATATYPE_NULL")
-        tests.append(f"!ms_twin_takes_host(comm, MS_{call.verb}, {op}, {datatype})")
+        which = f"comm, MS_{call.verb}, {op}, {datatype}"
+        tests.append(f"!ms_twin_takes_host({which})")
+        forward = signature(f"int code = P{call.name}", [p.name for p in call.params]) + ";"
+        body = [forward, f"return code ? ms_twin_take_back({which}, code) : code;"]
     if sends:
         sent = ", ".join(names[f"send.{field}"] for field in ("count", "type", "rank", "tag"))
         persistent = str(call.form.timing == "PERSISTENT").lower()

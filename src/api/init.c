@@ -24,6 +24,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_bool is_up;
 static bool has_world;
+static atomic_int sessions;
 static int thread_level = -1; /* that the program was told */
 
 static void quiesce(void)
@@ -218,7 +219,7 @@ MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provid
         return err;
     }
     thread_level = why ? MS_MIN(MS_MAX(required, MPI_THREAD_SINGLE), level) : level;
-    ms_runtime_is_concurrent = thread_level == MPI_THREAD_MULTIPLE;
+    ms_runtime_is_concurrent = thread_level == MPI_THREAD_MULTIPLE || sessions;
     if (provided)
         *provided = thread_level;
 
@@ -254,8 +255,6 @@ MS_EXPORT int MPI_Query_thread(int *provided)
 }
 
 #ifdef MS_HAVE_SESSIONS
-static atomic_int sessions;
-
 MS_EXPORT int MPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Session *session)
 {
     MPI_Info threaded;
@@ -268,6 +267,7 @@ MS_EXPORT int MPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Ses
     err = PMPI_Session_init(threaded, errhandler, session);
     PMPI_Info_free(&threaded);
     sessions += !err;
+    ms_runtime_is_concurrent = true;
     return err;
 }
 

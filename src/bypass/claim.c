@@ -94,8 +94,12 @@ bool ms_handoff_begin_pull(struct ms_handoff *handoff, struct ms_device *device,
 
     if (!atomic_compare_exchange_strong(&handoff->state, &offered, MS_HANDOFF_PULLING))
         return false;
-    if (handoff->is_on_host) {
-        ms_must(ms_shared_map(&handoff->host, handoff->bytes, &at));
+    if (handoff->place == MS_ON_DESK) {
+        *pull = (struct ms_pull){.from = ms_handoff_desk_view(handoff)};
+        return true;
+    }
+    if (handoff->place == MS_IN_FILE) {
+        ms_must(ms_shared_map(&handoff->file, handoff->bytes, &at));
         *pull = (struct ms_pull){.from = ms_view_of_host(at)};
         return true;
     }
@@ -108,7 +112,7 @@ bool ms_handoff_begin_pull(struct ms_handoff *handoff, struct ms_device *device,
 
 void ms_handoff_end_pull(struct ms_handoff *handoff, const struct ms_pull *pull)
 {
-    if (handoff->is_on_host)
+    if (handoff->place == MS_IN_FILE)
         munmap(pull->from.at, handoff->bytes);
     ms_ipc_release(pull->mapping);
     handoff->state = MS_HANDOFF_TAKEN; /* the sender may use it again, so this is our last touch */

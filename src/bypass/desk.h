@@ -10,6 +10,7 @@
 
 enum {
     MS_HANDOFFS = 1024,
+    MS_DESK_BYTES = 16 << 10, /* of a handoff whose data can lie on the desk */
     MS_TAG_GROUPS = 16,
     MS_SIGNPOSTS = 16384
 };
@@ -23,6 +24,12 @@ enum ms_handoff_state {
     MS_HANDOFF_REFUSED  /* it cannot map the data. The sender moves that to the host */
 };
 
+enum ms_handoff_place {
+    MS_ON_DEVICE,
+    MS_ON_DESK,
+    MS_IN_FILE
+};
+
 /* See handoff.h. */
 struct ms_handoff {
     _Alignas(64) _Atomic enum ms_handoff_state state;
@@ -30,10 +37,11 @@ struct ms_handoff {
     uint64_t context, bytes;
     int32_t tag;
     uint16_t sender;
-    bool is_on_host, is_unmappable;
+    uint8_t place;
+    bool is_unmappable;
     union {
         struct ms_rkey rkey;
-        struct ms_shared_name host;
+        struct ms_shared_name file;
     };
 };
 
@@ -54,6 +62,7 @@ struct ms_desk {
     /* The messages without data that it has received from each neighbour. */
     _Alignas(64) _Atomic uint64_t empties[MS_ROLL_MOST][MS_TAG_GROUPS];
     struct ms_handoff handoffs[MS_HANDOFFS];
+    char spills[MS_HANDOFFS][MS_DESK_BYTES];
 
     /* Its own count of collectives, for the communicator of each signpost. */
     _Atomic uint64_t entered[MS_SIGNPOSTS];

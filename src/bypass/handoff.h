@@ -23,6 +23,13 @@ static inline struct ms_handoff *ms_handoff_at(uint32_t number)
                 .desk->handoffs[(number - 1) % MS_HANDOFFS];
 }
 
+static inline struct ms_view ms_handoff_desk_view(const struct ms_handoff *handoff)
+{
+    struct ms_desk *desk = ms_neighbours.all[handoff->sender].desk;
+
+    return ms_view_of_host(desk->spills[handoff - desk->handoffs]);
+}
+
 /* The sender's side, in offer.c. */
 
 /* What a sender keeps of a handoff. */

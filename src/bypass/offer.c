@@ -1,8 +1,9 @@
 /* The sender's side of handoff.h.
  *
- * The data is offered where it lies, if the receiver can map that. It is spilled to our own device
- * memory if it cannot, or if the program wants its buffer back first; and to shared host memory if
- * that fails too. */
+ * The data is offered where it lies, if the receiver can map that. It is spilled if it cannot, or
+ * if the program wants its buffer back first. A small message then goes on the desk, where it
+ * outlasts a reset of the device. A large one goes to our own device memory, or failing that to a
+ * shared file. */
 #include "config.h"
 
 #include "bypass/handoff.h"
@@ -46,8 +47,8 @@ static struct ms_offered *offered_of(struct ms_link *link)
 static void recycle(struct ms_offered *offered)
 {
     ms_block_release(offered->spill);
-    if (handoff_of(offered)->is_on_host)
-        close(handoff_of(offered)->host.fd);
+    if (handoff_of(offered)->place == MS_IN_FILE)
+        close(handoff_of(offered)->file.fd);
     ms_list_append(&unused, &offered->link);
 }
 
@@ -159,7 +160,7 @@ int ms_handoff_prepare(struct ms_circle *circle, int rank, int tag, const struct
     handoff->bytes = buffer->bytes;
     handoff->tag = tag;
     handoff->sender = (uint16_t)ms_neighbours.self;
-    handoff->is_on_host = false;
+    handoff->place = MS_ON_DEVICE;
     handoff->rkey.id = 0;
     if (!to->endpoint->inbox->map_cache_full)
         ms_buffer_rkey(buffer, false, &handoff->rkey);
@@ -201,16 +202,31 @@ void ms_handoff_reoffer(struct ms_offered *offered)
 }
 
 /* The receiver has been promised the data, so a failure ends the job. */
+static void queue_spill_to_desk(struct ms_offered *offered, struct ms_copier *copier)
+{
+    struct ms_handoff *handoff = handoff_of(offered);
+    struct ms_copy copy = {ms_handoff_desk_view(handoff), offered->data, .bytes = handoff->bytes};
+
+    ms_must(ms_copier_add(copier, &copy));
+    handoff->place = MS_ON_DESK;
+}
+
 static void spill_to_host(struct ms_offered *offered)
 {
     struct ms_handoff *handoff = handoff_of(offered);
+    struct ms_copier copier = {0};
     void *at;
 
-    ms_must(ms_shared_create(handoff->bytes, &handoff->host));
-    ms_must(ms_shared_map(&handoff->host, handoff->bytes, &at));
-    ms_must(ms_copy_now(ms_view_of_host(at), offered->data, handoff->bytes));
-    munmap(at, handoff->bytes);
-    handoff->is_on_host = true;
+    if (handoff->bytes <= MS_DESK_BYTES) {
+        queue_spill_to_desk(offered, &copier);
+        ms_must(ms_copier_flush(&copier, MPI_SUCCESS));
+    } else {
+        ms_must(ms_shared_create(handoff->bytes, &handoff->file));
+        ms_must(ms_shared_map(&handoff->file, handoff->bytes, &at));
+        ms_must(ms_copy_now(ms_view_of_host(at), offered->data, handoff->bytes));
+        munmap(at, handoff->bytes);
+        handoff->place = MS_IN_FILE;
+    }
     ms_handoff_reoffer(offered);
 }
 
@@ -233,6 +249,10 @@ bool ms_handoff_spill(struct ms_offered *offered, struct ms_copier *copier)
 {
     if (offered->has_left || !begin_move(offered, MS_HANDOFF_OFFERED))
         return false;
+    if (handoff_of(offered)->bytes <= MS_DESK_BYTES) {
+        queue_spill_to_desk(offered, copier);
+        return true;
+    }
     if (queue_spill(offered, copier))
         return true;
     spill_to_host(offered);
@@ -265,4 +285,8 @@ void ms_handoff_drain(void)
         ms_handoff_patrol();
         ms_runtime_poke();
     }
+    ms_lock(&lock);
+    ever_used = 0; /* a session may patrol again, when the desks are gone */
+    unused = released = (struct ms_list){0};
+    ms_unlock(&lock);
 }

@@ -34,6 +34,20 @@ bool ms_twin_enter(struct ms_circle *circle, enum ms_verb verb, MPI_Op op, MPI_D
     return circle->has_chosen_twin;
 }
 
+/* A call whose arguments were refused has not met the other ranks, and may be made again. */
+int ms_twin_take_back(MPI_Comm comm, enum ms_verb verb, MPI_Op op, MPI_Datatype type, int code)
+{
+    struct ms_circle *circle = ms_circle_find(comm);
+    int class = MPI_SUCCESS;
+
+    if (circle && circle->signpost && is_eligible(&circle->roster, verb, op, type))
+        PMPI_Error_class(code, &class);
+    if (class == MPI_ERR_ARG || class == MPI_ERR_BUFFER || class == MPI_ERR_COUNT ||
+        class == MPI_ERR_TYPE || class == MPI_ERR_ROOT || class == MPI_ERR_TOPOLOGY)
+        circle->entered--;
+    return code;
+}
+
 /* Any answer is safe, since both ways take all memory. So two pointers are enough to look at. */
 bool ms_twin_takes(struct ms_circle *circle, const struct ms_call *call)
 {

@@ -20,6 +20,9 @@ static inline bool ms_twin_takes_host(MPI_Comm comm, enum ms_verb verb, MPI_Op o
     return circle && ms_twin_enter(circle, verb, op, type, false);
 }
 
+/* After a collective has failed, either way. Gives the code. */
+int ms_twin_take_back(MPI_Comm comm, enum ms_verb verb, MPI_Op op, MPI_Datatype type, int code);
+
 /* The question for any call. */
 bool ms_twin_takes(struct ms_circle *circle, const struct ms_call *call);
 

@@ -102,12 +102,16 @@ static bool find_pair(MPI_Op mpi_op, MPI_Datatype mpi_type, size_t *op, size_t *
 
 bool ms_reducer_has(MPI_Op op, MPI_Datatype type)
 {
+    static atomic_int sizes[sizeof types / sizeof *types]; /* the MPI's, once asked for */
     size_t op_row;
-    size_t type_row;
+    size_t row;
     int size = 0;
 
-    return find_pair(op, type, &op_row, &type_row) && !PMPI_Type_size(type, &size) &&
-           size == types[type_row].size;
+    if (!find_pair(op, type, &op_row, &row))
+        return false;
+    if (!sizes[row] && !PMPI_Type_size(type, &size))
+        sizes[row] = size;
+    return sizes[row] == types[row].size;
 }
 
 static bool look_up(struct ms_reducer *reducer)

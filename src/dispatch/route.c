@@ -224,8 +224,9 @@ int ms_call_p2p(struct ms_call *call)
 int ms_call_coll(struct ms_call *call)
 {
     struct ms_comm *comm = ms_comm_find(call->comm);
+    int err = choose(call, comm)->collective(call, comm);
 
-    return choose(call, comm)->collective(call, comm);
+    return err ? ms_twin_take_back(call->comm, call->verb, call->op, call->send.type, err) : err;
 }
 
 static int receive_matched(struct ms_call *call, struct ms_message *message)

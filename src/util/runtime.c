@@ -10,7 +10,8 @@
 #include "util/wait.h"
 
 int ms_tag_ub;
-bool ms_runtime_is_threaded, ms_runtime_is_concurrent;
+bool ms_runtime_is_threaded;
+atomic_bool ms_runtime_is_concurrent = true;
 atomic_int ms_runtime_windows;
 struct ms_lock ms_mpi_lock = {.rank = MS_LOCK_MPI};
 

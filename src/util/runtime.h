@@ -17,8 +17,8 @@ extern atomic_int ms_runtime_windows;
 /* Whether the MPI has MPI_THREAD_MULTIPLE. Without that, no thread of ours may call it. */
 extern bool ms_runtime_is_threaded;
 
-/* Whether the program has asked for that level itself. */
-extern bool ms_runtime_is_concurrent;
+/* False if the program has been told a lower level, and has no session. */
+extern atomic_bool ms_runtime_is_concurrent;
 
 /* Fails unless the MPI has it. */
 int ms_runtime_require_threads(void);

@@ -87,6 +87,25 @@ static void halves_go_their_own_ways(void)
     OK(MPI_Comm_free(&half));
 }
 
+static void refused_calls_do_not_count(void)
+{
+    MPI_Comm comm;
+
+    test_case("refused calls on one rank");
+    OK(MPI_Comm_dup(MPI_COMM_WORLD, &comm));
+    test_return_errors(comm);
+    for (int i = 0; i < REPEATS; i++) {
+        char *at = buffers[0][i % 2 ? TEST_DEVICE : TEST_PAGEABLE];
+        if (!test_rank && i < 2)
+            CHECK_CLASS(MPI_Bcast(at, 3, MPI_INT, test_size, comm), MPI_ERR_ROOT);
+        test_fill_ints(q, at, 3, i, 1);
+        OK(MPI_Allreduce(MPI_IN_PLACE, at, 3, MPI_INT, MPI_SUM, comm));
+        EXPECT_INTS(q, at, 3, i, test_size);
+        test_sync(q);
+    }
+    OK(MPI_Comm_free(&comm));
+}
+
 int main(int argc, char **argv)
 {
     MPI_Comm comm;
@@ -107,6 +126,7 @@ int main(int argc, char **argv)
         OK(MPI_Comm_free(&comm));
     }
     halves_go_their_own_ways();
+    refused_calls_do_not_count();
     test_queue_destroy(q);
     return test_finish();
 }
