@@ -53,10 +53,13 @@ int ms_bypass_probe(struct ms_circle *circle, struct ms_comm *comm, int source, 
         status = &own;
     int err = comm ? ms_probe(comm, source, tag, flag, handle, status)
                    : ms_probe_in_mpi(circle->handle, source, tag, flag, handle, status);
-    const struct ms_neighbour *from =
-        err || (flag && !*flag) ? NULL : ms_receipt_sender_if_empty(circle, status);
-    if (!from)
+    if (err || (flag && !*flag))
         return err;
+
+    PMPI_Status_set_cancelled(status, 0); /* MPICH's probes leave what was there */
+    const struct ms_neighbour *from = ms_receipt_sender_if_empty(circle, status);
+    if (!from)
+        return MPI_SUCCESS;
 
     size_t bytes = look_behind(circle, from, status, order, handle ? &handoff : NULL);
     PMPI_Status_set_elements_x(status, MPI_BYTE, (MPI_Count)bytes);

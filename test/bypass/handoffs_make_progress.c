@@ -194,13 +194,16 @@ int main(void)
     small_sends_need_no_receive();
 
     test_case("a send that ends after its rank's MPI_Finalize has begun");
+    MPI_Comm never_freed; /* MPICH refuses to free one that has a message */
+    MPI_Comm_dup(MPI_COMM_WORLD, &never_freed);
     if (test_rank) {
         test_linger();
         OK(MPI_Recv(pair.in, TEST_SMALL, MPI_BYTE, 0, 11, q->comm, MPI_STATUS_IGNORE));
         check(TEST_SMALL, 11);
     } else {
         send(TEST_SMALL, 11);
-        send(TEST_SMALL, 12); /* which nobody receives, as some programs do */
+        /* Nobody receives this one, as in some programs. */
+        OK(MPI_Send(pair.out, TEST_SMALL, MPI_BYTE, 1, 12, never_freed));
     }
     test_queue_destroy(q);
     return test_finish();

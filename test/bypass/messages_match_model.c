@@ -125,6 +125,7 @@ static void receive(const struct message *m, MPI_Comm comm, MPI_Request *request
     int tag = m->any_tag ? MPI_ANY_TAG : m->tag;
     MPI_Message message;
 
+    memset(status, 0xff, sizeof *status); /* nothing may depend on what a status held */
     if (m->receiving == RECEIVE_PROBED)
         OK(MPI_Probe(source, tag, comm, status));
     if (m->receiving == RECEIVE_MATCHED || m->receiving == RECEIVE_MATCHED_LATER)
