@@ -30,6 +30,7 @@ SOURCE = """#include "config.h"
 
 #include "bypass/twin.h"
 #include "bypass/watch.h"
+#include "call/topology.h"
 #include "device/buffer.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/file.h"
@@ -289,9 +290,10 @@ def decoyed(calls: list[Call]) -> str:
 
 
 def constructor(row: list[str]) -> str:
-    name, derivation, parent, child, feature, declarations = row
+    name, derivation, parent, child, topology, feature, declarations = row
     params = [p.strip() for p in declarations.split(",")]
     names = [re.sub(r".*[ *](\w+)(\[\])?", r"\1", p) for p in params]
+    noted = f"err ? err : ms_call_note_topology(*{child}, MPI_{topology})" if topology else "err"
     text = f"""MS_EXPORT
 {signature(f"int MPI_{name}", params)}
 {{
@@ -299,11 +301,13 @@ def constructor(row: list[str]) -> str:
 
     ms_comm_settle(parent);
 {signature(f"    int err = PMPI_{name}", names)};
+    if (!err)
+        ms_forget_handle(*{child});
     if (!err && parent)
         err = ms_raise({parent}, ms_comm_inherit(parent, MS_DERIVE_{derivation}, {child}));
     if (!err)
         ms_circle_inherit({parent}, MS_DERIVE_{derivation}, *{child});
-    return err;
+    return {noted};
 }}
 """
     return guarded([feature] if feature else [], text)

@@ -8,10 +8,10 @@ lib_LTLIBRARIES += libmpistream.la
 libmpistream_la_CPPFLAGS = -I$(top_srcdir)/src $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 ## The host has to round as the kernels do, so neither fuses a product with a sum.
 libmpistream_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden -ffp-contract=off
-libmpistream_la_LIBADD = -ldl
+libmpistream_la_LIBADD = -ldl -lm
 ## maint/abi.txt says when the version has to change.
 ## Never unloaded, since CUDA may call back when a graph is destroyed.
-libmpistream_la_LDFLAGS = -version-info 0:0:0 -Wl,-z,nodelete -Wl,-Bsymbolic-functions \
+libmpistream_la_LDFLAGS = -version-info 1:0:1 -Wl,-z,nodelete -Wl,-Bsymbolic-functions \
 	-Wl,--version-script=$(top_srcdir)/src/api/exports.map
 EXTRA_libmpistream_la_DEPENDENCIES = src/api/exports.map
 

@@ -1,6 +1,8 @@
 ## The sources that every build of the library has.
 
 libmpistream_la_SOURCES = \
+	src/api/callbacks.c \
+	src/api/callbacks.h \
 	src/api/describe.c \
 	src/api/init.c \
 	src/api/init.h \
@@ -43,6 +45,8 @@ libmpistream_la_SOURCES = \
 	src/call/call.h \
 	src/call/parts.c \
 	src/call/parts.h \
+	src/call/topology.c \
+	src/call/topology.h \
 	src/call/verb.h \
 	src/call/verbs.def \
 	src/channel/channel.c \
@@ -73,6 +77,7 @@ libmpistream_la_SOURCES = \
 	src/datatype/layout.c \
 	src/datatype/layout.h \
 	src/datatype/locate.h \
+	src/datatype/pack.c \
 	src/device/attempt.h \
 	src/device/attempt_kernel.h \
 	src/device/backend.h \
@@ -103,6 +108,7 @@ libmpistream_la_SOURCES = \
 	src/dispatch/dispatch.h \
 	src/dispatch/file.c \
 	src/dispatch/file.h \
+	src/dispatch/handles.c \
 	src/dispatch/local.c \
 	src/dispatch/partitioned.c \
 	src/dispatch/rma.c \
@@ -145,6 +151,8 @@ libmpistream_la_SOURCES = \
 	src/p2p/call.h \
 	src/p2p/dormant.c \
 	src/p2p/dormant.h \
+	src/p2p/expected.c \
+	src/p2p/expected.h \
 	src/p2p/fifo.c \
 	src/p2p/fifo.h \
 	src/p2p/match.c \
@@ -209,6 +217,7 @@ libmpistream_la_SOURCES = \
 	src/transport/pmpi.c \
 	src/transport/shm.c \
 	src/transport/transport.h \
+	src/util/arithmetic.h \
 	src/util/cores.c \
 	src/util/cores.h \
 	src/util/error.c \
@@ -231,6 +240,7 @@ libmpistream_la_SOURCES = \
 	src/util/settings.h \
 	src/util/shared.c \
 	src/util/shared.h \
+	src/util/stall.h \
 	src/util/summary.c \
 	src/util/summary.h \
 	src/util/thread.c \

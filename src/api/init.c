@@ -3,7 +3,9 @@
 
 #include "api/init.h"
 
+#include "api/callbacks.h"
 #include "bypass/watch.h"
+#include "call/topology.h"
 #include "device/cuda.h"
 #include "dispatch/file.h"
 #include "engine/legacy.h"
@@ -69,6 +71,7 @@ static void shut_down(void)
     ms_endpoint_close_all();
     ms_layout_forget_all();
     ms_hold_close();
+    ms_call_forget_topologies();
     ms_device_close_all();
     ms_stream_drain_all();
     ms_worker_stop_all();
@@ -195,7 +198,7 @@ static int start_bypass(const struct ms_needs *needs, int err)
         objection = err ? "the library has failed to start" : "MPISTREAM_BYPASS is off";
     else if (is_world_full())
         objection = "MPI_COMM_WORLD is a full stream communicator, and needs none";
-    int met = ms_neighbours_meet(objection);
+    int met = ms_neighbours_meet(is_world_full(), objection);
     if (ms_neighbours.count)
         ms_circle_attach_world();
     return err ? err : met;
@@ -240,9 +243,14 @@ MS_EXPORT int MPI_Init(int *argc, char ***argv)
 /* Some MPIs stop being thread-safe as soon as this call begins. */
 MS_EXPORT int MPI_Finalize(void)
 {
+    int err = ms_progress_is_running() ? ms_callbacks_delete_self_attributes() : MPI_SUCCESS;
+
+    ms_callbacks_close();
     if (is_up)
         quiesce();
-    return PMPI_Finalize();
+
+    int code = PMPI_Finalize();
+    return err ? err : code;
 }
 
 MS_EXPORT int MPI_Query_thread(int *provided)

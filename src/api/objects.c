@@ -5,34 +5,19 @@
 #include <string.h>
 
 #include "bypass/circle.h"
+#include "dispatch/dispatch.h"
 #include "dispatch/file.h"
 #include "util/export.h"
-#include "util/hold.h"
-
-/* The communicator is forgotten first, since the MPI may give its handle to another thread before
- * the call returns. To the program's delete callbacks it is thus a plain one, on every rank. */
-static int free_comm(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *))
-{
-    if (!comm || *comm == MPI_COMM_WORLD || *comm == MPI_COMM_SELF)
-        return free_in_mpi(comm);
-
-    ms_comm_detach(*comm);
-    ms_circle_detach(*comm);
-    if (!ms_hold_defer_free(MS_HOLD_COMM, MS_KEY(*comm)))
-        return free_in_mpi(comm);
-    *comm = MPI_COMM_NULL;
-    return MPI_SUCCESS;
-}
 
 MS_EXPORT int MPI_Comm_free(MPI_Comm *comm)
 {
-    return free_comm(comm, PMPI_Comm_free);
+    return ms_free_comm(comm, PMPI_Comm_free);
 }
 
 MS_EXPORT int MPI_Comm_disconnect(MPI_Comm *comm)
 {
     ms_comm_settle(comm ? ms_comm_find(*comm) : NULL);
-    return free_comm(comm, PMPI_Comm_disconnect);
+    return ms_free_comm(comm, PMPI_Comm_disconnect);
 }
 
 static int refresh(MPI_Comm comm, int code)
@@ -72,7 +57,7 @@ MS_EXPORT int MPI_Type_free(MPI_Datatype *datatype)
 {
     if (datatype)
         ms_layout_forget(*datatype);
-    if (!datatype || !ms_hold_defer_free(MS_HOLD_TYPE, MS_KEY(*datatype)))
+    if (!datatype || !ms_put_off_free(MS_HOLD_TYPE, MS_KEY(*datatype)))
         return PMPI_Type_free(datatype);
     *datatype = MPI_DATATYPE_NULL;
     return MPI_SUCCESS;
@@ -80,7 +65,7 @@ MS_EXPORT int MPI_Type_free(MPI_Datatype *datatype)
 
 MS_EXPORT int MPI_Op_free(MPI_Op *op)
 {
-    if (!op || !ms_hold_defer_free(MS_HOLD_OP, MS_KEY(*op)))
+    if (!op || !ms_put_off_free(MS_HOLD_OP, MS_KEY(*op)))
         return PMPI_Op_free(op);
     *op = MPI_OP_NULL;
     return MPI_SUCCESS;

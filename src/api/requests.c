@@ -142,12 +142,17 @@ static struct ms_request *ours(const MPI_Request *request)
     return request ? ms_request_find(*request) : NULL;
 }
 
+static int refuse_if_stale(const MPI_Request *request)
+{
+    return request ? ms_raise(MPI_COMM_NULL, ms_request_check_foreign(*request)) : MPI_SUCCESS;
+}
+
 MS_EXPORT int MPI_Request_free(MPI_Request *request)
 {
     struct ms_request *found = ours(request);
 
     if (!found)
-        return ms_watch_free(request);
+        return refuse_if_stale(request) ? MPI_ERR_REQUEST : ms_watch_free(request);
     ms_request_destroy(found);
     *request = MPI_REQUEST_NULL;
     return MPI_SUCCESS;
@@ -157,8 +162,9 @@ MS_EXPORT int MPI_Cancel(MPI_Request *request)
 {
     struct ms_request *found = ours(request);
 
-    return found ? ms_raise(ms_request_comm(found), ms_request_cancel(found))
-                 : PMPI_Cancel(request);
+    if (!found)
+        return refuse_if_stale(request) ? MPI_ERR_REQUEST : PMPI_Cancel(request);
+    return ms_raise(ms_request_comm(found), ms_request_cancel(found));
 }
 
 #ifdef MS_HAVE_PARTITIONED
@@ -199,7 +205,8 @@ MS_EXPORT int MPI_Parrived(MPI_Request request, int partition, int *flag)
 
     if (!found)
         return PMPI_Parrived(request, partition, flag);
-    return ms_raise(ms_request_comm(found), ms_partition_arrived(found, partition, flag));
+    return ms_raise(ms_request_comm(found),
+                    flag ? ms_partition_arrived(found, partition, flag) : ms_refuse_null("flag"));
 }
 #endif
 

@@ -9,6 +9,7 @@
 #include "bypass/circle.h"
 #include "comm/comm.h"
 #include "device/cuda.h"
+#include "dispatch/dispatch.h"
 #include "engine/legacy.h"
 #include "engine/progress.h"
 #include "util/export.h"
@@ -18,11 +19,6 @@
 static int raise_on_world(int err)
 {
     return ms_raise(MPI_COMM_WORLD, err);
-}
-
-static int refuse_null(const char *name)
-{
-    return ms_fail(MPI_ERR_ARG, "the argument %s is NULL", name);
 }
 
 static int hex_digit(char c)
@@ -84,7 +80,7 @@ MS_EXPORT int MPIX_Stream_create(MPI_Info info, MPIX_Stream *stream)
 {
     struct ms_stream *created;
 
-    int err = stream ? ms_init() : refuse_null("stream");
+    int err = stream ? ms_init() : ms_refuse_null("stream");
     if (!err)
         err = create_from_info(info, &created);
     if (!err)
@@ -104,7 +100,7 @@ MS_EXPORT int MPIX_Stream_free(MPIX_Stream *stream)
 {
     struct ms_stream *found;
 
-    int err = stream ? find_real(*stream, &found) : refuse_null("stream");
+    int err = stream ? find_real(*stream, &found) : ms_refuse_null("stream");
     if (!err && atomic_exchange(&found->freed, true))
         err = ms_fail(MPI_ERR_ARG, "stream 0x%x was freed already, or is the library's",
                       (unsigned)*stream);
@@ -133,7 +129,7 @@ MS_EXPORT int MPIX_Host_func_enqueue(void (*fn)(void *), void *arg, MPIX_Stream 
     struct ms_stream *found;
     struct ms_place place;
 
-    int err = fn ? find_real(stream, &found) : refuse_null("fn");
+    int err = fn ? find_real(stream, &found) : ms_refuse_null("fn");
     if (!err)
         err = ms_stream_place(found, &place);
     return raise_on_world(err ? err : place.device->ops->call(place.device, place.queue, fn, arg));
@@ -155,6 +151,7 @@ static int duplicate(MPI_Comm comm, struct ms_stream *const *streams, int count,
     if (err)
         return err;
 
+    ms_forget_handle(*newcomm);
     err = ms_comm_attach(comm, *newcomm, !inter, streams, count,
                          inter ? MPI_SUCCESS : ms_progress_start_with_mpi(), &created);
     if (!err && multiplex)
@@ -177,7 +174,7 @@ static int create_comm(MPI_Comm comm, int count, const MPIX_Stream *handles, boo
         return ms_fail(MPI_ERR_COUNT, "the count of streams is %d, but must be from 0 to %d", count,
                        SHRT_MAX);
     if (!newcomm || (count && !handles))
-        return refuse_null(newcomm ? "array_of_streams" : "newcomm");
+        return ms_refuse_null(newcomm ? "array_of_streams" : "newcomm");
 
     struct ms_stream **streams = ms_calloc((size_t)count, sizeof(struct ms_stream *));
     int err =
@@ -208,7 +205,7 @@ MS_EXPORT int MPIX_Comm_get_stream(MPI_Comm comm, int idx, MPIX_Stream *stream)
     if (comm == MPI_COMM_NULL)
         return ms_raise(comm, ms_fail(MPI_ERR_COMM, "the communicator is MPI_COMM_NULL"));
     if (!stream)
-        return ms_raise(comm, refuse_null("stream"));
+        return ms_raise(comm, ms_refuse_null("stream"));
     *stream = found ? found->handle : MPIX_STREAM_NULL;
     return MPI_SUCCESS;
 }
@@ -272,7 +269,7 @@ MS_EXPORT int MPIX_Info_set_hex(MPI_Info info, const char *key, const void *valu
                                       "the value has %d bytes, but an info holds 0 to %d",
                                       value_size, MPI_MAX_INFO_VAL / 2 - 1));
     if (!value && value_size)
-        return raise_on_world(refuse_null("value"));
+        return raise_on_world(ms_refuse_null("value"));
     for (size_t i = 0; i < (size_t)value_size; i++)
         snprintf(text + 2 * i, 3, "%02x", ((const unsigned char *)value)[i]);
     return PMPI_Info_set(info, key, text);
@@ -291,7 +288,7 @@ MS_EXPORT int MPIX_GPU_query_support(int gpu_type, int *is_supported)
                                       "_ZE or _HIP",
                                       gpu_type));
     if (!is_supported)
-        return raise_on_world(refuse_null("is_supported"));
+        return raise_on_world(ms_refuse_null("is_supported"));
     *is_supported = gpu_type == MPIX_GPU_SUPPORT_CUDA && ms_cuda_has_driver();
     return MPI_SUCCESS;
 }

@@ -156,6 +156,16 @@ void ms_circle_inherit(MPI_Comm parent_handle, enum ms_derivation derivation, MP
     add(child, context, &roster);
 }
 
+struct ms_circle *ms_circle_retain(struct ms_circle *circle)
+{
+    if (!circle)
+        return NULL;
+    ms_bypass_lock();
+    circle->refs++;
+    ms_bypass_unlock();
+    return circle;
+}
+
 void ms_circle_release(struct ms_circle *circle)
 {
     ms_bypass_lock();
@@ -179,10 +189,15 @@ static void let_go(void *arg)
     ms_circle_release(circle);
 }
 
+void ms_circle_detach_if(MPI_Comm handle, struct ms_circle *circle)
+{
+    if (circle && ms_map_remove_if(&ms_circles, MS_KEY(handle), circle))
+        let_go(circle);
+}
+
 void ms_circle_detach(MPI_Comm handle)
 {
-    if (ms_circle_find(handle))
-        let_go(ms_map_remove(&ms_circles, MS_KEY(handle)));
+    ms_circle_detach_if(handle, ms_circle_find(handle));
 }
 
 void ms_circle_close_all(void)

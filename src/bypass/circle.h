@@ -65,9 +65,11 @@ void ms_circle_attach_world(void);
 /* After a constructor, on any communicator. child may be MPI_COMM_NULL. */
 void ms_circle_inherit(MPI_Comm parent, enum ms_derivation derivation, MPI_Comm child);
 
-/* Forgets a handle, ours or not, that the program is about to free. */
+/* As ms_comm_detach() and ms_comm_detach_if(). */
 void ms_circle_detach(MPI_Comm handle);
+void ms_circle_detach_if(MPI_Comm handle, struct ms_circle *circle);
 
+struct ms_circle *ms_circle_retain(struct ms_circle *circle); /* takes NULL */
 void ms_circle_release(struct ms_circle *circle);
 void ms_circle_close_all(void);
 

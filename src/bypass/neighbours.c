@@ -4,6 +4,7 @@
 
 #include "bypass/neighbours.h"
 
+#include <limits.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -13,6 +14,7 @@
 
 struct signature {
     int64_t world_rank; /* -1 for a rank that stays out */
+    bool is_world_full, is_threaded;
     struct ms_card card;
     struct ms_shared_name desk;
 };
@@ -80,14 +82,49 @@ static const char *add_all(const struct signature *own, int signers)
     return NULL;
 }
 
-static int hold_rounds(int signers, const char **objection)
+static bool is_threaded(void)
 {
-    struct signature own = {.world_rank = -1};
+    int level;
+
+    PMPI_Query_thread(&level);
+    return level == MPI_THREAD_MULTIPLE;
+}
+
+/* MPICH chooses the collectives of a node by each rank's thread level, and hangs if they differ.
+ * We may have raised a neighbour's level and not ours, so we choose as that one does. */
+static void choose_as_threaded(void)
+{
+    MPI_T_cvar_handle handle;
+    int level, index, count;
+
+    if (PMPI_T_init_thread(MPI_THREAD_SINGLE, &level))
+        return;
+    if (!PMPI_T_cvar_get_index("MPIR_CVAR_POSIX_NUM_COLLS_THRESHOLD", &index) &&
+        !PMPI_T_cvar_handle_alloc(index, NULL, &handle, &count)) {
+        PMPI_T_cvar_write(handle, &(int){INT_MAX});
+        PMPI_T_cvar_handle_free(&handle);
+    }
+    PMPI_T_finalize();
+}
+
+static int hold_rounds(int signers, bool is_world_full, const char **objection)
+{
+    struct signature own = {
+        .world_rank = -1, .is_world_full = is_world_full, .is_threaded = is_threaded()};
     bool objects[MS_ROLL_MOST];
+    bool any_is_threaded = false;
 
     if (!*objection)
         *objection = sign(&own);
     int err = ms_roll_gather(&own, sizeof own, signatures);
+    for (int i = 0; i < signers && !err; i++) {
+        any_is_threaded |= signatures[i].is_threaded;
+        if (signatures[i].is_world_full != is_world_full)
+            err = ms_fail(MPI_ERR_ARG, "only some ranks have MPISTREAM_WORLD_DIRECT=1 or "
+                                       "MPISTREAM_WORLD=cpu; give all of them the same settings");
+    }
+    if (any_is_threaded && !own.is_threaded)
+        choose_as_threaded();
     if (!err && !*objection)
         *objection = add_all(&own, signers);
     err = err ? err : ms_roll_gather(&(bool){*objection}, sizeof(bool), objects);
@@ -100,10 +137,10 @@ static int hold_rounds(int signers, const char **objection)
     return err;
 }
 
-int ms_neighbours_meet(const char *objection)
+int ms_neighbours_meet(bool is_world_full, const char *objection)
 {
     int signers = ms_roll_call();
-    int err = signers > 1 ? hold_rounds(signers, &objection) : MPI_SUCCESS;
+    int err = signers > 1 ? hold_rounds(signers, is_world_full, &objection) : MPI_SUCCESS;
 
     ms_roll_leave();
     if (!objection && signers < 2)

@@ -21,8 +21,9 @@ struct ms_neighbours {
 
 extern struct ms_neighbours ms_neighbours;
 
-/* Calls the roll, and meets those on it. objection, if given, says why this rank stays out. */
-int ms_neighbours_meet(const char *objection);
+/* Calls the roll, and meets those on it. objection, if given, says why this rank stays out. It
+ * fails if they differ in whether MPI_COMM_WORLD is to be full. */
+int ms_neighbours_meet(bool is_world_full, const char *objection);
 
 void ms_neighbours_close(void);
 

@@ -20,7 +20,7 @@ void ms_passage_init(struct ms_passage *passage, struct ms_circle *circle,
     const struct ms_side *side = sends ? &call->send : &call->recv;
 
     memset(passage, 0, offsetof(struct ms_passage, pull));
-    passage->circle = circle;
+    passage->circle = ms_circle_retain(circle);
     passage->name = call->name;
     passage->sends = sends;
     passage->synchronous = call->verb == MS_SSEND;
@@ -32,9 +32,6 @@ void ms_passage_init(struct ms_passage *passage, struct ms_circle *circle,
     passage->persistent = passage->inner = MPI_REQUEST_NULL;
     passage->is_blocking = call->timing == MS_BLOCKING;
     passage->buffer.view = (struct ms_view){0};
-    ms_bypass_lock();
-    circle->refs++;
-    ms_bypass_unlock();
 }
 
 void ms_passage_keep_type(struct ms_passage *receive)

@@ -36,10 +36,7 @@ static void attach(MPI_Message *handle, struct ms_circle *circle, struct ms_hand
 
     struct ms_message *message = ms_message_find(handle);
     message->handoff = handoff;
-    message->circle = circle;
-    ms_bypass_lock();
-    circle->refs++;
-    ms_bypass_unlock();
+    message->circle = ms_circle_retain(circle);
 }
 
 int ms_bypass_probe(struct ms_circle *circle, struct ms_comm *comm, int source, int tag, int *flag,

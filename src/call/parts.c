@@ -3,6 +3,7 @@
 
 #include "call/parts.h"
 
+#include "call/topology.h"
 #include "datatype/layout.h"
 #include "util/error.h"
 #include "util/memory.h"
@@ -192,10 +193,9 @@ static int neighbourhood(const struct shape *shape, struct ms_parts *parts)
 {
     const struct ms_call *call = shape->call;
     bool personal = ms_verb_has(call->verb, MS_PERSONALIZED);
-    int kind = MPI_UNDEFINED;
+    int kind = ms_call_topology(call->comm);
     int *ranks = NULL;
 
-    PMPI_Topo_test(call->comm, &kind);
     if (kind == MPI_UNDEFINED)
         return ms_fail(MPI_ERR_TOPOLOGY,
                        "a neighbourhood collective needs a communicator with a topology");

@@ -161,6 +161,7 @@ int ms_reducer_open(MPI_Op op, MPI_Datatype type, struct ms_reducer *reducer)
     reducer->type = type;
     reducer->is_ours = look_up(reducer);
     if (!reducer->is_ours) {
+        fegetmode(&reducer->modes);
         err = validate(op, type);
         err = err ? err : ms_holds_add(&reducer->holds, MS_HOLD_OP, MS_KEY(op));
         err = err ? err : ms_holds_add(&reducer->holds, MS_HOLD_TYPE, MS_KEY(type));
@@ -184,10 +185,13 @@ int ms_reducer_combine(const struct ms_reducer *reducer, char *in, char *inout, 
         ms_cpu_combine(reducer->reduce_type, reducer->reduce_op, in, inout, count);
         return MPI_SUCCESS;
     }
+
+    femode_t own = ms_arithmetic_enter(&reducer->modes);
     for (size_t done = 0; done < count && !code; done += INT_MAX) {
         MPI_Aint offset = (MPI_Aint)done * reducer->layout->extent;
         code = PMPI_Reduce_local(in + offset, inout + offset, (int)MS_MIN(count - done, INT_MAX),
                                  reducer->type, reducer->op);
     }
+    fesetmode(&own);
     return ms_error_from_mpi(code, "reducing");
 }

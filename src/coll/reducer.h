@@ -4,6 +4,7 @@
 
 #include "datatype/layout.h"
 #include "device/batch.h"
+#include "util/arithmetic.h"
 #include "util/hold.h"
 
 struct ms_reducer {
@@ -16,6 +17,7 @@ struct ms_reducer {
     MPI_Datatype type;
     MPI_Op op;
     struct ms_holds holds;
+    femode_t modes; /* of the calling thread, for an op that the MPI computes */
 };
 
 /* Fills a zeroed reducer, which the caller closes even after a failure. */

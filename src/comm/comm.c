@@ -285,10 +285,20 @@ static void let_go(void *arg)
     ms_comm_release(comm);
 }
 
+void ms_comm_detach_if(MPI_Comm handle, struct ms_comm *comm)
+{
+    if (comm && ms_map_remove_if(&ms_comms, MS_KEY(handle), comm))
+        let_go(comm);
+}
+
 void ms_comm_detach(MPI_Comm handle)
 {
-    if (ms_comm_find(handle))
-        let_go(ms_map_remove(&ms_comms, MS_KEY(handle)));
+    ms_comm_detach_if(handle, ms_comm_find(handle));
+    ms_comm_detach_base(handle);
+}
+
+void ms_comm_detach_base(MPI_Comm handle)
+{
     if (!ms_map_get(&bases, MS_KEY(handle)))
         return;
 

@@ -84,8 +84,13 @@ void ms_comm_settle(struct ms_comm *parent);
 /* After a constructor. child may be MPI_COMM_NULL, and a failure frees it. */
 int ms_comm_inherit(struct ms_comm *parent, enum ms_derivation derivation, MPI_Comm *child);
 
-/* Forgets a handle, ours or not, that the program is about to free. */
+/* Forgets a handle, ours or not. */
 void ms_comm_detach(MPI_Comm handle);
+
+/* The two halves of that: what stream communicators made from it share; and comm, unless the handle
+ * has since been given to another. comm may be NULL. */
+void ms_comm_detach_base(MPI_Comm handle);
+void ms_comm_detach_if(MPI_Comm handle, struct ms_comm *comm);
 
 /* Notes the handle's name and error handler, which the engine may need after it is freed. */
 void ms_comm_refresh(struct ms_comm *comm);

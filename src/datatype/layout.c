@@ -1,11 +1,10 @@
-/* The cache of layouts, and packing on the host. */
+/* The cache of layouts. */
 #include "config.h"
 
 #include "datatype/layout.h"
 
 #include <pthread.h>
 
-#include "datatype/locate.h"
 #include "util/error.h"
 #include "util/list.h"
 #include "util/map.h"
@@ -140,46 +139,4 @@ void ms_layout_span(const struct ms_layout *layout, size_t count, MPI_Aint *low,
 
     *low = layout->true_lb + MS_MIN(last, 0);
     *length = count && layout->size ? (size_t)(layout->true_extent + MS_MAX(last, -last)) : 0;
-}
-
-static inline void copy_run(char *place, char *flat, size_t bytes, bool gather)
-{
-    char *to = gather ? flat : place;
-    const char *from = gather ? place : flat;
-
-    if (bytes == 8)
-        memcpy(to, from, 8);
-    else if (bytes == 4)
-        memcpy(to, from, 4);
-    else
-        memcpy(to, from, bytes);
-}
-
-static inline void walk(const int64_t *words, uintptr_t base, size_t skip, size_t bytes, char *flat,
-                        bool gather)
-{
-    for (size_t done = 0; done < bytes;) {
-        struct ms_spot spot = ms_locate(words, skip + done);
-        char *place = (char *)(base + (uintptr_t)spot.disp);
-        size_t run = MS_MIN(spot.run, bytes - done);
-
-        copy_run(place, flat + done, run, gather);
-        done += run;
-        place -= spot.size - spot.run;
-        for (; spot.more && bytes - done >= spot.size; spot.more--, done += spot.size) {
-            place += spot.stride;
-            copy_run(place, flat + done, spot.size, gather);
-        }
-    }
-}
-
-void ms_layout_gather(const int64_t *words, const char *base, size_t skip, size_t bytes, char *flat)
-{
-    walk(words, (uintptr_t)base, skip, bytes, flat, true);
-}
-
-void ms_layout_scatter(const int64_t *words, char *base, size_t skip, size_t bytes,
-                       const char *flat)
-{
-    walk(words, (uintptr_t)base, skip, bytes, (char *)flat, false);
 }

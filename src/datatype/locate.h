@@ -1,4 +1,4 @@
-/* The flattened form of a datatype, and the walk that both the host and the kernels make on it.
+/* The flattened form of a datatype, and the search that kernels make in it.
  *
  * A layout is an array of 64-bit words: a header, then nodes that name each other by index. Index 0
  * stands for a run of contiguous bytes, whose length the parent knows. */

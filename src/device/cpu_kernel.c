@@ -9,6 +9,7 @@
 #include "device/cpu.h"
 #include "device/guarded.h"
 #include "device/reduce_ops.h"
+#include "util/arithmetic.h"
 #include "util/wait.h"
 
 enum {
@@ -86,10 +87,13 @@ void ms_cpu_combine(enum ms_reduce_type type, enum ms_reduce_op op, const void *
         break;
     if (count > MS_BOUNCE_BYTES)
         ms_assert_may_block();
+
+    femode_t own = ms_arithmetic_enter(FE_DFL_MODE);
     switch (type) {
         MS_DENSE_TYPES(COMBINE)
         MS_PADDED_TYPES(COMBINE)
     }
+    fesetmode(&own);
 }
 
 static void run_reduction(const struct ms_reduction *reduction)
@@ -101,7 +105,10 @@ static void run_reduction(const struct ms_reduction *reduction)
 
     for (int i = 0; i < reduction->sources + reduction->targets; i++)
         at[i] = ms_guarded_open(reduction->at[i]);
+
+    femode_t own = ms_arithmetic_enter(FE_DFL_MODE);
     reduces[reduction->type](reduction, at);
+    fesetmode(&own);
 }
 
 /* The base of a layout may lie outside its allocation, so its first byte says where it is. */

@@ -102,7 +102,7 @@ int ms_guarded_alloc(size_t bytes, bool exportable, void **at)
     size_t size = (bytes / GRAIN + 1) * GRAIN;
     pthread_mutex_lock(&lock);
     int err = begin();
-    if (!err && ftruncate(file.fd, (off_t)(file_size + size)))
+    if (!err && ms_shared_resize(file.fd, file_size + size))
         err = ms_fail(MPI_ERR_NO_MEM, "cannot grow guarded memory: %s", strerror(errno));
     if (!err)
         err = place((struct extent){file, file_size, size, NULL, exportable, false}, file.fd, at);

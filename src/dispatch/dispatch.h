@@ -4,6 +4,7 @@
 
 #include "request/request.h"
 #include "rma/window.h"
+#include "util/hold.h"
 
 int ms_call_p2p(struct ms_call *call);
 int ms_call_mrecv(struct ms_call *call); /* raises its own errors */
@@ -17,6 +18,14 @@ int ms_call_rma_request(struct ms_call *call);
 /* Waits for a message unless flag is given, and takes the message if message is given. */
 int ms_call_probe(MPI_Comm comm, int source, int tag, int *flag, MPI_Message *message,
                   MPI_Status *status);
+
+/* Drops what an earlier communicator with this handle has left. */
+void ms_forget_handle(MPI_Comm handle);
+
+/* True if an enqueued operation still needs the handle, which will then be freed later. */
+bool ms_put_off_free(enum ms_hold_kind kind, uint64_t key);
+
+int ms_free_comm(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *));
 
 /* Waits until nothing, here or on a peer, is under way in the window. */
 int ms_win_settle(struct ms_win *win);

@@ -212,12 +212,21 @@ static int check_indices(const struct ms_call *call, const struct ms_comm *comm,
                        sends ? "destination" : "source");
 }
 
+static int check_status(const struct ms_call *call)
+{
+    bool has_status = call->timing == MS_BLOCKING && ms_verb_has(call->verb, MS_RECEIVES);
+
+    return has_status && !call->status && MPI_STATUS_IGNORE ? ms_refuse_null("status")
+                                                            : MPI_SUCCESS;
+}
+
 int ms_call_p2p(struct ms_call *call)
 {
     struct ms_comm *comm = ms_comm_find(call->comm);
     int err =
         call->indexed ? check_indices(call, comm, ms_verb_has(call->verb, MS_SENDS)) : MPI_SUCCESS;
 
+    err = err ? err : check_status(call);
     return err ? err : choose(call, comm)->message(call, comm);
 }
 
@@ -245,8 +254,10 @@ int ms_call_mrecv(struct ms_call *call)
 {
     struct ms_message *message = ms_message_find(call->message);
     struct ms_comm *comm = message ? message->comm : NULL;
-    int err;
+    int err = check_status(call);
 
+    if (err)
+        return ms_raise(comm && !comm->freed ? comm->handle : MPI_COMM_NULL, err);
     if (message && message->handoff) {
         call->comm = message->circle->handle;
         return ms_raise(call->comm, ms_issue_probed(call, message));
@@ -272,7 +283,9 @@ int ms_call_probe(MPI_Comm handle, int source, int tag, int *flag, MPI_Message *
     struct ms_circle *circle = ms_circle_find(handle);
     struct ms_comm *comm = ms_comm_find(handle);
 
-    if (circle && (status || status == MPI_STATUS_IGNORE))
+    if ((circle || comm) && !status && MPI_STATUS_IGNORE)
+        return ms_refuse_null("status");
+    if (circle)
         return ms_bypass_probe(circle, comm, source, tag, flag, message, status);
     return comm ? ms_probe(comm, source, tag, flag, message, status)
                 : ms_probe_in_mpi(handle, source, tag, flag, message, status);

@@ -377,6 +377,19 @@ enum ms_activity ms_engine_try_pass(void)
     return activity;
 }
 
+void ms_engine_tidy(void)
+{
+    struct ms_backoff backoff = {0};
+
+    ms_engine_lock();
+    ms_engine_read_events();
+    ms_engine_pass();
+    flush_retired();
+    ms_engine_unlock();
+    while (ms_engine.releasing && !ms_engine_is_releasing)
+        ms_backoff_pause(&backoff);
+}
+
 bool ms_engine_is_clear(void)
 {
     if (!ms_engine.enqueued) /* which also counts gates that have yet to be destroyed */
@@ -416,33 +429,30 @@ static bool is_unstarted(const struct ms_gate *gate)
     return !gate->arrived || gate->stage == MS_GATE_UNDECIDED || gate->stage == MS_GATE_PACKING;
 }
 
-static size_t count_expecting(struct ms_list *gates, uint64_t context, int source, int tag)
+static void visit_task(const struct ms_task *task, ms_expectation_fn *visit, void *arg)
 {
-    size_t count = 0;
+    const struct ms_pattern *pattern = task->ops->expects ? task->ops->expects(task) : NULL;
 
-    MS_EACH(link, gates)
-        for (size_t i = 0; i < gate_of(link)->count; i++) {
-            const struct ms_entry *entry = &gate_of(link)->entries[i];
-            count += entry->starts && is_unstarted(gate_of(link)) &&
-                     entry->task->ops->could_match &&
-                     entry->task->ops->could_match(entry->task, context, source, tag);
-        }
-    return count;
+    if (pattern)
+        visit(pattern, arg);
 }
 
-size_t ms_engine_expects(uint64_t context, int source, int tag)
+static void visit_gates(struct ms_list *gates, ms_expectation_fn *visit, void *arg)
 {
-    size_t count = count_expecting(&ms_engine.ticketed, context, source, tag) +
-                   count_expecting(&ms_engine.arrived, context, source, tag);
+    MS_EACH(link, gates)
+        for (size_t i = 0; i < gate_of(link)->count && is_unstarted(gate_of(link)); i++)
+            if (gate_of(link)->entries[i].starts)
+                visit_task(gate_of(link)->entries[i].task, visit, arg);
+}
 
-    MS_EACH(link, &ms_engine.calling_mpi) {
-        const struct ms_task *task = MS_CONTAINER(link, struct ms_task, job.link);
-        count += task->ops->could_match && task->ops->could_match(task, context, source, tag);
-    }
+void ms_engine_each_expectation(ms_expectation_fn *visit, void *arg)
+{
+    visit_gates(&ms_engine.ticketed, visit, arg);
+    visit_gates(&ms_engine.arrived, visit, arg);
+    MS_EACH(link, &ms_engine.calling_mpi)
+        visit_task(MS_CONTAINER(link, struct ms_task, job.link), visit, arg);
     MS_EACH(link, &ms_engine.queues)
-        count += count_expecting(&MS_CONTAINER(link, struct ms_gate_queue, link)->gates, context,
-                                 source, tag);
-    return count;
+        visit_gates(&MS_CONTAINER(link, struct ms_gate_queue, link)->gates, visit, arg);
 }
 
 static bool is_lost(struct ms_link *gate)

@@ -40,9 +40,11 @@ struct ms_engine {
 
     /* Tasks for which something is to be done once the lock is dropped. */
     struct ms_list offloaded, calling_mpi, unreferenced;
+    atomic_int releasing; /* threads that are destroying what they took from unreferenced */
 };
 
 extern struct ms_engine ms_engine;
+extern _Thread_local bool ms_engine_is_releasing; /* this thread is one of those */
 
 void ms_engine_lock(void);
 bool ms_engine_try_lock(void);
@@ -66,8 +68,9 @@ void ms_engine_call_mpi(struct ms_task *task, void (*call)(struct ms_task *task)
 /* With ms_mpi_lock only: makes the calls into the MPI that are due for what streams have passed. */
 void ms_engine_catch_up(void);
 
-/* With the lock: how many receives that are enqueued but not started could match such a message. */
-size_t ms_engine_expects(uint64_t context, int source, int tag);
+/* With the lock: visits what each receive accepts that is enqueued but not started. */
+typedef void ms_expectation_fn(const struct ms_pattern *pattern, void *arg);
+void ms_engine_each_expectation(ms_expectation_fn *visit, void *arg);
 
 /* Whether every gate that has been enqueued is through, and no graph has any. */
 bool ms_engine_is_clear(void);
@@ -83,6 +86,9 @@ void ms_engine_submit(struct ms_gate *gate);
 
 /* For a thread that has just enqueued: destroys gates that are through. */
 void ms_engine_collect(void);
+
+/* Destroys every gate that is through, and the tasks that only those had. */
+void ms_engine_tidy(void);
 
 /* Says that a gate with a ticket will not ring again. Calls neither CUDA nor MPI. */
 void ms_engine_abandon(void *gate);

@@ -12,6 +12,7 @@
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/runtime.h"
+#include "util/stall.h"
 
 static struct ms_lock orphans_lock = {.rank = MS_LOCK_ORPHANS};
 static struct ms_task **orphans;
@@ -161,7 +162,7 @@ void ms_legacy_pause(struct ms_task *const *tasks, size_t count, enum ms_activit
                      struct ms_patience *patience)
 {
     ms_engine_pause(activity, &patience->backoff);
-    if (patience->reported || !count || !ms_watchdog_is_stall(patience->backoff.since))
+    if (patience->reported || !count || !ms_stall_is_due(patience->backoff.since))
         return;
 
     patience->reported = true;
@@ -169,7 +170,7 @@ void ms_legacy_pause(struct ms_task *const *tasks, size_t count, enum ms_activit
     for (size_t i = 0; i < count; i++)
         ms_watchdog_report(tasks[i]);
     ms_engine_unlock();
-    ms_watchdog_conclude();
+    ms_stall_conclude();
 }
 
 int ms_legacy_wait(struct ms_task *const *tasks, size_t count)
@@ -188,6 +189,22 @@ int ms_legacy_wait(struct ms_task *const *tasks, size_t count)
         if (err)
             return err;
     }
+}
+
+void ms_legacy_cancel(struct ms_task *task)
+{
+    ms_held_release(false);
+    task->is_cancelling = true;
+    ms_engine_lock();
+    ms_engine_read_events();
+    if (task->is_dormant)
+        task->ops->route->wake(task);
+    ms_engine_pass();
+    if (task->state == MS_TASK_ACTIVE)
+        task->ops->cancel(task);
+    else if (task->state == MS_TASK_IDLE)
+        task->cancel_at_start = true;
+    ms_engine_unlock();
 }
 
 void ms_legacy_give_way(void)
@@ -229,13 +246,53 @@ bool ms_legacy_serve_orphans(void)
     return lingering;
 }
 
+static bool may_neighbour_send(void)
+{
+    for (struct ms_endpoint *peer = ms_endpoints; peer; peer = peer->next)
+        if (!peer->inbox->has_sent_all && !peer->inbox->closed)
+            return true;
+    return false;
+}
+
+/* Cancels the receives that nothing will match. True if any are left to wait for. */
+static bool forsake_orphans(void)
+{
+    bool has_any = false;
+
+    ms_lock(&orphans_lock);
+    for (size_t i = 0; i < orphan_count; i++) {
+        struct ms_task *task = orphans[i];
+        if (!task->ops->cancel || task->is_forsaken)
+            continue;
+        task->is_forsaken = task->lingers = has_any = true;
+        ms_legacy_cancel(task);
+    }
+    ms_unlock(&orphans_lock);
+    return has_any;
+}
+
+static void finish_lingering(void)
+{
+    struct ms_backoff backoff = {0};
+
+    while (orphan_count && ms_legacy_serve_orphans())
+        ms_engine_pause(MS_IDLE, &backoff);
+}
+
 void ms_legacy_close(void)
 {
     struct ms_backoff backoff = {0};
 
     ms_held_release(false);
-    while (orphan_count && ms_legacy_serve_orphans())
-        ms_engine_pause(MS_IDLE, &backoff);
+    finish_lingering();
+    if (ms_self)
+        ms_self->inbox->has_sent_all = true;
+    for (bool may_come = true; orphan_count && may_come; ms_engine_pause(MS_IDLE, &backoff)) {
+        may_come = may_neighbour_send();
+        ms_legacy_serve_orphans();
+    }
+    if (forsake_orphans())
+        finish_lingering();
     ms_lock(&orphans_lock);
     while (orphan_count)
         ms_task_release(orphans[--orphan_count]);

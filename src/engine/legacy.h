@@ -33,9 +33,13 @@ void ms_legacy_give_way(void);
 /* Takes over a reference to a task that nobody will wait for. Later calls serve it. */
 int ms_legacy_adopt(struct ms_task *task);
 
+/* Asks a task that can be cancelled to end early. */
+void ms_legacy_cancel(struct ms_task *task);
+
 /* Serves the adopted tasks once. True if any that MPI_Finalize waits for are left. */
 bool ms_legacy_serve_orphans(void);
 
+/* Finishes the adopted sends, and serves the adopted receives while a neighbour may send. */
 void ms_legacy_close(void);
 
 #endif

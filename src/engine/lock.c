@@ -7,6 +7,8 @@
 #include "transport/fabric.h"
 #include "util/runtime.h"
 
+_Thread_local bool ms_engine_is_releasing;
+
 static struct ms_task *task_of(struct ms_link *link)
 {
     return MS_CONTAINER(link, struct ms_task, job.link);
@@ -70,18 +72,32 @@ static void drive_mpi(bool has_calls)
     ms_unlock(&ms_mpi_lock);
 }
 
+/* That may free handles of the MPI's, and so call the program. */
+static void release_all(struct ms_list *tasks)
+{
+    bool was_releasing = ms_engine_is_releasing;
+
+    ms_engine_is_releasing = true;
+    MS_EACH(link, tasks)
+        ms_task_release(task_of(link));
+    ms_engine_is_releasing = was_releasing;
+    ms_engine.releasing--;
+}
+
 void ms_engine_unlock(void)
 {
     struct ms_list offloaded = ms_list_take(&ms_engine.offloaded);
     struct ms_list unreferenced = ms_list_take(&ms_engine.unreferenced);
     bool has_calls = ms_engine.calling_mpi.first;
 
+    if (unreferenced.first)
+        ms_engine.releasing++;
     ms_unlock(&ms_engine.lock);
     MS_EACH(link, &offloaded)
         ms_worker_submit(&task_of(link)->job);
+    if (unreferenced.first)
+        release_all(&unreferenced);
     drive_mpi(has_calls);
-    MS_EACH(link, &unreferenced)
-        ms_task_release(task_of(link));
 }
 
 static void run_offloaded(struct ms_job *job)

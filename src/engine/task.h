@@ -54,8 +54,8 @@ struct ms_task_ops {
     int (*clone)(struct ms_task *task, struct ms_task **clone);
     /* Says what it waits for. */
     void (*describe)(const struct ms_task *task, char *text, size_t room);
-    /* Whether it is a receive that could match such a message. May be NULL. */
-    bool (*could_match)(const struct ms_task *task, uint64_t context, int source, int tag);
+    /* What it accepts, if it is a receive that is not posted; or NULL. May be NULL. */
+    const struct ms_pattern *(*expects)(const struct ms_task *task);
     void (*destroy)(struct ms_task *task);
 };
 
@@ -98,6 +98,7 @@ struct ms_task {
     int source, tag;
     size_t bytes;
     bool cancelled, cancel_at_start;
+    bool is_forsaken; /* it is cancelled because the library ends */
 };
 
 void ms_task_init(struct ms_task *task, const struct ms_task_ops *ops, struct ms_comm *comm,

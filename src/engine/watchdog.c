@@ -10,6 +10,7 @@
 #include "engine/engine.h"
 #include "transport/ipc.h"
 #include "util/log.h"
+#include "util/stall.h"
 
 enum {
     TICK_NS = 100000000,
@@ -17,15 +18,7 @@ enum {
     QUIET_TICKS_BEFORE_TRIM = 20
 };
 
-static const uint64_t second = 1000000000;
-
 static _Atomic uint64_t next_patrol; /* never, while one is under way */
-
-bool ms_watchdog_is_stall(uint64_t since)
-{
-    return since && ms_settings.stall.value &&
-           ms_now_ns() - since > ms_settings.stall.value * second;
-}
 
 static void say(const struct ms_task *task, const char *awaited)
 {
@@ -56,12 +49,6 @@ void ms_watchdog_report(const struct ms_task *task)
     say(task, text);
 }
 
-void ms_watchdog_conclude(void)
-{
-    if (ms_settings.stall_abort.value)
-        ms_error_abort(ms_fail(MPI_ERR_OTHER, "ending the job, as MPISTREAM_STALL_ABORT asks"));
-}
-
 struct findings {
     bool stalled;
     struct ms_device *suspect; /* has had a gate waiting for a while */
@@ -76,7 +63,7 @@ static void inspect(struct ms_link *link, struct findings *findings)
         return;
     }
     findings->suspect = gate->copier.device;
-    if (gate->reported_stall || !ms_watchdog_is_stall(gate->seen_at))
+    if (gate->reported_stall || !ms_stall_is_due(gate->seen_at))
         return;
     gate->reported_stall = findings->stalled = true;
     if (gate->stage == MS_GATE_UNDECIDED)
@@ -114,7 +101,7 @@ static bool look_at_gates(uint64_t *calls)
     ms_engine_unlock();
 
     if (findings.stalled)
-        ms_watchdog_conclude();
+        ms_stall_conclude();
     int err = findings.suspect ? findings.suspect->ops->check(findings.suspect) : MPI_SUCCESS;
     if (err)
         ms_error_abort(ms_fail(err, "enqueued operations cannot finish: %s", ms_error_forget()));

@@ -8,13 +8,7 @@
 /* For the progress thread: starts a patrol if one is due. */
 void ms_watchdog_tick(uint64_t now);
 
-/* Whether a wait that began at since has become a stall. */
-bool ms_watchdog_is_stall(uint64_t since);
-
 /* With the engine's lock: prints the stall report of a task, if it is not done. */
 void ms_watchdog_report(const struct ms_task *task);
-
-/* Ends the job after the reports, if the settings say so. */
-void ms_watchdog_conclude(void);
 
 #endif

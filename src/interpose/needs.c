@@ -31,9 +31,19 @@ static const struct {
              {"cudaMalloc", DIRECT_WINDOWS}, {"cuMemAlloc", DIRECT_WINDOWS}};
 
 /* The wrapped calls that carry no data, and make or end nothing that we keep track of. */
-static const char *const harmless[] = {
-    "PMPI_Barrier",  "PMPI_Ibarrier",     "PMPI_Init",         "PMPI_Init_thread",
-    "PMPI_Finalize", "PMPI_Query_thread", "PMPI_Error_string", "PMPI_Comm_set_errhandler"};
+static const char *const harmless[] = {"PMPI_Barrier",
+                                       "PMPI_Ibarrier",
+                                       "PMPI_Init",
+                                       "PMPI_Init_thread",
+                                       "PMPI_Finalize",
+                                       "PMPI_Query_thread",
+                                       "PMPI_Error_string",
+                                       "PMPI_Comm_set_errhandler",
+                                       "PMPI_Comm_create_errhandler",
+                                       "PMPI_Comm_set_attr",
+                                       "PMPI_Comm_free_keyval",
+                                       "PMPI_Attr_put",
+                                       "PMPI_Keyval_free"};
 
 struct search {
     unsigned uses;

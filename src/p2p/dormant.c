@@ -192,16 +192,12 @@ bool ms_dormant_has_any(const struct ms_channel *channel)
                                               !is_claimed(board, CAPTURED, opened >> 32));
 }
 
-size_t ms_dormant_expects(const struct ms_channel *channel, int source, int tag)
+void ms_dormant_each_expectation(const struct ms_channel *channel, ms_expectation_fn *visit,
+                                 void *arg)
 {
-    size_t count = 0;
-
     if (!channel)
-        return 0;
-    MS_EACH(link, &channel->dormitory.eager) {
-        const struct ms_transfer_spec *spec = &transfer_at(link)->spec;
-        count +=
-            !spec->sends && ms_pattern_accepts(&spec->pattern, channel->comm->context, source, tag);
-    }
-    return count;
+        return;
+    MS_EACH(link, &channel->dormitory.eager)
+        if (!transfer_at(link)->spec.sends)
+            visit(&transfer_at(link)->spec.pattern, arg);
 }

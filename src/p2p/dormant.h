@@ -8,6 +8,7 @@
 #define MS_P2P_DORMANT_H
 
 #include "channel/channel.h"
+#include "engine/engine.h"
 #include "p2p/transfer.h"
 
 /* For an eager gate that the stream has passed. */
@@ -27,7 +28,8 @@ void ms_dormant_poll(struct ms_channel *channel);
 
 bool ms_dormant_has_any(const struct ms_channel *channel);
 
-/* How many dormant receives could match such a message. Takes NULL. */
-size_t ms_dormant_expects(const struct ms_channel *channel, int source, int tag);
+/* As ms_engine_each_expectation(), for dormant receives. Takes NULL. */
+void ms_dormant_each_expectation(const struct ms_channel *channel, ms_expectation_fn *visit,
+                                 void *arg);
 
 #endif

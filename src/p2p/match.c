@@ -14,8 +14,7 @@ enum {
 };
 
 static struct ms_list receives[BUCKETS];
-static struct ms_list arrivals[BUCKETS];
-static struct ms_list all_arrivals;
+static struct ms_list arrivals[MS_WILDNESSES][BUCKETS];
 static uint64_t posted_so_far;
 static size_t wildcards;
 
@@ -29,9 +28,16 @@ static struct ms_list *receives_like(const struct ms_pattern *pattern)
     return &receives[bucket(pattern->context, pattern->source, pattern->tag)];
 }
 
-static bool is_wild(const struct ms_pattern *pattern)
+static int wildness_of(const struct ms_pattern *pattern)
 {
-    return pattern->source == MPI_ANY_SOURCE || pattern->tag == MPI_ANY_TAG;
+    return (pattern->source == MPI_ANY_SOURCE) | (pattern->tag == MPI_ANY_TAG) << 1;
+}
+
+/* That of the pattern which accepts the message, and is so wild. */
+static size_t bucket_for(const struct ms_envelope *envelope, int wildness)
+{
+    return bucket(envelope->context, wildness & 1 ? MPI_ANY_SOURCE : envelope->source,
+                  wildness & 2 ? MPI_ANY_TAG : envelope->tag);
 }
 
 bool ms_pattern_accepts(const struct ms_pattern *pattern, uint64_t context, int source, int tag)
@@ -50,13 +56,13 @@ static bool accepts(const struct ms_pattern *pattern, const struct ms_envelope *
 void ms_match_post(struct ms_posted *posted)
 {
     posted->order = ++posted_so_far;
-    wildcards += is_wild(&posted->pattern);
+    wildcards += wildness_of(&posted->pattern) > 0;
     ms_list_append(receives_like(&posted->pattern), &posted->link);
 }
 
 void ms_match_withdraw(struct ms_posted *posted)
 {
-    wildcards -= is_wild(&posted->pattern);
+    wildcards -= wildness_of(&posted->pattern) > 0;
     ms_list_remove(receives_like(&posted->pattern), &posted->link);
 }
 
@@ -64,10 +70,8 @@ struct ms_posted *ms_match_receive(const struct ms_envelope *envelope)
 {
     struct ms_posted *best = NULL;
 
-    for (int wild = 0; wild < (wildcards ? 4 : 1); wild++) {
-        int source = wild & 1 ? MPI_ANY_SOURCE : envelope->source;
-        int tag = wild & 2 ? MPI_ANY_TAG : envelope->tag;
-        MS_EACH(link, &receives[bucket(envelope->context, source, tag)]) {
+    for (int wildness = 0; wildness < (wildcards ? MS_WILDNESSES : 1); wildness++) {
+        MS_EACH(link, &receives[bucket_for(envelope, wildness)]) {
             struct ms_posted *posted = MS_CONTAINER(link, struct ms_posted, link);
             if (best && posted->order > best->order)
                 break;
@@ -82,11 +86,6 @@ struct ms_posted *ms_match_receive(const struct ms_envelope *envelope)
     return best;
 }
 
-static struct ms_list *arrivals_like(const struct ms_envelope *envelope)
-{
-    return &arrivals[bucket(envelope->context, envelope->source, envelope->tag)];
-}
-
 bool ms_match_keep(const struct ms_envelope *envelope, const void *payload)
 {
     struct ms_arrival *arrival = ms_malloc(sizeof *arrival + envelope->payload_bytes);
@@ -95,24 +94,20 @@ bool ms_match_keep(const struct ms_envelope *envelope, const void *payload)
         return false;
     arrival->envelope = *envelope;
     memcpy(arrival->payload, payload, envelope->payload_bytes);
-    ms_list_append(arrivals_like(envelope), &arrival->in_bucket);
-    ms_list_append(&all_arrivals, &arrival->in_all);
+    for (int i = 0; i < MS_WILDNESSES; i++)
+        ms_list_append(&arrivals[i][bucket_for(envelope, i)], &arrival->links[i]);
     return true;
 }
 
 struct ms_arrival *ms_match_find(const struct ms_pattern *pattern, const struct ms_arrival *after)
 {
-    bool wild = is_wild(pattern);
-    size_t offset =
-        wild ? offsetof(struct ms_arrival, in_all) : offsetof(struct ms_arrival, in_bucket);
-    const struct ms_list *list =
-        wild ? &all_arrivals : &arrivals[bucket(pattern->context, pattern->source, pattern->tag)];
-    struct ms_link *link = list->first;
+    int wildness = wildness_of(pattern);
+    struct ms_link *link =
+        after ? after->links[wildness].next
+              : arrivals[wildness][bucket(pattern->context, pattern->source, pattern->tag)].first;
 
-    if (after)
-        link = wild ? after->in_all.next : after->in_bucket.next;
     for (; link; link = link->next) {
-        struct ms_arrival *arrival = (struct ms_arrival *)((char *)link - offset);
+        struct ms_arrival *arrival = MS_CONTAINER(link - wildness, struct ms_arrival, links);
         if (accepts(pattern, &arrival->envelope))
             return arrival;
     }
@@ -121,15 +116,16 @@ struct ms_arrival *ms_match_find(const struct ms_pattern *pattern, const struct 
 
 void ms_match_remove(struct ms_arrival *arrival)
 {
-    ms_list_remove(arrivals_like(&arrival->envelope), &arrival->in_bucket);
-    ms_list_remove(&all_arrivals, &arrival->in_all);
+    for (int i = 0; i < MS_WILDNESSES; i++)
+        ms_list_remove(&arrivals[i][bucket_for(&arrival->envelope, i)], &arrival->links[i]);
 }
 
 void ms_match_close(void)
 {
-    MS_EACH(link, &all_arrivals) {
-        struct ms_arrival *arrival = MS_CONTAINER(link, struct ms_arrival, in_all);
-        ms_match_remove(arrival);
-        free(arrival);
-    }
+    for (size_t i = 0; i < BUCKETS; i++)
+        MS_EACH(link, &arrivals[0][i]) {
+            struct ms_arrival *arrival = MS_CONTAINER(link, struct ms_arrival, links);
+            ms_match_remove(arrival);
+            free(arrival);
+        }
 }

@@ -18,9 +18,14 @@ struct ms_posted {
     uint64_t order;
 };
 
-/* A message that no receive has taken. */
+/* A pattern has no wildcard, that for the source, that for the tag, or both. */
+enum {
+    MS_WILDNESSES = 4
+};
+
+/* A message that no receive has taken. It is listed once for each of those. */
 struct ms_arrival {
-    struct ms_link in_bucket, in_all;
+    struct ms_link links[MS_WILDNESSES];
     struct ms_envelope envelope;
     _Alignas(8) char payload[];
 };

@@ -6,7 +6,7 @@
 #include "engine/held.h"
 #include "engine/legacy.h"
 #include "p2p/call.h"
-#include "p2p/dormant.h"
+#include "p2p/expected.h"
 #include "p2p/fifo.h"
 #include "util/memory.h"
 #include "util/runtime.h"
@@ -72,40 +72,33 @@ static int prepare_message(struct ms_comm *comm, MPI_Message *handle)
     return err;
 }
 
-/* Whether the enqueued receives that name the sender are enough to take this message too. */
-static bool is_spoken_for(const struct ms_arrival *arrival, size_t expecting)
-{
-    const struct ms_envelope *envelope = &arrival->envelope;
-    struct ms_pattern alike = {envelope->context, envelope->source, envelope->tag, MPIX_ANY_INDEX};
-    size_t left = expecting - ms_engine_expects(alike.context, MPI_ANY_SOURCE, alike.tag);
-
-    for (const struct ms_arrival *other = NULL; left; left--)
-        if ((other = ms_match_find(&alike, other)) == arrival)
-            return true;
-    return false;
-}
-
 /* A skipped message that may be left over must not be overtaken, so it hides its sender's later
  * ones until the stream gets there. Senders that share a bit only wait for each other. */
 static struct ms_arrival *first_visible(const struct ms_comm *comm,
                                         const struct ms_pattern *pattern)
 {
-    struct ms_arrival *arrival = NULL;
+    struct ms_arrival *arrival = ms_match_find(pattern, NULL);
+    struct ms_expected expected;
     uint64_t hidden = 0;
 
-    while ((arrival = ms_match_find(pattern, arrival))) {
+    if (!arrival)
+        return NULL;
+    if (ms_expected_gather(comm, &expected))
+        arrival = NULL;
+    for (; arrival; arrival = ms_match_find(pattern, arrival)) {
         const struct ms_envelope *envelope = &arrival->envelope;
         uint64_t sender = UINT64_C(1) << (unsigned)envelope->source % 64;
         if (hidden & sender)
             continue;
-
-        size_t expecting = ms_engine_expects(pattern->context, envelope->source, envelope->tag) +
-                           ms_dormant_expects(comm->channel, envelope->source, envelope->tag);
-        if (!expecting)
+        if (!ms_expected_could_match(&expected, envelope->source, envelope->tag))
             break;
-        if (pattern->tag == MPI_ANY_TAG && !is_spoken_for(arrival, expecting))
+        if (pattern->tag == MPI_ANY_TAG &&
+            !ms_expected_take(&expected, envelope->source, envelope->tag))
             hidden |= sender;
     }
+    ms_expected_destroy(&expected);
+    if (expected.err) /* a later look may have the memory */
+        ms_error_forget();
     return arrival;
 }
 
@@ -135,9 +128,12 @@ static int look_at_mpi(struct ms_comm *comm, int source, int tag, int *found, MP
     ms_engine_catch_up();
     int code = PMPI_Iprobe(source, tag, comm->handle, found, &seen);
     if (!code && *found) {
+        struct ms_expected expected;
         ms_engine_lock();
-        *found = !ms_engine_expects(comm->context, seen.MPI_SOURCE, seen.MPI_TAG);
+        code = ms_expected_gather(comm, &expected);
+        *found = !code && !ms_expected_could_match(&expected, seen.MPI_SOURCE, seen.MPI_TAG);
         ms_engine_unlock();
+        ms_expected_destroy(&expected);
     }
     if (!code && *found)
         code = handle ? PMPI_Improbe(seen.MPI_SOURCE, seen.MPI_TAG, comm->handle, found, handle,

@@ -336,9 +336,9 @@ static void cancel(struct ms_task *task)
     ms_transfer_end(receive);
 }
 
-static bool could_match(const struct ms_task *task, uint64_t context, int source, int tag)
+static const struct ms_pattern *expects(const struct ms_task *task)
 {
-    return ms_pattern_accepts(&ms_transfer_of(task)->spec.pattern, context, source, tag);
+    return &ms_transfer_of(task)->spec.pattern;
 }
 
 const struct ms_task_ops ms_receive_ops = {
@@ -350,6 +350,6 @@ const struct ms_task_ops ms_receive_ops = {
     .cancel = cancel,
     .clone = ms_transfer_clone,
     .describe = ms_transfer_describe,
-    .could_match = could_match,
+    .expects = expects,
     .destroy = ms_transfer_destroy,
 };

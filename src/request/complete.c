@@ -34,9 +34,24 @@ struct split {
 bool ms_complete_search(int count, const MPI_Request *handles)
 {
     for (int i = 0; handles && i < count; i++)
-        if (ms_request_find(handles[i]))
+        if (ms_map_get(&ms_requests, MS_KEY(handles[i])))
             return true;
     return false;
+}
+
+const char *ms_complete_lacks(const struct ms_completion *call)
+{
+    bool has_many = call->quorum == MS_ALL || call->quorum == MS_SOME;
+
+    if (!call->handles)
+        return "requests";
+    if (!call->statuses && (has_many ? MPI_STATUSES_IGNORE : MPI_STATUS_IGNORE))
+        return "status";
+    if (call->quorum == MS_SOME)
+        return !call->outcount ? "outcount" : call->indices ? NULL : "indices";
+    if (call->quorum == MS_ANY && !call->index)
+        return "index";
+    return call->waits || call->flag ? NULL : "flag";
 }
 
 static bool is_done(const struct ms_request *request)
@@ -63,6 +78,9 @@ static int split_up(struct split *split)
 
     for (int i = 0; i < call->count; i++) {
         struct ms_request *request = ms_request_find(call->handles[i]);
+        int err = request ? MPI_SUCCESS : ms_request_check_foreign(call->handles[i]);
+        if (err)
+            return err;
         split->is_theirs[i] = !request;
         split->theirs[i] = request ? MPI_REQUEST_NULL : call->handles[i];
         split->has_theirs = split->has_theirs || split->theirs[i] != MPI_REQUEST_NULL;
@@ -250,6 +268,8 @@ static int run(struct split *split)
     int done = 0;
 
     int err = split_up(split);
+    if (!err && ms_complete_lacks(call))
+        err = ms_refuse_null(ms_complete_lacks(call));
     ms_held_release(call->waits && (call->quorum == MS_ALL || call->count == 1));
     while (!err && !(err = advance(split, &activity))) {
         int code = tries[call->quorum](split, &done);

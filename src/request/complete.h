@@ -30,6 +30,9 @@ static inline bool ms_complete_has_ours(int count, const MPI_Request *handles)
            ms_complete_search(count, handles);
 }
 
+/* Names the argument that is NULL but may not be, if there is one. */
+const char *ms_complete_lacks(const struct ms_completion *call);
+
 /* These raise their own errors. */
 int ms_complete(const struct ms_completion *call);
 int ms_complete_on_stream(int count, MPI_Request *handles, MPI_Status *statuses);

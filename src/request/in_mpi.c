@@ -80,15 +80,6 @@ static bool ignores_statuses(const struct ms_completion *call)
     return call->statuses == (has_many_statuses(call) ? MPI_STATUSES_IGNORE : MPI_STATUS_IGNORE);
 }
 
-/* Otherwise the MPI refuses it. */
-static bool is_well_formed(const struct ms_completion *call)
-{
-    return call->count > 0 && call->handles && (call->statuses || ignores_statuses(call)) &&
-           (call->quorum == MS_SOME ? call->outcount && call->indices
-                                    : call->waits || call->flag) &&
-           (call->quorum != MS_ANY || call->index);
-}
-
 /* How many statuses the MPI has filled. */
 static int count_reported(const struct look *look)
 {
@@ -240,7 +231,7 @@ int ms_complete_in_mpi(struct ms_completion *call)
     void *storage = NULL;
     int code;
 
-    if (!ms_watch_has_requests() || !is_well_formed(call))
+    if (!ms_watch_has_requests() || call->count <= 0 || ms_complete_lacks(call))
         return forward(call);
     if (count > FEW &&
         !(look.watched = storage = ms_malloc(count * (sizeof(void *) + sizeof *statuses))))

@@ -97,8 +97,11 @@ int ms_start(int count, MPI_Request *handles, bool enqueue)
     const struct ms_comm *checked = NULL;
     int err = check_array(count, handles);
 
-    for (int i = 0; i < count && !err; i++)
-        err = check_startable(requests[0] = ms_request_find(handles[i]), enqueue, &checked);
+    for (int i = 0; i < count && !err; i++) {
+        requests[0] = ms_request_find(handles[i]);
+        err = requests[0] ? MPI_SUCCESS : ms_request_check_foreign(handles[i]);
+        err = err ? err : check_startable(requests[0], enqueue, &checked);
+    }
     for (int i = 0; i < count && !err;) {
         size_t found = gather(handles + i, count - i, enqueue, requests);
         err = found ? start_run(requests, found, enqueue) : ms_watch_start(1, &handles[i]);
@@ -111,6 +114,8 @@ static int check_awaitable(MPI_Request handle, const struct ms_request *request,
 {
     if (handle == MPI_REQUEST_NULL || (request && !request->active))
         return MPI_SUCCESS;
+    if (!request && ms_request_check_foreign(handle))
+        return MPI_ERR_REQUEST;
     if (!request || !request->count)
         return refuse_foreign();
 
@@ -165,7 +170,8 @@ int ms_complete_on_stream(int count, MPI_Request *handles, MPI_Status *statuses)
 {
     MPI_Comm comm = MPI_COMM_NULL;
     struct spot spot = {0};
-    int err = check_array(count, handles);
+    int err = count > 0 && !statuses && MPI_STATUSES_IGNORE ? ms_refuse_null("status")
+                                                            : check_array(count, handles);
 
     for (int i = 0; i < count && !err; i++) {
         const struct ms_request *request = ms_request_find(handles[i]);

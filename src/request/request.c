@@ -44,6 +44,13 @@ static int cancel_nothing(void *state, int complete)
     return MPI_SUCCESS;
 }
 
+static void discard(struct ms_request *request)
+{
+    PMPI_Grequest_complete(request->handle);
+    PMPI_Request_free(&request->handle);
+    free(request);
+}
+
 static int get_spare(struct ms_request **out)
 {
     ms_lock(&spares_lock);
@@ -56,17 +63,20 @@ static int get_spare(struct ms_request **out)
 
     if (!(request = ms_malloc(sizeof *request)))
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a request");
-    int code =
+    int err =
         PMPI_Grequest_start(query_nothing, free_nothing, cancel_nothing, NULL, &request->handle);
-    if (code)
+    if (err)
         free(request);
+    else if ((err = ms_map_put(&ms_requests, MS_KEY(request->handle), request)))
+        discard(request);
     else
         *out = request;
-    return code;
+    return err;
 }
 
 static void put_spare(struct ms_request *request)
 {
+    request->is_spare = true;
     ms_lock(&spares_lock);
     request->next_spare = spares;
     spares = request;
@@ -85,11 +95,6 @@ int ms_request_create(const struct ms_call *call, struct ms_comm *comm, struct m
                                    .reports_to = call->comm ? call->comm : MPI_COMM_NULL,
                                    .persistent = call->timing == MS_PERSISTENT,
                                    .buffered = call->verb == MS_BSEND};
-    err = ms_map_put(&ms_requests, MS_KEY(request->handle), request);
-    if (err) {
-        put_spare(request);
-        return err;
-    }
     request->comm = ms_comm_retain(comm);
     *out = request;
     return MPI_SUCCESS;
@@ -104,10 +109,8 @@ static void let_go(const struct ms_request *request, struct ms_task *task)
         ms_task_release(task);
 }
 
-static void empty(void *arg)
+void ms_request_destroy(struct ms_request *request)
 {
-    struct ms_request *request = arg;
-
     if (request->staged && request->active && !request->count)
         ms_staged_adopt(request->staged);
     else if (request->staged)
@@ -122,12 +125,6 @@ static void empty(void *arg)
             ms_task_release(request->earlier[i]);
     ms_comm_release(request->comm);
     put_spare(request);
-}
-
-void ms_request_destroy(struct ms_request *request)
-{
-    ms_map_remove(&ms_requests, MS_KEY(request->handle));
-    empty(request);
 }
 
 static void deactivate(struct ms_request *request)
@@ -264,21 +261,8 @@ int ms_request_cancel(struct ms_request *request)
     struct ms_task *task = request->tasks[0];
     if (!task->ops->cancel)
         return ms_fail(MPI_ERR_REQUEST, "a collective cannot be cancelled");
-    if (request->buffered || request->count > 1)
-        return MPI_SUCCESS;
-
-    ms_held_release(false);
-    task->is_cancelling = true;
-    ms_engine_lock();
-    ms_engine_read_events();
-    if (task->is_dormant)
-        task->ops->route->wake(task);
-    ms_engine_pass();
-    if (task->state == MS_TASK_ACTIVE)
-        task->ops->cancel(task);
-    else if (task->state == MS_TASK_IDLE)
-        task->cancel_at_start = true;
-    ms_engine_unlock();
+    if (!request->buffered && request->count == 1)
+        ms_legacy_cancel(task);
     return MPI_SUCCESS;
 }
 
@@ -290,14 +274,20 @@ MPI_Comm ms_request_comm(const struct ms_request *request)
                                                                : request->reports_to;
 }
 
+static void destroy_left_over(void *arg)
+{
+    struct ms_request *request = arg;
+
+    if (!request->is_spare)
+        ms_request_destroy(request);
+}
+
 void ms_request_close_all(void)
 {
-    ms_map_clear(&ms_requests, empty);
+    ms_map_clear(&ms_requests, destroy_left_over);
     while (spares) {
         struct ms_request *request = spares;
         spares = request->next_spare;
-        PMPI_Grequest_complete(request->handle);
-        PMPI_Request_free(&request->handle);
-        free(request);
+        discard(request);
     }
 }

@@ -27,13 +27,28 @@ struct ms_request {
     struct ms_staged *staged;
     struct ms_passage *passages[2];
     struct ms_request *next_spare;
+    atomic_bool is_spare;
 };
 
+/* It has the spare ones too, since the program may have kept a copy of a handle. */
 extern struct ms_map ms_requests;
 
 static inline struct ms_request *ms_request_find(MPI_Request handle)
 {
-    return ms_map_get(&ms_requests, MS_KEY(handle));
+    struct ms_request *request = ms_map_get(&ms_requests, MS_KEY(handle));
+
+    return request && !atomic_load_explicit(&request->is_spare, memory_order_relaxed) ? request
+                                                                                      : NULL;
+}
+
+/* For a handle that ms_request_find() does not know: fails if it was ours. */
+static inline int ms_request_check_foreign(MPI_Request handle)
+{
+    return ms_map_get(&ms_requests, MS_KEY(handle))
+               ? ms_fail(MPI_ERR_REQUEST,
+                         "the request has been completed or freed already; this is a "
+                         "stale copy of its handle")
+               : MPI_SUCCESS;
 }
 
 /* An inactive request with nothing in it. */

@@ -84,7 +84,9 @@ static void call_blocking(struct ms_task *task)
 
     if (!window)
         ms_staged_catch_up(task->comm);
+    ms_error_is_muted = true;
     staged->code = window ? window->call(task, staged) : staged->call.forward(&staged->call);
+    ms_error_is_muted = false;
 }
 
 static void call_nonblocking(struct ms_task *task)
@@ -94,13 +96,19 @@ static void call_nonblocking(struct ms_task *task)
     int done = 0;
 
     staged->call.request = &staged->inner;
+    ms_error_is_muted = true;
     if (!proxy->posted)
         staged->code =
             is_persistent(proxy) ? PMPI_Start(&staged->inner) : staged->call.forward(&staged->call);
-    if (atomic_exchange(&proxy->cancels, false) && !staged->code)
+    bool cancels = atomic_exchange(&proxy->cancels, false) && !staged->code;
+    /* At the end, the MPI can go on with a receive that needs no shadow. */
+    if (cancels && task->is_forsaken && !staged->count)
+        done = !PMPI_Request_free(&staged->inner);
+    else if (cancels)
         PMPI_Cancel(&staged->inner);
-    if (!staged->code)
+    if (!staged->code && !done)
         staged->code = PMPI_Test(&staged->inner, &done, &staged->status);
+    ms_error_is_muted = false;
     proxy->posted = !done && !staged->code;
 }
 
@@ -208,10 +216,11 @@ static void describe(const struct ms_task *task, char *text, size_t room)
         snprintf(text, room, "the other ranks; likely one has not made this collective call");
 }
 
-static bool could_match(const struct ms_task *task, uint64_t context, int source, int tag)
+static const struct ms_pattern *expects(const struct ms_task *task)
 {
-    return proxy_of(task)->staged->call.verb == MS_RECV && !proxy_of(task)->posted &&
-           ms_pattern_accepts(&proxy_of(task)->pattern, context, source, tag);
+    const struct proxy *proxy = proxy_of(task);
+
+    return proxy->staged->call.verb == MS_RECV && !proxy->posted ? &proxy->pattern : NULL;
 }
 
 static void destroy(struct ms_task *task)
@@ -229,7 +238,7 @@ static const struct ms_task_ops proxy_ops = {
     .cancel = cancel,
     .clone = clone_proxy,
     .describe = describe,
-    .could_match = could_match,
+    .expects = expects,
     .destroy = destroy,
 };
 

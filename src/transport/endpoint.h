@@ -38,6 +38,7 @@ struct ms_inbox {
     /* What the owner tells its neighbours. */
     atomic_bool has_device[MS_BACKENDS];
     atomic_bool map_cache_full; /* it has mapped too many of their buffers */
+    atomic_bool has_sent_all;   /* it is ending, and its sends are complete */
     atomic_bool closed;
     char uuid[MS_BACKENDS][MS_UUID_BYTES];
 

@@ -33,6 +33,8 @@ void ms_error_describe(const char *format, ...)
     last.unraised = true;
 }
 
+_Thread_local bool ms_error_is_muted;
+
 int ms_error_from_mpi(int code, const char *doing)
 {
     char text[MPI_MAX_ERROR_STRING];

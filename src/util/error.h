@@ -15,10 +15,19 @@ struct ms_error {
     char *text;
 };
 
+/* Set while the thread calls the MPI for a stream. Such an error goes to the program's handler
+ * later, in the call that synchronizes the stream, so the MPI's own call of that is dropped. */
+extern _Thread_local bool ms_error_is_muted;
+
 void ms_error_describe(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Describes a failure and yields its class. */
 #define ms_fail(class, ...) (ms_error_describe(__VA_ARGS__), (class))
+
+static inline int ms_refuse_null(const char *argument)
+{
+    return ms_fail(MPI_ERR_ARG, "the %s argument is NULL", argument);
+}
 
 /* Describes a code, if it is a failure, that a call on one of our private communicators gave. */
 int ms_error_from_mpi(int code, const char *doing);

@@ -89,11 +89,13 @@ void ms_holds_release(struct ms_holds *holds)
     *holds = (struct ms_holds){0};
 }
 
+bool ms_hold_exists(enum ms_hold_kind kind, uint64_t key)
+{
+    return ms_map_get(&held[kind], key);
+}
+
 bool ms_hold_defer_free(enum ms_hold_kind kind, uint64_t key)
 {
-    if (!ms_map_get(&held[kind], key))
-        return false;
-
     ms_lock(&lock);
     struct ms_hold *hold = ms_map_get(&held[kind], key);
     if (hold)

@@ -28,6 +28,8 @@ int ms_holds_add(struct ms_holds *holds, enum ms_hold_kind kind, uint64_t key);
  */
 void ms_holds_release(struct ms_holds *holds);
 
+bool ms_hold_exists(enum ms_hold_kind kind, uint64_t key);
+
 /* For the wrappers of the free calls. True if the handle is held, and will be freed later. */
 bool ms_hold_defer_free(enum ms_hold_kind kind, uint64_t key);
 

@@ -99,12 +99,13 @@ static void close_gap(struct ms_map_table *table, size_t gap)
     fill(&table->entries[gap], 0, NULL);
 }
 
-void *ms_map_remove(struct ms_map *map, uint64_t key)
+/* With no expected value, it takes any. */
+static void *take(struct ms_map *map, uint64_t key, const void *expected)
 {
     ms_lock(&map->lock);
     struct ms_map_table *table = map->table;
     struct entry *entry = table ? probe(table, key) : NULL;
-    void *value = entry ? entry->value : NULL;
+    void *value = entry && (!expected || entry->value == expected) ? entry->value : NULL;
     if (value) {
         map->version++;
         close_gap(table, (size_t)(entry - table->entries));
@@ -113,6 +114,16 @@ void *ms_map_remove(struct ms_map *map, uint64_t key)
     }
     ms_unlock(&map->lock);
     return value;
+}
+
+void *ms_map_remove(struct ms_map *map, uint64_t key)
+{
+    return take(map, key, NULL);
+}
+
+bool ms_map_remove_if(struct ms_map *map, uint64_t key, const void *value)
+{
+    return value && take(map, key, value);
 }
 
 void ms_map_clear(struct ms_map *map, void (*release)(void *value))

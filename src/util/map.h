@@ -32,6 +32,9 @@ int ms_map_put(struct ms_map *map, uint64_t key, void *value);
 /* Gives the value that it removed, or NULL. */
 void *ms_map_remove(struct ms_map *map, uint64_t key);
 
+/* Removes the key only if it has this value. */
+bool ms_map_remove_if(struct ms_map *map, uint64_t key, const void *value);
+
 /* Empties the map, handing each value to release (if given), which must not use the map. No other
  * thread may be reading. */
 void ms_map_clear(struct ms_map *map, void (*release)(void *value));

@@ -6,6 +6,8 @@
 #include <pthread.h>
 
 #include "util/error.h"
+#include "util/log.h"
+#include "util/stall.h"
 #include "util/thread.h"
 #include "util/wait.h"
 
@@ -57,26 +59,33 @@ static int open_from_session(void)
 }
 #endif
 
+static void read_tag_ub(MPI_Comm comm)
+{
+    int *ub = NULL;
+    int found = 0;
+
+    PMPI_Comm_get_attr(comm, MPI_TAG_UB, &ub, &found);
+    ms_tag_ub = found ? *ub : 0x7fff;
+}
+
 static int open_self(void)
 {
     int initialized = 0;
     int finalized = 0;
-    int *ub = NULL;
-    int found = 0;
-    int level = MPI_THREAD_SINGLE;
+    int level = MPI_THREAD_MULTIPLE;
 
     PMPI_Initialized(&initialized);
     PMPI_Finalized(&finalized);
-    if (!initialized || finalized) {
-        ms_tag_ub = 0x7fff;
-        ms_runtime_is_threaded = true;
-        return open_from_session();
-    }
-    PMPI_Query_thread(&level);
+    bool has_world = initialized && !finalized;
+    if (has_world)
+        PMPI_Query_thread(&level);
     ms_runtime_is_threaded = level == MPI_THREAD_MULTIPLE;
-    PMPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, &ub, &found);
-    ms_tag_ub = found ? *ub : 0x7fff;
-    return ms_runtime_private_copy(MPI_COMM_SELF, &private_self);
+
+    int err =
+        has_world ? ms_runtime_private_copy(MPI_COMM_SELF, &private_self) : open_from_session();
+    if (!err)
+        read_tag_ub(has_world ? MPI_COMM_WORLD : private_self);
+    return err;
 }
 
 int ms_runtime_self(MPI_Comm *self)
@@ -129,11 +138,20 @@ int ms_runtime_private_copy(MPI_Comm comm, MPI_Comm *copy)
 int ms_runtime_wait(MPI_Request *request, MPI_Status *status)
 {
     struct ms_backoff backoff = {0};
+    bool is_reported = false;
     int done = 0;
     int code;
 
-    while (!(code = PMPI_Test(request, &done, status)) && !done)
+    while (!(code = PMPI_Test(request, &done, status)) && !done) {
         ms_backoff_yield(&backoff);
+        if (is_reported || !(is_reported = ms_stall_is_due(backoff.since)))
+            continue;
+        ms_warn("stall: setting up a communicator or a window has waited over %zu s for the other "
+                "ranks; likely one has not made that call, lacks the library, or differs in "
+                "MPISTREAM_WORLD or MPISTREAM_WORLD_DIRECT",
+                ms_settings.stall.value);
+        ms_stall_conclude();
+    }
     return code;
 }
 

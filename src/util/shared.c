@@ -10,17 +10,28 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "util/error.h"
+
+int ms_shared_resize(int fd, size_t bytes)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_FSIZE, &limit) || bytes <= limit.rlim_cur)
+        return ftruncate(fd, (off_t)bytes);
+    errno = EFBIG;
+    return -1;
+}
 
 int ms_shared_create_labelled(const char *label, size_t bytes, struct ms_shared_name *name)
 {
     struct stat status;
     int fd = memfd_create(label, MFD_CLOEXEC);
 
-    if (fd < 0 || fchmod(fd, S_IRUSR | S_IWUSR) || ftruncate(fd, (off_t)bytes) ||
+    if (fd < 0 || fchmod(fd, S_IRUSR | S_IWUSR) || ms_shared_resize(fd, bytes) ||
         fstat(fd, &status)) {
         int err = ms_fail(MPI_ERR_NO_MEM, "cannot create shared memory: %s", strerror(errno));
         if (fd >= 0)

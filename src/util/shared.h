@@ -20,6 +20,9 @@ static inline int ms_shared_create(size_t bytes, struct ms_shared_name *name)
     return ms_shared_create_labelled("mpistream", bytes, name);
 }
 
+/* ftruncate, without the signal that ends a process past its limit on the size of files. */
+int ms_shared_resize(int fd, size_t bytes);
+
 /* Looks for a file of this label and size, and of this user, among those that a process has open.
  */
 bool ms_shared_find(int32_t pid, const char *label, size_t bytes, struct ms_shared_name *name);

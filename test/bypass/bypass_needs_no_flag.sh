@@ -33,12 +33,19 @@ check "$(staged 0 Send)" "$(staged 0 Allreduce)" 'no bypass: MPISTREAM_BYPASS is
     -- -n 2 env MPISTREAM_BYPASS=no "$run" "$program"
 check "$(staged 0 Send)" 'rank 0: there is no bypass: no other rank on this node takes part' \
     -- -n 1 "$run" "$program" : -n 1 env MPISTREAM_BYPASS=0 "$run" "$program"
+
+# Only one rank's thread level is raised.
+check "$(mapped 0 Send)" "$(mapped 0 Allreduce)" \
+    -- -n 1 "$run" "$program" : -n 1 env MPISTREAM_THREAD_MULTIPLE=off "$run" "$program"
+
+# doc/limits.md gives the reason for the variable.
+bare=(env MPIR_CVAR_POSIX_NUM_COLLS_THRESHOLD=2000000000 "$program" host)
 check "$(staged 0 Send)" 'no other rank on this node has the library' \
-    -- -n 1 "$run" "$program" : -n 1 "$program" host
+    -- -n 1 "$run" "$program" : -n 1 "${bare[@]}"
 
 # The last rank lacks the library, or is on another node.
 some_of_it=("$(mapped 0 Send)" "$(staged 1 Send)" "$(staged 0 Allreduce)" 'among 2 ranks')
-check "${some_of_it[@]}" -- -n 2 "$run" "$program" : -n 1 "$program" host
+check "${some_of_it[@]}" -- -n 2 "$run" "$program" : -n 1 "${bare[@]}"
 check "${some_of_it[@]}" -- -n 3 env MPISTREAM_PRETEND_NODES=0,0,1 "$run" "$program"
 
 # Jobs that start together keep apart.

@@ -1,5 +1,7 @@
 /* Random messages on plain communicators keep MPI's order, lengths and data, whichever of them are
  * handed off. Every rank draws the same script. The argument is the number of rounds. */
+#include <string.h>
+
 #include "../lib/harness.h"
 
 enum {

@@ -108,6 +108,19 @@ static void preload(const char *library)
     free(list);
 }
 
+/* A program that is linked with AddressSanitizer refuses any library ahead of that. We replace
+ * nothing that it does. Later options win, so the user's come last. */
+static void calm_sanitizer(void)
+{
+    const char *old = getenv("ASAN_OPTIONS");
+    char *options;
+
+    if (asprintf(&options, "verify_asan_link_order=0:%s", old ? old : "") < 0)
+        err(EXIT_OURS, "cannot set ASAN_OPTIONS");
+    set("ASAN_OPTIONS", options);
+    free(options);
+}
+
 int main(int argc, char **argv)
 {
     static const struct option options[] = {
@@ -155,6 +168,7 @@ int main(int argc, char **argv)
 
     char *library = find_library();
     preload(library);
+    calm_sanitizer();
     free(library);
 
     execvp(program, argv + optind);

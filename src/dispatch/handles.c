@@ -1,0 +1,51 @@
+/* Frees the program's handles.
+ *
+ * A communicator is ours until the MPI has freed it, since its delete callbacks may use it. By then
+ * the MPI may have given the handle to another thread, whose constructor drops what is left of it.
+ */
+#include "config.h"
+
+#include "dispatch/dispatch.h"
+
+#include "bypass/circle.h"
+#include "util/hold.h"
+
+void ms_forget_handle(MPI_Comm handle)
+{
+    ms_comm_detach(handle);
+    ms_circle_detach(handle);
+}
+
+bool ms_put_off_free(enum ms_hold_kind kind, uint64_t key)
+{
+    if (!ms_hold_exists(kind, key))
+        return false;
+    ms_engine_tidy(); /* which ends the holds of what the streams have passed */
+    return ms_hold_defer_free(kind, key);
+}
+
+int ms_free_comm(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *))
+{
+    if (!comm || *comm == MPI_COMM_WORLD || *comm == MPI_COMM_SELF)
+        return free_in_mpi(comm);
+
+    MPI_Comm handle = *comm;
+    if (ms_put_off_free(MS_HOLD_COMM, MS_KEY(handle))) {
+        ms_forget_handle(handle);
+        *comm = MPI_COMM_NULL;
+        return MPI_SUCCESS;
+    }
+
+    struct ms_comm *ours = ms_comm_retain(ms_comm_find(handle));
+    struct ms_circle *circle = ms_circle_retain(ms_circle_find(handle));
+    ms_comm_detach_base(handle);
+    int code = free_in_mpi(comm);
+    if (!code) {
+        ms_comm_detach_if(handle, ours);
+        ms_circle_detach_if(handle, circle);
+    }
+    ms_comm_release(ours);
+    if (circle)
+        ms_circle_release(circle);
+    return code;
+}
