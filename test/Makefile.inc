@@ -2,18 +2,23 @@
 
 harness_tests = \
 	test/coll/allreduce_bits_repeat \
+	test/coll/bits_ignore_the_thread \
 	test/coll/collectives_match_mpi \
 	test/coll/event_follows_allreduce \
 	test/coll/late_device_is_reduced \
 	test/coll/reductions_cover_all_types \
 	test/coll/reductions_need_one_wait \
 	test/coll/slow_op_stalls_no_other_stream \
+	test/comm/callbacks_run_in_place \
 	test/comm/comm_state_is_the_users \
 	test/comm/delete_callback_may_call_mpi \
 	test/comm/derived_comms_keep_stream \
+	test/comm/graph_from_cart_has_its_edges \
+	test/comm/sessions_take_large_tags \
 	test/comm/world_takes_a_stream \
 	test/errors/bad_arguments_are_refused \
 	test/errors/length_mismatch_is_safe \
+	test/errors/request_mistakes_are_refused \
 	test/errors/stall_names_its_cause \
 	test/errors/stream_error_aborts \
 	test/errors/stream_error_returns_once \
@@ -32,6 +37,7 @@ harness_tests = \
 	test/p2p/probe_skips_claimed_messages \
 	test/p2p/send_wait_comes_first \
 	test/p2p/ssend_waits_for_receiver \
+	test/requests/freed_receives_end \
 	test/requests/partitions_leave_when_ready \
 	test/requests/persistent_requests_rearm \
 	test/requests/waits_take_mixed_requests \
@@ -107,7 +113,7 @@ check_PROGRAMS += $(harness_tests)
 $(harness_tests): test/lib/libharness.la
 # Some tests reach the library only through the harness, and it has to come before the MPI.
 $(harness_tests): AM_LDFLAGS = -Wl,--no-as-needed
-$(harness_tests): LDADD = test/lib/libharness.la libmpistream.la $(CUDART_LIBS)
+$(harness_tests): LDADD = test/lib/libharness.la libmpistream.la $(CUDART_LIBS) -lm
 test/cuda/%.$(OBJEXT): AM_CPPFLAGS += $(CUDA_CPPFLAGS)
 
 check_PROGRAMS += test/lib/has_gpu

@@ -18,3 +18,11 @@ expect 0 'summed, raised' "${run[@]}" "$dir/by_handle"
 expect 0 'summed, left' env MPISTREAM_THREAD_MULTIPLE=off "${run[@]}" "$dir/by_handle"
 expect '[1-9]*' 'set MPISTREAM_THREAD_MULTIPLE=on' env MPISTREAM_THREAD_MULTIPLE=off \
     "${run[@]}" --direct "$dir/unthreaded"
+
+# AddressSanitizer would refuse to start behind the preloaded library.
+expect 0 'verify_asan_link_order=0:detect_leaks=0' env ASAN_OPTIONS=detect_leaks=0 \
+    "${run[@]}" printenv ASAN_OPTIONS
+
+read -ra launch <<<"${TEST_LAUNCH% -n *}"
+expect '[1-9]*' 'only some ranks have MPISTREAM_WORLD_DIRECT=1' "${launch[@]}" \
+    -n 1 "${run[-1]}" --direct "$dir/unthreaded" : -n 1 "${run[-1]}" "$dir/unthreaded"
