@@ -77,8 +77,10 @@ uint64_t ms_launcher_job(void)
     stat("/proc/self/ns/pid", &pids);
 
     uint64_t job = ms_mix(pids.st_ino, (uint64_t)server);
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-        job = ms_mix_text(job, getenv(names[i]) ? getenv(names[i]) : "-");
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
+        const char *value = getenv(names[i]);
+        job = ms_mix_text(job, value ? value : "-");
+    }
     return job;
 }
 

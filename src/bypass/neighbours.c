@@ -64,7 +64,7 @@ static bool are_neighbours(const struct signature *a, const struct signature *b)
 static const char *add_all(const struct signature *own, int signers)
 {
     struct ms_endpoint *endpoints[MS_ROLL_MOST];
-    int world_ranks[MS_ROLL_MOST];
+    int world_ranks[MS_ROLL_MOST] = {0};
     const char *objection = NULL;
 
     for (int i = 0; i < signers && !objection; i++)

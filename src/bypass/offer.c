@@ -178,7 +178,7 @@ void ms_handoff_publish(struct ms_offered *offered)
 {
     struct ms_handoff *handoff = handoff_of(offered);
     _Atomic uint32_t *newest = &offered->to->desk->newest;
-    uint32_t number = (uint32_t)(ms_neighbours.self * MS_HANDOFFS + (offered - table) + 1);
+    uint32_t number = (uint32_t)(ms_neighbours.self * MS_HANDOFFS + (int)(offered - table) + 1);
     uint32_t older = 0;
 
     handoff->state = MS_HANDOFF_OFFERED;

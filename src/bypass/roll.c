@@ -107,6 +107,7 @@ int ms_roll_call(void)
     DIR *processes = opendir("/proc");
     if (!(keepers = next_sheet(processes)))
         keepers = own;
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): next_sheet() leaves own alone
     own->keeper = keepers->signer;
     if (keepers == own)
         write_roll(processes);

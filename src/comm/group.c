@@ -85,7 +85,7 @@ static int create(struct ms_fabric *fabric, MPI_Group own, int size, int rank,
         ms_group_release(group);
     else
         *out = group;
-    return err;
+    return err; // NOLINT(clang-analyzer-unix.Malloc): it does not follow the atomic count
 }
 
 int ms_group_create(struct ms_fabric *fabric, MPI_Comm comm, struct ms_group **group)

@@ -77,6 +77,7 @@ static bool has_many_statuses(const struct ms_completion *call)
 
 static bool ignores_statuses(const struct ms_completion *call)
 {
+    // NOLINTNEXTLINE(bugprone-branch-clone): an MPI may give the two the same value
     return call->statuses == (has_many_statuses(call) ? MPI_STATUSES_IGNORE : MPI_STATUS_IGNORE);
 }
 

@@ -1,5 +1,5 @@
-/* Such an MPI gets what it is known to do well, and only in cudaMalloc memory. Datatypes in messages,
- * pool memory and nonblocking collectives are where it is slow or crashes. */
+/* Such an MPI gets what it is known to do well, and only in cudaMalloc memory. Datatypes in
+ * messages, pool memory and nonblocking collectives are where it is slow or crashes. */
 #include "config.h"
 
 #include "staged/aware.h"
@@ -22,7 +22,8 @@ static bool ask_mpi(void)
 {
     int (*general)(int kind, int *is_supported) =
         __extension__(int (*)(int, int *)) dlsym(RTLD_NEXT, "MPIX_GPU_query_support");
-    int (*for_cuda)(void) = __extension__(int (*)(void)) dlsym(RTLD_NEXT, "MPIX_Query_cuda_support");
+    int (*for_cuda)(void) =
+        __extension__(int (*)(void)) dlsym(RTLD_NEXT, "MPIX_Query_cuda_support");
     int is_supported = 0;
 
     if (general)
@@ -51,7 +52,8 @@ static bool suits_as_message(const struct ms_staged *staged)
     return suits;
 }
 
-/* Lengths play no part: they may differ among the ranks, and UCC needs one kind of memory on all. */
+/* Lengths play no part: they may differ among the ranks, and UCC needs one kind of memory on all.
+ */
 static bool suits_as_collective(const struct ms_call *call, const struct ms_parts *parts)
 {
     if (call->timing != MS_BLOCKING)
@@ -74,7 +76,8 @@ bool ms_aware_takes(const struct ms_staged *staged, const struct ms_parts *parts
     if (always || !suits)
         return suits;
 
-    /* Our progress thread would drive the MPI's own copies, which can be stuck while a stream waits. */
+    /* Our progress thread would drive the MPI's own copies, which can be stuck while a stream
+     * waits. */
     return ms_settings.native.value == MS_AUTO && !ms_engine.ever_enqueued &&
            (is_message ? suits_as_message(staged) : suits_as_collective(&staged->call, parts)) &&
            mpi_is_aware();
