@@ -25,6 +25,7 @@ harness_tests = \
 	test/legacy/files_take_device_memory \
 	test/legacy/legacy_sends_take_device_memory \
 	test/legacy/legacy_waits_for_stream \
+	test/memory/cpu_stream_fits_limits \
 	test/memory/long_run_stays_flat \
 	test/memory/memory_kinds_pair_up \
 	test/memory/reused_address_is_current \

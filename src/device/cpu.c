@@ -4,6 +4,7 @@
 #include "device/cpu.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include "device/device.h"
 #include "device/guarded.h"
@@ -260,16 +261,26 @@ static void unpin(struct ms_device *device, void *host)
     (void)device, (void)host;
 }
 
+/* A limit on the address space may rule guarded memory out. Host memory serves as well, except that
+ * peers cannot map it. */
 static int alloc(struct ms_device *device, size_t bytes, void **at)
 {
+    int err = ms_guarded_alloc(bytes, true, at);
+
     (void)device;
-    return ms_guarded_alloc(bytes, true, at);
+    if (!err || ms_guarded_base || posix_memalign(at, (size_t)getpagesize(), bytes))
+        return err;
+    ms_error_forget();
+    return MPI_SUCCESS;
 }
 
 static void release(struct ms_device *device, void *base)
 {
     (void)device;
-    ms_guarded_free(base);
+    if (ms_guarded_holds(base))
+        ms_guarded_free(base);
+    else
+        free(base);
 }
 
 static int share(struct ms_device *device, void *base, struct ms_export *export)

@@ -1,6 +1,6 @@
-/* Guarded memory lives in one unnamed file for each process, which peers map through /proc.
+/* Guarded memory lives in an unnamed file of each process, which peers map through /proc.
  * Addresses are reused as CUDA reuses them, but places in the file never are, so a stale mapping
- * shows stale data. */
+ * shows stale data. A file that may not grow any more is followed by another. */
 #include "config.h"
 
 #include "device/guarded.h"
@@ -24,6 +24,7 @@ enum {
 struct extent {
     struct ms_shared_name file;
     size_t offset, size;
+    uint32_t id;
     char *base;
     bool exportable, imported;
 };
@@ -35,6 +36,7 @@ atomic_uintptr_t ms_guarded_base;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ms_shared_name file;
 static size_t file_size;
+static uint32_t last_id;
 static struct extent *extents; /* by address */
 static size_t count, room;
 
@@ -94,6 +96,32 @@ static int place(struct extent extent, int fd, void **base)
     return MPI_SUCCESS;
 }
 
+static void close_if_unused(int fd)
+{
+    for (size_t i = 0; i < count; i++)
+        if (!extents[i].imported && extents[i].file.fd == fd)
+            return;
+    if (fd != file.fd)
+        close(fd);
+}
+
+static int extend_file(size_t size)
+{
+    struct ms_shared_name next;
+    int old = file.fd;
+
+    if (!ms_shared_resize(old, file_size + size))
+        return MPI_SUCCESS;
+
+    int err = ms_shared_create(size, &next);
+    if (err)
+        return err;
+    file = next;
+    file_size = 0;
+    close_if_unused(old);
+    return MPI_SUCCESS;
+}
+
 int ms_guarded_alloc(size_t bytes, bool exportable, void **at)
 {
     if (bytes >= (size_t)MPIX_GUARDED_TWIN)
@@ -102,10 +130,15 @@ int ms_guarded_alloc(size_t bytes, bool exportable, void **at)
     size_t size = (bytes / GRAIN + 1) * GRAIN;
     pthread_mutex_lock(&lock);
     int err = begin();
-    if (!err && ms_shared_resize(file.fd, file_size + size))
-        err = ms_fail(MPI_ERR_NO_MEM, "cannot grow guarded memory: %s", strerror(errno));
     if (!err)
-        err = place((struct extent){file, file_size, size, NULL, exportable, false}, file.fd, at);
+        err = extend_file(size);
+    if (!err)
+        err = place((struct extent){.file = file,
+                                    .offset = file_size,
+                                    .size = size,
+                                    .id = ++last_id,
+                                    .exportable = exportable},
+                    file.fd, at);
     file_size += err ? 0 : size;
     pthread_mutex_unlock(&lock);
     return err;
@@ -146,10 +179,13 @@ int ms_guarded_free(void *base)
     bool found = extent && extent->base == base;
     if (found) {
         reserve(extent->base + MPIX_GUARDED_TWIN, extent->size);
-        if (!extent->imported)
-            fallocate(file.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)extent->offset,
-                      (off_t)extent->size);
+        struct extent gone = *extent;
         memmove(extent, extent + 1, (size_t)(extents + --count - extent) * sizeof *extent);
+        if (!gone.imported) {
+            fallocate(gone.file.fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)gone.offset,
+                      (off_t)gone.size);
+            close_if_unused(gone.file.fd);
+        }
     }
     if (!count) {
         free(extents);
@@ -166,7 +202,7 @@ int ms_guarded_query(const void *at, struct ms_memory *memory)
     struct extent *extent = find(at);
     if (extent)
         *memory = (struct ms_memory){.exportable = extent->exportable,
-                                     .id = extent->offset / GRAIN + 1,
+                                     .id = extent->id,
                                      .base = extent->base,
                                      .size = extent->size};
     pthread_mutex_unlock(&lock);

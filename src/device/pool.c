@@ -18,8 +18,9 @@
 enum {
     SMALLEST_SHIFT = 8,
     SLAB_BYTES = 2 << 20,
-    LARGEST_CUT = 512 << 10, /* larger blocks have a region each */
-    LOOSEST_FIT = 16,        /* classes above its own that a take looks at */
+    LARGEST_CUT = 512 << 10,  /* larger blocks have a region each */
+    LARGEST_PETTY = 64 << 10, /* the use of such blocks does not put off a trim */
+    LOOSEST_FIT = 16,         /* classes above its own that a take looks at */
     PAGEABLE_HEADER = 64
 };
 
@@ -76,6 +77,8 @@ static int make_region(struct ms_pool *pool, size_t size, struct ms_region **out
     region->exported = pool->on_device && !device->ops->share(device, base, &region->export);
     if (pool->on_device && !region->exported)
         ms_info("peers cannot map our device memory: %s", ms_error_forget());
+    pool->bytes += size;
+    pool->is_busy = true;
     *out = region;
     return MPI_SUCCESS;
 }
@@ -85,6 +88,7 @@ static void free_region(struct ms_pool *pool, struct ms_region *region, bool dev
     struct ms_device *device = pool->device;
 
     ms_assert_may_block();
+    pool->bytes -= region->size;
     if (device_alive)
         (pool->on_device ? device->ops->free : device->ops->unpin)(device, region->base);
     if (!pool->on_device)
@@ -107,8 +111,12 @@ static struct ms_block *pop(struct ms_pool *pool, int class)
 {
     struct ms_block *block = pool->classes[class].free;
 
-    if (block)
+    if (block) {
         pool->classes[class].free = block->next_free;
+        block->region->lent++;
+        if (class_size(class) > LARGEST_PETTY)
+            atomic_store_explicit(&pool->is_busy, true, memory_order_relaxed);
+    }
     return block;
 }
 
@@ -267,8 +275,45 @@ void ms_block_release(struct ms_block *block)
     ms_lock(&pool->lock);
     pool->classes[block->class].reserved -= block->reserved;
     block->reserved = false;
+    block->region->lent--;
     push(pool, block);
     ms_unlock(&pool->lock);
+}
+
+/* Takes the blocks of an idle slab off their classes' totals, if the reservations allow that. */
+static bool discount(struct ms_pool *pool, const struct ms_region *slab)
+{
+    bool may = true;
+
+    for (const struct ms_block *block = slab->blocks; block; block = block->sibling)
+        may &= pool->classes[block->class].total-- > pool->classes[block->class].reserved;
+    for (const struct ms_block *block = slab->blocks; block && !may; block = block->sibling)
+        pool->classes[block->class].total++;
+    return may;
+}
+
+/* Moves the idle slabs that exceed keep, and gives what is left of that. */
+static size_t trim_slabs(struct ms_pool *pool, size_t keep, struct ms_list *unwanted)
+{
+    MS_EACH(link, &pool->regions) {
+        struct ms_region *region = MS_CONTAINER(link, struct ms_region, link);
+        if (region == pool->slab || region->lent || !region->blocks ||
+            class_size(region->blocks->class) > LARGEST_CUT)
+            continue;
+        if (SLAB_BYTES <= keep) {
+            keep -= SLAB_BYTES;
+        } else if ((region->is_unwanted = discount(pool, region))) {
+            ms_list_remove(&pool->regions, link);
+            ms_list_append(unwanted, link);
+        }
+    }
+    for (int class = 0; unwanted->first && class <= class_of(LARGEST_CUT); class ++)
+        for (struct ms_block **link = &pool->classes[class].free; *link;)
+            if ((*link)->region->is_unwanted)
+                *link = (*link)->next_free;
+            else
+                link = &(*link)->next_free;
+    return keep;
 }
 
 void ms_pool_trim(struct ms_pool *pool, size_t keep)
@@ -276,6 +321,7 @@ void ms_pool_trim(struct ms_pool *pool, size_t keep)
     struct ms_list unwanted = {0};
 
     ms_lock(&pool->lock);
+    keep = trim_slabs(pool, keep, &unwanted);
     for (int class = class_of(LARGEST_CUT) + 1; class < MS_POOL_CLASSES; class ++) {
         struct ms_block **link = &pool->classes[class].free;
         while (*link && pool->classes[class].total > pool->classes[class].reserved) {

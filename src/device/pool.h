@@ -23,7 +23,8 @@ struct ms_region {
     struct ms_block *blocks;
     uint64_t id;
     struct ms_export export;
-    bool exported;
+    bool exported, is_unwanted;
+    unsigned lent; /* blocks */
 };
 
 struct ms_block {
@@ -42,6 +43,8 @@ struct ms_pool {
     struct ms_list regions;
     struct ms_region *slab; /* small blocks are cut from this one */
     atomic_bool missed_any;
+    atomic_size_t bytes; /* of its regions */
+    atomic_bool is_busy; /* it has grown or lent a large block since the watchdog last looked */
     struct {
         struct ms_block *free;
         unsigned total, reserved, missed;
@@ -64,7 +67,7 @@ int ms_block_take_host(struct ms_pool *pinned, size_t bytes, struct ms_block **b
 /* Takes NULL too. */
 void ms_block_release(struct ms_block *block);
 
-/* Frees large idle blocks beyond keep bytes. May wait for every stream of the device. */
+/* Frees idle regions beyond keep bytes. May wait for every stream of the device. */
 void ms_pool_trim(struct ms_pool *pool, size_t keep);
 
 void ms_pool_destroy(struct ms_pool *pool, bool device_alive);

@@ -82,8 +82,7 @@ static bool has_arrived_gate(const struct ms_gate_queue *queue)
     return false;
 }
 
-/* True if the engine has been used since the last look. */
-static bool look_at_gates(uint64_t *calls)
+static void look_at_gates(void)
 {
     struct findings findings = {0};
 
@@ -95,8 +94,6 @@ static bool look_at_gates(uint64_t *calls)
             inspect(MS_CONTAINER(link, struct ms_gate_queue, link)->gates.first, &findings);
     if (ms_engine.ticketed.first)
         inspect(ms_engine.ticketed.first, &findings);
-    bool used = ms_engine.calls != *calls || ms_engine.enqueued;
-    *calls = ms_engine.calls;
     ms_lease_expire();
     ms_engine_unlock();
 
@@ -105,6 +102,17 @@ static bool look_at_gates(uint64_t *calls)
     int err = findings.suspect ? findings.suspect->ops->check(findings.suspect) : MPI_SUCCESS;
     if (err)
         ms_error_abort(ms_fail(err, "enqueued operations cannot finish: %s", ms_error_forget()));
+}
+
+/* Since the last look. */
+static bool is_staging_used(void)
+{
+    bool used = false;
+
+    for (struct ms_device *device = ms_devices; device; device = device->next) {
+        used |= atomic_exchange(&device->pinned.is_busy, false);
+        used |= atomic_exchange(&device->arena.is_busy, false);
+    }
     return used;
 }
 
@@ -128,9 +136,14 @@ static bool sweep(struct ms_device *device, bool trim)
     return may;
 }
 
+static bool exceeds_cache(const struct ms_device *device)
+{
+    return MS_MAX(device->pinned.bytes, device->arena.bytes) > ms_settings.cache.value;
+}
+
 static void patrol(struct ms_job *job)
 {
-    static uint64_t calls, last_look;
+    static uint64_t last_look;
     static unsigned quiet;
     static bool trimmed;
     uint64_t now = ms_now_ns();
@@ -139,12 +152,13 @@ static void patrol(struct ms_job *job)
     (void)job;
     if (now - last_look >= TICK_NS) {
         last_look = now;
-        quiet = look_at_gates(&calls) ? 0 : quiet + 1;
+        look_at_gates();
+        quiet = is_staging_used() ? 0 : quiet + 1;
     }
     ms_engine.patrol();
     bool long_quiet = quiet >= QUIET_TICKS_BEFORE_TRIM;
     for (struct ms_device *device = ms_devices; device; device = device->next)
-        if ((long_quiet && !trimmed) || ms_ipc_has_stale(device))
+        if ((long_quiet && !trimmed && exceeds_cache(device)) || ms_ipc_has_stale(device))
             swept = sweep(device, long_quiet) && swept;
     trimmed = long_quiet && (trimmed || swept);
 

@@ -28,7 +28,11 @@ struct ms_fabric {
 
     /* Guarded by ms_mpi_lock. */
     struct ms_pmpi_message *arriving;
-    struct ms_list sent;
+    struct ms_list waiting, sent;
+    int posted;         /* the length of sent */
+    uint64_t active_at; /* its last message */
+    bool is_active;
+    struct ms_link link;
     struct ms_fabric *next;
 };
 

@@ -12,7 +12,11 @@
 #include "util/memory.h"
 
 enum {
-    MOST_AT_ONCE = 64
+    MOST_AT_ONCE = 64,
+    MOST_POSTED = 4096,   /* on a fabric: an MPI has only so many requests */
+    FEW_FABRICS = 8,      /* which are all probed in every pass */
+    ACTIVE_NS = 10000000, /* after its last message, a fabric is probed in every pass */
+    IDLE_SHARE_NS = 1000  /* each fabric adds this to the period in which all are probed */
 };
 
 struct ms_pmpi_message {
@@ -26,6 +30,7 @@ struct ms_pmpi_message {
 static struct ms_lock lock;
 static struct ms_list outgoing, incoming;
 static atomic_int unsent, undelivered;
+static struct ms_list active; /* fabrics; guarded by ms_mpi_lock */
 
 static struct ms_pmpi_message *message_of(struct ms_link *link)
 {
@@ -81,19 +86,43 @@ static bool deliver_all(ms_deliver_fn *deliver)
     return moved;
 }
 
-static void post_sends(void)
+static void activate(struct ms_fabric *fabric, uint64_t now)
+{
+    if (!fabric->is_active)
+        ms_list_append(&active, &fabric->link);
+    fabric->is_active = true;
+    fabric->active_at = now;
+}
+
+static void deactivate(struct ms_fabric *fabric)
+{
+    if (fabric->is_active)
+        ms_list_remove(&active, &fabric->link);
+    fabric->is_active = false;
+}
+
+static void sort_outgoing(uint64_t now)
 {
     ms_lock(&lock);
     struct ms_list due = ms_list_take(&outgoing);
     ms_unlock(&lock);
 
     MS_EACH(link, &due) {
-        struct ms_pmpi_message *message = message_of(link);
-        struct ms_fabric *fabric = message->peer.fabric;
+        struct ms_fabric *fabric = message_of(link)->peer.fabric;
+        ms_list_append(&fabric->waiting, link);
+        activate(fabric, now);
+    }
+}
+
+static void post_sends(struct ms_fabric *fabric)
+{
+    for (; fabric->waiting.first && fabric->posted < MOST_POSTED; fabric->posted++) {
+        struct ms_pmpi_message *message = message_of(fabric->waiting.first);
         int bytes = (int)sizeof message->envelope + message->envelope.payload_bytes;
         must(PMPI_Isend(&message->envelope, bytes, MPI_BYTE, message->peer.rank, MS_CONTROL_TAG,
                         fabric->comm, &message->request));
-        ms_list_append(&fabric->sent, link);
+        ms_list_remove(&fabric->waiting, &message->link);
+        ms_list_append(&fabric->sent, &message->link);
     }
 }
 
@@ -111,6 +140,7 @@ static void reap(struct ms_fabric *fabric)
     for (struct ms_pmpi_message *message; is_done(message = message_of(fabric->sent.first));) {
         ms_list_remove(&fabric->sent, &message->link);
         free(message);
+        fabric->posted--;
         fabric->unsent--;
         unsent--;
     }
@@ -133,11 +163,13 @@ static void start_receive(struct ms_fabric *fabric)
                         MS_CONTROL_TAG, fabric->comm, &fabric->arriving->request));
 }
 
-static void receive(struct ms_fabric *fabric)
+static void receive(struct ms_fabric *fabric, uint64_t now)
 {
     for (int i = 0; i < MOST_AT_ONCE && undelivered < MOST_AT_ONCE; i++) {
         if (!fabric->arriving)
             start_receive(fabric);
+        if (fabric->arriving)
+            activate(fabric, now);
         if (!is_done(fabric->arriving))
             return;
         enqueue(&incoming, fabric->arriving);
@@ -146,15 +178,36 @@ static void receive(struct ms_fabric *fabric)
     }
 }
 
+static void serve_active(uint64_t now)
+{
+    MS_EACH(link, &active) {
+        struct ms_fabric *fabric = MS_CONTAINER(link, struct ms_fabric, link);
+        post_sends(fabric);
+        receive(fabric, now);
+        reap(fabric);
+        if (now - fabric->active_at > ACTIVE_NS && !fabric->unsent && !fabric->arriving)
+            deactivate(fabric);
+    }
+}
+
 static void progress(void)
 {
+    static uint64_t all_probed_at, spanning;
+    uint64_t now = spanning > FEW_FABRICS ? ms_now_ns() : 0;
+
     ms_bulk_progress();
-    post_sends();
+    sort_outgoing(now);
+    serve_active(now);
+    if (now && now - all_probed_at < spanning * IDLE_SHARE_NS)
+        return;
+
+    spanning = 0;
     for (struct ms_fabric *fabric = ms_fabrics; fabric; fabric = fabric->next) {
-        if (fabric->spans_nodes)
-            receive(fabric);
-        reap(fabric);
+        spanning += fabric->spans_nodes;
+        if (fabric->spans_nodes && !fabric->is_active)
+            receive(fabric, now);
     }
+    all_probed_at = now ? ms_now_ns() : 0;
 }
 
 static bool is_sending(void)
@@ -167,6 +220,7 @@ void ms_transport_pmpi_close(struct ms_fabric *fabric)
     if (fabric->arriving)
         PMPI_Wait(&fabric->arriving->request, MPI_STATUS_IGNORE);
     free(fabric->arriving);
+    deactivate(fabric);
 }
 
 const struct ms_transport ms_transport_pmpi = {

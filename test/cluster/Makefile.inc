@@ -1,6 +1,7 @@
 ## Tests of placement and of several hosts, and the stress test.
 
 cluster_tests = \
+	test/cluster/floods_are_delivered \
 	test/cluster/helpers_keep_near_gpu \
 	test/cluster/refused_pull_needs_no_sender \
 	test/cluster/sharing_is_private \

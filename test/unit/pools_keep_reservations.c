@@ -339,6 +339,23 @@ static void small_blocks_share_a_slab(void)
     close_pool(true);
 }
 
+static void idle_slabs_are_given_back(void)
+{
+    enum {
+        BYTES = SLAB_BYTES / 8
+    };
+    struct ms_block *blocks[8 * 6];
+
+    open_pool(true);
+    for (int i = 0; i < COUNT_OF(blocks); i++)
+        CHECK(!ms_pool_get(&pool, BYTES, &blocks[i]));
+    for (int i = 1; i < COUNT_OF(blocks); i++)
+        ms_block_release(blocks[i]);
+    ms_pool_trim(&pool, SLAB_BYTES);
+    CHECK_EQ(backend.count, 3); /* with a block out, kept, and being cut */
+    close_pool(true);
+}
+
 static void host_memory_falls_back_to_pageable(void)
 {
     struct ms_block *first, *second;
@@ -404,6 +421,7 @@ static void threads_share_a_pool(void)
 int main(void)
 {
     RUN(small_blocks_share_a_slab, 1);
+    RUN(idle_slabs_are_given_back, 1);
     RUN(host_memory_falls_back_to_pageable, 1);
     RUN(absurd_sizes_are_refused, 1);
     RUN(random_operations, 200);
