@@ -28,7 +28,7 @@ static _Atomic(MPI_Comm_errhandler_function *) handlers[HANDLERS];
         void *first = va_arg(more, void *);                                                        \
         void *second = va_arg(more, void *);                                                       \
         va_end(more);                                                                              \
-        if (!ms_error_is_muted)                                                                    \
+        if (!ms_error_drop(*code))                                                                 \
             handlers[index](comm, code, first, second);                                            \
     }
 #define NAME(index) relay_##index,

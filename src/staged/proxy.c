@@ -84,9 +84,9 @@ static void call_blocking(struct ms_task *task)
 
     if (!window)
         ms_staged_catch_up(task->comm);
-    ms_error_is_muted = true;
-    staged->code = window ? window->call(task, staged) : staged->call.forward(&staged->call);
-    ms_error_is_muted = false;
+    ms_error_mute();
+    staged->code =
+        ms_error_unmute(window ? window->call(task, staged) : staged->call.forward(&staged->call));
 }
 
 static void call_nonblocking(struct ms_task *task)
@@ -96,19 +96,21 @@ static void call_nonblocking(struct ms_task *task)
     int done = 0;
 
     staged->call.request = &staged->inner;
-    ms_error_is_muted = true;
-    if (!proxy->posted)
-        staged->code =
-            is_persistent(proxy) ? PMPI_Start(&staged->inner) : staged->call.forward(&staged->call);
+    if (!proxy->posted) {
+        ms_error_mute();
+        staged->code = ms_error_unmute(is_persistent(proxy) ? PMPI_Start(&staged->inner)
+                                                            : staged->call.forward(&staged->call));
+    }
     bool cancels = atomic_exchange(&proxy->cancels, false) && !staged->code;
     /* At the end, the MPI can go on with a receive that needs no shadow. */
     if (cancels && task->is_forsaken && !staged->count)
         done = !PMPI_Request_free(&staged->inner);
     else if (cancels)
         PMPI_Cancel(&staged->inner);
-    if (!staged->code && !done)
-        staged->code = PMPI_Test(&staged->inner, &done, &staged->status);
-    ms_error_is_muted = false;
+    if (!staged->code && !done) {
+        ms_error_mute();
+        staged->code = ms_error_unmute(PMPI_Test(&staged->inner, &done, &staged->status));
+    }
     proxy->posted = !done && !staged->code;
 }
 

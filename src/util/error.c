@@ -33,7 +33,26 @@ void ms_error_describe(const char *format, ...)
     last.unraised = true;
 }
 
-_Thread_local bool ms_error_is_muted;
+static _Thread_local bool is_muted;
+static _Thread_local int dropped;
+
+void ms_error_mute(void)
+{
+    is_muted = true;
+    dropped = MPI_SUCCESS;
+}
+
+int ms_error_unmute(int code)
+{
+    is_muted = false;
+    return code ? code : dropped;
+}
+
+bool ms_error_drop(int code)
+{
+    dropped = code;
+    return is_muted;
+}
 
 int ms_error_from_mpi(int code, const char *doing)
 {

@@ -15,9 +15,14 @@ struct ms_error {
     char *text;
 };
 
-/* Set while the thread calls the MPI for a stream. Such an error goes to the program's handler
- * later, in the call that synchronizes the stream, so the MPI's own call of that is dropped. */
-extern _Thread_local bool ms_error_is_muted;
+/* These enclose a call into the MPI for a stream. Its error goes to the program's handler later, in
+ * the call that synchronizes the stream, so the MPI's own call of that is dropped. MPICH 5 returns
+ * success once a handler has run, so the second gives the dropped code in place of that. */
+void ms_error_mute(void);
+int ms_error_unmute(int code);
+
+/* Whether a handler is not to run for this code. */
+bool ms_error_drop(int code);
 
 void ms_error_describe(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
