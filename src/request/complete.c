@@ -45,6 +45,7 @@ const char *ms_complete_lacks(const struct ms_completion *call)
 
     if (!call->handles)
         return "requests";
+    // NOLINTNEXTLINE(bugprone-branch-clone): an MPI may give the two the same value
     if (!call->statuses && (has_many ? MPI_STATUSES_IGNORE : MPI_STATUS_IGNORE))
         return "status";
     if (call->quorum == MS_SOME)

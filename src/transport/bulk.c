@@ -71,7 +71,8 @@ bool ms_bulk_deliver(const struct ms_envelope *envelope, const void *payload)
         if (bulk->tag != envelope->tag)
             continue;
         memcpy(bulk->at + bulk->finished, payload, envelope->payload_bytes);
-        if ((bulk->finished += envelope->payload_bytes) == bulk->bytes)
+        size_t before = atomic_fetch_add(&bulk->finished, envelope->payload_bytes);
+        if (before + envelope->payload_bytes == bulk->bytes)
             ms_list_remove(&landing, link);
         break;
     }
