@@ -69,14 +69,13 @@ static struct attribute *attributes; /* oldest first */
 static size_t count, room;
 
 /* With the lock. Gives the entry that it has removed, or a fresh one. */
-static struct attribute take_out(int keyval, bool *found)
+static struct attribute take_out(int keyval)
 {
     struct attribute taken = {.keyval = keyval};
     size_t kept = 0;
 
     for (size_t i = 0; i < count; i++)
         *(attributes[i].keyval == keyval ? &taken : &attributes[kept++]) = attributes[i];
-    *found = kept < count;
     count = kept;
     return taken;
 }
@@ -85,12 +84,11 @@ static struct attribute take_out(int keyval, bool *found)
 MS_EXPORT int MPI_Comm_set_attr(MPI_Comm comm, int comm_keyval, void *attribute_val)
 {
     int code = PMPI_Comm_set_attr(comm, comm_keyval, attribute_val);
-    bool found;
 
     if (code || comm != MPI_COMM_SELF)
         return code;
     pthread_mutex_lock(&lock);
-    struct attribute attribute = take_out(comm_keyval, &found);
+    struct attribute attribute = take_out(comm_keyval);
     if (ms_make_room(&attributes, &room, count, sizeof attribute))
         ms_error_forget();
     else
@@ -117,7 +115,7 @@ MS_EXPORT int MPI_Comm_free_keyval(int *comm_keyval)
         if (attributes[i].keyval == *comm_keyval)
             is_needed = attributes[i].is_freed = is_attached(*comm_keyval);
     if (comm_keyval && !is_needed)
-        take_out(*comm_keyval, &(bool){false});
+        take_out(*comm_keyval);
     pthread_mutex_unlock(&lock);
 
     if (!is_needed)

@@ -9,10 +9,10 @@ extern const struct ms_backend ms_backend_cpu;
 /* The one cpu device, opened at first use. */
 int ms_cpu_device(struct ms_device **device);
 
-/* Do what the kernels of these names do, on the calling thread. */
 /* Whether the thread's kernel is the one that, on a GPU, has no code for reductions. */
 extern _Thread_local bool ms_cpu_is_plain_copy;
 
+/* Do what the kernels of these names do, on the calling thread. */
 void ms_cpu_kernel(const struct ms_launch *launch);
 void ms_cpu_attempt(const struct ms_attempt *attempt);
 

@@ -47,9 +47,9 @@ static int give_request(const struct ms_call *call, struct ms_win *win)
 
 static int call_mpi(const struct ms_call *call, struct ms_win *win)
 {
-    /* The post that it asks about may still be on the stream. */
     if (call->verb == MS_WIN_TEST && !call->flag.at)
         return ms_refuse_null("flag");
+    /* The post that it asks about may still be on the stream. */
     if (call->verb == MS_WIN_TEST && win->comm.queued) {
         *(int *)call->flag.at = 0;
         return MPI_SUCCESS;

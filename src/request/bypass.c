@@ -9,8 +9,7 @@ enum {
 
 static int create(const struct ms_call *call, struct ms_comm *comm, struct ms_request **request)
 {
-    return call->request ? ms_request_create(call, comm, request)
-                         : ms_fail(MPI_ERR_ARG, "the request argument is NULL");
+    return call->request ? ms_request_create(call, comm, request) : ms_refuse_null("request");
 }
 
 static int hand_out(struct ms_request *request, MPI_Request *handle, int err)

@@ -41,7 +41,7 @@ bool ms_complete_search(int count, const MPI_Request *handles)
 
 const char *ms_complete_lacks(const struct ms_completion *call)
 {
-    bool has_many = call->quorum == MS_ALL || call->quorum == MS_SOME;
+    bool has_many = ms_complete_has_many_statuses(call);
 
     if (!call->handles)
         return "requests";

@@ -30,6 +30,11 @@ static inline bool ms_complete_has_ours(int count, const MPI_Request *handles)
            ms_complete_search(count, handles);
 }
 
+static inline bool ms_complete_has_many_statuses(const struct ms_completion *call)
+{
+    return call->quorum == MS_ALL || call->quorum == MS_SOME;
+}
+
 /* Names the argument that is NULL but may not be, if there is one. */
 const char *ms_complete_lacks(const struct ms_completion *call);
 

@@ -70,15 +70,12 @@ static int forward(const struct ms_completion *call)
     return call->waits ? wait_for(call) : test(call);
 }
 
-static bool has_many_statuses(const struct ms_completion *call)
-{
-    return call->quorum == MS_ALL || call->quorum == MS_SOME;
-}
-
 static bool ignores_statuses(const struct ms_completion *call)
 {
+    bool has_many = ms_complete_has_many_statuses(call);
+
     // NOLINTNEXTLINE(bugprone-branch-clone): an MPI may give the two the same value
-    return call->statuses == (has_many_statuses(call) ? MPI_STATUSES_IGNORE : MPI_STATUS_IGNORE);
+    return call->statuses == (has_many ? MPI_STATUSES_IGNORE : MPI_STATUS_IGNORE);
 }
 
 /* How many statuses the MPI has filled. */
@@ -110,8 +107,9 @@ static inline struct ms_passage *reported(const struct look *look, int at)
 
 static int code_of(const struct look *look, int at)
 {
-    return look->code && has_many_statuses(look->call) ? look->call->statuses[at].MPI_ERROR
-                                                       : look->code;
+    return look->code && ms_complete_has_many_statuses(look->call)
+               ? look->call->statuses[at].MPI_ERROR
+               : look->code;
 }
 
 /* With the lock. False if none of the requests is watched. */
@@ -155,7 +153,7 @@ static void ask_mpi(struct look *look, bool blocks)
 
 static int note_failure(struct look *look, int at, int count, int err)
 {
-    if (!has_many_statuses(look->call))
+    if (!ms_complete_has_many_statuses(look->call))
         return err;
     for (int i = 0; i < count && !look->code; i++)
         look->call->statuses[i].MPI_ERROR = MPI_SUCCESS;
