@@ -350,16 +350,21 @@ MS_ASIDE void ms_report_stall(const struct ms_attempt *attempt, struct ms_run *r
 #include "device/collective_kernel.h"
 #include "device/message_kernel.h"
 
+/* The leader's: whoever sees what it writes next also sees the results, and the report's parts. */
+MS_ASIDE void ms_publish_results(const struct ms_attempt *attempt, const struct ms_run *run)
+{
+    if (attempt->kind == MS_ATTEMPT_MESSAGES)
+        ms_report_parts(attempt, run);
+    ms_fence(true);
+    ms_warp_any(false);
+}
+
 /* The leader's. */
 MS_ASIDE void ms_tell_engine(const struct ms_attempt *attempt, struct ms_run *run,
                              enum ms_verdict verdict)
 {
-    if (verdict != MS_DECLINED) {
-        if (attempt->kind == MS_ATTEMPT_MESSAGES)
-            ms_report_parts(attempt, run);
-        ms_fence(true);
-        ms_warp_any(false);
-    }
+    if (verdict != MS_DECLINED)
+        ms_publish_results(attempt, run);
     if (MS_FIRST)
         ms_poke(&((struct ms_report *)attempt->report)->verdict, verdict);
     ms_ring_once(attempt, run);
@@ -379,7 +384,7 @@ MS_SHARED_CODE bool ms_conclude(const struct ms_attempt *attempt, struct ms_run 
     }
     ms_dismiss_helpers(attempt);
     if (attempt->flags & MS_FENCES)
-        ms_fence(true);
+        ms_publish_results(attempt, run);
     if (MS_FIRST && !attempt->doorbell.counter) /* a graph need not say anything */
         ms_ring(&attempt->doorbell, MS_DOORBELL_PASSED);
     return false;

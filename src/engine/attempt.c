@@ -52,7 +52,7 @@ enum ms_course ms_attempt_plan(struct ms_draft *draft, bool *holds)
     struct ms_gate *gate = draft->gate;
     const struct ms_kernel_route *route = draft->may_attempt ? route_of_all(gate) : NULL;
     enum ms_course course = route ? route->plan(draft) : MS_COURSE_GENERAL;
-    bool tells = gate->is_legacy || (gate->captured && ms_settings.summary.value);
+    bool tells = gate->captured && ms_settings.summary.value;
 
     *holds = course == MS_COURSE_GENERAL && forgo(draft);
     if (course == MS_COURSE_GENERAL)
@@ -70,7 +70,7 @@ enum ms_course ms_attempt_plan(struct ms_draft *draft, bool *holds)
         if (gate->captured) /* the engine does not hear of a graph's successes */
             atomic_store_explicit(&task->state, MS_TASK_DONE, memory_order_relaxed);
     }
-    draft->attempt.flags |= (tells ? MS_TELLS : 0) | choose_help(draft);
+    draft->attempt.flags |= (tells ? MS_TELLS : 0) | (gate->is_legacy ? MS_FENCES : 0) | choose_help(draft);
     return course;
 }
 
@@ -89,7 +89,7 @@ static struct ms_report *report_of(const struct ms_gate *gate)
 bool ms_attempt_decide(struct ms_gate *gate)
 {
     if (gate->has_passed) {
-        gate->route->conclude(gate, MS_SUCCEEDED, NULL);
+        gate->route->conclude(gate, MS_SUCCEEDED, gate->is_legacy ? report_of(gate) : NULL);
         return true;
     }
 

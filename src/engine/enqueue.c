@@ -307,8 +307,8 @@ int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
     return err;
 }
 
-/* Once its kernel has ended, what that wrote is there for every stream. */
-static void see_through(const struct ms_place *place)
+/* Its kernel fences what it writes, so that is there for every stream before the kernel has ended. */
+static void see_through(void)
 {
     struct ms_backoff backoff = {0};
 
@@ -320,7 +320,6 @@ static void see_through(const struct ms_place *place)
         if (ms_engine.has_legacy_gate)
             ms_engine_pause(activity, &backoff);
     }
-    ms_must(place->device->ops->synchronize(place->device, place->queue));
 }
 
 /* A failure before the launch only means that there is no attempt. */
@@ -342,7 +341,7 @@ static bool attempt(const struct errand *errand, struct ms_script *script)
     if (gate)
         ms_gate_destroy(gate);
     else
-        see_through(errand->place);
+        see_through();
     return !err;
 }
 

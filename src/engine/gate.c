@@ -185,7 +185,7 @@ static void post(struct ms_gate *gate, unsigned need)
     bool releases = leave && !spare && !(need & MS_NEED_PEER);
     if (releases)
         settle(gate);
-    ms_copier_post(&gate->copier, leave, false);
+    ms_copier_post(&gate->copier, leave, gate->is_legacy);
     if (!gate->in_launch)
         count_up(gate);
     if (releases && gate->has_tail)
