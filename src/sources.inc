@@ -74,6 +74,7 @@ libmpistream_la_SOURCES = \
 	src/comm/stream.c \
 	src/comm/stream.h \
 	src/datatype/flatten.c \
+	src/datatype/landmarks.c \
 	src/datatype/layout.c \
 	src/datatype/layout.h \
 	src/datatype/locate.h \
@@ -119,6 +120,8 @@ libmpistream_la_SOURCES = \
 	src/engine/engine.h \
 	src/engine/enqueue.c \
 	src/engine/enqueue.h \
+	src/engine/escort.c \
+	src/engine/escort.h \
 	src/engine/gate.c \
 	src/engine/gate.h \
 	src/engine/held.c \
@@ -198,6 +201,8 @@ libmpistream_la_SOURCES = \
 	src/staged/aware.h \
 	src/staged/legacy.c \
 	src/staged/legacy.h \
+	src/staged/packed.c \
+	src/staged/packed.h \
 	src/staged/partitioned.c \
 	src/staged/partitioned.h \
 	src/staged/proxy.c \

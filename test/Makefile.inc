@@ -26,7 +26,9 @@ harness_tests = \
 	test/legacy/legacy_sends_take_device_memory \
 	test/legacy/legacy_waits_for_stream \
 	test/memory/cpu_stream_fits_limits \
+	test/memory/datatypes_span_memories \
 	test/memory/long_run_stays_flat \
+	test/memory/restarts_see_new_memory \
 	test/memory/memory_kinds_pair_up \
 	test/memory/reused_address_is_current \
 	test/p2p/buffers_lie_anywhere \
@@ -84,8 +86,13 @@ test_lib_libharness_la_LDFLAGS = -avoid-version -rpath $(abs_builddir)/test/lib
 
 if HAVE_CUDA
 harness_tests += \
+	test/cuda/conditional_nodes_communicate \
 	test/cuda/context_is_the_programs \
-	test/cuda/launches_outrun_the_sweep
+	test/cuda/first_message_disturbs_nothing \
+	test/cuda/full_gpu_communicates \
+	test/cuda/green_contexts_communicate \
+	test/cuda/launches_outrun_the_sweep \
+	test/cuda/pinning_may_end
 test_lib_libharness_la_SOURCES += \
 	test/lib/backend_cuda.c \
 	test/lib/cuda_calls.h \
@@ -131,7 +138,7 @@ test_launcher_libmpi_other_la_LDFLAGS = -avoid-version -rpath $(abs_builddir)/te
 test_launcher_foreigner_LDADD = test/launcher/libmpi_other.la
 test_launcher_foreigner_LDFLAGS = -Wl,--as-needed
 
-EXTRA_DIST += maint/sanitize test/errors/settings_are_checked.sh \
+EXTRA_DIST += maint/sanitize test/cuda/drill.h test/errors/settings_are_checked.sh \
 	test/launcher/programs_run_unchanged.sh test/launcher/run_preloads_library.sh \
 	test/list test/run test/sanitized.list
 

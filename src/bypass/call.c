@@ -38,11 +38,12 @@ bool ms_bypass_takes(struct ms_circle *circle, const struct ms_call *call)
            (sends(call) && ms_circle_peer(circle, call->send.rank) && !is_host(&call->send));
 }
 
-/* Opens the buffer of a send that could be handed off. */
+/* Opens the buffer of a send that could be handed off. ms_bypass_takes() has looked at a lone one.
+ */
 static int open_send(struct ms_passage *send, const struct ms_call *call)
 {
     if (call->verb != MS_BSEND && call->verb != MS_REPLACE &&
-        ms_circle_peer(send->circle, send->rank) && !is_host(&call->send))
+        ms_circle_peer(send->circle, send->rank) && !(receives(call) && is_host(&call->send)))
         return ms_buffer_open(send->buf, send->count, send->type, NULL, &send->buffer);
     return MPI_SUCCESS;
 }
@@ -240,6 +241,9 @@ int ms_bypass_issue(struct ms_call *call, struct ms_circle *circle, struct ms_co
 
 static int prepare_start(struct ms_passage *passage, struct ms_copier *copier)
 {
+    if (passage->sends && passage->buffer.view.device)
+        ms_buffer_refresh(&passage->buffer, false);
+
     /* A placeholder needs the communicator, which the program may have freed. */
     int err = passage->sends && passage->circle->handle != MPI_COMM_NULL
                   ? ms_send_prepare(passage, copier)

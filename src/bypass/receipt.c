@@ -39,13 +39,26 @@ static void make_due(struct ms_passage *receive)
     last_due_at = ms_now_ns();
 }
 
+static int open_buffer(struct ms_passage *receive)
+{
+    struct ms_buffer *buffer = &receive->buffer;
+
+    ms_buffer_close(buffer);
+    if (receive->staged && receive->staged->recv.count) {
+        *buffer = receive->staged->recv.pieces->buffer;
+        ms_layout_retain(buffer->view.layout);
+        return MPI_SUCCESS;
+    }
+
+    int err = ms_buffer_open(receive->buf, receive->count, receive->type, NULL, buffer);
+    return err ? err : ms_buffer_prepare(buffer, NULL);
+}
+
 void ms_receipt_give(struct ms_passage *receive, struct ms_handoff *handoff)
 {
-    ms_buffer_close(&receive->buffer);
-    int err = ms_buffer_open(receive->buf, receive->count, receive->type, NULL, &receive->buffer);
-
     /* After a failure the message is dropped, as the end of a truncated one is. */
-    err = err ? err : ms_buffer_prepare(&receive->buffer, NULL);
+    int err = open_buffer(receive);
+
     if (err)
         receive->buffer.bytes = 0;
     else if (handoff->bytes > receive->buffer.bytes)

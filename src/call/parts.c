@@ -32,13 +32,13 @@ void ms_parts_destroy(struct ms_parts *parts)
 
 static int add_whole(struct ms_part_list *list, const struct ms_side *side, int peer)
 {
-    return ms_parts_add(list, (struct ms_part){side->buf, side->count, side->type, peer, 0});
+    return ms_parts_add(list, (struct ms_part){side->buf, side->count, side->type, .peer = peer});
 }
 
 /* Adds the side's block number index. */
 static int add_block(struct ms_part_list *list, const struct ms_side *side, int index, int peer)
 {
-    struct ms_part part = {side->buf, side->count, side->type, peer, 0};
+    struct ms_part part = {side->buf, side->count, side->type, peer, .index = index};
     struct ms_layout *layout;
 
     if ((side->counts.width && !side->counts.at) || (side->displs.width && !side->displs.at))

@@ -8,8 +8,9 @@ struct ms_part {
     char *at;
     MPI_Count count;
     MPI_Datatype type;
-    int peer; /* that it goes to or comes from; MPI_UNDEFINED for the operand of a reduction */
-    int edge; /* tells apart the parts that two neighbours exchange in one collective */
+    int peer;  /* that it goes to or comes from; MPI_UNDEFINED for the operand of a reduction */
+    int edge;  /* tells apart the parts that two neighbours exchange in one collective */
+    int index; /* in the side's argument arrays */
 };
 
 static inline struct ms_part ms_part_of(const struct ms_side *side)

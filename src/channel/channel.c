@@ -33,8 +33,9 @@ struct ms_channel *ms_channel_find(uint64_t context)
 
 bool ms_channel_is_possible(const struct ms_comm *comm, const struct ms_device *device)
 {
-    return ms_settings.kernel_route.value && comm->group && !comm->stream_counts &&
-           comm->group->local_count <= MS_CHANNEL_RANKS && (!ms_home || ms_home == device);
+    return ms_settings.kernel_route.value && device->has_kernels && comm->group &&
+           !comm->stream_counts && comm->group->local_count <= MS_CHANNEL_RANKS &&
+           (!ms_home || ms_home == device);
 }
 
 void ms_channel_publish(const struct ms_comm *comm)

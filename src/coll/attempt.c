@@ -237,7 +237,7 @@ static bool suits(const struct ms_task *task)
 
     for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++)
         suits = suits && (end->buffer.view.device || !end->buffer.bytes) &&
-                end->buffer.bytes <= MS_LONGEST_PART;
+                !end->buffer.view.is_mixed && end->buffer.bytes <= MS_LONGEST_PART;
     return suits && (!ms_verb_has(plan->verb, MS_REDUCES) || kernels_can_reduce(plan));
 }
 

@@ -119,6 +119,8 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
         collective->number = task->comm->issued++;
         task->comm->has_captured = task->comm->has_captured || (place && place->capture);
     }
+    if (plan->persistent || (place && place->capture))
+        ms_plan_refresh(collective->plan, place && place->capture);
     if (!task->device)
         return MPI_SUCCESS;
     for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count && !err;

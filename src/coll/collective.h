@@ -82,6 +82,7 @@ int ms_collective_make(const struct ms_call *call, struct ms_comm *comm,
 /* The caller releases the plan, which may be NULL, also after a failure. */
 int ms_plan_create(const struct ms_call *call, const struct ms_parts *parts, struct ms_comm *comm,
                    const struct ms_place *place, struct ms_plan **plan);
+void ms_plan_refresh(struct ms_plan *plan, bool for_good); /* see ms_buffer_refresh() */
 void ms_plan_release(struct ms_plan *plan);
 
 #endif

@@ -42,6 +42,14 @@ static int open_ends(const struct ms_part_list *list, bool sends, const struct m
     return MPI_SUCCESS;
 }
 
+void ms_plan_refresh(struct ms_plan *plan, bool for_good)
+{
+    for (struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++)
+        if ((end->rkey.id || end->buffer.view.pinned) &&
+            ms_buffer_refresh(&end->buffer, for_good) && end->rkey.id)
+            ms_buffer_rkey(&end->buffer, true, &end->rkey);
+}
+
 /* Small sends are packed by the launch that rings the doorbell. */
 static void choose_early(struct ms_plan *plan)
 {

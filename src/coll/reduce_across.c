@@ -15,7 +15,8 @@ static bool suits_kernels(const struct ms_task *task)
     const struct ms_plan *plan = ms_collective_of(task)->plan;
     const struct ms_end *out = output(plan);
 
-    return out && out->buffer.view.device && !out->buffer.view.layout && plan->reducer.is_ours &&
+    return out && out->buffer.view.device && out->buffer.view.device->has_kernels &&
+           !out->buffer.view.layout && plan->reducer.is_ours &&
            plan->reducer.layout->extent == (MPI_Aint)plan->reducer.layout->size &&
            (uintptr_t)out->at % plan->reducer.alignment == 0 && plan->bytes > MS_EAGER_BYTES &&
            task->comm->remote.size <= MS_REDUCE_RANKS;

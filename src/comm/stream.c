@@ -46,17 +46,19 @@ int ms_stream_create(enum ms_stream_kind kind, void *queue, struct ms_stream **o
 int ms_stream_create_cuda(void *handle, struct ms_stream **stream)
 {
     bool is_default = (uintptr_t)handle <= (uintptr_t)MS_CUDA_PER_THREAD;
-    struct ms_device *device = NULL;
+    struct ms_place place = {0};
 
     /* A default stream may come before the program has chosen its device. */
     int err = is_default && ms_cuda_has_driver() && !ms_cuda_has_context()
                   ? MPI_SUCCESS
-                  : ms_cuda_device_of(handle, &device);
+                  : ms_cuda_device_of(handle, &place);
     if (!err)
         err = ms_stream_create(is_default ? MS_STREAM_DEFAULT : MS_STREAM_QUEUE,
                                handle ? handle : MS_CUDA_LEGACY, stream);
-    if (!err && !is_default)
-        (*stream)->device = device;
+    if (!err && !is_default) {
+        (*stream)->device = place.device;
+        (*stream)->blocks = place.blocks;
+    }
     return err;
 }
 
@@ -110,6 +112,8 @@ static void destroy(void *arg)
     ms_error_clear(&stream->error);
     if (is_cpu(stream))
         stream->device->ops->close_queue(stream->device, stream->queue);
+    if (stream->escort)
+        ms_backend_cpu.close_queue(NULL, stream->escort);
     free(stream);
 }
 
@@ -131,7 +135,8 @@ int ms_stream_place(struct ms_stream *stream, struct ms_place *place)
 
     place->device = stream->device;
     place->queue = stream->queue;
-    int err = place->device ? MPI_SUCCESS : ms_cuda_device_of(stream->queue, &place->device);
+    place->blocks = stream->blocks;
+    int err = place->device ? MPI_SUCCESS : ms_cuda_device_of(stream->queue, place);
     return err ? err : place->device->ops->capture(place->device, place->queue, &place->capture);
 }
 
@@ -189,6 +194,8 @@ void ms_stream_drain_all(void)
         struct ms_stream *stream = retain_by_handle(handle);
         if (stream && is_cpu(stream))
             stream->device->ops->synchronize(stream->device, stream->queue);
+        if (stream && stream->escort)
+            ms_backend_cpu.synchronize(NULL, stream->escort);
         ms_stream_release(stream);
     }
     ms_cpu_await_closed_queues();

@@ -37,6 +37,8 @@ struct ms_stream {
     enum ms_stream_kind kind;
     struct ms_device *device; /* for MS_STREAM_QUEUE */
     void *queue;
+    unsigned blocks;        /* likewise: see struct ms_place */
+    _Atomic(void *) escort; /* a cpu queue: see engine/escort.h */
     bool per_thread;
     pthread_mutex_t order; /* held from a gate's planning to its last launch */
     struct ms_open_node open_node;

@@ -23,7 +23,8 @@ struct piece {
 struct builder {
     int64_t *words;
     size_t count, room;
-    int64_t bits; /* of every number written, to find the unit */
+    int64_t bits;  /* of every number written, to find the unit */
+    bool may_leap; /* blocks with displacements in bytes lie far apart */
     int depth;
     int err;
 };
@@ -277,6 +278,7 @@ static struct piece decode_blocks(struct builder *builder, struct contents *c)
         if (new_type || length != last_length)
             block = repeat(builder, length, extent, element);
         pieces[i] = shift(block, in_elements ? next_count(c) * extent : next_address(c));
+        builder->may_leap |= !in_elements && llabs(pieces[i].disp - pieces->disp) >= MS_LEAP;
     }
 
     struct piece whole = join(builder, pieces, (size_t)count);
@@ -437,5 +439,5 @@ int ms_flatten(MPI_Datatype type, struct ms_layout *layout)
     layout->word_count = builder.count;
     write_loop(&builder, builder.words, layout->extent, element);
     layout->unit = (unsigned)(builder.bits & -builder.bits);
-    return MPI_SUCCESS;
+    return builder.may_leap ? ms_layout_survey(layout) : MPI_SUCCESS;
 }

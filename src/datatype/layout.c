@@ -20,6 +20,7 @@ static void destroy(struct ms_layout *layout)
     if (layout->copies)
         layout->drop_copies(layout);
     free(layout->words);
+    free(layout->landmarks);
     free(layout);
 }
 

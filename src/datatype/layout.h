@@ -8,6 +8,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Pieces that are this far apart may be in different kinds of memory. */
+enum {
+    MS_LEAP = 2 << 20
+};
+
 struct ms_layout {
     atomic_int refs; /* not counted for a predefined type */
     bool predefined;
@@ -17,6 +22,10 @@ struct ms_layout {
     MPI_Aint extent, true_lb, true_extent;
     MPI_Aint origin; /* of the words' displacements, from the buffer's address */
     unsigned unit;   /* 1 to 16: divides every displacement and run */
+    /* In a type with addresses: the bytes on both sides of each leap, from the buffer's address. */
+    MPI_Aint *landmarks;
+    size_t landmark_count;
+
     size_t word_count;
     int64_t *words;                          /* see locate.h */
     _Atomic(struct ms_layout_copy *) copies; /* on devices: see device/buffer.h */
@@ -32,8 +41,11 @@ int ms_layout_find(MPI_Datatype type, struct ms_layout **layout);
 /* Of a valid handle. */
 bool ms_type_is_predefined(MPI_Datatype type);
 
-/* Fills a zeroed layout. The caller frees layout->words, also after a failure. */
+/* Fills a zeroed layout. The caller frees its arrays, also after a failure. */
 int ms_flatten(MPI_Datatype type, struct ms_layout *layout);
+
+/* Sets the landmarks of a layout that has its words. */
+int ms_layout_survey(struct ms_layout *layout);
 
 /* Both take NULL. */
 void ms_layout_retain(struct ms_layout *layout);

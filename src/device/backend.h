@@ -30,6 +30,13 @@ struct ms_kernel {
     void *replaces; /* in a capture, a node whose place it takes, or NULL */
 };
 
+/* Rows of bytes, each a pitch after the one before. */
+struct ms_rows {
+    char *to;
+    const char *from;
+    size_t bytes, count, to_pitch, from_pitch;
+};
+
 /* A queue is an in-order stream of work: a CUstream, or a thread. */
 struct ms_backend {
     const char *name;
@@ -46,6 +53,9 @@ struct ms_backend {
     int (*open_queue)(struct ms_device *device, void **queue);
     void (*close_queue)(struct ms_device *device, void *queue);
 
+    /* Loads the kernels, which waits for those that are running. Without may_wait it then gives
+     * MPI_ERR_PENDING instead, where it can tell. May be NULL. */
+    int (*load)(struct ms_device *device, bool may_wait);
     /* Fails once the device's context has been destroyed or has had a fatal error. */
     int (*check)(struct ms_device *device);
 
@@ -61,6 +71,7 @@ struct ms_backend {
     int (*launch)(struct ms_device *device, void *queue, const struct ms_kernel *kernel);
     int (*signal)(struct ms_device *device, void *queue, uint32_t *doorbell, uint32_t *flag,
                   uint32_t value);
+    int (*copy)(struct ms_device *device, void *queue, const struct ms_rows *rows); /* no kernel */
     int (*call)(struct ms_device *device, void *queue, void (*fn)(void *), void *arg);
     void (*prefetch)(struct ms_device *device, void *queue, const void *at, size_t bytes);
 
@@ -78,6 +89,8 @@ struct ms_backend {
      */
     void *(*last_node)(struct ms_device *device, void *queue);
 
+    /* In a capture: whether the graph may be one that refuses stream memory waits. May be NULL. */
+    bool (*needs_spin)(struct ms_device *device, void *queue);
     /* Has release called, on any thread, when the graph being captured and its copies are gone. */
     int (*bind)(struct ms_device *device, void *queue, void (*release)(void *), void *arg);
 

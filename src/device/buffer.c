@@ -20,7 +20,9 @@ bool ms_buffer_check_host(const void *buf, MPI_Datatype type)
         return true;
 
     const struct ms_layout *layout = ms_layout_peek(type);
-    return layout && !ms_memory_is_device((const char *)((uintptr_t)buf + layout->true_lb));
+    return layout &&
+           MS_MAX(layout->true_extent, labs(layout->extent)) < MS_LEAP + (MPI_Aint)layout->size &&
+           !ms_memory_is_device((const char *)((uintptr_t)buf + layout->true_lb));
 }
 
 struct ms_view ms_view_of_elements(const void *buf, size_t count, struct ms_layout *layout)
@@ -49,6 +51,46 @@ static int assign_device(struct ms_buffer *buffer, const struct ms_place *place)
                        "a CUDA stream cannot reach guarded memory; use a cpu stream");
     buffer->view.device = device;
     return buffer->memory.managed ? MPI_SUCCESS : ms_cuda_enable_access(device, owner);
+}
+
+/* Notes the memory at one more address of a buffer with gaps. */
+static int look_at(struct ms_buffer *buffer, const char *at)
+{
+    struct ms_memory *known = &buffer->memory;
+    struct ms_memory memory;
+
+    if (known->device && (uintptr_t)at - (uintptr_t)known->base < known->size)
+        return MPI_SUCCESS;
+    if (!ms_memory_is_device(at)) {
+        buffer->view.is_mixed = known->device;
+        return MPI_SUCCESS;
+    }
+
+    int err = ms_memory_query(at, &memory);
+    if (!err && known->device && known->device != memory.device)
+        return ms_fail(MPI_ERR_BUFFER,
+                       "the datatype spans the memory of two devices; use one message for each");
+    if (!err && !known->device) {
+        *known = memory;
+        buffer->view.is_mixed = true;
+    }
+    return err;
+}
+
+static int look_around(struct ms_buffer *buffer, const void *buf)
+{
+    const struct ms_layout *layout = buffer->view.layout;
+    int err = look_at(buffer, buffer->low + buffer->span - 1);
+
+    for (size_t i = 0; i < layout->landmark_count && !err; i++)
+        err = look_at(buffer, (char *)((uintptr_t)buf + (uintptr_t)layout->landmarks[i]));
+    return err;
+}
+
+static bool is_in_one_allocation(const struct ms_buffer *buffer)
+{
+    return buffer->low >= buffer->memory.base &&
+           buffer->low + buffer->span <= buffer->memory.base + buffer->memory.size;
 }
 
 int ms_buffer_open_near(const void *buf, MPI_Count count, MPI_Datatype type,
@@ -81,17 +123,13 @@ int ms_buffer_open_near(const void *buf, MPI_Count count, MPI_Datatype type,
     else if ((err = ms_memory_query(buffer->low, &buffer->memory)))
         return err;
 
-    struct ms_view view = ms_view_of_elements(buf, (size_t)count, layout);
-    const char *high = buffer->low + buffer->span - 1;
-    if (view.layout && ms_memory_has_devices() &&
-        ms_memory_is_device(high) != !!buffer->memory.device)
-        return ms_fail(MPI_ERR_BUFFER, "the datatype spans host and device memory; "
-                                       "use one message for each");
-    buffer->view = view;
-    if (!buffer->memory.device && high < buffer->memory.base + buffer->memory.size)
+    buffer->view = ms_view_of_elements(buf, (size_t)count, layout);
+    ms_layout_retain(buffer->view.layout);
+    if (buffer->view.layout && ms_memory_has_devices())
+        err = look_around(buffer, buf);
+    if (!buffer->memory.device && is_in_one_allocation(buffer) && !(place && place->capture))
         buffer->view.pinned = buffer->memory.pinned;
-    ms_layout_retain(view.layout);
-    err = assign_device(buffer, place);
+    err = err ? err : assign_device(buffer, place);
     if (err)
         ms_buffer_close(buffer);
     return err;
@@ -103,14 +141,58 @@ void ms_buffer_close(struct ms_buffer *buffer)
     buffer->view.layout = NULL;
 }
 
+bool ms_buffer_refresh(struct ms_buffer *buffer, bool for_good)
+{
+    struct ms_memory now = {0};
+
+    if (!buffer->view.pinned && (for_good || !buffer->memory.exportable))
+        return false;
+    if (!for_good && ms_memory_query(buffer->low, &now))
+        ms_error_forget();
+    if (now.id == buffer->memory.id && now.pinned == buffer->memory.pinned)
+        return false;
+
+    now.device = buffer->memory.device;
+    buffer->memory = now;
+    buffer->view.pinned = NULL;
+    return true;
+}
+
+static bool is_device_at(const struct ms_view *view, int64_t disp)
+{
+    return ms_memory_is_device((char *)((uintptr_t)view->at + (uintptr_t)disp));
+}
+
+/* The runs of a loop whose ends are in one kind of memory all are. */
+struct ms_view ms_view_unmix(struct ms_view view, size_t *bytes)
+{
+    bool is_device = is_device_at(&view, ms_locate(view.layout->words, view.skip).disp);
+    size_t done = 0;
+
+    while (done < *bytes) {
+        struct ms_spot spot = ms_locate(view.layout->words, view.skip + done);
+        size_t more =
+            spot.run == spot.size ? MS_MIN(spot.more, (*bytes - done - 1) / spot.size) : 0;
+
+        if (is_device_at(&view, spot.disp) != is_device)
+            break;
+        if (more && is_device_at(&view, spot.disp + (int64_t)more * spot.stride) == is_device)
+            done += more * spot.size;
+        done += spot.run;
+    }
+    *bytes = MS_MIN(*bytes, done);
+    view.device = is_device ? view.device : NULL;
+    view.is_mixed = false;
+    return view;
+}
+
 void ms_buffer_rkey(const struct ms_buffer *buffer, bool with_gaps, struct ms_rkey *rkey)
 {
     const struct ms_memory *memory = &buffer->memory;
 
     rkey->id = 0;
     if (memory->device && memory->device == buffer->view.device &&
-        (with_gaps || !buffer->view.layout) &&
-        buffer->low + buffer->span <= memory->base + memory->size)
+        (with_gaps || !buffer->view.layout) && is_in_one_allocation(buffer))
         ms_memory_rkey(memory, buffer->view.layout ? buffer->low : buffer->view.at, rkey);
 }
 
@@ -173,7 +255,7 @@ static int make_copy(struct ms_layout *layout, struct ms_device *device)
     copy->device = device;
     int err = ms_pool_get(&device->pinned, bytes, &copy->source);
     if (!err)
-        err = ms_pool_get(&device->arena, bytes, &copy->words);
+        err = ms_device_get_block(device, bytes, &copy->words);
 
     ms_lock(&lock);
     bool wanted = !err && !ms_layout_copy_on(layout, device);
@@ -198,11 +280,14 @@ static int upload(struct ms_layout *layout, const struct ms_place *place)
         return err;
 
     struct ms_layout_copy *copy = ms_layout_copy_on(layout, place->device);
+    struct ms_rows rows = {copy->words->at, copy->source->at,
+                           layout->word_count * sizeof *layout->words, .count = 1};
     struct ms_launch launch = {.moves = 1};
-    launch.move[0] = (struct ms_move){.dst = (uintptr_t)copy->words->at,
-                                      .src = (uintptr_t)copy->source->at,
-                                      .bytes = layout->word_count * sizeof *layout->words,
-                                      .unit = 16};
+
+    if (!place->device->has_kernels) /* it may have by the time of the copy */
+        return place->device->ops->copy(place->device, place->queue, &rows);
+    launch.move[0] = (struct ms_move){
+        .dst = (uintptr_t)rows.to, .src = (uintptr_t)rows.from, .bytes = rows.bytes, .unit = 16};
     return ms_device_launch(place->device, place->queue, &launch, 1);
 }
 
@@ -217,8 +302,7 @@ static bool needs_upload(const struct ms_view *view)
 
 static bool needs_prefetch(const struct ms_buffer *buffer)
 {
-    return buffer->memory.managed && buffer->bytes >= PREFETCH_FROM &&
-           buffer->low + buffer->span <= buffer->memory.base + buffer->memory.size;
+    return buffer->memory.managed && buffer->bytes >= PREFETCH_FROM && is_in_one_allocation(buffer);
 }
 
 static int prepare_on(const struct ms_buffer *buffer, const struct ms_place *place)

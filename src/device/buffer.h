@@ -15,6 +15,7 @@ struct ms_view {
     size_t skip;              /* packed bytes of the layout that come before the view */
     struct ms_device *device; /* NULL for host memory */
     const struct ms_backend *pinned;
+    bool is_mixed; /* it has a device and a layout, but some pieces are in host memory */
 };
 
 struct ms_buffer {
@@ -30,6 +31,7 @@ struct ms_place {
     struct ms_device *device;
     void *queue;
     uint64_t capture;
+    unsigned blocks; /* that fill its part of the device, or 0 if it has all */
 };
 
 /* A layout's words in device memory. */
@@ -62,6 +64,10 @@ static inline int ms_buffer_open(const void *buf, MPI_Count count, MPI_Datatype 
 
 void ms_buffer_close(struct ms_buffer *buffer);
 
+/* Before a buffer is used again, or with for_good, by a graph: the program may have unpinned it, or
+ * allocated it anew. True if its rkey has to be made again. */
+bool ms_buffer_refresh(struct ms_buffer *buffer, bool for_good);
+
 /* Puts what the copy kernel needs before it touches the buffer on the place's queue: the layout,
  * and a prefetch of managed memory. Without a place, does it now. */
 int ms_buffer_prepare(const struct ms_buffer *buffer, const struct ms_place *place);
@@ -88,6 +94,9 @@ static inline struct ms_view ms_view_of_host(const void *at)
 {
     return (struct ms_view){.at = (char *)at};
 }
+
+/* Of a mixed view: its start, as one that is not. Shortens *bytes to what lies in that memory. */
+struct ms_view ms_view_unmix(struct ms_view view, size_t *bytes);
 
 /* count elements of a type at an address in host memory. */
 struct ms_view ms_view_of_elements(const void *buf, size_t count, struct ms_layout *layout);

@@ -66,7 +66,7 @@ struct ms_move ms_copy_move(const struct ms_copy *copy)
                             .unit = bits & -bits};
 }
 
-int ms_copier_add(struct ms_copier *copier, const struct ms_copy *copy)
+static int add(struct ms_copier *copier, const struct ms_copy *copy)
 {
     if (!copy->bytes || !ms_copy_device(copy)) {
         ms_copy_on_host(copy->to, copy->from, copy->bytes);
@@ -91,6 +91,32 @@ int ms_copier_add(struct ms_copier *copier, const struct ms_copy *copy)
     if (copy->pending)
         ++*copy->pending;
     return MPI_SUCCESS;
+}
+
+static int add_mixed(struct ms_copier *copier, const struct ms_copy *whole)
+{
+    struct ms_copy copy = *whole;
+    int err = MPI_SUCCESS;
+
+    copier->has_mixed = true;
+    for (size_t done = 0; done < whole->bytes && !err; done += copy.bytes) {
+        copy.to = ms_view_from(whole->to, done);
+        copy.from = ms_view_from(whole->from, done);
+        copy.bytes = whole->bytes - done;
+        if (copy.to.is_mixed)
+            copy.to = ms_view_unmix(copy.to, &copy.bytes);
+        if (copy.from.is_mixed)
+            copy.from = ms_view_unmix(copy.from, &copy.bytes);
+        if (!ms_copy_device(&copy)) /* the caller may hold the engine's lock */
+            copy.bytes = MS_MIN(copy.bytes, MS_BOUNCE_BYTES);
+        err = add(copier, &copy);
+    }
+    return err;
+}
+
+int ms_copier_add(struct ms_copier *copier, const struct ms_copy *copy)
+{
+    return (copy->to.is_mixed || copy->from.is_mixed ? add_mixed : add)(copier, copy);
 }
 
 static bool is_pageable(const struct ms_view *view, const struct ms_view *other)

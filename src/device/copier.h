@@ -27,6 +27,7 @@ struct ms_copier {
     bool busy;
     size_t end, part;
     struct ms_block *bounce;
+    bool has_mixed;        /* so the host has made copies, as they were added */
     struct ms_copy few[2]; /* the first home of copies */
 };
 

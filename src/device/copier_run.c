@@ -32,17 +32,19 @@ static int await(struct ms_copier *copier, const uint64_t *word, void (*idle)(vo
     return MPI_SUCCESS;
 }
 
+/* A warp makes one small copy at a time, and a grid takes longer to begin than a block. */
 static unsigned blocks_for(const struct ms_copier *copier, size_t moves)
 {
-    unsigned blocks = 0;
+    size_t bytes[2] = {0}; /* within the device, and over the bus */
 
     for (size_t i = copier->first; i < copier->first + moves; i++) {
         const struct ms_copy *copy = &copier->copies[i];
-        bool laid = copy->to.layout || copy->from.layout;
         bool over_bus = !copy->reduction && !(copy->to.device && copy->from.device);
-        blocks += ms_copier_blocks(copier->device, copy->bytes * (laid ? 8 : 1), over_bus);
+
+        bytes[over_bus] += copy->bytes * (copy->to.layout || copy->from.layout ? 8 : 1);
     }
-    return MS_MIN(blocks, copier->device->blocks);
+    return MS_MAX(ms_copier_blocks(copier->device, bytes[false], false),
+                  ms_copier_blocks(copier->device, bytes[true], true));
 }
 
 static int run_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
@@ -70,12 +72,13 @@ static int run_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
 }
 
 /* For copies that needed no batch. */
-static void finish_all(struct ms_copier *copier)
+static void finish_until(struct ms_copier *copier, size_t end)
 {
-    for (size_t i = copier->first; i < copier->count; i++)
-        if (copier->copies[i].pending)
-            __atomic_fetch_sub(copier->copies[i].pending, 1, __ATOMIC_RELEASE);
-    copier->first = copier->count = 0;
+    for (; copier->first < end; copier->first++)
+        if (copier->copies[copier->first].pending)
+            __atomic_fetch_sub(copier->copies[copier->first].pending, 1, __ATOMIC_RELEASE);
+    if (ms_copier_is_empty(copier))
+        copier->first = copier->count = 0;
 }
 
 static bool can_carry_all(const struct ms_copier *copier)
@@ -102,7 +105,7 @@ static int run_carried(struct ms_copier *copier, void *queue, void (*idle)(void)
 
     int err = ms_device_launch(copier->device, queue, &launch, blocks_for(copier, launch.moves));
     err = err ? err : await(copier, doorbell, idle);
-    finish_all(copier);
+    finish_until(copier, copier->count);
     return err;
 }
 
@@ -151,7 +154,7 @@ static int run_brief(struct ms_copier *copier, void *queue, void (*idle)(void))
         if (!(err = await(copier, &words[i], idle)) && !copy->to.device)
             memcpy(copy->to.at + i * sizeof(uint32_t), &(uint32_t){(uint32_t)words[i]},
                    sizeof(uint32_t));
-    finish_all(copier);
+    finish_until(copier, copier->count);
     return err;
 }
 
@@ -165,6 +168,55 @@ static int run_some(struct ms_copier *copier, void *queue, void (*idle)(void))
     return (can_carry_all(copier) ? run_carried : run_batch)(copier, queue, idle);
 }
 
+/* Where a view's bytes are from an offset on, as rows that are no longer than most. */
+static struct ms_spot rows_of(const struct ms_view *view, size_t offset, size_t most)
+{
+    struct ms_spot spot = view->layout ? ms_locate(view->layout->words, view->skip + offset)
+                                       : (struct ms_spot){(int64_t)offset, .run = SIZE_MAX};
+
+    if (spot.run >= 2 * most)
+        return (struct ms_spot){spot.disp, most, spot.run / most - 1, most, (int64_t)most};
+    if (spot.run != spot.size || spot.run > most)
+        spot.more = 0;
+    spot.run = MS_MIN(spot.run, most);
+    return spot;
+}
+
+static int copy_by_driver(struct ms_device *device, void *queue, const struct ms_copy *copy)
+{
+    int err = MPI_SUCCESS;
+
+    for (size_t done = 0; done < copy->bytes && !err;) {
+        size_t left = copy->bytes - done;
+        size_t bytes = rows_of(&copy->to, done, rows_of(&copy->from, done, left).run).run;
+        struct ms_spot to = rows_of(&copy->to, done, bytes);
+        struct ms_spot from = rows_of(&copy->from, done, bytes);
+        struct ms_rows rows = {(char *)((uintptr_t)copy->to.at + (uintptr_t)to.disp),
+                               (char *)((uintptr_t)copy->from.at + (uintptr_t)from.disp),
+                               bytes,
+                               MS_MIN(MS_MIN(to.more, from.more), left / bytes - 1) + 1,
+                               (size_t)to.stride,
+                               (size_t)from.stride};
+
+        err = device->ops->copy(device, queue, &rows);
+        done += bytes * rows.count;
+    }
+    return err;
+}
+
+static int run_by_driver(struct ms_copier *copier, void *queue)
+{
+    struct ms_device *device = copier->device;
+    size_t end = copier->first;
+    int err = MPI_SUCCESS;
+
+    for (; !err && end < copier->count && ms_copy_device(&copier->copies[end]) == device; end++)
+        err = copy_by_driver(device, queue, &copier->copies[end]);
+    err = err ? err : device->ops->synchronize(device, queue);
+    finish_until(copier, end);
+    return err;
+}
+
 /* Runs the copies at the head of the queue that share a device. After a failure the slot is in an
  * unknown state, and is not used again. */
 static int run_on(struct ms_copier *copier, struct ms_device *device, void (*idle)(void))
@@ -176,8 +228,9 @@ static int run_on(struct ms_copier *copier, struct ms_device *device, void (*idl
     int err = ms_device_get_queue(device, &queue);
     if (err)
         return err;
-    err = ms_device_get_slot(device, device->blocks, &copier->slot);
-    while (!err && !ms_copier_is_empty(copier) &&
+    err = device->has_kernels ? ms_device_get_slot(device, device->blocks, &copier->slot)
+                              : run_by_driver(copier, queue);
+    while (!err && copier->slot && !ms_copier_is_empty(copier) &&
            ms_copy_device(&copier->copies[copier->first]) == device)
         err = run_some(copier, queue, idle);
     if (copier->slot && !copier->busy)

@@ -157,6 +157,16 @@ static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *door
         NULL, 0);
 }
 
+/* Only private queues get these, and have nothing before them. */
+static int copy(struct ms_device *device, void *queue, const struct ms_rows *rows)
+{
+    (void)device, (void)queue;
+    for (size_t i = 0; i < rows->count; i++)
+        memmove(ms_guarded_open((uintptr_t)rows->to + i * rows->to_pitch),
+                ms_guarded_open((uintptr_t)rows->from + i * rows->from_pitch), rows->bytes);
+    return MPI_SUCCESS;
+}
+
 static int call(struct ms_device *device, void *queue, void (*fn)(void *), void *arg)
 {
     (void)device;
@@ -338,6 +348,7 @@ const struct ms_backend ms_backend_cpu = {
     .reaches = reaches,
     .launch = launch,
     .signal = signal_and_wait,
+    .copy = copy,
     .call = call,
     .open_event = open_event,
     .close_event = close_event,
@@ -354,7 +365,7 @@ int ms_cpu_device(struct ms_device **device)
     int err = MPI_SUCCESS;
 
     *device = &cpu;
-    if (ms_device_newest(ms_backend_cpu.index))
+    if (ms_device_newest(ms_backend_cpu.index) && cpu.has_kernels)
         return MPI_SUCCESS;
     pthread_mutex_lock(&lock);
     if (!ms_device_newest(ms_backend_cpu.index)) {
@@ -366,6 +377,8 @@ int ms_cpu_device(struct ms_device **device)
                                  .may_spin = true};
         err = ms_device_open(&cpu);
     }
+    if (!err)
+        ms_device_load(&cpu, true);
     pthread_mutex_unlock(&lock);
     return err;
 }

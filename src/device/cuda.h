@@ -2,7 +2,7 @@
 #ifndef MS_DEVICE_CUDA_H
 #define MS_DEVICE_CUDA_H
 
-#include "device/memory.h"
+#include "device/buffer.h"
 
 /* The values of cudaStreamLegacy and cudaStreamPerThread. */
 #define MS_CUDA_LEGACY ((void *)1)
@@ -14,9 +14,9 @@ bool ms_cuda_is_initialized(void);
 bool ms_cuda_holds(const void *at);
 int ms_cuda_query(const void *at, struct ms_memory *memory);
 
-/* The device of a stream. A default stream has the thread's context, or the one that the CUDA
- * runtime would give the thread. */
-int ms_cuda_device_of(void *stream, struct ms_device **device);
+/* Sets the device and the blocks of a stream. A default stream has the thread's context, or the one
+ * that the CUDA runtime would give the thread. */
+int ms_cuda_device_of(void *stream, struct ms_place *place);
 
 /* Whether the process has a context that a default stream could have work in. */
 bool ms_cuda_has_context(void);

@@ -38,9 +38,9 @@ int ms_cuda_query(const void *at, struct ms_memory *memory)
     return MPI_SUCCESS;
 }
 
-int ms_cuda_device_of(void *stream, struct ms_device **device)
+int ms_cuda_device_of(void *stream, struct ms_place *place)
 {
-    (void)stream, (void)device;
+    (void)stream, (void)place;
     return refuse();
 }
 

@@ -5,10 +5,7 @@
 
 #include "device/cuda_driver.h"
 #include "util/error.h"
-
-enum {
-    LONGEST_CENSUS_NS = 10000000
-};
+#include "util/memory.h"
 
 _Static_assert(sizeof(CUipcMemHandle) <= sizeof(struct ms_export), "an export holds a handle");
 
@@ -121,13 +118,6 @@ static void close_queue(struct ms_device *device, void *queue)
     ms_cuda_leave(scope);
 }
 
-static bool is_destroyed(struct ms_device *device)
-{
-    unsigned long long id;
-
-    return ms_cu.cuCtxGetId(device->context, &id) || id != cuda(device)->id;
-}
-
 static int refuse_destroyed(void)
 {
     return ms_fail(MPI_ERR_OTHER, "the CUDA context has been destroyed; after cudaDeviceReset, "
@@ -136,39 +126,13 @@ static int refuse_destroyed(void)
 
 static int check(struct ms_device *device)
 {
-    if (is_destroyed(device))
+    if (ms_cuda_is_destroyed(device))
         return refuse_destroyed();
 
     struct ms_cuda_scope scope = enter(device);
     CUresult result = ms_cu.cuStreamQuery(cuda(device)->probe);
     return leave(scope, result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result,
                  "running the program's or our work on the GPU");
-}
-
-/* CUDA cannot be asked without spoiling a capture, but a grid that needs the whole GPU can tell. */
-static bool is_idle(struct ms_device *device)
-{
-    struct ms_cuda_device *gpu = cuda(device);
-    struct ms_backoff backoff = {0};
-
-    if (is_destroyed(device))
-        return false;
-
-    struct ms_cuda_scope scope = enter(device);
-    CUlaunchConfig config = {gpu->census_blocks, 1, 1, MS_THREADS, 1, 1, 0, gpu->probe, NULL, 0};
-    CUresult result = ms_cu.cuStreamQuery(gpu->probe);
-    if (!result) {
-        *device->is_busy = 0;
-        result =
-            ms_cu.cuLaunchKernelEx(&config, gpu->census_kernel, (void *[]){&device->is_busy}, NULL);
-    }
-    while (!result && ms_cu.cuStreamQuery(gpu->probe)) {
-        ms_backoff_yield(&backoff);
-        if (backoff.since && ms_now_ns() - backoff.since > LONGEST_CENSUS_NS)
-            result = CUDA_ERROR_NOT_READY;
-    }
-    ms_cuda_leave(scope);
-    return !result && !*device->is_busy;
 }
 
 static CUfunction function_of(const struct ms_cuda_device *device, const struct ms_kernel *kernel)
@@ -214,6 +178,28 @@ static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *door
     return leave(scope, result, "putting a wait on the stream");
 }
 
+static int copy(struct ms_device *device, void *queue, const struct ms_rows *rows)
+{
+    struct ms_cuda_scope scope = enter(device);
+    CUDA_MEMCPY2D plane = {.srcMemoryType = CU_MEMORYTYPE_UNIFIED,
+                           .srcDevice = (CUdeviceptr)rows->from,
+                           .srcPitch = rows->from_pitch,
+                           .dstMemoryType = CU_MEMORYTYPE_UNIFIED,
+                           .dstDevice = (CUdeviceptr)rows->to,
+                           .dstPitch = rows->to_pitch,
+                           .WidthInBytes = rows->bytes,
+                           .Height = rows->count};
+    CUresult result = CUDA_SUCCESS;
+
+    /* The driver refuses some pitches, and rows that lie in several allocations. */
+    if (rows->count == 1 || ms_cu.cuMemcpy2DAsync(&plane, queue))
+        for (size_t i = 0; i < rows->count && !result; i++)
+            result =
+                ms_cu.cuMemcpyAsync(plane.dstDevice + i * rows->to_pitch,
+                                    plane.srcDevice + i * rows->from_pitch, rows->bytes, queue);
+    return leave(scope, result, "copying a buffer");
+}
+
 static int call(struct ms_device *device, void *queue, void (*fn)(void *), void *arg)
 {
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
@@ -247,7 +233,7 @@ static int record(struct ms_device *device, void *queue, void *event)
 /* A context takes its events with it. */
 static bool has_passed(struct ms_device *device, void *event)
 {
-    if (is_destroyed(device))
+    if (ms_cuda_is_destroyed(device))
         return true;
 
     struct ms_cuda_scope scope = enter(device);
@@ -267,7 +253,7 @@ static void prefetch(struct ms_device *device, void *queue, const void *at, size
 
 static int capture_info(struct ms_device *device, void *queue, uint64_t *id, CUgraph *graph)
 {
-    if (is_destroyed(device))
+    if (ms_cuda_is_destroyed(device))
         return refuse_destroyed();
 
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
@@ -298,6 +284,43 @@ static void *last_node(struct ms_device *device, void *queue)
     return !result && count == 1 ? nodes[0] : NULL;
 }
 
+static bool has_memory_nodes(CUgraph graph)
+{
+    size_t count = 0;
+    bool has = false;
+
+    ms_cu.cuGraphGetNodes(graph, NULL, &count);
+    CUgraphNode *nodes = ms_calloc(count, sizeof(CUgraphNode));
+    if (!nodes || ms_cu.cuGraphGetNodes(graph, nodes, &count))
+        count = 0;
+    for (CUgraphNodeType type; count && !has && !ms_cu.cuGraphNodeGetType(nodes[--count], &type);)
+        has = type == CU_GRAPH_NODE_TYPE_MEM_ALLOC || type == CU_GRAPH_NODE_TYPE_MEM_FREE;
+    free(nodes);
+    return has;
+}
+
+/* The body of a conditional node refuses them. CUDA has no query for one, but will not clone it.
+ * Nor will it clone a graph that has memory nodes, which a body cannot have. */
+static bool needs_spin(struct ms_device *device, void *queue)
+{
+    static _Thread_local uint64_t known_id;
+    static _Thread_local bool needs;
+    CUgraph graph, clone;
+    uint64_t id;
+
+    if (capture_info(device, queue, &id, &graph) || id == known_id)
+        return needs;
+
+    struct ms_cuda_scope scope = enter(device);
+    CUresult result = ms_cu.cuGraphClone(&clone, graph);
+    if (!result)
+        ms_cu.cuGraphDestroy(clone);
+    needs = result == CUDA_ERROR_NOT_SUPPORTED && !has_memory_nodes(graph);
+    known_id = id;
+    ms_cuda_leave(scope);
+    return needs;
+}
+
 static int bind(struct ms_device *device, void *queue, void (*on_release)(void *), void *arg)
 {
     CUuserObject object;
@@ -319,7 +342,7 @@ static int bind(struct ms_device *device, void *queue, void (*on_release)(void *
 
 static int synchronize(struct ms_device *device, void *queue)
 {
-    if (is_destroyed(device))
+    if (ms_cuda_is_destroyed(device))
         return refuse_destroyed();
 
     struct ms_cuda_scope scope = enter(device);
@@ -330,7 +353,7 @@ static int synchronize(struct ms_device *device, void *queue)
 
 static void await_graphs(struct ms_device *device)
 {
-    if (is_destroyed(device))
+    if (ms_cuda_is_destroyed(device))
         return;
 
     struct ms_cuda_scope scope = enter(device);
@@ -349,12 +372,14 @@ const struct ms_backend ms_backend_cuda = {
     .unmap = unmap,
     .open_queue = open_queue,
     .close_queue = close_queue,
+    .load = ms_cuda_load,
     .check = check,
-    .is_idle = is_idle,
+    .is_idle = ms_cuda_is_idle,
     .map = map,
     .reaches = reaches,
     .launch = launch,
     .signal = signal_and_wait,
+    .copy = copy,
     .call = call,
     .prefetch = prefetch,
     .open_event = open_event,
@@ -363,6 +388,7 @@ const struct ms_backend ms_backend_cuda = {
     .has_passed = has_passed,
     .capture = capture,
     .last_node = last_node,
+    .needs_spin = needs_spin,
     .bind = bind,
     .synchronize = synchronize,
     .await_graphs = await_graphs,

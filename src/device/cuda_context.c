@@ -16,43 +16,19 @@ enum {
     BLOCKS_PER_SM = 3
 };
 
-extern const char ms_kernel_image[];
-
-static int attribute(CUdevice ordinal, int which)
-{
-    int value = 0;
-
-    ms_cu.cuDeviceGetAttribute(&value, (CUdevice_attribute)which, ordinal);
-    return value;
-}
-
-/* Asking for an attribute loads the kernel now: a lazy load would be stuck behind a waiting stream.
- */
-static CUresult load_kernel(CUmodule module, const char *name, CUfunction *kernel)
-{
-    int threads;
-    CUresult result = ms_cu.cuModuleGetFunction(kernel, module, name);
-
-    return result ? result
-                  : ms_cu.cuFuncGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
-                                             *kernel);
-}
-
 static void describe(struct ms_cuda_device *device)
 {
     CUdevice self = device->ordinal;
-    unsigned sms = (unsigned)attribute(self, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    unsigned sms = (unsigned)ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     int count = 0;
 
-    ms_cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(&count, device->census_kernel, MS_THREADS, 0);
-    device->census_blocks = (unsigned)count * sms;
     device->base.blocks = MS_MIN(BLOCKS_PER_SM * sms, MS_MOST_BLOCKS);
-    device->base.side_by_side = attribute(self, ATTRIBUTE_MPS_ENABLED);
-    device->base.may_spin = !attribute(self, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
+    device->base.side_by_side = ms_cuda_attribute(self, ATTRIBUTE_MPS_ENABLED);
+    device->base.may_spin = !ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
     snprintf(device->base.address, sizeof device->base.address, "%04x:%02x:%02x.0",
-             (unsigned)attribute(self, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID) & 0xfffff,
-             (unsigned)attribute(self, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) & 0xff,
-             (unsigned)attribute(self, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID) & 0xff);
+             (unsigned)ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID) & 0xfffff,
+             (unsigned)ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) & 0xff,
+             (unsigned)ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID) & 0xff);
     ms_cu.cuDeviceGetUuid(&device->peers[device->peer_count++], self);
     memcpy(device->base.uuid, device->peers[0].bytes, MS_UUID_BYTES);
 
@@ -62,36 +38,24 @@ static void describe(struct ms_cuda_device *device)
         if (other != self && !ms_cu.cuDeviceCanAccessPeer(&can, self, other) && can)
             ms_cu.cuDeviceGetUuid(&device->peers[device->peer_count++], other);
     }
-    device->can_flush =
-        device->peer_count > 1 && attribute(self, CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES);
+    device->can_flush = device->peer_count > 1 &&
+                        ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES);
     ms_info("GPU %d: MPS is %s, and it reaches %d other GPUs", self,
             device->base.side_by_side ? "on" : "off", device->peer_count - 1);
 }
 
 static int open_device(struct ms_cuda_device *device)
 {
-    static const char *const attempts[] = {"ms_collective_kernel", "ms_wide_collective_kernel",
-                                           "ms_message_kernel", "ms_wide_message_kernel"};
-    CUmodule module;
-    int architecture = 0;
-
     CUresult result = ms_cu.cuCtxGetDevice(&device->ordinal);
-    result = result ? result : ms_cu.cuModuleLoadData(&module, ms_kernel_image);
-    result = result ? result : load_kernel(module, "ms_copy_kernel", &device->copy_kernel);
-    result = result ? result : load_kernel(module, "ms_reduce_kernel", &device->reduce_kernel);
-    for (size_t i = 0; i < sizeof attempts / sizeof *attempts && !result; i++)
-        result = load_kernel(module, attempts[i], &device->attempt_kernels[i]);
-    result = result ? result : load_kernel(module, "ms_census_kernel", &device->census_kernel);
     result = result ? result
                     : ms_cu.cuStreamCreateWithPriority(&device->probe, CU_STREAM_NON_BLOCKING, 0);
     if (result)
-        return ms_cuda_result(result, "loading mpistream's kernels");
-    if (!attribute(device->ordinal, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM))
+        return ms_cuda_result(result, "setting up the GPU");
+    if (!ms_cuda_attribute(device->ordinal,
+                           CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM))
         return ms_fail(MPI_ERR_UNSUPPORTED_OPERATION,
                        "GPU %d cannot use host addresses, which mpistream needs", device->ordinal);
     describe(device);
-    ms_cu.cuFuncGetAttribute(&architecture, CU_FUNC_ATTRIBUTE_PTX_VERSION, device->copy_kernel);
-    device->overlaps = architecture >= 90;
     return ms_device_open(&device->base);
 }
 
@@ -183,22 +147,50 @@ bool ms_cuda_has_context(void)
     return default_context();
 }
 
-int ms_cuda_device_of(void *stream, struct ms_device **device)
+/* The grid that fills a green context. It takes a toolkit that has those to know. */
+static unsigned blocks_of(void *green)
+{
+#if CUDA_VERSION >= 12050
+    CUdevResource resource = {0};
+
+    if (!ms_cu.get_resource(green, &resource, CU_DEV_RESOURCE_TYPE_SM))
+        return BLOCKS_PER_SM * resource.sm.smCount;
+#endif
+    return green ? BLOCKS_PER_SM : 0;
+}
+
+static CUresult find_contexts(CUstream stream, CUcontext *context, void **green)
+{
+    bool is_default = (uintptr_t)stream <= (uintptr_t)MS_CUDA_PER_THREAD;
+
+    if (is_default && !(ms_cu.get_contexts && current_context())) {
+        if ((*context = default_context()))
+            return CUDA_SUCCESS;
+        CUresult result = ms_cu.cuInit(0);
+        return result ? result : ms_cu.cuDevicePrimaryCtxRetain(context, 0);
+    }
+    /* The legacy stream has to do with captures on others. */
+    return ms_cu.get_contexts
+               ? ms_cu.get_contexts(is_default ? CU_STREAM_PER_THREAD : stream, context, green)
+               : ms_cu.cuStreamGetCtx(stream, context);
+}
+
+int ms_cuda_device_of(void *stream, struct ms_place *place)
 {
     CUcontext context = NULL;
-    CUresult result = CUDA_SUCCESS;
+    void *green = NULL;
 
     if (!ms_cuda_has_driver())
         return ms_fail(MPI_ERR_UNSUPPORTED_OPERATION,
                        "this machine has no CUDA driver; use a stream of type cpu");
-    if ((uintptr_t)stream > (uintptr_t)MS_CUDA_PER_THREAD) {
-        result = ms_cu.cuStreamGetCtx(stream, &context);
-    } else if (!(context = default_context())) {
-        result = ms_cu.cuInit(0);
-        result = result ? result : ms_cu.cuDevicePrimaryCtxRetain(&context, 0);
-    }
-    return result ? ms_cuda_result(result, "finding the stream's context")
-                  : device_of_context(context, device);
+
+    int err =
+        ms_cuda_result(find_contexts(stream, &context, &green), "finding the stream's context");
+    if (err || (err = device_of_context(context, &place->device)))
+        return err;
+    place->blocks = green ? MS_MIN(blocks_of(green), place->device->blocks) : 0;
+    ms_device_load(place->device, true);
+    return MPI_SUCCESS;
 }
 
 int ms_cuda_synchronize_default(void *stream, bool whole_context)
@@ -249,7 +241,7 @@ static CUcontext context_for(CUcontext owner, CUdevice ordinal, bool managed)
         return owner;
     if (current &&
         (managed || (!ms_cu.cuCtxGetDevice(&current_ordinal) && current_ordinal == ordinal)))
-        return current;
+        return ms_cuda_whole_context();
     current = active_primary(ordinal);
     if (!current)
         ms_cu.cuDevicePrimaryCtxRetain(&current, ordinal);
@@ -283,5 +275,8 @@ int ms_cuda_query(const void *at, struct ms_memory *memory)
 
     memory->managed = managed;
     memory->exportable = exportable && !managed && memory->id;
-    return device_of_context(context_for(context, ordinal, managed), &memory->device);
+    int err = device_of_context(context_for(context, ordinal, managed), &memory->device);
+    if (!err)
+        ms_device_load(memory->device, false);
+    return err;
 }

@@ -40,6 +40,11 @@ static void load(void)
     MS_CUDA_CALLS(BIND)
     ok = ok && bind(library, "cuStreamGetCaptureInfo_v2", &ms_cu.get_capture_info);
     ok = ok && bind(library, "cuMemPrefetchAsync", &ms_cu.prefetch);
+    if (ok) {
+        *(void **)&ms_cu.get_contexts = dlsym(library, "cuStreamGetCtx_v2");
+        *(void **)&ms_cu.get_resource = dlsym(library, "cuGreenCtxGetDevResource");
+        *(void **)&ms_cu.record_context = dlsym(library, "cuCtxRecordEvent");
+    }
     state = ok ? 1 : -1;
 }
 
@@ -57,6 +62,32 @@ bool ms_cuda_is_initialized(void)
     CUcontext context;
 
     return ms_cuda_has_driver() && ms_cu.cuCtxGetCurrent(&context) == CUDA_SUCCESS;
+}
+
+int ms_cuda_attribute(CUdevice ordinal, int which)
+{
+    int value = 0;
+
+    ms_cu.cuDeviceGetAttribute(&value, (CUdevice_attribute)which, ordinal);
+    return value;
+}
+
+bool ms_cuda_is_destroyed(const struct ms_device *device)
+{
+    unsigned long long id;
+
+    return ms_cu.cuCtxGetId(device->context, &id) ||
+           id != ((const struct ms_cuda_device *)device)->id;
+}
+
+CUcontext ms_cuda_whole_context(void)
+{
+    CUcontext context = NULL;
+    void *green;
+
+    if (!ms_cu.get_contexts || ms_cu.get_contexts(CU_STREAM_PER_THREAD, &context, &green))
+        ms_cu.cuCtxGetCurrent(&context);
+    return context;
 }
 
 int ms_cuda_result(CUresult result, const char *doing)
@@ -87,6 +118,8 @@ struct ms_cuda_scope ms_cuda_enter(CUcontext context, bool relax)
     CUcontext current = NULL;
 
     ms_cu.cuCtxGetCurrent(&current);
+    if (current && current != context && !relax)
+        current = ms_cuda_whole_context();
     scope.pushed = current != context && ms_cu.cuCtxPushCurrent(context) == CUDA_SUCCESS;
     scope.relaxed = relax && ms_cu.cuThreadExchangeStreamCaptureMode(&scope.mode) == CUDA_SUCCESS;
     return scope;

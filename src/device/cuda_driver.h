@@ -30,7 +30,13 @@
     X(cuEventRecord)                                                                               \
     X(cuFuncGetAttribute)                                                                          \
     X(cuGetErrorString)                                                                            \
+    X(cuGraphClone)                                                                                \
+    X(cuGraphCreate)                                                                               \
+    X(cuGraphDebugDotPrint)                                                                        \
+    X(cuGraphDestroy)                                                                              \
+    X(cuGraphGetNodes)                                                                             \
     X(cuGraphKernelNodeSetParams)                                                                  \
+    X(cuGraphNodeGetType)                                                                          \
     X(cuGraphRetainUserObject)                                                                     \
     X(cuInit)                                                                                      \
     X(cuIpcCloseMemHandle)                                                                         \
@@ -42,6 +48,8 @@
     X(cuMemFree)                                                                                   \
     X(cuMemHostRegister)                                                                           \
     X(cuMemHostUnregister)                                                                         \
+    X(cuMemcpy2DAsync)                                                                             \
+    X(cuMemcpyAsync)                                                                               \
     X(cuModuleGetFunction)                                                                         \
     X(cuModuleLoadData)                                                                            \
     X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                                                 \
@@ -66,6 +74,10 @@ struct ms_cuda_driver {
     CUresult (*get_capture_info)(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,
                                  const CUgraphNode **, size_t *);
     CUresult (*prefetch)(CUdeviceptr, size_t, CUdevice, CUstream);
+    /* NULL before CUDA 12.5. The first gives a stream's primary context, and its green one. */
+    CUresult (*get_contexts)(CUstream, CUcontext *, void **);
+    CUresult (*get_resource)(void *, void *, int);
+    CUresult (*record_context)(CUcontext, CUevent);
 };
 
 /* Filled once ms_cuda_has_driver() has been true. */
@@ -79,6 +91,7 @@ struct ms_cuda_device {
     struct ms_device base;
     unsigned long long id; /* of the context: a reset keeps the handle, but changes this */
     CUdevice ordinal;
+    CUmodule module;
     CUfunction copy_kernel, reduce_kernel, census_kernel;
     CUfunction
         attempt_kernels[4]; /* for collectives and for messages, with few parts and with many */
@@ -93,6 +106,16 @@ struct ms_cuda_device {
 
 extern const struct ms_backend ms_backend_cuda;
 
+/* The back end's load and is_idle. */
+int ms_cuda_load(struct ms_device *device, bool may_wait);
+bool ms_cuda_is_idle(struct ms_device *device);
+
+int ms_cuda_attribute(CUdevice ordinal, int which);
+bool ms_cuda_is_destroyed(const struct ms_device *device);
+
+/* The thread's context, or if that is a green one, the primary context that it is part of. */
+CUcontext ms_cuda_whole_context(void);
+
 /* Describes a result, if it is a failure, and gives its error class. */
 int ms_cuda_result(CUresult result, const char *doing);
 
@@ -100,7 +123,8 @@ int ms_cuda_result(CUresult result, const char *doing);
 int ms_cuda_synchronize(CUstream stream);
 
 /* Makes a context current. With relax, also lets the thread allocate and synchronize while the
- * program captures a graph. */
+ * program captures a graph. Without, a green context of it will do, and keeps its default stream.
+ */
 struct ms_cuda_scope {
     bool pushed, relaxed;
     CUstreamCaptureMode mode;

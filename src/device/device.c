@@ -3,18 +3,25 @@
 
 #include "device/device.h"
 
+#include <pthread.h>
+
 #include "util/error.h"
+#include "util/log.h"
 #include "util/map.h"
 #include "util/memory.h"
+#include "util/settings.h"
 
 enum {
     BOUNCE_BLOCKS = 4,
     LEAST_PATIENCE = 200000, /* clock ticks */
     MOST_PATIENCE = 10000000,
-    BYTES_PER_TICK = 16
+    BYTES_PER_TICK = 16,
+    RETRY_BUSY_NS = 200000,
+    RETRY_FAILED_NS = 1000000000
 };
 
 _Atomic(struct ms_device *) ms_devices;
+atomic_uint ms_device_changes;
 
 static int get_forever(struct ms_pool *pool, size_t bytes, void *at)
 {
@@ -26,32 +33,65 @@ static int get_forever(struct ms_pool *pool, size_t bytes, void *at)
     return err;
 }
 
-/* Does it now, when no stream of ours can be waiting yet. */
 static int make_zeroed(struct ms_device *device)
 {
     const size_t bytes = sizeof *device->zeroed;
     struct ms_block *zeros;
     void *queue;
 
-    int err = get_forever(&device->arena, bytes, &device->zeroed);
-    if (err)
+    int err = device->zeroed ? MPI_SUCCESS : get_forever(&device->arena, bytes, &device->zeroed);
+    if (err || (err = ms_pool_get(&device->pinned, bytes, &zeros)))
         return err;
-    err = ms_pool_get(&device->pinned, bytes, &zeros);
-    if (err)
-        return err;
-    memset(zeros->at, 0, bytes);
 
-    struct ms_launch launch = {.moves = 1};
-    launch.move[0] = (struct ms_move){
-        .dst = (uintptr_t)device->zeroed, .src = (uintptr_t)zeros->at, .bytes = bytes, .unit = 16};
+    struct ms_rows rows = {(char *)device->zeroed, memset(zeros->at, 0, bytes), bytes, .count = 1};
     err = ms_device_get_queue(device, &queue);
     if (!err) {
-        err = ms_device_launch(device, queue, &launch, 1);
+        err = device->ops->copy(device, queue, &rows);
         err = err ? err : device->ops->synchronize(device, queue);
         ms_device_put_queue(device, queue);
     }
     ms_block_release(zeros);
     return err;
+}
+
+static void load(struct ms_device *device, bool may_wait)
+{
+    int err = device->ops->load ? device->ops->load(device, may_wait) : MPI_SUCCESS;
+
+    if (err == MPI_ERR_PENDING) {
+        device->next_load = ms_now_ns() + RETRY_BUSY_NS;
+    } else if (err || make_zeroed(device)) {
+        const char *cause = ms_error_forget();
+        if (!device->has_failed_to_load)
+            ms_info("the driver makes the copies: %s", cause);
+        device->has_failed_to_load = true;
+        device->next_load = ms_now_ns() + RETRY_FAILED_NS;
+    } else {
+        device->has_kernels = true;
+        ms_device_changes++;
+    }
+}
+
+/* After a failure, streams may be waiting for the driver's copies, which a load would hold up. */
+void ms_device_load(struct ms_device *device, bool may_wait)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+    if (device->has_kernels || !ms_settings.kernels.value ||
+        (may_wait ? pthread_mutex_lock : pthread_mutex_trylock)(&lock))
+        return;
+    may_wait = may_wait && !device->has_failed_to_load;
+    if (!device->has_kernels && (may_wait || ms_now_ns() > device->next_load))
+        load(device, may_wait);
+    pthread_mutex_unlock(&lock);
+}
+
+int ms_device_get_block(struct ms_device *device, size_t bytes, struct ms_block **block)
+{
+    if (!ms_pool_get(&device->arena, bytes, block))
+        return MPI_SUCCESS;
+    ms_error_forget();
+    return ms_pool_get(&device->pinned, bytes, block);
 }
 
 static void empty(struct ms_device *device)
@@ -80,9 +120,7 @@ int ms_device_open(struct ms_device *device)
     device->pinned = device->bounce = (struct ms_pool){.device = device};
     device->arena = (struct ms_pool){.device = device, .on_device = true};
 
-    int err = make_zeroed(device);
-    if (!err)
-        err = get_forever(&device->pinned, MS_TICKETS * sizeof *device->tickets, &device->tickets);
+    int err = get_forever(&device->pinned, MS_TICKETS * sizeof *device->tickets, &device->tickets);
     if (!err)
         err = get_forever(&device->pinned, sizeof *device->is_busy, &device->is_busy);
     for (int i = 0; i < BOUNCE_BLOCKS && !err; i++)
@@ -98,6 +136,7 @@ int ms_device_open(struct ms_device *device)
     device->next = ms_devices;
     while (!atomic_compare_exchange_weak(&ms_devices, &device->next, device))
         ;
+    ms_device_changes++;
     return MPI_SUCCESS;
 }
 
@@ -127,7 +166,7 @@ static int make_slot(struct ms_device *device, bool has_relay, struct ms_slot **
     int err = ms_pool_get(&device->pinned, sizeof *slot->mailbox, &block);
     if (err)
         goto free_slot;
-    if (has_relay && (err = ms_pool_get(&device->arena, sizeof(struct ms_relay), &slot->relay)))
+    if (has_relay && (err = ms_device_get_block(device, sizeof(struct ms_relay), &slot->relay)))
         goto release_block;
     slot->salt = (uint32_t)ms_mix(ms_now_ns(), (uintptr_t)slot);
     slot->mailbox = memset(block->at, 0, offsetof(struct ms_mailbox, batch));

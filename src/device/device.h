@@ -23,7 +23,7 @@ struct ms_slot {
     struct ms_slot *older;
 };
 
-/* Device memory that is zero when the device is opened. */
+/* Device memory that is zero when the kernels are loaded. */
 struct ms_zeroed {
     struct ms_counters counters[MS_SLOTS];
     uint64_t channel_locks[MS_CHANNELS];
@@ -56,7 +56,12 @@ struct ms_device {
 
     _Atomic uint32_t *is_busy; /* pinned, for the back end's is_idle */
 
-    struct ms_zeroed *zeroed;
+    struct ms_zeroed *zeroed; /* comes with the kernels */
+
+    /* Without them, the driver makes the copies, nothing is mapped and the host reduces. */
+    atomic_bool has_kernels;
+    bool has_failed_to_load;
+    uint64_t next_load;
 
     struct ms_lock lock;          /* for the rest */
     struct ms_list free_slots[2]; /* without a relay, and with one */
@@ -70,9 +75,18 @@ struct ms_device {
 /* Every device opened so far, newest first. Entries stay until ms_device_close_all(). */
 extern _Atomic(struct ms_device *) ms_devices;
 
+/* Counts the devices that have been opened, and those that have got their kernels. */
+extern atomic_uint ms_device_changes;
+
 /* Completes a device whose back end has filled its part, and lists it. */
 int ms_device_open(struct ms_device *device);
 void ms_device_close_all(void);
+
+/* Gives the device its kernels, if it can. Without may_wait, not while others are running. */
+void ms_device_load(struct ms_device *device, bool may_wait);
+
+/* Memory for what the kernels read: the device's, or on a full one the host's. */
+int ms_device_get_block(struct ms_device *device, size_t bytes, struct ms_block **block);
 
 /* The newest device of a back end, or NULL. */
 struct ms_device *ms_device_newest(int backend);

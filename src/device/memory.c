@@ -25,6 +25,7 @@ static struct ms_lock exports_lock;
 static struct ms_rkey exports[REMEMBERED];
 
 static uintptr_t heap_start;
+extern void *heap_end __asm__("__curbrk"); /* UCX's hook makes sbrk() slow */
 
 __attribute__((constructor)) static void note_heap(void)
 {
@@ -61,7 +62,7 @@ static bool is_surely_host(uintptr_t at)
         known.stack = (uintptr_t)stack + bytes - known.stack_bytes;
         known.heap = heap_start;
     }
-    return at - known.stack < known.stack_bytes || (at >= known.heap && at < (uintptr_t)sbrk(0));
+    return at - known.stack < known.stack_bytes || (at >= known.heap && at < (uintptr_t)heap_end);
 }
 
 bool ms_memory_is_device(const void *at)

@@ -16,7 +16,7 @@ int ms_call_part(struct ms_call *call)
 {
     bool sends = call->verb == MS_SEND;
     const struct ms_side *side = sends ? &call->send : &call->recv;
-    struct ms_part whole = {side->buf, side->count * call->partitions, side->type, 0, 0};
+    struct ms_part whole = {side->buf, side->count * call->partitions, side->type, .peer = 0};
     struct ms_parts parts = {.sends = {&whole, sends}, .receives = {&whole, !sends}};
 
     if (call->partitions <= 0)

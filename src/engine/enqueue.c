@@ -6,6 +6,7 @@
 #include "comm/comm.h"
 #include "device/cpu.h"
 #include "engine/engine.h"
+#include "engine/escort.h"
 #include "engine/held.h"
 #include "engine/legacy.h"
 #include "engine/progress.h"
@@ -228,34 +229,12 @@ static int put_on_stream(const struct errand *errand)
     return err;
 }
 
-/* Runs on a cpu stream's thread, whose copy kernel cannot reach the GPU memory that the tasks use.
- * The thread makes a legacy call instead. */
-static void serve_on_thread(void *arg)
+static int escort(const struct errand *errand)
 {
-    struct ms_gate *gate = arg;
-
-    for (size_t i = 0; i < gate->count; i++)
-        if (gate->entries[i].starts)
-            ms_must(ms_legacy_start(&gate->entries[i].task, 1, true));
-    for (size_t i = 0; i < gate->count && gate->goal == MS_GOAL_COMPLETE; i++)
-        ms_must(ms_legacy_wait(&gate->entries[i].task, 1));
-    if (gate->goal == MS_GOAL_COMPLETE)
-        ms_gate_report(gate);
-    ms_gate_destroy(gate);
-}
-
-static int hand_to_thread(const struct errand *errand)
-{
-    const struct ms_place *place = errand->place;
     struct ms_gate *gate;
-
-    if (place->device->ops != &ms_backend_cpu)
-        return ms_fail(MPI_ERR_BUFFER, "the request's buffer is not in the stream's CUDA context");
     int err = make_gate(errand, NULL, &gate);
-    if (!err &&
-        (err = place->device->ops->call(place->device, place->queue, serve_on_thread, gate)))
-        ms_gate_destroy(gate);
-    return err;
+
+    return err ? err : ms_escort(gate, errand->place);
 }
 
 static int prepare(const struct errand *errand)
@@ -290,14 +269,15 @@ int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
                const struct ms_entry *entries, size_t count, enum ms_goal goal)
 {
     const struct errand errand = {stream, place, entries, count, goal};
-    bool foreign = false;
+    bool needs_escort = !place->device->has_kernels || stream->escort;
     int err;
 
     ms_held_release(false);
     for (size_t i = 0; i < count; i++)
-        foreign = foreign || (entries[i].task->device && entries[i].task->device != place->device);
-    if (foreign)
-        err = hand_to_thread(&errand);
+        needs_escort =
+            needs_escort || (entries[i].task->device && entries[i].task->device != place->device);
+    if (needs_escort)
+        err = escort(&errand);
     else if (!(err = prepare(&errand)))
         err = put_on_stream(&errand);
     if (!err)
@@ -307,7 +287,8 @@ int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
     return err;
 }
 
-/* Its kernel fences what it writes, so that is there for every stream before the kernel has ended. */
+/* Its kernel fences what it writes, so that is there for every stream before the kernel has ended.
+ */
 static void see_through(void)
 {
     struct ms_backoff backoff = {0};

@@ -166,6 +166,14 @@ static void settle(struct ms_gate *gate)
     gate->released = true;
 }
 
+static void post_filled(struct ms_gate *gate, bool leave, bool flush)
+{
+    ms_copier_post(&gate->copier, leave, flush);
+    if (!gate->in_launch)
+        count_up(gate);
+    gate->in_launch = !leave;
+}
+
 /* Posts a batch, unless a better moment will come. */
 static void post(struct ms_gate *gate, unsigned need)
 {
@@ -185,12 +193,9 @@ static void post(struct ms_gate *gate, unsigned need)
     bool releases = leave && !spare && !(need & MS_NEED_PEER);
     if (releases)
         settle(gate);
-    ms_copier_post(&gate->copier, leave, gate->is_legacy);
-    if (!gate->in_launch)
-        count_up(gate);
+    post_filled(gate, leave, gate->is_legacy);
     if (releases && gate->has_tail)
         count_up(gate);
-    gate->in_launch = !leave;
     gate->launches_left -= leave;
     ms_engine.worked = true;
 }
@@ -202,7 +207,7 @@ static void post_early(struct ms_gate *gate)
     if (ms_copier_is_empty(&gate->copier))
         start_tasks(gate);
     else if (ms_copier_fill(&gate->copier, &whole))
-        ms_copier_post(&gate->copier, false, true);
+        post_filled(gate, false, true);
 }
 
 /* True when the gate is through. */

@@ -14,28 +14,28 @@ enum {
     SPIN_UP_TO = 4 << 20 /* bytes: more need a larger grid than may be kept spinning */
 };
 
-void ms_script_begin(struct ms_script *script, const struct ms_place *place)
+static bool may_spin(const struct ms_device *device, bool takes_turns)
 {
-    const struct ms_device *device = place->device;
-
-    *script = (struct ms_script){.place = place, .sharers = ms_endpoint_sharers(device)};
-    script->takes_turns = script->sharers > 1 && !device->side_by_side;
-    script->may_spin = ms_settings.spin.value == MS_AUTO ? device->may_spin && !script->takes_turns
-                                                         : ms_settings.spin.value == MS_ON;
+    return ms_settings.spin.value == MS_AUTO ? device->may_spin && !takes_turns
+                                             : ms_settings.spin.value == MS_ON;
 }
 
-bool ms_script_may_spin(struct ms_device *device)
+bool ms_script_may_spin(const struct ms_device *device)
 {
-    struct ms_script script;
+    return may_spin(device, !device->side_by_side && ms_endpoint_sharers(device) > 1);
+}
 
-    ms_script_begin(&script, &(struct ms_place){.device = device});
-    return script.may_spin;
+void ms_script_begin(struct ms_script *script, const struct ms_place *place)
+{
+    *script = (struct ms_script){.place = place, .sharers = ms_endpoint_sharers(place->device)};
+    script->takes_turns = script->sharers > 1 && !place->device->side_by_side;
+    script->may_spin = may_spin(place->device, script->takes_turns);
 }
 
 /* Spinning blocks leave a third of the GPU to the work that they wait for. */
 static unsigned fit_grid(const struct ms_script *script, unsigned blocks)
 {
-    unsigned most = script->place->device->blocks;
+    unsigned most = script->place->blocks ? script->place->blocks : script->place->device->blocks;
 
     if (script->attempt) /* two of its blocks take the registers of three */
         most = most * 2 / 3;
@@ -49,6 +49,13 @@ void ms_script_plan_attempt(struct ms_script *script, struct ms_draft *draft)
     script->spin = true;
     script->launches = 1;
     script->blocks = fit_grid(script, ms_attempt_blocks(draft));
+}
+
+static bool needs_spin(const struct ms_place *place)
+{
+    const struct ms_backend *ops = place->device->ops;
+
+    return place->capture && ops->needs_spin && ops->needs_spin(place->device, place->queue);
 }
 
 void ms_script_plan(struct ms_script *script, const struct ms_gate *gate, bool holds)
@@ -75,7 +82,8 @@ void ms_script_plan(struct ms_script *script, const struct ms_gate *gate, bool h
         script->bytes += forecast->bytes;
         script->vacuous = script->vacuous && forecast->vacuous;
     }
-    script->spin = script->may_spin && (script->bytes <= SPIN_UP_TO || gate->captured);
+    script->spin = script->may_spin ? script->bytes <= SPIN_UP_TO || gate->captured
+                                    : needs_spin(script->place);
     script->launches = MS_MIN(start_launches + wait_launches, script->spin ? 1 : MOST_LAUNCHES);
     script->tail = outlasts && !script->spin;
     script->blocks = fit_grid(script, script->blocks);
@@ -133,7 +141,8 @@ static int launch_early(struct ms_gate *gate, struct ms_script *script,
     return MPI_SUCCESS;
 }
 
-/* A graph has one node for a gate that spins, however many copies come first. */
+/* A graph has one node for a gate that spins, however many copies come first. And the host's
+ * copies have to wait for the stream. */
 static int pack(struct ms_gate *gate, struct ms_script *script)
 {
     struct ms_copier early = {0};
@@ -142,9 +151,10 @@ static int pack(struct ms_gate *gate, struct ms_script *script)
     for (size_t i = 0; i < gate->count && !err; i++)
         if (gate->entries[i].starts)
             err = ms_task_pack(gate->entries[i].task, &early);
-    gate->packs_late = gate->captured && script->spin && early.count > MS_LAUNCH_MOVES;
+    gate->packs_late =
+        early.has_mixed || (gate->captured && script->spin && early.count > MS_LAUNCH_MOVES);
     if (gate->packs_late)
-        script->launches = 1;
+        script->launches = MS_MAX(script->launches, 1);
     else if (!err)
         err = launch_early(gate, script, &early);
     ms_copier_destroy(&early);

@@ -20,7 +20,7 @@ struct ms_script {
 };
 
 /* Whether a kernel may wait for peers there. */
-bool ms_script_may_spin(struct ms_device *device);
+bool ms_script_may_spin(const struct ms_device *device);
 
 void ms_script_begin(struct ms_script *script, const struct ms_place *place);
 

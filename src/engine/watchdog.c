@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "comm/comm.h"
+#include "device/cpu.h"
 #include "engine/attempt.h"
 #include "engine/engine.h"
 #include "transport/ipc.h"
@@ -97,6 +98,9 @@ static void look_at_gates(void)
     ms_lease_expire();
     ms_engine_unlock();
 
+    if (findings.stalled && findings.suspect->ops != &ms_backend_cpu)
+        ms_warn("stall: if the program has launched a kernel for the first time since, CUDA holds "
+                "that back until this wait ends; set CUDA_MODULE_LOADING=EAGER");
     if (findings.stalled)
         ms_stall_conclude();
     int err = findings.suspect ? findings.suspect->ops->check(findings.suspect) : MPI_SUCCESS;

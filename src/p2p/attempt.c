@@ -45,7 +45,7 @@ static enum duty duty_at_start(const struct ms_gate *gate, const struct ms_trans
     if (transfer->task.forecast.vacuous)
         return NONE;
     if (place_of(transfer) < 0 || (spec->buffer.bytes && !spec->buffer.view.device) ||
-        spec->buffer.bytes > MS_LONGEST_PART)
+        spec->buffer.view.is_mixed || spec->buffer.bytes > MS_LONGEST_PART)
         return UNFIT;
     if (transfer->task.forecast.instant)
         return PUT;

@@ -30,6 +30,7 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
         task->forecast.instant = task->forecast.vacuous = true;
         return MPI_SUCCESS;
     }
+    ms_transfer_refresh(ms_transfer_of(task), place);
     ms_transfer_forecast(task, false, spec->pattern.source, &spec->buffer, &spec->rkey);
     return ms_buffer_prepare(&spec->buffer, place);
 }

@@ -55,6 +55,8 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
         return ms_fail(MPI_ERR_REQUEST, "a buffered send cannot be started on a stream; "
                                         "use MPI_Send_init");
 
+    ms_transfer_refresh(send, place);
+
     int err = ms_buffer_prepare(&spec->buffer, place);
     if (!err && packs)
         err = get_early(send);

@@ -125,6 +125,15 @@ bool ms_transfer_forecast(struct ms_task *task, bool sends, int rank,
     return zero_copy;
 }
 
+void ms_transfer_refresh(struct ms_transfer *transfer, const struct ms_place *place)
+{
+    struct ms_transfer_spec *spec = &transfer->spec;
+
+    if ((spec->rkey.id || spec->buffer.view.pinned) &&
+        ms_buffer_refresh(&spec->buffer, place && place->capture) && spec->rkey.id)
+        ms_buffer_rkey(&spec->buffer, spec->sends, &spec->rkey);
+}
+
 void ms_transfer_enroll(struct ms_transfer *transfer)
 {
     transfer->flight.id = ++last_id;

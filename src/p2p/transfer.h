@@ -119,6 +119,9 @@ static inline struct ms_transfer *ms_transfer_of(const struct ms_task *task)
     return MS_CONTAINER(task, struct ms_transfer, task);
 }
 
+/* For prepare: brings what is known of the buffer up to date. */
+void ms_transfer_refresh(struct ms_transfer *transfer, const struct ms_place *place);
+
 /* Gives the transfer an id that messages can name. */
 void ms_transfer_enroll(struct ms_transfer *transfer);
 

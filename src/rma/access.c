@@ -60,8 +60,9 @@ bool ms_access_reduces(const struct ms_access *access)
     const struct ms_reducer *reducer = access->reducer;
 
     return reducer && reducer->is_ours && access->target.device &&
-           access->origin.device == access->target.device && !access->target.layout &&
-           !access->origin.layout && reducer->layout->extent == (MPI_Aint)reducer->layout->size &&
+           access->target.device->has_kernels && access->origin.device == access->target.device &&
+           !access->target.layout && !access->origin.layout &&
+           reducer->layout->extent == (MPI_Aint)reducer->layout->size &&
            !(((uintptr_t)access->target.at | (uintptr_t)access->origin.at) % reducer->alignment);
 }
 

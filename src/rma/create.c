@@ -42,13 +42,15 @@ static bool wants_device(const struct ms_win_spec *spec)
 static int allocate_on_device(const struct ms_win_spec *spec, struct ms_win *win)
 {
     const struct ms_stream *stream = ms_comm_stream(&win->comm, 0);
-    struct ms_device *device = stream ? stream->device : NULL;
+    struct ms_place place = {.device = stream ? stream->device : NULL};
     int err = MPI_SUCCESS;
 
     if (!wants_cuda(spec))
-        err = ms_cpu_device(&device);
-    else if (!device || device->ops == &ms_backend_cpu)
-        err = ms_cuda_device_of(MS_CUDA_LEGACY, &device);
+        err = ms_cpu_device(&place.device);
+    else if (!place.device || place.device->ops == &ms_backend_cpu)
+        err = ms_cuda_device_of(MS_CUDA_LEGACY, &place);
+
+    struct ms_device *device = place.device;
     if (!err)
         err = device->ops->alloc(device, (size_t)spec->size, &win->base);
     if (err)
@@ -84,6 +86,8 @@ static int find_memory(const struct ms_win_spec *spec, struct ms_win *win)
         err = allocate_on_device(spec, win);
     else if (spec->base)
         err = ms_buffer_open(spec->base, spec->size, MPI_BYTE, NULL, &win->memory);
+    if (win->memory.view.device) /* what is not mapped now never will be */
+        ms_device_load(win->memory.view.device, true);
     win->reachable = win->memory.view.device || win->memory.view.pinned;
     return err || !stream || !spec->base || !win->reachable ? err : ms_stream_wait(stream);
 }

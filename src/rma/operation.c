@@ -218,7 +218,6 @@ static int open_target(struct operation *op, const struct ms_call *call)
     if (op->mapped) {
         target->view.at = (char *)((uintptr_t)peer->memory.at + op->head.at);
         target->view.device = peer->memory.device;
-        target->view.pinned = peer->memory.pinned;
     }
     return MPI_SUCCESS;
 }

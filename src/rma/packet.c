@@ -164,6 +164,7 @@ static bool find_target(const struct ms_rma *rma, const struct ms_packet_head *h
 {
     if (!rma->dynamic) {
         *target = rma->win->memory.view;
+        target->pinned = NULL; /* the program may have unpinned it */
         target->at += (int64_t)head->at;
         return true;
     }

@@ -71,7 +71,8 @@ bool ms_aware_takes(const struct ms_staged *staged, const struct ms_parts *parts
 
     for (const struct ms_piece *piece = staged->pieces; piece < staged->pieces + staged->count;
          piece++)
-        suits = suits && piece->buffer.view.device->ops != &ms_backend_cpu &&
+        suits = suits && piece->shadow->device->ops != &ms_backend_cpu &&
+                !piece->shadow->made_count && !piece->buffer.view.is_mixed &&
                 (always || piece->buffer.memory.exportable);
     if (always || !suits)
         return suits;

@@ -46,8 +46,8 @@ int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const stru
 int ms_staged_begin_message(const struct ms_call *call, struct ms_comm *comm,
                             struct ms_staged **staged)
 {
-    struct ms_part sent = {call->send.buf, call->send.count, call->send.type, 0, 0};
-    struct ms_part received = {call->recv.buf, call->recv.count, call->recv.type, 0, 0};
+    struct ms_part sent = {call->send.buf, call->send.count, call->send.type, .peer = 0};
+    struct ms_part received = {call->recv.buf, call->recv.count, call->recv.type, .peer = 0};
     /* The MPI may copy these two before it looks at the destination. */
     bool copies = call->verb == MS_BSEND || call->verb == MS_REPLACE;
     bool sends = call->verb != MS_RECV && (copies || call->send.rank != MPI_PROC_NULL);

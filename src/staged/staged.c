@@ -5,6 +5,7 @@
 
 #include <limits.h>
 
+#include "staged/packed.h"
 #include "util/error.h"
 #include "util/memory.h"
 #include "util/summary.h"
@@ -20,20 +21,26 @@ static int add_piece(struct ms_staged *staged, struct ms_piece piece)
     struct ms_buffer *buffer = &piece.buffer;
     struct ms_piece *last = shadow->count ? &staged->pieces[staged->count - 1] : NULL;
 
-    if (!shadow->count || buffer->low < shadow->low)
-        shadow->low = buffer->low;
-    shadow->high = MS_MAX(shadow->high, buffer->low + buffer->span);
-    shadow->device = buffer->view.device;
+    intptr_t low = shadow->packed ? piece.offset : (intptr_t)buffer->low;
+
+    if (!shadow->count || low < shadow->low)
+        shadow->low = low;
+    shadow->high =
+        MS_MAX(shadow->high, low + (intptr_t)(shadow->packed ? buffer->bytes : buffer->span));
+    if (buffer->view.device)
+        shadow->device = buffer->view.device;
 
     if (last && last->buffer.view.layout == buffer->view.layout &&
-        last->buffer.view.at == buffer->view.at && last->buffer.bytes == buffer->bytes) {
+        last->buffer.view.at == buffer->view.at && last->buffer.bytes == buffer->bytes &&
+        last->offset == piece.offset) {
         last->in = last->in || piece.in;
         last->out = last->out || piece.out;
         ms_buffer_close(buffer);
         return MPI_SUCCESS;
     }
-    if (last && !last->buffer.view.layout && !buffer->view.layout && last->in == piece.in &&
-        last->out == piece.out && last->buffer.view.at + last->buffer.bytes == buffer->view.at) {
+    if (last && !shadow->packed && !last->buffer.view.layout && !buffer->view.layout &&
+        last->in == piece.in && last->out == piece.out &&
+        last->buffer.view.at + last->buffer.bytes == buffer->view.at) {
         last->buffer.span = last->buffer.bytes += buffer->bytes;
         return MPI_SUCCESS;
     }
@@ -47,39 +54,107 @@ static int add_piece(struct ms_staged *staged, struct ms_piece piece)
     return err;
 }
 
-static int add_parts(struct ms_staged *staged, struct ms_shadow *shadow,
-                     const struct ms_part_list *list, bool in, bool out,
-                     const struct ms_place *place)
+/* The lists of parts of one buffer, in this order. */
+enum list {
+    SENT,
+    UNSENT,
+    UNRECEIVED,
+    RECEIVED,
+    LISTS
+};
+
+/* A packed shadow also holds what is in host memory. */
+static int add_part(struct ms_staged *staged, struct ms_piece piece, const struct ms_part *part,
+                    const struct ms_place *place, bool *has_host)
+{
+    int err = ms_buffer_open(part->at, part->count, part->type, place, &piece.buffer);
+
+    if (err || !piece.buffer.bytes)
+        return err;
+    if (piece.buffer.view.device || piece.shadow->packed)
+        return add_piece(staged, piece);
+    *has_host = true;
+    ms_buffer_close(&piece.buffer);
+    return MPI_SUCCESS;
+}
+
+static bool has_device_memory(const struct ms_part_list *const *lists, const struct ms_place *place)
+{
+    struct ms_buffer buffer = {0};
+
+    for (; *lists && !buffer.view.device; lists++)
+        for (const struct ms_part *part = (*lists)->items;
+             part < (*lists)->items + (*lists)->count && !buffer.view.device; part++) {
+            if (ms_buffer_open(part->at, part->count, part->type, place, &buffer))
+                ms_error_forget();
+            ms_buffer_close(&buffer);
+        }
+    return buffer.view.device;
+}
+
+static int add_shadow(struct ms_staged *staged, struct ms_shadow *shadow, struct ms_side *side,
+                      const struct ms_part_list *const lists[LISTS + 1], int width,
+                      const struct ms_place *place)
 {
     bool has_host = false;
     int err = MPI_SUCCESS;
 
-    for (size_t i = 0; i < list->count && !err; i++) {
-        const struct ms_part *part = &list->items[i];
-        struct ms_piece piece = {.shadow = shadow, .in = in, .out = out};
+    shadow->user = side->buf;
+    shadow->packed = ms_packed_suits(&staged->call, lists) && has_device_memory(lists, place);
+    for (enum list list = SENT; list < LISTS; list++)
+        for (size_t i = 0; i < lists[list]->count && !err; i++) {
+            const struct ms_part *part = &lists[list]->items[i];
+            struct ms_piece piece = {.shadow = shadow,
+                                     .in = list != RECEIVED || staged->flags & MS_STAGE_BOTH_WAYS,
+                                     .out = list == RECEIVED};
 
-        err = ms_buffer_open(part->at, part->count, part->type, place, &piece.buffer);
-        if (!err && piece.buffer.view.device) {
-            err = add_piece(staged, piece);
-        } else if (!err) {
-            has_host = has_host || piece.buffer.bytes;
-            ms_buffer_close(&piece.buffer);
+            if (shadow->packed && part->count > 0 && ms_layout_peek(part->type)->size)
+                err = ms_packed_place(shadow, side, part, width, &piece.offset);
+            err = err ? err : add_part(staged, piece, part, place, &has_host);
         }
-    }
     if (!err && has_host && shadow->count)
         err =
             ms_fail(MPI_ERR_BUFFER, "the blocks of one buffer lie in both host and device memory");
     return err;
 }
 
+static int add_shadows(struct ms_staged *staged, const struct ms_parts *parts,
+                       const struct ms_place *place)
+{
+    static const struct ms_part_list none;
+    struct ms_call *call = &staged->call;
+    struct ms_part part = ms_part_of(&call->compare);
+    const struct ms_part_list compared = {&part, .count = !!(staged->flags & MS_STAGE_COMPARE)};
+    const struct ms_part_list *of_send[LISTS + 1] = {&parts->sends, &parts->unsent, &none, &none};
+    const struct ms_part_list *of_recv[LISTS + 1] = {&parts->sends, &parts->unsent,
+                                                     &parts->unreceived, &parts->receives};
+    const struct ms_part_list *of_compare[LISTS + 1] = {&compared, &none, &none, &none};
+    int err = MPI_SUCCESS;
+
+    if (!parts->in_place && !(staged->flags & MS_STAGE_ONE_BUFFER)) {
+        of_recv[SENT] = of_recv[UNSENT] = &none;
+        err = add_shadow(staged, &staged->send, &call->send, of_send, parts->sends.width, place);
+    }
+    if (!err)
+        err = add_shadow(staged, &staged->recv, &call->recv, of_recv, parts->receives.width, place);
+    if (staged->flags & MS_STAGE_ONE_BUFFER)
+        call->send.type = call->recv.type;
+    if (!err && compared.count)
+        err = add_shadow(staged, &staged->compare, &call->compare, of_compare, 0, place);
+    return err;
+}
+
+/* A message needs no datatype for that. */
 static void consider_packing(struct ms_shadow *shadow, struct ms_side *side)
 {
-    shadow->packed = shadow->count && shadow->pieces->buffer.view.layout &&
-                     shadow->pieces->buffer.bytes <= INT_MAX;
-    if (shadow->packed) {
-        side->count = (MPI_Count)shadow->pieces->buffer.bytes;
-        side->type = MPI_BYTE;
-    }
+    const struct ms_buffer *buffer = shadow->count ? &shadow->pieces->buffer : NULL;
+
+    if (!buffer || !buffer->view.layout || buffer->bytes > INT_MAX)
+        return;
+    shadow->packed = true;
+    shadow->low = 0;
+    side->count = shadow->high = (intptr_t)buffer->bytes;
+    side->type = MPI_BYTE;
 }
 
 int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, unsigned flags,
@@ -93,23 +168,8 @@ int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, u
     staged->call = *call;
     staged->flags = flags;
     staged->inner = MPI_REQUEST_NULL;
-    staged->send.user = call->send.buf;
-    staged->recv.user = call->recv.buf;
-    staged->compare.user = call->compare.buf;
 
-    struct ms_shadow *source =
-        parts->in_place || flags & MS_STAGE_ONE_BUFFER ? &staged->recv : &staged->send;
-    int err = add_parts(staged, source, &parts->sends, true, false, place);
-    err = err ? err : add_parts(staged, source, &parts->unsent, true, false, place);
-    err = err ? err : add_parts(staged, &staged->recv, &parts->unreceived, true, false, place);
-    err = err ? err
-              : add_parts(staged, &staged->recv, &parts->receives, flags & MS_STAGE_BOTH_WAYS, true,
-                          place);
-    if (!err && flags & MS_STAGE_COMPARE) {
-        struct ms_part part = ms_part_of(&call->compare);
-        err = add_parts(staged, &staged->compare, &(struct ms_part_list){&part, .count = 1}, true,
-                        false, place);
-    }
+    int err = add_shadows(staged, parts, place);
     if (!err && call->partitions &&
         !(staged->arrived = ms_calloc((size_t)call->partitions, sizeof(bool))))
         err = ms_fail(MPI_ERR_NO_MEM, "no host memory for a partitioned request");
@@ -196,9 +256,7 @@ int ms_staged_detach(struct ms_staged *staged, const struct ms_parts *parts)
 
 static size_t shadow_bytes(const struct ms_shadow *shadow)
 {
-    return shadow->packed
-               ? shadow->pieces->buffer.bytes
-               : (size_t)(shadow->high - shadow->low) + (uintptr_t)shadow->low % ALIGNMENT;
+    return (size_t)(shadow->high - shadow->low) + (uintptr_t)shadow->low % ALIGNMENT;
 }
 
 size_t ms_shadow_pinned_bytes(const struct ms_shadow *shadow)
@@ -211,11 +269,9 @@ size_t ms_shadow_pinned_bytes(const struct ms_shadow *shadow)
     return dense && shadow_bytes(shadow) / 2 <= dense + ALIGNMENT ? shadow_bytes(shadow) : 0;
 }
 
-/* Where an address of the buffer's lies in the shadow. */
-static char *shadow_of(const struct ms_shadow *shadow, const char *at)
+/* Where an address or an offset of the buffer's lies in the shadow. */
+static char *shadow_of(const struct ms_shadow *shadow, intptr_t at)
 {
-    if (shadow->packed)
-        return shadow->block->at;
     return (char *)((uintptr_t)shadow->block->at + (uintptr_t)shadow->low % ALIGNMENT +
                     ((uintptr_t)at - (uintptr_t)shadow->low));
 }
@@ -233,7 +289,7 @@ static int acquire(struct ms_shadow *shadow, bool may_allocate, void **buf)
         err = ms_block_take_host(pinned ? &shadow->device->pinned : NULL, shadow_bytes(shadow),
                                  &shadow->block);
     if (!err)
-        *buf = shadow_of(shadow, shadow->user);
+        *buf = shadow_of(shadow, shadow->packed ? 0 : (intptr_t)shadow->user);
     return err;
 }
 
@@ -278,7 +334,7 @@ struct ms_copy ms_piece_copy(const struct ms_piece *piece, bool in, size_t first
     struct ms_view device = ms_view_from(piece->buffer.view, first);
     struct ms_view host = ms_view_of_block(shadow->block);
 
-    host.at = shadow_of(shadow, piece->buffer.view.at);
+    host.at = shadow_of(shadow, shadow->packed ? piece->offset : (intptr_t)piece->buffer.view.at);
     host.layout = shadow->packed ? NULL : device.layout;
     host = ms_view_from(host, first);
     return (struct ms_copy){.to = in ? host : device, .from = in ? device : host, .bytes = bytes};
@@ -379,6 +435,9 @@ void ms_staged_release(struct ms_staged *staged)
     for (size_t i = 0; i < staged->count; i++)
         ms_buffer_close(&staged->pieces[i].buffer);
     ms_holds_release(&staged->holds);
+    ms_packed_free_types(&staged->send);
+    ms_packed_free_types(&staged->recv);
+    ms_packed_free_types(&staged->compare);
     free(staged->pieces);
     free(staged->arrays);
     free(staged->arrived);

@@ -1,6 +1,7 @@
 /* An operation of the MPI's own, made on host shadows of the program's device buffers.
  *
- * A shadow has the layout of its buffer, so the call keeps every argument but the address. */
+ * A shadow has the layout of its buffer, so the call keeps every argument but the address. That of
+ * a message is packed, and so is one whose pieces lie far apart: see packed.h. */
 #ifndef MS_STAGED_STAGED_H
 #define MS_STAGED_STAGED_H
 
@@ -12,7 +13,8 @@
 struct ms_piece {
     struct ms_buffer buffer;
     struct ms_shadow *shadow;
-    bool in, out; /* copied to the shadow before the operation, and from it after */
+    MPI_Aint offset; /* in a packed one, from the address that the MPI gets */
+    bool in, out;    /* copied to the shadow before the operation, and from it after */
 };
 
 struct ms_shadow {
@@ -20,8 +22,10 @@ struct ms_shadow {
     struct ms_piece *pieces; /* among the operation's */
     size_t count;
     struct ms_device *device;
-    const char *low, *high;
-    bool packed; /* the one piece is sent as plain bytes */
+    intptr_t low, high; /* addresses, or if it is packed, offsets */
+    bool packed;
+    MPI_Datatype *types, *made; /* for the call, if it is packed; and those of them that are ours */
+    size_t made_count, made_room;
     struct ms_block *block;
 };
 

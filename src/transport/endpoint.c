@@ -28,7 +28,7 @@ struct ms_endpoint ms_remote = {.transport = &ms_transport_pmpi};
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ms_card own_card;
 static atomic_bool has_hidden_neighbours;
-static _Atomic(struct ms_device *) announced;
+static atomic_uint announced; /* of ms_device_changes */
 
 /* The processes met on this machine, whether or not they share memory with us, numbered from 1. */
 static struct ms_map met;
@@ -175,17 +175,18 @@ struct ms_endpoint *ms_endpoint_meet(const struct ms_card *card)
 
 void ms_endpoint_announce(void)
 {
-    if (announced == ms_devices || !ms_self)
+    if (announced == ms_device_changes || !ms_self)
         return;
 
     struct ms_inbox *inbox = ms_self->inbox;
     pthread_mutex_lock(&lock);
-    announced = ms_devices;
+    announced = ms_device_changes;
     for (int backend = 0; backend < MS_BACKENDS; backend++) {
         const struct ms_device *device = ms_device_newest(backend);
         if (device && memcmp(inbox->uuid[backend], device->uuid, MS_UUID_BYTES) != 0)
             memcpy(inbox->uuid[backend], device->uuid, MS_UUID_BYTES);
         inbox->has_device[backend] = device;
+        inbox->has_kernels[backend] = device && device->has_kernels;
     }
     for (const struct ms_device *device = ms_devices; device; device = device->next)
         if (ms_topology_near(device->address, &near_gpu))
@@ -198,7 +199,8 @@ bool ms_endpoint_can_map(const struct ms_endpoint *endpoint, struct ms_device *d
 {
     int backend = device->ops->index;
 
-    return endpoint->inbox && !endpoint->unmappable && endpoint->inbox->has_device[backend] &&
+    return endpoint->inbox && !endpoint->unmappable && device->has_kernels &&
+           endpoint->inbox->has_kernels[backend] &&
            device->ops->reaches(device, endpoint->inbox->uuid[backend]);
 }
 
@@ -219,7 +221,7 @@ void ms_endpoint_close_all(void)
         return;
     ms_self->inbox->closed = true;
     ms_self = NULL;
-    announced = NULL;
+    announced = 0;
     ms_map_clear(&met, NULL);
     free(rivals);
     rivals = NULL;

@@ -36,7 +36,7 @@ struct ms_inbox {
     struct ms_seat seats[MS_CHANNELS];
 
     /* What the owner tells its neighbours. */
-    atomic_bool has_device[MS_BACKENDS];
+    atomic_bool has_device[MS_BACKENDS], has_kernels[MS_BACKENDS];
     atomic_bool map_cache_full; /* it has mapped too many of their buffers */
     atomic_bool has_sent_all;   /* it is ending, and its sends are complete */
     atomic_bool closed;
@@ -94,7 +94,7 @@ struct ms_endpoint *ms_endpoint_meet(const struct ms_card *card);
 /* A neighbour that has been met. */
 struct ms_endpoint *ms_endpoint_find(uint64_t id);
 
-/* Tells the neighbours of devices that have been opened since the last call. */
+/* Tells the neighbours of devices that have been opened or loaded since the last call. */
 void ms_endpoint_announce(void);
 
 /* Whether process can probably map memory of our device. */

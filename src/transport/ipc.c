@@ -111,6 +111,9 @@ bool ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct m
         return rkey->device == (uintptr_t)device;
     }
 
+    if (!device->has_kernels)
+        return false;
+
     uint64_t key = ms_mix(ms_mix(owner->id, rkey->id), (uintptr_t)device);
     ms_lock(&lock);
     struct ms_mapping *mapping = ms_map_get(&by_key, key);
