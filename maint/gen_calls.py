@@ -39,6 +39,7 @@ SOURCE = """#include "config.h"
 #include "rma/window.h"
 #include "util/error.h"
 #include "util/export.h"
+#include "util/stall.h"
 """
 
 
@@ -256,6 +257,8 @@ def short_cut(call: Call) -> str:
 
 def wrapper(call: Call) -> str:
     text = f"MS_EXPORT\n{call.prototype()}\n{{\n"
+    if call.form.timing == "BLOCKING" and not call.form.enqueue:
+        text += "    MS_WAITS_IN(__func__);\n"
     if not call.form.extension:
         text += short_cut(call)
 
@@ -297,6 +300,7 @@ def constructor(row: list[str]) -> str:
     text = f"""MS_EXPORT
 {signature(f"int MPI_{name}", params)}
 {{
+    MS_WAITS_IN(__func__);
     struct ms_comm *parent = ms_comm_find({parent});
 
     ms_comm_settle(parent);

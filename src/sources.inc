@@ -129,6 +129,8 @@ libmpistream_la_SOURCES = \
 	src/engine/legacy.c \
 	src/engine/legacy.h \
 	src/engine/lock.c \
+	src/engine/orphans.c \
+	src/engine/orphans.h \
 	src/engine/progress.c \
 	src/engine/progress.h \
 	src/engine/rescue.c \
@@ -158,6 +160,8 @@ libmpistream_la_SOURCES = \
 	src/p2p/expected.h \
 	src/p2p/fifo.c \
 	src/p2p/fifo.h \
+	src/p2p/flow.c \
+	src/p2p/flow.h \
 	src/p2p/match.c \
 	src/p2p/match.h \
 	src/p2p/probe.c \
@@ -188,6 +192,8 @@ libmpistream_la_SOURCES = \
 	src/rma/epoch.c \
 	src/rma/forward.c \
 	src/rma/forward.h \
+	src/rma/lazy.c \
+	src/rma/lazy.h \
 	src/rma/mirror.c \
 	src/rma/mirror.h \
 	src/rma/operation.c \
@@ -245,6 +251,7 @@ libmpistream_la_SOURCES = \
 	src/util/settings.h \
 	src/util/shared.c \
 	src/util/shared.h \
+	src/util/stall.c \
 	src/util/stall.h \
 	src/util/summary.c \
 	src/util/summary.h \

@@ -19,6 +19,7 @@ harness_tests = \
 	test/errors/bad_arguments_are_refused \
 	test/errors/length_mismatch_is_safe \
 	test/errors/request_mistakes_are_refused \
+	test/errors/stall_covers_the_mpi \
 	test/errors/stall_names_its_cause \
 	test/errors/stream_error_aborts \
 	test/errors/stream_error_returns_once \
@@ -31,9 +32,11 @@ harness_tests = \
 	test/memory/restarts_see_new_memory \
 	test/memory/memory_kinds_pair_up \
 	test/memory/reused_address_is_current \
+	test/memory/staging_is_frugal \
 	test/p2p/buffers_lie_anywhere \
 	test/p2p/datatypes_match_pack \
 	test/p2p/enqueue_delivers_data \
+	test/p2p/fast_senders_are_held_back \
 	test/p2p/huge_message_arrives \
 	test/p2p/messages_keep_order \
 	test/p2p/multiplex_routes_by_index \
@@ -47,6 +50,7 @@ harness_tests = \
 	test/rma/accesses_of_any_length \
 	test/rma/accumulates_are_atomic \
 	test/rma/bad_accesses_are_refused \
+	test/rma/small_accesses_wait_for_their_epoch \
 	test/rma/window_targets_stay_awake \
 	test/rma/windows_follow_the_stream \
 	test/rma/windows_of_every_flavor \

@@ -3,16 +3,21 @@
 
 #include "api/init.h"
 
+#include <stdlib.h>
+
 #include "api/callbacks.h"
 #include "bypass/watch.h"
 #include "call/topology.h"
 #include "device/cuda.h"
+#include "dispatch/dispatch.h"
 #include "dispatch/file.h"
 #include "engine/legacy.h"
+#include "engine/orphans.h"
 #include "engine/progress.h"
 #include "interpose/needs.h"
 #include "interpose/redirect.h"
 #include "p2p/fifo.h"
+#include "p2p/flow.h"
 #include "p2p/probe.h"
 #include "p2p/transfer.h"
 #include "request/request.h"
@@ -21,6 +26,7 @@
 #include "util/export.h"
 #include "util/log.h"
 #include "util/runtime.h"
+#include "util/stall.h"
 #include "util/summary.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -29,16 +35,20 @@ static bool has_world;
 static atomic_int sessions;
 static int thread_level = -1; /* that the program was told */
 
-static void quiesce(void)
+static void quiesce(MPI_Comm everyone)
 {
     ms_stream_drain_all();
-    ms_legacy_close();
-    ms_engine_drain();
+    ms_orphans_close(everyone);
+    ms_engine_drain(NULL);
     /* The engine has not heard of a graph whose attempts still run, and may yet be needed. */
     if (ms_engine.captured && ms_home && ms_home->ops->await_graphs) {
         ms_home->ops->await_graphs(ms_home);
-        ms_engine_drain();
+        ms_engine_drain(NULL);
     }
+}
+
+static void stop_threads(void)
+{
     ms_progress_stop();
     ms_worker_stop_all();
 }
@@ -49,12 +59,13 @@ static void shut_down(void)
         return;
     if (ms_neighbours.count)
         ms_passage_close();
-    quiesce();
+    quiesce(MPI_COMM_NULL);
+    stop_threads();
     ms_summary_close();
     ms_engine_close();
     ms_request_close_all();
     ms_watch_close();
-    ms_legacy_close();
+    ms_orphans_close(MPI_COMM_NULL);
     ms_staged_close();
     ms_probe_close();
     ms_file_close_all();
@@ -83,7 +94,8 @@ static void shut_down(void)
 static int on_finalize(MPI_Comm comm, int keyval, void *value, void *state)
 {
     (void)comm, (void)keyval, (void)value, (void)state;
-    shut_down();
+    if (!sessions)
+        shut_down();
     has_world = false;
     return MPI_SUCCESS;
 }
@@ -162,9 +174,12 @@ static int start(void)
     ms_engine.handlers[MS_PROTOCOL_LEASE] = ms_lease_deliver;
     ms_engine.handlers[MS_PROTOCOL_BULK] = ms_bulk_deliver;
     ms_engine.poll_channels = ms_fifo_poll;
+    ms_engine.regulate = ms_flow_regulate;
     ms_engine.patrol = ms_handoff_patrol;
     if (!err)
         err = ms_runtime_self(&self);
+    if (!err && getenv("MPISTREAM_STALL")) /* even a program without device memory gets reports */
+        err = ms_progress_start();
     is_up = !err;
     return err;
 }
@@ -240,14 +255,29 @@ MS_EXPORT int MPI_Init(int *argc, char ***argv)
     return MPI_Init_thread(argc, argv, MPI_THREAD_SINGLE, NULL);
 }
 
+/* The library goes on for the sessions. */
+static void leave_world(void)
+{
+    if (ms_neighbours.count)
+        ms_passage_close();
+    ms_forget_handle(MPI_COMM_WORLD);
+    ms_forget_handle(MPI_COMM_SELF);
+    has_world = false;
+}
+
 /* Some MPIs stop being thread-safe as soon as this call begins. */
 MS_EXPORT int MPI_Finalize(void)
 {
+    MS_WAITS_IN(__func__);
     int err = ms_progress_is_running() ? ms_callbacks_delete_self_attributes() : MPI_SUCCESS;
 
     ms_callbacks_close();
-    if (is_up)
-        quiesce();
+    if (is_up && sessions) {
+        leave_world();
+    } else if (is_up) {
+        quiesce(ms_fabric_has_spanned_world ? MPI_COMM_WORLD : MPI_COMM_NULL);
+        stop_threads();
+    }
 
     int code = PMPI_Finalize();
     return err ? err : code;
@@ -281,6 +311,7 @@ MS_EXPORT int MPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Ses
 
 MS_EXPORT int MPI_Session_finalize(MPI_Session *session)
 {
+    MS_WAITS_IN(__func__);
     if (--sessions == 0 && !has_world) {
         shut_down();
         ms_layout_forget_all();

@@ -8,6 +8,7 @@
 #include "dispatch/dispatch.h"
 #include "dispatch/file.h"
 #include "util/export.h"
+#include "util/stall.h"
 
 MS_EXPORT int MPI_Comm_free(MPI_Comm *comm)
 {
@@ -16,6 +17,7 @@ MS_EXPORT int MPI_Comm_free(MPI_Comm *comm)
 
 MS_EXPORT int MPI_Comm_disconnect(MPI_Comm *comm)
 {
+    MS_WAITS_IN(__func__);
     ms_comm_settle(comm ? ms_comm_find(*comm) : NULL);
     return ms_free_comm(comm, PMPI_Comm_disconnect);
 }
@@ -86,6 +88,7 @@ MS_EXPORT int MPI_Error_string(int errorcode, char *string, int *resultlen)
 MS_EXPORT int MPI_File_open(MPI_Comm comm, const char *filename, int amode, MPI_Info info,
                             MPI_File *fh)
 {
+    MS_WAITS_IN(__func__);
     struct ms_comm *found = ms_comm_find(comm);
     struct ms_file *file;
 
@@ -98,6 +101,7 @@ MS_EXPORT int MPI_File_open(MPI_Comm comm, const char *filename, int amode, MPI_
 
 MS_EXPORT int MPI_File_close(MPI_File *fh)
 {
+    MS_WAITS_IN(__func__);
     if (fh)
         ms_file_detach(*fh);
     return PMPI_File_close(fh);

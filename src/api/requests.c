@@ -6,11 +6,13 @@
 #include "request/in_mpi.h"
 #include "staged/legacy.h"
 #include "util/export.h"
+#include "util/stall.h"
 
-#define COMPLETE(...) complete(&(struct ms_completion){__VA_ARGS__})
+#define COMPLETE(...) complete(__func__, &(struct ms_completion){__VA_ARGS__})
 
-static inline int complete(struct ms_completion *call)
+static inline int complete(const char *name, struct ms_completion *call)
 {
+    MS_WAITS_IN(name);
     int code = ms_complete_has_ours(call->count, call->handles) ? ms_complete(call)
                                                                 : ms_complete_in_mpi(call);
 
@@ -212,11 +214,13 @@ MS_EXPORT int MPI_Parrived(MPI_Request request, int partition, int *flag)
 
 MS_EXPORT int MPI_Probe(int source, int tag, MPI_Comm comm, MPI_Status *status)
 {
+    MS_WAITS_IN(__func__);
     return ms_raise(comm, ms_call_probe(comm, source, tag, NULL, NULL, status));
 }
 
 MS_EXPORT int MPI_Iprobe(int source, int tag, MPI_Comm comm, int *flag, MPI_Status *status)
 {
+    MS_WAITS_IN(__func__);
     if (!flag)
         return PMPI_Iprobe(source, tag, comm, flag, status);
     return ms_raise(comm, ms_call_probe(comm, source, tag, flag, NULL, status));
@@ -225,6 +229,7 @@ MS_EXPORT int MPI_Iprobe(int source, int tag, MPI_Comm comm, int *flag, MPI_Stat
 MS_EXPORT int MPI_Mprobe(int source, int tag, MPI_Comm comm, MPI_Message *message,
                          MPI_Status *status)
 {
+    MS_WAITS_IN(__func__);
     if (!message)
         return PMPI_Mprobe(source, tag, comm, message, status);
     return ms_raise(comm, ms_call_probe(comm, source, tag, NULL, message, status));
@@ -233,6 +238,7 @@ MS_EXPORT int MPI_Mprobe(int source, int tag, MPI_Comm comm, MPI_Message *messag
 MS_EXPORT int MPI_Improbe(int source, int tag, MPI_Comm comm, int *flag, MPI_Message *message,
                           MPI_Status *status)
 {
+    MS_WAITS_IN(__func__);
     if (!flag || !message)
         return PMPI_Improbe(source, tag, comm, flag, message, status);
     return ms_raise(comm, ms_call_probe(comm, source, tag, flag, message, status));

@@ -8,9 +8,11 @@
 #include "rma/create.h"
 #include "rma/direct.h"
 #include "util/export.h"
+#include "util/stall.h"
 
 static int construct(struct ms_win_spec spec)
 {
+    MS_WAITS_IN("a constructor of a window");
     bool ours = ms_win_is_ours(&spec);
     int err = ours ? ms_init() : MPI_SUCCESS;
 
@@ -71,6 +73,7 @@ MS_EXPORT int MPI_Win_create_dynamic(MPI_Info info, MPI_Comm comm, MPI_Win *win)
 
 MS_EXPORT int MPI_Win_free(MPI_Win *win)
 {
+    MS_WAITS_IN(__func__);
     struct ms_win *ours = win ? ms_win_find(*win) : NULL;
     int err = ours ? ms_win_settle(ours) : MPI_SUCCESS;
 

@@ -91,22 +91,24 @@ static void build_tree(struct ms_schedule *schedule)
 const struct ms_algorithm ms_algorithm_tree = {forecast_tree, build_tree};
 
 /* Whether a send is read from a copy: because a receive will overwrite it, or so that bytes that go
- * to several other nodes cross the bus once. */
-static bool needs_copy(const struct ms_plan *plan, const struct ms_group *group,
+ * to several ranks which cannot map them are staged once. */
+static bool needs_copy(const struct ms_plan *plan, const struct ms_comm *comm,
                        const struct ms_end *end)
 {
     if (end->early || !end->buffer.bytes)
         return false;
     if (plan->in_place && ms_verb_has(plan->verb, MS_PERSONALIZED))
         return true;
-    return end->buffer.view.device && !ms_group_peer(group, end->peer).endpoint->inbox &&
-           plan->send_count > 2 && ms_end_repeats(&plan->sends[1], plan->sends);
+    return end->buffer.view.device && plan->send_count > 2 &&
+           ms_end_repeats(&plan->sends[1], plan->sends) &&
+           !ms_transfer_can_offer(comm, end->peer, &end->buffer, &end->rkey);
 }
 
 static bool copies_on_device(const struct ms_plan *plan, const struct ms_group *group,
                              const struct ms_end *end)
 {
-    return plan->blocking && end->buffer.view.device &&
+    return (plan->blocking || !ms_verb_has(plan->verb, MS_PERSONALIZED)) &&
+           end->buffer.view.device &&
            ms_endpoint_can_map(ms_group_peer(group, end->peer).endpoint, end->buffer.view.device);
 }
 
@@ -118,7 +120,7 @@ static void forecast_exchange(struct ms_collective *collective)
     bool has_copy = false;
 
     for (const struct ms_end *end = plan->sends; end < plan->sends + plan->send_count; end++) {
-        if (!needs_copy(plan, group, end) || !end->buffer.view.device) {
+        if (!needs_copy(plan, task->comm, end) || !end->buffer.view.device) {
             if (!end->early)
                 ms_transfer_forecast(task, true, end->peer, &end->buffer, &end->rkey);
             continue;
@@ -177,10 +179,10 @@ static void build_exchange(struct ms_schedule *schedule)
                                     .size = end->buffer.bytes,
                                     .rkey = &end->rkey};
         copied = ms_end_repeats(end, plan->sends) ? copied : NULL;
-        if (needs_copy(plan, group, end) && copied) {
+        if (needs_copy(plan, schedule->task->comm, end) && copied) {
             sends[i].from = copied->from;
             sends[i].rkey = copied->rkey;
-        } else if (needs_copy(plan, group, end)) {
+        } else if (needs_copy(plan, schedule->task->comm, end)) {
             copy_send(schedule, end, &sends[i]);
             copied = &sends[i];
         }

@@ -137,6 +137,13 @@ static int validate(MPI_Op op, MPI_Datatype type)
 
     if (!op || op == MPI_OP_NULL || op == MPI_REPLACE || op == MPI_NO_OP)
         return ms_fail(MPI_ERR_OP, "the operation is MPI_OP_NULL, or only for RMA");
+#if defined(MPICH_NUMVERSION) && defined(MPIX_C_FLOAT16)
+    for (size_t i = 0; i < sizeof ops / sizeof *ops && type == MPIX_C_FLOAT16; i++)
+        if (op == ops[i].op) /* it passes the pair, and may then fail an assertion */
+            return ms_fail(MPI_ERR_OP,
+                           "MPICH cannot reduce MPIX_C_FLOAT16; make an op with MPI_Op_create");
+#endif
+
     int err = ms_runtime_self(&self);
     if (err)
         return err;

@@ -6,6 +6,8 @@
 #include "request/issue.h"
 #include "rma/direct.h"
 #include "rma/forward.h"
+#include "rma/lazy.h"
+#include "util/summary.h"
 
 static bool waits_for_stream(const struct ms_call *call, const struct ms_win *win)
 {
@@ -31,6 +33,25 @@ static int make_task(const struct ms_call *call, struct ms_win *win, struct ms_i
         issue->tasks[0]->queued = !place->capture;
         ++*(place->capture ? &win->comm.captured : &win->comm.queued);
     }
+    return err;
+}
+
+/* A graph may end the epoch without a call. */
+static bool may_be_lazy(const struct ms_call *call, const struct ms_win *win)
+{
+    return (call->verb == MS_PUT || call->verb == MS_GET) && !call->enqueue && !call->request &&
+           !win->comm.captured;
+}
+
+static int issue_lazily(const struct ms_call *call, struct ms_win *win, struct ms_issue *issue)
+{
+    int err = make_task(call, win, issue);
+
+    if (err || !issue->tasks[0]->device)
+        return ms_issue_end(issue, call, err);
+    err = ms_lazy_start(win, issue->tasks[0]);
+    ms_summary_add(call->name, MS_CALLS, !err);
+    ms_task_release(issue->tasks[0]);
     return err;
 }
 
@@ -78,6 +99,10 @@ int ms_call_rma(struct ms_call *call)
     if (!win->rma && !call->enqueue)
         return call_mpi(call, win);
 
+    if (may_be_lazy(call, win))
+        return call->target.rank == MPI_PROC_NULL ? MPI_SUCCESS : issue_lazily(call, win, &issue);
+    if (win->rma && (err = ms_lazy_finish(win)))
+        return err;
     if (ms_verb_has(call->verb, MS_SYNCS_WINDOW) || call->target.rank != MPI_PROC_NULL)
         err = ms_issue_end(&issue, call, make_task(call, win, &issue));
     if (!err && call->verb == MS_WIN_TEST && ms_ints_get(call->flag, 0))

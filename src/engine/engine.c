@@ -447,6 +447,7 @@ static void visit_gates(struct ms_list *gates, ms_expectation_fn *visit, void *a
 
 void ms_engine_each_expectation(ms_expectation_fn *visit, void *arg)
 {
+    visit_gates(&ms_engine.escorted, visit, arg);
     visit_gates(&ms_engine.ticketed, visit, arg);
     visit_gates(&ms_engine.arrived, visit, arg);
     MS_EACH(link, &ms_engine.calling_mpi)
@@ -475,7 +476,7 @@ static void destroy_captured(void *gate)
         ms_gate_destroy(gate);
 }
 
-void ms_engine_drain(void)
+void ms_engine_drain(void (*idle)(void))
 {
     struct ms_backoff backoff = {0};
 
@@ -492,6 +493,8 @@ void ms_engine_drain(void)
             busy = false;
         }
         ms_engine_unlock();
+        if (idle)
+            idle();
         ms_engine_pause(activity, &backoff);
     }
 }

@@ -29,10 +29,12 @@ struct ms_engine {
     ms_deliver_fn *handlers[MS_PROTOCOLS];
     void (*poll_channels)(void);
     void (*patrol)(void); /* is called with each of the watchdog's, without the lock */
+    void (*regulate)(bool program_waits); /* likewise, with each that looks at waits */
     bool worked;
     uint64_t calls;          /* legacy calls so far */
     struct ms_list queues;   /* those that are not empty */
     struct ms_list ticketed; /* gates that are not captured and have not rung with their ticket */
+    struct ms_list escorted; /* gates that have not started their tasks: see escort.h */
     struct ms_map tickets;
     struct ms_list arrived, watched, stranded, retired;
     unsigned retired_count;
@@ -93,8 +95,8 @@ void ms_engine_tidy(void);
 /* Says that a gate with a ticket will not ring again. Calls neither CUDA nor MPI. */
 void ms_engine_abandon(void *gate);
 
-/* Waits for what is enqueued or on its way out. */
-void ms_engine_drain(void);
+/* Waits for what is enqueued or on its way out. idle, if given, is called meanwhile. */
+void ms_engine_drain(void (*idle)(void));
 
 /* Destroys the gates of graphs. */
 void ms_engine_close(void);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "device/cpu.h"
+#include "engine/engine.h"
 #include "engine/legacy.h"
 
 struct words {
@@ -20,29 +21,44 @@ static void await(const uint32_t *word)
         ms_backoff_pause_helper(&backoff);
 }
 
-static void serve(void *arg)
+static void start(struct ms_gate *gate)
 {
-    struct ms_gate *gate = arg;
-    struct words *words = gate->doorbell ? (struct words *)gate->doorbell->at : NULL;
-
-    if (words)
-        await(&words->arrived);
     for (size_t i = 0; i < gate->count; i++)
         if (gate->entries[i].starts)
             ms_must(ms_legacy_start(&gate->entries[i].task, 1, true));
-    if (gate->goal == MS_GOAL_COMPLETE) {
-        struct ms_task *tasks[2 * MS_PARTS];
+    ms_engine_lock();
+    ms_list_remove(&ms_engine.escorted, &gate->link);
+    ms_engine_unlock();
+}
 
-        for (size_t i = 0; i < gate->count; i++)
-            tasks[i] = gate->entries[i].task;
-        ms_must(ms_legacy_wait(tasks, gate->count));
-        ms_gate_report(gate);
-    }
+static void finish(struct ms_gate *gate)
+{
+    struct ms_task *tasks[2 * MS_PARTS];
+
+    for (size_t i = 0; i < gate->count; i++)
+        tasks[i] = gate->entries[i].task;
+    ms_must(ms_legacy_wait(tasks, gate->count));
+    ms_gate_report(gate);
+}
+
+static void serve(void *arg)
+{
+    struct ms_gate *gate = arg;
+    struct ms_block *doorbell = gate->doorbell;
+    struct words *words = doorbell ? (struct words *)doorbell->at : NULL;
+
+    if (words)
+        await(&words->arrived);
+    start(gate);
+    if (gate->goal == MS_GOAL_COMPLETE)
+        finish(gate);
+    gate->doorbell = NULL;
+    ms_gate_destroy(gate);
     if (words) {
         __atomic_store_n(&words->released, 1, __ATOMIC_RELEASE);
         await(&words->passed);
     }
-    ms_gate_destroy(gate);
+    ms_block_release(doorbell);
 }
 
 /* With the stream's order. Once the escort has the gate, the stream has to follow. */
@@ -73,6 +89,10 @@ int ms_escort(struct ms_gate *gate, const struct ms_place *place)
     for (size_t i = 0; i < gate->count; i++)
         if (gate->entries[i].starts) /* or a legacy wait would take the last round for this one */
             gate->entries[i].task->state = MS_TASK_IDLE;
+    ms_engine_lock();
+    ms_list_append(&ms_engine.escorted, &gate->link);
+    ms_engine_unlock();
+
     if (device->has_kernels && !stream->escort) {
         err = device->ops == &ms_backend_cpu
                   ? device->ops->call(device, place->queue, serve, gate)
@@ -87,7 +107,11 @@ int ms_escort(struct ms_gate *gate, const struct ms_place *place)
         err = hold_stream(gate, place);
         pthread_mutex_unlock(&stream->order);
     }
-    if (err)
+    if (err) {
+        ms_engine_lock();
+        ms_list_remove(&ms_engine.escorted, &gate->link);
+        ms_engine_unlock();
         ms_gate_destroy(gate);
+    }
     return err;
 }

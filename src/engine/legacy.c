@@ -7,17 +7,13 @@
 
 #include "engine/attempt.h"
 #include "engine/held.h"
+#include "engine/orphans.h"
 #include "engine/progress.h"
 #include "engine/watchdog.h"
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/runtime.h"
 #include "util/stall.h"
-
-static struct ms_lock orphans_lock = {.rank = MS_LOCK_ORPHANS};
-static struct ms_task **orphans;
-static atomic_size_t orphan_count;
-static size_t orphan_room;
 
 static void keep_passing(void)
 {
@@ -140,7 +136,7 @@ static void wake_dormant(struct ms_task *const *tasks, size_t count)
     }
 }
 
-static int serve(struct ms_task *const *tasks, size_t count, enum ms_activity *activity)
+int ms_legacy_serve_only(struct ms_task *const *tasks, size_t count, enum ms_activity *activity)
 {
     ms_engine_lock();
     wake_dormant(tasks, count);
@@ -151,10 +147,8 @@ static int serve(struct ms_task *const *tasks, size_t count, enum ms_activity *a
 int ms_legacy_serve(struct ms_task *const *tasks, size_t count, enum ms_activity *activity)
 {
     ms_held_release(false);
-    int err = serve(tasks, count, activity);
-
-    if (orphan_count)
-        ms_legacy_serve_orphans();
+    int err = ms_legacy_serve_only(tasks, count, activity);
+    ms_orphans_serve();
     return err;
 }
 
@@ -170,6 +164,7 @@ void ms_legacy_pause(struct ms_task *const *tasks, size_t count, enum ms_activit
     for (size_t i = 0; i < count; i++)
         ms_watchdog_report(tasks[i]);
     ms_engine_unlock();
+    ms_stall_is_reported();
     ms_stall_conclude();
 }
 
@@ -212,92 +207,4 @@ void ms_legacy_give_way(void)
     ms_runtime_poke();
     if (ms_crowded)
         sched_yield();
-}
-
-int ms_legacy_adopt(struct ms_task *task)
-{
-    ms_lock(&orphans_lock);
-    int err = ms_make_room(&orphans, &orphan_room, orphan_count, sizeof(struct ms_task *));
-    if (!err)
-        orphans[orphan_count++] = task;
-    ms_unlock(&orphans_lock);
-    return err;
-}
-
-bool ms_legacy_serve_orphans(void)
-{
-    enum ms_activity activity;
-    bool lingering = false;
-    size_t kept = 0;
-
-    if (!ms_lock_try(&orphans_lock))
-        return true;
-    serve(orphans, orphan_count, &activity);
-    for (size_t i = 0; i < orphan_count; i++) {
-        if (ms_task_is_done(orphans[i])) {
-            ms_task_release(orphans[i]);
-            continue;
-        }
-        lingering = lingering || orphans[i]->lingers;
-        orphans[kept++] = orphans[i];
-    }
-    orphan_count = kept;
-    ms_unlock(&orphans_lock);
-    return lingering;
-}
-
-static bool may_neighbour_send(void)
-{
-    for (struct ms_endpoint *peer = ms_endpoints; peer; peer = peer->next)
-        if (!peer->inbox->has_sent_all && !peer->inbox->closed)
-            return true;
-    return false;
-}
-
-/* Cancels the receives that nothing will match. True if any are left to wait for. */
-static bool forsake_orphans(void)
-{
-    bool has_any = false;
-
-    ms_lock(&orphans_lock);
-    for (size_t i = 0; i < orphan_count; i++) {
-        struct ms_task *task = orphans[i];
-        if (!task->ops->cancel || task->is_forsaken)
-            continue;
-        task->is_forsaken = task->lingers = has_any = true;
-        ms_legacy_cancel(task);
-    }
-    ms_unlock(&orphans_lock);
-    return has_any;
-}
-
-static void finish_lingering(void)
-{
-    struct ms_backoff backoff = {0};
-
-    while (orphan_count && ms_legacy_serve_orphans())
-        ms_engine_pause(MS_IDLE, &backoff);
-}
-
-void ms_legacy_close(void)
-{
-    struct ms_backoff backoff = {0};
-
-    ms_held_release(false);
-    finish_lingering();
-    if (ms_self)
-        ms_self->inbox->has_sent_all = true;
-    for (bool may_come = true; orphan_count && may_come; ms_engine_pause(MS_IDLE, &backoff)) {
-        may_come = may_neighbour_send();
-        ms_legacy_serve_orphans();
-    }
-    if (forsake_orphans())
-        finish_lingering();
-    ms_lock(&orphans_lock);
-    while (orphan_count)
-        ms_task_release(orphans[--orphan_count]);
-    free(orphans);
-    orphans = NULL;
-    orphan_room = 0;
-    ms_unlock(&orphans_lock);
 }

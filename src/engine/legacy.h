@@ -14,6 +14,9 @@ int ms_legacy_get_underway(struct ms_task *const *tasks, size_t count);
 /* Makes a pass, and the copies that are due. It waits for nothing but those, and peers' engines. */
 int ms_legacy_serve(struct ms_task *const *tasks, size_t count, enum ms_activity *activity);
 
+/* The same, leaving alone what is held, and the orphans. */
+int ms_legacy_serve_only(struct ms_task *const *tasks, size_t count, enum ms_activity *activity);
+
 /* Serves the tasks until all are done. */
 int ms_legacy_wait(struct ms_task *const *tasks, size_t count);
 
@@ -30,16 +33,7 @@ void ms_legacy_pause(struct ms_task *const *tasks, size_t count, enum ms_activit
 /* Ends a test or probe that has found nothing: the program may well call it in a loop. */
 void ms_legacy_give_way(void);
 
-/* Takes over a reference to a task that nobody will wait for. Later calls serve it. */
-int ms_legacy_adopt(struct ms_task *task);
-
 /* Asks a task that can be cancelled to end early. */
 void ms_legacy_cancel(struct ms_task *task);
-
-/* Serves the adopted tasks once. True if any that MPI_Finalize waits for are left. */
-bool ms_legacy_serve_orphans(void);
-
-/* Finishes the adopted sends, and serves the adopted receives while a neighbour may send. */
-void ms_legacy_close(void);
 
 #endif

@@ -83,7 +83,7 @@ struct ms_task {
 
     struct ms_gate *server;
     struct ms_task *parent; /* is polled when this one completes */
-    struct ms_link watch_link, stranded_link;
+    struct ms_link watch_link, stranded_link, orphan_link;
     uint64_t stranded_at; /* or 0 */
     struct ms_job job;
     void (*offloaded)(struct ms_task *task); /* what the job is doing, or NULL */

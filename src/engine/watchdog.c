@@ -83,7 +83,8 @@ static bool has_arrived_gate(const struct ms_gate_queue *queue)
     return false;
 }
 
-static void look_at_gates(void)
+/* True if a stream has been waiting. */
+static bool look_at_gates(void)
 {
     struct findings findings = {0};
 
@@ -106,6 +107,7 @@ static void look_at_gates(void)
     int err = findings.suspect ? findings.suspect->ops->check(findings.suspect) : MPI_SUCCESS;
     if (err)
         ms_error_abort(ms_fail(err, "enqueued operations cannot finish: %s", ms_error_forget()));
+    return findings.suspect;
 }
 
 /* Since the last look. */
@@ -156,7 +158,8 @@ static void patrol(struct ms_job *job)
     (void)job;
     if (now - last_look >= TICK_NS) {
         last_look = now;
-        look_at_gates();
+        bool streams_wait = look_at_gates();
+        ms_engine.regulate(ms_stall_look_at_marks() || streams_wait);
         quiet = is_staging_used() ? 0 : quiet + 1;
     }
     ms_engine.patrol();

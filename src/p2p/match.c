@@ -6,6 +6,7 @@
 
 #include <mpistream.h>
 
+#include "p2p/flow.h"
 #include "util/map.h"
 #include "util/memory.h"
 
@@ -86,12 +87,23 @@ struct ms_posted *ms_match_receive(const struct ms_envelope *envelope)
     return best;
 }
 
+static size_t bytes_of(const struct ms_envelope *envelope)
+{
+    return sizeof(struct ms_arrival) + envelope->payload_bytes;
+}
+
 bool ms_match_keep(const struct ms_envelope *envelope, const void *payload)
 {
-    struct ms_arrival *arrival = ms_malloc(sizeof *arrival + envelope->payload_bytes);
+    size_t bytes = bytes_of(envelope);
 
-    if (!arrival)
+    if (!ms_flow_admit(bytes))
         return false;
+
+    struct ms_arrival *arrival = ms_malloc(bytes);
+    if (!arrival) {
+        ms_flow_release(bytes);
+        return false;
+    }
     arrival->envelope = *envelope;
     memcpy(arrival->payload, payload, envelope->payload_bytes);
     for (int i = 0; i < MS_WILDNESSES; i++)
@@ -116,6 +128,7 @@ struct ms_arrival *ms_match_find(const struct ms_pattern *pattern, const struct 
 
 void ms_match_remove(struct ms_arrival *arrival)
 {
+    ms_flow_release(bytes_of(&arrival->envelope));
     for (int i = 0; i < MS_WILDNESSES; i++)
         ms_list_remove(&arrivals[i][bucket_for(&arrival->envelope, i)], &arrival->links[i]);
 }

@@ -5,6 +5,7 @@
 
 #include "engine/enqueue.h"
 #include "engine/legacy.h"
+#include "p2p/flow.h"
 #include "request/request.h"
 #include "util/summary.h"
 
@@ -14,6 +15,8 @@ int ms_issue_begin(struct ms_issue *issue, const struct ms_call *call, struct ms
     *issue = (struct ms_issue){.comm = comm, .stream = ms_comm_stream(comm, index)};
     if (call->timing != MS_BLOCKING && !call->request)
         return ms_fail(MPI_ERR_ARG, "the request argument is NULL");
+    if (call->verb != MS_RECV)
+        ms_flow_hold_back();
     if (call->enqueue)
         return ms_enqueue_place(comm, &issue->place);
     if (call->rides_stream)

@@ -1,6 +1,7 @@
 /* Start, legacy or enqueued, and the enqueued waits. */
 #include "config.h"
 
+#include "p2p/flow.h"
 #include "request/complete.h"
 
 #include "bypass/watch.h"
@@ -102,6 +103,7 @@ int ms_start(int count, MPI_Request *handles, bool enqueue)
         err = requests[0] ? MPI_SUCCESS : ms_request_check_foreign(handles[i]);
         err = err ? err : check_startable(requests[0], enqueue, &checked);
     }
+    ms_flow_hold_back();
     for (int i = 0; i < count && !err;) {
         size_t found = gather(handles + i, count - i, enqueue, requests);
         err = found ? start_run(requests, found, enqueue) : ms_watch_start(1, &handles[i]);

@@ -11,6 +11,7 @@
 #include "engine/enqueue.h"
 #include "engine/held.h"
 #include "engine/legacy.h"
+#include "engine/orphans.h"
 #include "request/bypass.h"
 #include "request/staged.h"
 #include "staged/proxy.h"
@@ -104,7 +105,7 @@ int ms_request_create(const struct ms_call *call, struct ms_comm *comm, struct m
 static void let_go(const struct ms_request *request, struct ms_task *task)
 {
     if (request->active && !request->capture && !ms_task_is_done(task))
-        ms_must(ms_legacy_adopt(task));
+        ms_orphans_adopt(task);
     else
         ms_task_release(task);
 }

@@ -111,25 +111,26 @@ static struct ms_view array(const struct ms_access *access, int which)
                            : ms_view_of_host(at);
 }
 
-static void *allocate(size_t bytes)
+int ms_access_reserve(struct ms_access *access)
 {
-    void *memory = ms_malloc(bytes);
-
-    if (!memory)
-        ms_error_abort(ms_fail(MPI_ERR_NO_MEM, "no host memory to accumulate %zu bytes", bytes));
-    return memory;
+    if (access->scratch || !computes_on_host(access))
+        return MPI_SUCCESS;
+    access->scratch = ms_malloc((access->compares ? ARRAYS : EXPECTED) * array_bytes(access));
+    return access->scratch
+               ? MPI_SUCCESS
+               : ms_fail(MPI_ERR_NO_MEM, "no host memory to accumulate %zu bytes", access->bytes);
 }
 
 static void queue_reads(struct ms_step *step)
 {
     struct ms_access *access = MS_CONTAINER(step, struct ms_access, step);
 
-    if (!computes_on_host(access)) {
+    if (!access->scratch && !computes_on_host(access)) {
         if (access->reads)
             copy_target(access, access->result, false);
         return;
     }
-    access->scratch = allocate((access->compares ? ARRAYS : EXPECTED) * array_bytes(access));
+    ms_must(ms_access_reserve(access));
     copy_target(access, array(access, OLD), false);
     ms_step_copy(&access->step, array(access, OPERAND), access->origin, access->bytes);
     if (access->compares)
@@ -141,18 +142,17 @@ static void queue_reduction(struct ms_access *access)
     uintptr_t origin = (uintptr_t)access->origin.at;
     uintptr_t target = (uintptr_t)access->target.at;
 
-    access->reduction = allocate(sizeof *access->reduction);
-    *access->reduction = (struct ms_reduction){.count = element_count(access),
-                                               .type = (uint8_t)access->reducer->reduce_type,
-                                               .op = (uint8_t)access->reducer->reduce_op,
-                                               .mode = MS_REDUCE_ALL,
-                                               .sources = 2,
-                                               .targets = 1,
-                                               .at = {origin, target, target}};
+    access->reduction = (struct ms_reduction){.count = element_count(access),
+                                              .type = (uint8_t)access->reducer->reduce_type,
+                                              .op = (uint8_t)access->reducer->reduce_op,
+                                              .mode = MS_REDUCE_ALL,
+                                              .sources = 2,
+                                              .targets = 1,
+                                              .at = {origin, target, target}};
     ms_must(ms_copier_add(&access->step.copier,
                           &(struct ms_copy){.to = {.device = access->target.device},
                                             .bytes = access->bytes,
-                                            .reduction = access->reduction,
+                                            .reduction = &access->reduction,
                                             .shared = true}));
 }
 
@@ -211,9 +211,7 @@ bool ms_access_serve(struct ms_access *access, struct ms_gate *gate, unsigned *n
     if (access->accumulate_lock)
         *access->accumulate_lock = false;
     free(access->scratch);
-    free(access->reduction);
     access->scratch = NULL;
-    access->reduction = NULL;
     access->phase = IDLE;
     return true;
 }

@@ -37,7 +37,7 @@ struct ms_access {
     int phase;
     struct ms_step step;
     char *scratch;
-    struct ms_reduction *reduction;
+    struct ms_reduction reduction;
 };
 
 /* Whether a kernel does the arithmetic. If not, the host does, between a read and a write. */
@@ -49,5 +49,9 @@ unsigned ms_access_launches(const struct ms_access *access);
 /* With the engine's lock: queues the copies that are due. Gives true once it is complete, and
  * otherwise what it needs. */
 bool ms_access_serve(struct ms_access *access, struct ms_gate *gate, unsigned *need);
+
+/* Gets the host memory that it will need, if any. The caller frees scratch if it is never served.
+ */
+int ms_access_reserve(struct ms_access *access);
 
 #endif

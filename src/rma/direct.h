@@ -82,6 +82,10 @@ struct ms_attachment {
     struct ms_device *device;
 };
 
+enum {
+    MS_MOST_LAZY = 96
+};
+
 struct ms_rma {
     struct ms_win *win;
     struct ms_fabric *fabric;
@@ -95,6 +99,8 @@ struct ms_rma {
     /* In the order of the program's calls, under the window's lock. */
     bool fenced, started, posted, locked_all;
     int locks;
+    struct ms_task *lazy[MS_MOST_LAZY]; /* see lazy.h */
+    size_t lazy_count;
 
     /* The engine's. */
     struct ms_attachment *attachments;

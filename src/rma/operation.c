@@ -28,7 +28,7 @@ struct operation {
     size_t grain; /* bytes that one packet has to keep together */
     struct ms_packet_head head;
     struct ms_access access;
-    bool mapped, early, filling;
+    bool mapped, early, filling, lacks_memory;
     struct ms_list packets; /* that are being filled */
     struct ms_fetch fetch;
 };
@@ -55,6 +55,8 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
 
     for (int i = 0; i < BUFFERS && !err; i++)
         err = ms_buffer_prepare(&op->buffers[i], place);
+    if (!err && op->mapped)
+        err = ms_access_reserve(&op->access);
     op->early = op->mapped && can_go_early(access, place);
     if (!err && op->early) {
         task->forecast.instant = true;
@@ -108,6 +110,9 @@ static void fill_packets(struct ms_step *step)
 
         size_t data = (size_t)(access->writes + access->compares) * head.bytes;
         struct ms_packet *packet = ms_packet_new(op->rank, head, layout_bytes + data);
+        if ((op->lacks_memory = !packet))
+            return;
+
         char *origin = packet->body + layout_bytes;
         if (layout_bytes)
             memcpy(packet->body, access->target.layout->words, layout_bytes);
@@ -132,6 +137,13 @@ static bool send_packets(struct operation *op, struct ms_gate *gate, unsigned *n
     op->filling = true;
     if ((*need = ms_step_serve(&access->step, gate)))
         return false;
+    if (op->lacks_memory) {
+        MS_EACH(link, &op->packets)
+            free(MS_CONTAINER(link, struct ms_packet, link));
+        op->packets = (struct ms_list){0};
+        ms_error_keep(&op->task.error,
+                      ms_fail(MPI_ERR_NO_MEM, "no host memory to send %zu bytes", access->bytes));
+    }
     MS_EACH(link, &op->packets) {
         op->task.refs += access->reads;
         rma->peers[op->rank].fetches += access->reads;
@@ -164,6 +176,7 @@ static void destroy(struct ms_task *task)
     for (int i = 0; i < BUFFERS; i++)
         ms_buffer_close(&op->buffers[i]);
     ms_reducer_close(&op->reducer);
+    free(op->access.scratch);
     free(op);
 }
 

@@ -26,10 +26,19 @@ struct ms_packet *ms_packet_new(int peer, struct ms_packet_head head, size_t bod
 {
     struct ms_packet *packet = ms_malloc(sizeof *packet + body_bytes);
 
+    if (packet)
+        *packet = (struct ms_packet){.peer = peer, .bulk.bytes = body_bytes, .head = head};
+    return packet;
+}
+
+/* For those that a peer waits for. */
+static struct ms_packet *make(int peer, struct ms_packet_head head, size_t body_bytes)
+{
+    struct ms_packet *packet = ms_packet_new(peer, head, body_bytes);
+
     if (!packet)
         ms_error_abort(ms_fail(
             MPI_ERR_NO_MEM, "no host memory for %zu bytes of a one-sided operation", body_bytes));
-    *packet = (struct ms_packet){.peer = peer, .bulk.bytes = body_bytes, .head = head};
     return packet;
 }
 
@@ -99,7 +108,7 @@ void ms_packet_tell(struct ms_rma *rma, int peer, enum ms_packet_kind kind, enum
         .kind = (uint8_t)kind, .epoch = (uint8_t)epoch, .value = (uint8_t)value};
 
     if (!rma->peers[peer].control || !apply(rma->peers[peer].control, rma->rank, &head))
-        ms_packet_send(rma, ms_packet_new(peer, head, 0));
+        ms_packet_send(rma, make(peer, head, 0));
 }
 
 static void receive(struct ms_rma *rma, const struct ms_envelope *envelope, const char *payload)
@@ -111,7 +120,7 @@ static void receive(struct ms_rma *rma, const struct ms_envelope *envelope, cons
     if (apply(control, envelope->source, &head))
         return;
 
-    struct ms_packet *packet = ms_packet_new(envelope->source, head, envelope->bytes);
+    struct ms_packet *packet = make(envelope->source, head, envelope->bytes);
     if (head.kind == MS_PACKET_LOCK) {
         packet->ticket = ms_control_ask(control, head.value);
         ms_list_append(&rma->lock_queue, &packet->link);
@@ -196,7 +205,7 @@ static void open_access(struct ms_rma *rma, struct ms_packet *packet)
                                        .skip = head->skip,
                                        .bytes = found ? head->bytes : 0,
                                        .fetch = head->fetch};
-        packet->answer = ms_packet_new(packet->peer, reply, reply.bytes);
+        packet->answer = make(packet->peer, reply, reply.bytes);
     }
     if (!found) {
         rma->peers[packet->peer].refusing = true;

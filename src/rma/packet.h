@@ -61,7 +61,7 @@ enum ms_packet_scope {
     MS_SERVE_ALL
 };
 
-/* Ends the job if there is no memory. */
+/* NULL if there is no memory. */
 struct ms_packet *ms_packet_new(int peer, struct ms_packet_head head, size_t body_bytes);
 
 /* Takes the packet. */

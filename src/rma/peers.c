@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "engine/progress.h"
+#include "rma/lazy.h"
 #include "rma/packet.h"
 #include "util/log.h"
 #include "util/memory.h"
@@ -132,6 +133,8 @@ void ms_rma_destroy(struct ms_rma *rma)
 {
     if (!rma)
         return;
+    if (rma->lazy_count) /* the program has not freed the window */
+        ms_lazy_finish(rma->win);
     if (rma->has_packets)
         ms_packets_close(rma);
     if (rma->fabric)

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "engine/engine.h"
+#include "engine/progress.h"
 #include "staged/aware.h"
 #include "staged/partitioned.h"
 #include "util/runtime.h"
@@ -65,7 +66,8 @@ int ms_staged_load(struct ms_staged *staged)
 {
     struct ms_copier copier = {0};
 
-    int err = ms_staged_acquire(staged, true);
+    int err = ms_progress_start(); /* for the watchdog */
+    err = err ? err : ms_staged_acquire(staged, true);
     if (err || staged->call.timing == MS_PERSISTENT)
         return err;
     return ms_copier_flush(&copier, ms_staged_restart(staged, &copier));

@@ -84,6 +84,7 @@ static void call_blocking(struct ms_task *task)
 
     if (!window)
         ms_staged_catch_up(task->comm);
+    staged->call.status = &staged->status;
     ms_error_mute();
     staged->code =
         ms_error_unmute(window ? window->call(task, staged) : staged->call.forward(&staged->call));
@@ -132,8 +133,14 @@ static void start(struct ms_task *task)
         return;
     proxy->phase = NOT_BEGUN;
     ms_staged_prepared(proxy->staged);
-    ms_must(ms_staged_acquire(proxy->staged, false));
-    if (!has_copies(proxy->staged, true))
+
+    int err = ms_staged_acquire(proxy->staged, false);
+    if (!is_message(proxy->staged))
+        ms_must(err); /* other ranks may be in the call */
+    ms_error_keep(&task->error, err);
+    if (err)
+        ms_task_complete(task);
+    else if (!has_copies(proxy->staged, true))
         issue(proxy);
 }
 
@@ -284,10 +291,20 @@ static int make(const struct ms_call *call, struct ms_comm *comm, const struct m
     ((count) > INT_MAX ? MPI_ERR_COUNT : function(buf, (int)(count), __VA_ARGS__))
 #endif
 
+/* MPICH before 4.1 raises a request's error on MPI_COMM_WORLD, so a receive that may block does. */
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40100000
+static const bool requests_fail_on_world = true;
+#else
+static const bool requests_fail_on_world = false;
+#endif
+
 static int forward_message(const struct ms_call *call)
 {
     const struct ms_side *s = call->verb == MS_RECV ? &call->recv : &call->send;
 
+    if (call->timing == MS_BLOCKING)
+        return LARGE(PMPI_Recv, s->buf, s->count, s->type, s->rank, s->tag, call->comm,
+                     call->status);
     if (call->verb == MS_RECV)
         return LARGE(PMPI_Irecv, s->buf, s->count, s->type, s->rank, s->tag, call->comm,
                      call->request);
@@ -307,7 +324,7 @@ int ms_proxy_of_message(const struct ms_call *call, struct ms_comm *comm,
                              .receives = {&part, !sends && moves}};
     struct ms_call half = *call;
 
-    half.timing = MS_NONBLOCKING;
+    half.timing = requests_fail_on_world && !sends ? call->timing : MS_NONBLOCKING;
     half.forward = forward_message;
     if (call->verb == MS_SENDRECV)
         half.verb = sends ? MS_SEND : MS_RECV;

@@ -21,6 +21,7 @@
 const struct ms_transport *const ms_transports[MS_TRANSPORTS] = {&ms_transport_shm,
                                                                  &ms_transport_pmpi};
 
+atomic_size_t ms_transport_backlog;
 _Atomic(struct ms_endpoint *) ms_endpoints;
 _Atomic(struct ms_endpoint *) ms_self;
 struct ms_endpoint ms_remote = {.transport = &ms_transport_pmpi};

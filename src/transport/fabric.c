@@ -10,6 +10,7 @@
 
 _Atomic(struct ms_fabric *) ms_fabrics;
 atomic_int ms_fabrics_need_mpi;
+atomic_bool ms_fabric_has_spanned_world;
 
 static struct ms_lock list_lock;
 static atomic_int unused;
@@ -104,6 +105,20 @@ static void enlist(struct ms_fabric *fabric)
     ms_fabrics_need_mpi += fabric->spans_nodes;
 }
 
+static bool has_ranks_of_world(const struct ms_fabric *fabric)
+{
+    MPI_Group world;
+    int likeness = MPI_UNEQUAL;
+    int finalized = 0;
+
+    PMPI_Finalized(&finalized);
+    if (ms_world_rank >= 0 && !finalized && !PMPI_Comm_group(MPI_COMM_WORLD, &world)) {
+        PMPI_Group_compare(fabric->group, world, &likeness);
+        PMPI_Group_free(&world);
+    }
+    return likeness != MPI_UNEQUAL;
+}
+
 int ms_fabric_create(MPI_Comm comm, struct ms_fabric **out)
 {
     struct ms_fabric *fabric = ms_calloc(1, sizeof *fabric);
@@ -128,6 +143,8 @@ int ms_fabric_create(MPI_Comm comm, struct ms_fabric **out)
         return err;
     }
 
+    if (fabric->spans_nodes && has_ranks_of_world(fabric))
+        ms_fabric_has_spanned_world = true;
     ms_info("%zu of %d ranks are on this node", (size_t)fabric->neighbours.count, fabric->size);
     enlist(*out = fabric);
     return MPI_SUCCESS;

@@ -30,6 +30,7 @@ struct ms_fabric {
     struct ms_pmpi_message *arriving;
     struct ms_list waiting, sent;
     int posted;         /* the length of sent */
+    size_t unchecked;   /* bytes since its last synchronous send */
     uint64_t active_at; /* its last message */
     bool is_active;
     struct ms_link link;
@@ -41,6 +42,10 @@ extern _Atomic(struct ms_fabric *) ms_fabrics;
 
 /* The reasons to make progress in the MPI: fabrics that span nodes or are unused, and bulks. */
 extern atomic_int ms_fabrics_need_mpi;
+
+/* Whether one has had all ranks of MPI_COMM_WORLD, on several nodes. They all have the library
+ * then. */
+extern atomic_bool ms_fabric_has_spanned_world;
 
 /* Collective over comm, an intracommunicator. */
 int ms_fabric_create(MPI_Comm comm, struct ms_fabric **fabric);

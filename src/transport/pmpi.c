@@ -13,10 +13,11 @@
 
 enum {
     MOST_AT_ONCE = 64,
-    MOST_POSTED = 4096,   /* on a fabric: an MPI has only so many requests */
-    FEW_FABRICS = 8,      /* which are all probed in every pass */
-    ACTIVE_NS = 10000000, /* after its last message, a fabric is probed in every pass */
-    IDLE_SHARE_NS = 1000  /* each fabric adds this to the period in which all are probed */
+    MOST_UNCHECKED = 4 << 20, /* bytes between two synchronous sends */
+    MOST_POSTED = 4096,       /* on a fabric: an MPI has only so many requests */
+    FEW_FABRICS = 8,          /* which are all probed in every pass */
+    ACTIVE_NS = 10000000,     /* after its last message, a fabric is probed in every pass */
+    IDLE_SHARE_NS = 1000      /* each fabric adds this to the period in which all are probed */
 };
 
 struct ms_pmpi_message {
@@ -60,6 +61,7 @@ static int send_message(const struct ms_peer *peer, const struct ms_envelope *en
     message->peer = *peer;
     message->envelope = *envelope;
     ms_copy_on_host(ms_view_of_host(message->payload), payload, envelope->payload_bytes);
+    ms_transport_backlog += sizeof *message + envelope->payload_bytes;
     peer->fabric->unsent++;
     unsent++;
     enqueue(&outgoing, message);
@@ -119,8 +121,13 @@ static void post_sends(struct ms_fabric *fabric)
     for (; fabric->waiting.first && fabric->posted < MOST_POSTED; fabric->posted++) {
         struct ms_pmpi_message *message = message_of(fabric->waiting.first);
         int bytes = (int)sizeof message->envelope + message->envelope.payload_bytes;
-        must(PMPI_Isend(&message->envelope, bytes, MPI_BYTE, message->peer.rank, MS_CONTROL_TAG,
-                        fabric->comm, &message->request));
+        /* The receiver's MPI would buffer without a bound what the engine there has no room for. */
+        fabric->unchecked += sizeof *message + message->envelope.payload_bytes;
+        bool checks = fabric->unchecked > MOST_UNCHECKED;
+        fabric->unchecked %= MOST_UNCHECKED + 1;
+        must((checks ? PMPI_Issend : PMPI_Isend)(&message->envelope, bytes, MPI_BYTE,
+                                                 message->peer.rank, MS_CONTROL_TAG, fabric->comm,
+                                                 &message->request));
         ms_list_remove(&fabric->waiting, &message->link);
         ms_list_append(&fabric->sent, &message->link);
     }
@@ -139,6 +146,7 @@ static void reap(struct ms_fabric *fabric)
 {
     for (struct ms_pmpi_message *message; is_done(message = message_of(fabric->sent.first));) {
         ms_list_remove(&fabric->sent, &message->link);
+        ms_transport_backlog -= sizeof *message + message->envelope.payload_bytes;
         free(message);
         fabric->posted--;
         fabric->unsent--;

@@ -87,6 +87,7 @@ static int send_message(const struct ms_peer *peer, const struct ms_envelope *en
     ms_copy_on_host(ms_view_of_host(waiting->payload), payload, envelope->payload_bytes);
     ms_list_append(&endpoint->backlog, &waiting->link);
     backlog++;
+    ms_transport_backlog += sizeof *waiting + envelope->payload_bytes;
     return MPI_SUCCESS;
 }
 
@@ -100,6 +101,7 @@ static bool flush(struct ms_endpoint *endpoint)
             !push(endpoint->inbox, &waiting->envelope, ms_view_of_host(waiting->payload)))
             break;
         ms_list_remove(&endpoint->backlog, link);
+        ms_transport_backlog -= sizeof *waiting + waiting->envelope.payload_bytes;
         free(waiting);
         backlog--;
         moved = true;

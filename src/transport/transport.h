@@ -57,6 +57,9 @@ enum {
 extern const struct ms_transport ms_transport_shm, ms_transport_pmpi;
 extern const struct ms_transport *const ms_transports[MS_TRANSPORTS];
 
+/* The bytes that the transports hold of messages which their receivers have not taken. */
+extern atomic_size_t ms_transport_backlog;
+
 static inline int ms_peer_send(const struct ms_peer *peer, const struct ms_envelope *envelope,
                                struct ms_view payload)
 {

@@ -150,6 +150,7 @@ int ms_runtime_wait(MPI_Request *request, MPI_Status *status)
                 "ranks; likely one has not made that call, lacks the library, or differs in "
                 "MPISTREAM_WORLD or MPISTREAM_WORLD_DIRECT",
                 ms_settings.stall.value);
+        ms_stall_is_reported();
         ms_stall_conclude();
     }
     return code;

@@ -2,6 +2,9 @@
 #ifndef MS_UTIL_STALL_H
 #define MS_UTIL_STALL_H
 
+#include <pthread.h>
+#include <stdatomic.h>
+
 #include "util/error.h"
 #include "util/settings.h"
 #include "util/wait.h"
@@ -13,10 +16,54 @@ static inline bool ms_stall_is_due(uint64_t since)
            ms_now_ns() - since > ms_settings.stall.value * UINT64_C(1000000000);
 }
 
-static inline void ms_stall_conclude(void)
+void ms_stall_conclude(void);
+
+/* A thread in a call of the MPI's cannot report that itself, so it leaves a mark for the watchdog.
+ * Threads that share one only blur it. */
+struct ms_mark {
+    _Alignas(64) _Atomic(const char *) call;
+    atomic_uint calls;
+};
+
+enum {
+    MS_MARK_BITS = 6
+};
+
+extern struct ms_mark ms_marks[1 << MS_MARK_BITS];
+
+static inline struct ms_mark *ms_own_mark(void)
 {
-    if (ms_settings.stall_abort.value)
-        ms_error_abort(ms_fail(MPI_ERR_OTHER, "ending the job, as MPISTREAM_STALL_ABORT asks"));
+    return &ms_marks[(uintptr_t)pthread_self() * 0x9e3779b97f4a7c15U >> (64 - MS_MARK_BITS)];
 }
+
+static inline struct ms_mark *ms_mark_set(const char *call)
+{
+    struct ms_mark *mark = ms_own_mark();
+    unsigned calls = atomic_load_explicit(&mark->calls, memory_order_relaxed);
+
+    atomic_store_explicit(&mark->calls, calls + 1, memory_order_relaxed);
+    atomic_store_explicit(&mark->call, call, memory_order_relaxed);
+    return mark;
+}
+
+static inline void ms_mark_clear(struct ms_mark *const *mark)
+{
+    atomic_store_explicit(&(*mark)->call, NULL, memory_order_relaxed);
+}
+
+/* Says that until the end of the block, the thread is in a call that waits for other ranks or asks
+ * after them. */
+#define MS_WAITS_IN(call)                                                                          \
+    __attribute__((cleanup(ms_mark_clear))) struct ms_mark *const ms_mark = ms_mark_set(call)
+
+/* For a thread that has reported its own stall. */
+static inline void ms_stall_is_reported(void)
+{
+    ms_mark_clear(&(struct ms_mark *){ms_own_mark()});
+}
+
+/* For the watchdog: reports the calls that stall. True if a thread has been in any since the last
+ * look. */
+bool ms_stall_look_at_marks(void);
 
 #endif

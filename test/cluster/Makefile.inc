@@ -12,6 +12,7 @@ cluster_tests = \
 test_cluster_stress_stress_SOURCES = \
 	test/cluster/stress/collectives.c \
 	test/cluster/stress/draw.c \
+	test/cluster/stress/interludes.c \
 	test/cluster/stress/main.c \
 	test/cluster/stress/messages.c \
 	test/cluster/stress/stress.h \

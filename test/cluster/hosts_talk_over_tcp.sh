@@ -27,3 +27,4 @@ passes one:1,two:2,three:1 coll/collectives_match_mpi 22 0
 found 0 1 4
 found 1 2 4
 passes one:1,two:2,three:1 rma/accumulates_are_atomic 100
+passes one:1,two:1 requests/freed_receives_end

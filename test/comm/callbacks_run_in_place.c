@@ -88,7 +88,6 @@ static void count_error(MPI_Comm *comm, int *code, ...)
     count_call();
 }
 
-/* Some MPIs raise a request's error on MPI_COMM_WORLD. */
 static void handler_runs_once(MPI_Comm comm, int peer)
 {
     MPI_Errhandler counting;
@@ -97,7 +96,7 @@ static void handler_runs_once(MPI_Comm comm, int peer)
     calls = 0;
     OK(MPI_Comm_create_errhandler(count_error, &counting));
     OK(MPI_Comm_set_errhandler(comm, counting));
-    OK(MPI_Comm_set_errhandler(MPI_COMM_WORLD, counting));
+    OK(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_ARE_FATAL));
     OK(MPI_Errhandler_free(&counting));
     if (test_rank) {
         OK(MPI_Send(pair, 2, MPI_INT, peer, 0, comm));

@@ -1,5 +1,5 @@
 /* MPI_Finalize serves a freed receive whose message is still to come, and gives up those that
- * nothing matches. 2 ranks on one node. */
+ * nothing matches. 2 ranks. */
 #include "../lib/harness.h"
 
 enum {

@@ -44,7 +44,7 @@ static int first_on_node(int rank)
 void cluster_open(void)
 {
     for (int backend = 0; backend < MS_BACKENDS; backend++)
-        inbox.has_device[backend] = true;
+        inbox.has_device[backend] = inbox.has_kernels[backend] = true;
     for (int rank = 0; rank < trial.ranks; rank++) {
         node_of[rank] = first_on_node(rank);
         fabrics[rank] = (struct ms_fabric){

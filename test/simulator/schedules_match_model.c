@@ -12,6 +12,7 @@
 #include <string.h>
 
 #include "util/runtime.h"
+#include "util/settings.h"
 
 enum {
     MOST_LIMITS = 128,
@@ -256,6 +257,7 @@ int main(int argc, char **argv)
     mallopt(M_MMAP_THRESHOLD, 16 << 20); /* or page faults take much of the time */
     mallopt(M_TRIM_THRESHOLD, 1 << 30);
     PMPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &provided);
+    ms_settings.kernels.value = true;
     const char *given = getenv("TEST_SEED");
     seed = given ? strtoull(given, NULL, 0) : 0;
     for (int verb = 0; verb < MS_VERBS; verb++)

@@ -138,6 +138,16 @@ void before_legacy(struct step *step)
         test_sync(step->channel->line->q);
 }
 
+bool enqueues(struct step *step, const char *call)
+{
+    bool enqueue = choose_enqueue(step);
+
+    trace(step, "%s, %s", call, test_form_names[!enqueue]);
+    if (!enqueue)
+        before_legacy(step);
+    return enqueue;
+}
+
 static void complete_some(struct step *step, int count, MPI_Request *requests, MPI_Status *statuses)
 {
     MPI_Status found[2 * MOST_MESSAGES];

@@ -4,7 +4,8 @@
  *
  * OPERATIONS counts the sends, receives and collective calls of all ranks. With one thread, the
  * program also ends if CUDA runs all streams through one queue. TEST_SEED chooses the program, and
- * TEST_TRACE prints its calls. A failure names the thread and the step. */
+ * TEST_TRACE prints its calls. TEST_GRAPHS says that cpu streams can be captured.
+ * A failure names the thread and the step. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,7 +45,7 @@ static void replace_memory(struct thread *thread)
 
 /* Channels 0 and 1 have a line each, though some ranks keep the second's stream to themselves.
  * The thread derives 2 and 3 from them. 4 is plain, and 5 shared. */
-static void open_channels(struct thread *thread, MPI_Comm shared)
+static void open_channels(struct thread *thread, MPI_Comm parent, MPI_Comm shared)
 {
     struct channel *channels = thread->channels;
     MPI_Comm comm;
@@ -55,8 +56,9 @@ static void open_channels(struct thread *thread, MPI_Comm shared)
         line->q = test_queue_create(MPI_COMM_NULL);
         channels[i] =
             (struct channel){.line = line, .streamed = !i || test_random(&thread->own, 3)};
-        OK(MPIX_Stream_comm_create(
-            MPI_COMM_WORLD, channels[i].streamed ? line->q->stream : MPIX_STREAM_NULL, &comm));
+        OK(MPIX_Stream_comm_create(i ? parent : MPI_COMM_WORLD,
+                                   channels[i].streamed ? line->q->stream : MPIX_STREAM_NULL,
+                                   &comm));
         channel_open(&channels[i], comm);
         channels[LINES + i].comm = MPI_COMM_NULL;
     }
@@ -67,7 +69,7 @@ static void open_channels(struct thread *thread, MPI_Comm shared)
     channel_open(&channels[5], shared);
 }
 
-static void run_epoch(int count, long operations)
+static void run_epoch(MPI_Comm parent, int count, long operations)
 {
     pthread_t handles[MOST_THREADS];
     MPI_Comm shared;
@@ -75,7 +77,7 @@ static void run_epoch(int count, long operations)
     OK(MPIX_Stream_comm_create(MPI_COMM_WORLD, MPIX_STREAM_NULL, &shared));
     for (int i = 0; i < count; i++) {
         threads[i].quota = (operations + count - 1) / count;
-        open_channels(&threads[i], shared);
+        open_channels(&threads[i], parent, shared);
     }
     for (int i = 1; i < count; i++)
         CHECK_EQ(pthread_create(&handles[i], NULL, run_thread, &threads[i]), 0);
@@ -90,6 +92,30 @@ static void run_epoch(int count, long operations)
             test_queue_destroy(threads[i].lines[j].q);
         replace_memory(&threads[i]);
     }
+}
+
+static void run_in_world(int count, long operations)
+{
+    run_epoch(MPI_COMM_WORLD, count, operations);
+}
+
+static void run_in_session(int count, long operations)
+{
+#ifdef MS_HAVE_SESSIONS
+    MPI_Session session;
+    MPI_Group group;
+    MPI_Comm parent;
+
+    OK(MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session));
+    OK(MPI_Group_from_session_pset(session, "mpi://WORLD", &group));
+    OK(MPI_Comm_create_from_group(group, "stress", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &parent));
+    OK(MPI_Group_free(&group));
+    run_epoch(parent, count, operations);
+    OK(MPI_Comm_free(&parent));
+    OK(MPI_Session_finalize(&session));
+#else
+    run_in_world(count, operations);
+#endif
 }
 
 static long operations_made(void)
@@ -130,8 +156,9 @@ int main(int argc, char **argv)
         long before = made;
 
         test_case("TEST_SEED=%s, epoch %ld, after %ld operations", seed, epoch, made);
-        run_epoch(epoch ? 1 + test_random(&common, most_threads) : most_threads,
-                  wanted - made < length ? wanted - made : length);
+        (epoch % 2 ? run_in_session
+                   : run_in_world)(epoch ? 1 + test_random(&common, most_threads) : most_threads,
+                                   wanted - made < length ? wanted - made : length);
         made = operations_made();
         if (test_rank == 0 && (made >= wanted || made / 100000 > before / 100000))
             printf("%ld operations checked in %.1f s\n", made, MPI_Wtime() - start);

@@ -165,17 +165,6 @@ static void consume(struct step *step, const struct end *end)
     }
 }
 
-/* Decides between the two forms of the next call. */
-static bool enqueues(struct step *step, const char *call)
-{
-    bool enqueue = choose_enqueue(step);
-
-    trace(step, "%s, %s", call, test_form_names[!enqueue]);
-    if (!enqueue)
-        before_legacy(step);
-    return enqueue;
-}
-
 static void probe_and_receive(struct step *step, const struct end *end, struct data data)
 {
     struct claim claim = claim_of(step, end);

@@ -95,6 +95,8 @@ void settle(struct thread *thread, struct line *line);
 
 /* Comes before a legacy call that uses a buffer. */
 void before_legacy(struct step *step);
+/* Decides between the two forms of the next call. */
+bool enqueues(struct step *step, const char *call);
 /* Completes the requests, in one of the many ways. */
 void complete(struct step *step, int count, MPI_Request *requests, const struct claim *claims);
 
@@ -104,12 +106,14 @@ void trace(const struct step *step, const char *format, ...) __attribute__((form
 /* ---- Steps. Each calls meanwhile() between its first start and finish. ---- */
 
 enum {
-    MOST_MESSAGES = 12
+    MOST_MESSAGES = 12,
+    INTERLUDES = 8
 };
 
 void step_messages(struct step *step);
 void step_race(struct step *step);
 void step_collective(struct step *step);
+void step_interlude(struct step *step, int which); /* but these do not */
 void meanwhile(struct step *step);
 
 /* Makes steps until the thread's quota is used up. */

@@ -62,7 +62,10 @@ static void make_step(struct thread *thread, int depth)
 
     size_t used = step.channel->line->used;
     disturb(&step);
-    if (kind < 20) {
+    if (!depth && !step.channel->shared && !test_random(common, 10)) {
+        thread->quota -= test_size;
+        step_interlude(&step, test_random(common, INTERLUDES));
+    } else if (kind < 20) {
         step.count = 1 + test_random(common, test_random(common, 3) ? 4 : MOST_MESSAGES);
         thread->quota -= 2L * step.count * step.rounds;
         step_messages(&step);

@@ -1,0 +1,17 @@
+/* Orphans: tasks that nobody will wait for. Later legacy calls serve them, and so does the end. */
+#ifndef MS_ENGINE_ORPHANS_H
+#define MS_ENGINE_ORPHANS_H
+
+#include "engine/task.h"
+
+/* Takes over a reference. */
+void ms_orphans_adopt(struct ms_task *task);
+
+/* Serves some, taking turns. */
+void ms_orphans_serve(void);
+
+/* Finishes the sends and all that is enqueued, and serves the receives while a peer may send.
+ * everyone, unless it is MPI_COMM_NULL, has all the peers, and they all make this call. */
+void ms_orphans_close(MPI_Comm everyone);
+
+#endif

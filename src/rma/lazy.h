@@ -1,0 +1,13 @@
+/* Lazy operations: legacy puts and gets of device memory. They need not be done before their epoch
+ * ends, so many share a launch. The window's next call of another kind finishes them, and should
+ * the program go elsewhere, a worker does. */
+#ifndef MS_RMA_LAZY_H
+#define MS_RMA_LAZY_H
+
+#include "rma/direct.h"
+
+/* Starts the task, and takes a reference to it. */
+int ms_lazy_start(struct ms_win *win, struct ms_task *task);
+int ms_lazy_finish(struct ms_win *win);
+
+#endif
