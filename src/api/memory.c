@@ -15,7 +15,6 @@ static struct {
 
 static int alloc_guarded(MPI_Aint size, const char *kind, void *baseptr)
 {
-    struct ms_device *device;
     void *base;
 
     if (strcmp(kind, "true") != 0 && strcmp(kind, "unexportable") != 0)
@@ -24,7 +23,8 @@ static int alloc_guarded(MPI_Aint size, const char *kind, void *baseptr)
     if (size < 0 || !baseptr)
         return ms_fail(MPI_ERR_ARG, "the size is negative, or baseptr is NULL");
     int err = ms_init();
-    err = err ? err : ms_cpu_device(&device);
+    if (!err)
+        ms_cpu_device(); /* for the neighbours to hear of */
     err = err ? err : ms_guarded_alloc((size_t)size, !strcmp(kind, "true"), &base);
     if (!err) {
         ms_memory_devices_seen = true;

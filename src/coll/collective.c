@@ -127,8 +127,8 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
          end++)
         if (!ms_end_repeats(end, plan->ends))
             err = ms_buffer_prepare(&end->buffer, place);
-    if (!err && plan->early_bytes && !collective->early)
-        err = ms_pool_get(&task->device->pinned, plan->early_bytes, &collective->early);
+    if (!err && plan->early_bytes)
+        err = ms_pool_get_host(task->device, plan->early_bytes, &collective->early);
     plan->choice->algorithm->forecast(collective);
 
     /* Whether a send can be offered as it is, is settled only at the start. */

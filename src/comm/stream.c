@@ -64,12 +64,10 @@ int ms_stream_create_cuda(void *handle, struct ms_stream **stream)
 
 int ms_stream_create_cpu(struct ms_stream **stream)
 {
-    struct ms_device *device;
+    struct ms_device *device = ms_cpu_device();
     void *queue;
 
-    int err = ms_cpu_device(&device);
-    if (!err)
-        err = device->ops->open_queue(device, &queue);
+    int err = device->ops->open_queue(device, &queue);
     if (err)
         return err;
     err = ms_stream_create(MS_STREAM_QUEUE, queue, stream);

@@ -8,8 +8,9 @@
 #include "util/error.h"
 
 enum {
-    CHECK_EVERY = 200000000
-}; /* nanoseconds of waiting between two checks of the device */
+    CHECK_EVERY = 200000000, /* nanoseconds of waiting between two checks of the device */
+    LONG_COPY = 8 << 20
+};
 
 /* Waits until the word is not 0, or without one, for the batch. */
 static int await(struct ms_copier *copier, const uint64_t *word, void (*idle)(void))
@@ -204,6 +205,18 @@ static int copy_by_driver(struct ms_device *device, void *queue, const struct ms
     return err;
 }
 
+/* The driver is quicker at those, and between two GPUs it leaves the SMs alone. */
+static bool are_all_long(const struct ms_copier *copier)
+{
+    bool are = true;
+
+    for (const struct ms_copy *copy = copier->copies + copier->first;
+         are && copy < copier->copies + copier->count; copy++)
+        are = copy->bytes >= LONG_COPY && copy->to.device && copy->from.device &&
+              !copy->reduction && !copy->to.layout && !copy->from.layout;
+    return are;
+}
+
 static int run_by_driver(struct ms_copier *copier, void *queue)
 {
     struct ms_device *device = copier->device;
@@ -228,8 +241,9 @@ static int run_on(struct ms_copier *copier, struct ms_device *device, void (*idl
     int err = ms_device_get_queue(device, &queue);
     if (err)
         return err;
-    err = device->has_kernels ? ms_device_get_slot(device, device->blocks, &copier->slot)
-                              : run_by_driver(copier, queue);
+    err = device->has_kernels && !are_all_long(copier)
+              ? ms_device_get_slot(device, device->blocks, &copier->slot)
+              : run_by_driver(copier, queue);
     while (!err && copier->slot && !ms_copier_is_empty(copier) &&
            ms_copy_device(&copier->copies[copier->first]) == device)
         err = run_some(copier, queue, idle);

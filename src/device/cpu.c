@@ -358,15 +358,13 @@ const struct ms_backend ms_backend_cpu = {
     .synchronize = synchronize,
 };
 
-int ms_cpu_device(struct ms_device **device)
+struct ms_device *ms_cpu_device(void)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct ms_device cpu;
-    int err = MPI_SUCCESS;
 
-    *device = &cpu;
     if (ms_device_newest(ms_backend_cpu.index) && cpu.has_kernels)
-        return MPI_SUCCESS;
+        return &cpu;
     pthread_mutex_lock(&lock);
     if (!ms_device_newest(ms_backend_cpu.index)) {
         /* Only a test's copy of /sys has this address. */
@@ -375,10 +373,9 @@ int ms_cpu_device(struct ms_device **device)
                                  .blocks = 1,
                                  .side_by_side = true,
                                  .may_spin = true};
-        err = ms_device_open(&cpu);
+        ms_device_open(&cpu);
     }
-    if (!err)
-        ms_device_load(&cpu, true);
+    ms_device_load(&cpu, true);
     pthread_mutex_unlock(&lock);
-    return err;
+    return &cpu;
 }

@@ -7,7 +7,7 @@
 extern const struct ms_backend ms_backend_cpu;
 
 /* The one cpu device, opened at first use. */
-int ms_cpu_device(struct ms_device **device);
+struct ms_device *ms_cpu_device(void);
 
 /* Whether the thread's kernel is the one that, on a GPU, has no code for reductions. */
 extern _Thread_local bool ms_cpu_is_plain_copy;

@@ -96,7 +96,8 @@ static bool reaches(struct ms_device *device, const char uuid[MS_UUID_BYTES])
     return false;
 }
 
-/* At the highest priority, since a thread of the program waits for what runs on it. */
+/* At the highest priority, since a thread of the program waits for what runs on it. A full GPU may
+ * have no room for a stream. */
 static int open_queue(struct ms_device *device, void **queue)
 {
     struct ms_cuda_scope scope = enter(device);
@@ -106,15 +107,17 @@ static int open_queue(struct ms_device *device, void **queue)
 
     ms_cu.cuCtxGetStreamPriorityRange(&lowest, &highest);
     CUresult result = ms_cu.cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, highest);
-    *queue = stream;
-    return leave(scope, result, "creating a stream");
+    *queue = result ? CU_STREAM_LEGACY : stream;
+    return leave(scope, result == CUDA_ERROR_OUT_OF_MEMORY ? CUDA_SUCCESS : result,
+                 "creating a stream");
 }
 
 static void close_queue(struct ms_device *device, void *queue)
 {
     struct ms_cuda_scope scope = enter(device);
 
-    ms_cu.cuStreamDestroy(queue);
+    if (queue != CU_STREAM_LEGACY)
+        ms_cu.cuStreamDestroy(queue);
     ms_cuda_leave(scope);
 }
 
@@ -128,6 +131,8 @@ static int check(struct ms_device *device)
 {
     if (ms_cuda_is_destroyed(device))
         return refuse_destroyed();
+    if (!device->has_kernels) /* then whoever has a copy made waits for it, and hears of errors */
+        return MPI_SUCCESS;
 
     struct ms_cuda_scope scope = enter(device);
     CUresult result = ms_cu.cuStreamQuery(cuda(device)->probe);

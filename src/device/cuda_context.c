@@ -47,8 +47,7 @@ static void describe(struct ms_cuda_device *device)
 static int open_device(struct ms_cuda_device *device)
 {
     CUresult result = ms_cu.cuCtxGetDevice(&device->ordinal);
-    result = result ? result
-                    : ms_cu.cuStreamCreateWithPriority(&device->probe, CU_STREAM_NON_BLOCKING, 0);
+
     if (result)
         return ms_cuda_result(result, "setting up the GPU");
     if (!ms_cuda_attribute(device->ordinal,
@@ -56,7 +55,8 @@ static int open_device(struct ms_cuda_device *device)
         return ms_fail(MPI_ERR_UNSUPPORTED_OPERATION,
                        "GPU %d cannot use host addresses, which mpistream needs", device->ordinal);
     describe(device);
-    return ms_device_open(&device->base);
+    ms_device_open(&device->base);
+    return MPI_SUCCESS;
 }
 
 static struct ms_device *find(unsigned long long id)
@@ -169,9 +169,8 @@ static CUresult find_contexts(CUstream stream, CUcontext *context, void **green)
         CUresult result = ms_cu.cuInit(0);
         return result ? result : ms_cu.cuDevicePrimaryCtxRetain(context, 0);
     }
-    /* The legacy stream has to do with captures on others. */
     return ms_cu.get_contexts
-               ? ms_cu.get_contexts(is_default ? CU_STREAM_PER_THREAD : stream, context, green)
+               ? ms_cu.get_contexts(is_default ? CU_STREAM_LEGACY : stream, context, green)
                : ms_cu.cuStreamGetCtx(stream, context);
 }
 

@@ -85,7 +85,7 @@ CUcontext ms_cuda_whole_context(void)
     CUcontext context = NULL;
     void *green;
 
-    if (!ms_cu.get_contexts || ms_cu.get_contexts(CU_STREAM_PER_THREAD, &context, &green))
+    if (!ms_cu.get_contexts || ms_cu.get_contexts(CU_STREAM_LEGACY, &context, &green))
         ms_cu.cuCtxGetCurrent(&context);
     return context;
 }

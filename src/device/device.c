@@ -54,13 +54,29 @@ static int make_zeroed(struct ms_device *device)
     return err;
 }
 
+/* What the kernels need. A try after a failure goes on where that ended. */
+static int equip(struct ms_device *device)
+{
+    int err = make_zeroed(device);
+
+    if (!err && !device->tickets)
+        err = get_forever(&device->pinned, MS_TICKETS * sizeof *device->tickets, &device->tickets);
+    if (!err && !device->is_busy)
+        err = get_forever(&device->pinned, sizeof *device->is_busy, &device->is_busy);
+    while (!err && device->bounce.bytes < (size_t)BOUNCE_BLOCKS * MS_BOUNCE_BYTES)
+        err = ms_pool_reserve(&device->bounce, MS_BOUNCE_BYTES);
+    if (!err)
+        memset((void *)device->tickets, 0, MS_TICKETS * sizeof *device->tickets);
+    return err;
+}
+
 static void load(struct ms_device *device, bool may_wait)
 {
     int err = device->ops->load ? device->ops->load(device, may_wait) : MPI_SUCCESS;
 
     if (err == MPI_ERR_PENDING) {
         device->next_load = ms_now_ns() + RETRY_BUSY_NS;
-    } else if (err || make_zeroed(device)) {
+    } else if (err || equip(device)) {
         const char *cause = ms_error_forget();
         if (!device->has_failed_to_load)
             ms_info("the driver makes the copies: %s", cause);
@@ -115,29 +131,14 @@ static void empty(struct ms_device *device)
     ms_pool_destroy(&device->pinned, alive);
 }
 
-int ms_device_open(struct ms_device *device)
+void ms_device_open(struct ms_device *device)
 {
     device->pinned = device->bounce = (struct ms_pool){.device = device};
     device->arena = (struct ms_pool){.device = device, .on_device = true};
-
-    int err = get_forever(&device->pinned, MS_TICKETS * sizeof *device->tickets, &device->tickets);
-    if (!err)
-        err = get_forever(&device->pinned, sizeof *device->is_busy, &device->is_busy);
-    for (int i = 0; i < BOUNCE_BLOCKS && !err; i++)
-        err = ms_pool_reserve(&device->bounce, MS_BOUNCE_BYTES);
-    if (err) {
-        struct ms_error cause = {0};
-        ms_error_keep(&cause, err);
-        empty(device);
-        return ms_error_take(&cause);
-    }
-
-    memset((void *)device->tickets, 0, MS_TICKETS * sizeof *device->tickets);
     device->next = ms_devices;
     while (!atomic_compare_exchange_weak(&ms_devices, &device->next, device))
         ;
     ms_device_changes++;
-    return MPI_SUCCESS;
 }
 
 void ms_device_close_all(void)

@@ -79,7 +79,7 @@ extern _Atomic(struct ms_device *) ms_devices;
 extern atomic_uint ms_device_changes;
 
 /* Completes a device whose back end has filled its part, and lists it. */
-int ms_device_open(struct ms_device *device);
+void ms_device_open(struct ms_device *device);
 void ms_device_close_all(void);
 
 /* Gives the device its kernels, if it can. Without may_wait, not while others are running. */

@@ -208,5 +208,6 @@ int ms_guarded_query(const void *at, struct ms_memory *memory)
     pthread_mutex_unlock(&lock);
     if (!extent)
         return ms_fail(MPI_ERR_BUFFER, "the buffer at %p is not allocated", at);
-    return ms_cpu_device(&memory->device);
+    memory->device = ms_cpu_device();
+    return MPI_SUCCESS;
 }

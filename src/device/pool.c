@@ -187,6 +187,18 @@ int ms_pool_get(struct ms_pool *pool, size_t bytes, struct ms_block **block)
     return reserve(pool, bytes, block);
 }
 
+int ms_pool_get_host(struct ms_device *device, size_t bytes, struct ms_block **block)
+{
+    bool pins = device && device->has_kernels;
+
+    if (*block && (!pins || (*block)->pool))
+        return MPI_SUCCESS;
+    ms_block_release(*block);
+    *block = NULL;
+    return pins ? ms_pool_get(&device->pinned, bytes, block)
+                : ms_block_take_host(NULL, bytes, block);
+}
+
 int ms_pool_reserve(struct ms_pool *pool, size_t bytes)
 {
     return reserve(pool, bytes, NULL);

@@ -54,6 +54,9 @@ struct ms_pool {
 /* These may allocate, so they are for the program's threads. */
 int ms_pool_get(struct ms_pool *pool, size_t bytes, struct ms_block **block);
 int ms_pool_reserve(struct ms_pool *pool, size_t bytes);
+/* For the device's kernels, if there is one and it has them; and else pageable. Keeps *block, if
+ * that is given and will do. */
+int ms_pool_get_host(struct ms_device *device, size_t bytes, struct ms_block **block);
 void ms_pool_refill(struct ms_pool *pool); /* adds what ms_pool_take() has lacked */
 
 void ms_pool_unreserve(struct ms_pool *pool, size_t bytes);

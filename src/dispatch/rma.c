@@ -47,7 +47,7 @@ static int issue_lazily(const struct ms_call *call, struct ms_win *win, struct m
 {
     int err = make_task(call, win, issue);
 
-    if (err || !issue->tasks[0]->device)
+    if (err || !issue->tasks[0]->device || !win->rma->peers[call->target.rank].mapped)
         return ms_issue_end(issue, call, err);
     err = ms_lazy_start(win, issue->tasks[0]);
     ms_summary_add(call->name, MS_CALLS, !err);

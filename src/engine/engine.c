@@ -275,7 +275,7 @@ static bool is_rearmed(const struct ms_gate *gate)
 
 static void read_tickets(struct ms_device *device)
 {
-    for (;; device->tickets_read++) {
+    for (; device->has_kernels; device->tickets_read++) {
         uint64_t ticket = device->tickets[device->tickets_read % MS_TICKETS];
         if (ticket >> 32 != (uint32_t)(device->tickets_read + 1))
             return;

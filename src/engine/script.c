@@ -10,8 +10,7 @@
 
 enum {
     MOST_LAUNCHES = 16,
-    FAR_AHEAD = 48,      /* gates that the host has enqueued, and the device has not got through */
-    SPIN_UP_TO = 4 << 20 /* bytes: more need a larger grid than may be kept spinning */
+    FAR_AHEAD = 48 /* gates that the host has enqueued, and the device has not got through */
 };
 
 static bool may_spin(const struct ms_device *device, bool takes_turns)
@@ -82,7 +81,7 @@ void ms_script_plan(struct ms_script *script, const struct ms_gate *gate, bool h
         script->bytes += forecast->bytes;
         script->vacuous = script->vacuous && forecast->vacuous;
     }
-    script->spin = script->may_spin ? script->bytes <= SPIN_UP_TO || gate->captured
+    script->spin = script->may_spin ? script->bytes <= MS_SPIN_UP_TO || gate->captured
                                     : needs_spin(script->place);
     script->launches = MS_MIN(start_launches + wait_launches, script->spin ? 1 : MOST_LAUNCHES);
     script->tail = outlasts && !script->spin;

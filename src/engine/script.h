@@ -5,6 +5,10 @@
 
 #include "engine/attempt.h"
 
+enum {
+    MS_SPIN_UP_TO = 4 << 20 /* bytes: more need a larger grid than may be kept spinning */
+};
+
 struct ms_script {
     const struct ms_place *place;
     struct ms_launch ring;      /* the last early moves, and the doorbell */

@@ -5,6 +5,7 @@
  * others from a peer that needs them first. */
 #include "config.h"
 
+#include "engine/script.h"
 #include "p2p/dormant.h"
 
 #include <string.h>
@@ -394,12 +395,13 @@ static void wake(struct ms_task *task)
     ms_dormant_wake(task->comm->channel);
 }
 
-/* Staging should begin at once, and a snapshot has to. */
+/* Staging should begin at once, and a snapshot has to. A long copy wants the whole GPU. */
 static bool may_hold(const struct ms_task *task)
 {
     const struct ms_transfer *transfer = ms_transfer_of(task);
 
-    return !task->forecast.start_launches && !transfer->spec.snapshot && !transfer->message;
+    return !task->forecast.start_launches && task->forecast.bytes <= MS_SPIN_UP_TO &&
+           !transfer->spec.snapshot && !transfer->message;
 }
 
 const struct ms_kernel_route ms_message_route = {.may_hold = may_hold,

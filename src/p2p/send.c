@@ -20,17 +20,6 @@ static struct ms_view message_of(const struct ms_transfer *send)
     return send->early ? ms_view_of_block(send->early) : send->spec.buffer.view;
 }
 
-static int get_early(struct ms_transfer *send)
-{
-    const struct ms_buffer *buffer = &send->spec.buffer;
-
-    if (send->early)
-        return MPI_SUCCESS;
-    return buffer->view.device
-               ? ms_pool_get(&buffer->view.device->pinned, buffer->bytes, &send->early)
-               : ms_block_take_host(NULL, buffer->bytes, &send->early);
-}
-
 static int pack(struct ms_task *task, struct ms_copier *early)
 {
     const struct ms_transfer *send = ms_transfer_of(task);
@@ -59,7 +48,7 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
 
     int err = ms_buffer_prepare(&spec->buffer, place);
     if (!err && packs)
-        err = get_early(send);
+        err = ms_pool_get_host(task->device, spec->buffer.bytes, &send->early);
     else if (!err)
         send->zero_copy =
             ms_transfer_forecast(task, true, spec->pattern.source, &spec->buffer, &spec->rkey);

@@ -46,7 +46,7 @@ static int allocate_on_device(const struct ms_win_spec *spec, struct ms_win *win
     int err = MPI_SUCCESS;
 
     if (!wants_cuda(spec))
-        err = ms_cpu_device(&place.device);
+        place.device = ms_cpu_device();
     else if (!place.device || place.device->ops == &ms_backend_cpu)
         err = ms_cuda_device_of(MS_CUDA_LEGACY, &place);
 

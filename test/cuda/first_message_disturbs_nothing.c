@@ -10,9 +10,9 @@ int main(int argc, char **argv)
 
     test_init_cuda();
     for (int i = 0; i < 2; i++)
-        CUDA(cudaStreamCreateWithFlags(&streams[i], cudaStreamNonBlocking));
+        CUDA(cudaStreamCreateWithFlags(&streams[i], i || !captures ? cudaStreamNonBlocking : 0));
 
-    struct test_pair pair = test_pair_alloc(TEST_DEVICE, DRILL_BYTES);
+    struct test_pair pair = test_pair_alloc(captures ? TEST_POOL : TEST_DEVICE, DRILL_BYTES);
     struct test_queue *other = test_queue_adopt(streams[0], MPIX_STREAM_NULL);
     struct test_queue *q = test_queue_adopt(streams[1], MPIX_STREAM_NULL);
     q->plain = true;

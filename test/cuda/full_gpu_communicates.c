@@ -42,9 +42,16 @@ int main(int argc, char **argv)
 
     struct test_pair device = test_pair_alloc(TEST_DEVICE, DRILL_BYTES);
     struct test_pair pool = test_pair_alloc(TEST_POOL, DRILL_BYTES);
+    cudaStream_t stream;
+    CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
     if (is_early)
         take_the_rest();
-    struct test_queue *queues[] = {test_queue_create(MPI_COMM_WORLD), test_queue_create_plain()};
+
+    struct test_queue *queues[] = {test_queue_adopt(stream, test_stream_create(stream)),
+                                   test_queue_adopt(stream, MPIX_STREAM_NULL)};
+    OK(MPIX_Stream_comm_create(MPI_COMM_WORLD, queues[0]->stream, &queues[0]->comm));
+    OK(MPI_Comm_dup(MPI_COMM_WORLD, &queues[1]->comm));
+    queues[1]->plain = true;
     if (!is_early)
         take_the_rest();
 

@@ -60,7 +60,7 @@ struct member {
 
 extern const struct ms_backend __real_ms_backend_cpu;
 struct ms_backend __wrap_ms_backend_cpu;
-int __real_ms_device_open(struct ms_device *device);
+void __real_ms_device_open(struct ms_device *device);
 
 static const struct ms_backend *const cpu = &__real_ms_backend_cpu;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -201,11 +201,11 @@ __attribute__((constructor)) static void fill_table(void)
 }
 
 /* --wrap does not reach the file that defines the table, and that file fills the device. */
-int __wrap_ms_device_open(struct ms_device *device)
+void __wrap_ms_device_open(struct ms_device *device)
 {
     if (device->ops == cpu)
         device->ops = &__wrap_ms_backend_cpu;
-    return __real_ms_device_open(device);
+    __real_ms_device_open(device);
 }
 
 /* ---- The harness's side ---- */
