@@ -61,9 +61,11 @@ libmpistream_la_SOURCES = \
 	src/coll/plan.c \
 	src/coll/reduce.c \
 	src/coll/reduce_across.c \
+	src/coll/reduce_cube.c \
 	src/coll/reduce_mapped.c \
 	src/coll/reducer.c \
 	src/coll/reducer.h \
+	src/coll/relay.c \
 	src/coll/schedule.c \
 	src/coll/schedule.h \
 	src/coll/select.c \

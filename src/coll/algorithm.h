@@ -13,20 +13,26 @@ struct ms_algorithm {
 
 extern const struct ms_algorithm ms_algorithm_meet, ms_algorithm_dissemination,
     ms_algorithm_exchange, ms_algorithm_tree, ms_algorithm_host, ms_algorithm_mapped,
-    ms_algorithm_across;
+    ms_algorithm_across, ms_algorithm_gather, ms_algorithm_scatter, ms_algorithm_allgather,
+    ms_algorithm_ring, ms_algorithm_spread, ms_algorithm_alltoall;
+
+enum {
+    MS_EVERYONE = -1
+};
 
 /* A reduction in host memory, where the elements lie as their datatype says. */
 struct ms_operands {
     struct ms_team team;
     struct ms_view in, out;
     size_t bytes;
-    int root; /* the member that gets the result, or -1 for all */
+    int root; /* the member that gets the result, or MS_EVERYONE */
 };
 
 typedef void ms_reduce_fn(struct ms_schedule *schedule, struct ms_operands operands);
 
 ms_reduce_fn ms_reduce_as_team, ms_reduce_by_nodes, ms_reduce_blocks, ms_scan_in_chain,
-    ms_scan_by_doubling, ms_reduce_in_one_shot, ms_reduce_in_two_shots, ms_reduce_in_tree;
+    ms_scan_by_doubling, ms_reduce_in_one_shot, ms_reduce_in_two_shots, ms_reduce_in_tree,
+    ms_reduce_by_leaders, ms_reduce_by_doubling, ms_reduce_by_halving;
 
 /* A row of select.c's tables. It accepts a call that meets all its conditions; a zero is no
  * condition. */
@@ -34,14 +40,13 @@ struct ms_choice {
     const char *name;
     uint64_t verbs; /* a bit for each */
     unsigned needs; /* facts */
-    int max_ranks, max_node_ranks;
+    int min_ranks, max_ranks, max_node_ranks;
     size_t min_bytes, max_bytes;
-    size_t min_share, max_total; /* the bytes divided, and multiplied, by the ranks */
+    size_t max_total; /* the bytes times the ranks */
 
     const struct ms_algorithm *algorithm;
     ms_reduce_fn *on_host; /* how ms_algorithm_host reduces, also as the fallback of a vote */
     size_t segment_bytes;  /* if given, the least in a segment */
-    bool by_leaders;       /* one rank of a node reduces all, not each a share */
 };
 
 /* Each ends with a row that has no name. */
@@ -62,6 +67,18 @@ static inline int ms_team_rank(struct ms_team team, long index)
     index = (index + team.size) % team.size;
     return team.ranks ? team.ranks[index] : (int)index;
 }
+
+/* The member that is this rank, or -1. */
+static inline int ms_team_place(struct ms_team team, int rank)
+{
+    int place = team.size - 1;
+
+    while (place >= 0 && ms_team_rank(team, place) != rank)
+        place--;
+    return place;
+}
+
+void ms_collective_forecast_broadcast(struct ms_collective *collective);
 
 /* Sends a view down a binomial tree, from the member at root. */
 void ms_team_broadcast(struct ms_schedule *schedule, struct ms_team team, int root,

@@ -65,10 +65,30 @@ void ms_team_broadcast(struct ms_schedule *schedule, struct ms_team team, int ro
             ms_schedule_send(schedule, ms_team_rank(team, team.self + reach), view, bytes);
 }
 
-static void forecast_tree(struct ms_collective *collective)
+void ms_collective_forecast_broadcast(struct ms_collective *collective)
 {
     ms_collective_forecast_staging(collective);
     collective->task.forecast.outlasts = collective->plan->bytes > MS_EAGER_BYTES;
+}
+
+/* Within the root's node, then among the first ranks of the nodes, then within the others. */
+static void broadcast_by_nodes(struct ms_schedule *schedule, struct ms_view host, size_t bytes)
+{
+    const struct ms_group *group = schedule->task->comm->group;
+    struct ms_team leaders = {group->rail, group->node_count, group->rail_rank};
+    int root = schedule->plan->root;
+    int place = ms_team_place(schedule->node, root);
+    int leader = 0;
+
+    if (place >= 0)
+        ms_team_broadcast(schedule, schedule->node, place, host, bytes);
+    if (!schedule->node.self) {
+        while (ms_group_node(group, leaders.ranks[leader]) != ms_group_node(group, root))
+            leader++;
+        ms_team_broadcast(schedule, leaders, leader, host, bytes);
+    }
+    if (place < 0)
+        ms_team_broadcast(schedule, schedule->node, 0, host, bytes);
 }
 
 /* A broadcast through host memory. */
@@ -83,12 +103,12 @@ static void build_tree(struct ms_schedule *schedule)
 
     if (all.self == plan->root)
         ms_schedule_copy(schedule, host, own, range.bytes);
-    ms_team_broadcast(schedule, all, plan->root, host, range.bytes);
+    broadcast_by_nodes(schedule, host, range.bytes);
     if (all.self != plan->root)
         ms_schedule_copy(schedule, own, host, range.bytes);
 }
 
-const struct ms_algorithm ms_algorithm_tree = {forecast_tree, build_tree};
+const struct ms_algorithm ms_algorithm_tree = {ms_collective_forecast_broadcast, build_tree};
 
 /* Whether a send is read from a copy: because a receive will overwrite it, or so that bytes that go
  * to several ranks which cannot map them are staged once. */

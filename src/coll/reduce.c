@@ -7,8 +7,7 @@
 enum {
     SHARE_GRAIN = 64, /* elements; shares stay aligned */
     POOLED_FROM = 128 << 10,
-    ALIGNMENT = 64,
-    EVERYONE = -1
+    ALIGNMENT = 64
 };
 
 struct ms_view ms_reduce_scratch(struct ms_schedule *schedule, size_t bytes, bool pinned)
@@ -37,13 +36,6 @@ struct ms_range ms_reduce_share(const struct ms_plan *plan, size_t bytes, int ow
                         : (struct ms_range){first, MS_MIN(each, bytes - first)};
 }
 
-static void combine(struct ms_schedule *schedule, struct ms_view in, struct ms_view inout,
-                    size_t bytes)
-{
-    ms_schedule_add(schedule, (struct ms_step){
-                                  .kind = MS_STEP_COMBINE, .to = inout, .from = in, .size = bytes});
-}
-
 /* Receives an input from each of the others, and computes r0 op (r1 op (r2 ...)) as the kernels do.
  * With overlaps, the output is memory that this rank is still sending. */
 static void gather_and_reduce(struct ms_schedule *schedule, struct ms_operands on, bool overlaps)
@@ -64,7 +56,7 @@ static void gather_and_reduce(struct ms_schedule *schedule, struct ms_operands o
         ms_schedule_copy(schedule, sum, on.in, on.bytes);
     ms_schedule_fence(schedule);
     for (int i = last - 1; i >= 0; i--)
-        combine(schedule, inputs[i], sum, on.bytes);
+        ms_schedule_combine(schedule, inputs[i], sum, on.bytes);
     ms_schedule_copy(schedule, on.out, sum, on.bytes);
 }
 
@@ -99,9 +91,9 @@ static void collect_shares(struct ms_schedule *schedule, struct ms_operands on, 
         int other = (on.team.self + i) % on.team.size;
         int peer = ms_team_rank(on.team, other);
         struct ms_range share = ms_reduce_share(schedule->plan, on.bytes, owners, other);
-        if (share.bytes && (on.root == EVERYONE || on.root == on.team.self))
+        if (share.bytes && (on.root == MS_EVERYONE || on.root == on.team.self))
             ms_schedule_receive(schedule, peer, ms_view_from(on.out, share.first), share.bytes);
-        if (own.bytes && (on.root == EVERYONE || on.root == other))
+        if (own.bytes && (on.root == MS_EVERYONE || on.root == other))
             ms_schedule_send(schedule, peer, ms_view_from(on.out, own.first), own.bytes);
     }
 }
@@ -120,9 +112,9 @@ void ms_reduce_in_two_shots(struct ms_schedule *schedule, struct ms_operands on)
 void ms_reduce_in_one_shot(struct ms_schedule *schedule, struct ms_operands on)
 {
     for (int i = on.team.self + 1; i < on.team.self + on.team.size; i++)
-        if (on.root == EVERYONE || on.root == i % on.team.size)
+        if (on.root == MS_EVERYONE || on.root == i % on.team.size)
             ms_schedule_send(schedule, ms_team_rank(on.team, i), on.in, on.bytes);
-    if (on.root == EVERYONE || on.root == on.team.self)
+    if (on.root == MS_EVERYONE || on.root == on.team.self)
         gather_and_reduce(schedule, on, on.in.at == on.out.at);
 }
 
@@ -139,7 +131,7 @@ void ms_reduce_in_tree(struct ms_schedule *schedule, struct ms_operands on)
         struct ms_view higher = ms_reduce_scratch(schedule, on.bytes, false);
         ms_schedule_receive(schedule, ms_team_rank(on.team, self + reach), higher, on.bytes);
         ms_schedule_fence(schedule);
-        combine(schedule, partial, higher, on.bytes);
+        ms_schedule_combine(schedule, partial, higher, on.bytes);
         partial = higher;
     }
     if (self)
@@ -150,7 +142,7 @@ void ms_reduce_in_tree(struct ms_schedule *schedule, struct ms_operands on)
         ms_schedule_copy(schedule, on.out, partial, on.bytes);
     ms_schedule_fence(schedule);
 
-    if (on.root == EVERYONE)
+    if (on.root == MS_EVERYONE)
         ms_team_broadcast(schedule, on.team, 0, on.out, on.bytes);
     else if (self && self == on.root)
         ms_schedule_receive(schedule, ms_team_rank(on.team, 0), on.out, on.bytes);
@@ -169,7 +161,7 @@ void ms_reduce_across_nodes(struct ms_schedule *schedule, struct ms_view in, str
     struct ms_team rail = {group->rail, group->node_count, group->rail_rank};
 
     if (bytes)
-        ms_reduce_as_team(schedule, (struct ms_operands){rail, in, out, bytes, EVERYONE});
+        ms_reduce_as_team(schedule, (struct ms_operands){rail, in, out, bytes, MS_EVERYONE});
 }
 
 /* Within each node first, so that the network carries each element once for a node. */
@@ -182,13 +174,33 @@ void ms_reduce_by_nodes(struct ms_schedule *schedule, struct ms_operands on)
         ms_reduce_across_nodes(schedule, on.in, on.out, on.bytes);
         return;
     }
-    on.root = root == EVERYONE ? EVERYONE : on.team.size; /* nobody, if it is on another node */
+    on.root =
+        root == MS_EVERYONE ? MS_EVERYONE : on.team.size; /* nobody, if it is on another node */
     for (int i = 0; i < on.team.size; i++)
         on.root = on.team.ranks[i] == root ? i : on.root;
 
     struct ms_operands own = reduce_shares(schedule, on, schedule->plan->owners);
     ms_reduce_across_nodes(schedule, own.out, own.out, own.bytes);
     collect_shares(schedule, on, schedule->plan->owners);
+}
+
+/* The same for a few bytes: in trees, to and from the first rank of each node. */
+void ms_reduce_by_leaders(struct ms_schedule *schedule, struct ms_operands on)
+{
+    struct ms_team node = schedule->node;
+    int root = on.root == MS_EVERYONE ? MS_EVERYONE : ms_team_place(node, on.root);
+    struct ms_view partial = node.size == 1 ? on.in : on.out;
+
+    if (node.size > 1)
+        ms_reduce_in_tree(schedule, (struct ms_operands){node, on.in, on.out, on.bytes, 0});
+    if (!node.self)
+        ms_reduce_across_nodes(schedule, partial, on.out, on.bytes);
+    if (on.root == MS_EVERYONE)
+        ms_team_broadcast(schedule, node, 0, on.out, on.bytes);
+    else if (root > 0 && !node.self)
+        ms_schedule_send(schedule, on.root, on.out, on.bytes);
+    else if (root > 0 && root == node.self)
+        ms_schedule_receive(schedule, node.ranks[0], on.out, on.bytes);
 }
 
 /* Each rank extends the prefix that it gets, and passes it on. */
@@ -203,7 +215,7 @@ void ms_scan_in_chain(struct ms_schedule *schedule, struct ms_operands on)
     if (on.team.self) {
         ms_schedule_receive(schedule, on.team.self - 1, lower, on.bytes);
         ms_schedule_fence(schedule);
-        combine(schedule, lower, prefix, on.bytes);
+        ms_schedule_combine(schedule, lower, prefix, on.bytes);
     }
     if (on.team.self + 1 < on.team.size)
         ms_schedule_send(schedule, on.team.self + 1, prefix, on.bytes);
@@ -225,7 +237,7 @@ void ms_scan_by_doubling(struct ms_schedule *schedule, struct ms_operands on)
             ms_schedule_receive(schedule, (int)(self - reach), lower, on.bytes);
         ms_schedule_fence(schedule);
         if (self >= reach)
-            combine(schedule, lower, prefix, on.bytes);
+            ms_schedule_combine(schedule, lower, prefix, on.bytes);
     }
     if (exclusive && self + 1 < on.team.size)
         ms_schedule_send(schedule, self + 1, prefix, on.bytes);
@@ -261,7 +273,7 @@ static void build(struct ms_schedule *schedule)
         result = ms_view_from(plan->receives->buffer.view, schedule->range.first);
 
     struct ms_operands on = {schedule->all, input(schedule), result, schedule->range.bytes,
-                             plan->verb == MS_REDUCE ? plan->root : EVERYONE};
+                             plan->verb == MS_REDUCE ? plan->root : MS_EVERYONE};
     if (result.device || !plan->receive_count)
         on.out = ms_reduce_scratch(schedule, bytes, result.device && bytes > MS_BATCH_BYTES / 2);
     plan->choice->on_host(schedule, on);

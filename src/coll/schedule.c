@@ -42,6 +42,13 @@ void ms_schedule_copy(struct ms_schedule *schedule, struct ms_view to, struct ms
                                                .size = bytes});
 }
 
+void ms_schedule_combine(struct ms_schedule *schedule, struct ms_view in, struct ms_view inout,
+                         size_t bytes)
+{
+    ms_schedule_add(schedule, (struct ms_step){
+                                  .kind = MS_STEP_COMBINE, .to = inout, .from = in, .size = bytes});
+}
+
 void ms_schedule_fence(struct ms_schedule *schedule)
 {
     if (schedule->length && schedule->steps[schedule->length - 1].kind != MS_STEP_FENCE)

@@ -79,6 +79,8 @@ void ms_schedule_receive(struct ms_schedule *schedule, int peer, struct ms_view 
 
 void ms_schedule_copy(struct ms_schedule *schedule, struct ms_view to, struct ms_view from,
                       size_t bytes);
+void ms_schedule_combine(struct ms_schedule *schedule, struct ms_view in, struct ms_view inout,
+                         size_t bytes);
 void ms_schedule_fence(struct ms_schedule *schedule);
 
 /* Keep a block or a mapping, which may be NULL, until the schedule ends. */

@@ -11,13 +11,18 @@ enum fact {
     ONE_NODE = 1,
     SHARED_NODE = 2, /* this one has several ranks */
     COMMUTES = 4,
-    KERNELS = 8,  /* they know the op */
-    BLOCKING = 16 /* so it can count on the others' gates */
+    KERNELS = 8,   /* they know the op */
+    BLOCKING = 16, /* so it can count on the others' gates */
+    SEVERAL_NODES = 32,
+    BALANCED = 64 /* no node has over twice the ranks of another, or over CROWD */
 };
 
 enum {
     LARGE = MS_EAGER_BYTES + 1,
-    SEGMENT = 256 << 10
+    SEGMENT = 256 << 10,
+    LONG = 64 << 10, /* from here on, bytes count for more than rounds */
+    MANY = 9,        /* ranks */
+    CROWD = 128      /* so many would get shares too small to send */
 };
 
 const unsigned ms_most_segments = 4;
@@ -26,6 +31,7 @@ const unsigned ms_most_segments = 4;
 #define REDUCES (VERB(REDUCE) | VERB(ALLREDUCE))
 #define SCATTERS (VERB(REDUCE_SCATTER) | VERB(REDUCE_SCATTER_BLOCK))
 #define SCANS (VERB(SCAN) | VERB(EXSCAN))
+#define FEW_BYTES(most) .min_ranks = MANY, .max_bytes = (most)
 #define HOST(way) .algorithm = &ms_algorithm_host, .on_host = (way)
 #define MAPPED_OR(fallback)                                                                        \
     .min_bytes = LARGE, .max_node_ranks = MS_REDUCE_RANKS, .algorithm = &ms_algorithm_mapped,      \
@@ -36,16 +42,24 @@ const struct ms_choice ms_choices[] = {
     {"dissemination", VERB(BARRIER), .algorithm = &ms_algorithm_dissemination},
 
     {"linear", VERB(BCAST), ONE_NODE, .max_ranks = 32, .algorithm = &ms_algorithm_exchange},
-    {"binomial tree", VERB(BCAST), ONE_NODE, .algorithm = &ms_algorithm_tree},
-    {"segmented tree", VERB(BCAST), .algorithm = &ms_algorithm_tree, .segment_bytes = SEGMENT},
+    {"scatter, allgather", VERB(BCAST), .min_ranks = 5, .min_bytes = LONG,
+     .algorithm = &ms_algorithm_spread, .segment_bytes = SEGMENT},
+    {"trees by nodes", VERB(BCAST), .algorithm = &ms_algorithm_tree, .segment_bytes = SEGMENT},
+
+    {"gather in a tree", VERB(GATHER), FEW_BYTES(2 << 10), .algorithm = &ms_algorithm_gather},
+    {"scatter in a tree", VERB(SCATTER), FEW_BYTES(2 << 10), .algorithm = &ms_algorithm_scatter},
+    {"Bruck's all-to-all", VERB(ALLTOALL), FEW_BYTES(256), .algorithm = &ms_algorithm_alltoall},
+    {"Bruck's allgather", VERB(ALLGATHER), FEW_BYTES(MS_EAGER_BYTES),
+     .algorithm = &ms_algorithm_allgather},
+    {"ring", VERB(ALLGATHER), SEVERAL_NODES, .min_ranks = MANY, .algorithm = &ms_algorithm_ring},
 
     {"mapped", REDUCES, ONE_NODE | KERNELS, MAPPED_OR(ms_reduce_as_team)},
     {"team", REDUCES, ONE_NODE, HOST(ms_reduce_as_team)},
-    {"mapped rails", REDUCES, SHARED_NODE | KERNELS | BLOCKING, MAPPED_OR(ms_reduce_by_nodes),
+    {"mapped rails", REDUCES, SHARED_NODE | KERNELS | BLOCKING | BALANCED,
+     MAPPED_OR(ms_reduce_by_nodes), .segment_bytes = SEGMENT},
+    {"rails", REDUCES, COMMUTES | BALANCED, .min_bytes = LARGE, HOST(ms_reduce_by_nodes),
      .segment_bytes = SEGMENT},
-    {"rails", REDUCES, COMMUTES, .min_bytes = LARGE, HOST(ms_reduce_by_nodes),
-     .segment_bytes = SEGMENT},
-    {"leaders", REDUCES, COMMUTES, HOST(ms_reduce_by_nodes), .by_leaders = true},
+    {"leaders", REDUCES, COMMUTES, .max_bytes = MS_EAGER_BYTES, HOST(ms_reduce_by_leaders)},
     {"segmented team", REDUCES, HOST(ms_reduce_as_team), .segment_bytes = SEGMENT},
 
     {"mapped blocks", SCATTERS, ONE_NODE | KERNELS, MAPPED_OR(ms_reduce_blocks)},
@@ -64,22 +78,21 @@ static const struct ms_choice between_groups[] = {
     {"pairwise", .algorithm = &ms_algorithm_exchange}};
 
 /* For ms_reduce_as_team(): a segment among all ranks, or a share among one rank of each node. Two
- * shots round as the kernels do, and a tree does not. */
+ * shots round as the kernels do, and the others do not. */
 const struct ms_choice ms_team_choices[] = {
     {"one shot", .max_ranks = 8, .max_bytes = MS_EAGER_BYTES, .max_total = 64 << 10,
      .on_host = ms_reduce_in_one_shot},
     {"two shots, few ranks", .max_ranks = 8, .on_host = ms_reduce_in_two_shots},
     {"two shots, large", .max_ranks = MS_REDUCE_RANKS, .min_bytes = LARGE,
      .on_host = ms_reduce_in_two_shots},
-    {"two shots, many ranks", .min_share = 2 << 10, .on_host = ms_reduce_in_two_shots},
-    {"reduce in a tree", .on_host = ms_reduce_in_tree},
+    {"recursive halving", .min_bytes = LARGE, .on_host = ms_reduce_by_halving},
+    {"recursive doubling", .on_host = ms_reduce_by_doubling},
     {0}};
 
 static bool fits(const struct ms_choice *row, int ranks, size_t bytes)
 {
-    return (!row->max_ranks || ranks <= row->max_ranks) && bytes >= row->min_bytes &&
-           (!row->max_bytes || bytes <= row->max_bytes) &&
-           bytes >= row->min_share * (size_t)ranks &&
+    return ranks >= row->min_ranks && (!row->max_ranks || ranks <= row->max_ranks) &&
+           bytes >= row->min_bytes && (!row->max_bytes || bytes <= row->max_bytes) &&
            (!row->max_total || bytes <= row->max_total / (size_t)ranks);
 }
 
@@ -87,7 +100,8 @@ void ms_select(struct ms_plan *plan, const struct ms_comm *comm)
 {
     const struct ms_group *group = comm->group;
     const struct ms_choice *row = comm->remote.size ? between_groups : ms_choices;
-    unsigned facts = (group->node_count == 1 ? ONE_NODE : 0) |
+    unsigned facts = (group->node_count == 1 ? ONE_NODE : SEVERAL_NODES) |
+                     (group->most <= MS_MIN(2 * group->fewest, CROWD) ? BALANCED : 0) |
                      (group->local_count > 1 ? SHARED_NODE : 0) |
                      (plan->reducer.commutes ? COMMUTES : 0) |
                      (plan->reducer.is_ours ? KERNELS : 0) | (plan->blocking ? BLOCKING : 0);
@@ -99,7 +113,7 @@ void ms_select(struct ms_plan *plan, const struct ms_comm *comm)
 
     size_t segments = row->segment_bytes ? plan->bytes / row->segment_bytes : 1;
     plan->choice = row;
-    plan->owners = row->by_leaders ? 1 : group->fewest;
+    plan->owners = group->fewest;
     plan->segments = (int)MS_MIN(MS_MAX(segments, 1), ms_most_segments);
 }
 

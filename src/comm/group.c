@@ -27,20 +27,15 @@ static int translate(struct ms_group *group, MPI_Group own)
     return err;
 }
 
-static int node_of(const struct ms_group *group, int rank)
-{
-    return group->fabric->nodes[group->in_fabric ? group->in_fabric[rank] : rank];
-}
-
 /* counts has a zero for each node. */
 static int list_nodes(struct ms_group *group, int *counts)
 {
-    int home = node_of(group, group->rank);
+    int home = ms_group_node(group, group->rank);
 
     for (int rank = 0; rank < group->size; rank++) {
         if (rank == group->rank)
             group->local_rank = counts[home];
-        group->node_count += !counts[node_of(group, rank)]++;
+        group->node_count += !counts[ms_group_node(group, rank)]++;
     }
     group->local = ms_calloc((size_t)counts[home], sizeof *group->local);
     group->rail = ms_calloc((size_t)group->node_count, sizeof *group->rail);
@@ -48,15 +43,17 @@ static int list_nodes(struct ms_group *group, int *counts)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
 
     group->fewest = group->size;
-    for (int rank = 0; rank < group->size; rank++)
-        group->fewest = MS_MIN(group->fewest, counts[node_of(group, rank)]);
+    for (int rank = 0; rank < group->size; rank++) {
+        group->fewest = MS_MIN(group->fewest, counts[ms_group_node(group, rank)]);
+        group->most = MS_MAX(group->most, counts[ms_group_node(group, rank)]);
+    }
     memset(counts, 0, (size_t)group->fabric->size * sizeof *counts);
     for (int rank = 0, rail = 0; rank < group->size; rank++) {
-        if (node_of(group, rank) == home)
+        if (ms_group_node(group, rank) == home)
             group->local[group->local_count++] = rank;
         if (rank == group->rank)
             group->rail_rank = rail;
-        if (counts[node_of(group, rank)]++ == group->local_rank)
+        if (counts[ms_group_node(group, rank)]++ == group->local_rank)
             group->rail[rail++] = rank;
     }
     return MPI_SUCCESS;

@@ -13,8 +13,8 @@ struct ms_group {
     int node_count;
     int *local; /* the ranks on this node, in order */
     int local_count, local_rank;
-    int fewest; /* ranks on the node that has the fewest */
-    int *rail;  /* if local_rank < fewest: the rank at that place on each node */
+    int fewest, most; /* ranks on any node */
+    int *rail;        /* if local_rank < fewest: the rank at that place on each node */
     int rail_rank;
 };
 
@@ -27,6 +27,12 @@ int ms_group_create_from(struct ms_fabric *fabric, const int *ranks, int size,
 
 struct ms_group *ms_group_retain(struct ms_group *group);
 void ms_group_release(struct ms_group *group);
+
+/* The same for the ranks of one node. */
+static inline int ms_group_node(const struct ms_group *group, int rank)
+{
+    return group->fabric->nodes[group->in_fabric ? group->in_fabric[rank] : rank];
+}
 
 static inline struct ms_peer ms_group_peer(const struct ms_group *group, int rank)
 {

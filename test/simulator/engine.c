@@ -23,6 +23,7 @@ struct rank {
     struct ms_gate *gate;
     bool awake, started, waits;
     bool forswore_copies; /* it has told its gate that no more are to come */
+    long messages, bytes; /* that it has sent */
     struct ms_list matched;
     struct ms_copy *copies;
     size_t copy_count, copy_room;
@@ -74,7 +75,13 @@ static void post(bool is_send, struct ms_transfer *transfer, const struct ms_pat
     *own = (struct post){.transfer = transfer, .pattern = *pattern, .view = view, .bytes = bytes};
     if (!transfer)
         copy(own->view = ms_view_of_host(own->data), view, bytes);
-    counts.messages += is_send;
+    if (is_send) {
+        counts.messages++;
+        ranks[from].messages++;
+        ranks[from].bytes += (long)bytes;
+        counts.most_messages = MS_MAX(counts.most_messages, ranks[from].messages);
+        counts.most_bytes = MS_MAX(counts.most_bytes, ranks[from].bytes);
+    }
 
     MS_EACH(link, others) {
         struct post *other = MS_CONTAINER(link, struct post, link);

@@ -20,6 +20,15 @@ static long pairs(long ranks)
     return ranks * (ranks - 1);
 }
 
+static long rounds_for(long ranks)
+{
+    long rounds = 0;
+
+    while (1 << rounds < ranks)
+        rounds++;
+    return rounds;
+}
+
 static long share_length(long elements, int owners)
 {
     if (owners < 1)
@@ -51,8 +60,13 @@ static long team(int ranks, long elements, int root)
         return root == EVERYONE ? pairs(ranks) : ranks - 1;
     if (row->on_host == ms_reduce_in_two_shots)
         return two_shots(ranks, shares(elements, ranks), root);
-    if (row->on_host == ms_reduce_in_tree)
-        return ranks - 1 + (root == EVERYONE ? ranks - 1 : root > 0);
+    if (root != EVERYONE)
+        return ranks - 1 + (root > 0);
+
+    long rounds = rounds_for(ranks + 1) - 1;
+    long cube = 1L << rounds;
+    if (row->on_host == ms_reduce_by_doubling || row->on_host == ms_reduce_by_halving)
+        return 2 * (ranks - cube) + cube * rounds * (row->on_host == ms_reduce_by_halving ? 2 : 1);
     fail("\"%s\" has no formula", row->name);
 }
 
@@ -72,7 +86,7 @@ static int owners(const struct ms_choice *row)
     for (int rank = 0; rank < trial.ranks; rank++)
         if (node_of[rank] == rank)
             fewest = MS_MIN(fewest, ranks_before(trial.ranks, rank));
-    return row->by_leaders ? 1 : fewest;
+    return row->on_host == ms_reduce_by_leaders ? 1 : fewest;
 }
 
 static long across_nodes(long elements, int owners)
@@ -109,7 +123,7 @@ static long on_host(const struct ms_choice *row, int node, long elements, int ow
         return blocks_with_elements() * (trial.ranks - 1);
     if (row->on_host == ms_scan_in_chain)
         return trial.ranks - 1;
-    if (row->on_host == ms_reduce_by_nodes) {
+    if (row->on_host == ms_reduce_by_nodes || row->on_host == ms_reduce_by_leaders) {
         if (root != EVERYONE)
             root = node_of[root] == node ? ranks_before(root, node) : NOBODY;
         return two_shots(ranks_before(trial.ranks, node), shares(elements, owners), root);
@@ -135,7 +149,7 @@ static int mapped_rounds(int node)
 static void add_reduction(struct counts *counts, struct ms_task *const *tasks, long elements)
 {
     const struct ms_choice *first = ms_collective_of(tasks[0])->plan->choice;
-    bool by_nodes = first->on_host == ms_reduce_by_nodes;
+    bool by_nodes = first->on_host == ms_reduce_by_nodes || first->on_host == ms_reduce_by_leaders;
     int owning = owners(first);
 
     for (int node = 0; node < (by_nodes ? trial.ranks : 1); node++) {
@@ -170,10 +184,40 @@ static long exchange(void)
     return edges;
 }
 
-static long move(const struct ms_choice *row, long segments)
+/* A run of places takes a message for each side of the row's end on which it has bytes. */
+static long runs(long first, long count, long filled)
 {
-    long rounds = 0;
+    first %= trial.ranks;
+    return (first < filled) + (first + count > trial.ranks);
+}
 
+/* In a broadcast, the root's place gets nothing. */
+static long bruck(long filled, bool spares_root)
+{
+    long messages = 0;
+
+    for (long reach = 1; reach < trial.ranks; reach *= 2)
+        for (long place = spares_root; place < trial.ranks; place++)
+            messages += runs(place + reach, MS_MIN(reach, trial.ranks - reach), filled);
+    return messages;
+}
+
+static long spread(long bytes, long segments)
+{
+    long each = (bytes / segments / SEGMENT_GRAIN + 1) * SEGMENT_GRAIN;
+    long messages = 0;
+
+    for (; bytes > 0; bytes -= each) {
+        long length = MS_MIN(each, bytes);
+        long filled = (length - 1) / ((length - 1) / trial.ranks + 1) + 1;
+
+        messages += filled - 1 + bruck(filled, true);
+    }
+    return messages;
+}
+
+static long move(const struct ms_choice *row, long bytes, long segments)
+{
     ran[row - ms_choices] |= 1ULL << trial.verb;
     if (row->algorithm == &ms_algorithm_exchange)
         return exchange();
@@ -181,11 +225,21 @@ static long move(const struct ms_choice *row, long segments)
         return segments * (trial.ranks - 1);
     if (row->algorithm == &ms_algorithm_meet)
         return pairs(trial.ranks);
-    if (row->algorithm != &ms_algorithm_dissemination)
+    if (row->algorithm == &ms_algorithm_dissemination)
+        return rounds_for(trial.ranks) * trial.ranks;
+    if (!bytes)
+        return 0;
+    if (row->algorithm == &ms_algorithm_gather || row->algorithm == &ms_algorithm_scatter)
+        return trial.ranks - 1;
+    if (row->algorithm == &ms_algorithm_alltoall)
+        return rounds_for(trial.ranks) * trial.ranks;
+    if (row->algorithm == &ms_algorithm_ring)
+        return pairs(trial.ranks);
+    if (row->algorithm == &ms_algorithm_allgather)
+        return bruck(trial.ranks, false);
+    if (row->algorithm != &ms_algorithm_spread)
         fail("\"%s\" has no formula", row->name);
-    while (1 << rounds < trial.ranks)
-        rounds++;
-    return rounds * trial.ranks;
+    return spread(bytes, segments);
 }
 
 struct counts expected_counts(struct ms_task *const *tasks)
@@ -199,7 +253,7 @@ struct counts expected_counts(struct ms_task *const *tasks)
     CHECK(row - ms_choices < MOST_ROWS);
     segments = MS_MIN(MS_MAX(segments, 1), (long)ms_most_segments);
     if (!ms_verb_has(trial.verb, MS_REDUCES))
-        return (struct counts){.messages = move(row, segments)};
+        return (struct counts){.messages = move(row, (long)plan->bytes, segments)};
 
     long each = (elements / segments / SEGMENT_GRAIN + 1) * SEGMENT_GRAIN;
     for (; elements > 0; elements -= each)

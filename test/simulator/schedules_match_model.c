@@ -1,8 +1,9 @@
 /* Every collective, on 1 to 130 ranks, gives the standard's result without deadlock, with as many
  * messages as its algorithm should take, and leaves none over. Every row of the tables runs.
  *
- * Arguments: "ranks" for small calls on each number of ranks, or "thresholds" for both sides of
- * each limit in the tables. TEST_SEED changes the random choices. */
+ * Arguments: "ranks" for small calls on each number of ranks, "thresholds" for both sides of each
+ * limit in the tables, or "scale" for what a rank sends among 1,024. TEST_SEED changes the random
+ * choices. */
 #include "simulator.h"
 
 #include <malloc.h>
@@ -117,7 +118,7 @@ static void choose_variant(void)
     inbox.map_cache_full = trial.memory == MAP_CACHE_FULL;
 }
 
-static void run_once(struct ms_task *const *tasks)
+static struct counts run_once(struct ms_task *const *tasks)
 {
     trial.salt = (uint32_t)random_below(1 << 30);
     for (int rank = 0; rank < trial.ranks; rank++)
@@ -134,9 +135,10 @@ static void run_once(struct ms_task *const *tasks)
              want.messages, want.kernel_reductions);
     messages += got.messages;
     trials++;
+    return got;
 }
 
-static void try(int verb, int count)
+static struct counts try(int verb, int count)
 {
     struct ms_task *tasks[MOST_RANKS] = {0};
 
@@ -149,11 +151,12 @@ static void try(int verb, int count)
         if (ms_collective_make(&call, &comms[current], NULL, &tasks[current]))
             fail("rank %d is refused: %s", current, ms_error_forget());
     }
-    run_once(tasks);
-    if (trial.timing == MS_PERSISTENT && trial.ranks < MOST_RANKS / 3)
+    struct counts counts = run_once(tasks);
+    if (trial.timing == MS_PERSISTENT && trial.ranks < EACH_UP_TO / 3)
         run_once(tasks);
     for (int rank = 0; rank < trial.ranks; rank++)
         ms_task_release(tasks[rank]);
+    return counts;
 }
 
 /* Verbs whose algorithm is the same on all layouts get those in turn, if the ranks are many. */
@@ -192,7 +195,6 @@ static void add_sizes(struct limits *sizes, const struct ms_choice *row, int ran
 
     add_limit(sizes, ((long)row->min_bytes - 1) / unit * shares);
     add_limit(sizes, (long)row->max_bytes / unit * shares);
-    add_limit(sizes, ((long)row->min_share * ranks - 1) / unit * shares);
     add_limit(sizes, (long)row->max_total / ranks / unit * shares);
     for (long segments = 2; segments <= (long)ms_most_segments + 1; segments++)
         add_limit(sizes, ((long)row->segment_bytes * segments - 1) / unit);
@@ -238,19 +240,54 @@ static void try_thresholds(void)
 static bool is_near_limit(int ranks)
 {
     const struct ms_choice *const tables[] = {ms_choices, ms_team_choices};
-    bool near = ranks <= 3 || ranks == 5 || ranks == MOST_RANKS;
+    bool near = ranks <= 3 || ranks == 5 || ranks == EACH_UP_TO;
 
     for (int i = 0; i < COUNT_OF(tables); i++)
         for (const struct ms_choice *row = tables[i]; row->name; row++)
-            near = near || ranks == row->max_ranks || ranks == row->max_ranks + 1 ||
-                   ranks == row->max_node_ranks || ranks == row->max_node_ranks + 1 ||
-                   ranks == 2 * row->max_node_ranks + 1;
+            near = near || ranks == row->min_ranks || ranks == row->max_ranks ||
+                   ranks == row->max_ranks + 1 || ranks == row->max_node_ranks ||
+                   ranks == row->max_node_ranks + 1 || ranks == 2 * row->max_node_ranks + 1;
     return near;
+}
+
+static struct counts try_verb(enum ms_verb verb, long bytes)
+{
+    int index = 0;
+
+    while (verbs[index].verb != verb)
+        index++;
+    return try(index, (int)(bytes / (long)sizeof(uint32_t)));
+}
+
+/* Small calls take a few messages for each doubling of the ranks. In large ones, a rank sends at
+ * most twice what some rank has to. */
+static void try_at_scale(enum layout layout)
+{
+    static const enum ms_verb small[] = {MS_ALLREDUCE, MS_BCAST, MS_GATHER, MS_SCATTER,
+                                         MS_ALLGATHER};
+    const long bytes = 80 << 10, block = 4 << 10, doublings = 10;
+
+    trial.layout = layout;
+    trial.ranks = MOST_RANKS;
+    cluster_open();
+    for (int i = 0; i < COUNT_OF(small) - (layout != EVEN); i++)
+        CHECK(try_verb(small[i], 8).most_messages <= 3 * doublings);
+    CHECK(try_verb(MS_BCAST, bytes).most_bytes <= 2 * bytes);
+    CHECK(try_verb(MS_ALLREDUCE, bytes / 2).most_bytes <= 2 * bytes);
+    CHECK(try_verb(MS_GATHER, block).most_bytes == block);
+    CHECK(try_verb(MS_SCATTER, block).most_bytes <= block * trial.ranks);
+    cluster_close();
+
+    trial.ranks = 48; /* each has all the blocks */
+    cluster_open();
+    CHECK(try_verb(MS_ALLGATHER, bytes / 4).most_bytes <= bytes / 4 * trial.ranks);
+    cluster_close();
 }
 
 int main(int argc, char **argv)
 {
     bool thresholds = argc > 1 && !strcmp(argv[1], "thresholds");
+    bool scales = argc > 1 && !strcmp(argv[1], "scale");
     int listed = 0;
     int provided;
 
@@ -265,7 +302,7 @@ int main(int argc, char **argv)
     CHECK(listed == COUNT_OF(verbs));
     model_open();
 
-    for (trial.ranks = 1; trial.ranks <= MOST_RANKS; trial.ranks++)
+    for (trial.ranks = 1; trial.ranks <= EACH_UP_TO && !scales; trial.ranks++)
         for (trial.layout = 0; trial.layout < LAYOUTS; trial.layout++) {
             if (thresholds && !is_near_limit(trial.ranks))
                 continue;
@@ -273,6 +310,8 @@ int main(int argc, char **argv)
             (thresholds ? try_thresholds : try_small_calls)();
             cluster_close();
         }
+    for (enum layout layout = 0; layout < LAYOUTS && scales; layout++)
+        try_at_scale(layout);
     printf("%ld collectives, %ld messages\n", trials, messages);
 
     model_close();

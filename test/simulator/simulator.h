@@ -13,7 +13,8 @@
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 enum {
-    MOST_RANKS = 130
+    EACH_UP_TO = 130, /* ranks */
+    MOST_RANKS = 1024
 };
 
 enum layout {
@@ -98,6 +99,7 @@ int neighbour(int rank, int edge, bool incoming);
 
 struct counts {
     long messages, kernel_reductions;
+    long most_messages, most_bytes; /* that any one rank has sent */
 };
 
 /* Starts each rank's task, and runs until all are complete. */
