@@ -297,6 +297,7 @@ def constructor(row: list[str]) -> str:
     params = [p.strip() for p in declarations.split(",")]
     names = [re.sub(r".*[ *](\w+)(\[\])?", r"\1", p) for p in params]
     noted = f"err ? err : ms_call_note_topology(*{child}, MPI_{topology})" if topology else "err"
+    info = "&info" if name.endswith("_with_info") else "NULL"
     text = f"""MS_EXPORT
 {signature(f"int MPI_{name}", params)}
 {{
@@ -308,7 +309,7 @@ def constructor(row: list[str]) -> str:
     if (!err)
         ms_forget_handle(*{child});
     if (!err && parent)
-        err = ms_raise({parent}, ms_comm_inherit(parent, MS_DERIVE_{derivation}, {child}));
+        err = ms_raise({parent}, ms_derive_comm(parent, MS_DERIVE_{derivation}, {info}, {child}));
     if (!err)
         ms_circle_inherit({parent}, MS_DERIVE_{derivation}, *{child});
     return {noted};

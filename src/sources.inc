@@ -108,6 +108,8 @@ libmpistream_la_SOURCES = \
 	src/device/pool.c \
 	src/device/pool.h \
 	src/device/reduce_ops.h \
+	src/device/trial.c \
+	src/device/trial.h \
 	src/dispatch/dispatch.h \
 	src/dispatch/file.c \
 	src/dispatch/file.h \
@@ -131,6 +133,8 @@ libmpistream_la_SOURCES = \
 	src/engine/legacy.c \
 	src/engine/legacy.h \
 	src/engine/lock.c \
+	src/engine/native.c \
+	src/engine/native.h \
 	src/engine/orphans.c \
 	src/engine/orphans.h \
 	src/engine/progress.c \
@@ -153,6 +157,12 @@ libmpistream_la_SOURCES = \
 	src/interpose/object.h \
 	src/interpose/redirect.c \
 	src/interpose/redirect.h \
+	src/nccl/collective.c \
+	src/nccl/collective.h \
+	src/nccl/connection.c \
+	src/nccl/connection.h \
+	src/nccl/library.c \
+	src/nccl/library.h \
 	src/p2p/attempt.c \
 	src/p2p/call.c \
 	src/p2p/call.h \
@@ -166,6 +176,8 @@ libmpistream_la_SOURCES = \
 	src/p2p/flow.h \
 	src/p2p/match.c \
 	src/p2p/match.h \
+	src/p2p/pipeline.c \
+	src/p2p/pipeline.h \
 	src/p2p/probe.c \
 	src/p2p/probe.h \
 	src/p2p/protocol.h \
@@ -228,11 +240,17 @@ libmpistream_la_SOURCES = \
 	src/transport/lease.c \
 	src/transport/lease.h \
 	src/transport/pmpi.c \
+	src/transport/reach.c \
+	src/transport/reach.h \
 	src/transport/shm.c \
+	src/transport/staging.c \
+	src/transport/staging.h \
 	src/transport/transport.h \
 	src/util/arithmetic.h \
 	src/util/cores.c \
 	src/util/cores.h \
+	src/util/courier.c \
+	src/util/courier.h \
 	src/util/error.c \
 	src/util/error.h \
 	src/util/export.h \

@@ -6,6 +6,7 @@ harness_tests = \
 	test/coll/collectives_match_mpi \
 	test/coll/event_follows_allreduce \
 	test/coll/late_device_is_reduced \
+	test/coll/nccl_is_agreed_on \
 	test/coll/reductions_cover_all_types \
 	test/coll/reductions_need_one_wait \
 	test/coll/slow_op_stalls_no_other_stream \
@@ -28,6 +29,7 @@ harness_tests = \
 	test/legacy/legacy_waits_for_stream \
 	test/memory/cpu_stream_fits_limits \
 	test/memory/datatypes_span_memories \
+	test/memory/long_messages_need_little_staging \
 	test/memory/long_run_stays_flat \
 	test/memory/restarts_see_new_memory \
 	test/memory/memory_kinds_pair_up \
@@ -92,9 +94,12 @@ if HAVE_CUDA
 harness_tests += \
 	test/cuda/conditional_nodes_communicate \
 	test/cuda/context_is_the_programs \
+	test/cuda/default_streams_are_apart \
 	test/cuda/first_message_disturbs_nothing \
 	test/cuda/full_gpu_communicates \
 	test/cuda/green_contexts_communicate \
+	test/cuda/mappings_may_be_open \
+	test/cuda/nccl_takes_collectives \
 	test/cuda/launches_outrun_the_sweep \
 	test/cuda/pinning_may_end
 test_lib_libharness_la_SOURCES += \

@@ -56,7 +56,7 @@ AC_DEFUN([MS_CUDA_GENCODE], [
 AC_MSG_CHECKING([for GPU architectures])
 ms_known=" `$NVCC --list-gpu-code | tr '\n' ' '`"
 ms_archs= ms_first=
-for ms_arch in `echo "${with_cuda_arch:-75,80,90,100,120}" | $SED 's/sm_//g; s/,/ /g'`; do
+for ms_arch in `echo "${with_cuda_arch:-70,75,80,90,100,120}" | $SED 's/sm_//g; s/,/ /g'`; do
     AS_CASE([$ms_known], [*" sm_$ms_arch "*], [
         ms_archs="$ms_archs sm_$ms_arch"
         ms_first=${ms_first:-$ms_arch}
@@ -77,7 +77,7 @@ AC_ARG_WITH([cuda],
     [], [with_cuda=auto])
 AC_ARG_WITH([cuda-arch],
     [AS_HELP_STRING([--with-cuda-arch=LIST],
-        [GPU architectures, oldest first (default: those of 75,80,90,100,120 that nvcc knows)])])
+        [GPU architectures, oldest first (default: those of 70,75,80,90,100,120 that nvcc knows)])])
 AC_ARG_VAR([NVCC], [the CUDA compiler])
 AC_ARG_VAR([NVCCFLAGS], [flags for the CUDA compiler (default: -O2)])
 : "${NVCCFLAGS=-O2}"

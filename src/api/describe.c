@@ -8,6 +8,7 @@
 #include "api/init.h"
 #include "comm/comm.h"
 #include "engine/engine.h"
+#include "transport/reach.h"
 #include "util/error.h"
 #include "util/export.h"
 #include "util/settings.h"
@@ -89,18 +90,48 @@ static void put_resources(MPI_Info info, const struct ms_stream *stream)
     put(info, "device_sharers", "%u", ms_endpoint_sharers(stream->device));
 }
 
-static void put_route(MPI_Info info, struct ms_peer peer)
+static const char *find_place(const struct ms_endpoint *peer, const struct ms_device *device)
+{
+    if (!peer->inbox)
+        return "another node";
+    if (!device || !peer->inbox->has_device[device->ops->index])
+        return "this node";
+    return ms_reach_shares_gpu(peer, device) ? "this GPU" : "another GPU";
+}
+
+static const char *find_remedy(const struct ms_endpoint *peer, const struct ms_device *device,
+                               enum ms_path path)
+{
+    if (path == MS_PATH_RELAYED)
+        return "use cudaMalloc memory, and leave MPISTREAM_MAP_BUFFERS on";
+    if (path != MS_PATH_HOST)
+        return "";
+    if (!peer->inbox)
+        return ms_endpoint_why_hidden ? ms_endpoint_why_hidden
+                                      : "over a network with GPUDirect, use a CUDA-aware MPI and "
+                                        "MPISTREAM_GPUDIRECT=on, or MPISTREAM_NCCL=on";
+    if (peer->obstacle)
+        return peer->obstacle;
+    if (device && !(device->has_kernels && peer->inbox->has_kernels[device->ops->index]))
+        return "one of the two has not loaded the kernels; MPISTREAM_LOG=info says why";
+    return peer->unmappable ? "CUDA IPC has failed; MPISTREAM_LOG=info says why" : "";
+}
+
+static void put_route(MPI_Info info, struct ms_peer peer, const struct ms_stream *stream)
 {
     static const char *const names[] = {[MS_PATH_UNTRIED] = "untried",
                                         [MS_PATH_DIRECT] = "direct",
                                         [MS_PATH_RELAYED] = "relayed",
-                                        [MS_PATH_HOST] = "host"};
+                                        [MS_PATH_HOST] = "host",
+                                        [MS_PATH_NATIVE] = "gpudirect"};
 
     ms_engine_lock();
-    enum ms_path path = peer.endpoint->inbox ? peer.endpoint->path : MS_PATH_HOST;
+    enum ms_path path = peer.endpoint->path;
     ms_engine_unlock();
     put(info, "transport", "%s", peer.endpoint->transport->name);
     put(info, "route", "%s", names[path]);
+    put(info, "place", "%s", find_place(peer.endpoint, stream ? stream->device : NULL));
+    put(info, "remedy", "%s", find_remedy(peer.endpoint, stream ? stream->device : NULL, path));
 }
 
 static int describe(MPI_Comm handle, int rank, MPI_Info *info)
@@ -129,7 +160,7 @@ static int describe(MPI_Comm handle, int rank, MPI_Info *info)
     if (group)
         put_resources(*info, ms_comm_stream(comm, 0));
     if (rank != MPI_PROC_NULL)
-        put_route(*info, ms_group_peer(group, rank));
+        put_route(*info, ms_group_peer(group, rank), ms_comm_stream(comm, 0));
     return MPI_SUCCESS;
 }
 

@@ -16,6 +16,7 @@
 #include "engine/progress.h"
 #include "interpose/needs.h"
 #include "interpose/redirect.h"
+#include "nccl/connection.h"
 #include "p2p/fifo.h"
 #include "p2p/flow.h"
 #include "p2p/probe.h"
@@ -61,6 +62,7 @@ static void shut_down(void)
         ms_passage_close();
     quiesce(MPI_COMM_NULL);
     stop_threads();
+    ms_nccl_close_all();
     ms_summary_close();
     ms_engine_close();
     ms_request_close_all();
@@ -130,10 +132,12 @@ static int give_world_a_stream(void)
     struct ms_comm *comm;
 
     int err = make_world_stream(&stream);
-    for (int i = 0; i < 2 && !err && (stream || full); i++)
-        if (!(err = ms_comm_attach(handles[i], handles[i], full, &stream, 1,
-                                   full ? ms_progress_start_with_mpi() : MPI_SUCCESS, &comm)))
-            comm->may_enqueue = full;
+    for (int i = 0; i < 2 && !err && (stream || full); i++) {
+        err = ms_comm_attach(handles[i], handles[i], full, &stream, 1,
+                             full ? ms_progress_start_with_mpi() : MPI_SUCCESS, &comm);
+        if (!err && (comm->may_enqueue = full))
+            err = ms_nccl_begin(comm, false);
+    }
     if (stream)
         stream->freed = true; /* not the program's to free */
     ms_stream_release(stream);
@@ -152,6 +156,12 @@ static int join_world(void)
     PMPI_Comm_free_keyval(&keyval);
     has_world = !code;
     return code;
+}
+
+static void patrol(void)
+{
+    ms_handoff_patrol();
+    ms_nccl_patrol();
 }
 
 static int start(void)
@@ -175,7 +185,7 @@ static int start(void)
     ms_engine.handlers[MS_PROTOCOL_BULK] = ms_bulk_deliver;
     ms_engine.poll_channels = ms_fifo_poll;
     ms_engine.regulate = ms_flow_regulate;
-    ms_engine.patrol = ms_handoff_patrol;
+    ms_engine.patrol = patrol;
     if (!err)
         err = ms_runtime_self(&self);
     if (!err && getenv("MPISTREAM_STALL")) /* even a program without device memory gets reports */
@@ -226,6 +236,7 @@ MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provid
 
     ms_redirect();
     ms_needs_find(&needs);
+    ms_engine.may_enqueue = needs.streams;
     ms_roll_sign();
     ms_settings_read();
     ms_error_forget(); /* until there is an MPI to raise it */

@@ -7,6 +7,7 @@
 #include "bypass/circle.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/file.h"
+#include "nccl/connection.h"
 #include "util/export.h"
 #include "util/stall.h"
 
@@ -53,6 +54,14 @@ int ms_errhandler_set(MPI_Comm comm, MPI_Errhandler errhandler)
 MS_EXPORT int MPI_Comm_set_name(MPI_Comm comm, const char *comm_name)
 {
     return refresh(comm, PMPI_Comm_set_name(comm, comm_name));
+}
+
+MS_EXPORT int MPI_Comm_set_info(MPI_Comm comm, MPI_Info info)
+{
+    MS_WAITS_IN(__func__);
+    int code = PMPI_Comm_set_info(comm, info);
+
+    return code ? code : ms_raise(comm, ms_nccl_set_info(ms_comm_find(comm), info));
 }
 
 MS_EXPORT int MPI_Type_free(MPI_Datatype *datatype)

@@ -12,6 +12,7 @@
 #include "dispatch/dispatch.h"
 #include "engine/legacy.h"
 #include "engine/progress.h"
+#include "nccl/connection.h"
 #include "util/export.h"
 #include "util/hint.h"
 #include "util/memory.h"
@@ -86,6 +87,7 @@ MS_EXPORT int MPIX_Stream_create(MPI_Info info, MPIX_Stream *stream)
         err = create_from_info(info, &created);
     if (!err)
         *stream = created->handle;
+    ms_engine.may_enqueue = true;
     ms_endpoint_announce();
     return raise_on_world(err);
 }
@@ -157,6 +159,11 @@ static int duplicate(MPI_Comm comm, struct ms_stream *const *streams, int count,
                          inter ? MPI_SUCCESS : ms_progress_start_with_mpi(), &created);
     if (!err && multiplex)
         err = ms_comm_multiplex(created);
+    if (!err)
+        ms_engine_look_around(); /* shows a beacon, which all have once they agree on NCCL */
+    err = err ? err : ms_nccl_begin(created, true);
+    if (!err)
+        ms_engine_look_around();
     if (err) {
         ms_comm_detach(*newcomm);
         PMPI_Comm_free(newcomm);

@@ -5,6 +5,7 @@
 
 #include "bypass/receipt.h"
 #include "bypass/send.h"
+#include "engine/engine.h"
 #include "staged/legacy.h"
 #include "util/memory.h"
 #include "util/summary.h"
@@ -75,7 +76,7 @@ static int stage(struct ms_call **call, struct ms_staged **staged)
     int err = ms_staged_begin_message(*call, NULL, staged);
     if (err || !*staged)
         return err;
-    ms_endpoint_announce();
+    ms_engine_look_around();
     *call = &(*staged)->call;
     return ms_staged_load(*staged);
 }

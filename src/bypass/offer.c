@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "engine/engine.h"
 #include "engine/progress.h"
 #include "util/runtime.h"
 #include "util/settings.h"
@@ -146,7 +147,7 @@ int ms_handoff_prepare(struct ms_circle *circle, int rank, int tag, const struct
     struct ms_offered *offered;
 
     *out = NULL;
-    ms_endpoint_announce();
+    ms_engine_look_around();
     if (!to || !may_hand_off(circle, to, tag, buffer->view.device))
         return MPI_SUCCESS;
     int err = ms_progress_start(); /* for the patrol */

@@ -8,6 +8,7 @@
 #include "channel/channel.h"
 
 #include "engine/engine.h"
+#include "transport/reach.h"
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/settings.h"
@@ -68,25 +69,45 @@ static void say_hello(struct ms_channel *channel, struct ms_channel_peer *peer)
         ms_peer_send(&(struct ms_peer){.endpoint = peer->endpoint}, &hello, ms_view_of_host(NULL)));
 }
 
-/* Takes a reference to the seat. Without a mapping, the two still talk through the engine. */
-static void meet(struct ms_channel *channel, int place, struct ms_seat *seat)
+/* Without a mapping, the two still talk through the engine. */
+static void connect_to(struct ms_channel *channel, int place)
 {
     struct ms_channel_peer *peer = &channel->peers[place];
     struct ms_board *board = ms_channel_board(channel);
     struct ms_view inbox;
 
-    peer->seat = seat;
-    peer->outbox = &peer->endpoint->inbox->outboxes[seat - peer->endpoint->inbox->seats];
-    say_hello(channel, peer);
+    if (ms_reach_is_untried(peer->endpoint, ms_home)) {
+        channel->untried |= 1U << place;
+        return;
+    }
     if (!ms_endpoint_can_map(peer->endpoint, ms_home) ||
-        !ms_ipc_open(peer->endpoint, &seat->inbox, ms_home, &inbox, &peer->mapping)) {
+        !ms_ipc_open(peer->endpoint, &peer->seat->inbox, ms_home, &inbox, &peer->mapping)) {
         ms_info("%s: kernels cannot reach rank %d", channel->comm->name,
                 channel->comm->group->local[place]);
         return;
     }
-    ms_board_set(&board->boards[place], (uintptr_t)&seat->board);
+    ms_board_set(&board->boards[place], (uintptr_t)&peer->seat->board);
     ms_board_set(&board->inboxes[place], (uintptr_t)inbox.at);
     channel->connected |= 1U << place;
+}
+
+static void connect_tried(struct ms_channel *channel)
+{
+    ms_engine_lock();
+    for (unsigned due = atomic_exchange(&channel->untried, 0); due; due &= due - 1)
+        connect_to(channel, __builtin_ctz(due));
+    ms_engine_unlock();
+}
+
+/* Takes a reference to the seat. */
+static void meet(struct ms_channel *channel, int place, struct ms_seat *seat)
+{
+    struct ms_channel_peer *peer = &channel->peers[place];
+
+    peer->seat = seat;
+    peer->outbox = &peer->endpoint->inbox->outboxes[seat - peer->endpoint->inbox->seats];
+    say_hello(channel, peer);
+    connect_to(channel, place);
 }
 
 /* A reference to the process's seat for a context, if its inbox is ready. */
@@ -216,9 +237,9 @@ static bool has_far_peer(const struct ms_channel *channel)
     bool is_far = false;
 
     for (int place = 0; place < channel->ranks; place++) {
-        const struct ms_inbox *inbox = channel->peers[place].endpoint->inbox;
-        is_far = is_far || !inbox->has_device[home->ops->index] ||
-                 memcmp(inbox->uuid[home->ops->index], home->uuid, MS_UUID_BYTES) != 0;
+        const struct ms_endpoint *peer = channel->peers[place].endpoint;
+        is_far = is_far || !peer->inbox->has_device[home->ops->index] ||
+                 !ms_reach_shares_gpu(peer, home);
     }
     return is_far;
 }
@@ -291,6 +312,8 @@ struct ms_channel *ms_channel_get(struct ms_comm *comm, struct ms_device *device
 {
     if (comm->shuns_kernels || !ms_channel_is_possible(comm, device))
         return NULL;
+    if (comm->channel && comm->channel->untried)
+        connect_tried(comm->channel);
     if (comm->channel || !may_open)
         return comm->channel;
 

@@ -43,6 +43,7 @@ struct ms_channel {
     struct ms_attempt *model; /* what all its attempts begin with */
     int rank, ranks;
     atomic_uint connected;   /* a bit for each peer */
+    atomic_uint untried;     /* peers that have been met before the trial of their GPU */
     atomic_bool has_greeted; /* so the other peers have no channel, or none that we can map */
     struct ms_channel_peer peers[MS_CHANNEL_RANKS];
 

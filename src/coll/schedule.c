@@ -94,6 +94,7 @@ static void start_transfer(struct ms_schedule *schedule, struct ms_step *step)
 
     ms_must(ms_transfer_create(task->comm, task->name, &spec, &step->transfer));
     step->transfer->task.parent = task;
+    step->transfer->task.blocks = task->blocks;
     step->transfer->zero_copy =
         spec.sends && ms_transfer_can_offer(task->comm, step->peer, &spec.buffer, &spec.rkey);
     ms_task_start(&step->transfer->task);

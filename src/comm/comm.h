@@ -31,6 +31,8 @@ struct ms_comm {
     atomic_int proxies;          /* operations enqueued in the wire format */
     atomic_int queued, captured; /* of a window: tasks that are on its stream, and in graphs */
 
+    struct ms_connection *connection; /* through NCCL, or NULL */
+
     /* For the kernel route. */
     _Atomic(struct ms_channel *) channel;
     void (*close_channel)(struct ms_comm *comm);

@@ -125,6 +125,20 @@ void ms_stream_release(struct ms_stream *stream)
     destroy(stream);
 }
 
+/* Each context has a default stream of its own. */
+static bool is_in_other_context(struct ms_stream *stream, struct ms_device *device)
+{
+    struct ms_device *first = stream->first_device;
+
+    if (first == device)
+        return false;
+    if (first && !first->ops->check(first))
+        return true;
+    ms_error_forget();
+    return !atomic_compare_exchange_strong(&stream->first_device, &first, device) &&
+           first != device;
+}
+
 int ms_stream_place(struct ms_stream *stream, struct ms_place *place)
 {
     if (!stream || stream->kind == MS_STREAM_SERIAL || stream->kind == MS_STREAM_DEVICE)
@@ -135,6 +149,8 @@ int ms_stream_place(struct ms_stream *stream, struct ms_place *place)
     place->queue = stream->queue;
     place->blocks = stream->blocks;
     int err = place->device ? MPI_SUCCESS : ms_cuda_device_of(stream->queue, place);
+    place->is_apart = stream->per_thread ||
+                      (!err && !stream->device && is_in_other_context(stream, place->device));
     return err ? err : place->device->ops->capture(place->device, place->queue, &place->capture);
 }
 

@@ -201,12 +201,13 @@ enum ms_attempt_kind {
 };
 
 enum ms_attempt_flag {
-    MS_FAR = 1,       /* a peer may be on another GPU */
-    MS_TELLS = 2,     /* the stream waits until the engine has read the report, even of a success */
-    MS_FENCES = 4,    /* whoever hears of a success may rely on all it wrote, and on the report's parts */
-    MS_HURRIED = 8,   /* a start, which may not wait for peers for long */
-    MS_OFFERS = 16,   /* some part is an offer to another rank */
-    MS_SUSPENDS = 32, /* it leaves tasks dormant in a captured cohort */
+    MS_FAR = 1,   /* a peer may be on another GPU */
+    MS_TELLS = 2, /* the stream waits until the engine has read the report, even of a success */
+    MS_FENCES =
+        4, /* whoever hears of a success may rely on all it wrote, and on the report's parts */
+    MS_HURRIED = 8,       /* a start, which may not wait for peers for long */
+    MS_OFFERS = 16,       /* some part is an offer to another rank */
+    MS_SUSPENDS = 32,     /* it leaves tasks dormant in a captured cohort */
     MS_HELPED_SENDS = 64, /* all blocks make the puts */
     MS_HELPED_RECEIVES = 128
 };

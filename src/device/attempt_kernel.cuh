@@ -233,14 +233,15 @@ template <bool Reduces> MS_ASIDE void do_batch(ms_slot_view slot)
     share_out<Reduces>(slot, &the_run.batch, &the_relaying);
 }
 
-template <bool Reduces> MS_ASIDE void run_batch(ms_slot_view slot, bool is_last)
+template <bool Reduces> MS_ASIDE void run_batch(ms_slot_view slot, uint32_t flags)
 {
+    const bool is_last = flags & MS_BATCH_LEAVE;
     ms_batch *batch = &the_run.batch;
 
     __syncthreads();
     if (threadIdx.x == 0) {
         batch->bytes += offsetof(ms_batch, move) + batch->moves * sizeof(ms_move);
-        batch->flags = is_last ? MS_BATCH_LEAVE : 0;
+        batch->flags = flags;
     }
     __syncthreads();
     do_batch<Reduces>(slot);
@@ -253,10 +254,13 @@ template <bool Reduces> MS_ASIDE void run_batch(ms_slot_view slot, bool is_last)
 
 MS_SHARED_CODE void ms_run_batch(const ms_attempt *attempt, ms_run *, bool is_last, bool may_reduce)
 {
+    const uint32_t flags =
+        (is_last ? MS_BATCH_LEAVE : 0) | (attempt->flags & MS_FAR ? MS_BATCH_FAR : 0);
+
     if (may_reduce)
-        run_batch<true>(attempt->slot, is_last);
+        run_batch<true>(attempt->slot, flags);
     else
-        run_batch<false>(attempt->slot, is_last);
+        run_batch<false>(attempt->slot, flags);
 }
 
 MS_ASIDE void dismiss_helpers(ms_slot_view slot)

@@ -84,7 +84,8 @@ struct __attribute__((may_alias)) ms_reduction {
 
 enum ms_batch_flag {
     MS_BATCH_LEAVE = 1, /* the kernel ends after this batch */
-    MS_BATCH_QUIET = 2  /* only later work on the stream reads what it writes: no fence */
+    MS_BATCH_QUIET = 2, /* only later work on the stream reads what it writes: no fence */
+    MS_BATCH_FAR = 4    /* every block fences for the whole system */
 };
 
 /* The moves of a batch run in no order. Inline bytes and reductions follow the last move. */
@@ -163,6 +164,7 @@ struct ms_launch {
     uint32_t inline_words;
     uint32_t rewind_to;
     uint32_t moves;
+    uint32_t is_far; /* as MS_BATCH_FAR */
     struct ms_move move[MS_LAUNCH_MOVES];
 };
 

@@ -49,8 +49,9 @@ static int assign_device(struct ms_buffer *buffer, const struct ms_place *place)
     if (owner->ops != device->ops)
         return ms_fail(MPI_ERR_BUFFER,
                        "a CUDA stream cannot reach guarded memory; use a cpu stream");
-    buffer->view.device = device;
-    return buffer->memory.managed ? MPI_SUCCESS : ms_cuda_enable_access(device, owner);
+    if (buffer->memory.managed || ms_cuda_gain_access(device, &buffer->memory, buffer->low))
+        buffer->view.device = device; /* otherwise the call gets an escort */
+    return MPI_SUCCESS;
 }
 
 /* Notes the memory at one more address of a buffer with gaps. */

@@ -32,6 +32,7 @@ struct ms_place {
     void *queue;
     uint64_t capture;
     unsigned blocks; /* that fill its part of the device, or 0 if it has all */
+    bool is_apart;   /* from the stream's other queues: those of other threads or contexts */
 };
 
 /* A layout's words in device memory. */

@@ -234,6 +234,8 @@ void ms_copier_post(struct ms_copier *copier, bool leave, bool flush)
 
     if (flush)
         mailbox->batch.flags = 0;
+    if (copier->device->is_far && !(mailbox->batch.flags & MS_BATCH_QUIET))
+        mailbox->batch.flags |= MS_BATCH_FAR;
     mailbox->batch.flags |= leave ? MS_BATCH_LEAVE : 0;
     memcpy(words, &mailbox->batch, sizeof words);
     /* The kernel reads the rest of the batch once receive() has seen every word. */

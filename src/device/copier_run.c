@@ -98,7 +98,8 @@ static int run_carried(struct ms_copier *copier, void *queue, void (*idle)(void)
 {
     uint64_t *doorbell = (uint64_t *)&copier->slot->mailbox->batch;
     struct ms_launch launch = {.doorbell.at = (uintptr_t)doorbell,
-                               .slot.counters = (uintptr_t)copier->slot->counters};
+                               .slot.counters = (uintptr_t)copier->slot->counters,
+                               .is_far = copier->device->is_far};
 
     *doorbell = 0;
     for (size_t i = copier->first; i < copier->count; i++)
@@ -133,7 +134,7 @@ static int run_brief(struct ms_copier *copier, void *queue, void (*idle)(void))
     const struct ms_copy *copy = &copier->copies[copier->first];
     uint64_t *words = (uint64_t *)&copier->slot->mailbox->batch;
     size_t count = copy->to.device ? 1 : copy->bytes / sizeof(uint32_t);
-    struct ms_launch launch = {0};
+    struct ms_launch launch = {.is_far = copier->device->is_far};
 
     memset(words, 0, count * sizeof *words);
     if (copy->to.device) {

@@ -24,7 +24,7 @@ static __device__ __forceinline__ void pack_and_ring(const ms_launch &launch)
     if (!launch.doorbell.at || threadIdx.x != MS_THREADS - 1)
         return;
     if (sharers > 1) {
-        __threadfence(); /* the last block passes it on to the host, with its own fence */
+        fence(launch.is_far); /* the last block passes it on to the host, with its own fence */
         if (atomicInc(&((ms_counters *)launch.slot.counters)->finished, sharers - 1) != sharers - 1)
             return;
     }
@@ -32,7 +32,7 @@ static __device__ __forceinline__ void pack_and_ring(const ms_launch &launch)
     if (launch.rewind)
         *(volatile uint32_t *)launch.rewind = launch.rewind_to;
     if (launch.moves && launch.move->flags & MS_MOVE_INLINE)
-        __threadfence(); /* it is for the device's later work to see */
+        fence(launch.is_far); /* it is for the device's later work to see */
     else if (launch.moves || launch.rewind)
         __threadfence_system(); /* the host reads both once it has seen the doorbell */
     ring(launch.doorbell, turn, MS_DOORBELL_RUNG);

@@ -317,12 +317,6 @@ static bool is_idle(struct ms_device *device)
     return device;
 }
 
-static bool reaches(struct ms_device *device, const char uuid[MS_UUID_BYTES])
-{
-    (void)device, (void)uuid;
-    return true;
-}
-
 static int capture(struct ms_device *device, void *queue, uint64_t *id)
 {
     (void)device, (void)queue;
@@ -345,7 +339,6 @@ const struct ms_backend ms_backend_cpu = {
     .check = check,
     .is_idle = is_idle,
     .map = map,
-    .reaches = reaches,
     .launch = launch,
     .signal = signal_and_wait,
     .copy = copy,

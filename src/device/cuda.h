@@ -24,7 +24,22 @@ bool ms_cuda_has_context(void);
 /* Waits for a default stream, or for the whole context, if there is one. */
 int ms_cuda_synchronize_default(void *stream, bool whole_context);
 
-/* Lets kernels on device reach memory that belongs to owner. */
-int ms_cuda_enable_access(struct ms_device *device, struct ms_device *owner);
+/* Whether kernels on device can be made to reach an address in another context's memory. */
+bool ms_cuda_gain_access(struct ms_device *device, const struct ms_memory *memory, const void *at);
+
+/* For memory that the MPI gets: any of our threads may go on with that operation, so they all get
+ * the device's context. */
+void ms_cuda_lend_context(const struct ms_device *device);
+
+/* Makes a context current. With relax, also lets the thread allocate and synchronize while the
+ * program captures a graph. Without, a green context of it will do, and keeps its default stream.
+ */
+struct ms_cuda_scope {
+    bool pushed, relaxed;
+    unsigned mode;
+};
+
+struct ms_cuda_scope ms_cuda_enter(void *context, bool relax);
+void ms_cuda_leave(struct ms_cuda_scope scope);
 
 #endif

@@ -50,8 +50,24 @@ int ms_cuda_synchronize_default(void *stream, bool whole_context)
     return MPI_SUCCESS;
 }
 
-int ms_cuda_enable_access(struct ms_device *device, struct ms_device *owner)
+bool ms_cuda_gain_access(struct ms_device *device, const struct ms_memory *memory, const void *at)
 {
-    (void)device, (void)owner;
-    return refuse();
+    (void)device, (void)memory, (void)at;
+    return false;
+}
+
+struct ms_cuda_scope ms_cuda_enter(void *context, bool relax)
+{
+    (void)context, (void)relax;
+    return (struct ms_cuda_scope){0};
+}
+
+void ms_cuda_leave(struct ms_cuda_scope scope)
+{
+    (void)scope;
+}
+
+void ms_cuda_lend_context(const struct ms_device *device)
+{
+    (void)device;
 }

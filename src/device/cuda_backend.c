@@ -77,7 +77,8 @@ static int map(struct ms_device *device, const struct ms_export *export, void **
     CUresult result =
         ms_cu.cuIpcOpenMemHandle(&pointer, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     *base = (void *)pointer;
-    return leave(scope, result, "mapping a peer's buffer");
+    int err = leave(scope, result, "mapping a peer's buffer");
+    return result == CUDA_ERROR_ALREADY_MAPPED ? MPI_ERR_PENDING : err;
 }
 
 static void unmap(struct ms_device *device, void *base)
@@ -86,14 +87,6 @@ static void unmap(struct ms_device *device, void *base)
 
     ms_cu.cuIpcCloseMemHandle((CUdeviceptr)base);
     ms_cuda_leave(scope);
-}
-
-static bool reaches(struct ms_device *device, const char uuid[MS_UUID_BYTES])
-{
-    for (int i = 0; i < cuda(device)->peer_count; i++)
-        if (!memcmp(cuda(device)->peers[i].bytes, uuid, MS_UUID_BYTES))
-            return true;
-    return false;
 }
 
 /* At the highest priority, since a thread of the program waits for what runs on it. A full GPU may
@@ -173,8 +166,8 @@ static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *door
                            uint32_t *flag, uint32_t value)
 {
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
-    unsigned flags =
-        CU_STREAM_WAIT_VALUE_GEQ | (cuda(device)->can_flush ? CU_STREAM_WAIT_VALUE_FLUSH : 0);
+    unsigned flags = CU_STREAM_WAIT_VALUE_GEQ |
+                     (device->is_far && cuda(device)->can_flush ? CU_STREAM_WAIT_VALUE_FLUSH : 0);
     CUresult result =
         doorbell ? ms_cu.cuStreamWriteValue32(queue, (CUdeviceptr)doorbell, 1, 0) : CUDA_SUCCESS;
 
@@ -381,7 +374,6 @@ const struct ms_backend ms_backend_cuda = {
     .check = check,
     .is_idle = ms_cuda_is_idle,
     .map = map,
-    .reaches = reaches,
     .launch = launch,
     .signal = signal_and_wait,
     .copy = copy,

@@ -6,9 +6,11 @@
 
 #include "device/cuda.h"
 #include "device/cuda_driver.h"
+#include "device/trial.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/memory.h"
+#include "util/settings.h"
 
 /* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which toolkits before 12.3 do not name. */
 enum {
@@ -20,28 +22,23 @@ static void describe(struct ms_cuda_device *device)
 {
     CUdevice self = device->ordinal;
     unsigned sms = (unsigned)ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-    int count = 0;
 
     device->base.blocks = MS_MIN(BLOCKS_PER_SM * sms, MS_MOST_BLOCKS);
     device->base.side_by_side = ms_cuda_attribute(self, ATTRIBUTE_MPS_ENABLED);
     device->base.may_spin = !ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
+    device->base.orders_remote_writes =
+        ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING) >=
+        CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
     snprintf(device->base.address, sizeof device->base.address, "%04x:%02x:%02x.0",
              (unsigned)ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID) & 0xfffff,
              (unsigned)ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) & 0xff,
              (unsigned)ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID) & 0xff);
-    ms_cu.cuDeviceGetUuid(&device->peers[device->peer_count++], self);
-    memcpy(device->base.uuid, device->peers[0].bytes, MS_UUID_BYTES);
-
-    ms_cu.cuDeviceGetCount(&count);
-    for (CUdevice other = 0; other < count && device->peer_count < MS_CUDA_PEERS; other++) {
-        int can = 0;
-        if (other != self && !ms_cu.cuDeviceCanAccessPeer(&can, self, other) && can)
-            ms_cu.cuDeviceGetUuid(&device->peers[device->peer_count++], other);
-    }
-    device->can_flush = device->peer_count > 1 &&
-                        ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES);
-    ms_info("GPU %d: MPS is %s, and it reaches %d other GPUs", self,
-            device->base.side_by_side ? "on" : "off", device->peer_count - 1);
+    ms_cu.get_uuid((CUuuid *)device->base.uuid, self);
+    device->can_flush = ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES);
+#ifndef __x86_64__
+    device->base.is_far = true;
+#endif
+    ms_info("GPU %d: MPS is %s", self, device->base.side_by_side ? "on" : "off");
 }
 
 static int open_device(struct ms_cuda_device *device)
@@ -205,16 +202,25 @@ int ms_cuda_synchronize_default(void *stream, bool whole_context)
     return err;
 }
 
-int ms_cuda_enable_access(struct ms_device *device, struct ms_device *owner)
+/* Peer access does not cover pools and VMM, to which only the program grants access. */
+bool ms_cuda_gain_access(struct ms_device *device, const struct ms_memory *memory, const void *at)
 {
+    struct ms_device *owner = memory->device;
+    bool is_one_gpu = !memcmp(device->uuid, owner->uuid, MS_UUID_BYTES);
+    unsigned access = CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE;
+
+    if (!is_one_gpu && !ms_settings.peer_access.value)
+        return false;
+
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, true);
     CUresult result = ms_cu.cuCtxEnablePeerAccess(owner->context, 0);
-
+    bool is_enabled = !result || result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+    if (!is_one_gpu && !memory->exportable &&
+        ms_cu.cuPointerGetAttribute(&access, CU_POINTER_ATTRIBUTE_ACCESS_FLAGS, (CUdeviceptr)at))
+        access = CU_POINTER_ATTRIBUTE_ACCESS_FLAG_NONE;
     ms_cuda_leave(scope);
-    if (!result || result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
-        return MPI_SUCCESS;
-    return ms_fail(MPI_ERR_BUFFER, "the buffer is in a CUDA context that the stream's context "
-                                   "cannot reach; use a stream of the buffer's device");
+    return is_enabled && access == CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE &&
+           (is_one_gpu || ms_trial_has_passed(device, owner));
 }
 
 bool ms_cuda_holds(const void *at)

@@ -10,12 +10,15 @@
 #include "device/cuda.h"
 #include "util/error.h"
 #include "util/log.h"
+#include "util/thread.h"
 
 #define QUOTE(name) #name
 
 struct ms_cuda_driver ms_cu;
 
 static atomic_int state; /* 0 until known, then 1 with a driver and -1 without */
+
+static _Atomic(CUcontext) lent;
 
 static bool bind(void *library, const char *name, void *field)
 {
@@ -40,6 +43,7 @@ static void load(void)
     MS_CUDA_CALLS(BIND)
     ok = ok && bind(library, "cuStreamGetCaptureInfo_v2", &ms_cu.get_capture_info);
     ok = ok && bind(library, "cuMemPrefetchAsync", &ms_cu.prefetch);
+    ok = ok && bind(library, "cuDeviceGetUuid_v2", &ms_cu.get_uuid);
     if (ok) {
         *(void **)&ms_cu.get_contexts = dlsym(library, "cuStreamGetCtx_v2");
         *(void **)&ms_cu.get_resource = dlsym(library, "cuGreenCtxGetDevResource");
@@ -112,7 +116,7 @@ int ms_cuda_synchronize(CUstream stream)
     return ms_cuda_result(ms_cu.cuStreamSynchronize(stream), "synchronizing the stream");
 }
 
-struct ms_cuda_scope ms_cuda_enter(CUcontext context, bool relax)
+struct ms_cuda_scope ms_cuda_enter(void *context, bool relax)
 {
     struct ms_cuda_scope scope = {.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     CUcontext current = NULL;
@@ -133,4 +137,18 @@ void ms_cuda_leave(struct ms_cuda_scope scope)
         ms_cu.cuThreadExchangeStreamCaptureMode(&scope.mode);
     if (scope.pushed)
         ms_cu.cuCtxPopCurrent(&popped);
+}
+
+static void take_lent_context(void)
+{
+    CUcontext current = NULL;
+
+    if (!ms_cu.cuCtxGetCurrent(&current) && current != lent)
+        ms_cu.cuCtxSetCurrent(lent);
+}
+
+void ms_cuda_lend_context(const struct ms_device *device)
+{
+    lent = device->context;
+    ms_thread_equipment = take_lent_context;
 }

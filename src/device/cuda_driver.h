@@ -4,6 +4,7 @@
 
 #include <cuda.h>
 
+#include "device/cuda.h"
 #include "device/device.h"
 
 /* cuda.h turns some of these names into those of their current versions, in fields and calls alike.
@@ -16,14 +17,14 @@
     X(cuCtxGetStreamPriorityRange)                                                                 \
     X(cuCtxPopCurrent)                                                                             \
     X(cuCtxPushCurrent)                                                                            \
+    X(cuCtxSetCurrent)                                                                             \
     X(cuCtxSynchronize)                                                                            \
-    X(cuDeviceCanAccessPeer)                                                                       \
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceGetCount)                                                                            \
-    X(cuDeviceGetUuid)                                                                             \
     X(cuDevicePrimaryCtxGetState)                                                                  \
     X(cuDevicePrimaryCtxRelease)                                                                   \
     X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuDriverGetVersion)                                                                          \
     X(cuEventCreate)                                                                               \
     X(cuEventDestroy)                                                                              \
     X(cuEventQuery)                                                                                \
@@ -53,6 +54,7 @@
     X(cuModuleGetFunction)                                                                         \
     X(cuModuleLoadData)                                                                            \
     X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                                                 \
+    X(cuPointerGetAttribute)                                                                       \
     X(cuPointerGetAttributes)                                                                      \
     X(cuStreamCreateWithPriority)                                                                  \
     X(cuStreamDestroy)                                                                             \
@@ -74,6 +76,7 @@ struct ms_cuda_driver {
     CUresult (*get_capture_info)(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,
                                  const CUgraphNode **, size_t *);
     CUresult (*prefetch)(CUdeviceptr, size_t, CUdevice, CUstream);
+    CUresult (*get_uuid)(CUuuid *, CUdevice); /* the version that tells MIG instances apart */
     /* NULL before CUDA 12.5. The first gives a stream's primary context, and its green one. */
     CUresult (*get_contexts)(CUstream, CUcontext *, void **);
     CUresult (*get_resource)(void *, void *, int);
@@ -82,10 +85,6 @@ struct ms_cuda_driver {
 
 /* Filled once ms_cuda_has_driver() has been true. */
 extern struct ms_cuda_driver ms_cu;
-
-enum {
-    MS_CUDA_PEERS = 32
-};
 
 struct ms_cuda_device {
     struct ms_device base;
@@ -99,8 +98,6 @@ struct ms_cuda_device {
     CUstream probe;         /* nearly always idle; asking about it shows the state of the context */
     bool can_flush;
     bool overlaps; /* the kernels wait for the one before them by themselves */
-    int peer_count;
-    CUuuid peers[MS_CUDA_PEERS]; /* GPUs whose memory this one reaches, itself included */
     struct ms_cuda_device *next;
 };
 
@@ -121,16 +118,5 @@ int ms_cuda_result(CUresult result, const char *doing);
 
 /* Refuses a stream that is capturing, which synchronizing would spoil. */
 int ms_cuda_synchronize(CUstream stream);
-
-/* Makes a context current. With relax, also lets the thread allocate and synchronize while the
- * program captures a graph. Without, a green context of it will do, and keeps its default stream.
- */
-struct ms_cuda_scope {
-    bool pushed, relaxed;
-    CUstreamCaptureMode mode;
-};
-
-struct ms_cuda_scope ms_cuda_enter(CUcontext context, bool relax);
-void ms_cuda_leave(struct ms_cuda_scope scope);
 
 #endif

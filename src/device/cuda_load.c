@@ -9,6 +9,7 @@
 
 #include "device/cuda_driver.h"
 #include "util/error.h"
+#include "util/log.h"
 
 enum {
     LONGEST_CENSUS_NS = 10000000
@@ -95,6 +96,22 @@ static CUresult load_all(struct ms_cuda_device *gpu)
     return CUDA_SUCCESS;
 }
 
+/* Unlike a full GPU, this does not pass, and the user can mend it. */
+static void warn_of_misfit(CUresult result)
+{
+    int driver = 0;
+
+    ms_cu.cuDriverGetVersion(&driver);
+    if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
+        ms_warn("the kernels are for " MS_CUDA_ARCHS ", so this GPU gets slower copies; configure "
+                "--with-cuda-arch for it, with CUDA 12 for a V100");
+    else if (result != CUDA_ERROR_OUT_OF_MEMORY && driver < CUDA_VERSION)
+        ms_warn(
+            "the driver is for CUDA %d.%d and too old for kernels from CUDA %d.%d, so copies are "
+            "slower; update it, or build mpistream with an older toolkit",
+            driver / 1000, driver % 1000 / 10, CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10);
+}
+
 /* Where CUDA cannot be asked, only the first try takes the risk of waiting. */
 int ms_cuda_load(struct ms_device *device, bool may_wait)
 {
@@ -104,6 +121,8 @@ int ms_cuda_load(struct ms_device *device, bool may_wait)
     CUresult result = is_put_off ? CUDA_SUCCESS : load_all((struct ms_cuda_device *)device);
 
     ms_cuda_leave(scope);
+    if (result && !device->has_failed_to_load)
+        warn_of_misfit(result);
     return is_put_off ? MPI_ERR_PENDING : ms_cuda_result(result, "loading mpistream's kernels");
 }
 

@@ -119,6 +119,7 @@ static void empty(struct ms_device *device)
         device->ops->close_queue(device, device->queues.items[--device->queues.count]);
     while (alive && device->events.count)
         device->ops->close_event(device, device->events.items[--device->events.count]);
+    ms_map_clear(&device->tried, NULL);
     free(device->queues.items);
     free(device->events.items);
     while (device->slots) {

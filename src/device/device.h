@@ -7,6 +7,7 @@
 #include "device/backend.h"
 #include "device/pool.h"
 #include "util/list.h"
+#include "util/map.h"
 
 enum {
     MS_BOUNCE_BYTES = 1 << 20
@@ -41,10 +42,11 @@ struct ms_device {
     const struct ms_backend *ops;
     void *context;
     char uuid[MS_UUID_BYTES];
-    char address[16];  /* on the PCI bus */
-    unsigned blocks;   /* of the copy kernel, to fill the device */
-    bool side_by_side; /* kernels of several processes run at once */
-    bool may_spin;     /* no watchdog ends a long kernel */
+    char address[16];          /* on the PCI bus */
+    unsigned blocks;           /* of the copy kernel, to fill the device */
+    bool side_by_side;         /* kernels of several processes run at once */
+    bool may_spin;             /* no watchdog ends a long kernel */
+    bool orders_remote_writes; /* its kernels see what a network card has written, with no flush */
 
     struct ms_pool pinned; /* host memory that the device reaches */
     struct ms_pool arena;  /* device memory that peers can map */
@@ -57,6 +59,12 @@ struct ms_device {
     _Atomic uint32_t *is_busy; /* pinned, for the back end's is_idle */
 
     struct ms_zeroed *zeroed; /* comes with the kernels */
+
+    /* See trial.h. The map has each other device: itself if it is reached, and else this one. */
+    struct ms_block *beacon;
+    uint64_t nonce;
+    struct ms_map tried;
+    atomic_bool is_far; /* another GPU, or a host that is not x86, reads what its kernels write */
 
     /* Without them, the driver makes the copies, nothing is mapped and the host reduces. */
     atomic_bool has_kernels;

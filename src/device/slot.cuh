@@ -20,6 +20,14 @@ static __device__ __forceinline__ void let_next_kernel_begin()
 #endif
 }
 
+static __device__ __forceinline__ void fence(bool is_far)
+{
+    if (is_far)
+        __threadfence_system();
+    else
+        __threadfence();
+}
+
 /* These two are for one thread. */
 static __device__ __forceinline__ uint32_t take_turn(const ms_doorbell_view &doorbell)
 {
@@ -200,6 +208,7 @@ static __device__ __forceinline__ void share_out(const ms_slot_view &slot, ms_ba
             break;
 
         const bool is_last = batch->flags & MS_BATCH_LEAVE;
+        const bool is_far = batch->flags & MS_BATCH_FAR;
         const unsigned shares = is_alone ? 1 : batch->shares;
         if (share < shares)
             run_moves<Reduces>(batch->move, batch->moves, (const char *)batch, share, shares);
@@ -211,7 +220,7 @@ static __device__ __forceinline__ void share_out(const ms_slot_view &slot, ms_ba
             collect(slot, state, is_last);
         __syncthreads();
         if (!leads && threadIdx.x == 0) {
-            __threadfence(); /* the first block passes it on, with its own fence */
+            fence(is_far); /* the first block passes it on, with its own fence */
             atomicAdd(&answers[number % 2], 1);
         }
         if (leads ? !(share = next_deserted(slot, state, share, shares)) : is_last)

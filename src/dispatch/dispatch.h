@@ -22,6 +22,10 @@ int ms_call_probe(MPI_Comm comm, int source, int tag, int *flag, MPI_Message *me
 /* Drops what an earlier communicator with this handle has left. */
 void ms_forget_handle(MPI_Comm handle);
 
+/* After a constructor, which may have no info. child may be MPI_COMM_NULL; a failure frees it. */
+int ms_derive_comm(struct ms_comm *parent, enum ms_derivation derivation, const MPI_Info *info,
+                   MPI_Comm *child);
+
 /* True if an enqueued operation still needs the handle, which will then be freed later. */
 bool ms_put_off_free(enum ms_hold_kind kind, uint64_t key);
 

@@ -7,6 +7,7 @@
 #include "channel/channel.h"
 #include "coll/collective.h"
 #include "engine/script.h"
+#include "nccl/collective.h"
 #include "p2p/call.h"
 #include "p2p/probe.h"
 #include "request/bypass.h"
@@ -74,6 +75,16 @@ static int engine_message(struct ms_call *call, struct ms_comm *comm)
 static int engine_collective(struct ms_call *call, struct ms_comm *comm)
 {
     return issue_collective(call, comm, ms_collective_make);
+}
+
+static int try_nccl(struct ms_call *call, struct ms_comm *comm)
+{
+    struct ms_issue issue;
+    bool is_taken = true;
+
+    int err = ms_issue_begin(&issue, call, comm, 0);
+    err = err ? err : ms_nccl_collective(call, comm, &issue.place, &is_taken);
+    return is_taken ? err : engine_collective(call, comm);
 }
 
 static bool is_on(const void *buf, const struct ms_device *device)
@@ -172,6 +183,7 @@ static int stage_collective(struct ms_call *call, struct ms_comm *comm)
 
 /* The first that accepts wins, and the last takes all. */
 static const struct route routes[] = {
+    {ms_nccl_has, NULL, try_nccl},                   /* if the buffers suit it */
     {may_ride_stream, NULL, ride_stream},            /* enqueued, and then waited for */
     {is_full, engine_message, engine_collective},    /* our own protocol */
     {may_bypass, bypass_message, bypass_collective}, /* around the MPI, among neighbours */

@@ -70,7 +70,8 @@ enum ms_course ms_attempt_plan(struct ms_draft *draft, bool *holds)
         if (gate->captured) /* the engine does not hear of a graph's successes */
             atomic_store_explicit(&task->state, MS_TASK_DONE, memory_order_relaxed);
     }
-    draft->attempt.flags |= (tells ? MS_TELLS : 0) | (gate->is_legacy ? MS_FENCES : 0) | choose_help(draft);
+    draft->attempt.flags |=
+        (tells ? MS_TELLS : 0) | (gate->is_legacy ? MS_FENCES : 0) | choose_help(draft);
     return course;
 }
 

@@ -7,6 +7,7 @@
 #include "engine/held.h"
 #include "engine/progress.h"
 #include "engine/rescue.h"
+#include "transport/reach.h"
 #include "util/log.h"
 #include "util/runtime.h"
 
@@ -375,6 +376,13 @@ enum ms_activity ms_engine_try_pass(void)
     enum ms_activity activity = ms_engine_pass();
     ms_engine_unlock();
     return activity;
+}
+
+void ms_engine_look_around(void)
+{
+    ms_endpoint_announce();
+    if (!ms_engine.enqueued)
+        ms_reach_explore();
 }
 
 void ms_engine_tidy(void)

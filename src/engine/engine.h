@@ -21,7 +21,7 @@ struct ms_engine {
     atomic_long captured;              /* those that graphs hold, once the engine has seen them */
     atomic_bool has_legacy_gate;       /* that is not through; enqueued does not count those */
     atomic_bool sweeping;
-    atomic_bool ever_enqueued;
+    atomic_bool may_enqueue, ever_enqueued;
 
     _Alignas(64) _Atomic(struct ms_link *) bundle; /* of retired gates */
     _Alignas(64) atomic_int contenders;
@@ -91,6 +91,9 @@ void ms_engine_collect(void);
 
 /* Destroys every gate that is through, and the tasks that only those had. */
 void ms_engine_tidy(void);
+
+/* For the program's threads: tells the neighbours of our devices, and tries the way to theirs. */
+void ms_engine_look_around(void);
 
 /* Says that a gate with a ticket will not ring again. Calls neither CUDA nor MPI. */
 void ms_engine_abandon(void *gate);

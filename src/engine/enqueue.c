@@ -49,11 +49,11 @@ static int make_gate(const struct errand *errand, const struct ms_gate *replaced
 
 /* A stream that is not one queue to all threads, and a graph, ring with tickets: the device orders
  * those. Other streams use a plain store, which costs less than a kernel. */
-static int give_ticket(struct ms_gate *gate)
+static int give_ticket(struct ms_gate *gate, const struct ms_place *place)
 {
     static atomic_uint last_ticket;
 
-    if (!gate->captured && !gate->stream->per_thread)
+    if (!gate->captured && !place->is_apart)
         return MPI_SUCCESS;
     if (ms_engine.tickets.count >= MS_TICKETS / 2)
         return ms_fail(MPI_ERR_NO_MEM,
@@ -108,7 +108,7 @@ static int record(struct ms_gate **gate, const struct ms_place *place)
 static bool may_share_node(const struct errand *errand, const struct ms_script *script)
 {
     const struct ms_task *first = errand->entries->task;
-    bool may = errand->place->capture && script->may_spin && !errand->stream->per_thread &&
+    bool may = errand->place->capture && script->may_spin && !errand->place->is_apart &&
                errand->goal == MS_GOAL_UNDERWAY && first->ops->route &&
                first->ops->route->shares_nodes;
 
@@ -163,7 +163,7 @@ static enum ms_course plan(struct ms_draft *draft, struct ms_gate *gate,
 {
     draft->gate = gate;
     draft->capture = script->place->capture;
-    draft->may_attempt = script->may_spin && !gate->stream->per_thread;
+    draft->may_attempt = script->may_spin && !script->place->is_apart;
     draft->replaces = script->replaces;
     draft->is_awaited = is_awaited;
     draft->put = draft->offered = draft->received = 0;
@@ -201,7 +201,7 @@ static int put_gate(const struct errand *errand)
 
     int err = make_gate(errand, script.replaces ? open->gate : NULL, &gate);
     const struct ms_gate *made = gate;
-    err = err ? err : give_ticket(gate);
+    err = err ? err : give_ticket(gate, errand->place);
     err = err ? err : take_course(&gate, &script, !errand->count);
     if (!err && may_share)
         *open = (struct ms_open_node){errand->place->capture, last_node(errand->place), made};
@@ -276,6 +276,8 @@ int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
     for (size_t i = 0; i < count; i++)
         needs_escort =
             needs_escort || (entries[i].task->device && entries[i].task->device != place->device);
+    if (place->is_apart && !stream->per_thread) /* plans count on one order */
+        entries->task->comm->shuns_kernels = true;
     if (needs_escort)
         err = escort(&errand);
     else if (!(err = prepare(&errand)))

@@ -93,11 +93,12 @@ int ms_escort(struct ms_gate *gate, const struct ms_place *place)
     ms_list_append(&ms_engine.escorted, &gate->link);
     ms_engine_unlock();
 
-    if (device->has_kernels && !stream->escort) {
-        err = device->ops == &ms_backend_cpu
-                  ? device->ops->call(device, place->queue, serve, gate)
-                  : ms_fail(MPI_ERR_BUFFER,
-                            "the request's buffer is not in the stream's CUDA context");
+    if (device->ops == &ms_backend_cpu && device->has_kernels && !stream->escort) {
+        err = device->ops->call(device, place->queue, serve, gate);
+    } else if (place->capture && device->has_kernels) {
+        err =
+            ms_fail(MPI_ERR_BUFFER, "a graph cannot be captured on a stream that is, or has been, "
+                                    "given memory that its GPU does not reach");
     } else if (place->capture) {
         err = ms_fail(MPI_ERR_NO_MEM,
                       "a graph needs mpistream's kernels, which were not loaded for this stream; "

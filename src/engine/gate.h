@@ -50,6 +50,7 @@ struct ms_gate {
      * back until all are matched, because only the first batch of a launch has the whole grid. */
     bool committed;
     bool on_stream;
+    bool may_spin; /* so its last launch can stay for more batches at no cost */
     struct ms_copier copier;
 
     /* The rest is for gates on a stream. */

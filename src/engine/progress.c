@@ -32,6 +32,7 @@ static void poll_gates(void)
     struct ms_backoff backoff = {0};
 
     while (running) {
+        ms_thread_equip();
         enum ms_activity activity = ms_engine_try_pass();
         uint64_t now = ms_now_ns();
         uint64_t waited = backoff.since ? now - backoff.since : 0;
@@ -77,6 +78,7 @@ static void *run(void *arg)
     while (running) {
         enum ms_activity activity = MS_IDLE;
 
+        ms_thread_equip();
         ms_watchdog_tick(ms_now_ns());
         if (ms_engine.enqueued)
             poll_gates();

@@ -234,6 +234,7 @@ int ms_script_equip(struct ms_script *script, struct ms_gate *gate)
         return err;
 
     gate->launches = script->launches;
+    gate->may_spin = script->may_spin;
     gate->has_tail = script->tail;
     gate->is_vacuous = script->vacuous;
     if (gate->launches) {

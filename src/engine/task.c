@@ -47,7 +47,7 @@ void ms_task_release(struct ms_task *task)
 int ms_task_prepare(struct ms_task *task, const struct ms_place *place)
 {
     ms_task_unreserve(task);
-    ms_endpoint_announce();
+    ms_engine_look_around();
     task->forecast = (struct ms_forecast){0};
     task->attempted = task->is_dormant = task->is_cancelling = false;
     if (task->device) {

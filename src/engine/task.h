@@ -89,6 +89,7 @@ struct ms_task {
     void (*offloaded)(struct ms_task *task); /* what the job is doing, or NULL */
     uint64_t range;                          /* for NVTX */
     bool watched;
+    bool blocks;           /* it is a legacy call's, whose thread waits for it */
     bool queued, captured; /* it counts in that field of its communicator */
     bool lingers;          /* MPI_Finalize waits for it, should its request be freed */
     /* How the latest start was enqueued. These are not the engine's to change. */

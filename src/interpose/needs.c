@@ -105,6 +105,7 @@ void ms_needs_find(struct ms_needs *needs)
         needs->threads = "the program uses streams";
     else if (search.uses & LOADS_CODE || !(search.uses & STARTS_MPI))
         needs->threads = "the program loads code as it runs, which may use streams";
-    else if (search.uses & WINDOWS && search.uses & DIRECT_WINDOWS)
+    needs->streams = needs->threads;
+    if (!needs->streams && search.uses & WINDOWS && search.uses & DIRECT_WINDOWS)
         needs->threads = "the program may make direct windows";
 }

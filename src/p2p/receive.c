@@ -1,6 +1,7 @@
 /* The receiver's side of protocol.h. */
 #include "config.h"
 
+#include "p2p/pipeline.h"
 #include "p2p/transfer.h"
 
 #include "comm/comm.h"
@@ -70,10 +71,7 @@ static int stage_on_host(struct ms_transfer *receive, struct ms_view *staged)
     struct ms_flight *flight = &receive->flight;
     struct ms_device *device = flight->length > RIDES_IN_BATCH ? receive->task.device : NULL;
 
-    int err = ms_block_take_host(device ? &device->pinned : NULL, flight->length, &flight->host);
-    if (!err)
-        *staged = ms_view_of_block(flight->host);
-    return err;
+    return ms_transfer_stage(receive, device, flight->length, staged);
 }
 
 /* The whole message is at from: only this side's copy is left. */
@@ -91,7 +89,7 @@ static void begin_bulk(struct ms_transfer *receive)
 {
     struct ms_flight *flight = &receive->flight;
     struct ms_view buffer = receive->spec.buffer.view;
-    bool staged = buffer.device || buffer.layout;
+    bool staged = (buffer.device && !ms_transfer_is_native(receive)) || buffer.layout;
     struct ms_view landing = buffer;
 
     int err = staged ? stage_on_host(receive, &landing) : MPI_SUCCESS;
@@ -103,10 +101,10 @@ static void begin_bulk(struct ms_transfer *receive)
 
     int tag = ms_fabric_next_tag(flight->peer.fabric);
 
-    ms_transfer_begin_bulk(receive, landing.at, flight->offered, tag);
+    ms_transfer_begin_bulk(receive, landing, flight->offered, tag);
     if (staged)
         ms_transfer_begin_copy(receive, buffer, landing, flight->length);
-    ms_bulk_poll(receive->bulk, flight->length);
+    ms_pipeline_poll(receive);
     ms_transfer_tell(
         receive, (struct ms_envelope){.kind = MS_BULK, .bytes = flight->length, .tag = tag}, NULL);
 }
@@ -186,7 +184,7 @@ static void answer_late(struct ms_transfer *receive)
 {
     struct ms_flight *flight = &receive->flight;
     struct ms_device *device = receive->task.device;
-    uint64_t waited = ms_now_ns() - flight->asked_at;
+    uint64_t waited = ms_now_ns() - flight->waits_since;
     struct ms_rkey landing = {0};
 
     if (waited > ARENA_GRACE_NS && device && !flight->cannot_land) {
@@ -215,7 +213,7 @@ void ms_receive_hear(struct ms_transfer *receive, const struct ms_envelope *enve
     } else if (flight->phase == MS_AGREED && envelope->flags & MS_CAN_PUSH) {
         grant_push(receive, NULL);
     } else if (flight->phase == MS_AGREED) {
-        flight->asked_at = ms_now_ns();
+        flight->waits_since = ms_now_ns();
         ms_engine_watch(&receive->task);
     }
 }
@@ -235,14 +233,15 @@ static bool poll_receive(struct ms_task *task)
         return false;
     }
 
-    if (ms_bulk_poll(receive->bulk, flight->length))
-        return true;
-    if (task->device) {
+    bool moving = ms_pipeline_poll(receive);
+    if (receive->bulk->finished < flight->length)
+        return moving;
+    if (task->device && flight->staging.bytes) {
         flight->phase = MS_COPYING;
         ms_engine_unwatch(task);
         ms_engine.worked = true;
-    } else if (flight->host) {
-        copy_from(receive, ms_view_of_block(flight->host));
+    } else if (flight->staging.bytes) {
+        copy_from(receive, ms_view_of_block(flight->staging.only));
     } else {
         ms_transfer_end(receive);
     }
@@ -313,10 +312,10 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
     case MS_AWAITING:
         return flight->arena ? MS_NEED_COPIES : MS_NEED_PEER;
     case MS_IN_BULK:
-        return task->device ? ms_transfer_copy(receive, gate, receive->bulk->finished)
-                            : MS_NEED_PEER;
+        return task->device && flight->staging.bytes ? ms_pipeline_serve(receive, gate)
+                                                     : MS_NEED_PEER;
     case MS_COPYING:
-        need = ms_transfer_copy(receive, gate, flight->total);
+        need = ms_pipeline_serve(receive, gate);
         if (flight->copied == flight->total)
             ms_transfer_end(receive);
         return need;

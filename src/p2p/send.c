@@ -1,6 +1,7 @@
 /* The sender's side of protocol.h. */
 #include "config.h"
 
+#include "p2p/pipeline.h"
 #include "p2p/transfer.h"
 
 #include <string.h>
@@ -99,20 +100,18 @@ static void send_eagerly(struct ms_transfer *send)
         ms_transfer_end(send);
 }
 
-/* Gets the first bytes of message into contiguous host memory, unless they are there already. */
+/* Gets the first bytes of message into contiguous host memory, unless the MPI takes them as they
+ * are. */
 static int stage_on_host(struct ms_transfer *send, struct ms_view message, size_t bytes)
 {
     struct ms_flight *flight = &send->flight;
     struct ms_view staged = message;
 
-    if (message.device || message.layout) {
-        int err = ms_block_take_host(message.device ? &message.device->pinned : NULL, bytes,
-                                     &flight->host);
+    if ((message.device && !ms_transfer_is_native(send)) || message.layout) {
+        int err = ms_transfer_stage(send, message.device, bytes, &staged);
         if (err)
             return err;
-        staged = ms_view_of_block(flight->host);
         ms_transfer_begin_copy(send, staged, message, bytes);
-        flight->chunk = ms_bulk_chunk(send->spec.buffer.bytes);
     }
     flight->to = staged;
     return MPI_SUCCESS;
@@ -231,8 +230,7 @@ static bool poll_bulk(struct ms_task *task)
     }
 
     bool in_bulk = flight->phase == MS_IN_BULK;
-    size_t ready = flight->host ? MS_MIN(flight->copied, flight->length) : flight->length;
-    bool moving = in_bulk && ms_bulk_poll(send->bulk, ready);
+    bool moving = in_bulk && ms_pipeline_poll(send);
     if (!in_bulk || send->bulk->finished == flight->length)
         ms_transfer_end(send);
     return moving;
@@ -242,7 +240,7 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 {
     struct ms_transfer *send = ms_transfer_of(task);
     struct ms_flight *flight = &send->flight;
-    unsigned need = ms_transfer_copy(send, gate, flight->total);
+    unsigned need = ms_pipeline_serve(send, gate);
 
     tell_if_filled(send);
     if (flight->phase == MS_ENDED ||
@@ -312,12 +310,11 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
         push(send, envelope, payload);
         break;
     case MS_BULK:
-        note_path(flight, MS_PATH_HOST);
-        flight->in_bulk = true;
         flight->length = envelope->bytes;
         if (flight->has_rkey)
             ms_must(stage_on_host(send, offered(send), flight->length));
-        ms_transfer_begin_bulk(send, flight->to.at, send->spec.buffer.bytes, envelope->tag);
+        note_path(flight, flight->to.device ? MS_PATH_NATIVE : MS_PATH_HOST);
+        ms_transfer_begin_bulk(send, flight->to, send->spec.buffer.bytes, envelope->tag);
         break;
     default:
         send->task.cancelled = envelope->kind == MS_CANCELLED;

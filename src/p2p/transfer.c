@@ -7,9 +7,13 @@
 
 #include "comm/comm.h"
 #include "datatype/locate.h"
+#include "device/cuda.h"
 #include "engine/engine.h"
+#include "engine/native.h"
 #include "p2p/fifo.h"
+#include "p2p/pipeline.h"
 #include "p2p/protocol.h"
+#include "transport/reach.h"
 #include "util/memory.h"
 #include "util/summary.h"
 
@@ -78,8 +82,7 @@ static bool suits_peer(const struct ms_view *view, const struct ms_endpoint *pee
 
     return copy && copy->words->region->exported &&
            (ms_locate(view->layout->words, 0).run >= SHORTEST_REMOTE_RUN ||
-            !memcmp(peer->inbox->uuid[view->device->ops->index], view->device->uuid,
-                    MS_UUID_BYTES));
+            ms_reach_shares_gpu(peer, view->device));
 }
 
 bool ms_transfer_can_offer(const struct ms_comm *comm, int rank, const struct ms_buffer *buffer,
@@ -91,6 +94,16 @@ bool ms_transfer_can_offer(const struct ms_comm *comm, int rank, const struct ms
     const struct ms_endpoint *peer = ms_group_peer(comm->group, rank).endpoint;
     return peer->inbox && !peer->inbox->map_cache_full &&
            (!buffer->view.layout || suits_peer(&buffer->view, peer));
+}
+
+static void reserve_staging(struct ms_task *task, struct ms_pool *pinned, size_t bytes)
+{
+    size_t window = ms_staging_window();
+
+    if (bytes <= window)
+        ms_task_reserve(task, pinned, bytes);
+    for (size_t held = 0; bytes > window && held < window; held += MS_PIECE_BYTES)
+        ms_task_reserve(task, pinned, MS_PIECE_BYTES);
 }
 
 bool ms_transfer_forecast(struct ms_task *task, bool sends, int rank,
@@ -108,7 +121,9 @@ bool ms_transfer_forecast(struct ms_task *task, bool sends, int rank,
 
     bool near = can_map(group, rank, device);
     bool zero_copy = sends && ms_transfer_can_offer(task->comm, rank, buffer, rkey);
-    unsigned launches = near || bytes < OVERLAP_FROM ? 1 : MS_BULK_DEPTH;
+    bool native = !near && rank != MPI_ANY_SOURCE && !ms_group_peer(group, rank).endpoint->inbox &&
+                  ms_native_takes_bulk(buffer, rkey, task->blocks, true);
+    unsigned launches = near || native || bytes < OVERLAP_FROM ? 1 : MS_BULK_DEPTH;
 
     if (!small || buffer->view.layout)
         forecast->blocks += ms_copier_blocks(device, bytes * (buffer->view.layout ? 8 : 1), !near);
@@ -118,8 +133,8 @@ bool ms_transfer_forecast(struct ms_task *task, bool sends, int rank,
     else if (!zero_copy)
         forecast->start_launches = MS_MAX(forecast->start_launches, launches);
 
-    if (!near && !small)
-        ms_task_reserve(task, &device->pinned, bytes);
+    if (!near && !small && !native)
+        reserve_staging(task, &device->pinned, bytes);
     else if (near && (sends ? !zero_copy : !small && !rkey->id))
         ms_task_reserve(task, &device->arena, bytes);
     return zero_copy;
@@ -169,7 +184,7 @@ void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, str
 
     flight->to = to;
     flight->from = from;
-    flight->total = flight->chunk = total;
+    flight->total = total;
     flight->queued = flight->copied = 0;
     if (to.device || from.device || flight->phase == MS_IN_BULK)
         return;
@@ -181,41 +196,47 @@ void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, str
     ms_transfer_count_copied(transfer);
 }
 
-unsigned ms_transfer_copy(struct ms_transfer *transfer, struct ms_gate *gate, size_t ready)
+bool ms_transfer_is_native(const struct ms_transfer *transfer)
 {
-    struct ms_flight *flight = &transfer->flight;
-    bool stepwise = ms_gate_has_spare_launch(gate);
-    bool sends = transfer->spec.sends;
-
-    ms_transfer_count_copied(transfer);
-    if (transfer->task.offloaded)
-        return gate->goal == MS_GOAL_COMPLETE ? MS_NEED_PEER : 0;
-    if (flight->queued < ready && (stepwise ? !flight->pending : ready == flight->total)) {
-        size_t bytes = ready - flight->queued;
-        if (stepwise && sends)
-            bytes = MS_MIN(bytes, flight->chunk);
-        ms_gate_copy(gate, (struct ms_copy){.to = ms_view_from(flight->to, flight->queued),
-                                            .from = ms_view_from(flight->from, flight->queued),
-                                            .bytes = bytes,
-                                            .shared = flight->shared,
-                                            .pending = &flight->pending});
-        flight->queued += bytes;
-    }
-    return (flight->pending && (sends || flight->owes_done) ? MS_NEED_HASTE : 0) |
-           (flight->queued < flight->total ? MS_NEED_COPIES : 0);
+    return !transfer->flight.peer.endpoint->inbox && !transfer->early &&
+           ms_native_takes_bulk(&transfer->spec.buffer, &transfer->spec.rkey, transfer->task.blocks,
+                                false);
 }
 
-void ms_transfer_begin_bulk(struct ms_transfer *transfer, char *at, size_t whole, int tag)
+/* The host packs all at once, and a ring cannot tell its sender to wait for a piece. */
+int ms_transfer_stage(struct ms_transfer *transfer, struct ms_device *device, size_t bytes,
+                      struct ms_view *staged)
 {
+    struct ms_flight *flight = &transfer->flight;
+    bool is_whole = !device || !flight->peer.fabric ||
+                    (!transfer->spec.sends && flight->peer.fabric->comm == MPI_COMM_NULL);
+
+    int err = ms_staging_open(&flight->staging, device ? &device->pinned : NULL, bytes, is_whole);
+    if (!err)
+        *staged = ms_staging_view(&flight->staging, 0, &bytes);
+    return err;
+}
+
+void ms_transfer_begin_bulk(struct ms_transfer *transfer, struct ms_view view, size_t whole,
+                            int tag)
+{
+    const struct ms_staging *staging = &transfer->flight.staging;
+
     transfer->flight.phase = MS_IN_BULK;
+    transfer->flight.in_bulk = true;
+    if (view.device)
+        ms_cuda_lend_context(view.device);
     if (!transfer->bulk && !(transfer->bulk = ms_malloc(sizeof *transfer->bulk)))
         ms_error_abort(ms_fail(MPI_ERR_NO_MEM, "no host memory for a message under way"));
     *transfer->bulk = (struct ms_bulk){.peer = transfer->flight.peer,
-                                       .at = at,
+                                       .at = view.at,
+                                       .staging = staging->pieces ? staging : NULL,
+                                       .device = view.device,
                                        .bytes = transfer->flight.length,
                                        .chunk = ms_bulk_chunk(whole),
                                        .tag = tag,
                                        .sending = transfer->spec.sends};
+    ms_pipeline_begin(transfer);
     ms_engine_watch(&transfer->task);
 }
 
@@ -242,7 +263,7 @@ void ms_transfer_end(struct ms_transfer *transfer)
     free(flight->remote_layout);
     flight->remote_layout = NULL;
     ms_block_release(flight->arena);
-    ms_block_release(flight->host);
+    ms_pipeline_end(transfer);
     ms_task_complete(&transfer->task);
 }
 

@@ -55,17 +55,18 @@ struct ms_flight {
     uint64_t id, peer_id;
     size_t offered, length; /* the bytes that the sender has, and that the receiver takes */
     bool has_rkey, in_bulk, filled, owes_done, cannot_pull, said_cannot_pull, cannot_land;
-    uint64_t asked_at;
+    uint64_t waits_since; /* for its own pull, or for its window to slide */
     struct ms_rkey remote;
     struct ms_remote_layout *remote_layout;
     struct ms_mapping *mapping;
-    struct ms_block *arena, *host;
+    struct ms_block *arena;
+    struct ms_staging staging;
 
-    /* The copy that this side is making, chunk by chunk. */
+    /* The copy that this side is making, step by step: see pipeline.h. */
     struct ms_view to, from;
-    size_t total, chunk, queued, copied;
+    size_t total, queued, copied;
     unsigned pending;
-    bool shared;
+    bool shared, is_helped;
 };
 
 struct ms_transfer {
@@ -74,7 +75,7 @@ struct ms_transfer {
     bool zero_copy;                   /* a send that offers the buffer itself */
     struct ms_block *early;           /* the message, packed before the start */
     struct ms_arrival *message;       /* for a receive, one that a matched probe has taken */
-    struct ms_posted posted;          /* the link also serves while it is dormant */
+    struct ms_posted posted;          /* the link also serves while it is dormant, or in bulk */
     uint64_t cohort;                  /* if it is dormant at its start... */
     const struct ms_gate *hurried_by; /* in a graph, the start that tries to complete it */
     uint8_t ordinal;                  /* ...and its place in that */
@@ -139,10 +140,16 @@ static inline void ms_transfer_count_copied(struct ms_transfer *transfer)
         transfer->flight.copied = transfer->flight.queued;
 }
 
-/* Notes what has been copied, and queues more of the first ready bytes. Gives what it needs. */
-unsigned ms_transfer_copy(struct ms_transfer *transfer, struct ms_gate *gate, size_t ready);
+/* Whether the MPI gets the buffer, in device memory, as it is. */
+bool ms_transfer_is_native(const struct ms_transfer *transfer);
 
-void ms_transfer_begin_bulk(struct ms_transfer *transfer, char *at, size_t whole, int tag);
+/* Opens the flight's staging, and gives its first piece. */
+int ms_transfer_stage(struct ms_transfer *transfer, struct ms_device *device, size_t bytes,
+                      struct ms_view *staged);
+
+/* Of the flight's staging, if that is open, and else of the view. */
+void ms_transfer_begin_bulk(struct ms_transfer *transfer, struct ms_view view, size_t whole,
+                            int tag);
 
 /* Completes the transfer as soon as no copy is in flight. That may destroy it. */
 void ms_transfer_end(struct ms_transfer *transfer);

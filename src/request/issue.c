@@ -36,8 +36,10 @@ int ms_issue_result(struct ms_task *const *tasks, size_t count, MPI_Status *stat
 
 static int run(struct ms_issue *issue, MPI_Status *status)
 {
-    int err = ms_legacy_start(issue->tasks, issue->count, false);
+    for (size_t i = 0; i < issue->count; i++)
+        issue->tasks[i]->blocks = true;
 
+    int err = ms_legacy_start(issue->tasks, issue->count, false);
     if (!err)
         err = ms_legacy_wait(issue->tasks, issue->count);
     return err ? err : ms_issue_result(issue->tasks, issue->count, status);

@@ -1,6 +1,7 @@
 /* Sets a direct window up: maps control blocks and memory, and settles the routes. */
 #include "config.h"
 
+#include "engine/engine.h"
 #include "rma/direct.h"
 
 #include <sys/mman.h>
@@ -71,9 +72,14 @@ static int meet_all(struct ms_rma *rma, struct peer_info *infos)
     MPI_Request request;
 
     ms_buffer_rkey(&rma->win->memory, false, &own.memory);
-    int err = await(
-        PMPI_Iallgather(&own, sizeof own, MPI_BYTE, infos, sizeof own, MPI_BYTE, comm, &request),
-        &request);
+    ms_endpoint_announce();
+    int err = await(PMPI_Ibarrier(comm, &request), &request);
+    ms_engine_look_around(); /* shows a beacon, which the second look tries */
+    if (!err)
+        err = await(PMPI_Iallgather(&own, sizeof own, MPI_BYTE, infos, sizeof own, MPI_BYTE, comm,
+                                    &request),
+                    &request);
+    ms_engine_look_around();
     for (int rank = 0; rank < rma->size && !err; rank++) {
         meet(rma, rank, &infos[rank]);
         sends |= !rma->peers[rank].control || (!rma->peers[rank].mapped && rma->peers[rank].size);

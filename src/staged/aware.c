@@ -4,43 +4,15 @@
 
 #include "staged/aware.h"
 
-#include <dlfcn.h>
-#include <string.h>
-
 #include "coll/reducer.h"
 #include "device/cpu.h"
-#include "engine/engine.h"
-#include "util/log.h"
+#include "device/cuda.h"
+#include "engine/native.h"
+#include "util/settings.h"
 
 enum {
-    MESSAGES_FROM = 32 << 10, /* smaller ones are quicker through our staging */
-    MPICH_CUDA = 0            /* MPIX_GPU_SUPPORT_CUDA */
+    MESSAGES_FROM = 32 << 10 /* smaller ones are quicker through our staging */
 };
-
-/* MPICH has both queries, and in some builds of 3.4 the second fails an assertion. */
-static bool ask_mpi(void)
-{
-    int (*general)(int kind, int *is_supported) =
-        __extension__(int (*)(int, int *)) dlsym(RTLD_NEXT, "MPIX_GPU_query_support");
-    int (*for_cuda)(void) =
-        __extension__(int (*)(void)) dlsym(RTLD_NEXT, "MPIX_Query_cuda_support");
-    int is_supported = 0;
-
-    if (general)
-        return !general(MPICH_CUDA, &is_supported) && is_supported;
-    return for_cuda && for_cuda();
-}
-
-static bool mpi_is_aware(void)
-{
-    static atomic_int known; /* 1 or -1 */
-
-    if (!known) {
-        known = ask_mpi() ? 1 : -1;
-        ms_info("the MPI is %sCUDA-aware", known > 0 ? "" : "not ");
-    }
-    return known > 0;
-}
 
 static bool suits_as_message(const struct ms_staged *staged)
 {
@@ -74,12 +46,13 @@ bool ms_aware_takes(const struct ms_staged *staged, const struct ms_parts *parts
         suits = suits && piece->shadow->device->ops != &ms_backend_cpu &&
                 !piece->shadow->made_count && !piece->buffer.view.is_mixed &&
                 (always || piece->buffer.memory.exportable);
-    if (always || !suits)
-        return suits;
-
-    /* Our progress thread would drive the MPI's own copies, which can be stuck while a stream
-     * waits. */
-    return ms_settings.native.value == MS_AUTO && !ms_engine.ever_enqueued &&
-           (is_message ? suits_as_message(staged) : suits_as_collective(&staged->call, parts)) &&
-           mpi_is_aware();
+    if (suits && !always)
+        suits =
+            ms_settings.native.value == MS_AUTO &&
+            ms_native_is_safe(staged->call.timing == MS_BLOCKING) &&
+            (is_message ? suits_as_message(staged) : suits_as_collective(&staged->call, parts)) &&
+            ms_native_is_aware();
+    if (suits && staged->count)
+        ms_cuda_lend_context(staged->pieces->shadow->device);
+    return suits;
 }

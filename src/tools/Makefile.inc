@@ -12,6 +12,7 @@ src_tools_mpistream_run_CPPFLAGS = \
 src_tools_mpistream_run_LDFLAGS = -Wl,--as-needed
 
 src_tools_mpistream_info_SOURCES = \
+	src/tools/info/check.c \
 	src/tools/info/info.h \
 	src/tools/info/main.c \
 	src/tools/info/memory.c \

@@ -5,15 +5,25 @@
 
 #include <string.h>
 
+#include "device/cuda.h"
 #include "transport/fabric.h"
 #include "util/error.h"
 
 enum {
-    SMALLEST_CHUNK = 512 << 10,
-    LARGEST_CHUNK = 1 << 30,
+    SMALLEST_CHUNK = 64 << 10,
+    LARGEST_CHUNK = 1 << 20, /* divides a piece of staging */
+    TESTS_PER_POLL = 16,     /* some MPIs move only a few KiB in each */
     PIECES_PER_POLL = 8
 };
 
+#include <stdlib.h>
+#define TUNE(x)                                                                                    \
+    (__extension__({                                                                               \
+        static size_t v;                                                                           \
+        if (!v)                                                                                    \
+            v = getenv(#x) ? (size_t)atol(getenv(#x)) : x;                                         \
+        v;                                                                                         \
+    }))
 static struct ms_lock lock;
 static struct ms_list fresh;   /* guarded by that */
 static struct ms_list active;  /* guarded by ms_mpi_lock */
@@ -21,9 +31,17 @@ static struct ms_list landing; /* receives from the ring; guarded by the engine'
 
 size_t ms_bulk_chunk(size_t bytes)
 {
-    size_t even = (bytes / MS_BULK_DEPTH / SMALLEST_CHUNK + 1) * SMALLEST_CHUNK;
+    size_t chunk = TUNE(SMALLEST_CHUNK);
 
-    return MS_MIN(even, LARGEST_CHUNK);
+    while (chunk < TUNE(LARGEST_CHUNK) && chunk * MS_BULK_DEPTH < bytes)
+        chunk *= 2;
+    return chunk;
+}
+
+static char *address_of(const struct ms_bulk *bulk, size_t offset)
+{
+    return bulk->staging ? ms_staging_view(bulk->staging, offset, &(size_t){0}).at
+                         : bulk->at + offset;
 }
 
 static MPI_Request *request_for(struct ms_bulk *bulk, size_t offset)
@@ -38,7 +56,7 @@ static size_t size_at(const struct ms_bulk *bulk, size_t offset)
 
 static int post(struct ms_bulk *bulk)
 {
-    char *at = bulk->at + bulk->posted;
+    char *at = address_of(bulk, bulk->posted);
     int size = (int)size_at(bulk, bulk->posted);
     MPI_Request *request = request_for(bulk, bulk->posted);
     MPI_Comm comm = bulk->peer.fabric->comm;
@@ -53,13 +71,15 @@ static int post(struct ms_bulk *bulk)
 static void send_pieces(struct ms_bulk *bulk)
 {
     for (int i = 0; i < PIECES_PER_POLL; i++) {
-        size_t bytes = MS_MIN(bulk->ready - bulk->finished, MS_EAGER_BYTES);
+        size_t bytes =
+            MS_MIN(bulk->ready - bulk->finished, MS_EAGER_BYTES - bulk->finished % MS_EAGER_BYTES);
         struct ms_envelope envelope = {
             .protocol = MS_PROTOCOL_BULK, .tag = bulk->tag, .payload_bytes = (uint16_t)bytes};
 
         if (!bytes || bulk->peer.endpoint->backlog.first)
             return;
-        ms_must(ms_peer_send(&bulk->peer, &envelope, ms_view_of_host(bulk->at + bulk->finished)));
+        ms_must(ms_peer_send(&bulk->peer, &envelope,
+                             ms_view_of_host(address_of(bulk, bulk->finished))));
         bulk->finished += bytes;
     }
 }
@@ -70,7 +90,7 @@ bool ms_bulk_deliver(const struct ms_envelope *envelope, const void *payload)
         struct ms_bulk *bulk = MS_CONTAINER(link, struct ms_bulk, link);
         if (bulk->tag != envelope->tag)
             continue;
-        memcpy(bulk->at + bulk->finished, payload, envelope->payload_bytes);
+        memcpy(address_of(bulk, bulk->finished), payload, envelope->payload_bytes);
         size_t before = atomic_fetch_add(&bulk->finished, envelope->payload_bytes);
         if (before + envelope->payload_bytes == bulk->bytes)
             ms_list_remove(&landing, link);
@@ -101,20 +121,25 @@ bool ms_bulk_poll(struct ms_bulk *bulk, size_t ready)
 
 static void advance(struct ms_bulk *bulk)
 {
+    struct ms_cuda_scope scope = {0};
     size_t finished = bulk->finished;
     int code = MPI_SUCCESS;
+    int done = 0;
 
-    for (int done = 1; done && !code;) {
-        while (!code && bulk->posted < bulk->bytes &&
-               bulk->posted + size_at(bulk, bulk->posted) <= bulk->ready &&
-               bulk->posted - finished < MS_BULK_DEPTH * bulk->chunk)
-            code = post(bulk);
-        done = 0;
-        if (!code && finished < bulk->posted)
-            code = PMPI_Test(request_for(bulk, finished), &done, MPI_STATUS_IGNORE);
+    if (bulk->device)
+        scope = ms_cuda_enter(bulk->device->context, true);
+    while (!code && bulk->posted < bulk->bytes &&
+           bulk->posted + size_at(bulk, bulk->posted) <= bulk->ready &&
+           bulk->posted - finished < MS_BULK_DEPTH * bulk->chunk)
+        code = post(bulk);
+    for (size_t tests = 0;
+         !code && finished < bulk->posted && (done || tests < TUNE(TESTS_PER_POLL)); tests++) {
+        code = PMPI_Test(request_for(bulk, finished), &done, MPI_STATUS_IGNORE);
+        finished += done ? size_at(bulk, finished) : 0;
         if (done)
-            finished += size_at(bulk, finished);
+            tests = TUNE(TESTS_PER_POLL); /* the engine has something to do */
     }
+    ms_cuda_leave(scope);
     ms_must(ms_error_from_mpi(code, "moving a large message"));
     if (finished == bulk->bytes) {
         ms_list_remove(&active, &bulk->link);

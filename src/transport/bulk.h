@@ -1,10 +1,11 @@
-/* A large message between host buffers, sent in chunks so that copies to and from the device can
- * overlap it. The MPI carries them, or on a local fabric the receiver's ring. */
+/* A large message that is sent in chunks, so that copies to and from the device can overlap it.
+ * The MPI carries them, or on a local fabric the receiver's ring. */
 #ifndef MS_TRANSPORT_BULK_H
 #define MS_TRANSPORT_BULK_H
 
 #include <mpi.h>
 
+#include "transport/staging.h"
 #include "transport/transport.h"
 
 enum {
@@ -14,6 +15,8 @@ enum {
 struct ms_bulk {
     struct ms_peer peer;
     char *at;
+    const struct ms_staging *staging; /* if given, in place of at */
+    struct ms_device *device;         /* if at is in its memory, for a CUDA-aware MPI */
     size_t bytes, chunk;
     atomic_size_t ready, finished; /* bytes, from the start */
     int tag;

@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "transport/reach.h"
 #include "transport/transport.h"
 #include "util/error.h"
 #include "util/log.h"
@@ -24,11 +25,11 @@ const struct ms_transport *const ms_transports[MS_TRANSPORTS] = {&ms_transport_s
 atomic_size_t ms_transport_backlog;
 _Atomic(struct ms_endpoint *) ms_endpoints;
 _Atomic(struct ms_endpoint *) ms_self;
-struct ms_endpoint ms_remote = {.transport = &ms_transport_pmpi};
+_Atomic(const char *) ms_endpoint_why_hidden;
+struct ms_endpoint ms_remote = {.transport = &ms_transport_pmpi, .path = MS_PATH_HOST};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ms_card own_card;
-static atomic_bool has_hidden_neighbours;
 static atomic_uint announced; /* of ms_device_changes */
 
 /* The processes met on this machine, whether or not they share memory with us, numbered from 1. */
@@ -52,6 +53,7 @@ static void identify(struct ms_card *card)
     char boot[64] = "";
     char name[256] = "";
     struct stat pids = {0};
+    struct stat users = {0};
     int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
 
     gethostname(name, sizeof name - 1);
@@ -59,10 +61,12 @@ static void identify(struct ms_card *card)
     if (fd >= 0)
         close(fd);
     stat("/proc/self/ns/pid", &pids);
+    stat("/proc/self/ns/user", &users);
 
     card->id = ms_random_id();
     card->machine = ms_mix_text(1, has_boot ? boot : name);
     card->host = ms_mix(ms_mix_text(card->machine, name), pids.st_ino);
+    card->users = users.st_ino;
     card->pretend_node =
         pretend->value ? pretend->items[(size_t)MS_MAX(ms_world_rank, 0) % pretend->value] : 0;
 }
@@ -156,6 +160,18 @@ struct ms_endpoint *ms_endpoint_find(uint64_t id)
     return endpoint;
 }
 
+static const char *why_hidden(const struct ms_card *card)
+{
+    if (card->host != own_card.host)
+        return "ranks of this machine share no memory, since their host names or PID namespaces "
+               "differ; start their containers with the host's";
+    return card->users != own_card.users
+               ? "ranks in user namespaces of their own share memory only as one user, and in one "
+                 "network namespace"
+               : "ranks of this machine cannot open each other's files in /proc; run them as one "
+                 "user, and dumpable";
+}
+
 struct ms_endpoint *ms_endpoint_meet(const struct ms_card *card)
 {
     if (card->machine != own_card.machine)
@@ -168,8 +184,10 @@ struct ms_endpoint *ms_endpoint_meet(const struct ms_card *card)
         const char *cause = ms_error_forget();
         ms_info("a process on this host shares no memory with us: %s", cause);
     }
+    if (!endpoint && !ms_endpoint_why_hidden)
+        ms_info("%s", why_hidden(card));
     if (!endpoint)
-        has_hidden_neighbours = true;
+        ms_endpoint_why_hidden = why_hidden(card);
     pthread_mutex_unlock(&lock);
     return endpoint;
 }
@@ -201,18 +219,17 @@ bool ms_endpoint_can_map(const struct ms_endpoint *endpoint, struct ms_device *d
     int backend = device->ops->index;
 
     return endpoint->inbox && !endpoint->unmappable && device->has_kernels &&
-           endpoint->inbox->has_kernels[backend] &&
-           device->ops->reaches(device, endpoint->inbox->uuid[backend]);
+           endpoint->inbox->has_kernels[backend] && ms_reach_extends_to(endpoint, device);
 }
 
 unsigned ms_endpoint_sharers(const struct ms_device *device)
 {
     int backend = device->ops->index;
-    unsigned count = 1 + has_hidden_neighbours;
+    unsigned count = 1 + !!ms_endpoint_why_hidden;
 
     for (const struct ms_endpoint *endpoint = ms_endpoints; endpoint; endpoint = endpoint->next)
         count += endpoint != ms_self && endpoint->inbox->has_device[backend] &&
-                 !memcmp(endpoint->inbox->uuid[backend], device->uuid, MS_UUID_BYTES);
+                 ms_reach_shares_gpu(endpoint, device);
     return count;
 }
 

@@ -30,6 +30,14 @@ struct ms_outbox {
     };
 };
 
+/* A device's beacon, as neighbours find it: see reach.h. */
+struct ms_beacon_card {
+    _Atomic uint64_t lit_on; /* the owner's address of the device, or 0 */
+    struct ms_rkey rkey;
+    uint64_t nonce;
+    atomic_uint visitors;
+};
+
 struct ms_inbox {
     /* Pages that nobody has touched take no memory. */
     struct ms_outbox outboxes[MS_CHANNELS];
@@ -41,6 +49,7 @@ struct ms_inbox {
     atomic_bool has_sent_all;   /* it is ending, and its sends are complete */
     atomic_bool closed;
     char uuid[MS_BACKENDS][MS_UUID_BYTES];
+    struct ms_beacon_card beacons[MS_BACKENDS];
 
     /* A ring of messages: see shm.c. */
     _Alignas(64) struct ms_lock writing;
@@ -54,6 +63,7 @@ struct ms_card {
     uint64_t id;
     uint64_t machine; /* the same for processes under one kernel... */
     uint64_t host;    /* ...and this, if they also have one host name and can see each other */
+    uint64_t users;   /* its user namespace */
     struct ms_shared_name inbox;
     int64_t pretend_node;
     struct ms_cores cores;
@@ -64,16 +74,19 @@ enum ms_path {
     MS_PATH_UNTRIED,
     MS_PATH_DIRECT,  /* out of the program's device buffer, into the peer's memory */
     MS_PATH_RELAYED, /* likewise, from a copy in our own device memory */
-    MS_PATH_HOST     /* through host memory and the MPI */
+    MS_PATH_HOST,    /* through host memory and the MPI */
+    MS_PATH_NATIVE   /* out of the program's device buffer, through a CUDA-aware MPI */
 };
 
 /* A peer process: the way to it, and what has been agreed with it. */
 struct ms_endpoint {
     uint64_t id;
     const struct ms_transport *transport;
-    struct ms_inbox *inbox; /* NULL on another node */
-    struct ms_list backlog; /* messages that its ring had no room for */
-    atomic_bool unmappable; /* mapping its device memory has failed */
+    struct ms_inbox *inbox;                       /* NULL on another node */
+    struct ms_list backlog;                       /* messages that its ring had no room for */
+    atomic_bool unmappable;                       /* mapping its device memory has failed */
+    _Atomic(const struct ms_device *) tried_from; /* if it is on another GPU... */
+    _Atomic(const char *) obstacle;               /* ...and why that has failed, or NULL */
     bool are_seats_pinned;
     enum ms_path path; /* of the last large message to it; the engine's */
     struct ms_endpoint *next;
@@ -99,6 +112,9 @@ void ms_endpoint_announce(void);
 
 /* Whether process can probably map memory of our device. */
 bool ms_endpoint_can_map(const struct ms_endpoint *endpoint, struct ms_device *device);
+
+/* Why some process on this machine shares no memory with us, or NULL. */
+extern _Atomic(const char *) ms_endpoint_why_hidden;
 
 /* The processes that may be using the device, this one included. */
 unsigned ms_endpoint_sharers(const struct ms_device *device);

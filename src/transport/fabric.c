@@ -3,6 +3,7 @@
 
 #include "transport/fabric.h"
 
+#include "util/courier.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/memory.h"
@@ -70,6 +71,17 @@ static int group_by_node(struct ms_fabric *fabric, const struct ms_card *cards)
     return err;
 }
 
+/* They have to be there before any rank looks for its neighbours. */
+static int call_couriers(const struct ms_fabric *fabric, const struct ms_card *cards)
+{
+    const struct ms_card *own = &cards[fabric->rank];
+
+    for (int rank = 0; rank < fabric->size; rank++)
+        if (cards[rank].host == own->host && cards[rank].users != own->users)
+            ms_courier_start();
+    return ms_runtime_agree(fabric->comm, MPI_SUCCESS);
+}
+
 static int connect_ranks(struct ms_fabric *fabric)
 {
     struct {
@@ -89,8 +101,10 @@ static int connect_ranks(struct ms_fabric *fabric)
         fabric->id = all[0].nonce;
         for (int rank = 0; rank < fabric->size; rank++)
             cards[rank] = all[rank].card;
-        err = ms_runtime_agree(fabric->comm, group_by_node(fabric, cards));
+        err = call_couriers(fabric, cards);
     }
+    if (!err)
+        err = ms_runtime_agree(fabric->comm, group_by_node(fabric, cards));
     free(all);
     free(cards);
     return err;

@@ -7,6 +7,7 @@
 
 #include "transport/ipc.h"
 
+#include "transport/reach.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/map.h"
@@ -94,6 +95,29 @@ static bool has_mappings_of(const struct ms_endpoint *owner)
     return false;
 }
 
+bool ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
+                struct ms_view *view, struct ms_mapping **out)
+{
+    uint64_t key = ms_mix(ms_mix(owner->id, rkey->id), (uintptr_t)device);
+
+    ms_lock(&lock);
+    struct ms_mapping *mapping = ms_map_get(&by_key, key);
+    int err = mapping ? MPI_SUCCESS : add(owner, rkey, device, key, &mapping);
+    if (err) {
+        const char *cause = ms_error_forget();
+        ms_info("staging through the host: %s", cause);
+        if (err != MPI_ERR_PENDING && !has_mappings_of(owner))
+            owner->unmappable = true;
+    }
+    if (mapping) {
+        mapping->users++;
+        mapping->touched = true;
+        *view = (struct ms_view){.at = mapping->at + rkey->offset, .device = device};
+    }
+    ms_unlock(&lock);
+    return (*out = mapping);
+}
+
 bool ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
                  struct ms_view *view, struct ms_mapping **out)
 {
@@ -110,26 +134,8 @@ bool ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct m
                                  .device = device};
         return rkey->device == (uintptr_t)device;
     }
-
-    if (!device->has_kernels)
-        return false;
-
-    uint64_t key = ms_mix(ms_mix(owner->id, rkey->id), (uintptr_t)device);
-    ms_lock(&lock);
-    struct ms_mapping *mapping = ms_map_get(&by_key, key);
-    if (!mapping && add(owner, rkey, device, key, &mapping)) {
-        const char *cause = ms_error_forget();
-        ms_info("staging through the host: %s", cause);
-        if (!has_mappings_of(owner))
-            owner->unmappable = true;
-    }
-    if (mapping) {
-        mapping->users++;
-        mapping->touched = true;
-        *view = (struct ms_view){.at = mapping->at + rkey->offset, .device = device};
-    }
-    ms_unlock(&lock);
-    return (*out = mapping);
+    return device->has_kernels && ms_reach_extends_to(owner, device) &&
+           ms_ipc_map(owner, rkey, device, view, out);
 }
 
 void ms_ipc_release(struct ms_mapping *mapping)

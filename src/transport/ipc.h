@@ -12,6 +12,10 @@ struct ms_mapping;
 bool ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
                  struct ms_view *view, struct ms_mapping **mapping);
 
+/* The same for another process's memory, whether or not its GPU is known to be reached. */
+bool ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
+                struct ms_view *view, struct ms_mapping **mapping);
+
 /* Takes NULL too. */
 void ms_ipc_release(struct ms_mapping *mapping);
 

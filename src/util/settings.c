@@ -64,7 +64,7 @@ static int word_index(const char *words, const char *word)
     return -1;
 }
 
-static int truth(const char *text)
+int ms_settings_truth(const char *text)
 {
     int index = word_index("0 1 no yes off on false true n y", text);
     return index < 0 ? -1 : index % 2;
@@ -124,12 +124,12 @@ static bool parse(const struct row *row, const char *text)
     case LIST:
         return parse_list(text, row->setting);
     case BOOL:
-        index = truth(text);
+        index = ms_settings_truth(text);
         break;
     case CHOICE:
         index = word_index(row->choices, text);
-        if (index < 0 && truth(text) >= 0)
-            index = word_index(row->choices, truth(text) ? "on" : "off");
+        if (index < 0 && ms_settings_truth(text) >= 0)
+            index = word_index(row->choices, ms_settings_truth(text) ? "on" : "off");
         break;
     }
     row->setting->value = index < 0 ? 0 : (size_t)index;

@@ -43,6 +43,9 @@ extern struct ms_settings ms_settings;
 /* Fails on a malformed value, which leaves the default. */
 int ms_settings_read(void);
 
+/* 1 or 0 for the usual words, and -1 for others. */
+int ms_settings_truth(const char *text);
+
 void ms_settings_warn_of_unknown(void);
 
 #endif

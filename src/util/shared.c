@@ -14,6 +14,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "util/courier.h"
 #include "util/error.h"
 
 int ms_shared_resize(int fd, size_t bytes)
@@ -69,8 +70,12 @@ int ms_shared_open(const struct ms_shared_name *name, int *fd)
     char path[64];
 
     snprintf(path, sizeof path, "/proc/%d/fd/%d", name->pid, name->fd);
-    if (stat(path, &status))
-        return ms_fail(MPI_ERR_OTHER, "cannot see %s: %s", path, strerror(errno));
+    if (stat(path, &status)) {
+        const char *cause = strerror(errno);
+        return errno == EACCES && (*fd = ms_courier_fetch(name)) >= 0
+                   ? MPI_SUCCESS
+                   : ms_fail(MPI_ERR_OTHER, "cannot see %s: %s", path, cause);
+    }
     if (!S_ISREG(status.st_mode) || status.st_ino != name->inode)
         return ms_fail(MPI_ERR_OTHER, "%s belongs to another process", path);
     *fd = open(path, O_RDWR | O_CLOEXEC);

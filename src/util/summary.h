@@ -11,6 +11,7 @@ enum ms_column {
     MS_BYTES_MPI,    /* sent through the MPI */
     MS_BYTES_STAGED, /* copied to and from the host, around a call of the MPI's own */
     MS_BY_KERNELS,   /* sends, receives and collectives that the kernel route has done */
+    MS_BY_NCCL,      /* collectives */
     MS_COLUMNS
 };
 

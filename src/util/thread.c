@@ -10,6 +10,7 @@
 #include "util/error.h"
 
 _Thread_local bool ms_thread_is_ours;
+void (*_Atomic ms_thread_equipment)(void);
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const pthread_t *placed;

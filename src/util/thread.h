@@ -18,4 +18,15 @@ bool ms_thread_place(const cpu_set_t *cores);
 /* Whether the calling thread is one of the library's, each of which sets this. */
 extern _Thread_local bool ms_thread_is_ours;
 
+/* What such a thread calls before it may drive the MPI, or NULL. */
+extern void (*_Atomic ms_thread_equipment)(void);
+
+static inline void ms_thread_equip(void)
+{
+    void (*equip)(void) = ms_thread_equipment;
+
+    if (equip)
+        equip();
+}
+
 #endif

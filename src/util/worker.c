@@ -26,6 +26,7 @@ static void *work(void *arg)
         struct ms_job *job = MS_CONTAINER(jobs.first, struct ms_job, link);
         ms_list_remove(&jobs, &job->link);
         pthread_mutex_unlock(&lock);
+        ms_thread_equip();
         job->run(job);
         pthread_mutex_lock(&lock);
         spare++;

@@ -54,6 +54,7 @@ test_cluster_libhang_up_la_LDFLAGS = -avoid-version -Wl,--as-needed \
 EXTRA_DIST += \
 	test/cluster/containers_fall_back.sh \
 	test/cluster/crowded_ranks_yield.sh \
+	test/cluster/gpus_are_tried.sh \
 	test/cluster/hosts.sh \
 	test/cluster/hosts_talk_over_tcp.sh \
 	test/cluster/killed_ranks_leave_nothing.sh \

@@ -14,3 +14,10 @@ across one:1,two:1,three:1 bash -c '
 found 0 2 3
 found 1 2 3
 found 2 1 3
+
+# Ranks in user namespaces of their own cannot look into each other's /proc.
+unshare --user --map-root-user true || exit 0
+across one:3 unshare --user --map-root-user "$(program p2p/messages_keep_order)" ||
+    fail "messages_keep_order in user namespaces"
+found 0 3 3
+found 2 3 3

@@ -1,7 +1,9 @@
 /* Stands between the library and the cpu back end's table, by the linker's --wrap.
  *
  * Each entry of the table that appends to a queue needs a wrapper here, which makes a node of its
- * arguments, and a case in run_node(). One thread at a time uses a capture. */
+ * arguments, and a case in run_node(). One thread at a time uses a capture.
+ *
+ * It also makes up several GPUs: TEST_GPUS has a letter for each rank's. */
 #include "config.h"
 
 #include "recorder.h"
@@ -11,6 +13,7 @@
 #include "comm/stream.h"
 #include "device/device.h"
 #include "util/export.h"
+#include "util/log.h"
 #include "util/memory.h"
 
 enum kind {
@@ -186,11 +189,36 @@ static int synchronize(struct ms_device *device, void *queue)
                                : cpu->synchronize(device, queue);
 }
 
+static char letter_in(const char *variable)
+{
+    const char *letters = getenv(variable);
+
+    if (!letters || (size_t)ms_world_rank >= strlen(letters))
+        return '\0';
+    return letters[ms_world_rank];
+}
+
+/* The first mapping is of a beacon. TEST_BUS has a letter for each rank: with "v" its mappings lead
+ * nowhere, with "r" they are refused, and with "o" every other one is open in another context. */
+static int map(struct ms_device *device, const struct ms_export *export, void **base)
+{
+    static atomic_int calls;
+    char fault = letter_in("TEST_BUS");
+
+    if (fault == 'v')
+        return cpu->alloc(device, 64 << 20, base);
+    if (fault == 'r' || (fault == 'o' && calls++ % 2))
+        return ms_fail(fault == 'r' ? MPI_ERR_OTHER : MPI_ERR_PENDING,
+                       "the test refuses a mapping");
+    return cpu->map(device, export, base);
+}
+
 __attribute__((constructor)) static void fill_table(void)
 {
     struct ms_backend *table = &__wrap_ms_backend_cpu;
 
     *table = *cpu;
+    table->map = map;
     table->launch = launch_kernel;
     table->signal = signal_and_wait;
     table->call = call;
@@ -203,8 +231,10 @@ __attribute__((constructor)) static void fill_table(void)
 /* --wrap does not reach the file that defines the table, and that file fills the device. */
 void __wrap_ms_device_open(struct ms_device *device)
 {
-    if (device->ops == cpu)
+    if (device->ops == cpu) {
         device->ops = &__wrap_ms_backend_cpu;
+        *device->uuid = letter_in("TEST_GPUS");
+    }
     __real_ms_device_open(device);
 }
 

@@ -5,7 +5,7 @@
 #include "harness.h"
 
 enum {
-    TEST_MAX_PEERS = 8
+    TEST_MAX_PEERS = 64
 };
 
 enum test_collective {

@@ -48,6 +48,13 @@ shows "^  0 to 1-2: $near through the library's device memory: verified$"
 run 1 "${launch[@]}" env "LD_PRELOAD=$TEST_BUILD/test/package/.libs/libshort_send.so" "$info"
 shows '^  1 to 2: .*: WRONG DATA$' "^  1 to 0: $near through host memory and MPI: verified$"
 
+run 1 "${launch[@]}" env "LD_PRELOAD=$TEST_BUILD/test/package/.libs/libshort_send.so" "$info" --check
+shows 'such as 1 to 2: .* WRONG DATA in 1$'
+
+run 0 MPISTREAM_PRETEND_NODES=0,0,1 "${launch[@]}" "$info" --check "${device[@]}"
+shows "^To this GPU: $near from device memory" '^  2 pairs, .*: [0-9.]+ us, [0-9.]+ GB/s .* verified$' \
+    '^To another node: small by MPI' '^  Remedy: .*GPUDirect' '^Tried 6 of 6 pairs$'
+
 run 0 "${launch[@]}" "$info" : -n 1 env MPISTREAM_STALL=7 "$info"
 shows '^  but rank 3 has MPISTREAM_STALL 7$'
 

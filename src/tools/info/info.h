@@ -6,6 +6,7 @@
 #include <mpi.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 #include <stdio.h>
 
 extern int world_rank, world_size;
@@ -62,5 +63,14 @@ void ranks_print(MPI_Comm comm, const struct gpu *gpu);
 
 /* Sends to every other rank. False if any rank's data arrived wrong. */
 bool routes_try(MPI_Comm comm, const struct memory *memory);
+
+/* The same for pairs of ranks, as many as there is time for. It prints figures for each kind. */
+bool check_pairs(MPI_Comm comm, const struct memory *memory);
+
+/* Words that differ for each pair, and each of its rounds. */
+void routes_make_pattern(int from, int to, int round, uint64_t *words, size_t count);
+
+/* How the last large message has gone to a peer. */
+struct answer routes_describe(MPI_Comm comm, int peer);
 
 #endif

@@ -17,10 +17,12 @@ enum {
 int world_rank, world_size;
 
 static const char usage[] =
-    "Usage: [mpiexec -n N] mpistream-info [--memory KIND] [--gpu N]\n"
+    "Usage: [mpiexec -n N] mpistream-info [--check] [--memory KIND] [--gpu N]\n"
     "Print the library's version, MPI, driver, GPUs and settings, and each rank's host, cores and\n"
     "GPU. With several ranks, send checked data from each to each, and print the routes it took.\n"
     "\n"
+    "  --check        time each kind of pair instead, and say what would mend a slow route;\n"
+    "                 this takes under a minute on any number of ranks\n"
     "  --memory KIND  what to send (default: cuda on ranks that have a GPU, otherwise host):\n"
     "                   cuda     cudaMalloc memory, on a CUDA stream\n"
     "                   host     host memory, on a cpu stream\n"
@@ -34,6 +36,7 @@ static const char usage[] =
 struct choices {
     const char *memory; /* empty if not given */
     int gpu;            /* negative if not given */
+    bool checks;
 };
 
 static int parse_gpu(const char *text)
@@ -49,17 +52,19 @@ static int parse_gpu(const char *text)
 static struct choices parse(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"memory", required_argument, NULL, 'm'},
-        {"gpu", required_argument, NULL, 'g'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {0},
+        {"check", no_argument, NULL, 'c'},     {"memory", required_argument, NULL, 'm'},
+        {"gpu", required_argument, NULL, 'g'}, {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},   {0},
     };
     const char *kind = "";
     int gpu = -1;
+    bool checks = false;
 
     for (int key; (key = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
         switch (key) {
+        case 'c':
+            checks = true;
+            break;
         case 'm':
             kind = optarg;
             if (strcmp(kind, "cuda") != 0 && strcmp(kind, "host") != 0 &&
@@ -81,7 +86,7 @@ static struct choices parse(int argc, char **argv)
     }
     if (optind < argc)
         errx(EXIT_USAGE, "unexpected argument '%s'; see --help", argv[optind]);
-    return (struct choices){kind, gpu};
+    return (struct choices){kind, gpu, checks};
 }
 
 static void print_software(void)
@@ -156,7 +161,7 @@ int main(int argc, char **argv)
     const struct memory *memory = choose_memory(choices, &gpu);
     MPI_Comm comm = create_comm(memory);
     ranks_print(comm, gpu.memory ? &gpu : NULL);
-    bool intact = world_size == 1 || routes_try(comm, memory);
+    bool intact = world_size == 1 || (choices.checks ? check_pairs : routes_try)(comm, memory);
 
     MPI_Comm_free(&comm);
     MPI_Finalize();

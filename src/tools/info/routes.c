@@ -24,12 +24,14 @@ struct outcome {
     char text[160];
 };
 
-static void make_pattern(int from, int to, uint64_t *words)
+void routes_make_pattern(int from, int to, int round, uint64_t *words, size_t count)
 {
-    uint64_t pair = (uint64_t)from * (uint64_t)world_size + (uint64_t)to;
+    uint64_t pair =
+        ((uint64_t)round * (uint64_t)world_size + (uint64_t)from) * (uint64_t)world_size +
+        (uint64_t)to;
 
-    for (size_t i = 0; i < WORDS; i++)
-        words[i] = (pair * WORDS + i + 1) * 0x9e3779b97f4a7c15;
+    for (size_t i = 0; i < count; i++)
+        words[i] = (pair * count + i + 1) * 0x9e3779b97f4a7c15;
 }
 
 static void exchange(const struct trial *trial, int offset, int bytes, int to, int from)
@@ -41,14 +43,14 @@ static void exchange(const struct trial *trial, int offset, int bytes, int to, i
 /* Whether the rank to has received our data intact. */
 static bool deliver(const struct trial *trial, int to, int from)
 {
-    make_pattern(world_rank, to, trial->expected);
+    routes_make_pattern(world_rank, to, 0, trial->expected, WORDS);
     trial->memory->write(trial->out, trial->expected, ALL_BYTES);
     exchange(trial, 0, SMALL_BYTES, to, from);
     exchange(trial, SMALL_BYTES, LARGE_BYTES, to, from);
     if (MPIX_Stream_synchronize(trial->stream))
         fail("sending to rank %d and receiving from rank %d failed", to, from);
 
-    make_pattern(from, world_rank, trial->expected);
+    routes_make_pattern(from, world_rank, 0, trial->expected, WORDS);
     trial->memory->read(trial->arrived, trial->in, ALL_BYTES);
     int intact = memcmp(trial->arrived, trial->expected, ALL_BYTES) == 0;
     MPI_Sendrecv_replace(&intact, 1, MPI_INT, from, 1, to, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
@@ -61,14 +63,18 @@ static const char *explain(const char *route)
         return "from device memory, by mapping";
     if (strcmp(route, "relayed") == 0)
         return "through the library's device memory";
+    if (strcmp(route, "gpudirect") == 0)
+        return "from device memory, through MPI";
     return strcmp(route, "host") == 0 ? "through host memory and MPI" : route;
 }
 
-static void describe(MPI_Comm comm, int peer, bool intact, struct outcome *outcome)
+struct answer routes_describe(MPI_Comm comm, int peer)
 {
-    snprintf(outcome->text, sizeof outcome->text, "small by %.32s, large %.64s: %s",
-             ask(comm, peer, "transport").text, explain(ask(comm, peer, "route").text),
-             intact ? "verified" : "WRONG DATA");
+    struct answer answer;
+
+    snprintf(answer.text, sizeof answer.text, "small by %.32s, large %.64s",
+             ask(comm, peer, "transport").text, explain(ask(comm, peer, "route").text));
+    return answer;
 }
 
 /* One line for each run of peers that fared alike. Our own outcome is empty. */
@@ -104,7 +110,8 @@ bool routes_try(MPI_Comm comm, const struct memory *memory)
         int to = (world_rank + shift) % world_size;
         bool intact = deliver(&trial, to, (world_rank + world_size - shift) % world_size);
 
-        describe(comm, to, intact, &outcomes[to]);
+        snprintf(outcomes[to].text, sizeof outcomes->text, "%.128s: %s",
+                 routes_describe(comm, to).text, intact ? "verified" : "WRONG DATA");
         all_intact = all_intact && intact;
     }
     print_outcomes(section, outcomes);

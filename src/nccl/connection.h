@@ -1,0 +1,42 @@
+/* Connections: the NCCL communicators behind stream communicators.
+ *
+ * Duplicates have one stream, on which all ranks have to put their collectives in one order. So
+ * they share a connection, unless threads may make legacy calls on them at once. */
+#ifndef MS_NCCL_CONNECTION_H
+#define MS_NCCL_CONNECTION_H
+
+#include "comm/comm.h"
+
+struct ms_connection {
+    struct ms_link link;
+    pthread_mutex_t lock; /* for calls into NCCL */
+    void *nccl;           /* NULL until it is connected, and after a failure */
+    struct ms_device *device;
+    struct ms_stream *stream;
+    struct ms_error failure;
+    atomic_int users; /* of the program's communicators */
+    bool is_shared, is_captured, is_fatal;
+};
+
+/* These three are collective, for a communicator that has been made or is given an info. Without a
+ * device, the first use connects. */
+int ms_nccl_begin(struct ms_comm *comm, bool has_device);
+int ms_nccl_inherit(const struct ms_comm *parent, enum ms_derivation derivation,
+                    const MPI_Info *info, struct ms_comm *child);
+int ms_nccl_set_info(struct ms_comm *comm, MPI_Info info);
+
+/* Collective, when the program frees a communicator. Takes NULL. */
+void ms_nccl_leave(struct ms_comm *comm);
+
+/* Collective. With the connection's lock, in the device's context. */
+int ms_nccl_connect(struct ms_comm *comm, struct ms_device *device);
+
+/* Waits for a queue on which NCCL works, and keeps the rest of MPI going meanwhile. */
+int ms_nccl_await(struct ms_device *device, void *queue);
+
+/* For the watchdog: releases the streams of connections that have failed. */
+void ms_nccl_patrol(void);
+
+void ms_nccl_close_all(void);
+
+#endif
