@@ -15,6 +15,7 @@ harness_tests = \
 	test/comm/delete_callback_may_call_mpi \
 	test/comm/derived_comms_keep_stream \
 	test/comm/graph_from_cart_has_its_edges \
+	test/comm/groups_make_comms_meanwhile \
 	test/comm/sessions_take_large_tags \
 	test/comm/world_takes_a_stream \
 	test/errors/bad_arguments_are_refused \
@@ -92,6 +93,7 @@ test_lib_libharness_la_LDFLAGS = -avoid-version -rpath $(abs_builddir)/test/lib
 
 if HAVE_CUDA
 harness_tests += \
+	test/cuda/aware_mpi_is_used_safely \
 	test/cuda/conditional_nodes_communicate \
 	test/cuda/context_is_the_programs \
 	test/cuda/default_streams_are_apart \

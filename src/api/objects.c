@@ -9,6 +9,7 @@
 #include "dispatch/file.h"
 #include "nccl/connection.h"
 #include "util/export.h"
+#include "util/runtime.h"
 #include "util/stall.h"
 
 MS_EXPORT int MPI_Comm_free(MPI_Comm *comm)
@@ -22,6 +23,34 @@ MS_EXPORT int MPI_Comm_disconnect(MPI_Comm *comm)
     ms_comm_settle(comm ? ms_comm_find(*comm) : NULL);
     return ms_free_comm(comm, PMPI_Comm_disconnect);
 }
+
+#ifdef MS_HAVE_SESSIONS
+MS_EXPORT int MPI_Comm_create_from_group(MPI_Group group, const char *tag, MPI_Info info,
+                                         MPI_Errhandler errhandler, MPI_Comm *newcomm)
+{
+    MS_WAITS_IN(__func__);
+
+    ms_runtime_hush();
+    int code = PMPI_Comm_create_from_group(group, tag, info, errhandler, newcomm);
+    ms_runtime_unhush();
+    return code;
+}
+
+MS_EXPORT int MPI_Intercomm_create_from_groups(MPI_Group local_group, int local_leader,
+                                               MPI_Group remote_group, int remote_leader,
+                                               const char *tag, MPI_Info info,
+                                               MPI_Errhandler errhandler, MPI_Comm *newintercomm)
+{
+    MS_WAITS_IN(__func__);
+
+    ms_runtime_hush();
+    int code =
+        PMPI_Intercomm_create_from_groups(local_group, local_leader, remote_group, remote_leader,
+                                          tag, info, errhandler, newintercomm);
+    ms_runtime_unhush();
+    return code;
+}
+#endif
 
 static int refresh(MPI_Comm comm, int code)
 {

@@ -61,7 +61,8 @@ void ms_engine_catch_up(void)
 /* If another thread is at it, what is left is done after a later pass. */
 static void drive_mpi(bool has_calls)
 {
-    if (!(has_calls || ms_fabrics_need_mpi) || !ms_lock_try(&ms_mpi_lock))
+    if (!(has_calls || ms_fabrics_need_mpi) || !ms_runtime_may_drive() ||
+        !ms_lock_try(&ms_mpi_lock))
         return;
     if (has_calls)
         make_calls();

@@ -10,9 +10,8 @@
 #include "util/error.h"
 
 enum {
-    SMALLEST_CHUNK = 64 << 10,
-    LARGEST_CHUNK = 1 << 20, /* divides a piece of staging */
-    TESTS_PER_POLL = 16,     /* some MPIs move only a few KiB in each */
+    SMALLEST_CHUNK = 256 << 10,
+    LARGEST_CHUNK = 4 << 20, /* divides a piece of staging */
     PIECES_PER_POLL = 8
 };
 
@@ -124,20 +123,19 @@ static void advance(struct ms_bulk *bulk)
     struct ms_cuda_scope scope = {0};
     size_t finished = bulk->finished;
     int code = MPI_SUCCESS;
-    int done = 0;
 
     if (bulk->device)
         scope = ms_cuda_enter(bulk->device->context, true);
-    while (!code && bulk->posted < bulk->bytes &&
-           bulk->posted + size_at(bulk, bulk->posted) <= bulk->ready &&
-           bulk->posted - finished < MS_BULK_DEPTH * bulk->chunk)
-        code = post(bulk);
-    for (size_t tests = 0;
-         !code && finished < bulk->posted && (done || tests < TUNE(TESTS_PER_POLL)); tests++) {
-        code = PMPI_Test(request_for(bulk, finished), &done, MPI_STATUS_IGNORE);
-        finished += done ? size_at(bulk, finished) : 0;
+    for (int done = 1; done && !code;) {
+        while (!code && bulk->posted < bulk->bytes &&
+               bulk->posted + size_at(bulk, bulk->posted) <= bulk->ready &&
+               bulk->posted - finished < MS_BULK_DEPTH * bulk->chunk)
+            code = post(bulk);
+        done = 0;
+        if (!code && finished < bulk->posted)
+            code = PMPI_Test(request_for(bulk, finished), &done, MPI_STATUS_IGNORE);
         if (done)
-            tests = TUNE(TESTS_PER_POLL); /* the engine has something to do */
+            finished += size_at(bulk, finished);
     }
     ms_cuda_leave(scope);
     ms_must(ms_error_from_mpi(code, "moving a large message"));

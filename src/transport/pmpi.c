@@ -14,7 +14,7 @@
 enum {
     MOST_AT_ONCE = 64,
     MOST_UNCHECKED = 4 << 20, /* bytes between two synchronous sends */
-    MOST_POSTED = 4096,       /* on a fabric: an MPI has only so many requests */
+    MOST_POSTED = 256,        /* on a fabric: with more, Open MPI 5 leaks in each pass */
     FEW_FABRICS = 8,          /* which are all probed in every pass */
     ACTIVE_NS = 10000000,     /* after its last message, a fabric is probed in every pass */
     IDLE_SHARE_NS = 1000      /* each fabric adds this to the period in which all are probed */

@@ -11,6 +11,19 @@
 #include "util/thread.h"
 #include "util/wait.h"
 
+enum {
+#ifdef OPEN_MPI
+    FIRST_HUSH_NS = 500000000,
+    LATER_HUSH_NS = 10000000
+#else
+    FIRST_HUSH_NS = 0,
+    LATER_HUSH_NS = 0
+#endif
+};
+
+static atomic_int hushes;
+static _Atomic uint64_t hushed_until;
+
 int ms_tag_ub;
 bool ms_runtime_is_threaded;
 atomic_bool ms_runtime_is_concurrent = true;
@@ -113,11 +126,37 @@ int ms_runtime_require_threads(void)
         "MPISTREAM_THREAD_MULTIPLE=on, and put libmpistream before the MPI when linking");
 }
 
+void ms_runtime_hush(void)
+{
+    hushed_until = ms_now_ns() + FIRST_HUSH_NS;
+    hushes++;
+    ms_lock(&ms_mpi_lock); /* a thread that is in the MPI has this */
+    ms_unlock(&ms_mpi_lock);
+}
+
+void ms_runtime_unhush(void)
+{
+    hushes--;
+}
+
+bool ms_runtime_may_drive(void)
+{
+    if (!hushes || !ms_thread_is_ours)
+        return true;
+
+    uint64_t now = ms_now_ns();
+    bool may = now > hushed_until;
+    if (may)
+        hushed_until = now + LATER_HUSH_NS;
+    return may;
+}
+
 void ms_runtime_poke(void)
 {
     int done;
 
-    if (!is_open || (ms_thread_is_ours && !ms_runtime_is_threaded) || !ms_lock_try(&ms_mpi_lock))
+    if (!is_open || (ms_thread_is_ours && !ms_runtime_is_threaded) || !ms_runtime_may_drive() ||
+        !ms_lock_try(&ms_mpi_lock))
         return;
     PMPI_Test(&idle, &done, MPI_STATUS_IGNORE);
     ms_unlock(&ms_mpi_lock);

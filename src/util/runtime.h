@@ -29,6 +29,13 @@ int ms_runtime_self(MPI_Comm *self);
 /* Lets the MPI move its own operations along while a thread waits for ours. */
 void ms_runtime_poke(void);
 
+/* Open MPI 5 loses a message if another thread makes progress while a communicator is made from a
+ * group. These enclose such a call, during which our threads at first stay out of the MPI, and then
+ * enter it seldom. */
+void ms_runtime_hush(void);
+void ms_runtime_unhush(void);
+bool ms_runtime_may_drive(void);
+
 /* Held while a thread makes progress in the MPI for the engine. Comes before the engine's lock. */
 extern struct ms_lock ms_mpi_lock;
 

@@ -43,6 +43,13 @@ test_launcher_gpus_are_dealt_evenly_LDADD = $(HWLOC_LIBS)
 
 check_LTLIBRARIES += test/launcher/mock/libcuda.la
 test_launcher_mock_libcuda_la_SOURCES = test/launcher/mock/cuda.c
+if HAVE_CUDA
+test_launcher_mock_libcuda_la_SOURCES += test/launcher/mock/memory.c test/launcher/mock/missing.c
+test_launcher_mock_libcuda_la_CPPFLAGS = $(libmpistream_la_CPPFLAGS)
+check_PROGRAMS += test/cuda/two_gpus_exchange
+test_cuda_two_gpus_exchange_LDADD = test/launcher/mock/libcuda.la test/lib/libharness.la \
+	libmpistream.la $(CUDART_LIBS)
+endif
 test_launcher_mock_libcuda_la_LDFLAGS = -version-info 1:0:0 -Wl,--as-needed \
 	-rpath $(abs_builddir)/test/launcher/mock
 
@@ -59,6 +66,7 @@ EXTRA_DIST += \
 	test/cluster/hosts_talk_over_tcp.sh \
 	test/cluster/killed_ranks_leave_nothing.sh \
 	test/cluster/list \
+	test/cuda/misfit_driver_is_named.sh \
 	test/cluster/remote_shell.sh \
 	test/launcher/expect.sh \
 	test/launcher/run_binds_gpu.sh

@@ -28,15 +28,15 @@ MPISTREAM_SUMMARY=yes MPISTREAM_KERNEL_ROUTE=0 $TEST_LAUNCH "$dir/profile_counts
     fail "the program failed"
 
 if [[ -z ${MPISTREAM_PRETEND_NODES-} ]]; then
-    expect 'MPI_Allreduce 1 40 0 0 0 0'
-    expect 'MPIX_Sendrecv_enqueue 3 3000 0 0 0 0'
-    expect 'MPI_Sendrecv 1 0 200004 0 0 0'
-    expect 'MPIX_Put_enqueue 1 0 64 0 0 0'
+    expect 'MPI_Allreduce 1 40 0 0 0 0 0'
+    expect 'MPIX_Sendrecv_enqueue 3 3000 0 0 0 0 0'
+    expect 'MPI_Sendrecv 1 0 200004 0 0 0 0'
+    expect 'MPIX_Put_enqueue 1 0 64 0 0 0 0'
 else
-    expect 'MPI_Allreduce 1 0 0 0 80 0'
-    expect 'MPIX_Sendrecv_enqueue 3 0 0 3000 0 0'
-    expect 'MPI_Sendrecv 1 0 0 200004 0 0'
-    expect 'MPIX_Put_enqueue 1 0 0 64 0 0'
+    expect 'MPI_Allreduce 1 0 0 0 80 0 0'
+    expect 'MPIX_Sendrecv_enqueue 3 0 0 3000 0 0 0'
+    expect 'MPI_Sendrecv 1 0 0 200004 0 0 0'
+    expect 'MPIX_Put_enqueue 1 0 0 64 0 0 0'
 fi
 count_ranges
 
@@ -44,5 +44,5 @@ count_ranges
 [[ -z ${MPISTREAM_PRETEND_NODES-} ]] || exit 0
 MPISTREAM_SUMMARY=yes MPISTREAM_SPIN=on $TEST_LAUNCH "$dir/profile_counts_operations" >"$log" 2>&1 ||
     fail "the program failed"
-expect 'MPIX_Sendrecv_enqueue 3 (1000 2000|2000 1000) 0 0 [1-4]'
+expect 'MPIX_Sendrecv_enqueue 3 (1000 2000|2000 1000) 0 0 [1-4] 0'
 count_ranges

@@ -11,10 +11,10 @@ enum {
 static void given_back(void)
 {
     struct test_queue *q = test_queue_create_plain();
-    char *buffer = test_alloc(TEST_DEVICE, 4 * BYTES);
+    char *buffer = test_alloc(TEST_DEVICE, 4L * BYTES);
 
     test_case("staging on a plain communicator");
-    test_fill(q, buffer, 4 * BYTES, 1);
+    test_fill(q, buffer, 4L * BYTES, 1);
     long before = test_host_memory();
     OK(MPI_Sendrecv_replace(buffer, 4 * BYTES, MPI_BYTE, 0, 0, 0, 0, MPI_COMM_SELF,
                             MPI_STATUS_IGNORE));
@@ -35,7 +35,7 @@ static void staged_once(void)
     test_sync(q);
     long before = test_host_memory();
     OK(MPI_Bcast(buffer, BYTES, MPI_BYTE, 0, q->comm));
-    CHECK(test_rank || test_host_memory() - before < 2 * BYTES);
+    CHECK(test_rank || test_host_memory() - before < 2L * BYTES);
     EXPECT(q, buffer, BYTES, 0);
     test_queue_destroy(q);
 }

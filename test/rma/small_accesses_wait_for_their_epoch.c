@@ -23,7 +23,7 @@ static void access_all(bool puts)
 static void in_fences(enum test_form form)
 {
     test_case("puts and gets before a fence that is %s", test_form_names[form]);
-    test_fill(q, local, BYTES, 2 * form + test_rank);
+    test_fill(q, local, BYTES, 2 * (int)form + test_rank);
     OK(MPI_Win_fence(0, win));
     for (int puts = 1; puts >= 0; puts--) {
         access_all(puts);

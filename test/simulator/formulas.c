@@ -63,7 +63,7 @@ static long team(int ranks, long elements, int root)
     if (root != EVERYONE)
         return ranks - 1 + (root > 0);
 
-    long rounds = rounds_for(ranks + 1) - 1;
+    long rounds = 63 - __builtin_clzl((unsigned long)ranks);
     long cube = 1L << rounds;
     if (row->on_host == ms_reduce_by_doubling || row->on_host == ms_reduce_by_halving)
         return 2 * (ranks - cube) + cube * rounds * (row->on_host == ms_reduce_by_halving ? 2 : 1);
