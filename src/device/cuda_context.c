@@ -112,20 +112,6 @@ static CUcontext current_context(void)
     return context;
 }
 
-/* A GPU's primary context, if the program has started it. */
-static CUcontext active_primary(CUdevice ordinal)
-{
-    CUcontext context;
-    unsigned flags;
-    int active = 0;
-
-    if (ms_cu.cuDevicePrimaryCtxGetState(ordinal, &flags, &active) || !active ||
-        ms_cu.cuDevicePrimaryCtxRetain(&context, ordinal))
-        return NULL;
-    ms_cu.cuDevicePrimaryCtxRelease(ordinal);
-    return context;
-}
-
 /* The context in which this thread's default streams would have work, or NULL. */
 static CUcontext default_context(void)
 {
@@ -135,7 +121,7 @@ static CUcontext default_context(void)
     if (!context && ms_cuda_is_initialized())
         ms_cu.cuDeviceGetCount(&count);
     for (CUdevice ordinal = 0; ordinal < count && !context; ordinal++)
-        context = active_primary(ordinal);
+        context = ms_cuda_active_primary(ordinal);
     return context;
 }
 
@@ -158,17 +144,14 @@ static unsigned blocks_of(void *green)
 
 static CUresult find_contexts(CUstream stream, CUcontext *context, void **green)
 {
-    bool is_default = (uintptr_t)stream <= (uintptr_t)MS_CUDA_PER_THREAD;
+    if ((uintptr_t)stream > (uintptr_t)MS_CUDA_PER_THREAD)
+        return ms_cu.get_contexts ? ms_cu.get_contexts(stream, context, green)
+                                  : ms_cu.cuStreamGetCtx(stream, context);
+    if ((*context = current_context() ? ms_cuda_whole_context(green) : default_context()))
+        return CUDA_SUCCESS;
 
-    if (is_default && !(ms_cu.get_contexts && current_context())) {
-        if ((*context = default_context()))
-            return CUDA_SUCCESS;
-        CUresult result = ms_cu.cuInit(0);
-        return result ? result : ms_cu.cuDevicePrimaryCtxRetain(context, 0);
-    }
-    return ms_cu.get_contexts
-               ? ms_cu.get_contexts(is_default ? CU_STREAM_LEGACY : stream, context, green)
-               : ms_cu.cuStreamGetCtx(stream, context);
+    CUresult result = ms_cu.cuInit(0);
+    return result ? result : ms_cu.cuDevicePrimaryCtxRetain(context, 0);
 }
 
 int ms_cuda_device_of(void *stream, struct ms_place *place)
@@ -246,8 +229,8 @@ static CUcontext context_for(CUcontext owner, CUdevice ordinal, bool managed)
         return owner;
     if (current &&
         (managed || (!ms_cu.cuCtxGetDevice(&current_ordinal) && current_ordinal == ordinal)))
-        return ms_cuda_whole_context();
-    current = active_primary(ordinal);
+        return ms_cuda_whole_context(&(void *){NULL});
+    current = ms_cuda_active_primary(ordinal);
     if (!current)
         ms_cu.cuDevicePrimaryCtxRetain(&current, ordinal);
     return current;

@@ -84,14 +84,39 @@ bool ms_cuda_is_destroyed(const struct ms_device *device)
            id != ((const struct ms_cuda_device *)device)->id;
 }
 
-CUcontext ms_cuda_whole_context(void)
+CUcontext ms_cuda_active_primary(CUdevice ordinal)
 {
-    CUcontext context = NULL;
-    void *green;
+    CUcontext context;
+    unsigned flags;
+    int active = 0;
 
-    if (!ms_cu.get_contexts || ms_cu.get_contexts(CU_STREAM_LEGACY, &context, &green))
-        ms_cu.cuCtxGetCurrent(&context);
+    if (ms_cu.cuDevicePrimaryCtxGetState(ordinal, &flags, &active) || !active ||
+        ms_cu.cuDevicePrimaryCtxRetain(&context, ordinal))
+        return NULL;
+    ms_cu.cuDevicePrimaryCtxRelease(ordinal);
     return context;
+}
+
+static bool may_be_green(CUcontext current)
+{
+    CUdevice ordinal;
+
+    for (const struct ms_device *device = ms_devices; device; device = device->next)
+        if (device->context == current)
+            return false;
+    return ms_cu.get_contexts && !ms_cu.cuCtxGetDevice(&ordinal) &&
+           current != ms_cuda_active_primary(ordinal);
+}
+
+/* Only the legacy stream tells, and asking it spoils a capture on any blocking stream. */
+CUcontext ms_cuda_whole_context(void **green)
+{
+    CUcontext current = NULL;
+    CUcontext whole;
+
+    ms_cu.cuCtxGetCurrent(&current);
+    return may_be_green(current) && !ms_cu.get_contexts(CU_STREAM_LEGACY, &whole, green) ? whole
+                                                                                         : current;
 }
 
 int ms_cuda_result(CUresult result, const char *doing)
@@ -123,7 +148,7 @@ struct ms_cuda_scope ms_cuda_enter(void *context, bool relax)
 
     ms_cu.cuCtxGetCurrent(&current);
     if (current && current != context && !relax)
-        current = ms_cuda_whole_context();
+        current = ms_cuda_whole_context(&(void *){NULL});
     scope.pushed = current != context && ms_cu.cuCtxPushCurrent(context) == CUDA_SUCCESS;
     scope.relaxed = relax && ms_cu.cuThreadExchangeStreamCaptureMode(&scope.mode) == CUDA_SUCCESS;
     return scope;

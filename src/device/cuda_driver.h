@@ -111,7 +111,10 @@ int ms_cuda_attribute(CUdevice ordinal, int which);
 bool ms_cuda_is_destroyed(const struct ms_device *device);
 
 /* The thread's context, or if that is a green one, the primary context that it is part of. */
-CUcontext ms_cuda_whole_context(void);
+CUcontext ms_cuda_whole_context(void **green);
+
+/* A GPU's primary context, if the program has started it. */
+CUcontext ms_cuda_active_primary(CUdevice ordinal);
 
 /* Describes a result, if it is a failure, and gives its error class. */
 int ms_cuda_result(CUresult result, const char *doing);

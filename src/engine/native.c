@@ -7,6 +7,7 @@
 
 #include "device/cpu.h"
 #include "engine/engine.h"
+#include "transport/endpoint.h"
 #include "util/log.h"
 #include "util/runtime.h"
 
@@ -48,15 +49,21 @@ bool ms_native_is_safe(bool blocks)
            (!ms_engine.may_enqueue || (blocks && !ms_runtime_is_concurrent));
 }
 
+/* Within a machine the MPI has no network card to use, and would be stuck in its own copies. */
+static bool trusts_network(const struct ms_device *device)
+{
+    return ms_settings.gpudirect.value == MS_ON && device->orders_remote_writes &&
+           !ms_settings.pretend_nodes.value && !ms_endpoint_why_hidden;
+}
+
 /* Only cudaMalloc memory has an rkey, and a network card can be given no other for certain. */
 bool ms_native_takes_bulk(const struct ms_buffer *buffer, const struct ms_rkey *rkey, bool blocks,
                           bool may_ask)
 {
     const struct ms_device *device = buffer->view.device;
-    size_t setting = ms_settings.gpudirect.value;
 
     return device && device->ops != &ms_backend_cpu && rkey->id && !buffer->view.layout &&
-           buffer->bytes > MS_EAGER_BYTES && setting != MS_OFF &&
-           (ms_native_is_safe(blocks) || (setting == MS_ON && device->orders_remote_writes)) &&
+           buffer->bytes > MS_EAGER_BYTES && ms_settings.gpudirect.value != MS_OFF &&
+           (ms_native_is_safe(blocks) || trusts_network(device)) &&
            (may_ask ? ms_native_is_aware() : awareness > 0);
 }

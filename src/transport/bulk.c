@@ -15,14 +15,6 @@ enum {
     PIECES_PER_POLL = 8
 };
 
-#include <stdlib.h>
-#define TUNE(x)                                                                                    \
-    (__extension__({                                                                               \
-        static size_t v;                                                                           \
-        if (!v)                                                                                    \
-            v = getenv(#x) ? (size_t)atol(getenv(#x)) : x;                                         \
-        v;                                                                                         \
-    }))
 static struct ms_lock lock;
 static struct ms_list fresh;   /* guarded by that */
 static struct ms_list active;  /* guarded by ms_mpi_lock */
@@ -30,9 +22,9 @@ static struct ms_list landing; /* receives from the ring; guarded by the engine'
 
 size_t ms_bulk_chunk(size_t bytes)
 {
-    size_t chunk = TUNE(SMALLEST_CHUNK);
+    size_t chunk = SMALLEST_CHUNK;
 
-    while (chunk < TUNE(LARGEST_CHUNK) && chunk * MS_BULK_DEPTH < bytes)
+    while (chunk < LARGEST_CHUNK && chunk * MS_BULK_DEPTH < bytes)
         chunk *= 2;
     return chunk;
 }

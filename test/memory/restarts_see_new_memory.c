@@ -9,11 +9,25 @@ static void renew(struct test_queue *q, struct test_pair pair)
     test_free(pair.out);
     for (int tries = 0; test_alloc(TEST_DEVICE, 2 * (size_t)pair.bytes) != pair.out; tries++)
         CHECK(tries < 16); /* an earlier gap may fit too */
+    test_barrier();
+}
+
+/* Right after another that stays, so that the gap which it leaves begins where it did. */
+static char *alloc_hemmed_in(void)
+{
+    char *before = NULL, *memory = test_alloc(TEST_DEVICE, 8 * MIB);
+
+    for (int tries = 0; tries < 8 && (uintptr_t)memory - (uintptr_t)before > 8 * MIB + 64 * KIB;
+         tries++) {
+        before = memory;
+        memory = test_alloc(TEST_DEVICE, 8 * MIB);
+    }
+    return memory;
 }
 
 static void cases(struct test_queue *q)
 {
-    char *memory = test_alloc(TEST_DEVICE, 8 * MIB);
+    char *memory = alloc_hemmed_in();
     struct test_pair pair = {memory, memory + 4 * MIB, 4 * MIB};
     MPI_Request requests[2];
 
