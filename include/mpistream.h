@@ -92,7 +92,10 @@ int MPIX_Comm_get_stream(MPI_Comm comm, int idx, MPIX_Stream *stream);
  * - transport: what carries small messages to it, "shared memory" or "MPI".
  * - route: how the last large message to it went. "direct" is from the program's device buffer, by
  *   mapping; "relayed" is through device memory of the library's; "host" is through host memory and
- *   the MPI, as always between nodes. Within a node it is "untried" at first. */
+ *   the MPI; "gpudirect" is from the program's device buffer, through a CUDA-aware MPI. Within a
+ * node it is "untried" at first. All ranks on other nodes have one value.
+ * - place: "this GPU", "another GPU" or "another node"; or "this node" if its GPU is not known.
+ * - remedy: what would give a better route, if that is known. */
 int MPIX_Comm_describe(MPI_Comm comm, int rank, MPI_Info *info);
 
 /* Offers to make progress. These calls are never required, since the library runs its own progress

@@ -140,7 +140,7 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
 
 static void finish(struct ms_collective *collective)
 {
-    for (int i = 0; i < collective->plan->segments; i++)
+    for (int i = collective->plan->segments; i--;)
         ms_schedule_clear(&collective->segments[i]);
     if (collective->plan->persistent && !collective->task.error.code) {
         collective->task.comm->running--;

@@ -298,9 +298,10 @@ bool ms_schedule_holds_up_peers(const struct ms_schedule *schedule)
            (step->reduction ? !schedule->task->comm->remote.size : only_reads(step));
 }
 
+/* Backward, so that the next schedule finds each block in the same role, and warm in the caches. */
 void ms_schedule_clear(struct ms_schedule *schedule)
 {
-    for (size_t i = 0; i < schedule->kept_count; i++) {
+    for (size_t i = schedule->kept_count; i--;) {
         ms_block_release(schedule->kept[i].block);
         ms_ipc_release(schedule->kept[i].mapping);
     }

@@ -21,6 +21,7 @@ enum {
     LARGEST_CUT = 512 << 10,  /* larger blocks have a region each */
     LARGEST_PETTY = 64 << 10, /* the use of such blocks does not put off a trim */
     LOOSEST_FIT = 16,         /* classes above its own that a take looks at */
+    TURN_CANDIDATES = 4,
     PAGEABLE_HEADER = 64
 };
 
@@ -260,6 +261,28 @@ int ms_block_take_host(struct ms_pool *pinned, size_t bytes, struct ms_block **b
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for %zu bytes of staging", bytes);
     **block = (struct ms_block){.at = (char *)*block + PAGEABLE_HEADER, .class = class_of(bytes)};
     return MPI_SUCCESS;
+}
+
+void ms_block_turn(struct ms_block **block, bool is_inbound)
+{
+    struct ms_block *own = *block;
+    struct ms_pool *pool = own->pool;
+
+    if (!pool || own->is_inbound == is_inbound)
+        return;
+    ms_lock(&pool->lock);
+    struct ms_block **link = &pool->classes[own->class].free;
+    for (int i = 1; i < TURN_CANDIDATES && *link && (*link)->is_inbound != is_inbound; i++)
+        link = &(*link)->next_free;
+    if (*link && (*link)->is_inbound == is_inbound) {
+        *block = *link;
+        own->next_free = (*block)->next_free;
+        *link = own;
+        own->region->lent--;
+        (*block)->region->lent++;
+    }
+    (*block)->is_inbound = is_inbound;
+    ms_unlock(&pool->lock);
 }
 
 static void free_job(struct ms_job *job)

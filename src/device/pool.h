@@ -33,7 +33,7 @@ struct ms_block {
     struct ms_region *region;
     struct ms_block *next_free, *sibling;
     int class;
-    bool reserved;
+    bool reserved, is_inbound;
 };
 
 struct ms_pool {
@@ -66,6 +66,10 @@ struct ms_block *ms_pool_take(struct ms_pool *pool, size_t bytes);
 
 /* Host memory: from pinned if that is given and has some free, else pageable. */
 int ms_block_take_host(struct ms_pool *pinned, size_t bytes, struct ms_block **block);
+
+/* Swaps a block that has been taken for a free one that last carried data in the same direction, if
+ * there is one. The caches then have its lines where they are needed. */
+void ms_block_turn(struct ms_block **block, bool is_inbound);
 
 /* Takes NULL too. */
 void ms_block_release(struct ms_block *block);

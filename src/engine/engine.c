@@ -484,7 +484,7 @@ static void destroy_captured(void *gate)
         ms_gate_destroy(gate);
 }
 
-void ms_engine_drain(void (*idle)(void))
+void ms_engine_drain(void (*serve_orphans)(void))
 {
     struct ms_backoff backoff = {0};
 
@@ -492,8 +492,10 @@ void ms_engine_drain(void (*idle)(void))
         ms_engine_lock();
         enum ms_activity activity = ms_engine_pass();
         flush_retired();
-        busy = activity != MS_IDLE || ms_engine.enqueued > ms_engine.captured ||
-               ms_engine.arrived.first || ms_engine_is_sending();
+        /* An orphan that the MPI has is polled until it is cancelled. */
+        busy = activity == MS_WORKED || (activity == MS_POLLING && !serve_orphans) ||
+               ms_engine.enqueued > ms_engine.captured || ms_engine.arrived.first ||
+               ms_engine_is_sending();
         if (busy && backoff.since && ms_now_ns() - backoff.since > 100000000 && is_hopeless()) {
             ms_warn("enqueued operations were lost: %s", ms_error_forget());
             ms_engine.queues = ms_engine.ticketed = ms_engine.arrived = (struct ms_list){0};
@@ -501,8 +503,8 @@ void ms_engine_drain(void (*idle)(void))
             busy = false;
         }
         ms_engine_unlock();
-        if (idle)
-            idle();
+        if (serve_orphans)
+            serve_orphans();
         ms_engine_pause(activity, &backoff);
     }
 }

@@ -98,8 +98,8 @@ void ms_engine_look_around(void);
 /* Says that a gate with a ticket will not ring again. Calls neither CUDA nor MPI. */
 void ms_engine_abandon(void *gate);
 
-/* Waits for what is enqueued or on its way out. idle, if given, is called meanwhile. */
-void ms_engine_drain(void (*idle)(void));
+/* Waits for what is enqueued or on its way out. serve_orphans, if given, is called meanwhile. */
+void ms_engine_drain(void (*serve_orphans)(void));
 
 /* Destroys the gates of graphs. */
 void ms_engine_close(void);

@@ -212,9 +212,12 @@ int ms_transfer_stage(struct ms_transfer *transfer, struct ms_device *device, si
                     (!transfer->spec.sends && flight->peer.fabric->comm == MPI_COMM_NULL);
 
     int err = ms_staging_open(&flight->staging, device ? &device->pinned : NULL, bytes, is_whole);
-    if (!err)
-        *staged = ms_staging_view(&flight->staging, 0, &bytes);
-    return err;
+    if (err)
+        return err;
+    if (flight->staging.only)
+        ms_block_turn(&flight->staging.only, !transfer->spec.sends);
+    *staged = ms_staging_view(&flight->staging, 0, &bytes);
+    return MPI_SUCCESS;
 }
 
 void ms_transfer_begin_bulk(struct ms_transfer *transfer, struct ms_view view, size_t whole,

@@ -33,6 +33,7 @@ int main(void)
         post_and_free(between, form, never, TEST_SMALL, NEVER);
     }
     test_sync(q);
+    test_linger(); /* the progress thread is then polling those that the MPI has */
 
     if (test_rank) {
         test_linger();

@@ -259,8 +259,15 @@ static struct counts try_verb(enum ms_verb verb, long bytes)
     return try(index, (int)(bytes / (long)sizeof(uint32_t)));
 }
 
+static size_t memory_in_use(void)
+{
+    struct mallinfo2 heap = mallinfo2();
+
+    return heap.uordblks + heap.hblkhd;
+}
+
 /* Small calls take a few messages for each doubling of the ranks. In large ones, a rank sends at
- * most twice what some rank has to. */
+ * most twice what some rank has to. Afterward a rank keeps only a few bytes for each peer. */
 static void try_at_scale(enum layout layout)
 {
     static const enum ms_verb small[] = {MS_ALLREDUCE, MS_BCAST, MS_GATHER, MS_SCATTER,
@@ -269,6 +276,7 @@ static void try_at_scale(enum layout layout)
 
     trial.layout = layout;
     trial.ranks = MOST_RANKS;
+    size_t before = memory_in_use();
     cluster_open();
     for (int i = 0; i < COUNT_OF(small) - (layout != EVEN); i++)
         CHECK(try_verb(small[i], 8).most_messages <= 3 * doublings);
@@ -276,6 +284,7 @@ static void try_at_scale(enum layout layout)
     CHECK(try_verb(MS_ALLREDUCE, bytes / 2).most_bytes <= 2 * bytes);
     CHECK(try_verb(MS_GATHER, block).most_bytes == block);
     CHECK(try_verb(MS_SCATTER, block).most_bytes <= block * trial.ranks);
+    CHECK(memory_in_use() < before + (size_t)MOST_RANKS * MOST_RANKS * 32);
     cluster_close();
 
     trial.ranks = 48; /* each has all the blocks */
