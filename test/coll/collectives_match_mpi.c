@@ -287,8 +287,9 @@ static void draw_size(struct trial *t)
     int most[] = {0, 64, 64, 2048, 2 * TEST_INLINE, one_block ? MAX_VECTOR : MAX_BLOCK};
     int units = most[test_random(&t->shared, COUNT_OF(most))] / (UNIT * t->element_bytes);
 
-    if (t->shape == HALVES && has(t, REDUCES) && !one_block)
-        units /= 2;
+    int eights = (test_size + 7) / 8; /* the blocks of eight ranks fill the room */
+    if (!one_block)
+        units /= t->shape == HALVES && has(t, REDUCES) ? 2 * eights * eights : eights;
     t->units = units ? 1 + test_random(&t->shared, units) : 0;
     t->counts_key = test_seed(test_random(&t->shared, 1 << 30));
 }
