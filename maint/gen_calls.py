@@ -308,7 +308,7 @@ def constructor(row: list[str]) -> str:
 {signature(f"    int err = PMPI_{name}", names)};
     if (!err)
         ms_forget_handle(*{child});
-    if (!err && parent)
+    if (!err)
         err = ms_raise({parent}, ms_derive_comm(parent, MS_DERIVE_{derivation}, {info}, {child}));
     if (!err)
         ms_circle_inherit({parent}, MS_DERIVE_{derivation}, *{child});

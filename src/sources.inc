@@ -157,6 +157,8 @@ libmpistream_la_SOURCES = \
 	src/interpose/object.h \
 	src/interpose/redirect.c \
 	src/interpose/redirect.h \
+	src/nccl/choice.c \
+	src/nccl/choice.h \
 	src/nccl/collective.c \
 	src/nccl/collective.h \
 	src/nccl/connection.c \

@@ -16,6 +16,7 @@
 #include "engine/progress.h"
 #include "interpose/needs.h"
 #include "interpose/redirect.h"
+#include "nccl/choice.h"
 #include "nccl/connection.h"
 #include "p2p/fifo.h"
 #include "p2p/flow.h"
@@ -62,7 +63,7 @@ static void shut_down(void)
         ms_passage_close();
     quiesce(MPI_COMM_NULL);
     stop_threads();
-    ms_nccl_close_all();
+    ms_nccl_forget_all();
     ms_summary_close();
     ms_engine_close();
     ms_request_close_all();
@@ -136,7 +137,7 @@ static int give_world_a_stream(void)
         err = ms_comm_attach(handles[i], handles[i], full, &stream, 1,
                              full ? ms_progress_start_with_mpi() : MPI_SUCCESS, &comm);
         if (!err && (comm->may_enqueue = full))
-            err = ms_nccl_begin(comm, false);
+            err = ms_nccl_begin(handles[i], comm, false);
     }
     if (stream)
         stream->freed = true; /* not the program's to free */
@@ -257,6 +258,8 @@ MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provid
     pthread_mutex_unlock(&lock);
     if (why && required != MPI_THREAD_MULTIPLE)
         ms_info("the MPI runs with MPI_THREAD_MULTIPLE: %s", why);
+    if (ms_settings.nccl.value && !needs.streams && !is_world_full() && !ms_world_rank)
+        ms_warn("MPISTREAM_NCCL needs a full stream communicator; use mpistream-run --direct");
     err = start_bypass(&needs, err);
     return ms_raise(MPI_COMM_WORLD, err ? err : give_world_a_stream());
 }

@@ -7,7 +7,7 @@
 #include "bypass/circle.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/file.h"
-#include "nccl/connection.h"
+#include "nccl/choice.h"
 #include "util/export.h"
 #include "util/runtime.h"
 #include "util/stall.h"
@@ -90,7 +90,7 @@ MS_EXPORT int MPI_Comm_set_info(MPI_Comm comm, MPI_Info info)
     MS_WAITS_IN(__func__);
     int code = PMPI_Comm_set_info(comm, info);
 
-    return code ? code : ms_raise(comm, ms_nccl_set_info(ms_comm_find(comm), info));
+    return code ? code : ms_raise(comm, ms_nccl_set_info(comm, info));
 }
 
 MS_EXPORT int MPI_Type_free(MPI_Datatype *datatype)

@@ -12,7 +12,7 @@
 #include "dispatch/dispatch.h"
 #include "engine/legacy.h"
 #include "engine/progress.h"
-#include "nccl/connection.h"
+#include "nccl/choice.h"
 #include "util/export.h"
 #include "util/hint.h"
 #include "util/memory.h"
@@ -161,7 +161,7 @@ static int duplicate(MPI_Comm comm, struct ms_stream *const *streams, int count,
         err = ms_comm_multiplex(created);
     if (!err)
         ms_engine_look_around(); /* shows a beacon, which all have once they agree on NCCL */
-    err = err ? err : ms_nccl_begin(created, true);
+    err = err ? err : ms_nccl_begin(comm, created, true);
     if (!err)
         ms_engine_look_around();
     if (err) {

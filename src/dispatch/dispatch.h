@@ -22,7 +22,8 @@ int ms_call_probe(MPI_Comm comm, int source, int tag, int *flag, MPI_Message *me
 /* Drops what an earlier communicator with this handle has left. */
 void ms_forget_handle(MPI_Comm handle);
 
-/* After a constructor, which may have no info. child may be MPI_COMM_NULL; a failure frees it. */
+/* After a constructor, which may have no info and a plain parent. child may be MPI_COMM_NULL; a
+ * failure frees it. */
 int ms_derive_comm(struct ms_comm *parent, enum ms_derivation derivation, const MPI_Info *info,
                    MPI_Comm *child);
 

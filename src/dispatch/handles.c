@@ -8,7 +8,7 @@
 #include "dispatch/dispatch.h"
 
 #include "bypass/circle.h"
-#include "nccl/connection.h"
+#include "nccl/choice.h"
 #include "util/hold.h"
 
 void ms_forget_handle(MPI_Comm handle)
@@ -20,9 +20,10 @@ void ms_forget_handle(MPI_Comm handle)
 int ms_derive_comm(struct ms_comm *parent, enum ms_derivation derivation, const MPI_Info *info,
                    MPI_Comm *child)
 {
-    int err = ms_comm_inherit(parent, derivation, child);
+    int err = parent ? ms_comm_inherit(parent, derivation, child) : MPI_SUCCESS;
 
-    if (!err && (err = ms_nccl_inherit(parent, derivation, info, ms_comm_find(*child))))
+    if (!err && (err = ms_nccl_inherit(parent, derivation, info, *child)) &&
+        derivation != MS_DERIVE_IDUP)
         ms_free_comm(child, PMPI_Comm_free);
     return err;
 }
@@ -41,7 +42,7 @@ int ms_free_comm(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *))
         return free_in_mpi(comm);
 
     MPI_Comm handle = *comm;
-    ms_nccl_leave(ms_comm_find(handle));
+    ms_nccl_forget(handle);
     if (ms_put_off_free(MS_HOLD_COMM, MS_KEY(handle))) {
         ms_forget_handle(handle);
         *comm = MPI_COMM_NULL;

@@ -1,18 +1,14 @@
-/* Has the ranks agree on NCCL, connects them, and watches over the connections. */
+/* Connects ranks through NCCL, and watches over the connections. */
 #include "config.h"
 
 #include "nccl/connection.h"
 
-#include "device/cpu.h"
 #include "device/cuda.h"
 #include "engine/legacy.h"
 #include "nccl/library.h"
-#include "util/hint.h"
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/runtime.h"
-
-static const char key[] = "mpistream_nccl";
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ms_list connections;
@@ -94,7 +90,7 @@ int ms_nccl_connect(struct ms_comm *comm, struct ms_device *device)
     return err;
 }
 
-static int create(struct ms_comm *comm, bool is_shared)
+int ms_nccl_create(struct ms_comm *comm, bool is_shared)
 {
     struct ms_connection *connection = comm->connection = ms_malloc(sizeof *connection);
 
@@ -136,7 +132,7 @@ void ms_nccl_leave(struct ms_comm *comm)
         comm->connection = NULL;
 }
 
-static int connect_now(struct ms_comm *comm)
+int ms_nccl_connect_on_stream(struct ms_comm *comm)
 {
     struct ms_place place;
 
@@ -150,124 +146,6 @@ static int connect_now(struct ms_comm *comm)
     pthread_mutex_unlock(&comm->connection->lock);
     ms_cuda_leave(scope);
     return err;
-}
-
-/* Bits that say what is so on any rank. */
-enum finding {
-    WANTED = 1,
-    UNWANTED = 2,
-    CPU_STREAM = 4,
-    NO_DEVICE = 8,
-    THREADS = 16
-};
-
-static int find_out(const struct ms_comm *comm, bool is_wanted, bool has_device, int *findings)
-{
-    const struct ms_stream *stream = ms_comm_stream(comm, 0);
-    MPI_Request request;
-
-    has_device = has_device && stream && (stream->device || stream->kind == MS_STREAM_DEFAULT);
-    *findings = (is_wanted ? WANTED : UNWANTED) | (has_device ? 0 : NO_DEVICE) |
-                (ms_runtime_is_concurrent ? THREADS : 0);
-    if (stream && stream->device && stream->device->ops == &ms_backend_cpu)
-        *findings |= CPU_STREAM;
-
-    int err = PMPI_Iallreduce(MPI_IN_PLACE, findings, 1, MPI_INT, MPI_BOR, comm->handle, &request);
-    err = err ? err : ms_runtime_wait(&request, MPI_STATUS_IGNORE);
-    if (!err && *findings & WANTED && *findings & UNWANTED)
-        err = ms_fail(MPI_ERR_NOT_SAME,
-                      "only some ranks ask for NCCL; give all the same MPISTREAM_NCCL and %s", key);
-    return err || *findings & UNWANTED ? err : ms_runtime_agree(comm->handle, ms_nccl_load());
-}
-
-/* Leaves the communicator as it is, or on a failure perhaps without a connection. */
-static int agree(struct ms_comm *comm, bool is_wanted, bool has_device, int failure)
-{
-    int findings;
-
-    int err = ms_runtime_agree(comm->handle, failure);
-    err = err ? err : find_out(comm, is_wanted, has_device, &findings);
-    if (!err && !is_wanted)
-        ms_nccl_leave(comm);
-    if (err || !is_wanted || comm->connection || comm->group->size == 1)
-        return err;
-    if (findings & CPU_STREAM) {
-        ms_info("communicator %s does without NCCL, since it has a cpu stream", comm->name);
-        return MPI_SUCCESS;
-    }
-
-    err = ms_runtime_agree(comm->handle, create(comm, !(findings & THREADS)));
-    if (!err && !(findings & NO_DEVICE))
-        err = connect_now(comm);
-    if (err)
-        ms_nccl_leave(comm);
-    return err;
-}
-
-static int read_wish(MPI_Info info, bool *is_wanted)
-{
-    char text[MPI_MAX_INFO_VAL + 1];
-    int truth = ms_hint_read(info, key, text) ? ms_settings_truth(text) : *is_wanted;
-
-    *is_wanted = truth > 0;
-    return truth < 0 ? ms_fail(MPI_ERR_INFO_VALUE, "%s is \"%.64s\"; give on or off", key, text)
-                     : MPI_SUCCESS;
-}
-
-int ms_nccl_begin(struct ms_comm *comm, bool has_device)
-{
-    return comm->group ? agree(comm, ms_settings.nccl.value, has_device, MPI_SUCCESS) : MPI_SUCCESS;
-}
-
-/* The stream of MPI_COMM_WORLD is that of whichever GPU the program goes on to choose. */
-static bool has_chosen_device(const struct ms_comm *comm)
-{
-    const struct ms_stream *stream = ms_comm_stream(comm, 0);
-
-    return (stream && stream->device) || ms_cuda_has_context();
-}
-
-int ms_nccl_inherit(const struct ms_comm *parent, enum ms_derivation derivation,
-                    const MPI_Info *info, struct ms_comm *child)
-{
-    struct ms_connection *connection = parent->connection;
-    bool is_dup = derivation == MS_DERIVE_DUP || derivation == MS_DERIVE_IDUP;
-    bool is_wanted = connection;
-
-    if (!child || !child->group || !(connection || info))
-        return MPI_SUCCESS;
-
-    int err = info ? read_wish(*info, &is_wanted) : MPI_SUCCESS;
-    if (is_wanted && is_dup && connection && connection->is_shared) {
-        connection->users++;
-        child->connection = connection;
-    } else if (is_wanted && is_dup && (connection || derivation == MS_DERIVE_IDUP)) {
-        err = ms_nccl_load();
-        err = err ? err : create(child, false);
-    }
-    if (derivation == MS_DERIVE_IDUP) {
-        ms_must(err); /* the other ranks cannot be told */
-        return MPI_SUCCESS;
-    }
-    return agree(child, is_wanted, has_chosen_device(child), err);
-}
-
-int ms_nccl_set_info(struct ms_comm *comm, MPI_Info info)
-{
-    char text[MPI_MAX_INFO_VAL + 1];
-    bool is_wanted = false;
-
-    if (!ms_hint_read(info, key, text))
-        return MPI_SUCCESS;
-
-    int err = read_wish(info, &is_wanted);
-    if (comm && comm->group)
-        return agree(comm, is_wanted, has_chosen_device(comm), err);
-    return is_wanted ? ms_fail(MPI_ERR_COMM,
-                               "%s needs a full stream communicator; make one with "
-                               "MPIX_Stream_comm_create, or use mpistream-run --direct",
-                               key)
-                     : err;
 }
 
 static void inspect(struct ms_connection *connection)

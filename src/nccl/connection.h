@@ -18,12 +18,11 @@ struct ms_connection {
     bool is_shared, is_captured, is_fatal;
 };
 
-/* These three are collective, for a communicator that has been made or is given an info. Without a
- * device, the first use connects. */
-int ms_nccl_begin(struct ms_comm *comm, bool has_device);
-int ms_nccl_inherit(const struct ms_comm *parent, enum ms_derivation derivation,
-                    const MPI_Info *info, struct ms_comm *child);
-int ms_nccl_set_info(struct ms_comm *comm, MPI_Info info);
+/* Gives a communicator a connection that is not connected yet. */
+int ms_nccl_create(struct ms_comm *comm, bool is_shared);
+
+/* Collective: connects it on the device of the communicator's stream. */
+int ms_nccl_connect_on_stream(struct ms_comm *comm);
 
 /* Collective, when the program frees a communicator. Takes NULL. */
 void ms_nccl_leave(struct ms_comm *comm);

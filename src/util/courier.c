@@ -72,7 +72,8 @@ static void answer(int line)
     struct ms_shared_name name;
     struct parcel parcel;
 
-    if (!trusted_peer(line) || recv(line, &name, sizeof name, 0) != sizeof name)
+    if (!trusted_peer(line) || recv(line, &name, sizeof name, 0) != sizeof name ||
+        !is_ours(name.fd, name.inode))
         return;
 
     int file = dup(name.fd); /* its owner may close the other meanwhile */

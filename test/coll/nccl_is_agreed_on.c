@@ -42,14 +42,18 @@ int main(void)
                   MPI_ERR_NOT_SAME, "only some ranks");
     CHECK(copy == MPI_COMM_NULL);
     check_refusal(MPI_Comm_set_info(q->comm, wish("perhaps")), MPI_ERR_INFO_VALUE, "perhaps");
-    check_refusal(MPI_Comm_set_info(MPI_COMM_WORLD, wish("true")), MPI_ERR_COMM, "full stream");
+    check_refusal(MPI_Comm_dup_with_info(MPI_COMM_WORLD, wish("2"), &copy), MPI_ERR_INFO_VALUE,
+                  "on or off");
     OK(MPI_Comm_set_info(q->comm, wish("off")));
 
-    int err = MPI_Comm_set_info(q->comm, wish("On"));
-    if (dlopen("libnccl.so.2", RTLD_LAZY))
-        OK(err);
-    else
-        check_refusal(err, MPI_ERR_UNSUPPORTED_OPERATION, "libnccl.so.2");
+    bool has_nccl = dlopen("libnccl.so.2", RTLD_LAZY);
+    for (int plain = 0; plain < 2; plain++) {
+        int err = MPI_Comm_set_info(plain ? MPI_COMM_WORLD : q->comm, wish("On"));
+        if (has_nccl)
+            OK(err);
+        else
+            check_refusal(err, MPI_ERR_UNSUPPORTED_OPERATION, "libnccl.so.2");
+    }
     wish(NULL);
     test_allreduce(q, q->comm, TEST_ENQUEUED, test_pair_alloc(TEST_DEVICE, TEST_LARGE), 1);
     test_queue_destroy(q);

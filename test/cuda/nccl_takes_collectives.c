@@ -92,7 +92,7 @@ int main(void)
         test_skip("there is no libnccl.so.2");
     snprintf(node, sizeof node, "node%d", test_rank); /* NCCL then uses its network */
     setenv("NCCL_HOSTID", node, true);
-    q = test_queue_create(MPI_COMM_WORLD);
+    q = test_queue_create(MPI_COMM_NULL);
     out = test_alloc(TEST_DEVICE, DRILL_BYTES);
     in = test_alloc(TEST_POOL, DRILL_BYTES);
 
@@ -101,11 +101,13 @@ int main(void)
     MPI_Info_set(info, "mpistream_nccl", "on");
     test_barrier();
     long before = test_device_memory();
-    OK(MPI_Comm_set_info(q->comm, info));
+    OK(MPI_Comm_dup_with_info(MPI_COMM_WORLD, info, &copy));
+    OK(MPIX_Stream_comm_create(copy, q->stream, &q->comm));
+    OK(MPI_Comm_free(&copy));
     MPI_Info_free(&info);
     long connected = test_device_memory();
     OK(MPI_Comm_dup(q->comm, &copy));
-    CHECK(connected - before > 32 * MIB && test_device_memory() - connected < 8 * MIB);
+    CHECK(connected - before > 128 * MIB && test_device_memory() - connected < 8 * MIB);
 
     if (test_rank)
         test_barrier();
