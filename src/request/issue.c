@@ -14,7 +14,7 @@ int ms_issue_begin(struct ms_issue *issue, const struct ms_call *call, struct ms
 {
     *issue = (struct ms_issue){.comm = comm, .stream = ms_comm_stream(comm, index)};
     if (call->timing != MS_BLOCKING && !call->request)
-        return ms_fail(MPI_ERR_ARG, "the request argument is NULL");
+        return ms_refuse_null("request");
     if (call->verb != MS_RECV)
         ms_flow_hold_back();
     if (call->enqueue)

@@ -19,7 +19,8 @@ src_tools_mpistream_info_SOURCES = \
 	src/tools/info/ranks.c \
 	src/tools/info/report.c \
 	src/tools/info/routes.c \
-	src/tools/info/settings.c
+	src/tools/info/settings.c \
+	src/tools/info/trial.c
 src_tools_mpistream_info_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/src $(CUDA_CPPFLAGS) \
 	$(HWLOC_CFLAGS)
 src_tools_mpistream_info_LDADD = libmpistream.la $(CUDART_LIBS) $(HWLOC_LIBS)

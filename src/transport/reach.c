@@ -73,8 +73,7 @@ void ms_reach_explore(void)
 
         for (struct ms_endpoint *peer = ms_endpoints; device && device->has_kernels && peer;
              peer = peer->next)
-            if (peer->tried_from != device && peer->inbox->has_kernels[backend] &&
-                !ms_reach_shares_gpu(peer, device))
+            if (peer->inbox->has_kernels[backend] && ms_reach_is_untried(peer, device))
                 explore(peer, device);
     }
 }

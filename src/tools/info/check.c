@@ -20,33 +20,24 @@ struct kind {
     double latency, bandwidth; /* sums */
 };
 
-struct check {
-    MPI_Comm comm;
-    MPIX_Stream stream;
-    const struct memory *memory;
-    char *out, *in;
-    uint64_t *expected, *arrived; /* on the host */
-    struct kind kinds[MOST_KINDS];
-};
-
 /* Gives the seconds of one exchange. Without steps, it is a legacy call on MPI_COMM_WORLD. */
-static double exchange(const struct check *check, int peer, int bytes, int steps)
+static double exchange(const struct trial *trial, int peer, int bytes, int steps)
 {
     double began = MPI_Wtime();
 
     if (!steps)
-        MPI_Sendrecv(check->out, bytes, MPI_BYTE, peer, 1, check->in, bytes, MPI_BYTE, peer, 1,
+        MPI_Sendrecv(trial->out, bytes, MPI_BYTE, peer, 1, trial->in, bytes, MPI_BYTE, peer, 1,
                      MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     for (int step = 0; step < steps; step++)
-        MPIX_Sendrecv_enqueue(check->out, bytes, MPI_BYTE, peer, 0, check->in, bytes, MPI_BYTE,
-                              peer, 0, check->comm, MPI_STATUS_IGNORE);
-    if (MPIX_Stream_synchronize(check->stream))
+        MPIX_Sendrecv_enqueue(trial->out, bytes, MPI_BYTE, peer, 0, trial->in, bytes, MPI_BYTE,
+                              peer, 0, trial->comm, MPI_STATUS_IGNORE);
+    if (MPIX_Stream_synchronize(trial->stream))
         fail("exchanging %d bytes with rank %d failed", bytes, peer);
     return (MPI_Wtime() - began) / (steps ? steps : 1);
 }
 
 /* The lengths lie within each protocol. Gives whether the peer has got our data intact. */
-static bool deliver(const struct check *check, int peer)
+static bool deliver(const struct trial *trial, int peer)
 {
     static const int lengths[] = {8, 8 << 10, 256 << 10, LARGEST};
     int intact = true;
@@ -54,12 +45,9 @@ static bool deliver(const struct check *check, int peer)
     for (int round = 0; round < 2 * (int)(sizeof lengths / sizeof *lengths); round++) {
         size_t bytes = (size_t)lengths[round / 2];
 
-        routes_make_pattern(world_rank, peer, round, check->expected, bytes / sizeof(uint64_t));
-        check->memory->write(check->out, check->expected, bytes);
-        exchange(check, peer, (int)bytes, round % 2);
-        routes_make_pattern(peer, world_rank, round, check->expected, bytes / sizeof(uint64_t));
-        check->memory->read(check->arrived, check->in, bytes);
-        intact = intact && memcmp(check->arrived, check->expected, bytes) == 0;
+        trial_fill(trial, peer, round, bytes);
+        exchange(trial, peer, (int)bytes, round % 2);
+        intact &= trial_is_intact(trial, peer, round, bytes);
     }
     MPI_Sendrecv_replace(&intact, 1, MPI_INT, peer, 1, peer, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     return intact;
@@ -82,21 +70,21 @@ static void add(struct kind *kinds, const struct kind *more)
     *kind = sum;
 }
 
-static void try_pair(struct check *check, int peer)
+static void try_pair(const struct trial *trial, struct kind *kinds, int peer)
 {
-    struct kind pair = {.pairs = 1, .wrong = !deliver(check, peer), .from = world_rank, .to = peer};
+    struct kind pair = {.pairs = 1, .wrong = !deliver(trial, peer), .from = world_rank, .to = peer};
 
-    pair.latency = exchange(check, peer, 8, LATENCY_STEPS);
-    pair.bandwidth = LARGEST / exchange(check, peer, LARGEST, BANDWIDTH_STEPS);
+    pair.latency = exchange(trial, peer, 8, LATENCY_STEPS);
+    pair.bandwidth = LARGEST / exchange(trial, peer, LARGEST, BANDWIDTH_STEPS);
     snprintf(pair.route, sizeof pair.route, "To %.16s: %.128s",
-             ask(check->comm, peer, "place").text, routes_describe(check->comm, peer).text);
-    snprintf(pair.remedy, sizeof pair.remedy, "%.199s", ask(check->comm, peer, "remedy").text);
-    add(check->kinds, &pair);
+             ask(trial->comm, peer, "place").text, routes_describe(trial->comm, peer).text);
+    snprintf(pair.remedy, sizeof pair.remedy, "%.199s", ask(trial->comm, peer, "remedy").text);
+    add(kinds, &pair);
 }
 
 /* In a round, partners differ in the bits of a mask. Single bits come first: they have near and far
  * pairs however the ranks are placed. */
-static void try_rounds(struct check *check)
+static void try_rounds(const struct trial *trial, struct kind *kinds)
 {
     double began = MPI_Wtime();
     int is_late = false;
@@ -109,28 +97,28 @@ static void try_rounds(struct check *check)
         if (!mask || (turn < masks) != !(mask & (mask - 1)))
             continue;
         if ((world_rank ^ mask) < world_size)
-            try_pair(check, world_rank ^ mask);
+            try_pair(trial, kinds, world_rank ^ mask);
         is_late = MPI_Wtime() - began > SECONDS;
         MPI_Allreduce(MPI_IN_PLACE, &is_late, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
     }
 }
 
 /* This goes through NCCL, if that is on. */
-static bool try_allreduce(const struct check *check)
+static bool try_allreduce(const struct trial *trial)
 {
     const size_t count = LARGEST / sizeof(uint64_t);
     uint64_t ranks = (uint64_t)world_size;
     int intact = true;
 
     for (size_t i = 0; i < count; i++)
-        check->expected[i] = i * ((uint64_t)world_rank + 1);
-    check->memory->write(check->out, check->expected, LARGEST);
-    MPIX_Allreduce_enqueue(check->out, check->in, (int)count, MPI_UINT64_T, MPI_SUM, check->comm);
-    if (MPIX_Stream_synchronize(check->stream))
+        trial->expected[i] = i * ((uint64_t)world_rank + 1);
+    trial->memory->write(trial->out, trial->expected, LARGEST);
+    MPIX_Allreduce_enqueue(trial->out, trial->in, (int)count, MPI_UINT64_T, MPI_SUM, trial->comm);
+    if (MPIX_Stream_synchronize(trial->stream))
         fail("an allreduce failed");
-    check->memory->read(check->arrived, check->in, LARGEST);
+    trial->memory->read(trial->arrived, trial->in, LARGEST);
     for (size_t i = 0; i < count; i++)
-        intact = intact && check->arrived[i] == i * (ranks * (ranks + 1) / 2);
+        intact = intact && trial->arrived[i] == i * (ranks * (ranks + 1) / 2);
     MPI_Allreduce(MPI_IN_PLACE, &intact, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
     return intact;
 }
@@ -173,26 +161,18 @@ static bool print_kinds(const struct kind *kinds)
 
 bool check_pairs(MPI_Comm comm, const struct memory *memory)
 {
-    struct check check = {.comm = comm,
-                          .memory = memory,
-                          .out = memory->alloc(LARGEST),
-                          .in = memory->alloc(LARGEST),
-                          .expected = memory_host.alloc(LARGEST),
-                          .arrived = memory_host.alloc(LARGEST)};
+    struct trial trial = trial_open(comm, memory, LARGEST);
+    struct kind kinds[MOST_KINDS] = {0};
 
-    MPIX_Comm_get_stream(comm, 0, &check.stream);
-    try_rounds(&check);
-    gather_kinds(check.kinds);
+    try_rounds(&trial, kinds);
+    gather_kinds(kinds);
 
-    int intact = world_rank || print_kinds(check.kinds);
-    bool sums = try_allreduce(&check);
+    int intact = world_rank || print_kinds(kinds);
+    bool sums = try_allreduce(&trial);
     if (!world_rank)
         printf("An allreduce of all ranks: %s\n", sums ? "verified" : "WRONG DATA");
     MPI_Bcast(&intact, 1, MPI_INT, 0, MPI_COMM_WORLD);
 
-    memory->free(check.out);
-    memory->free(check.in);
-    memory_host.free(check.expected);
-    memory_host.free(check.arrived);
+    trial_close(&trial);
     return intact && sums;
 }

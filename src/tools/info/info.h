@@ -56,6 +56,23 @@ struct answer ask(MPI_Comm comm, int rank, const char *key);
 FILE *section_open(const char *title);
 void section_close(FILE *section);
 
+/* trial.c */
+
+struct trial {
+    MPI_Comm comm;
+    MPIX_Stream stream;
+    const struct memory *memory;
+    char *out, *in;
+    uint64_t *expected, *arrived; /* on the host */
+};
+
+struct trial trial_open(MPI_Comm comm, const struct memory *memory, size_t bytes);
+void trial_close(const struct trial *trial);
+
+/* These write out, and check in. The words differ for each pair, and each of its rounds. */
+void trial_fill(const struct trial *trial, int to, int round, size_t bytes);
+bool trial_is_intact(const struct trial *trial, int from, int round, size_t bytes);
+
 /* These three are collective. gpu may be NULL. */
 
 void settings_print(void);
@@ -66,9 +83,6 @@ bool routes_try(MPI_Comm comm, const struct memory *memory);
 
 /* The same for pairs of ranks, as many as there is time for. It prints figures for each kind. */
 bool check_pairs(MPI_Comm comm, const struct memory *memory);
-
-/* Words that differ for each pair, and each of its rounds. */
-void routes_make_pattern(int from, int to, int round, uint64_t *words, size_t count);
 
 /* How the last large message has gone to a peer. */
 struct answer routes_describe(MPI_Comm comm, int peer);

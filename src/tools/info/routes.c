@@ -2,37 +2,17 @@
 
 #include "info.h"
 
-#include <stdint.h>
 #include <string.h>
 
 enum {
     SMALL_BYTES = 256,
     LARGE_BYTES = 256 << 10,
-    ALL_BYTES = SMALL_BYTES + LARGE_BYTES,
-    WORDS = ALL_BYTES / sizeof(uint64_t)
-};
-
-struct trial {
-    MPI_Comm comm;
-    MPIX_Stream stream;
-    const struct memory *memory;
-    char *out, *in;
-    uint64_t *expected, *arrived; /* on the host */
+    ALL_BYTES = SMALL_BYTES + LARGE_BYTES
 };
 
 struct outcome {
     char text[160];
 };
-
-void routes_make_pattern(int from, int to, int round, uint64_t *words, size_t count)
-{
-    uint64_t pair =
-        ((uint64_t)round * (uint64_t)world_size + (uint64_t)from) * (uint64_t)world_size +
-        (uint64_t)to;
-
-    for (size_t i = 0; i < count; i++)
-        words[i] = (pair * count + i + 1) * 0x9e3779b97f4a7c15;
-}
 
 static void exchange(const struct trial *trial, int offset, int bytes, int to, int from)
 {
@@ -43,16 +23,13 @@ static void exchange(const struct trial *trial, int offset, int bytes, int to, i
 /* Whether the rank to has received our data intact. */
 static bool deliver(const struct trial *trial, int to, int from)
 {
-    routes_make_pattern(world_rank, to, 0, trial->expected, WORDS);
-    trial->memory->write(trial->out, trial->expected, ALL_BYTES);
+    trial_fill(trial, to, 0, ALL_BYTES);
     exchange(trial, 0, SMALL_BYTES, to, from);
     exchange(trial, SMALL_BYTES, LARGE_BYTES, to, from);
     if (MPIX_Stream_synchronize(trial->stream))
         fail("sending to rank %d and receiving from rank %d failed", to, from);
 
-    routes_make_pattern(from, world_rank, 0, trial->expected, WORDS);
-    trial->memory->read(trial->arrived, trial->in, ALL_BYTES);
-    int intact = memcmp(trial->arrived, trial->expected, ALL_BYTES) == 0;
+    int intact = trial_is_intact(trial, from, 0, ALL_BYTES);
     MPI_Sendrecv_replace(&intact, 1, MPI_INT, from, 1, to, 1, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     return intact;
 }
@@ -96,16 +73,9 @@ bool routes_try(MPI_Comm comm, const struct memory *memory)
 {
     FILE *section = section_open("Routes");
     struct outcome *outcomes = memory_host.alloc((size_t)world_size * sizeof *outcomes);
-    struct trial trial = {.comm = comm,
-                          .memory = memory,
-                          .out = memory->alloc(ALL_BYTES),
-                          .in = memory->alloc(ALL_BYTES),
-                          .expected = memory_host.alloc(ALL_BYTES),
-                          .arrived = memory_host.alloc(ALL_BYTES)};
+    struct trial trial = trial_open(comm, memory, ALL_BYTES);
     int all_intact = 1;
 
-    MPIX_Comm_get_stream(comm, 0, &trial.stream);
-    memory->write(trial.in, trial.arrived, ALL_BYTES);
     for (int shift = 1; shift < world_size; shift++) {
         int to = (world_rank + shift) % world_size;
         bool intact = deliver(&trial, to, (world_rank + world_size - shift) % world_size);
@@ -118,10 +88,7 @@ bool routes_try(MPI_Comm comm, const struct memory *memory)
     section_close(section);
     MPI_Allreduce(MPI_IN_PLACE, &all_intact, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
 
-    memory->free(trial.out);
-    memory->free(trial.in);
-    memory_host.free(trial.expected);
-    memory_host.free(trial.arrived);
+    trial_close(&trial);
     memory_host.free(outcomes);
     return all_intact;
 }
