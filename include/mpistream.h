@@ -7,6 +7,11 @@
 #ifndef MPISTREAM_H
 #define MPISTREAM_H
 
+/* Open MPI has its MPIX_C_FLOAT16 there. */
+#ifdef OPEN_MPI
+#include <mpi-ext.h>
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -121,6 +126,30 @@ int MPIX_Info_set_hex(MPI_Info info, const char *key, const void *value, int val
  * MPIX_GPU_SUPPORT_CUDA; for _ZE and _HIP the answer is no. Neither call creates a CUDA context. */
 int MPIX_Query_cuda_support(void);
 int MPIX_GPU_query_support(int gpu_type, int *is_supported);
+
+/* Gives the datatypes of half precision. float16 is IEEE 754's binary16, and bfloat16 the upper
+ * half of a float. Each is the MPI's own where it has one, and lasts until MPI is finalized. They
+ * have MPI_SUM, MPI_PROD, MPI_MIN and MPI_MAX. In C they are also MPIX_C_FLOAT16 and MPIX_BFLOAT16,
+ * which are not constants where the MPI lacks them. */
+int MPIX_Type_get_half(MPI_Datatype *float16, MPI_Datatype *bfloat16);
+
+static __inline__ MPI_Datatype mpistream_half_type(int index)
+{
+    MPI_Datatype types[2] = {MPI_DATATYPE_NULL, MPI_DATATYPE_NULL};
+
+    MPIX_Type_get_half(&types[0], &types[1]);
+    return types[index];
+}
+
+#ifndef MPIX_C_FLOAT16
+#define MPISTREAM_MAKES_FLOAT16 1
+#define MPIX_C_FLOAT16 mpistream_half_type(0)
+#endif
+
+#ifndef MPIX_BFLOAT16
+#define MPISTREAM_MAKES_BFLOAT16 1
+#define MPIX_BFLOAT16 mpistream_half_type(1)
+#endif
 
 /* The enqueue and multiplex forms of MPI's calls, generated from the call table. */
 #include <mpistream-calls.h>

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +31,7 @@ SOURCE = """#include "config.h"
 #include "bypass/twin.h"
 #include "bypass/watch.h"
 #include "call/topology.h"
+#include "coll/half_op.h"
 #include "device/buffer.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/file.h"
@@ -119,6 +120,14 @@ class Call:
     params: list[Param]
     features: list[str]
 
+    def forwarded(self, argument: Callable[[Param], str] = lambda p: p.name) -> list[str]:
+        """What the MPI's call gets. A reduction of half precision may get another op."""
+        by_field = {field: argument(p) for p in self.params for field in p.fields}
+        if "op" in by_field and "win" not in by_field:
+            op = f"ms_half_op({by_field['op']}, {by_field['send.type']})"
+            return [op if "op" in p.fields else argument(p) for p in self.params]
+        return [argument(p) for p in self.params]
+
     def prototype(self) -> str:
         return signature(f"int {self.name}", [p.declaration() for p in self.params])
 
@@ -195,7 +204,7 @@ def thunk_name(call: Call) -> str:
 
 
 def thunk(call: Call) -> str:
-    forward = signature(f"    return P{call.name}", [p.loaded() for p in call.params])
+    forward = signature(f"    return P{call.name}", call.forwarded(Param.loaded))
     return f"static int {thunk_name(call)}(const struct ms_call *call)\n{{\n{forward};\n}}\n\n"
 
 
@@ -230,7 +239,7 @@ def short_cut(call: Call) -> str:
     """What hands a call on host memory to the MPI, unless it is ours all the same."""
     names = {field: p.name for p in call.params for field in p.fields}
     tests = ([f"!{call.family.ours}"] if call.family.ours else []) + host_tests(call)
-    body = [signature(f"return P{call.name}", [p.name for p in call.params]) + ";"]
+    body = [signature(f"return P{call.name}", call.forwarded()) + ";"]
     sends = call.family.bypass == "message" and "send.rank" in names
     receives = call.family.bypass == "message" and "recv.rank" in names
     text = ""
@@ -239,8 +248,10 @@ def short_cut(call: Call) -> str:
         op, datatype = names.get("op", "MPI_OP_NULL"), names.get("send.type", "MPI_DATATYPE_NULL")
         which = f"comm, MS_{call.verb}, {op}, {datatype}"
         tests.append(f"!ms_twin_takes_host({which})")
-        forward = signature(f"int code = P{call.name}", [p.name for p in call.params]) + ";"
+        forward = signature(f"int code = P{call.name}", call.forwarded()) + ";"
         body = [forward, f"return code ? ms_twin_take_back({which}, code) : code;"]
+    if "op" in names and "win" in names:
+        tests.append(f"!ms_half_defeats_accumulate(op, {names['target.type']})")
     if sends:
         sent = ", ".join(names[f"send.{field}"] for field in ("count", "type", "rank", "tag"))
         persistent = str(call.form.timing == "PERSISTENT").lower()

@@ -34,7 +34,7 @@ libmpistream_la_SOURCES += src/device/cuda_absent.c
 endif
 
 kernel_sources = src/device/kernels.cu src/device/attempt_kernel.cuh src/device/copy_kernel.cuh \
-	src/device/moves.cuh src/device/reduce.cuh src/device/slot.cuh
+	src/device/moves.cuh src/device/reduce.cuh src/device/slot.cuh src/device/sum.cuh
 src/device/kernels.fatbin: $(kernel_sources) src/device/attempt.h src/device/attempt_kernel.h \
 		src/device/batch.h src/device/collective_kernel.h src/device/message_kernel.h \
 		src/device/reduce_ops.h src/datatype/locate.h

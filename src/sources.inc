@@ -6,6 +6,7 @@ libmpistream_la_SOURCES = \
 	src/api/describe.c \
 	src/api/init.c \
 	src/api/init.h \
+	src/api/kinds.c \
 	src/api/link_order.c \
 	src/api/memory.c \
 	src/api/objects.c \
@@ -57,6 +58,8 @@ libmpistream_la_SOURCES = \
 	src/coll/attempt.c \
 	src/coll/collective.c \
 	src/coll/collective.h \
+	src/coll/half_op.c \
+	src/coll/half_op.h \
 	src/coll/move.c \
 	src/coll/plan.c \
 	src/coll/reduce.c \
@@ -76,6 +79,8 @@ libmpistream_la_SOURCES = \
 	src/comm/stream.c \
 	src/comm/stream.h \
 	src/datatype/flatten.c \
+	src/datatype/half.c \
+	src/datatype/half.h \
 	src/datatype/landmarks.c \
 	src/datatype/layout.c \
 	src/datatype/layout.h \
@@ -94,6 +99,7 @@ libmpistream_la_SOURCES = \
 	src/device/cpu.c \
 	src/device/cpu.h \
 	src/device/cpu_attempt.c \
+	src/device/cpu_half.c \
 	src/device/cpu_kernel.c \
 	src/device/cuda.h \
 	src/device/device.c \

@@ -5,6 +5,7 @@ harness_tests = \
 	test/coll/bits_ignore_the_thread \
 	test/coll/collectives_match_mpi \
 	test/coll/event_follows_allreduce \
+	test/coll/halves_round_once \
 	test/coll/late_device_is_reduced \
 	test/coll/nccl_is_agreed_on \
 	test/coll/reductions_cover_all_types \

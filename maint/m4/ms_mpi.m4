@@ -97,6 +97,7 @@ AC_CHECK_FUNC([PMPI_Errhandler_set],
     [AC_DEFINE([MS_HAVE_ERRHANDLER_SET], [1], [Define if the MPI exports PMPI_Errhandler_set.])])
 MS_MPI_FEATURE([MS_HAVE_GET_STATUS_ALL], [PMPI_Request_get_status_all])
 MS_MPI_FEATURE([MS_HAVE_COMM_BUFFER], [PMPI_Comm_attach_buffer])
+MS_MPI_FEATURE([MS_HAVE_TOINT], [PMPI_Type_toint])
 MS_MPI_FEATURE([MS_HAVE_MPIX_ASYNC], [PMPIX_Async_start])
 AC_CHECK_TYPE([MPIX_Stream],
     [AC_DEFINE([MS_HAVE_MPIX_STREAM], [1], [Define if the MPI's own mpi.h has MPIX_Stream.])],

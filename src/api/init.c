@@ -8,6 +8,7 @@
 #include "api/callbacks.h"
 #include "bypass/watch.h"
 #include "call/topology.h"
+#include "coll/half_op.h"
 #include "device/cuda.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/file.h"
@@ -85,6 +86,8 @@ static void shut_down(void)
     ms_endpoint_close_all();
     ms_layout_forget_all();
     ms_hold_close();
+    ms_half_op_close();
+    ms_half_close();
     ms_call_forget_topologies();
     ms_device_close_all();
     ms_stream_drain_all();
@@ -189,6 +192,8 @@ static int start(void)
     ms_engine.patrol = patrol;
     if (!err)
         err = ms_runtime_self(&self);
+    err = err ? err : ms_half_open();
+    err = err ? err : ms_half_op_open();
     if (!err && getenv("MPISTREAM_STALL")) /* even a program without device memory gets reports */
         err = ms_progress_start();
     is_up = !err;

@@ -1,10 +1,13 @@
 /* The wrappers of the calls that free or change objects which the library keeps track of. */
 #include "config.h"
 
+#include <mpistream.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "api/init.h"
 #include "bypass/circle.h"
+#include "datatype/half.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/file.h"
 #include "nccl/choice.h"
@@ -93,12 +96,28 @@ MS_EXPORT int MPI_Comm_set_info(MPI_Comm comm, MPI_Info info)
     return code ? code : ms_raise(comm, ms_nccl_set_info(comm, info));
 }
 
+MS_EXPORT int MPIX_Type_get_half(MPI_Datatype *float16, MPI_Datatype *bfloat16)
+{
+    int err = float16 && bfloat16 ? ms_init() : ms_refuse_null(float16 ? "bfloat16" : "float16");
+
+    if (err)
+        return ms_raise(MPI_COMM_WORLD, err);
+    ms_halves_are_known = true;
+    *float16 = ms_halves[MS_FLOAT16].handle;
+    *bfloat16 = ms_halves[MS_BFLOAT16].handle;
+    return MPI_SUCCESS;
+}
+
+/* A half type of ours stays. MPI_Type_get_contents may give it, and the program then frees it. */
 MS_EXPORT int MPI_Type_free(MPI_Datatype *datatype)
 {
-    if (datatype)
-        ms_layout_forget(*datatype);
-    if (!datatype || !ms_put_off_free(MS_HOLD_TYPE, MS_KEY(*datatype)))
+    if (!datatype)
         return PMPI_Type_free(datatype);
+    if (!ms_half_is_made(*datatype)) {
+        ms_layout_forget(*datatype);
+        if (!ms_put_off_free(MS_HOLD_TYPE, MS_KEY(*datatype)))
+            return PMPI_Type_free(datatype);
+    }
     *datatype = MPI_DATATYPE_NULL;
     return MPI_SUCCESS;
 }

@@ -5,6 +5,7 @@
 
 #include "bypass/signpost.h"
 #include "coll/reducer.h"
+#include "datatype/half.h"
 #include "engine/progress.h"
 #include "util/log.h"
 
@@ -25,12 +26,15 @@ static bool is_eligible(const struct ms_roster *roster, enum ms_verb verb, MPI_O
 bool ms_twin_enter(struct ms_circle *circle, enum ms_verb verb, MPI_Op op, MPI_Datatype type,
                    bool has_device_data)
 {
+    /* They would round otherwise in the MPI, and the bits would depend on the kind of memory. */
+    bool sums_halves = (op == MPI_SUM || op == MPI_PROD) && ms_type_is_half(type);
+
     if (!is_eligible(&circle->roster, verb, op, type))
         return false;
     if (!circle->has_chosen_twin)
         circle->has_chosen_twin =
-            circle->roster.has_streams ||
-            ms_signpost_enter(circle, has_device_data, ms_verb_has(verb, MS_REDUCES));
+            circle->roster.has_streams || ms_signpost_enter(circle, has_device_data || sums_halves,
+                                                            ms_verb_has(verb, MS_REDUCES));
     return circle->has_chosen_twin;
 }
 

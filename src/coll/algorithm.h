@@ -31,8 +31,8 @@ struct ms_operands {
 typedef void ms_reduce_fn(struct ms_schedule *schedule, struct ms_operands operands);
 
 ms_reduce_fn ms_reduce_as_team, ms_reduce_by_nodes, ms_reduce_blocks, ms_scan_in_chain,
-    ms_scan_by_doubling, ms_reduce_in_one_shot, ms_reduce_in_two_shots, ms_reduce_in_tree,
-    ms_reduce_by_leaders, ms_reduce_by_doubling, ms_reduce_by_halving;
+    ms_scan_from_inputs, ms_scan_by_doubling, ms_reduce_in_one_shot, ms_reduce_in_two_shots,
+    ms_reduce_in_tree, ms_reduce_by_leaders, ms_reduce_by_doubling, ms_reduce_by_halving;
 
 /* A row of select.c's tables. It accepts a call that meets all its conditions; a zero is no
  * condition. */
@@ -56,7 +56,7 @@ extern const unsigned ms_most_segments;
 /* Sets the plan's choice, segments and owners. */
 void ms_select(struct ms_plan *plan, const struct ms_comm *comm);
 
-const struct ms_choice *ms_select_for_team(int ranks, size_t bytes);
+const struct ms_choice *ms_select_for_team(int ranks, size_t bytes, bool widens);
 
 /* Whether an attempt reduces in one shot, not two. */
 bool ms_select_one_shot(size_t bytes);

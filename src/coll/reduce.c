@@ -55,8 +55,7 @@ static void gather_and_reduce(struct ms_schedule *schedule, struct ms_operands o
     if (on.team.self == last)
         ms_schedule_copy(schedule, sum, on.in, on.bytes);
     ms_schedule_fence(schedule);
-    for (int i = last - 1; i >= 0; i--)
-        ms_schedule_combine(schedule, inputs[i], sum, on.bytes);
+    ms_schedule_combine_all(schedule, inputs, last, sum, on.bytes);
     ms_schedule_copy(schedule, on.out, sum, on.bytes);
 }
 
@@ -150,7 +149,8 @@ void ms_reduce_in_tree(struct ms_schedule *schedule, struct ms_operands on)
 
 void ms_reduce_as_team(struct ms_schedule *schedule, struct ms_operands on)
 {
-    ms_select_for_team(on.team.size, on.bytes)->on_host(schedule, on);
+    ms_select_for_team(on.team.size, on.bytes, schedule->plan->reducer.widens)
+        ->on_host(schedule, on);
     ms_schedule_fence(schedule);
 }
 
@@ -219,6 +219,30 @@ void ms_scan_in_chain(struct ms_schedule *schedule, struct ms_operands on)
     }
     if (on.team.self + 1 < on.team.size)
         ms_schedule_send(schedule, on.team.self + 1, prefix, on.bytes);
+}
+
+/* A prefix that has been rounded cannot be extended, so each rank gets all the lower inputs. The
+ * op commutes, and the kernels start from the lowest. */
+void ms_scan_from_inputs(struct ms_schedule *schedule, struct ms_operands on)
+{
+    int self = on.team.self;
+    int count = self + (schedule->plan->verb == MS_SCAN);
+    struct ms_view *downward =
+        (void *)ms_schedule_scratch(schedule, (size_t)(self + 1) * sizeof *downward, false).at;
+
+    for (int rank = self + 1; rank < on.team.size; rank++)
+        ms_schedule_send(schedule, rank, on.in, on.bytes);
+    for (int rank = 0; rank < count; rank++) {
+        struct ms_view *input = &downward[count - 1 - rank];
+        *input = rank == self ? on.in : ms_reduce_scratch(schedule, on.bytes, false);
+        if (rank != self)
+            ms_schedule_receive(schedule, rank, *input, on.bytes);
+    }
+    ms_schedule_fence(schedule);
+    if (!count)
+        return;
+    ms_schedule_combine_all(schedule, downward, count - 1, downward[count - 1], on.bytes);
+    ms_schedule_copy(schedule, on.out, downward[count - 1], on.bytes);
 }
 
 /* An exclusive scan is the inclusive one of the rank below. */

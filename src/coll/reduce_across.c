@@ -76,18 +76,15 @@ static void reduce_on_device(struct ms_schedule *schedule, const struct ms_view 
     reduction->targets = 1;
 }
 
-static void reduce_on_host(struct ms_schedule *schedule, const struct ms_view *inputs,
+static void reduce_on_host(struct ms_schedule *schedule, struct ms_view *inputs,
                            struct ms_range own)
 {
     int last = schedule->task->comm->remote.size - 1;
-    struct ms_view sum = ms_view_from(inputs[last], own.first);
 
-    for (int i = last - 1; i >= 0; i--)
-        ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_COMBINE,
-                                                   .to = sum,
-                                                   .from = ms_view_from(inputs[i], own.first),
-                                                   .size = own.bytes});
-    ms_schedule_copy(schedule, schedule->plan->receives->buffer.view, sum, own.bytes);
+    for (int i = 0; i <= last; i++)
+        inputs[i] = ms_view_from(inputs[i], own.first);
+    ms_schedule_combine_all(schedule, inputs, last, inputs[last], own.bytes);
+    ms_schedule_copy(schedule, schedule->plan->receives->buffer.view, inputs[last], own.bytes);
 }
 
 static void send_input(struct ms_schedule *schedule)
@@ -135,8 +132,10 @@ static void build(struct ms_schedule *schedule)
 
     struct ms_range own = plan->blocks ? plan->blocks[comm->group->rank - comm->local.first]
                                        : (struct ms_range){0, plan->bytes};
-    if (own.bytes)
-        (on_device ? reduce_on_device : reduce_on_host)(schedule, inputs, own);
+    if (own.bytes && on_device)
+        reduce_on_device(schedule, inputs, own);
+    else if (own.bytes)
+        reduce_on_host(schedule, inputs, own);
 }
 
 const struct ms_algorithm ms_algorithm_across = {forecast, build};

@@ -125,13 +125,8 @@ static void forecast(struct ms_collective *collective)
 struct ms_reduction *ms_reduce_add_kernel(struct ms_schedule *schedule, size_t bytes, int sources)
 {
     const struct ms_plan *plan = schedule->plan;
-    struct ms_reduction *reduction =
-        (void *)ms_schedule_scratch(schedule, sizeof *reduction, false).at;
+    struct ms_reduction *reduction = ms_schedule_reduction(schedule, bytes);
 
-    memset(reduction, 0, offsetof(struct ms_reduction, at));
-    reduction->count = bytes / plan->reducer.layout->size;
-    reduction->type = (uint8_t)plan->reducer.reduce_type;
-    reduction->op = (uint8_t)plan->reducer.reduce_op;
     reduction->sources = (uint8_t)sources;
     if (plan->verb == MS_SCAN || plan->verb == MS_EXSCAN)
         reduction->mode = plan->verb == MS_SCAN ? MS_REDUCE_SCAN : MS_REDUCE_EXSCAN;

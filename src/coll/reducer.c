@@ -6,6 +6,8 @@
 #include <limits.h>
 #include <pthread.h>
 
+#include "datatype/half.h"
+#include "device/copier.h"
 #include "device/cpu.h"
 #include "util/error.h"
 #include "util/list.h"
@@ -40,7 +42,7 @@ _Static_assert(sizeof(long) == 8 && sizeof(int) == 4 && sizeof(MPI_Count) == 8,
                "as the table says");
 
 /* size guards against a Fortran compiler with other defaults. */
-static const struct {
+static const struct type_row {
     MPI_Datatype type;
     enum ms_reduce_type reduction;
     unsigned families;
@@ -88,43 +90,63 @@ static const struct {
     {MPI_DOUBLE_COMPLEX, MS_C64, ARITHMETIC, 16, 8},
 };
 
-/* Gives their rows in the tables. */
-static bool find_pair(MPI_Op mpi_op, MPI_Datatype mpi_type, size_t *op, size_t *type)
+/* By enum ms_half, since their handles are not constants. */
+static const struct type_row halves[] = {{0, MS_F16, NUMBER, 2, 2}, {0, MS_BF16, NUMBER, 2, 2}};
+
+/* Its row in the table, or -1. */
+static int find_op(MPI_Op op)
 {
-    for (*op = 0; ops[*op].op != mpi_op;)
-        if (++*op == sizeof ops / sizeof *ops)
-            return false;
-    for (*type = 0; types[*type].type != mpi_type;)
-        if (++*type == sizeof types / sizeof *types)
-            return false;
-    return types[*type].families & ops[*op].family && mpi_type != MPI_DATATYPE_NULL;
+    for (int row = 0; row < (int)(sizeof ops / sizeof *ops); row++)
+        if (ops[row].op == op)
+            return row;
+    return -1;
+}
+
+/* The type's row, if the op is defined on it. */
+static const struct type_row *find_pair(int op, MPI_Datatype type)
+{
+    const struct type_row *row = ms_type_is_half(type) ? &halves[ms_half_of(type)] : NULL;
+
+    if (op < 0 || type == MPI_DATATYPE_NULL)
+        return NULL;
+    for (size_t i = 0; i < sizeof types / sizeof *types && !row; i++)
+        row = types[i].type == type ? &types[i] : NULL;
+    return row && row->families & ops[op].family ? row : NULL;
+}
+
+bool ms_reducer_knows_op(MPI_Op op, enum ms_reduce_op *reduction)
+{
+    int row = find_op(op);
+
+    if (row >= 0)
+        *reduction = ops[row].reduction;
+    return row >= 0;
 }
 
 bool ms_reducer_has(MPI_Op op, MPI_Datatype type)
 {
     static atomic_int sizes[sizeof types / sizeof *types]; /* the MPI's, once asked for */
-    size_t op_row;
-    size_t row;
+    const struct type_row *row = find_pair(find_op(op), type);
     int size = 0;
 
-    if (!find_pair(op, type, &op_row, &row))
-        return false;
-    if (!sizes[row] && !PMPI_Type_size(type, &size))
-        sizes[row] = size;
-    return sizes[row] == types[row].size;
+    if (!row || ms_type_is_half(type))
+        return row;
+    if (!sizes[row - types] && !PMPI_Type_size(type, &size))
+        sizes[row - types] = size;
+    return sizes[row - types] == row->size;
 }
 
 static bool look_up(struct ms_reducer *reducer)
 {
-    size_t op;
-    size_t type;
+    int op = find_op(reducer->op);
+    const struct type_row *row = find_pair(op, reducer->type);
 
-    if (!find_pair(reducer->op, reducer->type, &op, &type) ||
-        types[type].size != reducer->layout->size)
+    if (!row || row->size != reducer->layout->size)
         return false;
     reducer->reduce_op = ops[op].reduction;
-    reducer->reduce_type = types[type].reduction;
-    reducer->alignment = types[type].alignment;
+    reducer->reduce_type = row->reduction;
+    reducer->alignment = row->alignment;
+    reducer->widens = row->reduction >= MS_F16 && ops[op].family == ARITHMETIC;
     return true;
 }
 
@@ -137,12 +159,10 @@ static int validate(MPI_Op op, MPI_Datatype type)
 
     if (!op || op == MPI_OP_NULL || op == MPI_REPLACE || op == MPI_NO_OP)
         return ms_fail(MPI_ERR_OP, "the operation is MPI_OP_NULL, or only for RMA");
-#if defined(MPICH_NUMVERSION) && defined(MPIX_C_FLOAT16)
-    for (size_t i = 0; i < sizeof ops / sizeof *ops && type == MPIX_C_FLOAT16; i++)
-        if (op == ops[i].op) /* it passes the pair, and may then fail an assertion */
-            return ms_fail(MPI_ERR_OP,
-                           "MPICH cannot reduce MPIX_C_FLOAT16; make an op with MPI_Op_create");
-#endif
+    if (ms_type_is_half(type) && find_op(op) >= 0)
+        return ms_fail(MPI_ERR_OP,
+                       "half precision has MPI_SUM, MPI_PROD, MPI_MIN and MPI_MAX; make "
+                       "other operations with MPI_Op_create");
 
     int err = ms_runtime_self(&self);
     if (err)
@@ -189,6 +209,8 @@ int ms_reducer_combine(const struct ms_reducer *reducer, char *in, char *inout, 
     int code = MPI_SUCCESS;
 
     if (reducer->is_ours) {
+        if (count > MS_BOUNCE_BYTES)
+            ms_assert_may_block();
         ms_cpu_combine(reducer->reduce_type, reducer->reduce_op, in, inout, count);
         return MPI_SUCCESS;
     }

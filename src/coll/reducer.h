@@ -11,6 +11,7 @@ struct ms_reducer {
     struct ms_layout *layout;
     bool commutes;
     bool is_ours; /* the kernels know the pair; otherwise the MPI does the arithmetic */
+    bool widens;  /* it accumulates in float, so operands are best combined all at once */
     enum ms_reduce_type reduce_type;
     enum ms_reduce_op reduce_op;
     size_t alignment; /* that the kernels need */
@@ -26,6 +27,9 @@ void ms_reducer_close(struct ms_reducer *reducer);
 
 /* inout = in op inout, on host arrays. */
 int ms_reducer_combine(const struct ms_reducer *reducer, char *in, char *inout, size_t count);
+
+/* Whether the op is one of the predefined reductions, and which. */
+bool ms_reducer_knows_op(MPI_Op op, enum ms_reduce_op *reduction);
 
 /* Whether our kernels, and our code on the host, compute this pair. */
 bool ms_reducer_has(MPI_Op op, MPI_Datatype type);

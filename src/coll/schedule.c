@@ -3,7 +3,10 @@
 
 #include "coll/schedule.h"
 
+#include <string.h>
+
 #include "coll/collective.h"
+#include "device/cpu.h"
 #include "engine/engine.h"
 #include "util/memory.h"
 
@@ -49,6 +52,36 @@ void ms_schedule_combine(struct ms_schedule *schedule, struct ms_view in, struct
                                   .kind = MS_STEP_COMBINE, .to = inout, .from = in, .size = bytes});
 }
 
+/* The address that a program would give for the view's first element. */
+static char *element_at(struct ms_view view, const struct ms_layout *layout)
+{
+    return (char *)((uintptr_t)view.at - (uintptr_t)layout->origin +
+                    view.skip / layout->size * (uintptr_t)layout->extent);
+}
+
+void ms_schedule_combine_all(struct ms_schedule *schedule, const struct ms_view *inputs, int count,
+                             struct ms_view sum, size_t bytes)
+{
+    const struct ms_reducer *reducer = &schedule->plan->reducer;
+
+    while (count > 1 && reducer->widens) {
+        struct ms_reduction *reduction = ms_schedule_reduction(schedule, bytes);
+        int taken = MS_MIN(count, MS_REDUCE_RANKS - 1);
+
+        count -= taken;
+        for (int i = 0; i < taken + 2; i++)
+            reduction->at[i] =
+                (uintptr_t)element_at(i < taken ? inputs[count + i] : sum, reducer->layout);
+        reduction->sources = (uint8_t)(taken + 1);
+        reduction->targets = 1;
+        ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_COMBINE,
+                                                   .reduction = reduction,
+                                                   .size = bytes * (size_t)taken});
+    }
+    while (count--)
+        ms_schedule_combine(schedule, inputs[count], sum, bytes);
+}
+
 void ms_schedule_fence(struct ms_schedule *schedule)
 {
     if (schedule->length && schedule->steps[schedule->length - 1].kind != MS_STEP_FENCE)
@@ -71,6 +104,19 @@ struct ms_view ms_schedule_scratch(struct ms_schedule *schedule, size_t bytes, b
     ms_must(ms_block_take_host(device ? &device->pinned : NULL, bytes, &block));
     ms_schedule_keep(schedule, block, NULL);
     return ms_view_of_block(block);
+}
+
+struct ms_reduction *ms_schedule_reduction(struct ms_schedule *schedule, size_t bytes)
+{
+    const struct ms_reducer *reducer = &schedule->plan->reducer;
+    struct ms_reduction *reduction =
+        (void *)ms_schedule_scratch(schedule, sizeof *reduction, false).at;
+
+    memset(reduction, 0, offsetof(struct ms_reduction, at));
+    reduction->count = bytes / reducer->layout->size;
+    reduction->type = (uint8_t)reducer->reduce_type;
+    reduction->op = (uint8_t)reducer->reduce_op;
+    return reduction;
 }
 
 static void start_transfer(struct ms_schedule *schedule, struct ms_step *step)
@@ -134,13 +180,6 @@ static bool is_host_work(const struct ms_schedule *schedule, const struct ms_ste
            (step->kind == MS_STEP_COMBINE || (step->kind == MS_STEP_COPY && !step->may_copy));
 }
 
-/* The address that a program would give for the view's first element. */
-static char *element_at(struct ms_view view, const struct ms_layout *layout)
-{
-    return (char *)((uintptr_t)view.at - (uintptr_t)layout->origin +
-                    view.skip / layout->size * (uintptr_t)layout->extent);
-}
-
 /* Does a step of the host's and those that follow it at once, and leaves them empty. */
 static int work(const struct ms_schedule *schedule, struct ms_step *step)
 {
@@ -148,7 +187,9 @@ static int work(const struct ms_schedule *schedule, struct ms_step *step)
     int err = MPI_SUCCESS;
 
     for (; !err && is_host_work(schedule, step); step++) {
-        if (step->kind == MS_STEP_COMBINE)
+        if (step->reduction)
+            ms_cpu_reduce(step->reduction);
+        else if (step->kind == MS_STEP_COMBINE)
             err = ms_reducer_combine(reducer, element_at(step->from, reducer->layout),
                                      element_at(step->to, reducer->layout),
                                      step->size / reducer->layout->size);

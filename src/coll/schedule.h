@@ -25,7 +25,7 @@ enum ms_step_kind {
     MS_STEP_SEND,
     MS_STEP_RECEIVE,
     MS_STEP_COPY,
-    MS_STEP_COMBINE, /* to = from op to, on the host */
+    MS_STEP_COMBINE, /* on the host: its reduction, or else to = from op to */
     MS_STEP_AWAIT,   /* holds back the steps after it, but waits for none before it */
     MS_STEP_FENCE
 };
@@ -81,6 +81,9 @@ void ms_schedule_copy(struct ms_schedule *schedule, struct ms_view to, struct ms
                       size_t bytes);
 void ms_schedule_combine(struct ms_schedule *schedule, struct ms_view in, struct ms_view inout,
                          size_t bytes);
+/* sum = inputs[0] op (inputs[1] op (... op sum)), rounded as the kernels do. */
+void ms_schedule_combine_all(struct ms_schedule *schedule, const struct ms_view *inputs, int count,
+                             struct ms_view sum, size_t bytes);
 void ms_schedule_fence(struct ms_schedule *schedule);
 
 /* Keep a block or a mapping, which may be NULL, until the schedule ends. */
@@ -89,6 +92,9 @@ void ms_schedule_keep(struct ms_schedule *schedule, struct ms_block *block,
 
 /* Host memory for the schedule's life; pinned if asked for and at hand. */
 struct ms_view ms_schedule_scratch(struct ms_schedule *schedule, size_t bytes, bool pinned);
+
+/* A reduction of so many bytes with the plan's op, as yet without sources and targets. */
+struct ms_reduction *ms_schedule_reduction(struct ms_schedule *schedule, size_t bytes);
 
 /* Takes the steps that it can, with the gate's help if that is given. */
 void ms_schedule_advance(struct ms_schedule *schedule, struct ms_gate *gate);

@@ -14,7 +14,8 @@ enum fact {
     KERNELS = 8,   /* they know the op */
     BLOCKING = 16, /* so it can count on the others' gates */
     SEVERAL_NODES = 32,
-    BALANCED = 64 /* no node has over twice the ranks of another, or over CROWD */
+    BALANCED = 64, /* no node has over twice the ranks of another, or over CROWD */
+    WIDENS = 128   /* half precision, where each step of a tree or a chain would round */
 };
 
 enum {
@@ -59,13 +60,17 @@ const struct ms_choice ms_choices[] = {
      MAPPED_OR(ms_reduce_by_nodes), .segment_bytes = SEGMENT},
     {"rails", REDUCES, COMMUTES | BALANCED, .min_bytes = LARGE, HOST(ms_reduce_by_nodes),
      .segment_bytes = SEGMENT},
+    {"team of halves", REDUCES, WIDENS, .max_ranks = MS_REDUCE_RANKS, .max_bytes = MS_EAGER_BYTES,
+     HOST(ms_reduce_as_team)},
     {"leaders", REDUCES, COMMUTES, .max_bytes = MS_EAGER_BYTES, HOST(ms_reduce_by_leaders)},
     {"segmented team", REDUCES, HOST(ms_reduce_as_team), .segment_bytes = SEGMENT},
 
     {"mapped blocks", SCATTERS, ONE_NODE | KERNELS, MAPPED_OR(ms_reduce_blocks)},
     {"blocks", SCATTERS, HOST(ms_reduce_blocks)},
 
-    /* A chain rounds as the kernels do, so it serves as many ranks as they can. */
+    /* These round as the kernels do, so they serve as many ranks as those can. */
+    {"mapped scan of halves", SCANS, ONE_NODE | KERNELS | WIDENS, MAPPED_OR(ms_scan_from_inputs)},
+    {"scan of halves", SCANS, WIDENS, .max_ranks = MS_REDUCE_RANKS, HOST(ms_scan_from_inputs)},
     {"mapped scan", SCANS, ONE_NODE | KERNELS, MAPPED_OR(ms_scan_in_chain)},
     {"chain", SCANS, .max_ranks = MS_REDUCE_RANKS, HOST(ms_scan_in_chain)},
     {"recursive doubling", SCANS, HOST(ms_scan_by_doubling)},
@@ -85,6 +90,8 @@ const struct ms_choice ms_team_choices[] = {
     {"two shots, few ranks", .max_ranks = 8, .on_host = ms_reduce_in_two_shots},
     {"two shots, large", .max_ranks = MS_REDUCE_RANKS, .min_bytes = LARGE,
      .on_host = ms_reduce_in_two_shots},
+    {"two shots, halves", .needs = WIDENS, .max_ranks = MS_REDUCE_RANKS,
+     .on_host = ms_reduce_in_two_shots},
     {"recursive halving", .min_bytes = LARGE, .on_host = ms_reduce_by_halving},
     {"recursive doubling", .on_host = ms_reduce_by_doubling},
     {0}};
@@ -103,7 +110,7 @@ void ms_select(struct ms_plan *plan, const struct ms_comm *comm)
     unsigned facts = (group->node_count == 1 ? ONE_NODE : SEVERAL_NODES) |
                      (group->most <= MS_MIN(2 * group->fewest, CROWD) ? BALANCED : 0) |
                      (group->local_count > 1 ? SHARED_NODE : 0) |
-                     (plan->reducer.commutes ? COMMUTES : 0) |
+                     (plan->reducer.commutes ? COMMUTES : 0) | (plan->reducer.widens ? WIDENS : 0) |
                      (plan->reducer.is_ours ? KERNELS : 0) | (plan->blocking ? BLOCKING : 0);
 
     while ((row->verbs && !(row->verbs >> plan->verb & 1)) || row->needs & ~facts ||
@@ -117,11 +124,11 @@ void ms_select(struct ms_plan *plan, const struct ms_comm *comm)
     plan->segments = (int)MS_MIN(MS_MAX(segments, 1), ms_most_segments);
 }
 
-const struct ms_choice *ms_select_for_team(int ranks, size_t bytes)
+const struct ms_choice *ms_select_for_team(int ranks, size_t bytes, bool widens)
 {
     const struct ms_choice *row = ms_team_choices;
 
-    while (!fits(row, ranks, bytes))
+    while ((row->needs && !widens) || !fits(row, ranks, bytes))
         row++;
     return row;
 }

@@ -2,6 +2,7 @@
  * grow with the constructors' arguments, not with the number of blocks that they describe. */
 #include "config.h"
 
+#include "datatype/half.h"
 #include "datatype/layout.h"
 
 #include "datatype/locate.h"
@@ -396,6 +397,8 @@ static struct piece decode(struct builder *builder, MPI_Datatype type)
         return piece;
     if (ms_type_is_predefined(type))
         return decode_predefined(builder, type);
+    if (ms_half_original(type) != MPI_DATATYPE_NULL)
+        return decode_predefined(builder, ms_half_original(type));
     if (builder->depth == DEEPEST)
         builder->err =
             ms_fail(MPI_ERR_TYPE, "the datatype nests more than %d constructors", DEEPEST);
@@ -428,7 +431,7 @@ int ms_flatten(MPI_Datatype type, struct ms_layout *layout)
         return builder.err;
 
     PMPI_Type_get_true_extent_x(type, &true_lb, &true_extent);
-    layout->predefined = ms_type_is_predefined(type);
+    layout->predefined = ms_type_is_predefined(type) || ms_type_is_half(type);
     layout->is_run = !element.node || !element.size;
     layout->size = (size_t)element.size;
     layout->element = element.element;

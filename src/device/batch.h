@@ -50,7 +50,9 @@ enum ms_reduce_type {
     MS_I32_INT,
     MS_I64_INT,
     MS_F32_INT,
-    MS_F64_INT
+    MS_F64_INT,
+    MS_F16, /* these two are widened to float, and each result is rounded once */
+    MS_BF16
 };
 
 enum ms_reduce_op {

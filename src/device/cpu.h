@@ -25,6 +25,12 @@ void ms_cpu_serve(const struct ms_slot_view *slot);
 void ms_cpu_combine(enum ms_reduce_type type, enum ms_reduce_op op, const void *in, void *inout,
                     size_t count);
 
+/* The same for a whole reduction. */
+void ms_cpu_reduce(const struct ms_reduction *reduction);
+
+/* Its part for half precision. at has the addresses, as the host can use them. */
+void ms_cpu_reduce_halves(const struct ms_reduction *reduction, char *const *at);
+
 void ms_cpu_await_closed_queues(void);
 
 #endif

@@ -85,18 +85,20 @@ void ms_cpu_combine(enum ms_reduce_type type, enum ms_reduce_op op, const void *
     case enumerator:                                                                               \
         combine_##name(op, in, inout, count);                                                      \
         break;
-    if (count > MS_BOUNCE_BYTES)
-        ms_assert_may_block();
-
     femode_t own = ms_arithmetic_enter(FE_DFL_MODE);
     switch (type) {
         MS_DENSE_TYPES(COMBINE)
         MS_PADDED_TYPES(COMBINE)
+    default:
+        ms_cpu_reduce_halves(
+            &(struct ms_reduction){
+                .count = count, .type = type, .op = op, .sources = 2, .targets = 1},
+            (char *[]){(char *)in, inout, inout});
     }
     fesetmode(&own);
 }
 
-static void run_reduction(const struct ms_reduction *reduction)
+void ms_cpu_reduce(const struct ms_reduction *reduction)
 {
 #define ENTRY(enumerator, name) [enumerator] = reduce_##name,
     static void (*const reduces[])(const struct ms_reduction *,
@@ -107,7 +109,7 @@ static void run_reduction(const struct ms_reduction *reduction)
         at[i] = ms_guarded_open(reduction->at[i]);
 
     femode_t own = ms_arithmetic_enter(FE_DFL_MODE);
-    reduces[reduction->type](reduction, at);
+    (reduction->type >= MS_F16 ? ms_cpu_reduce_halves : reduces[reduction->type])(reduction, at);
     fesetmode(&own);
 }
 
@@ -133,7 +135,7 @@ void ms_cpu_run_move(const struct ms_move *move, const void *origin)
 
     if (move->flags & MS_MOVE_REDUCE) {
         assert(!ms_cpu_is_plain_copy);
-        run_reduction((const struct ms_reduction *)src);
+        ms_cpu_reduce((const struct ms_reduction *)src);
         return;
     }
 

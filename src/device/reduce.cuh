@@ -3,7 +3,7 @@
 #define MS_DEVICE_REDUCE_CUH
 
 #include "device/batch.h"
-#include "device/reduce_ops.h"
+#include "device/sum.cuh"
 
 enum {
     WARP = 32,
@@ -68,40 +68,6 @@ static __device__ void reduce_elements(const ms_reduction *reduction, uint64_t f
     }
 }
 
-template <class T, T Apply(int, T, T)>
-static __device__ __forceinline__ uint4 apply_vector(int op, uint4 a, uint4 b)
-{
-    T x[16 / sizeof(T)], y[16 / sizeof(T)];
-
-    memcpy(x, &a, 16);
-    memcpy(y, &b, 16);
-#pragma unroll
-    for (unsigned k = 0; k < 16 / sizeof(T); k++)
-        y[k] = Apply(op, x[k], y[k]);
-    memcpy(&b, y, 16);
-    return b;
-}
-
-static __device__ __noinline__ uint4 apply_dense(int type, int op, uint4 a, uint4 b)
-{
-    switch (type) {
-#define MS_DENSE(enumerator, name)                                                                 \
-    case enumerator:                                                                               \
-        return apply_vector<ms_##name, ms_apply_##name>(op, a, b);
-        MS_DENSE_TYPES(MS_DENSE)
-    }
-    return b;
-}
-
-static __device__ __forceinline__ uint4 apply(int type, int op, uint4 a, uint4 b)
-{
-    if (op == MS_SUM && type == MS_F32)
-        return apply_vector<ms_f32, ms_apply_f32>(MS_SUM, a, b);
-    if (op == MS_SUM && type == MS_F64)
-        return apply_vector<ms_f64, ms_apply_f64>(MS_SUM, a, b);
-    return apply_dense(type, op, a, b);
-}
-
 /* How a thread's 16 bytes, or the fewer at the end, are read and written. */
 struct in_words {
     unsigned bytes;
@@ -162,12 +128,12 @@ struct in_bytes {
 };
 
 /* The vector at an offset of every source. Their loads overlap, Depth at a time. */
-template <int Depth, class Access>
+template <class Sum, int Depth, class Access>
 static __device__ __forceinline__ void reduce_vector(const ms_reduction *reduction, uint64_t offset,
                                                      Access access)
 {
     const int type = reduction->type, op = reduction->op, sources = reduction->sources;
-    uint4 sum = {};
+    Sum sum = {};
 
 #pragma unroll 1
     for (int next = sources - 1; next >= 0;) {
@@ -178,46 +144,68 @@ static __device__ __forceinline__ void reduce_vector(const ms_reduction *reducti
                 values[k] = access.load(reduction->at[next - k] + offset);
 #pragma unroll 1
         for (const int end = max(next - Depth, -1); next > end; next--) {
-            sum = next == sources - 1 ? values[0] : apply(type, op, values[0], sum);
+            if (next == sources - 1)
+                sum.start(values[0]);
+            else
+                sum.take_left(type, op, values[0]);
 #pragma unroll
             for (int k = 1; k < Depth; k++)
                 values[k - 1] = values[k];
         }
     }
+
+    const uint4 result = sum.result();
 #pragma unroll 1
     for (int t = 0; t < reduction->targets; t++)
-        access.store(reduction->at[sources + t] + offset, sum);
+        access.store(reduction->at[sources + t] + offset, result);
 }
 
-template <class Access>
+template <class Sum, class Access>
 static __device__ __forceinline__ void scan_vector(const ms_reduction *reduction, uint64_t offset,
                                                    Access access)
 {
     const uint64_t *target = reduction->at + reduction->sources;
-    uint4 sum = {};
+    Sum sum = {};
 
 #pragma unroll 1
     for (int s = 0; s < reduction->sources; s++) {
         const uint4 value = access.load(reduction->at[s] + offset);
-        const uint4 next = s ? apply_dense(reduction->type, reduction->op, sum, value) : value;
+        const uint4 lower = sum.result();
+        if (s)
+            sum.take_right(reduction->type, reduction->op, value);
+        else
+            sum.start(value);
         if (s || reduction->mode == MS_REDUCE_SCAN)
-            access.store(target[s] + offset, reduction->mode == MS_REDUCE_SCAN ? next : sum);
-        sum = next;
+            access.store(target[s] + offset,
+                         reduction->mode == MS_REDUCE_SCAN ? sum.result() : lower);
     }
 }
 
+template <class Sum>
 static __device__ __noinline__ void do_odd_vector(const ms_reduction *reduction, uint64_t offset,
                                                   in_words words, bool has_words)
 {
     if (has_words)
-        scan_vector(reduction, offset, words);
+        scan_vector<Sum>(reduction, offset, words);
     else if (reduction->mode == MS_REDUCE_ALL)
-        reduce_vector<1>(reduction, offset, in_bytes{words.bytes});
+        reduce_vector<Sum, 1>(reduction, offset, in_bytes{words.bytes});
     else
-        scan_vector(reduction, offset, in_bytes{words.bytes});
+        scan_vector<Sum>(reduction, offset, in_bytes{words.bytes});
+}
+
+template <class Sum>
+static __device__ __forceinline__ uint4 reduce_pair(const ms_reduction *reduction, uint4 left,
+                                                    uint4 right)
+{
+    Sum sum;
+
+    sum.start(right);
+    sum.take_left(reduction->type, reduction->op, left);
+    return sum.result();
 }
 
 /* With only two sources, two vectors keep as many loads in flight. */
+template <class Sum>
 static __device__ __forceinline__ void reduce_two_by_two(const ms_reduction *reduction,
                                                          uint64_t one, uint64_t other)
 {
@@ -225,8 +213,8 @@ static __device__ __forceinline__ void reduce_two_by_two(const ms_reduction *red
     const uint4 values[] = {whole.load(reduction->at[0] + one), whole.load(reduction->at[1] + one),
                             whole.load(reduction->at[0] + other),
                             whole.load(reduction->at[1] + other)};
-    const uint4 sums[] = {apply(reduction->type, reduction->op, values[0], values[1]),
-                          apply(reduction->type, reduction->op, values[2], values[3])};
+    const uint4 sums[] = {reduce_pair<Sum>(reduction, values[0], values[1]),
+                          reduce_pair<Sum>(reduction, values[2], values[3])};
 
 #pragma unroll 1
     for (int t = 0; t < reduction->targets; t++) {
@@ -236,7 +224,7 @@ static __device__ __forceinline__ void reduce_two_by_two(const ms_reduction *red
 }
 
 /* 16 bytes a thread, in the largest pieces that the addresses and the length allow. */
-template <bool IsLong>
+template <class Sum, bool IsLong>
 static __device__ __forceinline__ void reduce_dense(const ms_reduction *reduction, uint64_t length,
                                                     uint64_t first, uint64_t step)
 {
@@ -252,17 +240,24 @@ static __device__ __forceinline__ void reduce_dense(const ms_reduction *reductio
     if (IsLong && has_vectors && reduction->sources == 2 && reduction->mode == MS_REDUCE_ALL)
 #pragma unroll 1
         for (; offset + (step + 1) * 16 <= length; offset += step * 32)
-            reduce_two_by_two(reduction, offset, offset + step * 16);
+            reduce_two_by_two<Sum>(reduction, offset, offset + step * 16);
 #pragma unroll 1
     for (; offset < length; offset += step * 16) {
         const unsigned bytes = (unsigned)min(length - offset, (uint64_t)16);
         const in_words words = {bytes, has_vectors && bytes == 16};
 
         if (has_words && bytes % 4 == 0 && reduction->mode == MS_REDUCE_ALL)
-            reduce_vector<DEPTH>(reduction, offset, words);
+            reduce_vector<Sum, DEPTH>(reduction, offset, words);
         else
-            do_odd_vector(reduction, offset, words, has_words && bytes % 4 == 0);
+            do_odd_vector<Sum>(reduction, offset, words, has_words && bytes % 4 == 0);
     }
+}
+
+template <class Half2, bool IsLong>
+static __device__ __noinline__ void reduce_halves(const ms_reduction *reduction, uint64_t first,
+                                                  uint64_t step)
+{
+    reduce_dense<in_floats<Half2>, IsLong>(reduction, reduction->count * 2, first, step);
 }
 
 static __device__ __noinline__ void reduce_padded(const ms_reduction *reduction, uint64_t first,
@@ -283,7 +278,7 @@ static __device__ constexpr unsigned dense_code(unsigned size)
 }
 
 /* For whole warps. The calling thread is number first of step. Unless it may be long, the reduction
- * has a dense type and at most a warp's addresses. */
+ * has no padding, and at most a warp's addresses. */
 template <bool IsLong>
 static __device__ __forceinline__ void run_reduction(const ms_reduction *reduction, uint64_t first,
                                                      uint64_t step)
@@ -293,7 +288,11 @@ static __device__ __forceinline__ void run_reduction(const ms_reduction *reducti
     const unsigned size = 1U << (codes >> 3 * reduction->type & 7) >> 1;
 
     if (size)
-        reduce_dense<IsLong>(reduction, reduction->count * size, first, step);
+        reduce_dense<as_is, IsLong>(reduction, reduction->count * size, first, step);
+    else if (reduction->type == MS_F16)
+        reduce_halves<__half2, IsLong>(reduction, first, step);
+    else if (reduction->type == MS_BF16)
+        reduce_halves<__nv_bfloat162, IsLong>(reduction, first, step);
     else if (IsLong)
         reduce_padded(reduction, first, step);
 }

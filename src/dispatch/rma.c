@@ -1,6 +1,7 @@
 /* Hands one-sided calls to the MPI's window, or turns them into tasks. */
 #include "config.h"
 
+#include "coll/half_op.h"
 #include "dispatch/dispatch.h"
 
 #include "request/issue.h"
@@ -88,6 +89,10 @@ int ms_call_rma(struct ms_call *call)
     if (!win && call->enqueue)
         return ms_fail(MPI_ERR_WIN, "the window has no stream; create it on a communicator from "
                                     "MPIX_Stream_comm_create");
+    if ((!win || !win->rma) && call->op && ms_half_defeats_accumulate(call->op, call->target.type))
+        return ms_fail(MPI_ERR_OP,
+                       "this MPI cannot accumulate half precision; create the window on "
+                       "a stream communicator, with the info mpistream_direct=true");
     if (!win)
         return ms_forward_run(call, NULL);
 

@@ -43,9 +43,11 @@ static int type_of(const struct ms_reducer *reducer)
         [MS_I64] = MS_NCCL_INT64, [MS_U64] = MS_NCCL_UINT64, [MS_F32] = MS_NCCL_FLOAT,
         [MS_F64] = MS_NCCL_DOUBLE};
 
-    return reducer->is_ours && reducer->reduce_type <= MS_F64 && reducer->reduce_op <= MS_MAXIMUM
-               ? types[reducer->reduce_type]
-               : NONE;
+    if (!reducer->is_ours || reducer->reduce_op > MS_MAXIMUM)
+        return NONE;
+    if (reducer->reduce_type >= MS_F16)
+        return reducer->reduce_type == MS_F16 ? MS_NCCL_FLOAT16 : MS_NCCL_BFLOAT16;
+    return reducer->reduce_type <= MS_F64 ? types[reducer->reduce_type] : NONE;
 }
 
 static int op_of(const struct ms_reducer *reducer)

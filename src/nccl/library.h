@@ -11,8 +11,10 @@ enum ms_nccl_type {
     MS_NCCL_UINT32,
     MS_NCCL_INT64,
     MS_NCCL_UINT64,
-    MS_NCCL_FLOAT = 7,
-    MS_NCCL_DOUBLE
+    MS_NCCL_FLOAT16,
+    MS_NCCL_FLOAT,
+    MS_NCCL_DOUBLE,
+    MS_NCCL_BFLOAT16
 };
 
 enum ms_nccl_op {

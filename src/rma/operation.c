@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "datatype/half.h"
 #include "rma/packet.h"
 #include "util/memory.h"
 #include "util/summary.h"
@@ -294,7 +295,7 @@ static int find_element(MPI_Datatype type, MPI_Datatype *element)
                        "the datatypes of an accumulate must all be made of one predefined type");
     *element = layout->element;
     PMPI_Type_get_envelope(*element, &unused, &unused, &unused, &combiner);
-    if (combiner != MPI_COMBINER_NAMED)
+    if (combiner != MPI_COMBINER_NAMED && !ms_type_is_half(*element))
         return ms_fail(MPI_ERR_TYPE, "a type from MPI_Type_create_f90_* cannot be accumulated in "
                                      "this window; use the named type of that size");
     return MPI_SUCCESS;
@@ -320,8 +321,7 @@ static int open_arithmetic(struct operation *op, const struct ms_call *call)
     op->grain = layout->size;
     if (!op->head.reduces)
         return MPI_SUCCESS;
-    op->head.op = PMPI_Op_c2f(call->op);
-    op->head.type = PMPI_Type_c2f(element);
+    ms_packet_name_reduction(&op->head, call->op, element);
     op->access.reducer = &op->reducer;
     err = ms_reducer_open(call->op, element, &op->reducer);
     op->head.mpi_reduces = !op->reducer.is_ours;

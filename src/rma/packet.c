@@ -3,6 +3,7 @@
 
 #include "rma/packet.h"
 
+#include "datatype/half.h"
 #include "util/memory.h"
 
 enum {
@@ -184,12 +185,28 @@ static bool find_target(const struct ms_rma *rma, const struct ms_packet_head *h
     return attachment;
 }
 
+#ifndef MS_HAVE_TOINT /* of MPI 5, whose ABI has no Fortran handles */
+#define PMPI_Op_toint PMPI_Op_c2f
+#define PMPI_Op_fromint PMPI_Op_f2c
+#define PMPI_Type_toint PMPI_Type_c2f
+#define PMPI_Type_fromint PMPI_Type_f2c
+#endif
+
+/* A half goes as the complement of its number. */
+void ms_packet_name_reduction(struct ms_packet_head *head, MPI_Op op, MPI_Datatype type)
+{
+    head->op = PMPI_Op_toint(op);
+    head->type = ms_type_is_half(type) ? ~(int)ms_half_of(type) : PMPI_Type_toint(type);
+}
+
 static void open_reducer(struct ms_step *step)
 {
     struct ms_packet *packet = MS_CONTAINER(step, struct ms_packet, access.step);
+    unsigned half = ~(unsigned)packet->head.type;
+    MPI_Datatype type =
+        half < MS_HALVES ? ms_halves[half].handle : PMPI_Type_fromint(packet->head.type);
 
-    ms_must(ms_reducer_open(PMPI_Op_f2c(packet->head.op), PMPI_Type_f2c(packet->head.type),
-                            &packet->reducer));
+    ms_must(ms_reducer_open(PMPI_Op_fromint(packet->head.op), type, &packet->reducer));
 }
 
 static void open_access(struct ms_rma *rma, struct ms_packet *packet)

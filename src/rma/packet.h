@@ -25,11 +25,14 @@ struct ms_packet_head {
     uint8_t kind, epoch;
     uint8_t reads, writes, compares, atomic, reduces, mpi_reduces;
     uint8_t value; /* an enum ms_signal; or whether exclusive; or whether an access was refused */
-    MPI_Fint op, type;
+    int op, type;
     uint64_t at, skip, bytes, words; /* at counts from the window's base */
     uint64_t low, span;              /* of the whole operation, of which this may be a part */
     const struct ms_fetch *fetch;    /* in the origin's memory */
 };
+
+/* Sets its op and type, which are predefined, to numbers that mean the same in every process. */
+void ms_packet_name_reduction(struct ms_packet_head *head, MPI_Op op, MPI_Datatype type);
 
 /* Where the answers to an operation go. Each that is awaited holds a reference to the task. */
 struct ms_fetch {

@@ -4,6 +4,7 @@
 
 #include "staged/aware.h"
 
+#include "coll/half_op.h"
 #include "coll/reducer.h"
 #include "device/cpu.h"
 #include "device/cuda.h"
@@ -39,7 +40,10 @@ bool ms_aware_takes(const struct ms_staged *staged, const struct ms_parts *parts
 {
     bool always = ms_settings.native.value == MS_ON;
     bool is_message = staged->flags & MS_STAGE_MESSAGE;
-    bool suits = is_message || ms_verb_has(staged->call.verb, MS_COLLECTIVE);
+    /* An op of ours in its hands would read device memory from the host. */
+    bool suits =
+        is_message || (ms_verb_has(staged->call.verb, MS_COLLECTIVE) &&
+                       ms_half_op(staged->call.op, staged->call.send.type) == staged->call.op);
 
     for (const struct ms_piece *piece = staged->pieces; piece < staged->pieces + staged->count;
          piece++)

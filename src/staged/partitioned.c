@@ -10,7 +10,7 @@ static int start_in_mpi(struct ms_staged *staged)
     ms_lock(&ms_mpi_lock);
     int code = PMPI_Start(&staged->inner);
 #ifdef MS_HAVE_PARTITIONED
-    if (!code && ms_partitions_are_frail && staged->call.verb == MS_SEND)
+    if (!code && ms_partitions_are_frail() && staged->call.verb == MS_SEND)
         code = PMPI_Pready_range(0, staged->call.partitions - 1, staged->inner);
 #endif
     ms_unlock(&ms_mpi_lock);
@@ -20,7 +20,7 @@ static int start_in_mpi(struct ms_staged *staged)
 int ms_staged_start_partitions(struct ms_staged *staged)
 {
     staged->unready =
-        ms_partitions_are_frail && staged->call.verb == MS_SEND ? staged->call.partitions : 0;
+        ms_partitions_are_frail() && staged->call.verb == MS_SEND ? staged->call.partitions : 0;
     staged->held_back = staged->unready;
     return staged->held_back ? MPI_SUCCESS : start_in_mpi(staged);
 }
@@ -61,7 +61,7 @@ static int copy_now(const struct ms_staged *staged, int first, int count)
 int ms_staged_partitions_ready(struct ms_staged *staged, int first, int last)
 {
     int err = copy_now(staged, first, last - first + 1);
-    if (err || !ms_partitions_are_frail)
+    if (err || !ms_partitions_are_frail())
         return err ? err : PMPI_Pready_range(first, last, staged->inner);
 
     int ready = last - first + 1;
@@ -74,7 +74,7 @@ int ms_staged_partitions_ready(struct ms_staged *staged, int first, int last)
 
 int ms_staged_partition_arrived(struct ms_staged *staged, bool active, int partition, int *flag)
 {
-    int err = ms_partitions_are_frail
+    int err = ms_partitions_are_frail()
                   ? PMPI_Request_get_status(staged->inner, flag, MPI_STATUS_IGNORE)
                   : PMPI_Parrived(staged->inner, partition, flag);
     if (err || !*flag || !active || staged->finished || staged->arrived[partition])

@@ -3,15 +3,15 @@
 #define MS_STAGED_PARTITIONED_H
 
 #include "staged/staged.h"
+#include "util/runtime.h"
 
 /* Open MPI 5.0 loses partitions if it makes progress between the start of a send and its last
  * MPI_Pready, as our threads would have it do. So it gets both at once, while they keep out of it.
  * Its MPI_Parrived can be true too early, so there a partition arrives with the whole. */
-#ifdef OPEN_MPI
-static const bool ms_partitions_are_frail = true;
-#else
-static const bool ms_partitions_are_frail = false;
-#endif
+static inline bool ms_partitions_are_frail(void)
+{
+    return ms_runtime_is_open_mpi();
+}
 
 int ms_staged_start_partitions(struct ms_staged *staged);
 int ms_staged_partitions_ready(struct ms_staged *staged, int first, int last);

@@ -3,6 +3,8 @@
 
 #include "util/runtime.h"
 
+#include <string.h>
+
 #include <pthread.h>
 
 #include "util/error.h"
@@ -12,13 +14,8 @@
 #include "util/wait.h"
 
 enum {
-#ifdef OPEN_MPI
     FIRST_HUSH_NS = 500000000,
     LATER_HUSH_NS = 10000000
-#else
-    FIRST_HUSH_NS = 0,
-    LATER_HUSH_NS = 0
-#endif
 };
 
 static atomic_int hushes;
@@ -126,9 +123,23 @@ int ms_runtime_require_threads(void)
         "MPISTREAM_THREAD_MULTIPLE=on, and put libmpistream before the MPI when linking");
 }
 
+bool ms_runtime_is_open_mpi(void)
+{
+    static atomic_int answer; /* 1 or -1, once known */
+
+    if (!answer) {
+        char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+        int length;
+
+        PMPI_Get_library_version(version, &length);
+        answer = strstr(version, "Open MPI") ? 1 : -1;
+    }
+    return answer > 0;
+}
+
 void ms_runtime_hush(void)
 {
-    hushed_until = ms_now_ns() + FIRST_HUSH_NS;
+    hushed_until = ms_now_ns() + (ms_runtime_is_open_mpi() ? FIRST_HUSH_NS : 0);
     hushes++;
     ms_lock(&ms_mpi_lock); /* a thread that is in the MPI has this */
     ms_unlock(&ms_mpi_lock);
@@ -147,7 +158,7 @@ bool ms_runtime_may_drive(void)
     uint64_t now = ms_now_ns();
     bool may = now > hushed_until;
     if (may)
-        hushed_until = now + LATER_HUSH_NS;
+        hushed_until = now + (ms_runtime_is_open_mpi() ? LATER_HUSH_NS : 0);
     return may;
 }
 

@@ -26,6 +26,9 @@ int ms_runtime_require_threads(void);
 /* A private communicator of this process alone, on which errors return. */
 int ms_runtime_self(MPI_Comm *self);
 
+/* Whether the MPI is Open MPI, which a build for the standard ABI learns only when it runs. */
+bool ms_runtime_is_open_mpi(void);
+
 /* Lets the MPI move its own operations along while a thread waits for ours. */
 void ms_runtime_poke(void);
 

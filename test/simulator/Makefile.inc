@@ -4,7 +4,8 @@
 simulated = \
 	PMPI_Cart_shift PMPI_Cartdim_get PMPI_Comm_rank PMPI_Comm_size PMPI_Dist_graph_neighbors \
 	PMPI_Dist_graph_neighbors_count PMPI_Topo_test ms_block_take_host ms_copier_add ms_copy_on_host \
-	ms_ipc_open ms_pool_take ms_reducer_combine ms_send_eagerly ms_task_offload ms_transfer_create
+	ms_ipc_open ms_pool_take ms_reducer_combine ms_reducer_open ms_send_eagerly ms_task_offload \
+	ms_transfer_create
 simulator_layers = coll p2p channel engine comm transport device call datatype util
 simulator_objects = $(filter $(addprefix src/,$(addsuffix /%,$(simulator_layers))),$(libmpistream_la_OBJECTS))
 

@@ -38,6 +38,7 @@ static struct counts counts;
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 void __real_ms_copy_on_host(struct ms_view to, struct ms_view from, size_t bytes);
+int __real_ms_reducer_open(MPI_Op op, MPI_Datatype type, struct ms_reducer *reducer);
 int __real_ms_reducer_combine(const struct ms_reducer *reducer, char *in, char *inout,
                               size_t count);
 // NOLINTEND(bugprone-reserved-identifier)
@@ -327,6 +328,15 @@ void __wrap_ms_copy_on_host(struct ms_view to, struct ms_view from, size_t bytes
     if (ms_lock_is_held(MS_LOCK_ENGINE) && bytes > MS_EAGER_BYTES)
         fail("%zu bytes are copied under the engine's lock", bytes);
     __real_ms_copy_on_host(to, from, bytes);
+}
+
+/* The schedules of half precision are tried on the model's integers. */
+int __wrap_ms_reducer_open(MPI_Op op, MPI_Datatype type, struct ms_reducer *reducer)
+{
+    int err = __real_ms_reducer_open(op, type, reducer);
+
+    reducer->widens = trial.widens;
+    return err;
 }
 
 int __wrap_ms_reducer_combine(const struct ms_reducer *reducer, char *in, char *inout, size_t count)

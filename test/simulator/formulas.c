@@ -53,7 +53,8 @@ static long two_shots(int ranks, long shares, int root)
 
 static long team(int ranks, long elements, int root)
 {
-    const struct ms_choice *row = ms_select_for_team(ranks, (size_t)elements * sizeof(uint32_t));
+    const struct ms_choice *row =
+        ms_select_for_team(ranks, (size_t)elements * sizeof(uint32_t), trial.widens);
 
     team_ran[row - ms_team_choices] = true;
     if (row->on_host == ms_reduce_in_one_shot)
@@ -121,6 +122,8 @@ static long on_host(const struct ms_choice *row, int node, long elements, int ow
         return team(trial.ranks, elements, root);
     if (row->on_host == ms_reduce_blocks)
         return blocks_with_elements() * (trial.ranks - 1);
+    if (row->on_host == ms_scan_from_inputs)
+        return pairs(trial.ranks) / 2;
     if (row->on_host == ms_scan_in_chain)
         return trial.ranks - 1;
     if (row->on_host == ms_reduce_by_nodes || row->on_host == ms_reduce_by_leaders) {

@@ -107,6 +107,7 @@ static void choose_variant(void)
 
     trial.timing = plain ? MS_BLOCKING : timings[random_below(COUNT_OF(timings))];
     trial.op = plain || !reduces ? SUM : random_below(OPS);
+    trial.widens = trial.op == SUM && !random_below(3);
     trial.gaps = (!reduces || trial.op != SUM) && !random_below(3);
     trial.root = roots[random_below(COUNT_OF(roots))];
     trial.in_place = random_below(2) && trial.verb != MS_BARRIER && trial.verb != MS_BCAST &&

@@ -62,6 +62,7 @@ struct trial {
     enum ms_timing timing;
     int count; /* of 32-bit elements in a block */
     int root;
+    bool widens; /* as a sum of half precision does */
     bool in_place;
     bool gaps;       /* the datatype has a word of padding before each element */
     bool rendezvous; /* a large send completes only once it is matched */

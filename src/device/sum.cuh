@@ -1,0 +1,134 @@
+/* The arithmetic on a thread's 16 bytes of a reduction. */
+#ifndef MS_DEVICE_SUM_CUH
+#define MS_DEVICE_SUM_CUH
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "device/reduce_ops.h"
+
+template <class T, T Apply(int, T, T)>
+static __device__ __forceinline__ uint4 apply_vector(int op, uint4 a, uint4 b)
+{
+    T x[16 / sizeof(T)], y[16 / sizeof(T)];
+
+    memcpy(x, &a, 16);
+    memcpy(y, &b, 16);
+#pragma unroll
+    for (unsigned k = 0; k < 16 / sizeof(T); k++)
+        y[k] = Apply(op, x[k], y[k]);
+    memcpy(&b, y, 16);
+    return b;
+}
+
+static __device__ __noinline__ uint4 apply_dense(int type, int op, uint4 a, uint4 b)
+{
+    switch (type) {
+#define MS_DENSE(enumerator, name)                                                                 \
+    case enumerator:                                                                               \
+        return apply_vector<ms_##name, ms_apply_##name>(op, a, b);
+        MS_DENSE_TYPES(MS_DENSE)
+    }
+    return b;
+}
+
+static __device__ __forceinline__ uint4 apply(int type, int op, uint4 a, uint4 b)
+{
+    if (op == MS_SUM && type == MS_F32)
+        return apply_vector<ms_f32, ms_apply_f32>(MS_SUM, a, b);
+    if (op == MS_SUM && type == MS_F64)
+        return apply_vector<ms_f64, ms_apply_f64>(MS_SUM, a, b);
+    return apply_dense(type, op, a, b);
+}
+
+/* How a thread keeps the sum of its 16 bytes. It starts with one operand, and takes each further
+ * one from the left or from the right. */
+struct as_is {
+    uint4 sum;
+
+    __device__ void start(uint4 value)
+    {
+        sum = value;
+    }
+
+    __device__ void take_left(int type, int op, uint4 value)
+    {
+        sum = apply(type, op, value, sum);
+    }
+
+    __device__ void take_right(int type, int op, uint4 value)
+    {
+        sum = apply_dense(type, op, sum, value);
+    }
+
+    __device__ uint4 result() const
+    {
+        return sum;
+    }
+};
+
+template <class Half2> struct in_floats {
+    float2 sums[4];
+
+    static __device__ float2 widen(uint4 value, int k)
+    {
+        Half2 pairs[4];
+
+        memcpy(pairs, &value, 16);
+        return {(float)pairs[k].x, (float)pairs[k].y};
+    }
+
+    __device__ void start(uint4 value)
+    {
+#pragma unroll
+        for (int k = 0; k < 4; k++)
+            sums[k] = widen(value, k);
+    }
+
+    __device__ void take(int op, uint4 value, bool from_left)
+    {
+#pragma unroll
+        for (int k = 0; k < 4; k++) {
+            const float2 a = from_left ? widen(value, k) : sums[k];
+            const float2 b = from_left ? sums[k] : widen(value, k);
+            sums[k] = {ms_apply_f32(op, a.x, b.x), ms_apply_f32(op, a.y, b.y)};
+        }
+    }
+
+    __device__ void take_left(int, int op, uint4 value)
+    {
+        if (op == MS_SUM)
+            take(MS_SUM, value, true);
+        else
+            take(op, value, true);
+    }
+
+    __device__ void take_right(int, int op, uint4 value)
+    {
+        take(op, value, false);
+    }
+
+    __device__ uint4 result() const
+    {
+        Half2 pairs[4];
+        uint4 value;
+
+#pragma unroll
+        for (int k = 0; k < 4; k++)
+            narrow(sums[k], &pairs[k]);
+        memcpy(&value, pairs, 16);
+        return value;
+    }
+
+    static __device__ void narrow(float2 value, __half2 *to)
+    {
+        *to = __float22half2_rn(value);
+    }
+
+    static __device__ void narrow(float2 value, __nv_bfloat162 *to)
+    {
+        *to = __float22bfloat162_rn(value);
+    }
+};
+
+#endif
