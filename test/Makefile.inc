@@ -17,6 +17,7 @@ harness_tests = \
 	test/comm/derived_comms_keep_stream \
 	test/comm/graph_from_cart_has_its_edges \
 	test/comm/groups_make_comms_meanwhile \
+	test/comm/memory_kinds_are_reported \
 	test/comm/sessions_take_large_tags \
 	test/comm/world_takes_a_stream \
 	test/errors/bad_arguments_are_refused \

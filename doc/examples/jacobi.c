@@ -1,6 +1,6 @@
 /* Jacobi iteration for Laplace's equation on a square, with the rows shared among the ranks.
  *
- * It solves one problem in four ways, checks each against a serial solve, and times it:
+ * It solves one problem in four ways, checks each against a serial solve, and times it on a GPU:
  *
  *   staged   synchronize and copy through the host at every step, as without mpistream
  *   enqueue  enqueue the halo exchange and the allreduce; synchronize only to test convergence
@@ -411,7 +411,7 @@ static bool compare_modes(struct solver *s, const struct settings *settings)
             continue;
         if (mode == GRAPH && !s->main.gpu) {
             if (rank == 0)
-                printf("%-8s needs a GPU\n", mode_names[mode]);
+                printf("%-8s  needs a GPU\n", mode_names[mode]);
             continue;
         }
 
@@ -423,8 +423,11 @@ static bool compare_modes(struct solver *s, const struct settings *settings)
             staged_seconds = result.seconds;
         if (rank != 0)
             continue;
-        printf("%-8s %8.1f us/step", mode_names[mode], 1e6 * result.seconds / result.steps);
-        if (staged_seconds > 0)
+        printf("%-8s", mode_names[mode]);
+        /* A cpu stream is a thread, whose times tell only how many cores there are. */
+        if (s->main.gpu)
+            printf(" %8.1f us/step", 1e6 * result.seconds / result.steps);
+        if (s->main.gpu && staged_seconds > 0)
             printf("  speedup %5.2f", staged_seconds / result.seconds);
         printf("  %d steps, residual %.3e, %s the serial solve\n", result.steps, result.residual,
                right ? "matches" : "DIFFERS FROM");

@@ -1,6 +1,8 @@
 ## The tools' pages are written by hand. The rest are generated, and go into the tarball.
 
-dist_man1_MANS = doc/man/mpistream-bench.1 doc/man/mpistream-info.1 doc/man/mpistream-run.1
+dist_man1_MANS = doc/man/mpistream-bench.1 doc/man/mpistream-c++.1 doc/man/mpistream-cc.1 \
+	doc/man/mpistream-fort.1 doc/man/mpistream-info.1 doc/man/mpistream-patch-petsc.1 \
+	doc/man/mpistream-run.1
 
 ## One run of the generator fills the folder, and writes the overview last.
 generated_man = $(top_srcdir)/doc/man/generated

@@ -13,28 +13,11 @@ AS_IF([AC_RUN_LOG([$MPIFC -fPIC $FCFLAGS $LDFLAGS -o conftest$EXEEXT conftest.F9
 rm -f conftest.F90 conftest$EXEEXT conftest.mod
 ])
 
-# MS_PROG_MPIFC: find the compiler beside MPICC, following links as MS_PROG_MPIEXEC does.
-AC_DEFUN([MS_PROG_MPIFC], [
-AC_MSG_CHECKING([for the mpifort of $MPICC])
-set dummy $MPICC
-ms_path=`command -v "$[2]"`
-ms_found=no
-while test -z "$MPIFC" && test -e "$ms_path"; do
-    ms_dir=`AS_DIRNAME(["$ms_path"])`
-    ms_name=`basename "$ms_path" | $SED -n 's/^mpicc/mpifort/p'`
-    test -n "$ms_name" && test -x "$ms_dir/$ms_name" && ms_found=$ms_dir/$ms_name
-    ms_path=`readlink "$ms_path"` || break
-    AS_CASE([$ms_path], [/*], [], [ms_path=$ms_dir/$ms_path])
-done
-: ${MPIFC:=$ms_found}
-AC_MSG_RESULT([$MPIFC])
-])
-
 AC_DEFUN([MS_CHECK_FORTRAN], [
 AC_ARG_VAR([MPIFC], [the MPI's Fortran compiler, or no (default: the mpifort beside MPICC)])
 AC_ARG_VAR([FCFLAGS], [Fortran compiler flags (default: -O2)])
 : ${FCFLAGS=-O2}
-MS_PROG_MPIFC
+MS_PROG_BESIDE_MPICC([MPIFC], [mpifort], [no])
 
 ms_mpif_h=0 ms_use_mpi=0 ms_f08=0 ms_mpi_streams=0 ms_f08_streams=0 ms_module=0
 AS_IF([test "$MPIFC" != no], [
@@ -62,7 +45,7 @@ AS_IF([test $ms_mpif_h = 1], [
             type(c_ptr) :: p
             if (rank(a) > 0 .and. is_contiguous(a)) p = c_loc(a)
         end subroutine])
-])
+], [MPIFC=no])
 
 AC_SUBST([FORTRAN_DEFS],
     ["-DMS_F08=$ms_f08 -DMS_MPI_HAS_STREAMS=$ms_mpi_streams -DMS_F08_HAS_STREAMS=$ms_f08_streams"])

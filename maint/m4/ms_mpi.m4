@@ -9,28 +9,41 @@ AS_IF([test -z "$MPICC"],
 CC=$MPICC
 set dummy $MPICC
 AC_SUBST([MPICC_PATH], [`command -v "$[2]"`])
+AS_IF([test -z "$MPICC_PATH"],
+    [AC_MSG_ERROR([the MPI compiler $MPICC was not found: install an MPI, or correct MPICC])])
+ms_answer=`$MPICC --version 2>&1`
+AS_IF([test $? = 127 || echo "$ms_answer" | grep 'unable to find the specified compiler' >/dev/null],
+    [AC_MSG_ERROR([the C compiler that $MPICC runs was not found; install it: $ms_answer])])
 ])
 
-# MS_PROG_MPIEXEC: find the launcher beside MPICC. Distributions keep several MPIs in one folder
-# and switch mpicc and mpiexec separately, so follow links as far as a name like mpicc.mpich.
-AC_DEFUN([MS_PROG_MPIEXEC], [
-AC_ARG_VAR([MPIEXEC], [the launcher for tests and examples (default: the one beside MPICC)])
-AC_MSG_CHECKING([for the mpiexec of $MPICC])
-if test -z "$MPIEXEC"; then
-    MPIEXEC=`command -v mpiexec`
-    set dummy $MPICC
-    ms_path=`command -v "$[2]"`
+# MS_PROG_BESIDE_MPICC(VARIABLE, NAME, OTHERWISE): unless VARIABLE is set, find the MPI's program
+# NAME. Distributions keep several MPIs in one folder and switch their programs separately, so follow
+# links as far as a name like mpicc.mpich. mpicc_abi links to mpicc, but is for another library.
+AC_DEFUN([MS_PROG_BESIDE_MPICC], [
+AC_MSG_CHECKING([for the $2 of $MPICC])
+if test -z "$$1"; then
+    $1=$3
+    ms_path=$MPICC_PATH
     while test -e "$ms_path"; do
         ms_dir=`AS_DIRNAME(["$ms_path"])`
-        ms_name=`basename "$ms_path" | $SED -n 's/^mpicc/mpiexec/p'`
+        ms_name=`basename "$ms_path" | $SED -n 's/^mpicc/$2/p'`
+        m4_if([$2], [mpiexec], [test -x "$ms_dir/$ms_name" || ms_name=${ms_name%_abi}])
         if test -n "$ms_name" && test -x "$ms_dir/$ms_name"; then
-            MPIEXEC=$ms_dir/$ms_name
+            $1=$ms_dir/$ms_name
         fi
+        AS_CASE([$ms_path], [*_abi], [break])
         ms_path=`readlink "$ms_path"` || break
         AS_CASE([$ms_path], [/*], [], [ms_path=$ms_dir/$ms_path])
     done
 fi
-AC_MSG_RESULT([${MPIEXEC:-none}])
+AC_MSG_RESULT([${$1:-none}])
+])
+
+AC_DEFUN([MS_MPI_PROGRAMS], [
+AC_ARG_VAR([MPIEXEC], [the launcher for tests and examples (default: the one beside MPICC)])
+AC_ARG_VAR([MPICXX], [the compiler that mpistream-c++ runs (default: the mpicxx beside MPICC)])
+MS_PROG_BESIDE_MPICC([MPIEXEC], [mpiexec], [`command -v mpiexec`])
+MS_PROG_BESIDE_MPICC([MPICXX], [mpicxx], [no])
 ])
 
 # MS_MPI_FEATURE(MACRO, FUNCTION): define MACRO if mpi.h declares FUNCTION and the MPI exports it.
@@ -93,8 +106,8 @@ MS_MPI_FEATURE([MS_HAVE_ISENDRECV], [PMPI_Isendrecv])
 MS_MPI_FEATURE([MS_HAVE_IDUP_WITH_INFO], [PMPI_Comm_idup_with_info])
 MS_MPI_FEATURE([MS_HAVE_SESSIONS], [PMPI_Session_init])
 dnl Open MPI exports this one without declaring it.
-AC_CHECK_FUNC([PMPI_Errhandler_set],
-    [AC_DEFINE([MS_HAVE_ERRHANDLER_SET], [1], [Define if the MPI exports PMPI_Errhandler_set.])])
+AC_CHECK_FUNC([MPI_Errhandler_set],
+    [AC_DEFINE([MS_HAVE_ERRHANDLER_SET], [1], [Define if the MPI exports MPI_Errhandler_set.])])
 MS_MPI_FEATURE([MS_HAVE_GET_STATUS_ALL], [PMPI_Request_get_status_all])
 MS_MPI_FEATURE([MS_HAVE_COMM_BUFFER], [PMPI_Comm_attach_buffer])
 MS_MPI_FEATURE([MS_HAVE_TOINT], [PMPI_Type_toint])

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from mpi4py import MPI
 
+from ._datatypes import datatype_of
 from ._error import refuse
 from ._queues import LEGACY, CpuQueue, CudaQueue
 
@@ -23,32 +24,15 @@ class Array(NamedTuple):
     readonly: bool
     on_device: bool
     owner: object  # keeps the memory alive
+    stream: int | None = None  # its own, which has to wait for our use of it
 
 
-# By NumPy's letter for the kind, and the size.
-_DATATYPES = {
-    ("b", 1): MPI.C_BOOL,
-    ("i", 1): MPI.INT8_T,
-    ("i", 2): MPI.INT16_T,
-    ("i", 4): MPI.INT32_T,
-    ("i", 8): MPI.INT64_T,
-    ("u", 1): MPI.UINT8_T,
-    ("u", 2): MPI.UINT16_T,
-    ("u", 4): MPI.UINT32_T,
-    ("u", 8): MPI.UINT64_T,
-    ("f", 4): MPI.FLOAT,
-    ("f", 8): MPI.DOUBLE,
-    ("g", 16): MPI.LONG_DOUBLE,
-    ("c", 8): MPI.C_FLOAT_COMPLEX,
-    ("c", 16): MPI.C_DOUBLE_COMPLEX,
-    ("G", 32): MPI.C_LONG_DOUBLE_COMPLEX,
-}
 _KIND_OF_FORMAT = {
     **dict.fromkeys("bhilqn", "i"),
     **dict.fromkeys("cBHILQN", "u"),
-    **{"?": "b", "f": "f", "d": "f", "g": "g", "Zf": "c", "Zd": "c", "Zg": "G"},
+    **{"?": "b", "e": "f", "f": "f", "d": "f", "g": "g", "Zf": "c", "Zd": "c", "Zg": "G"},
 }
-_KIND_OF_DLPACK = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+_KIND_OF_DLPACK = {0: "i", 1: "u", 2: "f", 4: "E", 5: "c", 6: "b"}
 _NATIVE_ORDER = "@=|" + ("<" if sys.byteorder == "little" else ">")
 
 _DL_HOST = (1, 3)  # pageable, pinned
@@ -120,13 +104,18 @@ def _needs_cuda(queue: CpuQueue | CudaQueue) -> CudaQueue:
     )
 
 
+def _is_bfloat16(obj: Any) -> bool:
+    """NumPy gets this type from ml_dtypes, and its protocols have no name for it."""
+    return str(getattr(obj, "dtype", "")) == "bfloat16"
+
+
 def _from_buffer(obj: Any, view: memoryview) -> Array:
     if not view.contiguous:
         raise _refuse_gaps()
     if view.format == "O":
         raise refuse(MPI.ERR_BUFFER, "the array holds Python objects, which cannot be sent")
     kind = _KIND_OF_FORMAT.get(view.format.lstrip(_NATIVE_ORDER), "")
-    datatype = _DATATYPES.get((kind, view.itemsize))
+    datatype = datatype_of(kind, view.itemsize)
     memory = _Buffer.frombuffer(obj, readonly=True)
     return Array(memory.address, view.nbytes, datatype, view.readonly, False, (obj, memory))
 
@@ -159,7 +148,7 @@ def _from_dlpack(obj: Any, stream: int | None) -> Array:
     return Array(
         (tensor.data or 0) + tensor.byte_offset,
         math.prod(shape) * tensor.bits * tensor.lanes // 8,
-        _DATATYPES.get((kind, tensor.bits // 8)),
+        datatype_of(kind, tensor.bits // 8),
         readonly,
         stream is not None,
         (obj, capsule),
@@ -173,11 +162,13 @@ def _from_interface(obj: Any, interface: dict[str, Any], queue: CpuQueue | CudaQ
         raise BufferError("it has a mask")
     if interface.get("strides") is not None:
         _check_contiguous(shape, interface["strides"], size)
-    if interface.get("stream") is not None:
-        _needs_cuda(queue).follow(interface["stream"] or LEGACY)
+    stream = None if interface.get("stream") is None else interface["stream"] or LEGACY
+    if stream is not None:
+        _needs_cuda(queue).follow(stream)
     address, readonly = interface["data"]
-    datatype = _DATATYPES.get((typestr[1], size)) if typestr[0] in _NATIVE_ORDER else None
-    return Array(address or 0, math.prod(shape) * size, datatype, readonly, True, obj)
+    kind = "E" if _is_bfloat16(obj) else typestr[1]
+    datatype = datatype_of(kind, size) if typestr[0] in _NATIVE_ORDER else None
+    return Array(address or 0, math.prod(shape) * size, datatype, readonly, True, obj, stream)
 
 
 def _find(obj: Any, queue: CpuQueue | CudaQueue) -> Array:
@@ -188,6 +179,8 @@ def _find(obj: Any, queue: CpuQueue | CudaQueue) -> Array:
         return _from_interface(obj, interface, queue)
     if device is not None and device not in _DL_HOST:
         raise BufferError(f"its DLPack device, of type {int(device)}, is neither host nor CUDA")
+    if hasattr(obj, "__array_interface__") and _is_bfloat16(obj):
+        return _find(obj.view("u2"), queue)._replace(datatype=datatype_of("E", 2))
     try:
         view = memoryview(obj)
     except TypeError:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, Callable
 
 from mpi4py import MPI
 
@@ -34,19 +34,51 @@ class Request(MPI.Request):
         self._arrays = []
 
 
+def _deriving(constructor: Callable[..., MPI.Comm]) -> Callable[..., Any]:
+    """mpi4py's method, with a result that has the enqueue calls and keeps the Stream alive."""
+
+    @wraps(constructor)
+    def derive(parent: Comm, *arguments: Any, **keywords: Any) -> Comm:
+        child = constructor(parent, *arguments, **keywords)
+        child = child if isinstance(child, Comm) else Comm(child)
+        if child and "stream" in vars(parent):
+            child.stream = parent.stream
+        return child
+
+    return derive
+
+
 class Comm(MPI.Intracomm):
     """An intracommunicator with a stream.
 
     Foo_enqueue takes the arguments of mpi4py's Foo, waits for nothing, and acts when the stream
     gets there. Its arrays stay alive until then. Comm(comm) gives these methods to any
-    communicator that has inherited a stream, such as a Cartesian one.
+    communicator that has a stream. One with a topology gets the subclass for that.
     """
+
+    def __new__(cls, comm: Any = None) -> Comm:
+        if cls is Comm and isinstance(comm, MPI.Comm) and comm and not comm.Is_inter():
+            cls = _WITH_TOPOLOGY.get(comm.topology, Comm)
+        return MPI.Intracomm.__new__(cls, comm)  # super() would be the topology's, and refuse
+
+    Dup = _deriving(MPI.Intracomm.Dup)
+    Create = _deriving(MPI.Intracomm.Create)
+    Create_group = _deriving(MPI.Intracomm.Create_group)
+    Split = _deriving(MPI.Intracomm.Split)
+    Split_type = _deriving(MPI.Intracomm.Split_type)
+    Create_cart: Callable[..., Cartcomm] = _deriving(MPI.Intracomm.Create_cart)
+    Create_graph: Callable[..., Graphcomm] = _deriving(MPI.Intracomm.Create_graph)
+    Create_dist_graph: Callable[..., Distgraphcomm] = _deriving(MPI.Intracomm.Create_dist_graph)
+    Create_dist_graph_adjacent: Callable[..., Distgraphcomm] = _deriving(
+        MPI.Intracomm.Create_dist_graph_adjacent
+    )
 
     @classmethod
     def From_stream(cls, comm: MPI.Intracomm, stream: Stream | None) -> Comm:
         """Collective over comm. A rank without a stream makes mpi4py's own calls only."""
-        created = cls()
-        call("Stream_comm_create", checked(comm, MPI.Intracomm), handle_of_stream(stream), created)
+        plain = MPI.Intracomm()
+        call("Stream_comm_create", checked(comm, MPI.Intracomm), handle_of_stream(stream), plain)
+        created = cls(plain)
         if stream is not None:
             created.stream = stream
         return created
@@ -289,6 +321,27 @@ class Comm(MPI.Intracomm):
             check_agree(count, result_type, counts[self.rank], datatype)
         check_agree(total, datatype, sum(counts), datatype)
         self._enqueue("Reduce_scatter", m, source, result, counts, datatype, op, self)
+
+
+class Cartcomm(Comm, MPI.Cartcomm):
+    """A Cartesian communicator with a stream."""
+
+    Sub: Callable[..., Cartcomm] = _deriving(MPI.Cartcomm.Sub)
+
+
+class Graphcomm(Comm, MPI.Graphcomm):
+    """A graph communicator with a stream."""
+
+
+class Distgraphcomm(Comm, MPI.Distgraphcomm):
+    """A distributed graph communicator with a stream."""
+
+
+_WITH_TOPOLOGY: dict[int, type[Comm]] = {
+    MPI.CART: Cartcomm,
+    MPI.GRAPH: Graphcomm,
+    MPI.DIST_GRAPH: Distgraphcomm,
+}
 
 
 def _disown(requests: Sequence[MPI.Request]) -> None:

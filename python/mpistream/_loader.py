@@ -8,6 +8,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 SONAME = "libmpistream.so.0"
 REMEDY = "import mpistream first, or start Python with mpistream-run"
@@ -17,7 +18,12 @@ def _address(library: ctypes.CDLL, name: str) -> int | None:
     return ctypes.cast(getattr(library, name, 0), ctypes.c_void_p).value
 
 
-def _candidates() -> Iterator[str]:
+def _candidates(preloaded: bool) -> Iterator[str]:
+    package = Path(__file__).parent
+    if not preloaded and (package / "has-library").exists():
+        # pip has put it above the package: in PREFIX/lib, or with --target in a folder beside it.
+        beside = (folder / "lib" / SONAME for folder in list(package.parents)[:4])
+        yield from (str(path) for path in beside if path.exists())
     yield SONAME
     prefixes = [sys.prefix]
     if launcher := shutil.which("mpistream-run"):
@@ -28,9 +34,9 @@ def _candidates() -> Iterator[str]:
                 yield path
 
 
-def _open() -> ctypes.CDLL:
+def _open(preloaded: bool) -> ctypes.CDLL:
     causes = []
-    for path in _candidates():
+    for path in _candidates(preloaded):
         try:
             return ctypes.CDLL(path, os.RTLD_GLOBAL)
         except OSError as error:
@@ -70,7 +76,11 @@ def _load() -> ctypes.CDLL:
     if not preloaded and hasattr(process, "PMPI_Init"):
         raise ImportError(f"another module has loaded an MPI before mpistream: {REMEDY}")
 
-    library = _open()
+    library = _open(preloaded)
+    if not hasattr(library, "MPIX_Type_get_half"):
+        raise ImportError(
+            f"{library._name} is older than the package: install both from one release"
+        )
     initialized = ctypes.c_int()
     library.PMPI_Initialized(ctypes.byref(initialized))
     if not preloaded and initialized:

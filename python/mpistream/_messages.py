@@ -98,8 +98,8 @@ class Messages:
         if datatype is None:
             raise refuse(
                 MPI.ERR_TYPE,
-                "MPI has no datatype for the array's elements; convert them, or to move them "
-                "unchanged pass [array, MPI.BYTE]",
+                "MPI has no datatype for the array's elements; convert them, or in a call that "
+                "does not reduce pass [array, MPI.BYTE]",
             )
         return array, middle, datatype
 

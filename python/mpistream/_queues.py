@@ -174,17 +174,23 @@ class CudaQueue:
                 return _flag_at_end_of(graph), capture
             return _Event(context, _record(self._stream)), 0
 
-    def follow(self, stream: int) -> None:
-        """Makes this stream wait for what the other has now."""
-        other = c_void_p(stream)
-        if stream == self.number:
+    def _order(self, other: int, first: c_void_p, second: c_void_p) -> None:
+        if other == self.number:
             return
         with _inside(self._context()):
-            # A graph cannot wait for work outside it. That is for whoever launches it.
-            if _capture(self._stream)[0] and (stream == LEGACY or not _capture(other)[0]):
+            # A graph is not ordered with work outside it. That is for whoever launches it.
+            if _capture(self._stream)[0] and (other == LEGACY or not _capture(c_void_p(other))[0]):
                 return
-            event = _record(other)
+            event = _record(first)
             try:
-                _cuda("cuStreamWaitEvent", self._stream, event, 0)
+                _cuda("cuStreamWaitEvent", second, event, 0)
             finally:
                 _driver().cuEventDestroy_v2(event)
+
+    def follow(self, stream: int) -> None:
+        """Makes this stream wait for what the other has now."""
+        self._order(stream, c_void_p(stream), self._stream)
+
+    def lead(self, stream: int) -> None:
+        """Makes the other stream wait for what this one has now."""
+        self._order(stream, self._stream, c_void_p(stream))

@@ -14,6 +14,7 @@ from mpi4py import MPI
 
 from . import _keeper
 from ._arrays import Array
+from ._datatypes import halves
 from ._error import refuse
 from ._library import call
 from ._queues import LEGACY, PER_THREAD, CpuQueue, CudaQueue
@@ -87,6 +88,7 @@ class Stream:
         self._adopt(_create(cuda_stream), cuda_stream, source)
 
     def _adopt(self, handle: int, cuda_stream: int | None, source: object) -> None:
+        halves()
         self._handle = handle
         self._source = source
         self._queue = CpuQueue(handle) if cuda_stream is None else CudaQueue(cuda_stream)
@@ -95,7 +97,11 @@ class Stream:
         _unfreed.add(self)
 
     def _hold(self, arrays: list[Array], other: object) -> None:
+        """After the call that ends the use of the arrays."""
         _keeper.hold(self._queue, arrays, (self, other))
+        if isinstance(self._queue, CudaQueue):
+            for stream in {array.stream for array in arrays if array.stream is not None}:
+                self._queue.lead(stream)
 
     def _collect(self) -> None:
         if not self._queue.is_capturing():
@@ -119,6 +125,9 @@ class Stream:
             call("Stream_synchronize", self._handle)
         finally:
             _keeper.collect()
+        self._raise_failure()
+
+    def _raise_failure(self) -> None:
         failure, self._failure = self._failure, None
         if failure is not None:
             raise failure

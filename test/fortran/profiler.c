@@ -81,6 +81,7 @@ int MPI_Finalize(void)
     return PMPI_Finalize();
 }
 
+#if !(MPI_ABI_VERSION > 0) /* which has no Fortran */
 void pmpi_send_(void *buf, MPI_Fint *count, MPI_Fint *datatype, MPI_Fint *dest, MPI_Fint *tag,
                 MPI_Fint *comm, MPI_Fint *ierror) __attribute__((weak));
 
@@ -111,3 +112,4 @@ void mpi_wait_f08_(MPI_Fint *request, MPI_Status *status, MPI_Fint *ierror)
     *ierror = PMPI_Wait(&converted, status);
     *request = PMPI_Request_c2f(converted);
 }
+#endif

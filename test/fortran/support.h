@@ -6,6 +6,12 @@
 
 #include <mpi.h>
 
+#if MPI_ABI_VERSION > 0 /* it has no Fortran handles */
+#define MPI_Fint int
+#define MPI_Comm_c2f MPI_Comm_toint
+#define MPI_Comm_f2c MPI_Comm_fromint
+#endif
+
 int *test_device_ints(int count);
 
 /* A duplicate of MPI_COMM_WORLD with a cpu stream. */

@@ -11,6 +11,7 @@ test_package_libshort_send_la_SOURCES = test/package/short_send.c
 test_package_libshort_send_la_LDFLAGS = -avoid-version -rpath $(abs_builddir)/test/package
 
 EXTRA_DIST += \
+	test/package/bench_writes_files.sh \
 	test/package/cmake/CMakeLists.txt \
 	test/package/exports_match_list.sh \
 	test/package/info_reports_routes.sh \
@@ -19,5 +20,6 @@ EXTRA_DIST += \
 	test/package/man_pages_are_complete.sh \
 	test/package/manual_lists_everything.sh \
 	test/package/manual_quotes_examples.sh \
+	test/package/petsc_is_patched.sh \
 	test/package/plain.c \
 	test/package/table_covers_mpi.sh

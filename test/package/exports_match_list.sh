@@ -28,7 +28,7 @@ wanted=$(exports "$mpi" | awk '
             forms = sub(/\(_c\)$/, "", $i) ? 2 : 1
             for (form = 1; form <= forms; form++) {
                 name = $i (form == 2 ? "_c" : "")
-                if (section == "[added]" || ("P" name) in in_mpi)
+                if (section == "[added]" || name in in_mpi || ("P" name) in in_mpi)
                     print name
             }
         }

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# test/package/install.sh [CONFIGURE_ARGUMENT...]: runs make distcheck, installs this tree from a
-# clone and from its tarball, deletes the sources, and builds and runs programs against each.
+# test/package/install.sh [CONFIGURE_ARGUMENT...]: runs make distcheck, installs this tree from its
+# tarball and with pip, deletes the sources, and builds and runs programs against each.
 #
-# Needs git, CMake and a C++ compiler; without nvcc, the steps for CUDA are skipped. JOBS and
+# Needs git, CMake, a C++ compiler and PyPI; without nvcc, the steps for CUDA are skipped. JOBS and
 # CUDA_ARCH (default: 75) may be set. All is built in a temporary folder, which a failure leaves.
 # shellcheck disable=SC2317 # the steps are called by name
 set -uo pipefail
@@ -61,7 +61,7 @@ clone() {
     git clone -q "file://$work/origin" "$work/clone"
     cd "$work/clone"
     autoreconf -i
-    ./configure --prefix="$work/from-clone" "${configure_arguments[@]}"
+    ./configure "${configure_arguments[@]}"
     make_in . dist "$one_arch"
     cp mpistream-*.tar.gz Makefile "$work"
 }
@@ -73,9 +73,24 @@ tarball_is_whole() {
         comm -23 - "$work/shipped" | diff /dev/null -
 }
 
-install_from_clone() {
-    make_in "$work/clone" install "$one_arch"
-    test -z "$(git -C "$work/clone" status --porcelain | tee /dev/stderr)"
+pip_in() {
+    CONFIGURE_FLAGS="${configure_arguments[*]} --with-cuda-arch=$arch" "$work/$1/bin/python" -m "${@:2}"
+}
+
+# By way of an sdist and a wheel, which is built where the Autotools are hidden.
+install_with_pip() {
+    python3 -m venv "$work/from-pip"
+    pip_in from-pip pip install -q setuptools wheel build numpy
+    git clone -q "file://$work/origin" "$work/checkout"
+    pip_in from-pip build --sdist --no-isolation --outdir "$work/sdist" "$work/checkout"
+    test -z "$(git -C "$work/checkout" status --porcelain | tee /dev/stderr)"
+
+    hide '^(aclocal|auto(conf|header|m4te|make|reconf)|libtool)' "$work/no-autotools"
+    if MPICC=/no/mpicc configure_arguments=--quiet pip_in from-pip pip wheel --no-build-isolation --no-deps \
+        "$work"/sdist/*.tar.gz >"$work/refusal" 2>&1; then exit 1; fi
+    grep '/no/mpicc.* was not found' "$work/refusal"
+    pip_in from-pip pip wheel -q --no-build-isolation --no-deps --no-cache-dir -w "$work/wheel" "$work"/sdist/*.tar.gz
+    pip_in from-pip pip install -q "$work"/wheel/*.whl
 }
 
 distcheck() {
@@ -83,18 +98,22 @@ distcheck() {
         DISTCHECK_CONFIGURE_FLAGS="${configure_arguments[*]} --without-cuda"
 }
 
-# Python and the Autotools are hidden behind programs that fail, and leave a note if make runs them.
-install_from_tarball() {
+# hide PATTERN FOLDER: puts programs that fail, and leave a note, in the place of those that match.
+hide() {
     local tool
 
-    mkdir -p "$work/tarball/build" "$work/hidden"
-    printf '#!/bin/sh\necho >>%s/hidden/ran\nexit 127\n' "$work" >"$work/hidden/absent"
-    chmod +x "$work/hidden/absent"
-    for tool in $(compgen -c | grep -E '^(python|aclocal|auto(conf|header|m4te|make|reconf)|libtool)' |
-        sort -u); do
-        ln -s absent "$work/hidden/$tool"
+    mkdir "$2"
+    printf '#!/bin/sh\necho >>%s/ran\nexit 127\n' "$2" >"$2/absent"
+    chmod +x "$2/absent"
+    for tool in $(compgen -c | grep -E "$1" | sort -u); do
+        ln -s absent "$2/$tool"
     done
-    PATH=$work/hidden:$PATH
+    PATH=$2:$PATH
+}
+
+install_from_tarball() {
+    mkdir -p "$work/tarball/build"
+    hide '^(python|aclocal|auto(conf|header|m4te|make|reconf)|libtool)' "$work/hidden"
 
     tar -x -f "$work"/mpistream-*.tar.gz -C "$work/tarball" --strip-components=1
     cd "$work/tarball/build"
@@ -132,6 +151,30 @@ with_pkg_config() {
     solves ./jacobi_c
     "${mpicxx[@]}" -x c++ jacobi.c queue.c "${cflags[@]}" "${libs[@]}" -o jacobi_cxx
     solves ./jacobi_cxx
+}
+
+# Nothing but PATH is set.
+with_compilers() {
+    use "$1"
+    unset PKG_CONFIG_PATH CMAKE_PREFIX_PATH
+    mpistream-cc -v
+    make CC=mpistream-cc LDLIBS=-lm jacobi.o queue.o jacobi -f - <<<'jacobi: jacobi.o queue.o'
+    solves ./jacobi
+    mpistream-c++ -x c++ ring.c -o ring
+    launch ./ring
+    [[ $(configured "$work" FORTRAN_DEFS) != *MS_F08=1* ]] || mpistream-fort ring.f90 -o ring
+    launch ./ring
+}
+
+with_python() {
+    local python=$work/from-pip/bin/python program='from mpi4py import MPI; import numpy
+x = numpy.ones(2, "f2")
+mpistream.Comm.From_stream(MPI.COMM_WORLD, mpistream.Stream("cpu")).Allreduce(MPI.IN_PLACE, x)
+assert x[1] == 2'
+
+    cd /
+    launch "$python" -c "import mpistream; $program"
+    launch "$work/from-pip/bin/mpistream-run" "$python" -c "from mpi4py import MPI; import mpistream; $program"
 }
 
 with_nvcc() {
@@ -207,16 +250,17 @@ nvcc=
 start tarball-is-whole tarball_is_whole
 start kernels-cover-gpus kernels_cover_gpus
 start distcheck distcheck
+start install-with-pip install_with_pip
 start install-from-tarball install_from_tarball
 collect
-start install-from-clone install_from_clone
-collect
 
-rm -rf "$work/origin" "$work/clone" "$work/tarball"
+rm -rf "$work/origin" "$work/clone" "$work/checkout" "$work/tarball"
 start link-order link_order_is_safe
 start examples examples_build
 start fortran with_fortran
-for source in from-clone from-tarball; do
+start python with_python
+for source in from-pip from-tarball; do
+    start "compilers-$source" with_compilers "$source"
     start "pkg-config-$source" with_pkg_config "$source"
     start "nvcc-$source" with_nvcc "$source"
     start "cmake-$source" with_cmake "$source"

@@ -55,7 +55,7 @@ def case_unusable_arrays(kind):
         (MPI.ERR_BUFFER, "from a CUDA stream", OnlyInterface(guarded, stream=1)),
         (MPI.ERR_BUFFER, "from a CUDA stream", OnDevice(2)),
         (MPI.ERR_BUFFER, "neither host nor CUDA", OnDevice(10)),
-        (MPI.ERR_TYPE, "no datatype", np.zeros(2, "f2")),
+        (MPI.ERR_TYPE, "no datatype", np.zeros(2, "S3")),
         (MPI.ERR_TYPE, "no datatype", np.zeros(2, np.dtype("i4").newbyteorder())),
         (MPI.ERR_TYPE, "no datatype", OnlyInterface(guarded, typestr=">f8")),
     ):

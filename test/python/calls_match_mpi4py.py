@@ -50,6 +50,21 @@ def case_element_types(kind):
     compare(kind, "Bcast", [data(6, "f2"), MPI.BYTE], ROOT)
 
 
+def case_half_precision(kind):
+    """Summed in float16, 2048 + 1 + 1 would be 2048."""
+    addends = np.array([[1, 1]] * (SIZE - 1) + [[2048, 0.5]], "f2")
+    wanted = addends.sum(0, "f4").astype("f2")
+    array = kind.put(addends[RANK])
+    kind.comm.Allreduce_enqueue(MPI.IN_PLACE, array)
+    same(kind.get(array), wanted)
+    WORLD.Allreduce(MPI.IN_PLACE, largest := addends[RANK].copy(), MPI.MAX)
+    same(largest, [2048, 1])
+
+    bits = kind.put(np.array([0x3F80], "i2"))  # 1
+    kind.comm.Allreduce_enqueue(MPI.IN_PLACE, [bits, mpistream.BFLOAT16])
+    same(kind.get(bits), np.float32(SIZE).view("i4") >> 16)
+
+
 def case_shapes(kind):
     compare(kind, "Allreduce", data(12).reshape(3, 1, 4), blank(12).reshape(3, 4))
     compare(kind, "Bcast", data(12).reshape(3, 4).T, ROOT)
@@ -130,7 +145,7 @@ def case_neighbourhoods(kind):
         (lambda comm: comm.Create_dist_graph_adjacent(earlier, later), len(earlier), len(later)),
     ):
         plain, ours = create(WORLD), create(kind.comm)
-        comms = plain, mpistream.Comm(ours)
+        comms = plain, ours
         places = [8 * i for i in range(max(sources, dests))]
         send_w = [data(8), [1] * dests, places[:dests], [MPI.INT] * dests]
         recv_w = [blank(8), [1] * sources, places[:sources], [MPI.INT] * sources]
@@ -233,10 +248,24 @@ def case_windows(kind):
 
 
 def case_derived_communicators(kind):
-    for comm in (kind.comm.Dup(), kind.comm.Split(0, -RANK)):
-        assert mpistream.Comm(comm).stream is kind.stream
-        compare(kind, "Allreduce", data(3), blank(3), comms=(WORLD, mpistream.Comm(comm)))
+    parent, group = kind.comm, WORLD.Get_group()
+    ring = parent.Create_cart([SIZE], [True])
+    graph = parent.Create_graph(range(1, SIZE + 1), range(SIZE))
+    edges = parent.Create_dist_graph([RANK], [1], [NEXT])
+    derived = [ring, graph, edges, ring.Dup(), ring.Sub([True]), ring.Split(0), parent.Clone()]
+    derived += [parent.Split(0, -RANK), parent.Create(group), parent.Create_group(group)]
+    derived += [mpistream.Comm.From_stream(ring, kind.stream), mpistream.Comm(MPI.Intracomm(ring))]
+
+    for comm in derived:
+        assert comm.stream is kind.stream
+        assert hasattr(comm, "Shift") == (comm.topology == MPI.CART)
+        assert comm.topology != MPI.CART or comm.Shift(0, 1) == (PREVIOUS, NEXT)
+        compare(kind, "Allreduce", data(3), blank(3), comms=(WORLD, comm))
+    assert graph.Get_neighbors(RANK) == [RANK] and edges.Get_dist_neighbors()[1] == [NEXT]
+    assert parent.Split(MPI.UNDEFINED) == MPI.COMM_NULL
+    for comm in derived[:-1]:
         comm.Free()
+    group.Free()
 
 
 def case_rank_without_stream(kind):

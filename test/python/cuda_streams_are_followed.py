@@ -48,6 +48,31 @@ def case_cupy_producer(_):
                 same(array.get(), SIZE)
 
 
+def case_own_stream_waits(_):
+    ours = cupy.cuda.Stream(non_blocking=True)
+    comm = communicator(ours)
+
+    def exchange(array):
+        receive = comm.Irecv_enqueue(array, RANK)
+        comm.Waitall_enqueue([comm.Isend_enqueue(sent, RANK), receive])
+
+    sent = cupy.full(4, SIZE, "f8")
+    for use in (lambda array: comm.Allreduce_enqueue(MPI.IN_PLACE, array), exchange):
+        with ours:
+            add(cupy.zeros(4), 0, 60000000)
+        with cupy.cuda.Stream(non_blocking=True):
+            array = cupy.ones(4)
+            use(OnlyInterface(array))
+            same(array.get(), SIZE)
+
+
+def case_bfloat16_is_known(_):
+    comm = communicator(torch.cuda.current_stream())
+    tensor = torch.full((3,), 1.5, dtype=torch.bfloat16, device="cuda")
+    comm.Allreduce_enqueue(MPI.IN_PLACE, tensor)
+    same(tensor.float().cpu().numpy(), 1.5 * SIZE)
+
+
 def case_torch_producer(_):
     side, default = torch.cuda.Stream(), torch.cuda.default_stream()
     for ours, producer in ((side, default), (default, side), (side, torch.cuda.Stream())):

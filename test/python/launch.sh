@@ -19,19 +19,21 @@ needs=(mpi4py numpy)
 sys.exit(sys.version_info < (3, 9) or not all(map(importlib.util.find_spec, sys.argv[1:])))' \
     "${needs[@]}" || skip "$python is not Python 3.9 or later with ${needs[*]}"
 
-# This goes by name and version, not by the package's own check, which is under test.
+# This goes by name, version and ABI, not by the package's own check, which is under test.
 ours=$("$python" -c 'import ctypes
 text, length = ctypes.create_string_buffer(1 << 16), ctypes.c_int()
-ctypes.CDLL("libmpistream.so.0").PMPI_Get_library_version(text, ctypes.byref(length))
-print(text.value.decode().splitlines()[0])') || exit
+library = ctypes.CDLL("libmpistream.so.0")
+library.PMPI_Get_library_version(text, ctypes.byref(length))
+print(text.value.decode().splitlines()[0], "libmpi_abi" in open("/proc/self/maps").read())') || exit
 theirs=$("$python" -c 'import mpi4py
 mpi4py.rc.initialize = False
 from mpi4py import MPI
-print(MPI.Get_library_version().rstrip("\0").splitlines()[0])')
+print(MPI.Get_library_version().rstrip("\0").splitlines()[0], "libmpi_abi" in open("/proc/self/maps").read())')
 [[ $theirs == "$ours" ]] || skip "mpi4py has '$theirs', and the library '$ours'"
 
 case $1 in
 import_*) exec "$python" "$here/$1" ;;
+torch_backend_*) exec "${launch[@]}" "$python" "$here/$1" ;;
 torch_* | cupy_*) exec "${launch[@]}" "$python" -m mpi4py "$here/../../doc/examples/$1" ;;
 mpi4py_*)
     mode=legacy

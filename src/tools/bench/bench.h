@@ -31,7 +31,7 @@ struct options {
     int repeats;
     int graph_steps;
     bool cpu;
-    const char *csv;
+    const char *csv, *plot;
     char problem[256];
 };
 
@@ -81,6 +81,9 @@ __attribute__((noreturn, format(printf, 1, 2))) void job_abort(const char *forma
 void *job_alloc(size_t count, size_t size);
 double job_max(double mine);
 bool job_any(bool mine);
+/* Ends the job if it cannot. */
+FILE *job_create_file(const char *path);
+void job_close_file(FILE *file, const char *what);
 /* Rank 0's table and CSV; nothing on the other ranks. */
 __attribute__((format(printf, 1, 2))) void job_print(const char *format, ...);
 __attribute__((format(printf, 1, 2))) void job_print_csv(const char *format, ...);
@@ -208,5 +211,18 @@ struct timing cell_measure(const struct workload *workload, const struct method 
                            const struct buffers *buffers, const struct options *options);
 /* Reorders samples. */
 struct timing timing_of(double *samples, int count);
+
+/* plot.c */
+
+/* A workload, timed by each of the chosen methods. */
+struct row {
+    struct workload workload;
+    struct timing cells[MAX_CHOICES];
+};
+
+/* Writes SVG. The rows of one operation follow each other. */
+void plot_rows(FILE *file, const struct row *rows, int count, const struct options *options);
+/* Such as "8 KiB". */
+void format_size(size_t bytes, char text[32]);
 
 #endif

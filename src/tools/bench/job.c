@@ -25,6 +25,21 @@ void job_open_device(const struct options *options)
         job.device = &device_cpu;
 }
 
+FILE *job_create_file(const char *path)
+{
+    FILE *file = fopen(path, "w");
+
+    if (!file)
+        job_abort("cannot write %s: %s", path, strerror(errno));
+    return file;
+}
+
+void job_close_file(FILE *file, const char *what)
+{
+    if (ferror(file) || fclose(file))
+        job_abort("cannot write the %s file: %s", what, strerror(errno));
+}
+
 static void open_output(const char *path)
 {
     if (path && strcmp(path, "-") == 0) {
@@ -32,12 +47,7 @@ static void open_output(const char *path)
         return;
     }
     table = stdout;
-    if (!path)
-        return;
-
-    csv = fopen(path, "w");
-    if (!csv)
-        job_abort("cannot write %s: %s", path, strerror(errno));
+    csv = path ? job_create_file(path) : NULL;
 }
 
 void job_start(const struct options *options, bool bare)
@@ -64,8 +74,8 @@ void job_create_comms(void)
 
 void job_stop(void)
 {
-    if (csv && csv != stdout && (ferror(csv) || fclose(csv)))
-        job_abort("cannot write the CSV file: %s", strerror(errno));
+    if (csv && csv != stdout)
+        job_close_file(csv, "CSV");
 
     if (job.stream_comm != MPI_COMM_NULL) {
         MPI_Comm_free(&job.plain_comm);

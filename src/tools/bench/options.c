@@ -23,6 +23,7 @@ static const char usage[] =
     "  -r, --repeats N      samples that the median is taken of, if time allows (default: 5)\n"
     "  -g, --graph-steps N  steps in one graph; 1 for sizes over 1M (default: 10)\n"
     "      --csv FILE       also write CSV; with -, write it in place of the table\n"
+    "      --plot FILE      also draw time against size, as SVG, with a panel for each operation\n"
     "      --cpu            use a cpu stream even if there is a GPU\n"
     "  -h, --help           print this text\n"
     "      --version        print the version\n"
@@ -154,6 +155,9 @@ static bool set_option(int key, char *value, const char *word, struct options *o
     case 'c':
         options->csv = value;
         return true;
+    case 'p':
+        options->plot = value;
+        return true;
     case 'C':
         options->cpu = true;
         return true;
@@ -169,17 +173,12 @@ static bool set_option(int key, char *value, const char *word, struct options *o
 enum verdict options_parse(int argc, char **argv, struct options *options)
 {
     static const struct option known[] = {
-        {"ops", required_argument, NULL, 'o'},
-        {"methods", required_argument, NULL, 'm'},
-        {"sizes", required_argument, NULL, 's'},
-        {"time", required_argument, NULL, 't'},
-        {"repeats", required_argument, NULL, 'r'},
-        {"graph-steps", required_argument, NULL, 'g'},
-        {"csv", required_argument, NULL, 'c'},
-        {"cpu", no_argument, NULL, 'C'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {0},
+        {"ops", required_argument, NULL, 'o'},     {"methods", required_argument, NULL, 'm'},
+        {"sizes", required_argument, NULL, 's'},   {"time", required_argument, NULL, 't'},
+        {"repeats", required_argument, NULL, 'r'}, {"graph-steps", required_argument, NULL, 'g'},
+        {"csv", required_argument, NULL, 'c'},     {"plot", required_argument, NULL, 'p'},
+        {"cpu", no_argument, NULL, 'C'},           {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},       {0},
     };
 
     *options =
@@ -197,6 +196,10 @@ enum verdict options_parse(int argc, char **argv, struct options *options)
         return OPTIONS_BAD;
     if (optind < argc) {
         refuse(options, "unexpected argument '%s'", argv[optind]);
+        return OPTIONS_BAD;
+    }
+    if (options->plot && options->command != commands) {
+        refuse(options, "--plot is for the command steps, not %s", options->command->name);
         return OPTIONS_BAD;
     }
     return OPTIONS_RUN;

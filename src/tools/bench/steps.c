@@ -12,11 +12,6 @@ enum {
     RATIO_COLUMNS = 7
 };
 
-struct row {
-    struct workload workload;
-    struct timing cells[MAX_CHOICES];
-};
-
 static void choose_defaults(struct options *options)
 {
     static const size_t sizes[] = {8, 8 << 10, 1 << 20, 64 << 20};
@@ -145,18 +140,6 @@ static void print_heading(const struct options *options)
     job_print_csv("operation,bytes,ranks,method,median_us,min_us,max_us,ratio_to_peer,verified\n");
 }
 
-static void print_size(size_t bytes)
-{
-    static const char *const units[] = {"B", "KiB", "MiB", "GiB"};
-    char text[32];
-    int unit = 0;
-
-    for (; unit < 3 && bytes % 1024 == 0; unit++)
-        bytes /= 1024;
-    snprintf(text, sizeof text, "%zu %s", bytes, units[unit]);
-    job_print("%*s", SIZE_COLUMNS, text);
-}
-
 /* Zero if no peer gave a right answer. A peer's graph is a rival only to a graph. */
 static double fastest_peer(const struct row *row, const struct method *method,
                            const struct options *options)
@@ -202,8 +185,10 @@ static void print_cell(const struct workload *workload, const struct method *met
 
 static void print_row(const struct row *row, const struct options *options)
 {
-    job_print("%-*s", NAME_COLUMNS, row->workload.operation->name);
-    print_size(row->workload.bytes);
+    char size[32];
+
+    format_size(row->workload.bytes, size);
+    job_print("%-*s%*s", NAME_COLUMNS, row->workload.operation->name, SIZE_COLUMNS, size);
     for (int i = 0; i < options->method_count; i++) {
         const struct method *method = options->methods[i];
 
@@ -259,6 +244,7 @@ bool steps_run(const struct options *given)
     print_setting();
     drop_unavailable_methods(&options);
 
+    FILE *plot = options.plot && job.rank == 0 ? job_create_file(options.plot) : NULL;
     struct row *rows = plan_rows(&options, &count);
     struct buffers buffers = alloc_buffers(rows, count, &options);
 
@@ -273,6 +259,10 @@ bool steps_run(const struct options *given)
             print_packing_ratio(row - 1, row, &options);
     }
 
+    if (plot) {
+        plot_rows(plot, rows, count, &options);
+        job_close_file(plot, "SVG");
+    }
     nccl_close();
 
     /* After MPI_Finalize no peer has these buffers mapped. */

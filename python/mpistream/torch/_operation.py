@@ -1,0 +1,182 @@
+"""One operation of a process group: its tensors and reduction as the arguments of MPI calls."""
+
+from __future__ import annotations
+
+import itertools
+from datetime import timedelta
+from typing import Any, Callable
+
+import torch
+import torch.distributed as dist
+from mpi4py import MPI
+
+from .._datatypes import datatype_of
+from .._error import refuse
+from .._library import call
+from ._executors import CudaExecutor, HostExecutor, Tensors, Work
+
+IN_PLACE = int(MPI.IN_PLACE)
+
+_KINDS = {
+    torch.bool: "b",
+    torch.bfloat16: "E",
+    **dict.fromkeys([torch.uint8, torch.uint16, torch.uint32, torch.uint64], "u"),
+    **dict.fromkeys([torch.int8, torch.int16, torch.int32, torch.int64], "i"),
+    **dict.fromkeys([torch.float16, torch.float32, torch.float64], "f"),
+    **dict.fromkeys([torch.complex64, torch.complex128], "c"),
+}
+
+# For numbers, and for bool.
+_OPS = {
+    dist.ReduceOp.SUM: (MPI.SUM, MPI.LOR),
+    dist.ReduceOp.AVG: (MPI.SUM, None),
+    dist.ReduceOp.RedOpType.PREMUL_SUM: (MPI.SUM, None),
+    dist.ReduceOp.PRODUCT: (MPI.PROD, MPI.LAND),
+    dist.ReduceOp.MIN: (MPI.MIN, MPI.LAND),
+    dist.ReduceOp.MAX: (MPI.MAX, MPI.LOR),
+    dist.ReduceOp.BAND: (MPI.BAND, MPI.LAND),
+    dist.ReduceOp.BOR: (MPI.BOR, MPI.LOR),
+    dist.ReduceOp.BXOR: (MPI.BXOR, MPI.LXOR),
+}
+_BITWISE = (MPI.BAND, MPI.BOR, MPI.BXOR)
+
+
+def check_size(got: int, wanted: int, what: str) -> None:
+    if got != wanted:
+        raise refuse(MPI.ERR_COUNT, f"there are {got} {what}, where {wanted} are needed")
+
+
+def as_bytes(tensor: torch.Tensor, blocks: int = 1) -> tuple[int, int, MPI.Datatype]:
+    return tensor.data_ptr(), tensor.nbytes // blocks, MPI.BYTE
+
+
+def as_blocks(
+    tensor: torch.Tensor, sizes: list[int]
+) -> tuple[int, list[int], list[int], MPI.Datatype]:
+    """Consecutive blocks of so many bytes."""
+    return tensor.data_ptr(), sizes, [0, *itertools.accumulate(sizes[:-1])], MPI.BYTE
+
+
+class Operation:
+    """Gives MPI contiguous tensors. Where those are copies, end() copies the results back."""
+
+    def __init__(self, executor: HostExecutor | CudaExecutor) -> None:
+        self.executor = executor
+        self._used: Tensors = []
+        self._afterward: list[Callable[[], object]] = []
+        executor.begin()
+
+    def _use(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.device != self.executor.device or tensor.layout != torch.strided:
+            raise refuse(
+                MPI.ERR_BUFFER,
+                f"expected a dense tensor on {self.executor.device}, not one of layout "
+                f"{tensor.layout} on {tensor.device}",
+            )
+        self._used.append(tensor)
+        return tensor
+
+    def joined(self, tensors: Tensors, reads: bool = False, writes: bool = False) -> torch.Tensor:
+        """A new tensor that stands for these, one after another."""
+        sizes = [self._use(tensor).numel() for tensor in tensors]
+        if any(tensor.dtype != tensors[0].dtype for tensor in tensors):
+            raise refuse(MPI.ERR_TYPE, "the tensors of a list must have one dtype")
+        whole = self._use(self.executor.empty(sum(sizes), tensors[0].dtype))
+        pairs = [(t, part.view(t.shape)) for t, part in zip(tensors, whole.split(sizes))]
+        if reads:
+            self.executor.run(lambda: [part.copy_(tensor) for tensor, part in pairs])
+        if writes:
+            self._afterward.append(lambda: [tensor.copy_(part) for tensor, part in pairs])
+        return whole
+
+    def flat(self, tensor: torch.Tensor, reads: bool = False, writes: bool = False) -> torch.Tensor:
+        is_plain = tensor.layout == torch.strided and not (tensor.is_conj() or tensor.is_neg())
+        if is_plain and tensor.is_contiguous():
+            return self._use(tensor)
+        return self.joined([tensor], reads, writes)
+
+    def enqueue(self, name: str, *arguments: Any) -> None:
+        call(f"{name}_enqueue", *arguments, self.executor.comm)
+
+    def reduce(
+        self,
+        name: str,
+        source: torch.Tensor,
+        result: torch.Tensor | None,
+        reduce_op: dist.ReduceOp,
+        counts: int | list[int],
+        *root: int,
+    ) -> None:
+        """Both tensors are flat. The result may be the source, or a part of it."""
+        kind, size, dtype = reduce_op.op, self.executor.comm.size, source.dtype
+        datatype = datatype_of(_KINDS.get(dtype, ""), dtype.itemsize)
+        op = _OPS[kind][dtype == torch.bool]
+        if datatype is None or op is None or (dtype.is_floating_point and op in _BITWISE):
+            raise refuse(MPI.ERR_OP, f"{kind} is not defined for {dtype}")
+        if result is not None and result.dtype != dtype:
+            raise refuse(MPI.ERR_TYPE, f"the input is {dtype}, but the output {result.dtype}")
+
+        factor = None
+        if kind == dist.ReduceOp.RedOpType.PREMUL_SUM:
+            factor = reduce_op.__getstate__()[1]
+        elif kind == dist.ReduceOp.AVG and dtype == torch.float16:  # whose sum may overflow
+            factor = 1 / size
+        if factor is not None or (result is not None and _is_inside(result, source)):
+            source = self.joined([source], reads=True)
+        if factor is not None:
+            self.executor.run(lambda: source.mul_(factor))
+
+        target = 0 if result is None else result.data_ptr()
+        origin = (
+            IN_PLACE if source is result or source.data_ptr() == target != 0 else source.data_ptr()
+        )
+        self.enqueue(name, origin, target, counts, datatype, op, *root)
+        if kind == dist.ReduceOp.AVG and factor is None and result is not None:
+            rounding = None if dtype.is_floating_point or dtype.is_complex else "trunc"
+            self.executor.run(lambda: result.div_(size, rounding_mode=rounding))
+
+    def end(self, result: Tensors) -> Work:
+        for function in self._afterward:
+            self.executor.run(function)
+        return self.executor.end(result, self._used)
+
+
+def _is_inside(part: torch.Tensor, whole: torch.Tensor) -> bool:
+    """As NCCL has an output in place. MPI has it at the start of the input."""
+    return bool(
+        part.nbytes < whole.nbytes and 0 <= part.data_ptr() - whole.data_ptr() < whole.nbytes
+    )
+
+
+class MessageWork(Work):
+    """A message holds its stream only from its wait on, so sends and receives go in any order."""
+
+    def __init__(self, operation: Operation, request: MPI.Request, result: Tensors) -> None:
+        super().__init__(result)
+        self._operation, self._request, self._status = operation, request, MPI.Status()
+        self._ended: Work | None = None
+
+    def _end(self) -> Work:
+        if self._ended is None:
+            with self._operation.executor.on_device():
+                if self._request:
+                    self._operation.executor.comm.Wait_enqueue(self._request, self._status)
+                self._ended = self._operation.end(self._result)
+        return self._ended
+
+    def is_completed(self) -> bool:
+        if self._ended is None and not self._request.Test(self._status):
+            return False
+        return bool(self._end().is_completed())
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return bool(self._end().wait(timeout))
+
+    def get_future(self) -> Any:
+        return self._end().get_future()
+
+    def _source_rank(self) -> int:
+        self._end()
+        with self._operation.executor.on_device():
+            self._operation.executor.comm.stream.Synchronize()
+        return self._status.source
