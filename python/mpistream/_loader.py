@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 SONAME = "libmpistream.so.0"
+_HAS_LIBRARY = Path(__file__).with_name("has-library").exists()  # see setup.py
 REMEDY = "import mpistream first, or start Python with mpistream-run"
 
 
@@ -19,11 +20,8 @@ def _address(library: ctypes.CDLL, name: str) -> int | None:
 
 
 def _candidates(preloaded: bool) -> Iterator[str]:
-    package = Path(__file__).parent
-    if not preloaded and (package / "has-library").exists():
-        # pip has put it above the package: in PREFIX/lib, or with --target in a folder beside it.
-        beside = (folder / "lib" / SONAME for folder in list(package.parents)[:4])
-        yield from (str(path) for path in beside if path.exists())
+    if _HAS_LIBRARY and not preloaded:  # in PREFIX/lib, above pythonX.Y/site-packages
+        yield str(Path(__file__).parents[3].with_name("lib") / SONAME)
     yield SONAME
     prefixes = [sys.prefix]
     if launcher := shutil.which("mpistream-run"):
@@ -41,6 +39,8 @@ def _open(preloaded: bool) -> ctypes.CDLL:
             return ctypes.CDLL(path, os.RTLD_GLOBAL)
         except OSError as error:
             causes.append(str(error))
+    if _HAS_LIBRARY:
+        causes.append("pip leaves it out with --target, but not with --prefix")
     raise ImportError(
         f"cannot load {SONAME} ({'; '.join(causes)}): install the C library, "
         "and put its mpistream-run on PATH or its folder on LD_LIBRARY_PATH"

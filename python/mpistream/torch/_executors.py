@@ -66,22 +66,22 @@ class HostWork(Work):
 
 
 class CudaWork(Work):
-    def __init__(self, stream: torch.cuda.Stream, result: Tensors) -> None:
+    def __init__(self, stream: torch.Stream, device: torch.device, result: Tensors) -> None:
         super().__init__(result)
-        self._stream, self._event = stream, stream.record_event()
+        self._stream, self._device, self._event = stream, device, stream.record_event()
 
     def is_completed(self) -> bool:
         return bool(self._event.query())
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """Holds the current stream, not the caller."""
-        self._event.wait(torch.cuda.current_stream(self._stream.device))
+        self._event.wait()
         return True
 
     def get_future(self) -> Any:
         """Whoever waits for it, or follows it with a callback, follows the stream."""
-        future = torch.futures.Future(devices=[self._stream.device])
-        with torch.cuda.stream(self._stream):
+        future = torch.futures.Future(devices=[self._device])
+        with self._stream:
             future.set_result(self._result)
         return future
 
@@ -109,25 +109,30 @@ class HostExecutor:
 
 
 class CudaExecutor:
+    """torch.Stream and torch.Event take a fraction of the time of their twins in torch.cuda."""
+
     def __init__(self, comm: Comm, stream: torch.cuda.Stream) -> None:
-        self.comm, self.device, self._stream = comm, stream.device, stream
+        self.comm, self.device = comm, stream.device
+        self._stream = torch.Stream(stream.stream_id, stream.device_index, stream.device_type)
+        self._event = torch.Event(self.device)
 
     def on_device(self) -> Any:
         """The library takes a default stream for that of the current device."""
         return torch.cuda.device(self.device)
 
     def begin(self) -> None:
-        self._stream.wait_stream(torch.cuda.current_stream(self.device))
+        self._event.record(torch.accelerator.current_stream(self.device.index))
+        self._event.wait(self._stream)
 
     def empty(self, count: int, dtype: torch.dtype) -> torch.Tensor:
-        with torch.cuda.stream(self._stream):
+        with self._stream:
             return torch.empty(count, dtype=dtype, device=self.device)
 
     def run(self, function: Callable[[], object]) -> None:
-        with torch.cuda.stream(self._stream), torch.inference_mode():
+        with self._stream, torch.inference_mode():
             function()
 
     def end(self, result: Tensors, used: Tensors) -> Work:
         for tensor in used:
             tensor.record_stream(self._stream)
-        return CudaWork(self._stream, result)
+        return CudaWork(self._stream, self.device, result)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from datetime import timedelta
 from typing import Any, Callable
@@ -57,6 +58,23 @@ def as_blocks(
     return tensor.data_ptr(), sizes, [0, *itertools.accumulate(sizes[:-1])], MPI.BYTE
 
 
+@functools.cache
+def _arithmetic(kind: Any, dtype: torch.dtype) -> tuple[MPI.Datatype, MPI.Op, str]:
+    """Also tells how the sum is scaled. That of float16 could overflow before it is divided."""
+    datatype = datatype_of(_KINDS.get(dtype, ""), dtype.itemsize)
+    op = _OPS[kind][dtype == torch.bool]
+    if datatype is None or op is None or (dtype.is_floating_point and op in _BITWISE):
+        raise refuse(MPI.ERR_OP, f"{kind} is not defined for {dtype}")
+    if kind == dist.ReduceOp.AVG:
+        return datatype, op, "before" if dtype == torch.float16 else "after"
+    return datatype, op, "by factor" if kind == dist.ReduceOp.RedOpType.PREMUL_SUM else ""
+
+
+def _is_inside(part: torch.Tensor | None, whole: torch.Tensor) -> bool:
+    """As NCCL has the output of a reduce-scatter in place, and MPI cannot."""
+    return part is not None and bool(0 <= part.data_ptr() - whole.data_ptr() < whole.nbytes)
+
+
 class Operation:
     """Gives MPI contiguous tensors. Where those are copies, end() copies the results back."""
 
@@ -108,44 +126,38 @@ class Operation:
         *root: int,
     ) -> None:
         """Both tensors are flat. The result may be the source, or a part of it."""
-        kind, size, dtype = reduce_op.op, self.executor.comm.size, source.dtype
-        datatype = datatype_of(_KINDS.get(dtype, ""), dtype.itemsize)
-        op = _OPS[kind][dtype == torch.bool]
-        if datatype is None or op is None or (dtype.is_floating_point and op in _BITWISE):
-            raise refuse(MPI.ERR_OP, f"{kind} is not defined for {dtype}")
-        if result is not None and result.dtype != dtype:
-            raise refuse(MPI.ERR_TYPE, f"the input is {dtype}, but the output {result.dtype}")
+        datatype, op, scaling = _arithmetic(reduce_op.op, source.dtype)
+        if result is not None and result.dtype != source.dtype:
+            raise refuse(
+                MPI.ERR_TYPE, f"the input is {source.dtype}, and the output {result.dtype}"
+            )
 
-        factor = None
-        if kind == dist.ReduceOp.RedOpType.PREMUL_SUM:
-            factor = reduce_op.__getstate__()[1]
-        elif kind == dist.ReduceOp.AVG and dtype == torch.float16:  # whose sum may overflow
-            factor = 1 / size
-        if factor is not None or (result is not None and _is_inside(result, source)):
+        if scaling in ("by factor", "before") or (
+            result is not source and _is_inside(result, source)
+        ):
             source = self.joined([source], reads=True)
-        if factor is not None:
+        if scaling == "by factor":
+            factor = reduce_op.__getstate__()[1]
             self.executor.run(lambda: source.mul_(factor))
+        elif scaling == "before":
+            self._average(source)
 
-        target = 0 if result is None else result.data_ptr()
-        origin = (
-            IN_PLACE if source is result or source.data_ptr() == target != 0 else source.data_ptr()
+        origin = IN_PLACE if source is result else source.data_ptr()
+        self.enqueue(
+            name, origin, 0 if result is None else result.data_ptr(), counts, datatype, op, *root
         )
-        self.enqueue(name, origin, target, counts, datatype, op, *root)
-        if kind == dist.ReduceOp.AVG and factor is None and result is not None:
-            rounding = None if dtype.is_floating_point or dtype.is_complex else "trunc"
-            self.executor.run(lambda: result.div_(size, rounding_mode=rounding))
+        if scaling == "after" and result is not None:
+            self._average(result)
+
+    def _average(self, tensor: torch.Tensor) -> None:
+        size = self.executor.comm.size
+        rounding = None if tensor.is_floating_point() or tensor.is_complex() else "trunc"
+        self.executor.run(lambda: tensor.div_(size, rounding_mode=rounding))
 
     def end(self, result: Tensors) -> Work:
         for function in self._afterward:
             self.executor.run(function)
         return self.executor.end(result, self._used)
-
-
-def _is_inside(part: torch.Tensor, whole: torch.Tensor) -> bool:
-    """As NCCL has an output in place. MPI has it at the start of the input."""
-    return bool(
-        part.nbytes < whole.nbytes and 0 <= part.data_ptr() - whole.data_ptr() < whole.nbytes
-    )
 
 
 class MessageWork(Work):
