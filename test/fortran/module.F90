@@ -26,6 +26,8 @@ contains
     subroutine create()
         HANDLE(MPI_Info) :: info
         HANDLE(MPIX_Stream) :: found
+        HANDLE(MPI_Datatype) :: float16, bfloat16
+        integer(c_int16_t) :: ones(2)
         integer(c_int8_t) :: bytes(2) = [1_c_int8_t, 18_c_int8_t]
         integer(c_int64_t) :: number
         type(c_ptr) :: pointer
@@ -55,6 +57,12 @@ contains
         call MPIX_Stream_comm_create(MPI_COMM_WORLD, stream, comm, e)
         call MPIX_Comm_get_stream(comm, first, found, e)
         CHECK(VAL(found) == VAL(stream) .and. VAL(found) /= MPIX_STREAM_NULL)
+
+        ones = [15360_c_int16_t, 16256_c_int16_t]
+        call MPIX_Type_get_half(float16, bfloat16, e)
+        call MPI_Allreduce(MPI_IN_PLACE, ones(1), 1, float16, MPI_SUM, comm, e)
+        call MPI_Allreduce(MPI_IN_PLACE, ones(2), 1, bfloat16, MPI_SUM, comm, e)
+        CHECK(all(ones == 16384))
     end subroutine
 
     subroutine hold(argument) bind(C)

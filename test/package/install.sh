@@ -86,15 +86,18 @@ install_with_pip() {
     test -z "$(git -C "$work/checkout" status --porcelain | tee /dev/stderr)"
 
     hide '^(aclocal|auto(conf|header|m4te|make|reconf)|libtool)' "$work/no-autotools"
-    if MPICC=/no/mpicc configure_arguments=--quiet pip_in from-pip pip wheel --no-build-isolation --no-deps \
-        "$work"/sdist/*.tar.gz >"$work/refusal" 2>&1; then exit 1; fi
+    local wheel=(pip wheel --no-build-isolation --no-deps --no-cache-dir "$work"/sdist/*.tar.gz)
+    if MPICC=/no/mpicc configure_arguments=--quiet pip_in from-pip "${wheel[@]}" &>"$work/refusal"; then
+        exit 1
+    fi
     grep '/no/mpicc.* was not found' "$work/refusal"
-    pip_in from-pip pip wheel -q --no-build-isolation --no-deps --no-cache-dir -w "$work/wheel" "$work"/sdist/*.tar.gz
+    pip_in from-pip "${wheel[@]}" -w "$work/wheel"
     pip_in from-pip pip install -q "$work"/wheel/*.whl
 }
 
 distcheck() {
-    make_in "$work/clone" distcheck TEST_FLAGS="-b cpu 'package/[em]|ring|manual'" \
+    make_in "$work/clone" distcheck TEST_FLAGS="-b cpu 'package/[em]|examples/ring'" \
+        check_PROGRAMS='test/lib/has_gpu doc/examples/ring' check_LTLIBRARIES= \
         DISTCHECK_CONFIGURE_FLAGS="${configure_arguments[*]} --without-cuda"
 }
 
@@ -180,8 +183,8 @@ assert x[1] == 2'
 with_nvcc() {
     [[ -n $nvcc ]] || exit 77
     use "$1"
-    "$nvcc" -ccbin "${mpicxx[0]}" --forward-unknown-to-host-compiler -arch="sm_$arch" -DUSE_CUDA \
-        -x cu jacobi.c queue.c kernels.cu "${cflags[@]}" "${libs[@]}" -o jacobi
+    "$nvcc" -ccbin mpistream-c++ -arch="sm_$arch" -DUSE_CUDA \
+        -x cu jacobi.c queue.c kernels.cu -o jacobi
     solves ./jacobi
 }
 
@@ -258,11 +261,11 @@ rm -rf "$work/origin" "$work/clone" "$work/checkout" "$work/tarball"
 start link-order link_order_is_safe
 start examples examples_build
 start fortran with_fortran
+start nvcc with_nvcc from-tarball
 start python with_python
 for source in from-pip from-tarball; do
     start "compilers-$source" with_compilers "$source"
     start "pkg-config-$source" with_pkg_config "$source"
-    start "nvcc-$source" with_nvcc "$source"
     start "cmake-$source" with_cmake "$source"
 done
 collect

@@ -2,6 +2,7 @@
 
 import copy
 from datetime import timedelta
+from unittest import TestCase
 
 from harness import NEXT, ON_CUDA, PREVIOUS, RANK, SIZE, refused, run
 
@@ -13,7 +14,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
 
 torch.set_num_threads(1)
-dist.init_process_group("mpistream")
+dist.init_process_group("mpistream", device_id=torch.device("cuda:0") if ON_CUDA else None)
 
 
 def of(rank, device, *shape, dtype=torch.float32):
@@ -140,11 +141,8 @@ def case_work_is_asynchronous(device):
     if RANK == 0:
         assert not work.is_completed()
         if device == "cpu":
-            try:
+            with TestCase().assertRaisesRegex(RuntimeError, "not complete after"):
                 work.wait(timedelta(milliseconds=10))
-                raise AssertionError("the wait did not time out")
-            except RuntimeError as error:
-                assert "not complete after" in str(error)
         else:
             work.wait()
         MPI.COMM_WORLD.Barrier()
@@ -184,6 +182,8 @@ def case_mistakes_are_named(device):
         dist.all_reduce(x.to_sparse())
     with refused(MPI.ERR_COUNT, "split sizes"):
         dist.all_to_all_single(x, x.clone(), [6], [6])
+    with TestCase().assertRaisesRegex(RuntimeError, "set MASTER_ADDR"):
+        dist.new_group(backend="gloo")
 
 
 def train(model, x):
