@@ -74,12 +74,23 @@ static void reduce_blocks(bool in_place)
     EXPECT_INTS(q, in, COUNT, 50, 1);
 }
 
+static void add_halves(MPI_Datatype type, uint16_t one)
+{
+    const uint16_t given = test_rank < 2 ? one : 0, two = 0x4000;
+
+    test_upload(q, in, &given, sizeof given);
+    OK(MPIX_Allreduce_enqueue(MPI_IN_PLACE, in, 1, type, MPI_SUM, q->comm));
+    EXPECT_SAME(q, in, &two, sizeof two);
+}
+
 static void run_all(void)
 {
     for (int in_place = 0; in_place < 2; in_place++) {
         move_blocks(in_place);
         reduce_blocks(in_place);
     }
+    add_halves(MPIX_C_FLOAT16, 0x3c00);
+    add_halves(MPIX_BFLOAT16, 0x3f80);
 }
 
 int main(void)
