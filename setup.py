@@ -107,15 +107,14 @@ def build_library(work: Path) -> Path:
     run(work, "make", f"-j{len(os.sched_getaffinity(0))}", "install", *variables)
 
     library = (prefix / "lib/libmpistream.so").resolve()
-    soname = ".".join(library.name.split(".")[:3])
-    (prefix / "lib/libmpistream.so").unlink()
+    for link in [path for path in library.parent.iterdir() if path.is_symlink()]:
+        link.unlink()
+        shutil.copy(library, link)
+    library.unlink()
     (prefix / "lib/libmpistream.la").unlink()
-    library.replace(prefix / "lib" / soname)
-    (prefix / "lib/libmpistream.so").write_text(f"INPUT({soname})\n")
     for pattern, place in RELOCATIONS.items():
         for file in prefix.glob(pattern):
-            text = file.read_text().replace("/libmpistream.so", f"/{soname}")
-            file.write_text(text.replace(PREFIX, place))
+            file.write_text(file.read_text().replace(PREFIX, place))
     return prefix
 
 

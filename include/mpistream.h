@@ -51,6 +51,9 @@ typedef int MPIX_Stream;
  * - cpu: an in-order queue run by a thread of the library's. It needs no GPU.
  * - absent: a plain serial context, on which enqueue calls are an error.
  *
+ * With "mpistream_background" set to true, large collectives leave the GPU to other streams while
+ * they wait for their peers. They start a little later.
+ *
  * The call is local. The first stream of a CUDA context loads the library's kernels, which may wait
  * for work running in that context. */
 int MPIX_Stream_create(MPI_Info info, MPIX_Stream *stream);

@@ -165,8 +165,8 @@ _SIGNATURES = {
 }
 
 
-def call(name: str, *arguments: Any) -> None:
-    """Calls MPIX_<name>, or its _c form if a count needs that, which not every MPI can serve."""
+def bind(name: str, *arguments: Any) -> Callable[[], None]:
+    """MPIX_<name>, or its _c form if a count needs that, which not every MPI can serve."""
     signature = _SIGNATURES[name]
     assert len(arguments) == len(signature)
     try:
@@ -174,5 +174,14 @@ def call(name: str, *arguments: Any) -> None:
     except OverflowError:
         values = [_LARGE_CONVERTERS[letter](value) for letter, value in zip(signature, arguments)]
         name += "_c"
-    if code := getattr(library, f"MPIX_{name}")(*values):
-        raise Error(code)
+    function = getattr(library, f"MPIX_{name}")
+
+    def bound() -> None:
+        if code := function(*values):
+            raise Error(code)
+
+    return bound
+
+
+def call(name: str, *arguments: Any) -> None:
+    bind(name, *arguments)()

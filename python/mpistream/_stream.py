@@ -41,10 +41,11 @@ def _cuda_handle(source: Any) -> int:
     )
 
 
-def _create(cuda_stream: int | None) -> int:
+def _create(cuda_stream: int | None, background: bool) -> int:
     handle, info = ctypes.c_int(), MPI.Info.Create()
     try:
         info.Set("type", "cpu" if cuda_stream is None else "cudaStream_t")
+        info.Set("mpistream_background", "true" if background else "false")
         if cuda_stream is not None:
             value = ctypes.c_void_p(cuda_stream)
             call("Info_set_hex", info, b"value", ctypes.byref(value), ctypes.sizeof(value))
@@ -78,14 +79,15 @@ class Stream:
     """An MPIX_Stream.
 
     The source is "cpu", a CuPy or PyTorch stream, an object with __cuda_stream__, or a
-    cudaStream_t as an int. It is kept alive as long as this is.
+    cudaStream_t as an int. It is kept alive as long as this is. background is for one whose
+    collectives overlap kernels on other streams.
     """
 
-    def __init__(self, source: object) -> None:
+    def __init__(self, source: object, background: bool = False) -> None:
         if not MPI.Is_initialized() or MPI.Is_finalized():
             raise refuse(MPI.ERR_OTHER, "make streams between MPI.Init and MPI.Finalize")
         cuda_stream = None if isinstance(source, str) and source == "cpu" else _cuda_handle(source)
-        self._adopt(_create(cuda_stream), cuda_stream, source)
+        self._adopt(_create(cuda_stream, background), cuda_stream, source)
 
     def _adopt(self, handle: int, cuda_stream: int | None, source: object) -> None:
         halves()

@@ -85,8 +85,10 @@ MS_EXPORT int MPIX_Stream_create(MPI_Info info, MPIX_Stream *stream)
     int err = stream ? ms_init() : ms_refuse_null("stream");
     if (!err)
         err = create_from_info(info, &created);
-    if (!err)
+    if (!err) {
+        created->in_background = ms_hint_is(info, "mpistream_background", "true");
         *stream = created->handle;
+    }
     ms_engine.may_enqueue = true;
     ms_endpoint_announce();
     return raise_on_world(err);

@@ -248,12 +248,24 @@ static bool is_hurried(const struct ms_task *task)
     return !ms_collective_of(task)->plan->blocking || task->comm->is_hidden;
 }
 
+/* A large attempt has many blocks, which wait for the peers on the GPU. The general route waits by
+ * a stream memory operation, except in a graph. */
+static bool would_crowd(const struct ms_draft *draft, const struct ms_task *task)
+{
+    const struct ms_stream *stream = ms_comm_stream(task->comm, 0);
+
+    return stream && stream->in_background && task->forecast.bytes > MS_SPIN_UP_TO &&
+           !draft->gate->captured;
+}
+
 static enum ms_course plan_start(struct ms_draft *draft, struct ms_task *task)
 {
     struct ms_collective *collective = ms_collective_of(task);
     const struct ms_plan *plan = collective->plan;
     const struct ms_channel *channel =
-        suits(task) ? ms_channel_get(task->comm, draft->gate->copier.device, task->device) : NULL;
+        suits(task) && !would_crowd(draft, task)
+            ? ms_channel_get(task->comm, draft->gate->copier.device, task->device)
+            : NULL;
     struct builder builder = {draft, channel, plan, .moved = 0};
     struct ms_attempt *attempt = &draft->attempt;
 

@@ -40,6 +40,7 @@ struct ms_stream {
     unsigned blocks;        /* likewise: see struct ms_place */
     _Atomic(void *) escort; /* a cpu queue: see engine/escort.h */
     bool per_thread;
+    bool in_background;                       /* other streams compute beside it */
     _Atomic(struct ms_device *) first_device; /* for MS_STREAM_DEFAULT, once it has had a gate */
     pthread_mutex_t order;                    /* held from a gate's planning to its last launch */
     struct ms_open_node open_node;

@@ -70,10 +70,12 @@ static void load(int type, const char *from, size_t bytes, float *restrict value
     uint16_t halves[LANES] = {0};
 
     memcpy(halves, from, bytes);
-    for (int i = 0; i < LANES && type == MS_F16; i++)
-        values[i] = widen_float16(halves[i]);
-    for (int i = 0; i < LANES && type == MS_BF16; i++)
-        values[i] = float_of((uint32_t)halves[i] << 16);
+    if (type == MS_F16)
+        for (int i = 0; i < LANES; i++)
+            values[i] = widen_float16(halves[i]);
+    else
+        for (int i = 0; i < LANES; i++)
+            values[i] = float_of((uint32_t)halves[i] << 16);
 }
 
 static void store(int type, const float *values, size_t bytes, char *const *targets, int count,
@@ -107,7 +109,7 @@ void ms_cpu_reduce_halves(const struct ms_reduction *reduction, char *const *at)
     const int type = reduction->type, sources = reduction->sources, mode = reduction->mode;
     const size_t length = reduction->count * sizeof(uint16_t);
     char *const *targets = at + sources;
-    float sums[LANES];
+    float sums[LANES] = {0};
     float values[LANES];
 
     for (size_t offset = 0; offset < length; offset += LANES * sizeof(uint16_t)) {

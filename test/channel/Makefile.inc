@@ -1,6 +1,7 @@
 ## Tests of the kernel route.
 
 harness_tests += \
+	test/channel/background_leaves_gpu \
 	test/channel/dormant_messages_progress \
 	test/channel/engine_may_lag \
 	test/channel/graphs_mix_routes \
@@ -14,4 +15,5 @@ test_channel_engine_may_lag_SOURCES = test/channel/engine_may_lag.c $(freeze_sou
 test_channel_kernels_need_no_engine_SOURCES = test/channel/kernels_need_no_engine.c $(freeze_sources)
 test_channel_memory_is_bounded_SOURCES = test/channel/memory_is_bounded.c $(freeze_sources)
 
-EXTRA_DIST += test/channel/legacy_calls_are_counted.sh test/channel/list
+EXTRA_DIST += test/channel/background_leaves_gpu.sh \
+	test/channel/legacy_calls_are_counted.sh test/channel/list

@@ -131,7 +131,7 @@ use() {
     prefix=$work/$1
     export PATH=$prefix/bin:$PATH PKG_CONFIG_PATH=$prefix/lib/pkgconfig CMAKE_PREFIX_PATH=$prefix
     cd "$(mktemp -d "$work/use-XXXX")"
-    cp "$prefix"/share/doc/mpistream/doc/examples/* "$top/test/package/plain.c" .
+    cp "$prefix"/share/doc/mpistream/doc/examples/*.* "$top/test/package/plain.c" .
     read -ra cflags < <(pkg-config --cflags mpistream)
     read -ra libs < <(pkg-config --libs mpistream)
 }

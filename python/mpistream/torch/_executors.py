@@ -19,7 +19,7 @@ Tensors = list[torch.Tensor]
 
 def stream_comm(comm: MPI.Intracomm, source: object | None) -> Comm:
     """Nothing synchronizes these streams, so an error on one ends the job, as it does in NCCL."""
-    stream = None if source is None else Stream(source)
+    stream = None if source is None else Stream(source, background=True)
     created = Comm.From_stream(comm, stream)
     created.Set_errhandler(MPI.ERRORS_ARE_FATAL)
     if stream is not None:
@@ -80,7 +80,7 @@ class CudaWork(Work):
 
     def get_future(self) -> Any:
         """Whoever waits for it, or follows it with a callback, follows the stream."""
-        future = torch.futures.Future(devices=[self._device])
+        future = torch._C.Future([self._device])
         with self._stream:
             future.set_result(self._result)
         return future
@@ -112,7 +112,7 @@ class CudaExecutor:
     """torch.Stream and torch.Event take a fraction of the time of their twins in torch.cuda."""
 
     def __init__(self, comm: Comm, stream: torch.cuda.Stream) -> None:
-        self.comm, self.device = comm, stream.device
+        self.comm, self.device, self._index = comm, stream.device, stream.device_index
         self._stream = torch.Stream(stream.stream_id, stream.device_index, stream.device_type)
         self._event = torch.Event(self.device)
 
@@ -120,8 +120,16 @@ class CudaExecutor:
         """The library takes a default stream for that of the current device."""
         return torch.cuda.device(self.device)
 
+    def takes(self, tensor: torch.Tensor) -> bool:
+        """Whether it is plain memory of the stream's device."""
+        return (
+            tensor.get_device() == self._index
+            and tensor.layout is torch.strided
+            and tensor.is_contiguous()
+        )
+
     def begin(self) -> None:
-        self._event.record(torch.accelerator.current_stream(self.device.index))
+        self._event.record(torch.accelerator.current_stream(self._index))
         self._event.wait(self._stream)
 
     def empty(self, count: int, dtype: torch.dtype) -> torch.Tensor:

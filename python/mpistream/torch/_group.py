@@ -16,7 +16,15 @@ from .._error import refuse
 from .._queues import LEGACY
 from . import NAME
 from ._executors import CudaExecutor, HostExecutor, Tensors, Work, stream_comm
-from ._operation import IN_PLACE, MessageWork, Operation, as_blocks, as_bytes, check_size
+from ._operation import (
+    IN_PLACE,
+    MessageWork,
+    Operation,
+    as_blocks,
+    as_bytes,
+    check_size,
+    sum_in_place,
+)
 
 _ABSENT = (0, 0, MPI.BYTE)
 
@@ -91,6 +99,7 @@ class ProcessGroup(dist.ProcessGroup):
         for comm in [*comms, self._cuda.comm] if self._cuda else comms:
             if comm and not MPI.Is_finalized():
                 comm.Free()
+        self._cuda = None
 
     def _begin(self, tensor: torch.Tensor) -> Operation:
         if not self._comm:
@@ -112,8 +121,15 @@ class ProcessGroup(dist.ProcessGroup):
         return tensors
 
     def allreduce(self, tensors: Tensors, opts: Any = None) -> Work:
-        operation = self._begin(tensors[0])
         reduce_op = (opts or dist.AllreduceOptions()).reduceOp
+        if (
+            self._cuda
+            and reduce_op == dist.ReduceOp.SUM
+            and len(tensors) == 1
+            and self._cuda.takes(tensors[0])
+        ):
+            return sum_in_place(self._cuda, tensors)
+        operation = self._begin(tensors[0])
         for tensor in tensors:
             flat = operation.flat(tensor, reads=True, writes=True)
             operation.reduce("Allreduce", flat, flat, reduce_op, flat.numel())

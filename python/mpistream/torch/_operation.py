@@ -13,7 +13,7 @@ from mpi4py import MPI
 
 from .._datatypes import datatype_of
 from .._error import refuse
-from .._library import call
+from .._library import bind, call
 from ._executors import CudaExecutor, HostExecutor, Tensors, Work
 
 IN_PLACE = int(MPI.IN_PLACE)
@@ -68,6 +68,22 @@ def _arithmetic(kind: Any, dtype: torch.dtype) -> tuple[MPI.Datatype, MPI.Op, st
     if kind == dist.ReduceOp.AVG:
         return datatype, op, "before" if dtype == torch.float16 else "after"
     return datatype, op, "by factor" if kind == dist.ReduceOp.RedOpType.PREMUL_SUM else ""
+
+
+@functools.lru_cache(1024)
+def _bind_sum(
+    executor: CudaExecutor, address: int, count: int, dtype: torch.dtype
+) -> Callable[[], None]:
+    datatype, op, _ = _arithmetic(dist.ReduceOp.SUM, dtype)
+    return bind("Allreduce_enqueue", IN_PLACE, address, count, datatype, op, executor.comm)
+
+
+def sum_in_place(executor: CudaExecutor, tensors: Tensors) -> Work:
+    """DistributedDataParallel sums the same buckets in every step, whose launches wait for this."""
+    enqueue = _bind_sum(executor, tensors[0].data_ptr(), tensors[0].numel(), tensors[0].dtype)
+    executor.begin()
+    enqueue()
+    return executor.end(tensors, tensors)
 
 
 def _is_inside(part: torch.Tensor | None, whole: torch.Tensor) -> bool:
