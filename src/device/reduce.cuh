@@ -253,13 +253,6 @@ static __device__ __forceinline__ void reduce_dense(const ms_reduction *reductio
     }
 }
 
-template <class Half2, bool IsLong>
-static __device__ __noinline__ void reduce_halves(const ms_reduction *reduction, uint64_t first,
-                                                  uint64_t step)
-{
-    reduce_dense<in_floats<Half2>, IsLong>(reduction, reduction->count * 2, first, step);
-}
-
 static __device__ __noinline__ void reduce_padded(const ms_reduction *reduction, uint64_t first,
                                                   uint64_t step)
 {
@@ -278,7 +271,8 @@ static __device__ constexpr unsigned dense_code(unsigned size)
 }
 
 /* For whole warps. The calling thread is number first of step. Unless it may be long, the reduction
- * has no padding, and at most a warp's addresses. */
+ * has no padding, and at most a warp's addresses. The halves are inlined too, since
+ * the registers that a call needs would be spilled from the loops of float. */
 template <bool IsLong>
 static __device__ __forceinline__ void run_reduction(const ms_reduction *reduction, uint64_t first,
                                                      uint64_t step)
@@ -290,9 +284,10 @@ static __device__ __forceinline__ void run_reduction(const ms_reduction *reducti
     if (size)
         reduce_dense<as_is, IsLong>(reduction, reduction->count * size, first, step);
     else if (reduction->type == MS_F16)
-        reduce_halves<__half2, IsLong>(reduction, first, step);
+        reduce_dense<in_floats<__half2>, IsLong>(reduction, reduction->count * 2, first, step);
     else if (reduction->type == MS_BF16)
-        reduce_halves<__nv_bfloat162, IsLong>(reduction, first, step);
+        reduce_dense<in_floats<__nv_bfloat162>, IsLong>(reduction, reduction->count * 2, first,
+                                                        step);
     else if (IsLong)
         reduce_padded(reduction, first, step);
 }
