@@ -158,6 +158,7 @@ class WithLibrary(Distribution):
 
 setup(
     distclass=WithLibrary,
+    data_files=[],
     cmdclass={"install_data": InstallLibrary, "sdist": SourceWithLibrary},
     options={"build": {"build_base": "build-pip"}},
 )

@@ -64,7 +64,8 @@ def _check_same_mpi(library: ctypes.CDLL) -> None:
     sys.modules.setdefault("mpi4py.MPI", None)  # type: ignore[arg-type]
     raise ImportError(
         f"mpi4py uses another MPI than mpistream was built for ({cause}): build both with the "
-        "same mpicc; `mpistream-run --version` names the library's MPI"
+        "same mpicc, as by `pip install --force-reinstall --no-binary mpi4py mpi4py`; "
+        "`mpistream-run --version` names the library's MPI"
     )
 
 
