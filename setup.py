@@ -22,21 +22,9 @@ TOP = Path(__file__).resolve().parent
 FOLDERS = ["doc", "include", "maint", "python", "src", "test"]
 FILES = ["Makefile.am", "NEWS", "README.md", "configure.ac"]
 GENERATED = ["Makefile.in", "aclocal.m4", "config.h.in", "configure"]
-BUILT = shutil.ignore_patterns(
-    *[
-        ".deps",
-        ".dirstamp",
-        ".libs",
-        "__pycache__",
-        "build",
-        "*.egg-info",
-        "*.fatbin",
-        "*.la",
-        "*.lo",
-        "*.o",
-    ],
-    *(f"mpistream-{tool}" for tool in ["bench", "c++", "cc", "fort", "info", "run"]),
-)
+BUILT = [".deps", ".dirstamp", ".libs", "__pycache__", "build", "*.egg-info"]
+BUILT += ["*.fatbin", "*.la", "*.lo", "*.o"]
+BUILT += [f"mpistream-{tool}" for tool in ["bench", "c++", "cc", "fort", "info", "run"]]
 AUTOTOOLS = {"autoreconf": "autoconf", "automake": "automake", "libtoolize": "libtool"}
 
 # How the files that name the installation find it from their own folder.
@@ -60,7 +48,7 @@ def run(folder: Path, *command: str) -> None:
 def copy_sources(copy: Path) -> None:
     """With a configure script. A checkout has none, or one that may be out of date."""
     for name in FOLDERS:
-        shutil.copytree(TOP / name, copy / name, ignore=BUILT)
+        shutil.copytree(TOP / name, copy / name, ignore=shutil.ignore_patterns(*BUILT))
     for name in FILES + GENERATED:
         if (TOP / name).exists():
             shutil.copy2(TOP / name, copy)
