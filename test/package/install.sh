@@ -62,7 +62,7 @@ clone() {
     cd "$work/clone"
     autoreconf -i
     ./configure "${configure_arguments[@]}"
-    make_in . dist "$one_arch"
+    make_in . dist BUILT_SOURCES= # which spares the kernels
     cp mpistream-*.tar.gz Makefile "$work"
 }
 
@@ -74,7 +74,7 @@ tarball_is_whole() {
 }
 
 pip_in() {
-    CONFIGURE_FLAGS="${configure_arguments[*]} --with-cuda-arch=$arch" "$work/$1/bin/python" -m "${@:2}"
+    CONFIGURE_FLAGS="${configure_arguments[*]} --without-cuda" "$work/$1/bin/python" -m "${@:2}"
 }
 
 # By way of an sdist and a wheel, which is built where the Autotools are hidden.
@@ -97,7 +97,7 @@ install_with_pip() {
 
 distcheck() {
     make_in "$work/clone" distcheck TEST_FLAGS="-b cpu 'package/[em]|examples/ring'" \
-        check_PROGRAMS='test/lib/has_gpu doc/examples/ring' check_LTLIBRARIES= \
+        check_PROGRAMS='test/lib/has_gpu doc/examples/ring' check_LTLIBRARIES= BUILT_SOURCES= \
         DISTCHECK_CONFIGURE_FLAGS="${configure_arguments[*]} --without-cuda"
 }
 
@@ -266,7 +266,9 @@ start python with_python
 for source in from-pip from-tarball; do
     start "compilers-$source" with_compilers "$source"
     start "pkg-config-$source" with_pkg_config "$source"
-    start "cmake-$source" with_cmake "$source"
 done
+start cmake-from-tarball with_cmake from-tarball
+nvcc=
+start cmake-from-pip with_cmake from-pip
 collect
 finish
