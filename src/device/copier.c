@@ -98,7 +98,10 @@ static int add_mixed(struct ms_copier *copier, const struct ms_copy *whole)
     struct ms_copy copy = *whole;
     int err = MPI_SUCCESS;
 
-    copier->has_mixed = true;
+    if (copier->is_early) {
+        copier->has_mixed = true;
+        return MPI_SUCCESS;
+    }
     for (size_t done = 0; done < whole->bytes && !err; done += copy.bytes) {
         copy.to = ms_view_from(whole->to, done);
         copy.from = ms_view_from(whole->from, done);

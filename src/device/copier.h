@@ -27,7 +27,8 @@ struct ms_copier {
     bool busy;
     size_t end, part;
     struct ms_block *bounce;
-    bool has_mixed;        /* so the host has made copies, as they were added */
+    bool is_early;  /* ahead of the stream, when the host may not make its part of a mixed copy */
+    bool has_mixed; /* it is early, and has left such a copy out */
     struct ms_copy few[2]; /* the first home of copies */
 };
 

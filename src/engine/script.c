@@ -144,7 +144,7 @@ static int launch_early(struct ms_gate *gate, struct ms_script *script,
  * copies have to wait for the stream. */
 static int pack(struct ms_gate *gate, struct ms_script *script)
 {
-    struct ms_copier early = {0};
+    struct ms_copier early = {.is_early = true};
     int err = MPI_SUCCESS;
 
     for (size_t i = 0; i < gate->count && !err; i++)

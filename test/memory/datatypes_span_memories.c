@@ -1,6 +1,7 @@
 /* A datatype with absolute addresses may join the heap, the stack and several kinds of device
  * memory, in every kind of call. */
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "../lib/harness.h"
 
@@ -150,6 +151,32 @@ static void put_and_get(void)
     test_free(exposed);
 }
 
+/* The host's piece cannot be read until the stream gets to the call. */
+static void send_before_it_is_there(void)
+{
+    char *host = mmap(NULL, 8, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    struct test_pair pair = test_pair_alloc(TEST_DEVICE, 16);
+    MPI_Aint addresses[2];
+    MPI_Datatype type;
+
+    test_case("a host piece that is written late");
+    MPI_Get_address(pair.out, &addresses[0]);
+    MPI_Get_address(host, &addresses[1]);
+    MPI_Type_create_hindexed_block(2, 8, addresses, MPI_BYTE, &type);
+    MPI_Type_commit(&type);
+    test_hold(q);
+    OK(MPIX_Sendrecv_enqueue(MPI_BOTTOM, 1, type, test_peer, 0, pair.in, 16, MPI_BYTE, test_peer, 0,
+                             q->comm, MPI_STATUS_IGNORE));
+    CHECK(!mprotect(host, 8, PROT_READ | PROT_WRITE));
+    *host = 7;
+    test_release();
+    EXPECT_SAME(q, pair.in + 8, host, 8);
+    test_sync(q);
+    MPI_Type_free(&type);
+    test_pair_free(pair);
+    munmap(host, 8);
+}
+
 static void cases(struct test_queue *queue)
 {
     static const int lengths[] = {TEST_SMALL, LONGEST};
@@ -167,6 +194,8 @@ static void cases(struct test_queue *queue)
         unpick(&out, i % 2);
         unpick(&in, i % 2);
     }
+    if (!q->plain)
+        send_before_it_is_there();
 }
 
 int main(void)
