@@ -179,10 +179,12 @@ def _find(obj: Any, queue: CpuQueue | CudaQueue) -> Array:
         return _from_interface(obj, interface, queue)
     if device is not None and device not in _DL_HOST:
         raise BufferError(f"its DLPack device, of type {int(device)}, is neither host nor CUDA")
-    if hasattr(obj, "__array_interface__") and _is_bfloat16(obj):
-        return _find(obj.view("u2"), queue)._replace(datatype=datatype_of("E", 2))
     try:
         view = memoryview(obj)
+    except ValueError:
+        if not _is_bfloat16(obj):
+            raise
+        return _find(obj.view("u2"), queue)._replace(datatype=datatype_of("E", 2))
     except TypeError:
         if device is None:
             raise TypeError(

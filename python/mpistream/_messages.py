@@ -17,7 +17,7 @@ Plain = tuple[int, int, MPI.Datatype]
 Vector = tuple[int, list[int], list[int], MPI.Datatype]
 Mixed = tuple[int, list[int], list[int], list[MPI.Datatype]]
 
-_IN_PLACE = int(MPI.IN_PLACE)
+IN_PLACE = int(MPI.IN_PLACE)
 _NOTHING = Array(0, 0, MPI.BYTE, False, False, None)
 ABSENT: Plain = (0, 0, MPI.BYTE)
 
@@ -105,7 +105,7 @@ class Messages:
 
     def plain(self, spec: Any, writes: bool, blocks: int = 1, in_place: bool = False) -> Plain:
         if in_place and spec is MPI.IN_PLACE:
-            return _IN_PLACE, 0, MPI.BYTE
+            return IN_PLACE, 0, MPI.BYTE
         array, middle, datatype = self._split(spec, writes)
         if len(middle) == 1 and isinstance(middle[0], (list, tuple)):
             middle = list(middle[0])
@@ -122,7 +122,7 @@ class Messages:
 
     def vector(self, spec: Any, writes: bool, blocks: int, in_place: bool = False) -> Vector:
         if in_place and spec is MPI.IN_PLACE:
-            return _IN_PLACE, [0] * blocks, [0] * blocks, MPI.BYTE
+            return IN_PLACE, [0] * blocks, [0] * blocks, MPI.BYTE
         array, middle, datatype = self._split(spec, writes)
         # As in mpi4py, a tuple of two is counts and displacements, and a list is counts.
         if len(middle) == 1 and isinstance(middle[0], tuple) and len(middle[0]) == 2:
@@ -147,7 +147,7 @@ class Messages:
 
     def mixed(self, spec: Any, writes: bool, blocks: int, in_place: bool = False) -> Mixed:
         if in_place and spec is MPI.IN_PLACE:
-            return _IN_PLACE, [0] * blocks, [0] * blocks, [MPI.BYTE] * blocks
+            return IN_PLACE, [0] * blocks, [0] * blocks, [MPI.BYTE] * blocks
         obj, *middle = spec if isinstance(spec, (list, tuple)) and spec else [spec]
         types = middle.pop() if middle else None
         if len(middle) == 1 and isinstance(middle[0], (list, tuple)):
@@ -166,7 +166,7 @@ class Messages:
         """Both addresses, and the count and datatype that the two sides have to agree on."""
         result, count, datatype = self.plain(recvbuf, True)
         if sendbuf is MPI.IN_PLACE:
-            return _IN_PLACE, result, count, datatype
+            return IN_PLACE, result, count, datatype
         source, source_count, source_type = self.plain(sendbuf, False)
         check_agree(source_count, source_type, count, datatype)
         return source, result, count, datatype

@@ -397,8 +397,10 @@ static struct piece decode(struct builder *builder, MPI_Datatype type)
         return piece;
     if (ms_type_is_predefined(type))
         return decode_predefined(builder, type);
-    if (ms_half_original(type) != MPI_DATATYPE_NULL)
-        return decode_predefined(builder, ms_half_original(type));
+
+    MPI_Datatype half = ms_half_original(type);
+    if (half != MPI_DATATYPE_NULL)
+        return decode_predefined(builder, half);
     if (builder->depth == DEEPEST)
         builder->err =
             ms_fail(MPI_ERR_TYPE, "the datatype nests more than %d constructors", DEEPEST);

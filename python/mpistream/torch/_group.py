@@ -13,20 +13,11 @@ import torch.distributed as dist
 from mpi4py import MPI
 
 from .._error import refuse
+from .._messages import ABSENT, IN_PLACE
 from .._queues import LEGACY
 from . import NAME
 from ._executors import CudaExecutor, HostExecutor, Tensors, Work, stream_comm
-from ._operation import (
-    IN_PLACE,
-    MessageWork,
-    Operation,
-    as_blocks,
-    as_bytes,
-    check_size,
-    sum_in_place,
-)
-
-_ABSENT = (0, 0, MPI.BYTE)
+from ._operation import MessageWork, Operation, as_blocks, as_bytes, check_size, sum_in_place
 
 
 @atexit.register
@@ -196,7 +187,7 @@ class ProcessGroup(dist.ProcessGroup):
 
     def gather(self, outputs: list[Tensors], inputs: Tensors, opts: Any) -> Work:
         (own,), root = inputs, self._root(opts)
-        operation, parts, recv = self._begin(own), [], _ABSENT
+        operation, parts, recv = self._begin(own), [], ABSENT
         if root == self._rank:
             parts = self._one_each(outputs[0])
             for part in parts:
@@ -207,7 +198,7 @@ class ProcessGroup(dist.ProcessGroup):
 
     def scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any) -> Work:
         (own,), root = outputs, self._root(opts)
-        operation, send = self._begin(own), _ABSENT
+        operation, send = self._begin(own), ABSENT
         if root == self._rank:
             for part in self._one_each(inputs[0]):
                 check_size(part.nbytes, own.nbytes, "bytes in an input")

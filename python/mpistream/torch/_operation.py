@@ -14,9 +14,8 @@ from mpi4py import MPI
 from .._datatypes import datatype_of
 from .._error import refuse
 from .._library import bind, call
+from .._messages import IN_PLACE
 from ._executors import CudaExecutor, HostExecutor, Tensors, Work
-
-IN_PLACE = int(MPI.IN_PLACE)
 
 _KINDS = {
     torch.bool: "b",
