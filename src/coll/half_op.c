@@ -6,6 +6,7 @@
 #include "coll/reducer.h"
 #include "device/cpu.h"
 #include "util/error.h"
+#include "util/runtime.h"
 
 #ifdef MS_HAVE_LARGE_COUNT
 typedef MPI_Count length;
@@ -57,17 +58,20 @@ MPI_Op ms_half_replace_op(MPI_Op op, MPI_Datatype type)
     return mpi_computes(type) ? op : stand_ins[reduction];
 }
 
+/* Only Open MPI can, on its own float16. MPICH 5.0 adds the bits as integers. */
 bool ms_half_defeats_accumulate(MPI_Op op, MPI_Datatype type)
 {
+    enum ms_reduce_op reduction;
     struct ms_layout *layout;
 
-    if (ms_halves_are_known && !ms_type_is_half(type)) {
-        if (!ms_layout_find(type, &layout))
-            type = layout->element;
+    if (!ms_halves[MS_FLOAT16].handle || !ms_reducer_knows_op(op, &reduction))
+        return false;
+    if (ms_layout_find(type, &layout)) {
         ms_error_forget();
+        return false;
     }
-    /* MPICH 5 can accumulate its own bfloat16. */
-    return ms_half_op(op, type) != op && (ms_half_of(type) == MS_FLOAT16 || ms_half_is_made(type));
+    return ms_type_is_half(layout->element) &&
+           (ms_half_op(op, layout->element) != op || !ms_runtime_is_open_mpi());
 }
 
 int ms_half_op_open(void)
