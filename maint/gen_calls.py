@@ -37,6 +37,7 @@ SOURCE = """#include "config.h"
 #include "dispatch/file.h"
 #include "interpose/bindings.h"
 #include "p2p/probe.h"
+#include "request/freed.h"
 #include "rma/window.h"
 #include "util/error.h"
 #include "util/export.h"
@@ -221,18 +222,36 @@ def host_tests(call: Call) -> list[str]:
     return tests
 
 
-def watched(call: Call, names: dict[str, str]) -> list[str]:
+def declared(ctype: str, name: str, fields: dict[str, str]) -> str:
+    """A statement that declares a struct."""
+    values = "".join(f"        .{field} = {value},\n" for field, value in fields.items())
+    return f"    {ctype} {name} = {{\n{values}    }};\n"
+
+
+def watch_of(call: Call, names: dict[str, str]) -> str:
+    fields = {"name": f'"{call.name}"', "timing": f"MS_{call.form.timing}"}
+    if "send.rank" in names:
+        fields["sends"] = "true"
+    fields |= {"comm": "comm", "buffer": f"{{{names['recv.buf']}, {names['recv.count']}, NULL}}"}
+    fields |= {"type": names["recv.type"], "source": names["recv.rank"], "tag": names["recv.tag"]}
+    return declared("struct ms_watch", "watch", fields)
+
+
+def watched(call: Call) -> list[str]:
     """The statements that give a receive on host memory to the MPI, under the bypass's watch."""
-    fields = ["comm", "recv.buf", "recv.count", "recv.type", "recv.rank", "recv.tag"]
-    arguments = [f'"{call.name}"', *(names[field] for field in fields), "ms_receipt_order()"]
-    described = f"const struct ms_watched receive = {{{', '.join(arguments)}}};"
-    forward = signature(f"int code = P{call.name}", [p.name for p in call.params]) + ";"
+    arguments = ["watch.type" if "recv.type" in p.fields else p.name for p in call.params]
+    forward = signature(f"int code = P{call.name}", arguments) + ";"
     if call.form.timing != "BLOCKING":
-        persistent = str(call.form.timing == "PERSISTENT").lower()
-        watch = f"return ms_watch_request(&receive, request, {persistent}, code);"
-        return [described, forward, watch]
+        return [forward, "return ms_watch_end_request(&watch, request, code);"]
     status = ["MPI_Status own;", "if (status == MPI_STATUS_IGNORE)", "    status = &own;"]
-    return [described, *status, forward, "return ms_watch_received(&receive, status, code);"]
+    return [*status, forward, "return ms_watch_end_blocking(&watch, status, code);"]
+
+
+def kind_of(call: Call, names: dict[str, str]) -> str:
+    fields = {"verb": f"MS_{call.verb}", "timing": f"MS_{call.form.timing}"}
+    if "op" in names:
+        fields |= {"op": names["op"], "type": names["send.type"]}
+    return declared("const struct ms_collective_kind", "kind", fields)
 
 
 def short_cut(call: Call) -> str:
@@ -240,26 +259,19 @@ def short_cut(call: Call) -> str:
     names = {field: p.name for p in call.params for field in p.fields}
     tests = ([f"!{call.family.ours}"] if call.family.ours else []) + host_tests(call)
     body = [signature(f"return P{call.name}", call.forwarded()) + ";"]
-    sends = call.family.bypass == "message" and "send.rank" in names
-    receives = call.family.bypass == "message" and "recv.rank" in names
     text = ""
 
     if call.family.bypass == "collective":
-        op, datatype = names.get("op", "MPI_OP_NULL"), names.get("send.type", "MPI_DATATYPE_NULL")
-        which = f"comm, MS_{call.verb}, {op}, {datatype}"
-        tests.append(f"!ms_twin_takes_host({which})")
+        text = kind_of(call, names)
+        tests.append("!ms_twin_wants_host(comm, &kind)")
         forward = signature(f"int code = P{call.name}", call.forwarded()) + ";"
-        body = [forward, f"return code ? ms_twin_take_back({which}, code) : code;"]
+        body = [forward, "return code ? ms_twin_take_back_host(comm, &kind, code) : code;"]
     if "op" in names and "win" in names:
         tests.append(f"!ms_half_defeats_accumulate(op, {names['target.type']})")
-    if sends:
-        sent = ", ".join(names[f"send.{field}"] for field in ("count", "type", "rank", "tag"))
-        persistent = str(call.form.timing == "PERSISTENT").lower()
-        text = f"    ms_watch_send(comm, {sent}, {persistent});\n"
-    if receives and sends and call.form.timing == "NONBLOCKING":  # its status may say nothing
-        tests.append(f"!ms_circle_may_hear(ms_circle_find(comm), {names['recv.rank']})")
-    elif receives:
-        body = watched(call, names)
+    if call.family.bypass == "message" and "recv.rank" in names:
+        text = watch_of(call, names)
+        tests.append("ms_watch_begin(&watch)")
+        body = watched(call)
 
     condition = " &&\n        ".join(dict.fromkeys(tests))
     statements = textwrap.indent("\n".join(body), " " * 8)
@@ -269,7 +281,8 @@ def short_cut(call: Call) -> str:
 def wrapper(call: Call) -> str:
     text = f"MS_EXPORT\n{call.prototype()}\n{{\n"
     if call.form.timing == "BLOCKING" and not call.form.enqueue:
-        text += "    MS_WAITS_IN(__func__);\n"
+        mark = "MS_WAITS_IN" if call.family.bypass == "local" else "MS_HEARS_FROM_PEERS"
+        text += f"    {mark}(__func__);\n"
     if not call.form.extension:
         text += short_cut(call)
 
@@ -312,10 +325,10 @@ def constructor(row: list[str]) -> str:
     text = f"""MS_EXPORT
 {signature(f"int MPI_{name}", params)}
 {{
-    MS_WAITS_IN(__func__);
+    MS_HEARS_FROM_PEERS(__func__);
     struct ms_comm *parent = ms_comm_find({parent});
 
-    ms_comm_settle(parent);
+    ms_settle_comm({parent});
 {signature(f"    int err = PMPI_{name}", names)};
     if (!err)
         ms_forget_handle(*{child});

@@ -18,29 +18,35 @@ libmpistream_la_SOURCES = \
 	src/bypass/call.h \
 	src/bypass/circle.c \
 	src/bypass/circle.h \
-	src/bypass/claim.c \
-	src/bypass/desk.h \
-	src/bypass/handoff.h \
 	src/bypass/launcher.c \
 	src/bypass/launcher.h \
 	src/bypass/lock.h \
 	src/bypass/neighbours.c \
 	src/bypass/neighbours.h \
-	src/bypass/offer.c \
-	src/bypass/passage.c \
-	src/bypass/passage.h \
+	src/bypass/op.c \
+	src/bypass/op.h \
 	src/bypass/probe.c \
 	src/bypass/probe.h \
-	src/bypass/receipt.c \
-	src/bypass/receipt.h \
+	src/bypass/push.c \
+	src/bypass/push.h \
+	src/bypass/receive.c \
+	src/bypass/receive.h \
+	src/bypass/rndv.h \
+	src/bypass/rndv_receive.c \
+	src/bypass/rndv_send.c \
 	src/bypass/roll.c \
 	src/bypass/roll.h \
+	src/bypass/segment.h \
+	src/bypass/selection.c \
+	src/bypass/selection.h \
 	src/bypass/send.c \
 	src/bypass/send.h \
-	src/bypass/signpost.c \
-	src/bypass/signpost.h \
+	src/bypass/spill.c \
+	src/bypass/spill.h \
 	src/bypass/twin.c \
 	src/bypass/twin.h \
+	src/bypass/unexpected.c \
+	src/bypass/unexpected.h \
 	src/bypass/watch.c \
 	src/bypass/watch.h \
 	src/call/call.h \
@@ -78,6 +84,7 @@ libmpistream_la_SOURCES = \
 	src/comm/group.h \
 	src/comm/stream.c \
 	src/comm/stream.h \
+	src/datatype/bytes.c \
 	src/datatype/flatten.c \
 	src/datatype/half.c \
 	src/datatype/half.h \
@@ -92,6 +99,8 @@ libmpistream_la_SOURCES = \
 	src/device/batch.h \
 	src/device/buffer.c \
 	src/device/buffer.h \
+	src/device/chunks.c \
+	src/device/chunks.h \
 	src/device/collective_kernel.h \
 	src/device/copier.c \
 	src/device/copier.h \
@@ -116,6 +125,8 @@ libmpistream_la_SOURCES = \
 	src/device/reduce_ops.h \
 	src/device/trial.c \
 	src/device/trial.h \
+	src/dispatch/deferred.c \
+	src/dispatch/deferred.h \
 	src/dispatch/dispatch.h \
 	src/dispatch/file.c \
 	src/dispatch/file.h \
@@ -197,6 +208,8 @@ libmpistream_la_SOURCES = \
 	src/request/bypass.h \
 	src/request/complete.c \
 	src/request/complete.h \
+	src/request/freed.c \
+	src/request/freed.h \
 	src/request/in_mpi.c \
 	src/request/in_mpi.h \
 	src/request/issue.c \
@@ -206,6 +219,9 @@ libmpistream_la_SOURCES = \
 	src/request/request.h \
 	src/request/staged.c \
 	src/request/staged.h \
+	src/request/start.c \
+	src/request/tasks.c \
+	src/request/tasks.h \
 	src/rma/access.c \
 	src/rma/access.h \
 	src/rma/create.c \

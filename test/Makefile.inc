@@ -48,6 +48,7 @@ harness_tests = \
 	test/p2p/probe_skips_claimed_messages \
 	test/p2p/send_wait_comes_first \
 	test/p2p/ssend_waits_for_receiver \
+	test/requests/finished_requests_cost_nothing \
 	test/requests/freed_receives_end \
 	test/requests/partitions_leave_when_ready \
 	test/requests/persistent_requests_rearm \
@@ -86,6 +87,8 @@ test_lib_libharness_la_SOURCES = \
 	test/lib/random_type.h \
 	test/lib/report.c \
 	test/lib/steps.c \
+	test/lib/summary.c \
+	test/lib/summary.h \
 	test/lib/window.c \
 	test/lib/window.h
 test_lib_libharness_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
@@ -105,7 +108,8 @@ harness_tests += \
 	test/cuda/mappings_may_be_open \
 	test/cuda/nccl_takes_collectives \
 	test/cuda/launches_outrun_the_sweep \
-	test/cuda/pinning_may_end
+	test/cuda/pinning_may_end \
+	test/cuda/sends_survive_reset
 test_lib_libharness_la_SOURCES += \
 	test/lib/backend_cuda.c \
 	test/lib/cuda_calls.h \

@@ -23,9 +23,8 @@
 #include "p2p/flow.h"
 #include "p2p/probe.h"
 #include "p2p/transfer.h"
-#include "request/request.h"
+#include "request/freed.h"
 #include "rma/packet.h"
-#include "staged/legacy.h"
 #include "util/export.h"
 #include "util/log.h"
 #include "util/runtime.h"
@@ -60,8 +59,8 @@ static void shut_down(void)
 {
     if (!atomic_exchange(&is_up, false))
         return;
-    if (ms_neighbours.count)
-        ms_passage_close();
+    ms_freed_close();
+    ms_rndv_drain();
     quiesce(MPI_COMM_NULL);
     stop_threads();
     ms_nccl_forget_all();
@@ -70,7 +69,6 @@ static void shut_down(void)
     ms_request_close_all();
     ms_watch_close();
     ms_orphans_close(MPI_COMM_NULL);
-    ms_staged_close();
     ms_probe_close();
     ms_file_close_all();
     ms_win_close_all();
@@ -164,7 +162,7 @@ static int join_world(void)
 
 static void patrol(void)
 {
-    ms_handoff_patrol();
+    ms_rndv_patrol();
     ms_nccl_patrol();
 }
 
@@ -277,8 +275,8 @@ MS_EXPORT int MPI_Init(int *argc, char ***argv)
 /* The library goes on for the sessions. */
 static void leave_world(void)
 {
-    if (ms_neighbours.count)
-        ms_passage_close();
+    ms_freed_close();
+    ms_rndv_drain();
     ms_forget_handle(MPI_COMM_WORLD);
     ms_forget_handle(MPI_COMM_SELF);
     has_world = false;

@@ -11,9 +11,9 @@
 #include "dispatch/dispatch.h"
 #include "dispatch/file.h"
 #include "nccl/choice.h"
+#include "request/freed.h"
 #include "util/export.h"
 #include "util/runtime.h"
-#include "util/stall.h"
 
 MS_EXPORT int MPI_Comm_free(MPI_Comm *comm)
 {
@@ -22,8 +22,8 @@ MS_EXPORT int MPI_Comm_free(MPI_Comm *comm)
 
 MS_EXPORT int MPI_Comm_disconnect(MPI_Comm *comm)
 {
-    MS_WAITS_IN(__func__);
-    ms_comm_settle(comm ? ms_comm_find(*comm) : NULL);
+    MS_HEARS_FROM_PEERS(__func__);
+    ms_settle_comm(comm ? *comm : MPI_COMM_NULL);
     return ms_free_comm(comm, PMPI_Comm_disconnect);
 }
 
@@ -31,7 +31,7 @@ MS_EXPORT int MPI_Comm_disconnect(MPI_Comm *comm)
 MS_EXPORT int MPI_Comm_create_from_group(MPI_Group group, const char *tag, MPI_Info info,
                                          MPI_Errhandler errhandler, MPI_Comm *newcomm)
 {
-    MS_WAITS_IN(__func__);
+    MS_HEARS_FROM_PEERS(__func__);
 
     ms_runtime_hush();
     int code = PMPI_Comm_create_from_group(group, tag, info, errhandler, newcomm);
@@ -44,7 +44,7 @@ MS_EXPORT int MPI_Intercomm_create_from_groups(MPI_Group local_group, int local_
                                                const char *tag, MPI_Info info,
                                                MPI_Errhandler errhandler, MPI_Comm *newintercomm)
 {
-    MS_WAITS_IN(__func__);
+    MS_HEARS_FROM_PEERS(__func__);
 
     ms_runtime_hush();
     int code =
@@ -90,7 +90,8 @@ MS_EXPORT int MPI_Comm_set_name(MPI_Comm comm, const char *comm_name)
 
 MS_EXPORT int MPI_Comm_set_info(MPI_Comm comm, MPI_Info info)
 {
-    MS_WAITS_IN(__func__);
+    MS_HEARS_FROM_PEERS(__func__);
+    ms_settle_comm(comm);
     int code = PMPI_Comm_set_info(comm, info);
 
     return code ? code : ms_raise(comm, ms_nccl_set_info(comm, info));
@@ -145,11 +146,11 @@ MS_EXPORT int MPI_Error_string(int errorcode, char *string, int *resultlen)
 MS_EXPORT int MPI_File_open(MPI_Comm comm, const char *filename, int amode, MPI_Info info,
                             MPI_File *fh)
 {
-    MS_WAITS_IN(__func__);
+    MS_HEARS_FROM_PEERS(__func__);
     struct ms_comm *found = ms_comm_find(comm);
     struct ms_file *file;
 
-    ms_comm_settle(found);
+    ms_settle_comm(comm);
     int err = PMPI_File_open(comm, filename, amode, info, fh);
     if (!err && found)
         ms_must(ms_file_attach(*fh, found, &file)); /* the other ranks have it open */
@@ -158,7 +159,7 @@ MS_EXPORT int MPI_File_open(MPI_Comm comm, const char *filename, int amode, MPI_
 
 MS_EXPORT int MPI_File_close(MPI_File *fh)
 {
-    MS_WAITS_IN(__func__);
+    MS_HEARS_FROM_PEERS(__func__);
     if (fh)
         ms_file_detach(*fh);
     return PMPI_File_close(fh);

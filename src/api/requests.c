@@ -1,27 +1,18 @@
 /* The wrappers of the calls that take requests, and of the probes. */
 #include "config.h"
 
-#include "bypass/watch.h"
 #include "dispatch/dispatch.h"
+#include "request/freed.h"
 #include "request/in_mpi.h"
-#include "staged/legacy.h"
 #include "util/export.h"
-#include "util/stall.h"
 
 #define COMPLETE(...) complete(__func__, &(struct ms_completion){__VA_ARGS__})
 
 static inline int complete(const char *name, struct ms_completion *call)
 {
-    MS_WAITS_IN(name);
-    int code = ms_complete_has_ours(call->count, call->handles) ? ms_complete(call)
-                                                                : ms_complete_in_mpi(call);
-
-    /* A receive whose request was freed gets its data when the program next waits for anything. */
-    if (atomic_load_explicit(&ms_staged_orphans, memory_order_relaxed))
-        ms_staged_serve_orphans();
-    if (atomic_load_explicit(&ms_passage_orphans, memory_order_relaxed))
-        ms_passage_serve_orphans();
-    return code;
+    MS_HEARS_FROM_PEERS(name);
+    return ms_complete_has_ours(call->count, call->handles) ? ms_complete(call)
+                                                            : ms_complete_in_mpi(call);
 }
 
 MS_EXPORT int MPI_Wait(MPI_Request *request, MPI_Status *status)
@@ -116,17 +107,14 @@ MS_EXPORT int MPIX_Waitall_enqueue(int count, MPI_Request array_of_requests[],
 
 MS_EXPORT int MPI_Start(MPI_Request *request)
 {
-    if (ms_complete_has_ours(1, request))
-        return ms_start(1, request, false);
-    return ms_watch_has_requests() ? ms_watch_start(1, request) : PMPI_Start(request);
+    return ms_complete_has_ours(1, request) ? ms_start(1, request, false)
+                                            : ms_start_in_mpi(1, request);
 }
 
 MS_EXPORT int MPI_Startall(int count, MPI_Request requests[])
 {
-    if (ms_complete_has_ours(count, requests))
-        return ms_start(count, requests, false);
-    return ms_watch_has_requests() ? ms_watch_start(count, requests)
-                                   : PMPI_Startall(count, requests);
+    return ms_complete_has_ours(count, requests) ? ms_start(count, requests, false)
+                                                 : ms_start_in_mpi(count, requests);
 }
 
 MS_EXPORT int MPIX_Start_enqueue(MPI_Request *request)
@@ -154,8 +142,12 @@ MS_EXPORT int MPI_Request_free(MPI_Request *request)
     struct ms_request *found = ours(request);
 
     if (!found)
-        return refuse_if_stale(request) ? MPI_ERR_REQUEST : ms_watch_free(request);
-    ms_request_destroy(found);
+        return refuse_if_stale(request) ? MPI_ERR_REQUEST : ms_free_in_mpi(request);
+
+    bool is_the_mpis = found->borrows_handle;
+    ms_request_free(found);
+    if (is_the_mpis)
+        return ms_free_in_mpi(request);
     *request = MPI_REQUEST_NULL;
     return MPI_SUCCESS;
 }
@@ -214,13 +206,13 @@ MS_EXPORT int MPI_Parrived(MPI_Request request, int partition, int *flag)
 
 MS_EXPORT int MPI_Probe(int source, int tag, MPI_Comm comm, MPI_Status *status)
 {
-    MS_WAITS_IN(__func__);
+    MS_HEARS_FROM_PEERS(__func__);
     return ms_raise(comm, ms_call_probe(comm, source, tag, NULL, NULL, status));
 }
 
 MS_EXPORT int MPI_Iprobe(int source, int tag, MPI_Comm comm, int *flag, MPI_Status *status)
 {
-    MS_WAITS_IN(__func__);
+    MS_HEARS_FROM_PEERS(__func__);
     if (!flag)
         return PMPI_Iprobe(source, tag, comm, flag, status);
     return ms_raise(comm, ms_call_probe(comm, source, tag, flag, NULL, status));
@@ -229,7 +221,7 @@ MS_EXPORT int MPI_Iprobe(int source, int tag, MPI_Comm comm, int *flag, MPI_Stat
 MS_EXPORT int MPI_Mprobe(int source, int tag, MPI_Comm comm, MPI_Message *message,
                          MPI_Status *status)
 {
-    MS_WAITS_IN(__func__);
+    MS_HEARS_FROM_PEERS(__func__);
     if (!message)
         return PMPI_Mprobe(source, tag, comm, message, status);
     return ms_raise(comm, ms_call_probe(comm, source, tag, NULL, message, status));
@@ -238,7 +230,7 @@ MS_EXPORT int MPI_Mprobe(int source, int tag, MPI_Comm comm, MPI_Message *messag
 MS_EXPORT int MPI_Improbe(int source, int tag, MPI_Comm comm, int *flag, MPI_Message *message,
                           MPI_Status *status)
 {
-    MS_WAITS_IN(__func__);
+    MS_HEARS_FROM_PEERS(__func__);
     if (!flag || !message)
         return PMPI_Improbe(source, tag, comm, flag, message, status);
     return ms_raise(comm, ms_call_probe(comm, source, tag, flag, message, status));

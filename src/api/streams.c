@@ -151,7 +151,7 @@ static int duplicate(MPI_Comm comm, struct ms_stream *const *streams, int count,
         return err;
     if (inter && multiplex)
         return ms_fail(MPI_ERR_COMM, "a multiplex communicator needs an intracommunicator");
-    ms_comm_settle(ms_comm_find(comm));
+    ms_settle_comm(comm);
     err = PMPI_Comm_dup(comm, newcomm);
     if (err)
         return err;

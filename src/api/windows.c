@@ -5,17 +5,18 @@
 
 #include "api/init.h"
 #include "dispatch/dispatch.h"
+#include "request/freed.h"
 #include "rma/create.h"
 #include "rma/direct.h"
 #include "util/export.h"
-#include "util/stall.h"
 
 static int construct(struct ms_win_spec spec)
 {
-    MS_WAITS_IN("a constructor of a window");
+    MS_HEARS_FROM_PEERS("a constructor of a window");
     bool ours = ms_win_is_ours(&spec);
     int err = ours ? ms_init() : MPI_SUCCESS;
 
+    ms_settle_comm(spec.comm);
     return ms_raise(spec.comm, err ? err : ms_win_create(&spec, ours));
 }
 
@@ -73,7 +74,7 @@ MS_EXPORT int MPI_Win_create_dynamic(MPI_Info info, MPI_Comm comm, MPI_Win *win)
 
 MS_EXPORT int MPI_Win_free(MPI_Win *win)
 {
-    MS_WAITS_IN(__func__);
+    MS_HEARS_FROM_PEERS(__func__);
     struct ms_win *ours = win ? ms_win_find(*win) : NULL;
     int err = ours ? ms_win_settle(ours) : MPI_SUCCESS;
 

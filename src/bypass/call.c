@@ -1,20 +1,15 @@
-/* Each side of a call is either handed off, or left in the call that the MPI gets. */
+/* Each side of a call becomes an operation: a rendezvous, or a call of the MPI's. */
 #include "config.h"
 
 #include "bypass/call.h"
 
-#include "bypass/receipt.h"
+#include "bypass/receive.h"
 #include "bypass/send.h"
+#include "bypass/unexpected.h"
 #include "engine/engine.h"
 #include "staged/legacy.h"
 #include "util/memory.h"
 #include "util/summary.h"
-
-#ifdef MS_HAVE_LARGE_COUNT
-#define WITH_COUNT(name, buf, count, ...) name##_c(buf, count, __VA_ARGS__)
-#else
-#define WITH_COUNT(name, buf, count, ...) name(buf, (int)(count), __VA_ARGS__)
-#endif
 
 static bool is_host(const struct ms_side *side)
 {
@@ -31,161 +26,88 @@ static bool receives(const struct ms_call *call)
     return ms_verb_has(call->verb, MS_RECEIVES);
 }
 
+/* The MPI refuses any other, and before it sends anything. */
+static bool is_valid_receive(const struct ms_side *side)
+{
+    return side->count >= 0 &&
+           (side->tag == MPI_ANY_TAG || (side->tag >= 0 && side->tag <= ms_tag_ub));
+}
+
 bool ms_bypass_takes(struct ms_circle *circle, const struct ms_call *call)
 {
-    if (call->enqueue)
+    if (call->enqueue || (receives(call) && !is_valid_receive(&call->recv)))
         return false;
     return (receives(call) && ms_circle_may_hear(circle, call->recv.rank)) ||
            (sends(call) && ms_circle_peer(circle, call->send.rank) && !is_host(&call->send));
 }
 
-/* Opens the buffer of a send that could be handed off. ms_bypass_takes() has looked at a lone one.
- */
-static int open_send(struct ms_passage *send, const struct ms_call *call)
-{
-    if (call->verb != MS_BSEND && call->verb != MS_REPLACE &&
-        ms_circle_peer(send->circle, send->rank) && !(receives(call) && is_host(&call->send)))
-        return ms_buffer_open(send->buf, send->count, send->type, NULL, &send->buffer);
-    return MPI_SUCCESS;
-}
-
-static int try_to_hand_off(struct ms_passage *send, const struct ms_call *call)
-{
-    struct ms_copier copier = {0};
-
-    int err = open_send(send, call);
-    if (err || !send->buffer.view.device || call->timing == MS_PERSISTENT)
-        return err;
-    err = ms_copier_flush(&copier, ms_send_prepare(send, &copier));
-    if (send->offered && err) {
-        ms_handoff_release(send->offered);
-    } else if (send->offered) {
-        ms_bypass_lock();
-        ms_send_post(send);
-        ms_bypass_unlock();
-    }
-    return err;
-}
-
-/* Gives the call that the MPI is to get: this one, or that of the shadows. */
-static int stage(struct ms_call **call, struct ms_staged **staged)
-{
-    if ((!sends(*call) || is_host(&(*call)->send)) && (!receives(*call) || is_host(&(*call)->recv)))
-        return MPI_SUCCESS;
-
-    int err = ms_staged_begin_message(*call, NULL, staged);
-    if (err || !*staged)
-        return err;
-    ms_engine_look_around();
-    *call = &(*staged)->call;
-    return ms_staged_load(*staged);
-}
-
-static int run_in_mpi(struct ms_call *call, struct ms_passage *receive)
-{
-    int err = stage(&call, &receive->staged);
-    if (err)
-        return err;
-
-    call->status = &receive->status;
-    receive->status.MPI_SOURCE = MPI_PROC_NULL;
-    receive->after = ms_receipt_order();
-    receive->code = call->forward(call);
-    if (!receives(call) ||
-        (!receive->staged &&
-         (receive->code || !ms_receipt_sender_if_empty(receive->circle, &receive->status))))
-        return MPI_SUCCESS;
-
-    ms_bypass_lock();
-    ms_receipt_arrive(receive);
-    ms_bypass_unlock();
-    ms_passage_wait(receive);
-    return MPI_SUCCESS;
-}
-
-int ms_bypass_run(struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm)
-{
-    MPI_Status *status = call->status;
-    struct ms_passage rest;
-    struct ms_passage send;
-
-    int err = comm ? ms_stream_synchronize(ms_comm_stream(comm, 0)) : MPI_SUCCESS;
-    if (err)
-        return err;
-    ms_passage_init(&rest, circle, call, false);
-    if (sends(call)) {
-        ms_passage_init(&send, circle, call, true);
-        err = try_to_hand_off(&send, call);
-    }
-
-    bool is_handed_off = sends(call) && !ms_passage_is_done(&send);
-    if (is_handed_off)
-        call->send = (struct ms_side){.type = MPI_BYTE, .rank = MPI_PROC_NULL};
-    if (!err && (!is_handed_off || receives(call)))
-        err = run_in_mpi(call, &rest);
-    ms_summary_add(call->name, MS_CALLS, !err && (is_handed_off || rest.staged || comm));
-    if (is_handed_off)
-        ms_passage_wait(&send);
-    if (ms_passage_orphans)
-        ms_passage_serve_orphans();
-
-    err = err ? err : ms_passage_result(&rest, receives(call) ? status : MPI_STATUS_IGNORE);
-    if (sends(call))
-        ms_passage_clear(&send);
-    ms_passage_clear(&rest);
-    return err;
-}
-
-static void note_start(struct ms_passage *passage)
-{
-    if (passage->sends)
-        passage->state = MS_PASSAGE_IN_MPI;
-    else
-        ms_receipt_post(passage);
-}
-
-static int issue_in_mpi(struct ms_call *call, struct ms_passage *passage)
-{
-    bool persistent = call->timing == MS_PERSISTENT;
-
-    int err = stage(&call, &passage->staged);
-    if (err)
-        return err;
-    call->request = persistent ? &passage->persistent : &passage->inner;
-    passage->after = ms_receipt_order();
-    if ((err = call->forward(call)))
-        return err;
-    ms_bypass_lock();
-    if (!passage->sends)
-        ms_passage_keep_type(passage);
-    if (!persistent)
-        note_start(passage);
-    ms_bypass_unlock();
-    return MPI_SUCCESS;
-}
-
-/* Of a call with one side. */
-static int issue(struct ms_call *call, struct ms_circle *circle, struct ms_passage **out)
-{
-    struct ms_passage *passage = *out = ms_malloc(sizeof *passage);
-
-    if (!passage)
-        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a message");
-    ms_passage_init(passage, circle, call, sends(call));
-    int err = passage->sends ? try_to_hand_off(passage, call) : MPI_SUCCESS;
-    return err || !ms_passage_is_done(passage) ? err : issue_in_mpi(call, passage);
-}
-
 static int forward_isend(const struct ms_call *call)
 {
-    return WITH_COUNT(PMPI_Isend, call->send.buf, call->send.count, call->send.type,
-                      call->send.rank, call->send.tag, call->comm, call->request);
+    return MS_WITH_COUNT(PMPI_Isend, call->send.buf, call->send.count, call->send.type,
+                         call->send.rank, call->send.tag, call->comm, call->request);
 }
 
 static int forward_irecv(const struct ms_call *call)
 {
-    return WITH_COUNT(PMPI_Irecv, call->recv.buf, call->recv.count, call->recv.type,
-                      call->recv.rank, call->recv.tag, call->comm, call->request);
+    return MS_WITH_COUNT(PMPI_Irecv, call->recv.buf, call->recv.count, call->recv.type,
+                         call->recv.rank, call->recv.tag, call->comm, call->request);
+}
+
+static int forward_recv(const struct ms_call *call)
+{
+    return MS_WITH_COUNT(PMPI_Recv, call->recv.buf, call->recv.count, call->recv.type,
+                         call->recv.rank, call->recv.tag, call->comm, call->status);
+}
+
+/* Gives the call that the MPI is to get: this one, or that of the shadow. */
+static int stage(struct ms_call **call, struct ms_bypass_op *op, unsigned flags)
+{
+    if (is_host(op->sends ? &(*call)->send : &(*call)->recv))
+        return MPI_SUCCESS;
+
+    int err = ms_staged_begin_message(*call, NULL, flags, &op->staged);
+    if (err || !op->staged)
+        return err;
+    ms_engine_look_around();
+    *call = &op->staged->call;
+    return ms_staged_load(op->staged);
+}
+
+static int try_rndv(struct ms_bypass_op *send, const struct ms_call *call)
+{
+    const struct ms_side *side = &call->send;
+    struct ms_copier copier = {0};
+
+    if (call->verb == MS_BSEND || !ms_circle_peer(send->circle, send->rank))
+        return MPI_SUCCESS;
+
+    int err = ms_buffer_open(side->buf, side->count, side->type, NULL, &send->buffer);
+    if (err || !send->buffer.view.device || call->timing == MS_PERSISTENT)
+        return err;
+    err = ms_copier_flush(&copier, ms_send_prepare(send, &copier));
+    if (send->rndv_send && err)
+        ms_rndv_release(send->rndv_send);
+    else if (send->rndv_send)
+        ms_send_post(send);
+    return err;
+}
+
+static int send_in_mpi(struct ms_call *call, struct ms_bypass_op *send)
+{
+    int err = stage(&call, send, 0);
+
+    call->request = call->timing == MS_PERSISTENT ? &send->persistent : &send->inner;
+    err = err ? err : call->forward(call);
+    if (!err && call->timing == MS_NONBLOCKING)
+        send->state = MS_BYPASS_IN_MPI;
+    return err;
+}
+
+static int issue_send(struct ms_call *call, struct ms_bypass_op *send)
+{
+    int err = try_rndv(send, call);
+
+    return err || !ms_bypass_is_done(send) ? err : send_in_mpi(call, send);
 }
 
 /* Points a send at a host copy of its message, which the caller frees. */
@@ -205,88 +127,237 @@ static int take_snapshot(struct ms_side *side, void **snapshot)
     return err;
 }
 
-/* Some MPIs leave the status of MPI_Isendrecv empty, which would hide a placeholder. */
-static int issue_both(const struct ms_call *call, struct ms_circle *circle,
-                      struct ms_passage *passages[2])
+/* Starts the send of a call that has both sides. A shadow serves as the snapshot of device memory.
+ */
+static int issue_send_side(const struct ms_call *both, struct ms_bypass_op *send)
 {
-    struct ms_call receive = *call;
-    struct ms_call send = *call;
-    void *snapshot = NULL;
+    struct ms_call call = *both;
+    struct ms_call *staged = &call;
 
-    receive.verb = MS_RECV;
-    receive.forward = forward_irecv;
-    send.verb = MS_SEND;
-    send.forward = forward_isend;
-    int err = call->verb == MS_REPLACE ? take_snapshot(&send.send, &snapshot) : MPI_SUCCESS;
-    err = err ? err : issue(&send, circle, &passages[1]);
-    if (passages[1])
-        passages[1]->snapshot = snapshot;
-    else
-        free(snapshot);
-    return err ? err : issue(&receive, circle, &passages[0]);
+    call.verb = MS_SEND;
+    call.timing = MS_NONBLOCKING;
+    call.forward = forward_isend;
+    if (both->verb != MS_REPLACE || call.send.rank == MPI_PROC_NULL)
+        return is_host(&call.send) ? send_in_mpi(&call, send) : issue_send(&call, send);
+
+    int err = stage(&staged, send, MS_STAGE_ALWAYS);
+    if (!err && !(send->staged && send->staged->count))
+        err = take_snapshot(&staged->send, &send->snapshot);
+    staged->request = &send->inner;
+    err = err ? err : forward_isend(staged);
+    if (!err)
+        send->state = MS_BYPASS_IN_MPI;
+    return err;
+}
+
+/* Leaves of a call with both sides only the receive. */
+static void keep_receive_side(struct ms_call *call)
+{
+    call->verb = MS_RECV;
+    call->forward = call->timing == MS_BLOCKING ? forward_recv : forward_irecv;
+}
+
+/* A CUDA-aware MPI would put a placeholder into device memory, whence it is slow to read. */
+static bool expects_placeholder(const struct ms_bypass_op *receive)
+{
+    const struct ms_neighbour *sender = ms_circle_peer(receive->circle, receive->rank);
+
+    if (ms_settings.native.value == MS_ON)
+        return false;
+    if (receive->rank == MPI_ANY_SOURCE)
+        return receive->circle->roster.is_whole;
+    return sender && !sender->endpoint->unmappable && !sender->endpoint->obstacle;
+}
+
+/* Gives the call that the MPI is to get. */
+static int prepare_receive(struct ms_call **call, struct ms_bypass_op *receive)
+{
+    int err = stage(call, receive, expects_placeholder(receive) ? MS_STAGE_ALWAYS : 0);
+
+    return err ? err : ms_receive_aim(receive, &(*call)->recv);
+}
+
+/* With the lock. False if the unexpected queue has no message for it. */
+static bool receive_unexpected(struct ms_bypass_op *receive)
+{
+    struct ms_unexpected *unexpected =
+        ms_unexpected_take(receive->circle, receive->rank, receive->tag);
+
+    if (unexpected)
+        ms_unexpected_receive(unexpected, receive);
+    return unexpected;
+}
+
+static void run_receive(struct ms_call *call, struct ms_bypass_op *receive)
+{
+    struct ms_blocking_receive blocking;
+
+    ms_bypass_lock();
+    if (!receive_unexpected(receive)) {
+        ms_blocking_receive_begin(&blocking, receive->circle, receive->rank, receive->tag);
+        ms_bypass_unlock();
+        call->status = &receive->status;
+        receive->status.MPI_SOURCE = MPI_PROC_NULL;
+        receive->code = call->forward(call);
+        ms_bypass_lock();
+        ms_blocking_receive_end(&blocking, receive->circle);
+        ms_receive_arrive(receive);
+    }
+    ms_bypass_unlock();
+    ms_bypass_wait(receive);
+}
+
+static int issue_receive(struct ms_call *call, struct ms_bypass_op *receive)
+{
+    int code = MPI_SUCCESS;
+
+    if (call->timing == MS_PERSISTENT) {
+        call->request = &receive->persistent;
+        return call->forward(call);
+    }
+    call->request = &receive->inner;
+    ms_bypass_lock();
+    if (!receive_unexpected(receive) && !(code = call->forward(call)))
+        ms_receive_post(receive);
+    ms_bypass_unlock();
+    return code;
+}
+
+static bool has_device_data(const struct ms_bypass_op *op)
+{
+    return op && (op->rndv_send || op->staged);
+}
+
+static int run_send(struct ms_call *call, struct ms_circle *circle, const struct ms_comm *comm)
+{
+    struct ms_bypass_op send;
+
+    ms_bypass_init(&send, circle, call, true);
+    int err = issue_send(call, &send);
+    ms_summary_add(call->name, MS_CALLS, !err && (has_device_data(&send) || comm));
+    ms_bypass_wait(&send);
+    ms_bypass_clear(&send);
+    return err;
+}
+
+/* The receive is prepared first, so that one which is refused leaves nothing sent. */
+static int run_with_receive(struct ms_call *call, struct ms_circle *circle,
+                            const struct ms_comm *comm)
+{
+    struct ms_call receive_side = *call;
+    struct ms_call *in_mpi = &receive_side;
+    struct ms_bypass_op receive;
+    struct ms_bypass_op send;
+
+    ms_bypass_init(&receive, circle, call, false);
+    if (sends(call)) {
+        ms_bypass_init(&send, circle, call, true);
+        keep_receive_side(&receive_side);
+    }
+
+    int err = prepare_receive(&in_mpi, &receive);
+    if (!err && sends(call))
+        err = issue_send_side(call, &send);
+    ms_summary_add(call->name, MS_CALLS,
+                   !err && (receive.staged || has_device_data(sends(call) ? &send : NULL) || comm));
+    if (!err)
+        run_receive(in_mpi, &receive);
+    if (sends(call)) {
+        ms_bypass_wait(&send);
+        err = err ? err : send.code;
+        ms_bypass_clear(&send);
+    }
+    err = err ? err : ms_bypass_result(&receive, call->status);
+    ms_bypass_clear(&receive);
+    return err;
+}
+
+int ms_bypass_run(struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm)
+{
+    int err = comm ? ms_stream_synchronize(ms_comm_stream(comm, 0)) : MPI_SUCCESS;
+
+    return err ? err : (receives(call) ? run_with_receive : run_send)(call, circle, comm);
+}
+
+static int issue_with_receive(const struct ms_call *call, struct ms_circle *circle,
+                              struct ms_bypass_op *ops[2])
+{
+    struct ms_call receive_side = *call;
+    struct ms_call *in_mpi = &receive_side;
+
+    if (sends(call))
+        keep_receive_side(&receive_side);
+
+    int err = ms_bypass_create(circle, call, false, &ops[0]);
+    err = err ? err : prepare_receive(&in_mpi, ops[0]);
+    if (!err && sends(call) && !(err = ms_bypass_create(circle, call, true, &ops[1])))
+        err = issue_send_side(call, ops[1]);
+    return err ? err : issue_receive(in_mpi, ops[0]);
 }
 
 int ms_bypass_issue(struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm,
-                    struct ms_passage *passages[2])
+                    struct ms_bypass_op *ops[2])
 {
     int err = comm && call->timing != MS_PERSISTENT ? ms_stream_synchronize(ms_comm_stream(comm, 0))
                                                     : MPI_SUCCESS;
 
-    if (!err)
-        err = sends(call) && receives(call) ? issue_both(call, circle, passages)
-                                            : issue(call, circle, passages);
+    if (!err && receives(call))
+        err = issue_with_receive(call, circle, ops);
+    else if (!err && !(err = ms_bypass_create(circle, call, true, ops)))
+        err = issue_send(call, *ops);
     ms_summary_add(call->name, MS_CALLS,
-                   !err && (passages[0]->offered || passages[0]->staged || comm));
+                   !err && (has_device_data(ops[0]) || has_device_data(ops[1]) || comm));
     return err;
 }
 
-static int prepare_start(struct ms_passage *passage, struct ms_copier *copier)
+static int prepare_start(struct ms_bypass_op *op, struct ms_copier *copier)
 {
-    if (passage->sends && passage->buffer.view.device)
-        ms_buffer_refresh(&passage->buffer, false);
+    if (op->sends && op->buffer.view.device)
+        ms_buffer_refresh(&op->buffer, false);
 
     /* A placeholder needs the communicator, which the program may have freed. */
-    int err = passage->sends && passage->circle->handle != MPI_COMM_NULL
-                  ? ms_send_prepare(passage, copier)
-                  : MPI_SUCCESS;
+    int err = op->sends && op->circle->handle != MPI_COMM_NULL ? ms_send_prepare(op, copier)
+                                                               : MPI_SUCCESS;
 
-    if (passage->error.code)
-        ms_error_clear(&passage->error);
-    return err || passage->offered || !passage->staged ? err
-                                                       : ms_staged_restart(passage->staged, copier);
+    if (op->error.code)
+        ms_error_clear(&op->error);
+    return err || op->rndv_send || !op->staged ? err : ms_staged_restart(op->staged, copier);
 }
 
-static int start(struct ms_passage *passage)
+static int start(struct ms_bypass_op *op)
 {
-    if (passage->offered) {
-        ms_send_post(passage);
+    if (op->rndv_send) {
+        ms_send_post(op);
         return MPI_SUCCESS;
     }
+    if (!op->sends && receive_unexpected(op))
+        return MPI_SUCCESS;
 
-    passage->after = ms_receipt_order();
-    int code = PMPI_Start(&passage->persistent);
-    passage->inner = passage->persistent;
-    if (!code)
-        note_start(passage);
+    int code = PMPI_Start(&op->persistent);
+    op->inner = op->persistent;
+    if (!code && op->sends)
+        op->state = MS_BYPASS_IN_MPI;
+    else if (!code)
+        ms_receive_post(op);
     return code;
 }
 
-int ms_bypass_start(struct ms_passage *const *passages, size_t count)
+int ms_bypass_start(struct ms_bypass_op *const *ops, size_t count)
 {
     struct ms_copier copier = {0};
     int err = MPI_SUCCESS;
 
     for (size_t i = 0; i < count && !err; i++)
-        err = prepare_start(passages[i], &copier);
+        err = prepare_start(ops[i], &copier);
     err = ms_copier_flush(&copier, err);
 
     ms_bypass_lock();
     for (size_t i = 0; i < count; i++) {
         if (!err) {
-            err = start(passages[i]);
-        } else if (passages[i]->offered) {
-            ms_handoff_release(passages[i]->offered);
-            passages[i]->offered = NULL;
+            err = start(ops[i]);
+        } else if (ops[i]->rndv_send) {
+            ms_rndv_release(ops[i]->rndv_send);
+            ops[i]->rndv_send = NULL;
         }
     }
     ms_bypass_unlock();

@@ -1,10 +1,11 @@
 /* Gives communicators their circles. A failure ends the job: the neighbours cannot be told, and
- * would hand off what this rank does not look for. */
+ * would send placeholders that this rank does not look for. */
 #include "config.h"
 
 #include "bypass/circle.h"
 
-#include "bypass/signpost.h"
+#include "bypass/selection.h"
+#include "bypass/unexpected.h"
 #include "util/memory.h"
 #include "util/runtime.h"
 
@@ -33,6 +34,7 @@ static struct ms_span enlist(MPI_Group group, struct ms_roster *roster)
             at += ranks[k] != MPI_UNDEFINED && ranks[k] < ranks[i];
         roster->members[at] = i;
         roster->ranks[at] = ranks[i];
+        roster->lacks_threads |= !ms_neighbours.all[i].is_threaded;
         span.size++;
     }
     roster->count += span.size;
@@ -70,6 +72,15 @@ static void list_members(MPI_Comm handle, struct ms_roster *roster)
         list_groups(handle, true, roster);
 }
 
+static int own_rank(const struct ms_roster *roster)
+{
+    int member = 0;
+
+    while (roster->members[member] != ms_neighbours.self)
+        member++;
+    return roster->ranks[member];
+}
+
 static void add(MPI_Comm handle, uint64_t context, const struct ms_roster *roster)
 {
     struct ms_span peers =
@@ -84,7 +95,7 @@ static void add(MPI_Comm handle, uint64_t context, const struct ms_roster *roste
     /* The others that a split makes have the same parent, and the same place among its children. */
     *circle = (struct ms_circle){.handle = handle,
                                  .context = ms_mix(context, (uint64_t)roster->members[0]),
-                                 .hears_all = roster->is_whole,
+                                 .rank = own_rank(roster),
                                  .refs = 1,
                                  .roster = *roster};
     for (int i = peers.first; i < peers.first + peers.size && !roster->has_streams; i++)
@@ -110,7 +121,6 @@ static void attach_by_agreement(MPI_Comm handle)
     enum {
         CONTEXT,
         HAS_STREAMS,
-        LACKS_THREADS,
         FACTS
     };
 
@@ -118,8 +128,7 @@ static void attach_by_agreement(MPI_Comm handle)
     if (!roster.is_whole || (comm && comm->group))
         return;
 
-    uint64_t known[FACTS] = {ms_random_id() >> 1, comm && comm->may_enqueue,
-                             !ms_runtime_is_threaded};
+    uint64_t known[FACTS] = {ms_random_id() >> 1, comm && comm->may_enqueue};
     for (int round = 0; round <= !!roster.remote.size;
          round++) { /* a group hears only of the other */
         uint64_t heard[FACTS];
@@ -130,7 +139,6 @@ static void attach_by_agreement(MPI_Comm handle)
             known[i] = MS_MAX(known[i], heard[i]);
     }
     roster.has_streams = known[HAS_STREAMS];
-    roster.lacks_threads = known[LACKS_THREADS];
     add(handle, known[CONTEXT], &roster);
 }
 
@@ -152,7 +160,6 @@ void ms_circle_inherit(MPI_Comm parent_handle, enum ms_derivation derivation, MP
     if (derivation == MS_DERIVE_SUBSET)
         list_members(child, &roster);
     roster.has_streams = parent->roster.has_streams;
-    roster.lacks_threads = parent->roster.lacks_threads;
     add(child, context, &roster);
 }
 
@@ -173,6 +180,8 @@ void ms_circle_release(struct ms_circle *circle)
     ms_bypass_unlock();
     if (left)
         return;
+    MS_EACH(link, &circle->unexpected)
+        free(MS_CONTAINER(link, struct ms_unexpected, link));
     ms_map_clear(&circle->peers, NULL);
     free(circle);
 }
@@ -181,7 +190,7 @@ static void let_go(void *arg)
 {
     struct ms_circle *circle = arg;
 
-    ms_signpost_leave(circle);
+    ms_selection_leave(circle);
     circle->handle = MPI_COMM_NULL;
     if (circle->twin)
         circle->twin->freed = true;

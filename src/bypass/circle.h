@@ -17,7 +17,7 @@ struct ms_roster {
     bool is_whole;                /* the communicator has no other ranks */
 
     /* If a member may enqueue, its stream's calls are the MPI's and would not see placeholders. Nor
-     * would a signpost count the launches of its graphs. */
+     * would a selection count the launches of its graphs. */
     bool has_streams;
     bool lacks_threads; /* a member does */
 };
@@ -26,15 +26,21 @@ struct ms_circle {
     MPI_Comm handle; /* MPI_COMM_NULL once the program has freed it */
     uint64_t context;
     struct ms_map peers; /* struct ms_neighbour, by the rank that messages name */
-    bool hears_all;      /* every rank that messages can name is among those */
+    int rank;            /* of this process, in its group */
     uint64_t children;
     int refs;
 
+    /* See unexpected.h. */
+    struct ms_list unexpected, blocking_receives;
+
     /* For the collectives of a whole one. */
-    struct ms_signpost *signpost;
-    bool lacks_signpost;
-    uint64_t entered;
-    bool has_chosen_twin; /* for a call that is on its way there */
+    struct ms_selection_user *selection;
+    bool lacks_selection;
+    uint64_t number; /* of the latest that has a selection */
+    bool repeats;    /* the next has that number too */
+    atomic_size_t deferred_count;
+    struct ms_list deferred;  /* see dispatch/deferred.h */
+    struct ms_link deferring; /* among the circles that have some */
     struct ms_comm *twin;
 
     struct ms_roster roster;
@@ -55,9 +61,12 @@ static inline struct ms_neighbour *ms_circle_peer(struct ms_circle *circle, int 
 /* Whether a receive could get a neighbour's message. Takes NULL. */
 static inline bool ms_circle_may_hear(struct ms_circle *circle, int source)
 {
-    return circle && circle->peers.count &&
-           (source == MPI_ANY_SOURCE || (circle->hears_all && source >= 0) ||
-            ms_circle_peer(circle, source));
+    if (!circle || !circle->peers.count)
+        return false;
+    if (source == MPI_ANY_SOURCE)
+        return true;
+    return circle->roster.is_whole ? (size_t)source < circle->peers.count
+                                   : ms_circle_peer(circle, source) != NULL;
 }
 
 void ms_circle_attach_world(void);

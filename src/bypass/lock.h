@@ -1,5 +1,5 @@
-/* The lock of the bypass. It guards passages, claims and the references to circles. Error handlers
- * may call back in while it is held. */
+/* The lock of the bypass. It guards receives, unexpected messages and the references to circles.
+ * Error handlers may call back in while it is held. */
 #ifndef MS_BYPASS_LOCK_H
 #define MS_BYPASS_LOCK_H
 

@@ -16,7 +16,7 @@ struct signature {
     int64_t world_rank; /* -1 for a rank that stays out */
     bool is_world_full, is_threaded;
     struct ms_card card;
-    struct ms_shared_name desk;
+    struct ms_shared_name segment;
 };
 
 _Static_assert(sizeof(struct signature) <= MS_ROLL_BYTES, "the roll has no more room");
@@ -30,7 +30,7 @@ static const char *sign(struct signature *own)
 {
     if (ms_launcher_rank() != ms_world_rank)
         return "the launcher's variables are not this job's";
-    if (ms_endpoint_card(&own->card) || ms_shared_create(sizeof(struct ms_desk), &own->desk))
+    if (ms_endpoint_card(&own->card) || ms_shared_create(sizeof(struct ms_segment), &own->segment))
         return ms_error_forget();
     own->world_rank = ms_world_rank;
     return NULL;
@@ -39,16 +39,18 @@ static const char *sign(struct signature *own)
 static const char *add(const struct signature *other, int *world_ranks)
 {
     struct ms_neighbour *neighbour = &ms_neighbours.all[ms_neighbours.count];
-    void *desk;
+    void *segment;
 
     for (int i = 0; i < ms_neighbours.count; i++)
         if (world_ranks[i] == other->world_rank)
             return "the launcher's variables do not tell jobs apart";
     if (!(neighbour->endpoint = ms_endpoint_meet(&other->card)))
         return "a rank on this node shares no memory with this one";
-    if (ms_shared_map(&other->desk, sizeof *neighbour->desk, &desk))
+    if (ms_shared_map(&other->segment, sizeof *neighbour->segment, &segment))
         return ms_error_forget();
-    neighbour->desk = desk;
+    neighbour->segment = segment;
+    neighbour->pid = other->segment.pid;
+    neighbour->is_threaded = other->is_threaded;
     if (neighbour->endpoint == ms_self)
         ms_neighbours.self = ms_neighbours.count;
     world_ranks[ms_neighbours.count++] = (int)other->world_rank;
@@ -133,7 +135,7 @@ static int hold_rounds(int signers, bool is_world_full, const char **objection)
         if (objects[i] && are_neighbours(&own, &signatures[i]))
             *objection = "a rank on this node could not set it up, and its log says why";
     if (own.world_rank >= 0)
-        close(own.desk.fd);
+        close(own.segment.fd);
     return err;
 }
 
@@ -157,10 +159,24 @@ int ms_neighbours_meet(bool is_world_full, const char *objection)
     return err;
 }
 
+void ms_neighbours_end_sends(void)
+{
+    if (ms_neighbours.count)
+        ms_own_segment()->has_sent_all = true;
+}
+
+bool ms_neighbours_have_sent_all(void)
+{
+    for (int i = 0; i < ms_neighbours.count; i++)
+        if (!ms_neighbours.all[i].segment->has_sent_all)
+            return false;
+    return true;
+}
+
 void ms_neighbours_close(void)
 {
     while (ms_neighbours.count)
-        munmap(ms_neighbours.all[--ms_neighbours.count].desk, sizeof(struct ms_desk));
+        munmap(ms_neighbours.all[--ms_neighbours.count].segment, sizeof(struct ms_segment));
     if (ms_neighbours.fabric)
         ms_fabric_release(ms_neighbours.fabric);
     ms_neighbours.fabric = NULL;

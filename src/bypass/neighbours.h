@@ -3,13 +3,18 @@
 #ifndef MS_BYPASS_NEIGHBOURS_H
 #define MS_BYPASS_NEIGHBOURS_H
 
-#include "bypass/desk.h"
+#include "bypass/segment.h"
 #include "transport/fabric.h"
 
 struct ms_neighbour {
     struct ms_endpoint *endpoint;
-    struct ms_desk *desk;
-    _Atomic uint64_t empties[MS_TAG_GROUPS]; /* the messages without data that it has been sent */
+    struct ms_segment *segment;
+    pid_t pid;
+    bool is_threaded; /* its MPI has MPI_THREAD_MULTIPLE */
+
+    /* Hints for the next send to it. */
+    atomic_uint polls_at_move; /* its polls, plus one, when this rank last moved data for it */
+    atomic_size_t last_pushed; /* among its posted buffers */
 };
 
 struct ms_neighbours {
@@ -25,11 +30,16 @@ extern struct ms_neighbours ms_neighbours;
  * fails if they differ in whether MPI_COMM_WORLD is to be full. */
 int ms_neighbours_meet(bool is_world_full, const char *objection);
 
+/* For MPI_Finalize. The first says that this rank's sends are complete, and the second whether all
+ * neighbours have said so. */
+void ms_neighbours_end_sends(void);
+bool ms_neighbours_have_sent_all(void);
+
 void ms_neighbours_close(void);
 
-static inline struct ms_desk *ms_own_desk(void)
+static inline struct ms_segment *ms_own_segment(void)
 {
-    return ms_neighbours.all[ms_neighbours.self].desk;
+    return ms_neighbours.all[ms_neighbours.self].segment;
 }
 
 #endif

@@ -1,84 +1,128 @@
-/* A probe finds what the next receive would, so it too has its place in the order of receives. */
+/* A probe never blocks in the MPI, since another thread's may take its message to the unexpected
+ * queue. */
 #include "config.h"
 
 #include "bypass/probe.h"
 
-#include "bypass/receipt.h"
-#include "util/memory.h"
+#include <stdlib.h>
 
-/* Gives the handoff's length, or 0 if the message really is empty. With taken, it claims that. */
-static size_t look_behind(struct ms_circle *circle, const struct ms_neighbour *from,
-                          const MPI_Status *status, uint64_t order, struct ms_handoff **taken)
+#include "bypass/receive.h"
+#include "bypass/unexpected.h"
+
+struct probe {
+    struct ms_circle *circle;
+    struct ms_comm *comm;
+    int source, tag;
+    int found;
+    MPI_Status status;
+};
+
+static bool is_ambiguous(struct probe *probe)
 {
-    struct ms_backoff backoff = {0};
-
-    ms_bypass_lock();
-    while (ms_handoff_peek(circle, from, status->MPI_TAG) &&
-           !ms_receipt_settle_earlier(circle, status, order)) {
-        ms_bypass_unlock();
-        ms_backoff_yield(&backoff);
-        ms_bypass_lock();
-    }
-
-    struct ms_handoff *handoff =
-        (taken ? ms_handoff_claim : ms_handoff_peek)(circle, from, status->MPI_TAG);
-    size_t bytes = handoff ? handoff->bytes : 0;
-    ms_bypass_unlock();
-    if (taken)
-        *taken = handoff;
-    return bytes;
+    PMPI_Status_set_cancelled(&probe->status, 0); /* MPICH's probes leave what was there */
+    return ms_rndv_may_be_placeholder(probe->circle, &probe->status) &&
+           ms_rndv_find(probe->circle, &probe->status);
 }
 
-static void attach(MPI_Message *handle, struct ms_circle *circle, struct ms_handoff *handoff)
+static void show(struct probe *probe, struct ms_unexpected *unexpected)
 {
-    if (!ms_message_find(handle))
-        ms_must(ms_message_remember(NULL, *handle)); /* the MPI has given the message up */
+    probe->found = unexpected != NULL;
+    if (!unexpected)
+        return;
+    ms_unexpected_identify(probe->circle, unexpected);
+    probe->status = unexpected->status;
+}
 
-    struct ms_message *message = ms_message_find(handle);
-    message->handoff = handoff;
-    message->circle = ms_circle_retain(circle);
+static int look(struct probe *probe)
+{
+    struct ms_circle *circle = probe->circle;
+
+    if (!ms_unexpected_find(circle, probe->source, probe->tag)) {
+        int code =
+            PMPI_Iprobe(probe->source, probe->tag, circle->handle, &probe->found, &probe->status);
+        if (code || !probe->found || !is_ambiguous(probe))
+            return code;
+        if ((code = ms_unexpected_fetch(circle, &probe->status)))
+            return code;
+    }
+    show(probe, ms_unexpected_find(circle, probe->source, probe->tag));
+    return MPI_SUCCESS;
+}
+
+/* The MPI has given the message up, so a failure ends the job. */
+static void hand_out(const struct probe *probe, struct ms_unexpected *unexpected,
+                     MPI_Message *handle)
+{
+    if (unexpected && unexpected->message == MPI_MESSAGE_NULL) {
+        ms_must(ms_message_create(probe->comm, handle));
+        ms_message_find(handle)->unexpected = unexpected;
+        ms_message_find(handle)->circle = ms_circle_retain(probe->circle);
+        return;
+    }
+    if (unexpected)
+        *handle = unexpected->message;
+    free(unexpected);
+    if (probe->comm)
+        ms_must(ms_message_remember(probe->comm, *handle));
+}
+
+static int take(struct probe *probe, MPI_Message *handle)
+{
+    struct ms_unexpected *unexpected = ms_unexpected_take(probe->circle, probe->source, probe->tag);
+
+    if (!unexpected) {
+        int code = PMPI_Improbe(probe->source, probe->tag, probe->circle->handle, &probe->found,
+                                handle, &probe->status);
+        if (code || !probe->found)
+            return code;
+        if (is_ambiguous(probe))
+            unexpected = ms_unexpected_create(*handle, &probe->status);
+    }
+    if (unexpected)
+        show(probe, unexpected);
+    hand_out(probe, unexpected, handle);
+    return MPI_SUCCESS;
 }
 
 int ms_bypass_probe(struct ms_circle *circle, struct ms_comm *comm, int source, int tag, int *flag,
                     MPI_Message *handle, MPI_Status *status)
 {
-    uint64_t order = ms_receipt_order();
-    struct ms_handoff *handoff = NULL;
-    MPI_Status own;
+    struct probe probe = {circle, comm, source, tag, .found = 0};
+    int code;
 
-    if (status == MPI_STATUS_IGNORE)
-        status = &own;
-    int err = comm ? ms_probe(comm, source, tag, flag, handle, status)
-                   : ms_probe_in_mpi(circle->handle, source, tag, flag, handle, status);
-    if (err || (flag && !*flag))
-        return err;
-
-    PMPI_Status_set_cancelled(status, 0); /* MPICH's probes leave what was there */
-    const struct ms_neighbour *from = ms_receipt_sender_if_empty(circle, status);
-    if (!from)
-        return MPI_SUCCESS;
-
-    size_t bytes = look_behind(circle, from, status, order, handle ? &handoff : NULL);
-    PMPI_Status_set_elements_x(status, MPI_BYTE, (MPI_Count)bytes);
-    if (handoff)
-        attach(handle, circle, handoff);
-    return MPI_SUCCESS;
+    for (struct ms_backoff backoff = {0};; ms_backoff_yield(&backoff)) {
+        ms_bypass_lock();
+        code = handle ? take(&probe, handle) : look(&probe);
+        ms_bypass_unlock();
+        if (code || probe.found)
+            break;
+        ms_receive_progress(false);
+        if (flag)
+            break;
+    }
+    if (flag && !code)
+        *flag = probe.found;
+    if (probe.found && !code)
+        ms_status_copy(status, &probe.status);
+    return code;
 }
 
-int ms_bypass_receive_probed(const struct ms_call *call, struct ms_message *message,
-                             struct ms_passage **out)
+int ms_bypass_receive_probed(struct ms_call *call, struct ms_message *message,
+                             struct ms_bypass_op **op)
 {
-    struct ms_passage *receive = *out = ms_malloc(sizeof *receive);
+    struct ms_buffer buffer;
 
-    if (!receive)
-        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a message");
-    ms_passage_init(receive, message->circle, call, false);
-    ms_circle_release(message->circle);
-    ms_map_remove(&ms_messages, MS_KEY(*call->message));
-    receive->code = PMPI_Mrecv(NULL, 0, MPI_BYTE, call->message, &receive->status);
+    int err = ms_buffer_open(call->recv.buf, call->recv.count, call->recv.type, NULL, &buffer);
+    ms_buffer_close(&buffer);
+    if (err || (err = ms_bypass_create(message->circle, call, false, op)) ||
+        (err = ms_receive_aim(*op, &call->recv)))
+        return err;
+
     ms_bypass_lock();
-    ms_receipt_give(receive, message->handoff);
+    ms_unexpected_receive(message->unexpected, *op);
     ms_bypass_unlock();
-    ms_message_destroy(message);
+    ms_circle_release(message->circle);
+    message->unexpected = NULL;
+    ms_message_free(call->message);
     return MPI_SUCCESS;
 }

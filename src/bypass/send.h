@@ -1,21 +1,21 @@
-/* Sends of device memory to a neighbour: handed off if they can be, and else staged. */
+/* Sends of device memory to a neighbour: a rendezvous if they can be, and else staged. */
 #ifndef MS_BYPASS_SEND_H
 #define MS_BYPASS_SEND_H
 
-#include "bypass/passage.h"
+#include "bypass/op.h"
 
-/* Sets send->offered, or leaves it NULL. It may queue a copy, which has to be done before the post.
- */
-int ms_send_prepare(struct ms_passage *send, struct ms_copier *copier);
+/* Sets send->rndv_send, or leaves it NULL. It may queue a copy, which has to be done before the
+ * post. */
+int ms_send_prepare(struct ms_bypass_op *send, struct ms_copier *copier);
 
-/* The rest needs the lock of the bypass. */
+/* Publishes the descriptor, and sends its placeholder. */
+void ms_send_post(struct ms_bypass_op *send);
 
-/* Publishes the handoff, and sends its placeholder. */
-void ms_send_post(struct ms_passage *send);
+/* Once the MPI's request is complete. */
+void ms_send_deliver(struct ms_bypass_op *send);
 
-void ms_send_poll(struct ms_passage *send);
-
-/* Frees the buffers of those sends whose receivers are slow to pull, with one launch. */
-void ms_send_spill_overdue(struct ms_passage *const *passages, size_t count);
+/* Completes the sends among these whose data has left, and moves that of the overdue ones. A large
+ * one that nobody waits for is left to its receiver. */
+void ms_send_progress(struct ms_bypass_op *const *ops, size_t count, bool are_awaited);
 
 #endif

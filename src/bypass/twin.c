@@ -3,82 +3,178 @@
 
 #include "bypass/twin.h"
 
-#include "bypass/signpost.h"
+#include "bypass/selection.h"
 #include "coll/reducer.h"
 #include "datatype/half.h"
 #include "engine/progress.h"
 #include "util/log.h"
 
-/* All ranks have to see this alike. The ops that our kernels lack are left to the MPI, which may
- * have to run them on the calling thread. But between two groups, some ranks of a reduce give no
- * op. */
-static bool is_eligible(const struct ms_roster *roster, enum ms_verb verb, MPI_Op op,
-                        MPI_Datatype type)
+enum rule {
+    NEVER,
+    ALWAYS,
+    BY_FIRST,
+    BY_VOTE
+};
+
+atomic_size_t ms_twin_deferred;
+
+/* Some ranks of a reduce between two groups give no op, so the twin runs any, on its own threads.
+ */
+static enum rule rule_of_rooted_across(const struct ms_roster *roster, enum ms_verb verb)
 {
-    if (!roster->is_whole || verb == MS_BARRIER || !ms_verb_has(verb, MS_REDUCES))
-        return roster->is_whole && verb != MS_BARRIER;
-    if (roster->remote.size && verb != MS_ALLREDUCE && verb != MS_REDUCE_SCATTER &&
-        verb != MS_REDUCE_SCATTER_BLOCK)
-        return verb == MS_REDUCE && !roster->lacks_threads;
-    return ms_reducer_has(op, type);
+    return verb == MS_REDUCE && !roster->lacks_threads ? BY_VOTE : NEVER;
 }
 
-bool ms_twin_enter(struct ms_circle *circle, enum ms_verb verb, MPI_Op op, MPI_Datatype type,
-                   bool has_device_data)
+/* The twin and the MPI round differently, so the way may depend on the ranks' memory but not on who
+ * comes first. Halves have the same bits in any memory. The ops that our kernels lack are left to
+ * the MPI, which runs them on the calling thread. A nonblocking call cannot wait for a vote, and
+ * then needs a thread to make the MPI's call. */
+static enum rule rule_of_reduction(const struct ms_roster *roster,
+                                   const struct ms_collective_kind *kind)
 {
-    /* They would round otherwise in the MPI, and the bits would depend on the kind of memory. */
-    bool sums_halves = (op == MPI_SUM || op == MPI_PROD) && ms_type_is_half(type);
+    if (roster->remote.size && kind->verb != MS_ALLREDUCE && kind->verb != MS_REDUCE_SCATTER &&
+        kind->verb != MS_REDUCE_SCATTER_BLOCK)
+        return rule_of_rooted_across(roster, kind->verb);
+    if (!ms_reducer_has(kind->op, kind->type))
+        return NEVER;
+    if (ms_type_is_half(kind->type))
+        return ALWAYS;
+    if (kind->timing == MS_NONBLOCKING && roster->lacks_threads && !roster->has_streams)
+        return ms_reducer_is_floating(kind->op, kind->type) ? NEVER : BY_FIRST;
+    return BY_VOTE;
+}
 
-    if (!is_eligible(&circle->roster, verb, op, type))
+static enum rule rule_of(const struct ms_roster *roster, const struct ms_collective_kind *kind)
+{
+    if (!roster->is_whole || kind->verb == MS_BARRIER)
+        return NEVER;
+
+    enum rule rule =
+        ms_verb_has(kind->verb, MS_REDUCES) ? rule_of_reduction(roster, kind) : BY_FIRST;
+    return roster->has_streams && rule != NEVER ? ALWAYS : rule;
+}
+
+static enum ms_selection decide(struct ms_circle *circle, enum rule rule, bool has_device_data)
+{
+    return (rule == BY_VOTE ? ms_selection_by_vote : ms_selection_by_first)(circle,
+                                                                            has_device_data);
+}
+
+/* A call that is made again may have voted, and a reduce between groups has ranks without data. */
+bool ms_twin_select_for_host(struct ms_circle *circle, const struct ms_collective_kind *kind)
+{
+    enum rule rule = rule_of(&circle->roster, kind);
+
+    if (circle->deferred_count || rule == ALWAYS)
+        return true;
+    if (rule == NEVER)
         return false;
-    if (!circle->has_chosen_twin)
-        circle->has_chosen_twin =
-            circle->roster.has_streams || ms_signpost_enter(circle, has_device_data || sums_halves,
-                                                            ms_verb_has(verb, MS_REDUCES));
-    return circle->has_chosen_twin;
+    if (circle->repeats || (circle->roster.remote.size && kind->verb == MS_REDUCE))
+        return true;
+    if (!ms_selection_enter(circle) || decide(circle, rule, false) == MS_SELECTION_MPI)
+        return false;
+    ms_selection_repeat(circle);
+    return true;
 }
 
-/* A call whose arguments were refused has not met the other ranks, and may be made again. */
-int ms_twin_take_back(MPI_Comm comm, enum ms_verb verb, MPI_Op op, MPI_Datatype type, int code)
+/* Either way takes all memory, so two pointers are enough to look at. */
+static bool has_device_data(const struct ms_circle *circle, const struct ms_call *call)
 {
-    struct ms_circle *circle = ms_circle_find(comm);
+    bool reduces_across = circle->roster.remote.size && call->verb == MS_REDUCE;
+
+    if (reduces_across && call->root != MPI_PROC_NULL && ms_type_is_half(call->send.type))
+        return true;
+    if (!ms_memory_has_devices() || ms_settings.native.value == MS_ON)
+        return false;
+    if (reduces_across && call->root == MPI_PROC_NULL)
+        return true;
+    return ms_memory_is_device(call->recv.buf) || ms_memory_is_device(call->send.buf);
+}
+
+/* A call that is going to be refused may be one rank's alone, and must not wait for votes. */
+static bool is_plainly_wrong(const struct ms_circle *circle, const struct ms_call *call)
+{
+    if (circle->roster.remote.size)
+        return false;
+    if (call->send.count < 0 || call->recv.count < 0 ||
+        (call->timing != MS_BLOCKING && !call->request))
+        return true;
+    if (call->verb == MS_REDUCE)
+        return call->root < 0 || call->root >= circle->roster.count;
+    return call->verb == MS_ALLREDUCE && call->recv.count &&
+           (!call->recv.buf || !call->send.buf || call->recv.buf == MPI_IN_PLACE);
+}
+
+void ms_twin_select(struct ms_circle *circle, struct ms_call *call)
+{
+    struct ms_collective_kind kind = {call->verb, call->timing, call->op, call->send.type};
+
+    if (call->selection == MS_SELECTION_PENDING) {
+        call->selection = ms_selection_by_vote(circle, true);
+        return;
+    }
+
+    enum rule rule = rule_of(&circle->roster, &kind);
+    if (call->enqueue && !circle->roster.has_streams) /* which is refused */
+        rule = NEVER;
+    if (rule == BY_VOTE && is_plainly_wrong(circle, call))
+        rule = NEVER;
+    call->is_numbered = rule != NEVER && rule != ALWAYS && ms_selection_enter(circle);
+    if (call->is_numbered)
+        call->selection = decide(circle, rule, has_device_data(circle, call));
+    else
+        call->selection = rule == ALWAYS ? MS_SELECTION_TWIN : MS_SELECTION_MPI;
+}
+
+/* Such a call has not met the other ranks, and may be made again. */
+static bool was_refused(int code)
+{
     int class = MPI_SUCCESS;
 
-    if (circle && circle->signpost && is_eligible(&circle->roster, verb, op, type))
-        PMPI_Error_class(code, &class);
-    if (class == MPI_ERR_ARG || class == MPI_ERR_BUFFER || class == MPI_ERR_COUNT ||
-        class == MPI_ERR_TYPE || class == MPI_ERR_ROOT || class == MPI_ERR_TOPOLOGY)
-        circle->entered--;
+    PMPI_Error_class(code, &class);
+    return class == MPI_ERR_ARG || class == MPI_ERR_BUFFER || class == MPI_ERR_COUNT ||
+           class == MPI_ERR_TYPE || class == MPI_ERR_ROOT || class == MPI_ERR_TOPOLOGY ||
+           class == MPI_ERR_NO_MEM;
+}
+
+int ms_twin_take_back_host(MPI_Comm comm, const struct ms_collective_kind *kind, int code)
+{
+    struct ms_circle *circle = ms_circle_find(comm);
+
+    if (circle && rule_of(&circle->roster, kind) != NEVER && was_refused(code))
+        ms_selection_repeat(circle);
     return code;
 }
 
-/* Any answer is safe, since both ways take all memory. So two pointers are enough to look at. */
-bool ms_twin_takes(struct ms_circle *circle, const struct ms_call *call)
+int ms_twin_take_back(struct ms_circle *circle, const struct ms_call *call, int code)
 {
-    bool has_device_data =
-        circle->roster.is_whole && ms_memory_has_devices() && ms_settings.native.value != MS_ON &&
-        (ms_memory_is_device(call->recv.buf) || ms_memory_is_device(call->send.buf));
-
-    if (call->enqueue && !circle->roster.has_streams) /* which is refused */
-        return false;
-    return ms_twin_enter(circle, call->verb, call->op, call->send.type, has_device_data);
+    if (call->is_numbered && was_refused(code))
+        ms_selection_repeat(circle);
+    return code;
 }
 
-struct ms_comm *ms_twin_open(struct ms_circle *circle, const struct ms_comm *comm)
+static int create(struct ms_circle *circle, const struct ms_comm *comm)
 {
-    circle->has_chosen_twin = false;
-    ms_must(ms_progress_start()); /* the other ranks are on their way */
-    if (!circle->twin) {
-        const struct ms_roster *roster = &circle->roster;
-        struct ms_group *group = NULL;
+    const struct ms_roster *roster = &circle->roster;
+    struct ms_group *group = NULL;
 
-        ms_must(ms_group_create_from(ms_neighbours.fabric, roster->members, roster->count, &group));
-        ms_must(ms_comm_create_hidden(circle->handle, group, circle->context, comm, &circle->twin));
-        circle->twin->local = roster->local;
-        circle->twin->remote = roster->remote;
-        ms_info("device collectives on communicator %s bypass the MPI: all its ranks are on this "
-                "node, and have the library",
-                circle->twin->name);
-    }
-    return circle->twin;
+    int err = ms_group_create_from(ms_neighbours.fabric, roster->members, roster->count, &group);
+    if (err ||
+        (err = ms_comm_create_hidden(circle->handle, group, circle->context, comm, &circle->twin)))
+        return err;
+    circle->twin->local = roster->local;
+    circle->twin->remote = roster->remote;
+    ms_info("device collectives on communicator %s bypass the MPI: all its ranks are on this node, "
+            "and have the library",
+            circle->twin->name);
+    return MPI_SUCCESS;
+}
+
+int ms_twin_open(struct ms_circle *circle, const struct ms_comm *comm, struct ms_comm **twin)
+{
+    ms_must(ms_progress_start()); /* the other ranks are on their way */
+    int err = circle->twin ? MPI_SUCCESS : create(circle, comm);
+
+    *twin = circle->twin;
+    return err;
 }

@@ -1,21 +1,24 @@
 /* The table of watched requests. This is in the path of programs that use no device, so it keeps
- * its passages for the next time, and needs no atomic operation. */
+ * its operations for the next time, and needs no atomic operation. */
 #include "config.h"
 
 #include "bypass/watch.h"
 
+#include "bypass/receive.h"
 #include "util/memory.h"
 
 enum {
-    BUCKET_BITS = 12
+    BUCKET_BITS = 14,
+    MOST_SPARES = 1024
 };
 
 atomic_size_t ms_watch_count;
 
-static struct ms_passage *buckets[1 << BUCKET_BITS];
-static struct ms_passage *spares;
+static struct ms_bypass_op *buckets[1 << BUCKET_BITS];
+static struct ms_bypass_op *spares;
+static size_t spare_count;
 
-static struct ms_passage **bucket_of(MPI_Request request)
+static struct ms_bypass_op **bucket_of(MPI_Request request)
 {
     return &buckets[MS_KEY(request) * 0x9e3779b97f4a7c15U >> (64 - BUCKET_BITS)];
 }
@@ -25,160 +28,200 @@ static void count_up(size_t step)
     atomic_store_explicit(&ms_watch_count, ms_watch_count + step, memory_order_relaxed);
 }
 
-static void describe(struct ms_passage *passage, const struct ms_watched *receive,
-                     struct ms_circle *circle)
+/* Some MPIs leave the status of MPI_Isendrecv empty, which would hide a placeholder. And while
+ * MPI_Sendrecv waits for its send, other threads' probes would wait for its receive. */
+static bool needs_two_operations(const struct ms_watch *watch)
 {
-    passage->circle = circle;
-    passage->name = receive->name;
-    passage->buf = receive->buf;
-    passage->count = receive->count;
-    passage->type = receive->type;
-    passage->rank = receive->source;
-    passage->tag = receive->tag;
-    passage->after = receive->after;
-    circle->refs++;
+    return watch->sends &&
+           (watch->timing != MS_BLOCKING || (ms_runtime_is_concurrent && ms_devices));
 }
 
-int ms_watch_look_behind(const struct ms_watched *receive, MPI_Status *status)
+/* A request is made with the lock, so that no probe comes between the look and the MPI's call. */
+bool ms_watch_begin_in(struct ms_watch *watch, struct ms_circle *circle)
 {
-    struct ms_circle *circle = ms_circle_find(receive->comm);
-    const struct ms_neighbour *from = circle ? ms_circle_peer(circle, status->MPI_SOURCE) : NULL;
+    bool blocks = watch->timing == MS_BLOCKING;
 
-    if (!from)
-        return MPI_SUCCESS;
-    ms_bypass_lock();
-    if (!ms_handoff_peek(circle, from, status->MPI_TAG)) {
-        ms_handoff_claim(circle, from, status->MPI_TAG);
-        ms_bypass_unlock();
-        return MPI_SUCCESS;
+    if (needs_two_operations(watch) || ms_rndv_receive_type(&watch->buffer, &watch->type)) {
+        ms_error_forget();
+        return false;
     }
+    watch->circle = circle;
+    if (blocks && !ms_runtime_is_concurrent)
+        return !ms_unexpected_find(circle, watch->source, watch->tag);
 
-    struct ms_passage passage = {
-        .persistent = MPI_REQUEST_NULL, .status = *status, .is_blocking = true};
-    describe(&passage, receive, circle);
-    ms_receipt_arrive(&passage);
+    ms_bypass_lock();
+    bool is_in_mpi =
+        watch->timing == MS_PERSISTENT || !ms_unexpected_find(circle, watch->source, watch->tag);
+    if (is_in_mpi && blocks) {
+        ms_blocking_receive_begin(&watch->blocking, circle, watch->source, watch->tag);
+        circle->refs++;
+    }
+    if (blocks || !is_in_mpi)
+        ms_bypass_unlock();
+    return is_in_mpi;
+}
+
+/* With the lock. */
+static void describe(struct ms_bypass_op *op, const struct ms_watch *watch)
+{
+    op->circle = watch->circle;
+    op->name = watch->name;
+    op->target = watch->buffer;
+    op->rank = watch->source;
+    op->tag = watch->tag;
+    op->circle->refs++;
+    ms_layout_retain(op->target.layout);
+}
+
+/* With the lock, which it drops. */
+static int complete_blocking(const struct ms_watch *watch, MPI_Status *status)
+{
+    struct ms_bypass_op op = {.persistent = MPI_REQUEST_NULL, .status = *status};
+
+    describe(&op, watch);
+    ms_receive_arrive(&op);
     ms_bypass_unlock();
-    ms_passage_wait(&passage);
-    int err = ms_passage_result(&passage, status);
-    ms_passage_clear(&passage);
-    return ms_raise(receive->comm, err);
+    ms_bypass_wait(&op);
+    int err = ms_bypass_result(&op, status);
+    ms_bypass_clear(&op);
+    return ms_raise(watch->comm, err);
+}
+
+int ms_watch_finish_blocking(struct ms_watch *watch, MPI_Status *status, int code)
+{
+    bool was_listed = watch->blocking.is_listed;
+
+    ms_bypass_lock();
+    ms_blocking_receive_end(&watch->blocking, watch->circle);
+    if (!code && ms_rndv_may_be_placeholder(watch->circle, status))
+        code = complete_blocking(watch, status);
+    else
+        ms_bypass_unlock();
+    if (was_listed)
+        ms_circle_release(watch->circle);
+    return code;
 }
 
 /* The MPI has the receive already, so a failure ends the job. */
-static struct ms_passage *take_spare(void)
+static struct ms_bypass_op *take_spare(void)
 {
-    struct ms_passage *passage = spares;
+    struct ms_bypass_op *op = spares;
 
-    if (passage) {
-        spares = passage->next;
-        return passage;
+    if (op) {
+        spares = op->next;
+        spare_count--;
+        return op;
     }
-    if (!(passage = ms_calloc(1, sizeof *passage)))
+    if (!(op = ms_calloc(1, sizeof *op)))
         ms_error_abort(ms_fail(MPI_ERR_NO_MEM, "no host memory to keep track of a receive"));
-    passage->persistent = MPI_REQUEST_NULL;
-    passage->is_watched = true;
-    return passage;
+    op->persistent = MPI_REQUEST_NULL;
+    op->is_watched = true;
+    return op;
 }
 
-int ms_watch_request(const struct ms_watched *receive, const MPI_Request *request, bool persistent,
-                     int code)
+static void add(const struct ms_watch *watch, MPI_Request request)
 {
-    struct ms_circle *circle = code ? NULL : ms_circle_find(receive->comm);
+    struct ms_bypass_op *op = take_spare();
 
-    if (!ms_circle_may_hear(circle, receive->source))
-        return code;
-
-    ms_bypass_lock();
-    struct ms_passage *passage = take_spare();
-    describe(passage, receive, circle);
-    ms_passage_keep_type(passage);
-    passage->inner = *request;
-    passage->is_reusable = persistent;
-    passage->is_started = !persistent;
-    passage->next = *bucket_of(*request);
-    *bucket_of(*request) = passage;
+    describe(op, watch);
+    op->inner = request;
+    op->is_persistent = watch->timing == MS_PERSISTENT;
+    op->next = *bucket_of(request);
+    *bucket_of(request) = op;
     count_up(1);
-    if (!persistent)
-        ms_receipt_post(passage);
-    ms_bypass_unlock();
-    return MPI_SUCCESS;
+    if (!op->is_persistent)
+        ms_watch_start(op);
 }
 
-struct ms_passage *ms_watch_find(MPI_Request request)
+int ms_watch_end_request(const struct ms_watch *watch, const MPI_Request *request, int code)
 {
-    struct ms_passage *passage = *bucket_of(request);
-
-    /* The MPI may have given the handle of a busy one to another request already. */
-    while (passage && (passage->inner != request || passage->is_busy))
-        passage = passage->next;
-    return passage;
-}
-
-static void unlist(const struct ms_passage *passage)
-{
-    struct ms_passage **at = bucket_of(passage->inner);
-
-    while (*at != passage)
-        at = &(*at)->next;
-    *at = passage->next;
-    count_up(SIZE_MAX);
-}
-
-void ms_watch_retire(struct ms_passage *receive)
-{
-    receive->is_busy = receive->is_started = false;
-    if (receive->error.code)
-        ms_error_clear(&receive->error);
-    if (receive->is_reusable)
-        return;
-    unlist(receive);
-    ms_passage_clear(receive);
-    receive->next = spares;
-    spares = receive;
-}
-
-int ms_watch_start(int count, MPI_Request *requests)
-{
-    ms_bypass_lock(); /* so that the MPI's order is ours */
-    int code = count == 1 ? PMPI_Start(requests) : PMPI_Startall(count, requests);
-    for (int i = 0; i < count && !code; i++) {
-        struct ms_passage *receive = ms_watch_find(requests[i]);
-        if (!receive || receive->is_started)
-            continue;
-        receive->is_started = true;
-        receive->after = ms_receipt_order();
-        ms_receipt_post(receive);
-    }
+    if (!watch->circle)
+        return code;
+    if (!code && (watch->timing == MS_PERSISTENT ||
+                  ms_elements_bytes(&watch->buffer) >= MS_PLACEHOLDER_BYTES))
+        add(watch, *request);
     ms_bypass_unlock();
     return code;
 }
 
-int ms_watch_free(MPI_Request *request)
+struct ms_bypass_op *ms_watch_find(MPI_Request request)
 {
-    ms_bypass_lock();
-    struct ms_passage *receive = request ? ms_watch_find(*request) : NULL;
-    if (receive) {
-        unlist(receive);
-        receive->is_watched = false;
-        /* Whatever is left of the MPI's request is then the passage's to free. */
-        if (receive->is_reusable || receive->state != MS_PASSAGE_IN_MPI)
-            receive->persistent = receive->inner;
-        *request = MPI_REQUEST_NULL;
+    struct ms_bypass_op *op = *bucket_of(request);
+
+    /* The MPI may have given the handle of a busy one to another request already. */
+    while (op && (op->inner != request || op->is_busy))
+        op = op->next;
+    return op;
+}
+
+void ms_watch_start(struct ms_bypass_op *receive)
+{
+    receive->is_started = true;
+    ms_receive_post(receive);
+}
+
+int ms_watch_start_unexpected(const struct ms_bypass_op *receive, struct ms_bypass_op **copy)
+{
+    struct ms_call call = {.name = receive->name,
+                           .recv = {.rank = receive->rank, .tag = receive->tag}};
+
+    int err = ms_bypass_create(receive->circle, &call, false, copy);
+    if (err)
+        return err;
+    (*copy)->target = receive->target;
+    ms_layout_retain(receive->target.layout);
+    ms_unexpected_receive(ms_unexpected_take(receive->circle, receive->rank, receive->tag), *copy);
+    return MPI_SUCCESS;
+}
+
+static void unlist(const struct ms_bypass_op *op)
+{
+    struct ms_bypass_op **at = bucket_of(op->inner);
+
+    while (*at != op)
+        at = &(*at)->next;
+    *at = op->next;
+    count_up(SIZE_MAX);
+}
+
+void ms_watch_retire(struct ms_bypass_op *receive)
+{
+    receive->is_busy = receive->is_started = false;
+    if (receive->error.code)
+        ms_error_clear(&receive->error);
+    if (receive->is_persistent)
+        return;
+    unlist(receive);
+    ms_bypass_clear(receive);
+    if (spare_count == MOST_SPARES) {
+        free(receive);
+        return;
     }
-    ms_bypass_unlock();
-    ms_passage_free(receive);
-    return receive ? MPI_SUCCESS : PMPI_Request_free(request);
+    receive->next = spares;
+    spares = receive;
+    spare_count++;
+}
+
+void ms_watch_release(struct ms_bypass_op *receive)
+{
+    unlist(receive);
+    receive->is_watched = false;
+    /* Whatever no test will end of the MPI's request is freed with the operation. */
+    if (receive->is_persistent || receive->state != MS_BYPASS_IN_MPI)
+        receive->persistent = receive->inner;
 }
 
 void ms_watch_close(void)
 {
     for (size_t i = 0; i < sizeof buckets / sizeof(void *) && ms_watch_count; i++)
         while (buckets[i]) {
-            buckets[i]->is_reusable = false;
+            ms_receive_unpost(buckets[i]);
+            buckets[i]->is_persistent = false;
             ms_watch_retire(buckets[i]);
         }
-    for (struct ms_passage *next; spares; spares = next) {
+    for (struct ms_bypass_op *next; spares; spares = next) {
         next = spares->next;
         free(spares);
     }
+    spare_count = 0;
 }

@@ -1,58 +1,48 @@
-/* Calls on host memory. The MPI gets them as they are, and the program keeps the MPI's requests, so
- * they cost little more than without us. We only watch for empty messages, since a neighbour may
- * have handed off device data. The generated wrappers call these around the MPI's function. */
+/* Receives into host memory. The MPI gets them as they are, and the program keeps the MPI's
+ * requests, so they cost little more than without us. We only watch for placeholders, since a
+ * neighbour may have sent device data. The generated wrappers call these around the MPI's function.
+ */
 #ifndef MS_BYPASS_WATCH_H
 #define MS_BYPASS_WATCH_H
 
-#include "bypass/passage.h"
-#include "bypass/receipt.h"
+#include "bypass/unexpected.h"
 
-/* A receive's arguments. */
-struct ms_watched {
+/* One call. The wrapper fills it up to the tag. */
+struct ms_watch {
     const char *name;
+    enum ms_timing timing;
+    bool sends; /* too */
     MPI_Comm comm;
-    void *buf;
-    MPI_Count count;
-    MPI_Datatype type;
+    struct ms_elements buffer;
+    MPI_Datatype type; /* that the MPI is to get */
     int source, tag;
-    uint64_t after; /* ms_receipt_order(), before the MPI's call */
+
+    struct ms_circle *circle; /* NULL if no neighbour's message can match */
+    struct ms_blocking_receive blocking;
 };
 
-/* Whether a send looks like a placeholder. */
-static inline bool ms_watch_is_empty(MPI_Count count, MPI_Datatype type)
-{
-    MPI_Count size = 1;
+bool ms_watch_begin_in(struct ms_watch *watch, struct ms_circle *circle);
 
-    if (count > 0 && type && type != MPI_DATATYPE_NULL)
-        PMPI_Type_size_x(type, &size);
-    return !count || !size;
+/* False if the call needs operations of the bypass. Otherwise one of the next two has to follow. */
+static inline bool ms_watch_begin(struct ms_watch *watch)
+{
+    struct ms_circle *circle = ms_circle_find(watch->comm);
+
+    return !ms_circle_may_hear(circle, watch->source) || ms_watch_begin_in(watch, circle);
 }
 
-/* Before any send. */
-static inline void ms_watch_send(MPI_Comm comm, MPI_Count count, MPI_Datatype type, int dest,
-                                 int tag, bool persistent)
-{
-    if (ms_neighbours.count && ms_watch_is_empty(count, type))
-        ms_handoff_count_empty(ms_circle_find(comm), dest, tag, persistent);
-}
-
-int ms_watch_look_behind(const struct ms_watched *receive, MPI_Status *status);
+int ms_watch_finish_blocking(struct ms_watch *watch, MPI_Status *status, int code);
 
 /* After a blocking receive that has returned code. status is not MPI_STATUS_IGNORE. */
-static inline int ms_watch_received(const struct ms_watched *receive, MPI_Status *status, int code)
+static inline int ms_watch_end_blocking(struct ms_watch *watch, MPI_Status *status, int code)
 {
-    int bytes = 1;
-
-    if (!code && ms_neighbours.count)
-        PMPI_Get_count(status, MPI_BYTE, &bytes);
-    if (atomic_load_explicit(&ms_passage_orphans, memory_order_relaxed))
-        ms_passage_serve_orphans();
-    return bytes ? code : ms_watch_look_behind(receive, status);
+    if (!watch->circle || (!watch->blocking.is_listed && !ms_rndv_is_expected()))
+        return code;
+    return ms_watch_finish_blocking(watch, status, code);
 }
 
 /* After a nonblocking or a persistent one. */
-int ms_watch_request(const struct ms_watched *receive, const MPI_Request *request, bool persistent,
-                     int code);
+int ms_watch_end_request(const struct ms_watch *watch, const MPI_Request *request, int code);
 
 extern atomic_size_t ms_watch_count;
 
@@ -61,19 +51,22 @@ static inline bool ms_watch_has_requests(void)
     return atomic_load_explicit(&ms_watch_count, memory_order_relaxed);
 }
 
-/* PMPI_Startall. */
-int ms_watch_start(int count, MPI_Request *requests);
+/* The rest needs the lock of the bypass. */
 
-/* PMPI_Request_free. An active receive goes on. */
-int ms_watch_free(MPI_Request *request);
+/* The operation of a request, or NULL. */
+struct ms_bypass_op *ms_watch_find(MPI_Request request);
 
-/* These two need the lock of the bypass. */
+/* For a persistent one that the MPI has started. */
+void ms_watch_start(struct ms_bypass_op *receive);
 
-/* The passage of a request, or NULL. */
-struct ms_passage *ms_watch_find(MPI_Request request);
+/* Likewise, if the unexpected queue has its message: starts a copy that is not watched. */
+int ms_watch_start_unexpected(const struct ms_bypass_op *receive, struct ms_bypass_op **copy);
 
 /* For one that is done, once the MPI has ended its request's round. */
-void ms_watch_retire(struct ms_passage *receive);
+void ms_watch_retire(struct ms_bypass_op *receive);
+
+/* For one whose request the program frees. The caller gets the operation, and that the request. */
+void ms_watch_release(struct ms_bypass_op *receive);
 
 void ms_watch_close(void);
 

@@ -35,13 +35,24 @@ struct ms_side {
     const MPI_Datatype *types;
 };
 
+/* Which way a collective goes among neighbours: see bypass/selection.h. */
+enum ms_selection {
+    MS_SELECTION_NONE,
+    MS_SELECTION_PENDING,
+    MS_SELECTION_MPI,
+    MS_SELECTION_TWIN
+};
+
 /* A call sets the fields that it has; the rest are zero. */
 struct ms_call {
     const char *name;
     enum ms_verb verb;
     enum ms_timing timing;
     bool enqueue, indexed;
-    bool rides_stream; /* a blocking legacy call that is enqueued, and then waited for */
+    bool rides_stream;     /* a blocking legacy call that is enqueued, and then waited for */
+    bool has_synchronized; /* its stream, so its route need not */
+    bool is_numbered;      /* among the collectives that have a selection */
+    enum ms_selection selection;
     /* Makes the MPI's own call with these arguments. For an enqueue call, that is the call that it
      * is named after; NULL if the MPI lacks it. */
     int (*forward)(const struct ms_call *call);
@@ -63,5 +74,16 @@ struct ms_call {
     int assertion, lock_type;
     struct ms_ints flag;
 };
+
+/* Leaves MPI_ERROR alone, as a call with one status does. Takes NULL and MPI_STATUS_IGNORE. */
+static inline void ms_status_copy(MPI_Status *to, const MPI_Status *from)
+{
+    if (!to || to == MPI_STATUS_IGNORE)
+        return;
+
+    int untouched = to->MPI_ERROR;
+    *to = *from;
+    to->MPI_ERROR = untouched;
+}
 
 #endif

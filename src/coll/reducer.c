@@ -136,6 +136,13 @@ bool ms_reducer_has(MPI_Op op, MPI_Datatype type)
     return sizes[row - types] == row->size;
 }
 
+bool ms_reducer_is_floating(MPI_Op op, MPI_Datatype type)
+{
+    enum ms_reduce_type reduction = find_pair(find_op(op), type)->reduction;
+
+    return reduction >= MS_F32 && (reduction < MS_I16_INT || reduction > MS_I64_INT);
+}
+
 static bool look_up(struct ms_reducer *reducer)
 {
     int op = find_op(reducer->op);

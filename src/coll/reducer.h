@@ -34,4 +34,7 @@ bool ms_reducer_knows_op(MPI_Op op, enum ms_reduce_op *reduction);
 /* Whether our kernels, and our code on the host, compute this pair. */
 bool ms_reducer_has(MPI_Op op, MPI_Datatype type);
 
+/* Of such a pair: whether its result can depend on the order of the operands. */
+bool ms_reducer_is_floating(MPI_Op op, MPI_Datatype type);
+
 #endif

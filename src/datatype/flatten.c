@@ -424,6 +424,7 @@ int ms_flatten(MPI_Datatype type, struct ms_layout *layout)
     struct builder builder = {.bits = 16};
     MPI_Count true_lb = 0;
     MPI_Count true_extent = 0;
+    MPI_Count element_size = 0;
     int64_t header;
 
     emit(&builder, MS_LOOP_WORDS, &header);
@@ -437,6 +438,9 @@ int ms_flatten(MPI_Datatype type, struct ms_layout *layout)
     layout->is_run = !element.node || !element.size;
     layout->size = (size_t)element.size;
     layout->element = element.element;
+    if (element.size && element.element != MPI_DATATYPE_NULL)
+        PMPI_Type_size_x(element.element, &element_size);
+    layout->element_size = (size_t)element_size;
     layout->extent = extent_of(type);
     layout->true_lb = true_lb;
     layout->true_extent = true_extent;

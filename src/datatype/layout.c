@@ -36,11 +36,22 @@ void ms_layout_release(struct ms_layout *layout)
         destroy(layout);
 }
 
+static void free_byte_type(struct ms_layout *layout)
+{
+    MPI_Datatype type = layout ? atomic_exchange(&layout->byte_type, 0) : 0;
+
+    if (type)
+        PMPI_Type_free(&type);
+}
+
 /* MPI calls this before it gives the handle to another type. */
 static int evict(MPI_Datatype type, int key, void *value, void *state)
 {
+    struct ms_layout *layout = ms_map_remove(&cache, MS_KEY(type));
+
     (void)key, (void)value, (void)state;
-    ms_layout_release(ms_map_remove(&cache, MS_KEY(type)));
+    free_byte_type(layout);
+    ms_layout_release(layout);
     return MPI_SUCCESS;
 }
 
@@ -58,6 +69,7 @@ static void evict_at_end(void *value)
 {
     struct ms_layout *layout = value;
 
+    free_byte_type(layout);
     if (layout->predefined)
         destroy(layout);
     else
@@ -131,6 +143,20 @@ int ms_layout_find(MPI_Datatype type, struct ms_layout **layout)
     if (!(*layout = ms_layout_peek(type)))
         err = add(type, layout);
     pthread_mutex_unlock(&lock);
+    return err;
+}
+
+int ms_layout_find_byte_type(struct ms_layout *layout, MPI_Datatype *type)
+{
+    MPI_Datatype made;
+
+    if ((*type = layout->byte_type))
+        return MPI_SUCCESS;
+
+    int err = ms_layout_make_byte_type(layout, &made);
+    if (!err && !atomic_compare_exchange_strong(&layout->byte_type, type, made))
+        PMPI_Type_free(&made); /* another thread was first */
+    *type = layout->byte_type;
     return err;
 }
 

@@ -19,6 +19,8 @@ struct ms_layout {
     bool is_run; /* one element is contiguous */
     size_t size;
     MPI_Datatype element; /* the predefined type that it is made of; null if there are several */
+    size_t element_size;  /* of that, or 0 */
+    _Atomic(MPI_Datatype) byte_type; /* 0 until it is asked for */
     MPI_Aint extent, true_lb, true_extent;
     MPI_Aint origin; /* of the words' displacements, from the buffer's address */
     unsigned unit;   /* 1 to 16: divides every displacement and run */
@@ -46,6 +48,13 @@ int ms_flatten(MPI_Datatype type, struct ms_layout *layout);
 
 /* Sets the landmarks of a layout that has its words. */
 int ms_layout_survey(struct ms_layout *layout);
+
+/* A committed type that has the layout's bytes in the same places, but only MPI_BYTE in its
+ * signature. A receive with it takes a message of any length. The caller frees it. */
+int ms_layout_make_byte_type(const struct ms_layout *layout, MPI_Datatype *type);
+
+/* The same, for a cached layout. It lasts as long as the layout's own handle. */
+int ms_layout_find_byte_type(struct ms_layout *layout, MPI_Datatype *type);
 
 /* Both take NULL. */
 void ms_layout_retain(struct ms_layout *layout);

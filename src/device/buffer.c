@@ -94,22 +94,16 @@ static bool is_in_one_allocation(const struct ms_buffer *buffer)
            buffer->low + buffer->span <= buffer->memory.base + buffer->memory.size;
 }
 
-int ms_buffer_open_near(const void *buf, MPI_Count count, MPI_Datatype type,
-                        const struct ms_place *place, const struct ms_buffer *near,
-                        struct ms_buffer *buffer)
+/* Of a zeroed buffer. */
+static int describe(const void *buf, MPI_Count count, struct ms_layout *layout,
+                    const struct ms_place *place, const struct ms_buffer *near,
+                    struct ms_buffer *buffer)
 {
-    struct ms_layout *layout;
+    int err = MPI_SUCCESS;
     MPI_Aint low;
 
-    *buffer = (struct ms_buffer){0};
-    if (count < 0)
-        return ms_fail(MPI_ERR_COUNT, "the count is %lld, but cannot be negative",
-                       (long long)count);
-    if (!count && type == MPI_DATATYPE_NULL) /* as MPICH allows */
+    if (!count || !layout->size)
         return MPI_SUCCESS;
-    int err = ms_layout_find(type, &layout);
-    if (err || !count || !layout->size)
-        return err;
     if (__builtin_mul_overflow((size_t)count, layout->size, &buffer->bytes))
         return ms_fail(MPI_ERR_COUNT, "the count %lld exceeds any buffer", (long long)count);
 
@@ -134,6 +128,28 @@ int ms_buffer_open_near(const void *buf, MPI_Count count, MPI_Datatype type,
     if (err)
         ms_buffer_close(buffer);
     return err;
+}
+
+int ms_buffer_open_near(const void *buf, MPI_Count count, MPI_Datatype type,
+                        const struct ms_place *place, const struct ms_buffer *near,
+                        struct ms_buffer *buffer)
+{
+    struct ms_layout *layout;
+
+    *buffer = (struct ms_buffer){0};
+    if (count < 0)
+        return ms_fail(MPI_ERR_COUNT, "the count is %lld, but cannot be negative",
+                       (long long)count);
+    if (!count && type == MPI_DATATYPE_NULL) /* as MPICH allows */
+        return MPI_SUCCESS;
+    int err = ms_layout_find(type, &layout);
+    return err ? err : describe(buf, count, layout, place, near, buffer);
+}
+
+int ms_buffer_open_elements(const struct ms_elements *elements, struct ms_buffer *buffer)
+{
+    *buffer = (struct ms_buffer){0};
+    return describe(elements->buf, elements->count, elements->layout, NULL, NULL, buffer);
 }
 
 void ms_buffer_close(struct ms_buffer *buffer)

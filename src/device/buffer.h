@@ -26,6 +26,18 @@ struct ms_buffer {
     size_t span;     /* ...and the distance to the highest */
 };
 
+/* A buffer as a call names it, in a form that outlives the datatype's handle. */
+struct ms_elements {
+    void *buf;
+    MPI_Count count;
+    struct ms_layout *layout; /* NULL if the count is 0 */
+};
+
+static inline size_t ms_elements_bytes(const struct ms_elements *elements)
+{
+    return elements->layout ? (size_t)elements->count * elements->layout->size : 0;
+}
+
 /* Where work for a buffer is being put: a stream, or with no device, nowhere yet. */
 struct ms_place {
     struct ms_device *device;
@@ -62,6 +74,8 @@ static inline int ms_buffer_open(const void *buf, MPI_Count count, MPI_Datatype 
 {
     return ms_buffer_open_near(buf, count, type, place, NULL, buffer);
 }
+
+int ms_buffer_open_elements(const struct ms_elements *elements, struct ms_buffer *buffer);
 
 void ms_buffer_close(struct ms_buffer *buffer);
 

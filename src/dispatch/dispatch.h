@@ -2,6 +2,7 @@
 #ifndef MS_DISPATCH_DISPATCH_H
 #define MS_DISPATCH_DISPATCH_H
 
+#include "bypass/circle.h"
 #include "request/request.h"
 #include "rma/window.h"
 #include "util/hold.h"
@@ -14,6 +15,13 @@ int ms_call_local(struct ms_call *call);
 int ms_call_file(struct ms_call *call);
 int ms_call_rma(struct ms_call *call);
 int ms_call_rma_request(struct ms_call *call);
+
+/* Sends a collective down its route, once its selection is known. circle and comm may be NULL. */
+int ms_route_collective(struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm);
+
+/* Before a constructor, or any other collective call that has no route: waits for the collectives
+ * that it must not overtake. */
+void ms_settle_comm(MPI_Comm handle);
 
 /* Waits for a message unless flag is given, and takes the message if message is given. */
 int ms_call_probe(MPI_Comm comm, int source, int tag, int *flag, MPI_Message *message,

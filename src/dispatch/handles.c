@@ -8,6 +8,7 @@
 #include "dispatch/dispatch.h"
 
 #include "bypass/circle.h"
+#include "dispatch/deferred.h"
 #include "nccl/choice.h"
 #include "util/hold.h"
 
@@ -15,6 +16,12 @@ void ms_forget_handle(MPI_Comm handle)
 {
     ms_comm_detach(handle);
     ms_circle_detach(handle);
+}
+
+void ms_settle_comm(MPI_Comm handle)
+{
+    ms_deferred_flush(ms_circle_find(handle));
+    ms_comm_settle(ms_comm_find(handle));
 }
 
 int ms_derive_comm(struct ms_comm *parent, enum ms_derivation derivation, const MPI_Info *info,
@@ -42,6 +49,7 @@ int ms_free_comm(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *))
         return free_in_mpi(comm);
 
     MPI_Comm handle = *comm;
+    ms_deferred_flush(ms_circle_find(handle));
     ms_nccl_forget(handle);
     if (ms_put_off_free(MS_HOLD_COMM, MS_KEY(handle))) {
         ms_forget_handle(handle);

@@ -6,6 +6,8 @@
 #include "bypass/twin.h"
 #include "channel/channel.h"
 #include "coll/collective.h"
+#include "dispatch/deferred.h"
+#include "engine/progress.h"
 #include "engine/script.h"
 #include "nccl/collective.h"
 #include "p2p/call.h"
@@ -141,12 +143,12 @@ static int proxy_collective(struct ms_call *call, struct ms_comm *comm)
 
 static bool may_bypass(const struct ms_call *call, const struct ms_comm *comm)
 {
-    struct ms_circle *circle = ms_circle_find(call->comm);
-
     (void)comm;
-    if (!circle)
-        return false;
-    return (ms_verb_has(call->verb, MS_COLLECTIVE) ? ms_twin_takes : ms_bypass_takes)(circle, call);
+    if (ms_verb_has(call->verb, MS_COLLECTIVE))
+        return call->selection == MS_SELECTION_TWIN;
+
+    struct ms_circle *circle = ms_circle_find(call->comm);
+    return circle && ms_bypass_takes(circle, call);
 }
 
 static int bypass_message(struct ms_call *call, struct ms_comm *comm)
@@ -156,14 +158,17 @@ static int bypass_message(struct ms_call *call, struct ms_comm *comm)
 
 static int bypass_collective(struct ms_call *call, struct ms_comm *comm)
 {
-    return engine_collective(call, ms_twin_open(ms_circle_find(call->comm), comm));
+    struct ms_comm *twin;
+
+    int err = ms_twin_open(ms_circle_find(call->comm), comm, &twin);
+    return err ? err : engine_collective(call, twin);
 }
 
 static int stage_message(struct ms_call *call, struct ms_comm *comm)
 {
     struct ms_staged *staged;
 
-    int err = ms_staged_begin_message(call, comm, &staged);
+    int err = ms_staged_begin_message(call, comm, 0, &staged);
     if (err)
         return err;
     return staged ? ms_issue_staged(call, comm, staged) : call->forward(call);
@@ -242,12 +247,47 @@ int ms_call_p2p(struct ms_call *call)
     return err ? err : choose(call, comm)->message(call, comm);
 }
 
+int ms_route_collective(struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm)
+{
+    int err = choose(call, comm)->collective(call, comm);
+
+    return err && circle ? ms_twin_take_back(circle, call, err) : err;
+}
+
+/* Leaves the selection pending, or not begun, only for a call that has to be deferred. */
+static void select_way(struct ms_call *call, struct ms_circle *circle)
+{
+    struct ms_backoff backoff = {0};
+    bool may_wait = call->timing != MS_NONBLOCKING;
+
+    if (may_wait)
+        ms_deferred_flush(circle);
+    else if (circle->deferred_count)
+        return;
+    ms_twin_select(circle, call);
+    if (call->selection == MS_SELECTION_PENDING && ms_progress_start()) /* for the watchdog */
+        ms_error_forget();
+    for (; may_wait && call->selection == MS_SELECTION_PENDING; ms_twin_select(circle, call))
+        ms_deferred_pause(&backoff);
+}
+
 int ms_call_coll(struct ms_call *call)
 {
     struct ms_comm *comm = ms_comm_find(call->comm);
-    int err = choose(call, comm)->collective(call, comm);
+    struct ms_circle *circle = ms_circle_find(call->comm);
 
-    return err ? ms_twin_take_back(call->comm, call->verb, call->op, call->send.type, err) : err;
+    if (!circle)
+        return ms_route_collective(call, NULL, comm);
+
+    call->has_synchronized = !call->enqueue && call->timing != MS_PERSISTENT;
+    int err = call->has_synchronized ? ms_stream_synchronize(ms_comm_stream(comm, 0)) : MPI_SUCCESS;
+    if (err)
+        return err;
+    select_way(call, circle);
+    if (call->selection == MS_SELECTION_MPI || call->selection == MS_SELECTION_TWIN)
+        return ms_route_collective(call, circle, comm);
+    err = ms_deferred_add(call, circle, comm);
+    return err ? ms_twin_take_back(circle, call, err) : err;
 }
 
 static int receive_matched(struct ms_call *call, struct ms_message *message)
@@ -270,7 +310,7 @@ int ms_call_mrecv(struct ms_call *call)
 
     if (err)
         return ms_raise(comm && !comm->freed ? comm->handle : MPI_COMM_NULL, err);
-    if (message && message->handoff) {
+    if (message && message->unexpected) {
         call->comm = message->circle->handle;
         return ms_raise(call->comm, ms_issue_probed(call, message));
     }
@@ -297,7 +337,7 @@ int ms_call_probe(MPI_Comm handle, int source, int tag, int *flag, MPI_Message *
 
     if ((circle || comm) && !status && MPI_STATUS_IGNORE)
         return ms_refuse_null("status");
-    if (circle)
+    if (ms_circle_may_hear(circle, source))
         return ms_bypass_probe(circle, comm, source, tag, flag, message, status);
     return comm ? ms_probe(comm, source, tag, flag, message, status)
                 : ms_probe_in_mpi(handle, source, tag, flag, message, status);

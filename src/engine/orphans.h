@@ -4,11 +4,16 @@
 
 #include "engine/task.h"
 
+extern atomic_size_t ms_orphan_count;
+
 /* Takes over a reference. */
 void ms_orphans_adopt(struct ms_task *task);
 
 /* Serves some, taking turns. */
 void ms_orphans_serve(void);
+
+/* The same, and completes the receives whose sends are complete. */
+void ms_orphans_serve_receives(void);
 
 /* Finishes the sends and all that is enqueued, and serves the receives while a peer may send.
  * everyone, unless it is MPI_COMM_NULL, has all the peers, and they all make this call. */

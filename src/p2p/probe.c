@@ -62,14 +62,19 @@ int ms_message_remember(struct ms_comm *comm, MPI_Message handle)
     return err;
 }
 
-/* The handle comes first, so that no failure can lose a message that has been taken. */
-static int prepare_message(struct ms_comm *comm, MPI_Message *handle)
+int ms_message_create(struct ms_comm *comm, MPI_Message *handle)
 {
     int err = make_handle(handle);
 
     if (!err && (err = ms_message_remember(comm, *handle)))
         free_handle(handle);
     return err;
+}
+
+void ms_message_free(MPI_Message *handle)
+{
+    ms_message_destroy(ms_map_remove(&ms_messages, MS_KEY(*handle)));
+    free_handle(handle);
 }
 
 /* A skipped message that may be left over must not be overtaken, so it hides its sender's later
@@ -164,7 +169,8 @@ static int probe_in_engine(struct ms_comm *comm, int source, int tag, int *flag,
         if (!comm->group) {
             err = look_at_mpi(comm, source, tag, &found, handle, status);
         } else if (found && handle && !message) {
-            err = prepare_message(comm, &ours);
+            /* The handle comes first, so that no failure can lose a message that has been taken. */
+            err = ms_message_create(comm, &ours);
             message = ms_message_find(&ours);
             continue;
         }
@@ -173,12 +179,10 @@ static int probe_in_engine(struct ms_comm *comm, int source, int tag, int *flag,
         ms_engine_pause(activity, &backoff);
     }
 
-    if (message && found) {
+    if (message && found)
         *handle = ours;
-    } else if (message) {
-        ms_message_destroy(ms_map_remove(&ms_messages, MS_KEY(ours)));
-        free_handle(&ours);
-    }
+    else if (message)
+        ms_message_free(&ours);
     if (flag && !(*flag = found && !err))
         ms_legacy_give_way();
     return err;
@@ -231,6 +235,7 @@ void ms_message_destroy(void *arg)
 
     ms_comm_release(message->comm);
     free(message->arrival);
+    free(message->unexpected);
     free(message);
 }
 

@@ -10,8 +10,8 @@ struct ms_message {
     struct ms_comm *comm;       /* NULL for a plain one */
     struct ms_arrival *arrival; /* NULL in the wire format, where the handle is the MPI's own */
 
-    /* If the MPI's message is a placeholder: see bypass/handoff.h. */
-    struct ms_handoff *handoff;
+    /* If the bypass has read it: see bypass/unexpected.h. */
+    struct ms_unexpected *unexpected;
     struct ms_circle *circle;
 };
 
@@ -31,6 +31,10 @@ int ms_probe_in_mpi(MPI_Comm comm, int source, int tag, int *flag, MPI_Message *
                     MPI_Status *status);
 
 int ms_message_remember(struct ms_comm *comm, MPI_Message handle);
+
+/* A message with a handle of ours, and the end of one. */
+int ms_message_create(struct ms_comm *comm, MPI_Message *handle);
+void ms_message_free(MPI_Message *handle);
 
 /* The receive for a message on a full communicator. It takes the arrival, and frees the handle. */
 int ms_message_receive(struct ms_call *call, struct ms_message *message, struct ms_task **task);

@@ -5,10 +5,7 @@
 
 #include "engine/held.h"
 #include "engine/legacy.h"
-#include "request/bypass.h"
 #include "request/in_mpi.h"
-#include "request/issue.h"
-#include "request/staged.h"
 #include "util/memory.h"
 
 enum {
@@ -22,10 +19,9 @@ struct split {
     const struct ms_completion *call;
     struct ms_request **ours;
     MPI_Request *theirs;
-    struct ms_task **tasks;
+    struct ms_round round;
     bool *is_theirs;
-    size_t task_count;
-    bool has_theirs, has_staged, has_passages;
+    bool has_theirs;
     int first; /* ours before this are done */
     MPI_Comm reports_to;
     struct ms_error error;
@@ -57,13 +53,7 @@ const char *ms_complete_lacks(const struct ms_completion *call)
 
 static bool is_done(const struct ms_request *request)
 {
-    if (request->passages[0])
-        return ms_passage_is_done(request->passages[0]) &&
-               (!request->passages[1] || ms_passage_is_done(request->passages[1]));
-    if (!request->count)
-        return request->staged->done;
-    return request->buffered || (ms_task_is_done(request->tasks[0]) &&
-                                 ms_task_is_done(request->tasks[request->count - 1]));
+    return request->ops->is_done(request);
 }
 
 static MPI_Status *status_at(const struct ms_completion *call, int index)
@@ -88,8 +78,6 @@ static int split_up(struct split *split)
         split->ours[i] = request && request->active ? request : NULL;
         if (!split->ours[i])
             continue;
-        split->has_staged = split->has_staged || (request->staged && !request->count);
-        split->has_passages = split->has_passages || request->passages[0];
         split->reports_to = ms_request_comm(request);
         if (request->capture)
             return ms_fail(MPI_ERR_REQUEST,
@@ -101,7 +89,7 @@ static int split_up(struct split *split)
 
 /* A wait for all looks at a slice of the array at a time, or a long array would cost its square.
  */
-static int advance(struct split *split, enum ms_activity *activity)
+static int advance(struct split *split)
 {
     const struct ms_completion *call = split->call;
     bool sliced = call->waits && call->quorum == MS_ALL;
@@ -111,44 +99,22 @@ static int advance(struct split *split, enum ms_activity *activity)
         split->first++;
 
     int end = sliced ? MS_MIN(split->first + SLICE, call->count) : call->count;
-    split->task_count = 0;
-    for (int i = split->first; i < end; i++)
-        for (size_t k = 0; split->ours[i] && k < split->ours[i]->count; k++)
-            split->tasks[split->task_count++] = split->ours[i]->tasks[k];
-
-    *activity = MS_IDLE;
-    int err = split->task_count ? ms_legacy_serve(split->tasks, split->task_count, activity)
-                                : MPI_SUCCESS;
-    if (*activity == MS_IDLE &&
-        (split->has_staged || split->has_passages || (split->has_theirs && !sliced)))
-        *activity = MS_POLLING;
-    if (split->has_passages)
-        ms_request_advance_passages(split->ours + split->first, (size_t)(end - split->first),
-                                    sliced);
-    if (err || !split->has_staged)
-        return err;
-    return ms_request_advance_staged(split->ours + split->first, (size_t)(end - split->first));
+    ms_held_release(call->waits && (call->quorum == MS_ALL || call->count == 1));
+    split->round.awaited = sliced ? MS_AWAITS_ALL : MS_AWAITS_ANY;
+    int err = ms_request_progress(split->ours + split->first, (size_t)(end - split->first),
+                                  &split->round);
+    if (split->has_theirs && !sliced)
+        split->round.activity = MS_MAX(split->round.activity, MS_POLLING);
+    return err;
 }
 
 /* Gives the request's result, and keeps the first failure for the call to raise. */
 static int conclude(struct split *split, int index, MPI_Status *status)
 {
     struct ms_request *request = split->ours[index];
-    int code = MPI_SUCCESS;
-    bool is_ours = request->count; /* the MPI has raised the errors of its own operations */
+    bool is_ours = false;
 
-    if (request->passages[0]) {
-        code = ms_passage_result(request->passages[0], status);
-        code = code || !request->passages[1] ? code : request->passages[1]->code;
-        is_ours = request->passages[0]->error.code;
-    } else if (!request->count) {
-        code = ms_staged_result(request->staged, status);
-    } else if (request->buffered) {
-        ms_status_set(status, MPI_ANY_SOURCE, MPI_ANY_TAG, 0, false);
-    } else {
-        code = ms_issue_result(request->tasks, request->count, status);
-    }
-
+    int code = request->ops->result(request, status, &is_ours);
     if (code && is_ours && !split->error.code)
         split->reports_to = ms_request_comm(request);
     if (is_ours)
@@ -265,20 +231,19 @@ static int run(struct split *split)
         [MS_ONE] = try_any, [MS_ALL] = try_all, [MS_ANY] = try_any, [MS_SOME] = try_some};
     const struct ms_completion *call = split->call;
     struct ms_patience patience = {0};
-    enum ms_activity activity;
+    const struct ms_round *round = &split->round;
     int done = 0;
 
     int err = split_up(split);
     if (!err && ms_complete_lacks(call))
         err = ms_refuse_null(ms_complete_lacks(call));
-    ms_held_release(call->waits && (call->quorum == MS_ALL || call->count == 1));
-    while (!err && !(err = advance(split, &activity))) {
+    while (!err && !(err = advance(split))) {
         int code = tries[call->quorum](split, &done);
         if (!done && call->waits) {
-            ms_legacy_pause(split->tasks, split->task_count, activity, &patience);
+            ms_legacy_pause(round->tasks, round->task_count, round->activity, &patience);
             continue;
         }
-        if (!done && !split->has_passages) /* whose tests have been the MPI's */
+        if (!done && !round->has_tested_mpi)
             ms_legacy_give_way();
         if (call->flag)
             *call->flag = done;
@@ -295,7 +260,8 @@ int ms_complete(const struct ms_completion *call)
     struct ms_task *tasks[2 * FEW];
     MPI_Request theirs[FEW];
     bool is_theirs[FEW];
-    struct split split = {call, ours, theirs, tasks, is_theirs, .reports_to = MPI_COMM_NULL};
+    struct split split = {
+        call, ours, theirs, {.tasks = tasks}, is_theirs, .reports_to = MPI_COMM_NULL};
     size_t count = (size_t)call->count;
     void **storage = count > FEW ? ms_malloc(count * 5 * sizeof *storage) : NULL;
 
@@ -303,7 +269,7 @@ int ms_complete(const struct ms_completion *call)
         return ms_raise(MPI_COMM_NULL, ms_fail(MPI_ERR_NO_MEM, "no host memory for a wait"));
     if (storage) {
         split.ours = (struct ms_request **)storage;
-        split.tasks = (struct ms_task **)(storage + count);
+        split.round.tasks = (struct ms_task **)(storage + count);
         split.theirs = (MPI_Request *)(storage + 3 * count);
         split.is_theirs = (bool *)(storage + 4 * count);
     }

@@ -1,8 +1,9 @@
-/* Makes the MPI's call, and then looks behind the empty messages that it has reported. */
+/* Makes the MPI's call, and then completes the receives that have got placeholders. */
 #include "config.h"
 
 #include "request/in_mpi.h"
 
+#include "bypass/receive.h"
 #include "bypass/watch.h"
 #include "util/memory.h"
 #include "util/runtime.h"
@@ -14,7 +15,7 @@ enum {
 /* The MPI's call, with statuses. */
 struct look {
     struct ms_completion *call;
-    struct ms_passage **watched; /* for each request, or NULL */
+    struct ms_bypass_op **watched; /* for each request, or NULL */
     int code;
 };
 
@@ -91,16 +92,17 @@ static int count_reported(const struct look *look)
 }
 
 /* The watched receive that one of those is about, if the MPI is through with it. */
-static inline struct ms_passage *reported(const struct look *look, int at)
+static inline struct ms_bypass_op *reported(const struct look *look, int at)
 {
     const struct ms_completion *call = look->call;
     int index = call->quorum == MS_SOME ? call->indices[at] : call->index ? *call->index : at;
-    struct ms_passage *receive = look->watched[index];
+    struct ms_bypass_op *receive = look->watched[index];
 
     if (!receive || !look->code || call->quorum != MS_ALL ||
         call->handles[index] == MPI_REQUEST_NULL)
         return receive;
-    return (receive->is_reusable || call->keeps) && call->statuses[at].MPI_ERROR != MPI_ERR_PENDING
+    return (receive->is_persistent || call->keeps) &&
+                   call->statuses[at].MPI_ERROR != MPI_ERR_PENDING
                ? receive
                : NULL;
 }
@@ -118,7 +120,7 @@ static bool find_watched(struct look *look, bool blocks)
     bool has_any = false;
 
     for (int i = 0; i < look->call->count; i++) {
-        struct ms_passage *receive = ms_watch_find(look->call->handles[i]);
+        struct ms_bypass_op *receive = ms_watch_find(look->call->handles[i]);
         look->watched[i] = receive && receive->is_started ? receive : NULL;
         if (look->watched[i])
             receive->is_busy = blocks;
@@ -127,8 +129,7 @@ static bool find_watched(struct look *look, bool blocks)
     return has_any;
 }
 
-/* With the lock, which it keeps in the end. While we block in the MPI, no other thread could ask
- * about our receives, so threads take turns at tests. */
+/* With the lock, which it keeps in the end. */
 static void ask_mpi(struct look *look, bool blocks)
 {
     struct ms_backoff backoff = {0};
@@ -146,6 +147,7 @@ static void ask_mpi(struct look *look, bool blocks)
            look->call->waits &&
            !*(look->call->quorum == MS_SOME ? look->call->outcount : look->call->flag)) {
         ms_bypass_unlock();
+        ms_receive_progress(false);
         ms_backoff_yield(&backoff);
         ms_bypass_lock();
     }
@@ -166,28 +168,31 @@ static int conclude(struct look *look)
 {
     int count = count_reported(look);
     MPI_Comm reports_to = MPI_COMM_NULL;
-    struct ms_passage *receive;
+    struct ms_bypass_op *receive;
 
-    /* All of them first, since their requests are gone, and one may have to ask about another. */
-    for (int at = 0; at < count; at++)
-        if ((receive = reported(look, at)) && receive->state == MS_PASSAGE_IN_MPI) {
+    /* All of them first, since their requests are gone, and one launch makes their copies. */
+    for (int at = 0; at < count; at++) {
+        if (!(receive = reported(look, at)))
+            continue;
+        receive->is_busy = true;
+        if (receive->state == MS_BYPASS_IN_MPI) {
             receive->status = look->call->statuses[at];
             receive->code = code_of(look, at);
-            ms_receipt_arrive(receive);
+            ms_receive_arrive(receive);
         }
+    }
     bool has_failed = look->code;
     for (int at = 0; at < count; at++) {
         if (!(receive = reported(look, at)))
             continue;
-        if (!ms_passage_is_done(receive)) {
-            receive->is_busy = true;
+        if (!ms_bypass_is_done(receive)) {
             ms_bypass_unlock();
-            ms_passage_wait(receive);
+            ms_bypass_wait(receive);
             ms_bypass_lock();
-            receive->is_busy = false;
         }
+        receive->is_busy = false;
 
-        int err = ms_passage_result(receive, &look->call->statuses[at]);
+        int err = ms_bypass_result(receive, &look->call->statuses[at]);
         if (receive->error.code) {
             look->code = note_failure(look, at, count, err);
             reports_to = receive->circle->handle;
@@ -222,10 +227,10 @@ static int complete_watched(struct look *look, bool blocks, MPI_Status *room)
 
 int ms_complete_in_mpi(struct ms_completion *call)
 {
-    struct ms_passage *watched[FEW];
+    struct ms_bypass_op *watched[FEW];
     MPI_Status statuses[FEW];
     struct look look = {call, watched, MPI_SUCCESS};
-    bool blocks = call->waits && !ms_runtime_is_concurrent;
+    bool blocks = call->waits && !ms_devices; /* else senders may wait for us to pull */
     size_t count = (size_t)call->count;
     void *storage = NULL;
     int code;

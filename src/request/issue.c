@@ -6,7 +6,7 @@
 #include "engine/enqueue.h"
 #include "engine/legacy.h"
 #include "p2p/flow.h"
-#include "request/request.h"
+#include "request/tasks.h"
 #include "util/summary.h"
 
 int ms_issue_begin(struct ms_issue *issue, const struct ms_call *call, struct ms_comm *comm,
@@ -15,13 +15,15 @@ int ms_issue_begin(struct ms_issue *issue, const struct ms_call *call, struct ms
     *issue = (struct ms_issue){.comm = comm, .stream = ms_comm_stream(comm, index)};
     if (call->timing != MS_BLOCKING && !call->request)
         return ms_refuse_null("request");
-    if (call->verb != MS_RECV)
+    if (call->verb != MS_RECV && (!comm->is_hidden || comm->may_enqueue))
         ms_flow_hold_back();
     if (call->enqueue)
         return ms_enqueue_place(comm, &issue->place);
     if (call->rides_stream)
         return ms_stream_place(issue->stream, &issue->place);
-    return call->timing == MS_PERSISTENT ? MPI_SUCCESS : ms_stream_synchronize(issue->stream);
+    if (call->timing == MS_PERSISTENT || call->has_synchronized)
+        return MPI_SUCCESS;
+    return ms_stream_synchronize(issue->stream);
 }
 
 int ms_issue_result(struct ms_task *const *tasks, size_t count, MPI_Status *status)
@@ -58,7 +60,7 @@ static int make_request(struct ms_issue *issue, const struct ms_call *call)
 {
     struct ms_request *request;
 
-    int err = ms_request_create(call, issue->comm, &request);
+    int err = ms_request_create(&ms_request_of_tasks, call, issue->comm, &request);
     if (err)
         return err;
     request->stream = issue->stream;
@@ -71,7 +73,7 @@ static int make_request(struct ms_issue *issue, const struct ms_call *call)
         err = call->enqueue ? ms_request_start_on(&request, 1, &issue->place)
                             : ms_request_start(&request, 1);
     if (err || !call->request)
-        ms_request_destroy(request);
+        ms_request_free(request);
     else
         *call->request = request->handle;
     return err;

@@ -1,12 +1,13 @@
 /* Start, legacy or enqueued, and the enqueued waits. */
 #include "config.h"
 
-#include "p2p/flow.h"
 #include "request/complete.h"
 
-#include "bypass/watch.h"
 #include "engine/attempt.h"
 #include "engine/enqueue.h"
+#include "p2p/flow.h"
+#include "request/in_mpi.h"
+#include "request/tasks.h"
 
 /* Requests in one gate. Each wait completes by itself, so a long array can be cut anywhere. */
 enum {
@@ -106,7 +107,7 @@ int ms_start(int count, MPI_Request *handles, bool enqueue)
     ms_flow_hold_back();
     for (int i = 0; i < count && !err;) {
         size_t found = gather(handles + i, count - i, enqueue, requests);
-        err = found ? start_run(requests, found, enqueue) : ms_watch_start(1, &handles[i]);
+        err = found ? start_run(requests, found, enqueue) : ms_start_in_mpi(1, &handles[i]);
         i += (int)MS_MAX(found, 1);
     }
     return ms_raise(ms_request_comm(requests[0]), err);

@@ -1,30 +1,29 @@
 /* Makes, starts and ends our requests.
  *
- * A handle is a generalized request that is never completed, and is used again and again. Should
- * one reach the MPI past our wrappers, its wait blocks instead of returning before the data is
- * there. */
+ * Where handles are integers, ours are numbers that MPICH never uses, since it has only so many
+ * requests. Where they are pointers, the MPI may follow them, so each is a generalized request that
+ * is never completed. A few are kept for the next time. */
 #include "config.h"
 
 #include "request/request.h"
 
-#include "engine/attempt.h"
-#include "engine/enqueue.h"
-#include "engine/held.h"
-#include "engine/legacy.h"
-#include "engine/orphans.h"
-#include "request/bypass.h"
-#include "request/staged.h"
-#include "staged/proxy.h"
+#include "bypass/op.h"
+#include "request/freed.h"
+#include "request/tasks.h"
 #include "util/memory.h"
 
 enum {
+    FIRST_HANDLE = 0x02000000,
+    MOST_SPARES = 1024,
+    MOST_KINDS = 4,
     AT_ONCE = 64
 };
 
 struct ms_map ms_requests;
 
 static struct ms_lock spares_lock;
-static struct ms_request *spares;
+static struct ms_list spares;
+static size_t spare_count;
 
 static int query_nothing(void *state, MPI_Status *status)
 {
@@ -45,27 +44,42 @@ static int cancel_nothing(void *state, int complete)
     return MPI_SUCCESS;
 }
 
+static int make_handle(MPI_Request *handle)
+{
+    static atomic_uint made;
+
+    if (sizeof(MPI_Request) != sizeof(int))
+        return PMPI_Grequest_start(query_nothing, free_nothing, cancel_nothing, NULL, handle);
+    if (ms_requests.count >= FIRST_HANDLE / 2)
+        return ms_fail(MPI_ERR_NO_MEM, "more than %d requests are live; complete or free some",
+                       FIRST_HANDLE / 2);
+    do
+        *handle = (MPI_Request)(uintptr_t)(FIRST_HANDLE + ++made % FIRST_HANDLE);
+    while (ms_map_get(&ms_requests, MS_KEY(*handle)));
+    return MPI_SUCCESS;
+}
+
 static void discard(struct ms_request *request)
 {
-    PMPI_Grequest_complete(request->handle);
-    PMPI_Request_free(&request->handle);
+    if (sizeof(MPI_Request) != sizeof(int) && !request->borrows_handle) {
+        PMPI_Grequest_complete(request->handle);
+        PMPI_Request_free(&request->handle);
+    }
     free(request);
 }
 
-static int get_spare(struct ms_request **out)
+/* With a new handle, unless it borrows one. */
+static int allocate(const MPI_Request *borrowed, struct ms_request **out)
 {
-    ms_lock(&spares_lock);
-    struct ms_request *request = spares;
-    if (request)
-        spares = request->next_spare;
-    ms_unlock(&spares_lock);
-    if ((*out = request))
-        return MPI_SUCCESS;
+    struct ms_request *request = ms_malloc(sizeof *request);
 
-    if (!(request = ms_malloc(sizeof *request)))
+    if (!request)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a request");
-    int err =
-        PMPI_Grequest_start(query_nothing, free_nothing, cancel_nothing, NULL, &request->handle);
+    *request = (struct ms_request){.borrows_handle = borrowed, .is_stale = true};
+    if (borrowed)
+        request->handle = *borrowed;
+
+    int err = borrowed ? MPI_SUCCESS : make_handle(&request->handle);
     if (err)
         free(request);
     else if ((err = ms_map_put(&ms_requests, MS_KEY(request->handle), request)))
@@ -75,23 +89,47 @@ static int get_spare(struct ms_request **out)
     return err;
 }
 
-static void put_spare(struct ms_request *request)
+static int get_spare(struct ms_request **out)
 {
-    request->is_spare = true;
     ms_lock(&spares_lock);
-    request->next_spare = spares;
-    spares = request;
+    struct ms_link *link = spares.last;
+    if (link) {
+        ms_list_remove(&spares, link);
+        spare_count--;
+    }
     ms_unlock(&spares_lock);
+    if (!link)
+        return allocate(NULL, out);
+    *out = MS_CONTAINER(link, struct ms_request, link);
+    return MPI_SUCCESS;
 }
 
-int ms_request_create(const struct ms_call *call, struct ms_comm *comm, struct ms_request **out)
+static void put_spare(struct ms_request *request)
+{
+    request->is_stale = true;
+    ms_lock(&spares_lock);
+    bool is_kept = spare_count < MOST_SPARES && !request->borrows_handle;
+    if (is_kept) {
+        ms_list_append(&spares, &request->link);
+        spare_count++;
+    }
+    ms_unlock(&spares_lock);
+    if (is_kept)
+        return;
+    ms_map_remove_if(&ms_requests, MS_KEY(request->handle), request);
+    discard(request);
+}
+
+int ms_request_create(const struct ms_request_ops *ops, const struct ms_call *call,
+                      struct ms_comm *comm, struct ms_request **out)
 {
     struct ms_request *request;
 
     int err = get_spare(&request);
     if (err)
         return err;
-    *request = (struct ms_request){.handle = request->handle,
+    *request = (struct ms_request){.ops = ops,
+                                   .handle = request->handle,
                                    .stream = ms_comm_stream(comm, 0),
                                    .reports_to = call->comm ? call->comm : MPI_COMM_NULL,
                                    .persistent = call->timing == MS_PERSISTENT,
@@ -101,194 +139,145 @@ int ms_request_create(const struct ms_call *call, struct ms_comm *comm, struct m
     return MPI_SUCCESS;
 }
 
-/* Lets go of a task. If it is running, later calls make its copies. */
-static void let_go(const struct ms_request *request, struct ms_task *task)
+int ms_request_borrow(const struct ms_request_ops *ops, MPI_Request handle, struct ms_request **out)
 {
-    if (request->active && !request->capture && !ms_task_is_done(task))
-        ms_orphans_adopt(task);
-    else
-        ms_task_release(task);
+    int err = allocate(&handle, out);
+
+    if (err)
+        return err;
+    (*out)->ops = ops;
+    (*out)->reports_to = MPI_COMM_NULL;
+    (*out)->is_stale = false;
+    return MPI_SUCCESS;
+}
+
+void ms_request_move(struct ms_request *to, struct ms_request *from)
+{
+    MPI_Request handle = to->handle;
+
+    ms_comm_release(to->comm);
+    *to = *from;
+    to->handle = handle;
+    put_spare(from);
+}
+
+static void empty(struct ms_request *request)
+{
+    request->ops->release(request);
+    ms_comm_release(request->comm);
 }
 
 void ms_request_destroy(struct ms_request *request)
 {
-    if (request->staged && request->active && !request->count)
-        ms_staged_adopt(request->staged);
-    else if (request->staged)
-        ms_staged_release(request->staged);
-    ms_passage_free(request->passages[0]);
-    ms_passage_free(request->passages[1]);
-    request->active = request->active && !request->buffered; /* that was let go at its start */
-    for (size_t i = 0; i < request->count; i++)
-        let_go(request, request->tasks[i]);
-    for (size_t i = 0; i < MS_EARLIER_ROUNDS && request->persistent; i++)
-        if (request->earlier[i])
-            ms_task_release(request->earlier[i]);
-    ms_comm_release(request->comm);
+    empty(request);
     put_spare(request);
 }
 
-static void deactivate(struct ms_request *request)
+void ms_request_free(struct ms_request *request)
 {
-    request->active = false;
-    if (request->persistent && request->staged && request->count) {
-        ms_task_release(request->tasks[0]);
-        request->count = 0;
+    enum ms_remainder remainder =
+        request->active ? request->ops->let_go(request) : MS_REMAINS_NOTHING;
+
+    if (remainder == MS_REMAINS_NOTHING) {
+        ms_request_destroy(request);
+        return;
     }
+    request->is_stale = true;
+    if (request->borrows_handle)
+        ms_map_remove(&ms_requests, MS_KEY(request->handle));
+    ms_freed_add(request, remainder);
 }
 
 void ms_request_retire(struct ms_request *request, MPI_Request *handle)
 {
-    deactivate(request);
-    if (request->persistent)
+    request->active = false;
+    if (request->persistent) {
+        ms_request_leave_stream(request);
         return;
+    }
+    if (!request->borrows_handle)
+        *handle = MPI_REQUEST_NULL;
     ms_request_destroy(request);
-    *handle = MPI_REQUEST_NULL;
 }
 
-/* A gate or a graph may still hold the last round's task. An earlier round's is then used again, if
- * that is free by now. */
-static int renew(struct ms_request *request)
-{
-    for (size_t i = 0; i < request->count; i++) {
-        struct ms_task *task = request->tasks[i];
-        struct ms_task **earlier = &request->earlier[request->rounds++ % MS_EARLIER_ROUNDS];
-        if (task->refs == 1)
-            continue;
+/* The tables that an array's requests have had so far. */
+struct kinds {
+    const struct ms_request_ops *seen[MOST_KINDS];
+    size_t count;
+};
 
-        if (*earlier && (*earlier)->refs == 1) {
-            request->tasks[i] = *earlier;
-        } else {
-            int err = task->ops->clone(task, &request->tasks[i]);
-            if (err)
-                return err;
-            if (*earlier)
-                ms_task_release(*earlier);
-        }
-        *earlier = request->staged ? NULL : task; /* a proxy counts as enqueued while it lives */
-        if (request->staged)
-            ms_task_release(task);
-    }
-    return MPI_SUCCESS;
+static bool is_first_of_kind(struct kinds *kinds, const struct ms_request *request)
+{
+    if (!request)
+        return false;
+    for (size_t i = 0; i < kinds->count; i++)
+        if (kinds->seen[i] == request->ops)
+            return false;
+    kinds->seen[kinds->count++] = request->ops;
+    return true;
 }
 
-static int start_tasks(struct ms_request *const *requests, size_t count)
+static int start_some(struct ms_request *const *requests, size_t count)
 {
-    struct ms_task *tasks[2 * AT_ONCE];
-    size_t total = 0;
+    struct kinds kinds = {.count = 0};
+    int err = MPI_SUCCESS;
 
-    for (size_t i = 0; i < count; i++) {
-        int err = renew(requests[i]);
-        if (err)
-            return err;
-        for (size_t k = 0; k < requests[i]->count; k++)
-            tasks[total++] = requests[i]->tasks[k];
-    }
-    return total ? ms_legacy_start(tasks, total, true) : MPI_SUCCESS;
-}
-
-static void mark_started(struct ms_request *const *requests, size_t count, uint64_t capture)
-{
-    for (size_t i = 0; i < count; i++) {
-        struct ms_request *request = requests[i];
-        request->active = true;
-        request->capture = capture;
-        /* A buffered send is complete to the program, and goes on by itself. */
-        if (request->buffered && request->count) {
-            request->tasks[0]->refs++;
-            let_go(request, request->tasks[0]);
-        }
-    }
+    for (size_t i = 0; i < count && !err; i++)
+        if (is_first_of_kind(&kinds, requests[i]))
+            err = requests[i]->ops->start(requests + i, count - i);
+    if (!err)
+        ms_request_mark_started(requests, count, 0);
+    return err;
 }
 
 int ms_request_start(struct ms_request *const *requests, size_t count)
 {
-    for (size_t first = 0; first < count; first += AT_ONCE) {
-        size_t some = MS_MIN(count - first, AT_ONCE);
-        int err = start_tasks(requests + first, some);
-        if (!err)
-            err = ms_request_start_staged(requests + first, some);
-        if (!err)
-            err = ms_request_start_passages(requests + first, some);
-        if (err)
-            return err;
-        mark_started(requests + first, some, 0);
-    }
-    return MPI_SUCCESS;
-}
-
-int ms_request_start_on(struct ms_request *const *requests, size_t count,
-                        const struct ms_place *place)
-{
-    struct ms_entry entries[2 * AT_ONCE];
     int err = MPI_SUCCESS;
 
-    for (size_t first = 0; first < count && !err; first += AT_ONCE) {
-        size_t some = MS_MIN(count - first, AT_ONCE);
-        size_t total = 0;
-
-        for (size_t i = first; i < first + some && !err; i++) {
-            struct ms_request *request = requests[i];
-            if (request->staged && !request->count)
-                request->count =
-                    !(err = ms_proxy_create(request->staged, request->comm, NULL, request->tasks));
-            err = err ? err : renew(request);
-            for (size_t k = 0; k < request->count; k++)
-                entries[total++] =
-                    (struct ms_entry){request->tasks[k], MPI_STATUS_IGNORE, .starts = true};
-        }
-        if (!err)
-            err = ms_enqueue(requests[0]->stream, place, entries, total, MS_GOAL_UNDERWAY);
-        if (!err)
-            mark_started(requests + first, some, place->capture);
-        for (size_t i = first; i < first + some && err; i++)
-            if (requests[i]->staged)
-                deactivate(requests[i]);
-    }
+    for (size_t first = 0; first < count && !err; first += AT_ONCE)
+        err = start_some(requests + first, MS_MIN(count - first, AT_ONCE));
     return err;
 }
 
-int ms_request_cancel(struct ms_request *request)
+int ms_request_progress(struct ms_request *const *requests, size_t count, struct ms_round *round)
 {
-    if (!request->active)
-        return MPI_SUCCESS;
-    if (request->passages[0])
-        return ms_passage_cancel(request->passages[0]);
-    if (!request->count)
-        return ms_staged_cancel(request->staged);
-    if (request->capture)
-        return ms_fail(MPI_ERR_REQUEST, "a request that a graph has captured cannot be cancelled");
+    struct kinds kinds = {.count = 0};
+    int err = MPI_SUCCESS;
 
-    struct ms_task *task = request->tasks[0];
-    if (!task->ops->cancel)
-        return ms_fail(MPI_ERR_REQUEST, "a collective cannot be cancelled");
-    if (!request->buffered && request->count == 1)
-        ms_legacy_cancel(task);
-    return MPI_SUCCESS;
+    round->activity = MS_IDLE;
+    round->task_count = 0;
+    for (size_t i = 0; i < count && !err; i++)
+        if (is_first_of_kind(&kinds, requests[i]))
+            err = requests[i]->ops->progress(requests + i, count - i, round);
+    return err;
 }
 
 MPI_Comm ms_request_comm(const struct ms_request *request)
 {
-    if (request && request->passages[0])
-        return request->passages[0]->circle->handle;
+    if (request && request->sides[0])
+        return request->sides[0]->circle->handle;
     return !request || (request->comm && request->comm->freed) ? MPI_COMM_NULL
                                                                : request->reports_to;
 }
 
-static void destroy_left_over(void *arg)
+static void free_left_over(void *arg)
 {
     struct ms_request *request = arg;
 
-    if (!request->is_spare)
-        ms_request_destroy(request);
+    if (request->is_stale) {
+        discard(request);
+        return;
+    }
+    /* The MPI may still use the memory of one that is active. */
+    if (request->active && request->ops->let_go(request) != MS_REMAINS_NOTHING)
+        return;
+    empty(request);
+    discard(request);
 }
 
 void ms_request_close_all(void)
 {
-    ms_map_clear(&ms_requests, destroy_left_over);
-    while (spares) {
-        struct ms_request *request = spares;
-        spares = request->next_spare;
-        discard(request);
-    }
+    ms_map_clear(&ms_requests, free_left_over);
+    spares = (struct ms_list){0};
+    spare_count = 0;
 }

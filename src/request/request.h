@@ -1,7 +1,7 @@
-/* Our requests. The program holds them by handles that the MPI made, so they mix with its own.
+/* Our requests. The program holds them by handles that mix with the MPI's own.
  *
- * A request has tasks, which the engine runs; or an operation of the MPI's, whose device buffers we
- * stage; or both, when that operation was started on a stream; or passages. */
+ * A request's table of operations says what it has: tasks, which the engine runs; an operation of
+ * the MPI's, whose device buffers we stage; operations of the bypass; or a deferred collective. */
 #ifndef MS_REQUEST_REQUEST_H
 #define MS_REQUEST_REQUEST_H
 
@@ -13,31 +13,75 @@ enum {
     MS_EARLIER_ROUNDS = 8
 };
 
+struct ms_request;
+
+/* Who waits for the requests of one round of progress. */
+enum ms_awaited {
+    MS_AWAITS_ANY,
+    MS_AWAITS_ALL, /* so their copies may be put off for a moment, and share a launch */
+    MS_AWAITS_NONE /* they have been freed */
+};
+
+struct ms_round {
+    enum ms_awaited awaited;
+    enum ms_activity activity;
+    bool has_tested_mpi;
+    struct ms_task **tasks; /* those that it has served. There is room for two of each request */
+    size_t task_count;
+};
+
+/* What a request that the program has freed has yet to do. */
+enum ms_remainder {
+    MS_REMAINS_NOTHING, /* or nothing that the engine does not see to */
+    MS_REMAINS_SENDING,
+    MS_REMAINS_HOST_RECEIVE, /* which the MPI completes by itself, unless it gets a placeholder */
+    MS_REMAINS_RECEIVE,
+    MS_REMAINDERS
+};
+
+/* The functions that take an array pass over NULL, and over requests with another table. */
+struct ms_request_ops {
+    int (*start)(struct ms_request *const *requests, size_t count);
+    int (*progress)(struct ms_request *const *requests, size_t count, struct ms_round *round);
+    bool (*is_done)(const struct ms_request *request);
+    /* Sets *is_ours for a failure that we have described. The MPI has raised its own. */
+    int (*result)(struct ms_request *request, MPI_Status *status, bool *is_ours);
+    int (*cancel)(struct ms_request *request);
+    /* For an active request that the program frees. */
+    enum ms_remainder (*let_go)(struct ms_request *request);
+    /* At MPI_Finalize, for a freed receive that nothing will match: makes it end. */
+    void (*abandon)(struct ms_request *request);
+    void (*release)(struct ms_request *request);
+};
+
 struct ms_request {
+    const struct ms_request_ops *ops;
     MPI_Request handle;
     struct ms_comm *comm;     /* NULL on a plain communicator */
     struct ms_stream *stream; /* comm keeps it alive */
     MPI_Comm reports_to;
     bool persistent, buffered, active;
-    uint64_t capture; /* that it was started in, or 0 */
+    bool borrows_handle; /* of a persistent request of the MPI's, for one round */
+    uint64_t capture;    /* that it was started in, or 0 */
     struct ms_task *tasks[2];
     size_t count;
     struct ms_task *earlier[MS_EARLIER_ROUNDS]; /* of a persistent request, which has one task */
     unsigned rounds;
-    struct ms_staged *staged;
-    struct ms_passage *passages[2];
-    struct ms_request *next_spare;
-    atomic_bool is_spare;
+    struct ms_staged *staged; /* also beside a task, when that was started on a stream */
+    struct ms_bypass_op *sides[2];
+    struct ms_deferred *deferred;
+    struct ms_link link;  /* among the spare or the freed ones */
+    atomic_bool is_stale; /* it is one of those */
 };
 
-/* It has the spare ones too, since the program may have kept a copy of a handle. */
+/* It has the stale ones too, since the program may have kept a copy of a handle. */
 extern struct ms_map ms_requests;
 
 static inline struct ms_request *ms_request_find(MPI_Request handle)
 {
     struct ms_request *request = ms_map_get(&ms_requests, MS_KEY(handle));
 
-    return request && !atomic_load_explicit(&request->is_spare, memory_order_relaxed) ? request
+    return request && !atomic_load_explicit(&request->is_stale, memory_order_relaxed) ? request
                                                                                       : NULL;
 }
 
@@ -52,24 +96,36 @@ static inline int ms_request_check_foreign(MPI_Request handle)
 }
 
 /* An inactive request with nothing in it. */
-int ms_request_create(const struct ms_call *call, struct ms_comm *comm,
+int ms_request_create(const struct ms_request_ops *ops, const struct ms_call *call,
+                      struct ms_comm *comm, struct ms_request **request);
+
+/* Likewise, under a handle of the MPI's. */
+int ms_request_borrow(const struct ms_request_ops *ops, MPI_Request handle,
                       struct ms_request **request);
 
+/* Gives a request that has nothing in it all that another has, and destroys that one. */
+void ms_request_move(struct ms_request *to, struct ms_request *from);
+
 /* Takes an active request too: its operation goes on. */
+void ms_request_free(struct ms_request *request);
+
+/* For one that has nothing left to do. */
 void ms_request_destroy(struct ms_request *request);
 
 /* Starts inactive requests, whose streams have been synchronized. */
 int ms_request_start(struct ms_request *const *requests, size_t count);
 
-/* Starts inactive requests of one stream, which is at place. */
-int ms_request_start_on(struct ms_request *const *requests, size_t count,
-                        const struct ms_place *place);
+/* Moves active requests along. It passes over NULL. */
+int ms_request_progress(struct ms_request *const *requests, size_t count, struct ms_round *round);
 
 /* Ends an active request's round: a persistent one becomes inactive, and any other is destroyed and
  * its handle nulled. */
 void ms_request_retire(struct ms_request *request, MPI_Request *handle);
 
-int ms_request_cancel(struct ms_request *request);
+static inline int ms_request_cancel(struct ms_request *request)
+{
+    return request->active ? request->ops->cancel(request) : MPI_SUCCESS;
+}
 
 /* The communicator whose handler gets the request's errors. Takes NULL. */
 MPI_Comm ms_request_comm(const struct ms_request *request);

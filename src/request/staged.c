@@ -18,7 +18,7 @@ int ms_issue_staged(const struct ms_call *call, struct ms_comm *comm, struct ms_
     int err = has_request && !call->request ? ms_fail(MPI_ERR_ARG, "the request argument is NULL")
                                             : ms_staged_load(staged);
     if (!err && has_request)
-        err = ms_request_create(call, comm, &request);
+        err = ms_request_create(&ms_request_of_staged, call, comm, &request);
     if (!err) {
         err = call->forward(&staged->call);
         if (call->timing == MS_BLOCKING)
@@ -57,10 +57,10 @@ int ms_stage_and_issue(const struct ms_call *call, struct ms_comm *comm,
 
 static struct ms_staged *staged_of(const struct ms_request *request)
 {
-    return request && !request->count ? request->staged : NULL;
+    return request && request->ops == &ms_request_of_staged ? request->staged : NULL;
 }
 
-int ms_request_start_staged(struct ms_request *const *requests, size_t count)
+static int start(struct ms_request *const *requests, size_t count)
 {
     struct ms_copier copier = {0};
     int err = MPI_SUCCESS;
@@ -79,7 +79,7 @@ int ms_request_start_staged(struct ms_request *const *requests, size_t count)
     return err;
 }
 
-int ms_request_advance_staged(struct ms_request *const *requests, size_t count)
+static int progress(struct ms_request *const *requests, size_t count, struct ms_round *round)
 {
     struct ms_copier copier = {0};
     int err = MPI_SUCCESS;
@@ -91,5 +91,58 @@ int ms_request_advance_staged(struct ms_request *const *requests, size_t count)
     for (size_t i = 0; i < count; i++)
         if (staged_of(requests[i]))
             requests[i]->staged->done = requests[i]->staged->finished;
+    round->activity = MS_MAX(round->activity, MS_POLLING);
     return err;
 }
+
+static bool is_done(const struct ms_request *request)
+{
+    return request->staged->done;
+}
+
+static int result(struct ms_request *request, MPI_Status *status, bool *is_ours)
+{
+    *is_ours = false;
+    return ms_staged_result(request->staged, status);
+}
+
+static int cancel(struct ms_request *request)
+{
+    return ms_staged_cancel(request->staged);
+}
+
+static enum ms_remainder let_go(struct ms_request *request)
+{
+    const struct ms_staged *staged = request->staged;
+
+    if (staged->done)
+        return MS_REMAINS_NOTHING;
+    return staged->send.count && !staged->recv.count ? MS_REMAINS_SENDING : MS_REMAINS_RECEIVE;
+}
+
+/* The MPI reads a send's shadow until the message is out. Only a receive can be cancelled. */
+static void abandon(struct ms_request *request)
+{
+    struct ms_staged *staged = request->staged;
+
+    if (staged->call.verb == MS_RECV && !staged->call.partitions && !staged->call.fh)
+        ms_staged_cancel(staged);
+    else if (!staged->send.count)
+        staged->finished = true;
+}
+
+static void release(struct ms_request *request)
+{
+    ms_staged_release(request->staged);
+}
+
+const struct ms_request_ops ms_request_of_staged = {
+    .start = start,
+    .progress = progress,
+    .is_done = is_done,
+    .result = result,
+    .cancel = cancel,
+    .let_go = let_go,
+    .abandon = abandon,
+    .release = release,
+};

@@ -5,6 +5,8 @@
 #include "request/request.h"
 #include "staged/legacy.h"
 
+extern const struct ms_request_ops ms_request_of_staged;
+
 /* Copies in and makes the call; and after a blocking one, copies out. It takes the reference,
  * except for a split collective. */
 int ms_issue_staged(const struct ms_call *call, struct ms_comm *comm, struct ms_staged *staged);
@@ -12,9 +14,5 @@ int ms_issue_staged(const struct ms_call *call, struct ms_comm *comm, struct ms_
 /* ms_staged_begin(), and then that. */
 int ms_stage_and_issue(const struct ms_call *call, struct ms_comm *comm,
                        const struct ms_parts *parts, unsigned flags);
-
-/* These pass over NULL, and over requests that have tasks. */
-int ms_request_start_staged(struct ms_request *const *requests, size_t count);
-int ms_request_advance_staged(struct ms_request *const *requests, size_t count);
 
 #endif

@@ -209,7 +209,6 @@ static int create(const struct ms_win_spec *spec)
     int err = ms_win_new(parent, &win);
     if (err)
         return err;
-    ms_comm_settle(parent);
     err = find_memory(spec, win);
     int vote = FOR_THE_MPI;
     if (has_vote(spec, parent)) {

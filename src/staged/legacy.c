@@ -11,8 +11,6 @@
 #include "staged/partitioned.h"
 #include "util/runtime.h"
 
-_Atomic(struct ms_staged *) ms_staged_orphans;
-
 void ms_staged_catch_up(const struct ms_comm *comm)
 {
     if (!comm || !comm->proxies)
@@ -30,12 +28,11 @@ int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const stru
     bool keeps = (persistent && comm) || flags & MS_STAGE_ALWAYS;
 
     *staged = NULL;
-    int err = persistent ? MPI_SUCCESS : ms_stream_synchronize(ms_comm_stream(comm, 0));
+    int err = persistent || call->has_synchronized ? MPI_SUCCESS
+                                                   : ms_stream_synchronize(ms_comm_stream(comm, 0));
     ms_staged_catch_up(comm);
     if (err || (!ms_memory_has_devices() && !keeps))
         return err;
-    if (ms_staged_orphans)
-        ms_staged_serve_orphans();
     err = ms_staged_create(call, parts, flags, NULL, staged);
     if (!err && !keeps && (!(*staged)->count || ms_aware_takes(*staged, parts))) {
         ms_staged_release(*staged);
@@ -44,7 +41,7 @@ int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const stru
     return err;
 }
 
-int ms_staged_begin_message(const struct ms_call *call, struct ms_comm *comm,
+int ms_staged_begin_message(const struct ms_call *call, struct ms_comm *comm, unsigned flags,
                             struct ms_staged **staged)
 {
     struct ms_part sent = {call->send.buf, call->send.count, call->send.type, .peer = 0};
@@ -54,8 +51,8 @@ int ms_staged_begin_message(const struct ms_call *call, struct ms_comm *comm,
     bool sends = call->verb != MS_RECV && (copies || call->send.rank != MPI_PROC_NULL);
     bool receives = ms_verb_has(call->verb, MS_RECEIVES) && call->recv.rank != MPI_PROC_NULL;
     struct ms_parts parts = {.sends = {&sent, sends}, .receives = {&received, receives}};
-    unsigned flags = MS_STAGE_MESSAGE | (call->verb == MS_REPLACE ? MS_STAGE_ONE_BUFFER : 0);
 
+    flags |= MS_STAGE_MESSAGE | (call->verb == MS_REPLACE ? MS_STAGE_ONE_BUFFER : 0);
     /* Some MPIs leave the status of MPI_Isendrecv empty. */
     if (ms_verb_has(call->verb, MS_SENDS | MS_RECEIVES) && call->timing == MS_NONBLOCKING)
         flags |= MS_STAGE_BOTH_WAYS;
@@ -75,11 +72,7 @@ int ms_staged_load(struct ms_staged *staged)
 
 int ms_staged_result(const struct ms_staged *staged, MPI_Status *status)
 {
-    if (status && status != MPI_STATUS_IGNORE) {
-        int untouched = status->MPI_ERROR;
-        *status = staged->status;
-        status->MPI_ERROR = untouched;
-    }
+    ms_status_copy(status, &staged->status);
     return staged->code;
 }
 
@@ -118,48 +111,4 @@ int ms_staged_poll(struct ms_staged *staged, struct ms_copier *copier)
 int ms_staged_cancel(struct ms_staged *staged)
 {
     return staged->finished ? MPI_SUCCESS : PMPI_Cancel(&staged->inner);
-}
-
-void ms_staged_adopt(struct ms_staged *staged)
-{
-    staged->next_orphan = ms_staged_orphans;
-    while (!atomic_compare_exchange_weak(&ms_staged_orphans, &staged->next_orphan, staged))
-        ;
-}
-
-void ms_staged_serve_orphans(void)
-{
-    for (struct ms_staged *staged = atomic_exchange(&ms_staged_orphans, NULL), *next; staged;
-         staged = next) {
-        struct ms_copier copier = {0};
-
-        next = staged->next_orphan;
-        ms_must(ms_copier_flush(&copier, ms_staged_poll(staged, &copier)));
-        if (staged->finished)
-            ms_staged_release(staged);
-        else
-            ms_staged_adopt(staged);
-    }
-}
-
-void ms_staged_close(void)
-{
-    struct ms_backoff backoff = {0};
-
-    /* The MPI reads a send's shadow until the message is out. A receive may never be matched. */
-    for (bool sending = true; sending; ms_backoff_yield(&backoff)) {
-        ms_staged_serve_orphans();
-        sending = false;
-        for (const struct ms_staged *staged = ms_staged_orphans; staged;
-             staged = staged->next_orphan)
-            sending = sending || staged->send.count;
-    }
-    for (struct ms_staged *staged = atomic_exchange(&ms_staged_orphans, NULL), *next; staged;
-         staged = next) {
-        next = staged->next_orphan;
-        if (staged->call.verb == MS_RECV && !staged->call.partitions &&
-            !PMPI_Cancel(&staged->inner))
-            PMPI_Wait(&staged->inner, MPI_STATUS_IGNORE);
-        ms_staged_release(staged);
-    }
 }

@@ -15,7 +15,7 @@ int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const stru
                     unsigned flags, struct ms_staged **staged);
 
 /* The same for a point-to-point call. */
-int ms_staged_begin_message(const struct ms_call *call, struct ms_comm *comm,
+int ms_staged_begin_message(const struct ms_call *call, struct ms_comm *comm, unsigned flags,
                             struct ms_staged **staged);
 
 /* Gives the shadows memory and, unless the call is persistent, copies in. */
@@ -32,13 +32,5 @@ int ms_staged_poll(struct ms_staged *staged, struct ms_copier *copier);
 
 int ms_staged_result(const struct ms_staged *staged, MPI_Status *status);
 int ms_staged_cancel(struct ms_staged *staged);
-
-/* Takes over an operation that nobody will wait for. Later calls finish it. */
-void ms_staged_adopt(struct ms_staged *staged);
-
-extern _Atomic(struct ms_staged *) ms_staged_orphans;
-
-void ms_staged_serve_orphans(void);
-void ms_staged_close(void);
 
 #endif

@@ -423,6 +423,7 @@ void ms_outstanding_destroy_all(struct ms_list *ops)
     *ops = (struct ms_list){0};
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): an origin has none
 void ms_staged_release(struct ms_staged *staged)
 {
     if (!staged || --staged->refs)
@@ -438,6 +439,7 @@ void ms_staged_release(struct ms_staged *staged)
     ms_packed_free_types(&staged->send);
     ms_packed_free_types(&staged->recv);
     ms_packed_free_types(&staged->compare);
+    ms_staged_release(staged->origin);
     free(staged->pieces);
     free(staged->arrays);
     free(staged->arrived);

@@ -33,7 +33,7 @@ enum ms_staging_flag {
     MS_STAGE_ONE_BUFFER = 1, /* the call has one buffer for both directions */
     MS_STAGE_MESSAGE = 2,    /* it may be sent packed, and the status says how much came */
     MS_STAGE_BOTH_WAYS = 4,  /* what it writes is also copied in: it may not write all of it */
-    MS_STAGE_ALWAYS = 8,     /* the request is ours even without device memory */
+    MS_STAGE_ALWAYS = 8,     /* even without device memory, or where the MPI could take that */
     MS_STAGE_COMPARE = 16    /* the call's compare buffer is staged too */
 };
 
@@ -55,7 +55,8 @@ struct ms_staged {
     size_t count, room;
     struct ms_holds holds;
     bool owns_group;
-    void *arrays; /* copies of the call's */
+    void *arrays;             /* copies of the call's */
+    struct ms_staged *origin; /* that has such copies for it, or NULL */
 
     /* Of a call on a window. */
     uint64_t ops_before;
@@ -70,7 +71,6 @@ struct ms_staged {
     bool *arrived;         /* the partitions that have been copied out */
     atomic_int unready;    /* partitions of a send that is... */
     atomic_bool held_back; /* ...not started in the MPI yet */
-    struct ms_staged *next_orphan;
 };
 
 /* Describes the parts that are in device memory. The shadows have no memory yet. */

@@ -2,12 +2,16 @@
 
 harness_tests += \
 	test/bypass/collectives_go_one_way \
-	test/bypass/handoffs_make_progress \
-	test/bypass/handoffs_with_refusals \
+	test/bypass/failed_collectives_keep_step \
+	test/bypass/freed_requests_complete \
 	test/bypass/messages_match_model \
-	test/bypass/messages_with_refusals
+	test/bypass/messages_with_refusals \
+	test/bypass/placeholders_name_their_data \
+	test/bypass/reductions_ignore_timing \
+	test/bypass/rendezvous_makes_progress \
+	test/bypass/rendezvous_with_refusals
 
-test_bypass_handoffs_with_refusals_SOURCES = test/bypass/handoffs_make_progress.c \
+test_bypass_rendezvous_with_refusals_SOURCES = test/bypass/rendezvous_makes_progress.c \
 	test/cluster/refusals.c
 test_bypass_messages_with_refusals_SOURCES = test/bypass/messages_match_model.c \
 	test/cluster/refusals.c

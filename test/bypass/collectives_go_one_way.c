@@ -1,6 +1,6 @@
 /* On a plain communicator, all ranks send a collective the same way, whatever memory each has and
  * however far some run ahead. The argument is the number of rounds. */
-#include "../lib/harness.h"
+#include "../lib/summary.h"
 
 enum {
     AT_ONCE = 6,
@@ -110,7 +110,7 @@ int main(int argc, char **argv)
 {
     MPI_Comm comm;
 
-    test_init();
+    summary_init(MPI_THREAD_SINGLE);
     shared = test_seed(0);
     q = test_queue_create_plain();
     for (int i = 0; i < AT_ONCE; i++)
@@ -128,5 +128,8 @@ int main(int argc, char **argv)
     halves_go_their_own_ways();
     refused_calls_do_not_count();
     test_queue_destroy(q);
-    return test_finish();
+    summary_finish();
+    CHECK(summary_bypassed("MPI_Allreduce") > 0 && summary_bypassed("MPI_Iallreduce") > 0);
+    CHECK(summary_bypassed("MPI_Bcast") > 0 && summary_bypassed("MPI_Ibcast") > 0);
+    return 0;
 }

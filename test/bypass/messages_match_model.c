@@ -1,8 +1,8 @@
-/* Random messages on plain communicators keep MPI's order, lengths and data, whichever of them are
- * handed off. Every rank draws the same script. The argument is the number of rounds. */
+/* Random messages on plain communicators keep MPI's order, lengths and data, whichever of them take
+ * the bypass. Every rank draws the same script. The argument is the number of rounds. */
 #include <string.h>
 
-#include "../lib/harness.h"
+#include "../lib/summary.h"
 
 enum {
     MESSAGES = 10,
@@ -72,8 +72,6 @@ static void draw_script(int round, bool receives_first)
         m->half = halves[test_random(&shared, COUNT_OF(halves))];
         m->seed = 2 * (round * MESSAGES + i) % POISON;
         m->sending = test_random(&shared, SENDINGS);
-        if (!m->half && m->sending == SEND_PERSISTENT) /* which would end its tag's handoffs */
-            m->sending = SEND_STANDARD;
         m->receiving = test_random(&shared, receives_first ? RECEIVE_BLOCKING : RECEIVINGS);
         m->any_tag = test_random(&shared, 2);
         m->any_source = test_random(&shared, 2);
@@ -217,7 +215,7 @@ int main(int argc, char **argv)
     MPI_Request request;
     MPI_Group all;
 
-    test_init();
+    summary_init(MPI_THREAD_SINGLE);
     shared = test_seed(0);
     own = test_seed(1 + test_rank);
     q = test_queue_create_plain();
@@ -241,5 +239,7 @@ int main(int argc, char **argv)
     for (int i = 1; i < COMMS; i++)
         OK(MPI_Comm_free(&comms[i]));
     test_queue_destroy(q);
-    return test_finish();
+    summary_finish();
+    CHECK(test_rank || summary_bypassed("MPI_Isend") + summary_bypassed("MPI_Send") > 0);
+    return 0;
 }

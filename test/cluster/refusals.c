@@ -36,7 +36,7 @@ static bool refuses(const char *path)
     char name[32] = "";
 
     if (rule() == '-' || readlink(path, name, sizeof name - 1) < 0 ||
-        !strstr(name, "/memfd:mpistream") || stat(path, &status))
+        !strstr(name, "/memfd:mpistream") || strstr(name, "-spill") || stat(path, &status))
         return false;
     return rule() == 'a' ||
            (status.st_size % DEVICE_GRAIN == 0 && (rule() == 'd' || ++attempts % 2 == 0));

@@ -1,10 +1,12 @@
-/* A message that is handed off completes when the MPI's own would, whatever the other rank is
+/* A message that takes the bypass completes when the MPI's own would, whatever the other rank is
  * doing, and has the MPI's errors. 2 ranks. */
-#include "../lib/harness.h"
+#include <stdlib.h>
+
+#include "../lib/summary.h"
 
 enum {
     POISON = 99,
-    MANY = 1100 /* more than can be handed off at once */
+    MANY = 1100 /* more than can take the bypass at once */
 };
 
 static struct test_queue *q;
@@ -55,6 +57,40 @@ static void receiver_is_elsewhere(int bytes)
     test_barrier();
     OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
     check(test_rank * bytes, 2);
+}
+
+/* The sender makes the copy, or else leaves the data in host memory. */
+static void receiver_stays_away(enum test_kind from, enum test_kind to, int gap)
+{
+    const int half = 3 * MIB / 2;
+    char *buffer = test_alloc(test_rank ? to : from, 2 * half + gap);
+    bool is_pushed = to != TEST_POOL && !gap && !getenv("TEST_REFUSE");
+    MPI_Request request = MPI_REQUEST_NULL;
+    MPI_Datatype type;
+
+    test_case("from %s to %s memory with a gap of %d, to a rank in MPI_Barrier",
+              test_kind_names[from], test_kind_names[to], gap);
+    OK(MPI_Type_vector(2, half, half + gap, MPI_BYTE, &type));
+    OK(MPI_Type_commit(&type));
+    test_fill(q, buffer, half, test_rank ? POISON : 1);
+    test_fill(q, buffer + half + gap, half, test_rank ? POISON : 2);
+    if (test_rank)
+        OK(MPI_Irecv(buffer, 1, type, MPI_ANY_SOURCE, 2, q->comm, &request));
+    test_barrier();
+    if (!test_rank) {
+        test_linger();
+        OK(MPI_Send(buffer, 1, type, 1, 2, q->comm));
+        test_fill(q, buffer, 2 * half + gap, POISON);
+    }
+    OK(MPI_Type_free(&type));
+    OK(MPI_Barrier(q->comm));
+    EXPECT(q, buffer + half, test_rank && is_pushed ? half : 0, 2);
+    test_sync(q);
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    EXPECT(q, buffer, (size_t)test_rank * half, 1);
+    EXPECT(q, buffer + half + gap, (size_t)test_rank * half, 2);
+    test_sync(q);
+    test_free(buffer);
 }
 
 static void small_sends_need_no_receive(void)
@@ -180,17 +216,17 @@ int main(void)
                                   receive_may_be_cancelled,   long_message_is_truncated,
                                   intercommunicator_has_them, requests_may_be_freed};
 
-    test_init();
+    summary_init(MPI_THREAD_SINGLE);
     q = test_queue_create_plain();
     test_return_errors(q->comm);
     pair = test_pair_alloc(TEST_DEVICE, TEST_LARGE);
-    OK(MPI_Sendrecv_replace(pair.in, 8, MPI_BYTE, test_peer, 0, test_peer, 0, q->comm,
-                            MPI_STATUS_IGNORE)); /* so that each knows of the other's device */
     for (int i = 0; i < COUNT_OF(cases); i++)
         for (int k = COUNT_OF(test_lengths) - 1; k >= 0; k--) {
             test_barrier();
             cases[i](test_lengths[k]);
         }
+    for (int i = 0; i < 2 * 3 * 2; i++)
+        receiver_stays_away(i % 2, i / 2 % 3, i / 6 * 24);
     small_sends_need_no_receive();
 
     test_case("a send that ends after its rank's MPI_Finalize has begun");
@@ -206,5 +242,7 @@ int main(void)
         OK(MPI_Send(pair.out, TEST_SMALL, MPI_BYTE, 1, 12, never_freed));
     }
     test_queue_destroy(q);
-    return test_finish();
+    summary_finish();
+    CHECK(test_rank || getenv("TEST_REFUSE") || summary_bypassed("MPI_Send") > 12 * 3 * MIB);
+    return 0;
 }

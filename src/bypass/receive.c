@@ -1,0 +1,317 @@
+/* Posted receives are kept by their keys, so that a descriptor leads to the few that could have its
+ * placeholder, however many others there are. */
+#include "config.h"
+
+#include "bypass/receive.h"
+
+#include "bypass/push.h"
+
+enum {
+    BUCKET_BITS = 14,
+    BATCH_GAP_NS = 5000, /* less than the launch that it may save */
+    POLLS_PER_SWEEP = 8,
+    RNDVS_PER_SWEEP = 64
+};
+
+static struct ms_list buckets[1 << BUCKET_BITS];
+static struct ms_bypass_op *latest; /* of the posted ones */
+static struct ms_list due;
+static atomic_size_t unfinished; /* those that are due, and those whose copies are being made */
+static uint64_t last_due_at;
+
+static struct ms_bypass_op *op_of(struct ms_link *link)
+{
+    return MS_CONTAINER(link, struct ms_bypass_op, link);
+}
+
+static struct ms_list *bucket_of(uint64_t key)
+{
+    return &buckets[key >> (64 - BUCKET_BITS)];
+}
+
+int ms_receive_aim(struct ms_bypass_op *receive, struct ms_side *side)
+{
+    receive->target = (struct ms_elements){side->buf, side->count, NULL};
+    int err = ms_rndv_receive_type(&receive->target, &side->type);
+    ms_layout_retain(receive->target.layout);
+    return err;
+}
+
+static struct ms_view target_view(const struct ms_bypass_op *receive)
+{
+    const struct ms_elements *target = &receive->target;
+
+    return ms_view_of_elements(target->buf, (size_t)target->count, target->layout);
+}
+
+/* The program's buffer, if the MPI has a shadow of it. */
+static struct ms_buffer *shadowed_buffer(const struct ms_bypass_op *receive)
+{
+    return receive->staged && receive->staged->recv.count ? &receive->staged->recv.pieces->buffer
+                                                          : NULL;
+}
+
+static void list_for_push(struct ms_bypass_op *receive, size_t bytes)
+{
+    struct ms_buffer *buffer = shadowed_buffer(receive);
+    struct ms_view target = target_view(receive);
+    struct ms_rkey rkey;
+
+    if (buffer && receive->persistent != MPI_REQUEST_NULL)
+        ms_buffer_refresh(buffer, false);
+    if (buffer)
+        ms_buffer_rkey(buffer, false, &rkey);
+    if (!target.layout && (!buffer || rkey.id))
+        receive->posted = ms_push_list(receive->key, target.at, bytes, buffer ? &rkey : NULL);
+}
+
+/* The program may know that a receive whose request it has freed is over. */
+static bool overlap(const struct ms_bypass_op *earlier, const struct ms_bypass_op *later)
+{
+    return earlier->is_watched && earlier->target.buf == later->target.buf &&
+           earlier->target.layout == later->target.layout;
+}
+
+void ms_receive_post(struct ms_bypass_op *receive)
+{
+    size_t bytes = ms_elements_bytes(&receive->target);
+
+    receive->state = MS_BYPASS_IN_MPI;
+    receive->key = ms_rndv_key(receive->circle->context, receive->rank, receive->tag);
+    ms_list_append(bucket_of(receive->key), &receive->link);
+    receive->shares_buffer = latest && overlap(latest, receive);
+    if (receive->shares_buffer)
+        latest->shares_buffer = true;
+    latest = receive;
+    if (bytes > MS_RNDV_INLINE_BYTES && ms_devices)
+        list_for_push(receive, bytes);
+}
+
+void ms_receive_unpost(struct ms_bypass_op *receive)
+{
+    if (receive->key)
+        ms_list_remove(bucket_of(receive->key), &receive->link);
+    if (receive->posted)
+        ms_push_unlist(receive->posted);
+    if (latest == receive)
+        latest = NULL;
+    receive->key = 0;
+    receive->posted = NULL;
+}
+
+static void make_due(struct ms_bypass_op *receive)
+{
+    receive->state = MS_BYPASS_DUE;
+    ms_list_append(&due, &receive->link);
+    unfinished++;
+    last_due_at = ms_now_ns();
+}
+
+static int open_buffer(struct ms_bypass_op *receive)
+{
+    const struct ms_buffer *shadowed = shadowed_buffer(receive);
+    struct ms_buffer *buffer = &receive->buffer;
+
+    ms_buffer_close(buffer);
+    if (shadowed) {
+        *buffer = *shadowed;
+        ms_layout_retain(buffer->view.layout);
+        return MPI_SUCCESS;
+    }
+
+    int err = ms_buffer_open_elements(&receive->target, buffer);
+    return err ? err : ms_buffer_prepare(buffer, NULL);
+}
+
+/* Opens as much of the buffer as a message fills. After a failure the message is dropped, as the
+ * end of a truncated one is. */
+static void open_for(struct ms_bypass_op *receive, size_t bytes)
+{
+    int err = open_buffer(receive);
+
+    if (err)
+        receive->buffer.bytes = 0;
+    else if (bytes > receive->buffer.bytes)
+        err = ms_fail(MPI_ERR_TRUNCATE,
+                      "rank %d sent %zu bytes with tag %d, but the receive has room for %zu; give "
+                      "it a larger count",
+                      receive->status.MPI_SOURCE, bytes, receive->status.MPI_TAG,
+                      receive->buffer.bytes);
+    ms_error_keep(&receive->error, err);
+    receive->buffer.bytes = MS_MIN(receive->buffer.bytes, bytes);
+    PMPI_Status_set_elements_x(&receive->status, MPI_BYTE, (MPI_Count)receive->buffer.bytes);
+}
+
+void ms_receive_rndv(struct ms_bypass_op *receive, struct ms_rndv *rndv)
+{
+    open_for(receive, rndv->bytes);
+    receive->rndv = rndv;
+    make_due(receive);
+}
+
+void ms_receive_bytes(struct ms_bypass_op *receive, const void *data, size_t bytes)
+{
+    open_for(receive, bytes);
+    ms_error_keep(&receive->error,
+                  ms_copy_now(receive->buffer.view, ms_view_of_host(data), receive->buffer.bytes));
+    ms_bypass_enter(receive, MS_BYPASS_DONE);
+}
+
+/* Only a CUDA-aware MPI has a target in device memory. Its sender waits, so a failure ends the job.
+ */
+static uint64_t read_placeholder(struct ms_bypass_op *receive)
+{
+    struct ms_view from = target_view(receive);
+    uint64_t bytes = 0;
+
+    if (!shadowed_buffer(receive) && !receive->is_watched && !open_buffer(receive))
+        from = receive->buffer.view;
+    ms_must(ms_copy_now(ms_view_of_host(&bytes), from, sizeof bytes));
+    return bytes;
+}
+
+/* MPI forbids receives that overlap, but bandwidth benchmarks post many into one buffer. Their
+ * placeholders overwrite each other, and any of their messages is as good as another. */
+static struct ms_rndv *claim_any(const struct ms_bypass_op *receive)
+{
+    const struct ms_rndv *rndv = ms_rndv_find(receive->circle, &receive->status);
+
+    return rndv && rndv->bytes <= ms_elements_bytes(&receive->target)
+               ? ms_rndv_claim(receive->circle, &receive->status, rndv->placeholder)
+               : NULL;
+}
+
+static struct ms_rndv *claim(struct ms_bypass_op *receive)
+{
+    if (receive->code || !ms_rndv_may_be_placeholder(receive->circle, &receive->status))
+        return NULL;
+
+    struct ms_rndv *rndv =
+        ms_rndv_claim(receive->circle, &receive->status, read_placeholder(receive));
+    return rndv || !receive->shares_buffer ? rndv : claim_any(receive);
+}
+
+void ms_receive_arrive(struct ms_bypass_op *receive)
+{
+    struct ms_rndv *rndv = claim(receive);
+
+    ms_receive_unpost(receive);
+    if (rndv)
+        ms_receive_rndv(receive, rndv);
+    else if (receive->staged)
+        make_due(receive);
+    else
+        ms_bypass_enter(receive, MS_BYPASS_DONE);
+}
+
+/* Receives with one key are matched in the order of their posting, so this stops at the first that
+ * is not complete. Should a later one have a placeholder, its sender makes the copy. */
+static void poll_posted(uint64_t key)
+{
+    MS_EACH(link, bucket_of(key)) {
+        struct ms_bypass_op *receive = op_of(link);
+        if (receive->key != key)
+            continue;
+        if (!ms_bypass_test(receive))
+            return;
+
+        bool has_failed = receive->code; /* then its handler may have changed the list */
+        ms_receive_arrive(receive);
+        if (has_failed)
+            return;
+    }
+}
+
+/* A sender waits for its receive, which may not be one that the program is waiting for. */
+static void sweep(void)
+{
+    const struct ms_rndv *rndv;
+    uint64_t keys[MS_RNDV_KEYS];
+
+    for (int i = 0; i < RNDVS_PER_SWEEP && (rndv = ms_rndv_next_unclaimed()); i++) {
+        if (rndv->place != MS_RNDV_ON_DEVICE)
+            continue;
+        ms_rndv_keys(rndv, keys);
+        for (int k = 0; k < MS_RNDV_KEYS; k++)
+            poll_posted(keys[k]);
+    }
+}
+
+/* False if it has to be tried again. */
+static bool queue_copy(struct ms_bypass_op *receive, struct ms_copier *copier)
+{
+    if (!receive->rndv) {
+        receive->staged->status = receive->status;
+        receive->staged->code = receive->code;
+        ms_error_keep(&receive->error, ms_staged_copy_out(receive->staged, copier, NULL));
+        return true;
+    }
+    if (!ms_rndv_begin_pull(receive->rndv, &receive->buffer, copier, &receive->pull))
+        return false;
+    ms_error_keep(&receive->error, receive->pull.err);
+    return true;
+}
+
+/* Leaves those on the list that have to be tried again. */
+static void make_copies(struct ms_list *receives)
+{
+    struct ms_copier copier = {0};
+    struct ms_list batch = {0};
+
+    MS_EACH(link, receives)
+        if (queue_copy(op_of(link), &copier)) {
+            ms_list_remove(receives, link);
+            ms_list_append(&batch, link);
+        }
+
+    int err = ms_copier_flush(&copier, MPI_SUCCESS);
+    MS_EACH(link, &batch) {
+        struct ms_bypass_op *receive = op_of(link);
+        if (receive->rndv)
+            ms_rndv_end_pull(receive->rndv, &receive->pull);
+        receive->rndv = NULL;
+        ms_error_keep(&receive->error, err);
+        ms_bypass_enter(receive, MS_BYPASS_DONE);
+        unfinished--;
+    }
+}
+
+static struct ms_list take_due(bool may_wait)
+{
+    atomic_uint *polls = &ms_own_segment()->polls;
+    unsigned poll = atomic_load_explicit(polls, memory_order_relaxed) + 1;
+    struct ms_list taken = {0};
+
+    ms_bypass_lock();
+    atomic_store_explicit(polls, poll, memory_order_relaxed);
+    if (poll % POLLS_PER_SWEEP == 0 && ms_rndv_is_expected())
+        sweep();
+    if (due.first && !(may_wait && ms_now_ns() - last_due_at < BATCH_GAP_NS))
+        taken = ms_list_take(&due);
+    ms_bypass_unlock();
+    return taken;
+}
+
+void ms_receive_progress(bool may_wait)
+{
+    if (!ms_rndv_is_expected() && !unfinished)
+        return;
+
+    struct ms_list taken = take_due(may_wait);
+    if (taken.first)
+        make_copies(&taken);
+    if (!taken.first)
+        return;
+    ms_bypass_lock();
+    MS_EACH(link, &taken)
+        ms_list_append(&due, link);
+    ms_bypass_unlock();
+}
+
+bool ms_receive_is_any_unfinished(void)
+{
+    ms_bypass_lock();
+    bool is = ms_rndv_is_expected() || unfinished;
+    ms_bypass_unlock();
+    return is;
+}

@@ -1,0 +1,173 @@
+/* A rank writes its number and then reads the decision; one that proposes the twin writes the
+ * decision and then reads the numbers. All of those are sequentially consistent, so one sees the
+ * other. */
+#include "config.h"
+
+#include "bypass/selection.h"
+
+#include <string.h>
+
+#include "util/log.h"
+
+/* A decision is a collective's number and one of these. One that is not recorded is the MPI's. */
+enum outcome {
+    FOR_MPI,
+    PROPOSED,
+    FOR_TWIN,
+    OUTCOMES
+};
+
+static struct ms_segment *leader(void)
+{
+    return ms_neighbours.all[0].segment;
+}
+
+static struct ms_selection_rank *rank_of(const struct ms_circle *circle, int neighbour)
+{
+    return &ms_neighbours.all[neighbour].segment->selections[circle->selection - leader()->users];
+}
+
+/* Once one rank has found no room, none is given out again, or a later rank would find some. */
+static struct ms_selection_user *find_or_add(struct ms_segment *segment,
+                                             const struct ms_circle *circle)
+{
+    struct ms_selection_user *end = segment->users + segment->selection_count;
+    struct ms_selection_user *unused = end;
+
+    for (struct ms_selection_user *user = segment->users; user < end; user++) {
+        if (user->ranks && user->context == circle->context)
+            return user;
+        if (!user->ranks && unused == end)
+            unused = user;
+    }
+    segment->has_run_out = segment->has_run_out || unused == segment->users + MS_SELECTIONS;
+    if (segment->has_run_out)
+        return NULL;
+    segment->selection_count += unused == end;
+    *unused = (struct ms_selection_user){circle->context, circle->roster.count};
+    return unused;
+}
+
+static bool join(struct ms_circle *circle)
+{
+    ms_lock(&leader()->lock);
+    circle->selection = find_or_add(leader(), circle);
+    ms_unlock(&leader()->lock);
+    if (!circle->selection) {
+        circle->lacks_selection = true;
+        ms_info("collectives go through the MPI: the node has had %d communicators at once",
+                MS_SELECTIONS);
+    }
+    return circle->selection;
+}
+
+static _Atomic uint64_t *decisions_of(const struct ms_circle *circle)
+{
+    return leader()->decisions[circle->selection - leader()->users];
+}
+
+void ms_selection_leave(struct ms_circle *circle)
+{
+    if (!circle->selection)
+        return;
+    ms_lock(&leader()->lock);
+    if (!--circle->selection->ranks) {
+        for (int i = 0; i < circle->roster.count; i++)
+            memset(rank_of(circle, circle->roster.members[i]), 0, sizeof(struct ms_selection_rank));
+        memset(decisions_of(circle), 0, sizeof *leader()->decisions);
+    }
+    ms_unlock(&leader()->lock);
+}
+
+bool ms_selection_enter(struct ms_circle *circle)
+{
+    if (circle->lacks_selection || (!circle->selection && !join(circle)))
+        return false;
+    circle->number += !circle->repeats;
+    circle->repeats = false;
+    return true;
+}
+
+/* What a rank has published of a collective stands, since the others may have acted on it. Gives
+ * whether that is a vote. */
+static bool publish(const struct ms_circle *circle, bool votes)
+{
+    _Atomic uint64_t *entered = &rank_of(circle, ms_neighbours.self)->entered;
+    uint64_t published = atomic_load_explicit(entered, memory_order_relaxed);
+
+    if (published / 2 == circle->number)
+        return published % 2;
+    *entered = 2 * circle->number + votes;
+    return votes;
+}
+
+struct bounds {
+    uint64_t lowest, highest;
+};
+
+static struct bounds numbers_entered(const struct ms_circle *circle)
+{
+    struct bounds bounds = {UINT64_MAX, 0};
+
+    for (int i = 0; i < circle->roster.count; i++) {
+        uint64_t number = rank_of(circle, circle->roster.members[i])->entered / 2;
+        bounds.lowest = MS_MIN(bounds.lowest, number);
+        bounds.highest = MS_MAX(bounds.highest, number);
+    }
+    return bounds;
+}
+
+/* An older decision gives way once all ranks are past it. So a rank that is far ahead of another
+ * leaves its collectives to the MPI. */
+static void propose(const struct ms_circle *circle, _Atomic uint64_t *decision)
+{
+    uint64_t first = circle->number * OUTCOMES;
+    uint64_t seen = *decision;
+
+    if (seen < first && (!seen || numbers_entered(circle).lowest > seen / OUTCOMES) &&
+        atomic_compare_exchange_strong(decision, &seen, first + PROPOSED))
+        seen = first + PROPOSED;
+    if (seen == first + PROPOSED && numbers_entered(circle).highest < circle->number)
+        atomic_compare_exchange_strong(decision, &seen, first + FOR_TWIN);
+}
+
+enum ms_selection ms_selection_by_first(struct ms_circle *circle, bool has_device_data)
+{
+    _Atomic uint64_t *decision = &decisions_of(circle)[circle->number % MS_SELECTION_WINDOW];
+    uint64_t first = circle->number * OUTCOMES;
+
+    if (has_device_data)
+        propose(circle, decision);
+    publish(circle, false);
+
+    /* Whoever finds it undecided now may have been missed by the proposer. */
+    uint64_t seen = *decision;
+    if (seen == first + PROPOSED)
+        atomic_compare_exchange_strong(decision, &seen, first + FOR_MPI);
+    return seen == first + FOR_TWIN ? MS_SELECTION_TWIN : MS_SELECTION_MPI;
+}
+
+/* A rank that has gone on has recorded a unanimous vote first. It cannot record a later one, which
+ * would need ours. */
+enum ms_selection ms_selection_by_vote(struct ms_circle *circle, bool has_device_data)
+{
+    uint64_t number = circle->number;
+    bool is_missing = false;
+
+    if (!publish(circle, has_device_data))
+        return MS_SELECTION_MPI;
+    for (int i = 0; i < circle->roster.count; i++) {
+        const struct ms_selection_rank *rank = rank_of(circle, circle->roster.members[i]);
+        uint64_t entered = rank->entered;
+
+        if (entered / 2 < number)
+            is_missing = true;
+        else if (entered != 2 * number + 1 && rank->agreed != number)
+            return MS_SELECTION_MPI;
+    }
+    if (is_missing)
+        return MS_SELECTION_PENDING;
+    atomic_store_explicit(&rank_of(circle, ms_neighbours.self)->agreed, number,
+                          memory_order_release);
+    return MS_SELECTION_TWIN;
+}

@@ -1,0 +1,208 @@
+/* Starts, serves and ends the tasks of requests. */
+#include "config.h"
+
+#include "request/tasks.h"
+
+#include "engine/attempt.h"
+#include "engine/enqueue.h"
+#include "engine/held.h"
+#include "engine/legacy.h"
+#include "engine/orphans.h"
+#include "request/issue.h"
+#include "request/staged.h"
+#include "staged/proxy.h"
+
+enum {
+    AT_ONCE = 64 /* as many as ms_request_start() gives */
+};
+
+static size_t tasks_of(const struct ms_request *request)
+{
+    return request && request->ops == &ms_request_of_tasks ? request->count : 0;
+}
+
+/* A gate or a graph may still hold the last round's task. An earlier round's is then used again, if
+ * that is free by now. */
+static int renew(struct ms_request *request)
+{
+    for (size_t i = 0; i < request->count; i++) {
+        struct ms_task *task = request->tasks[i];
+        struct ms_task **earlier = &request->earlier[request->rounds++ % MS_EARLIER_ROUNDS];
+        if (task->refs == 1)
+            continue;
+
+        if (*earlier && (*earlier)->refs == 1) {
+            request->tasks[i] = *earlier;
+        } else {
+            int err = task->ops->clone(task, &request->tasks[i]);
+            if (err)
+                return err;
+            if (*earlier)
+                ms_task_release(*earlier);
+        }
+        *earlier = request->staged ? NULL : task; /* a proxy counts as enqueued while it lives */
+        if (request->staged)
+            ms_task_release(task);
+    }
+    return MPI_SUCCESS;
+}
+
+static int start(struct ms_request *const *requests, size_t count)
+{
+    struct ms_task *tasks[2 * AT_ONCE];
+    size_t total = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        int err = tasks_of(requests[i]) ? renew(requests[i]) : MPI_SUCCESS;
+        if (err)
+            return err;
+        for (size_t k = 0; k < tasks_of(requests[i]); k++)
+            tasks[total++] = requests[i]->tasks[k];
+    }
+    return ms_legacy_start(tasks, total, true);
+}
+
+/* Has later calls make the copies of a task that nobody will wait for. */
+static void orphan(const struct ms_request *request, struct ms_task *task)
+{
+    if (request->capture || ms_task_is_done(task))
+        return;
+    task->refs++;
+    ms_orphans_adopt(task);
+}
+
+void ms_request_mark_started(struct ms_request *const *requests, size_t count, uint64_t capture)
+{
+    for (size_t i = 0; i < count; i++) {
+        struct ms_request *request = requests[i];
+        request->active = true;
+        request->capture = capture;
+        /* A buffered send is complete to the program, and goes on by itself. */
+        if (request->buffered && request->count)
+            orphan(request, request->tasks[0]);
+    }
+}
+
+static int join_stream(struct ms_request *request)
+{
+    int err = ms_proxy_create(request->staged, request->comm, NULL, request->tasks);
+
+    if (err)
+        return err;
+    request->count = 1;
+    request->ops = &ms_request_of_tasks;
+    return MPI_SUCCESS;
+}
+
+void ms_request_leave_stream(struct ms_request *request)
+{
+    if (!request->staged || !request->count)
+        return;
+    ms_task_release(request->tasks[0]);
+    request->count = 0;
+    request->ops = &ms_request_of_staged;
+}
+
+static int start_some_on(struct ms_request *const *requests, size_t count,
+                         const struct ms_place *place)
+{
+    struct ms_entry entries[2 * AT_ONCE];
+    size_t total = 0;
+    int err = MPI_SUCCESS;
+
+    for (size_t i = 0; i < count && !err; i++) {
+        struct ms_request *request = requests[i];
+        if (request->ops == &ms_request_of_staged)
+            err = join_stream(request);
+        err = err ? err : renew(request);
+        for (size_t k = 0; k < request->count; k++)
+            entries[total++] =
+                (struct ms_entry){request->tasks[k], MPI_STATUS_IGNORE, .starts = true};
+    }
+    if (!err)
+        err = ms_enqueue(requests[0]->stream, place, entries, total, MS_GOAL_UNDERWAY);
+    if (!err)
+        ms_request_mark_started(requests, count, place->capture);
+    for (size_t i = 0; i < count && err; i++)
+        ms_request_leave_stream(requests[i]);
+    return err;
+}
+
+int ms_request_start_on(struct ms_request *const *requests, size_t count,
+                        const struct ms_place *place)
+{
+    int err = MPI_SUCCESS;
+
+    for (size_t first = 0; first < count && !err; first += AT_ONCE)
+        err = start_some_on(requests + first, MS_MIN(count - first, AT_ONCE), place);
+    return err;
+}
+
+static int progress(struct ms_request *const *requests, size_t count, struct ms_round *round)
+{
+    enum ms_activity activity = MS_IDLE;
+
+    for (size_t i = 0; i < count; i++)
+        for (size_t k = 0; k < tasks_of(requests[i]); k++)
+            round->tasks[round->task_count++] = requests[i]->tasks[k];
+
+    int err = ms_legacy_serve(round->tasks, round->task_count, &activity);
+    round->activity = MS_MAX(round->activity, activity);
+    return err;
+}
+
+static bool is_done(const struct ms_request *request)
+{
+    return request->buffered || (ms_task_is_done(request->tasks[0]) &&
+                                 ms_task_is_done(request->tasks[request->count - 1]));
+}
+
+static int result(struct ms_request *request, MPI_Status *status, bool *is_ours)
+{
+    *is_ours = true;
+    if (!request->buffered)
+        return ms_issue_result(request->tasks, request->count, status);
+    ms_status_set(status, MPI_ANY_SOURCE, MPI_ANY_TAG, 0, false);
+    return MPI_SUCCESS;
+}
+
+static int cancel(struct ms_request *request)
+{
+    struct ms_task *task = request->tasks[0];
+
+    if (request->capture)
+        return ms_fail(MPI_ERR_REQUEST, "a request that a graph has captured cannot be cancelled");
+    if (!task->ops->cancel)
+        return ms_fail(MPI_ERR_REQUEST, "a collective cannot be cancelled");
+    if (!request->buffered && request->count == 1)
+        ms_legacy_cancel(task);
+    return MPI_SUCCESS;
+}
+
+/* A buffered send was let go at its start. */
+static enum ms_remainder let_go(struct ms_request *request)
+{
+    for (size_t i = 0; i < request->count && !request->buffered; i++)
+        orphan(request, request->tasks[i]);
+    return MS_REMAINS_NOTHING;
+}
+
+static void release(struct ms_request *request)
+{
+    ms_staged_release(request->staged);
+    for (size_t i = 0; i < request->count; i++)
+        ms_task_release(request->tasks[i]);
+    for (size_t i = 0; i < MS_EARLIER_ROUNDS && request->persistent; i++)
+        if (request->earlier[i])
+            ms_task_release(request->earlier[i]);
+}
+
+const struct ms_request_ops ms_request_of_tasks = {
+    .start = start,
+    .progress = progress,
+    .is_done = is_done,
+    .result = result,
+    .cancel = cancel,
+    .let_go = let_go,
+    .release = release,
+};
