@@ -105,10 +105,12 @@ harness_tests += \
 	test/cuda/first_message_disturbs_nothing \
 	test/cuda/full_gpu_communicates \
 	test/cuda/green_contexts_communicate \
+	test/cuda/kernels_are_not_awaited \
 	test/cuda/mappings_may_be_open \
 	test/cuda/nccl_takes_collectives \
 	test/cuda/launches_outrun_the_sweep \
 	test/cuda/pinning_may_end \
+	test/cuda/plain_copies_are_awaited \
 	test/cuda/sends_survive_reset
 test_lib_libharness_la_SOURCES += \
 	test/lib/backend_cuda.c \

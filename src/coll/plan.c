@@ -111,6 +111,8 @@ int ms_plan_create(const struct ms_call *call, const struct ms_parts *parts, str
     int err = open_ends(&parts->sends, true, place, plan->sends, &plan->send_count);
     if (!err)
         err = open_ends(&parts->receives, false, place, plan->receives, &plan->receive_count);
+    for (size_t i = 0; i < ends && !err && call->rides_stream; i++) /* which is a legacy call */
+        ms_buffer_sync_memops(&plan->ends[i].buffer);
     if (!err && ms_verb_has(call->verb, MS_REDUCES) && ends)
         err = plan_reduction(plan, call, comm->group->size - comm->remote.size);
     if (err)

@@ -54,8 +54,18 @@ static int assign_device(struct ms_buffer *buffer, const struct ms_place *place)
     return MPI_SUCCESS;
 }
 
+/* Finds the memory at an address that a call is going to use. */
+static int query(const void *at, const struct ms_place *place, struct ms_memory *memory)
+{
+    int err = ms_memory_query(at, memory);
+
+    if (!err && memory->device)
+        ms_cuda_sync_memops(memory->device, at, place && place->queue ? place : NULL);
+    return err;
+}
+
 /* Notes the memory at one more address of a buffer with gaps. */
-static int look_at(struct ms_buffer *buffer, const char *at)
+static int look_at(struct ms_buffer *buffer, const char *at, const struct ms_place *place)
 {
     struct ms_memory *known = &buffer->memory;
     struct ms_memory memory;
@@ -67,7 +77,7 @@ static int look_at(struct ms_buffer *buffer, const char *at)
         return MPI_SUCCESS;
     }
 
-    int err = ms_memory_query(at, &memory);
+    int err = query(at, place, &memory);
     if (!err && known->device && known->device != memory.device)
         return ms_fail(MPI_ERR_BUFFER,
                        "the datatype spans the memory of two devices; use one message for each");
@@ -78,13 +88,13 @@ static int look_at(struct ms_buffer *buffer, const char *at)
     return err;
 }
 
-static int look_around(struct ms_buffer *buffer, const void *buf)
+static int look_around(struct ms_buffer *buffer, const void *buf, const struct ms_place *place)
 {
     const struct ms_layout *layout = buffer->view.layout;
-    int err = look_at(buffer, buffer->low + buffer->span - 1);
+    int err = look_at(buffer, buffer->low + buffer->span - 1, place);
 
     for (size_t i = 0; i < layout->landmark_count && !err; i++)
-        err = look_at(buffer, (char *)((uintptr_t)buf + (uintptr_t)layout->landmarks[i]));
+        err = look_at(buffer, (char *)((uintptr_t)buf + (uintptr_t)layout->landmarks[i]), place);
     return err;
 }
 
@@ -115,13 +125,13 @@ static int describe(const void *buf, MPI_Count count, struct ms_layout *layout,
     if (near && near->memory.device &&
         (uintptr_t)buffer->low - (uintptr_t)near->memory.base < near->memory.size)
         buffer->memory = near->memory;
-    else if ((err = ms_memory_query(buffer->low, &buffer->memory)))
+    else if ((err = query(buffer->low, place, &buffer->memory)))
         return err;
 
     buffer->view = ms_view_of_elements(buf, (size_t)count, layout);
     ms_layout_retain(buffer->view.layout);
     if (buffer->view.layout && ms_memory_has_devices())
-        err = look_around(buffer, buf);
+        err = look_around(buffer, buf, place);
     if (!buffer->memory.device && is_in_one_allocation(buffer) && !(place && place->capture))
         buffer->view.pinned = buffer->memory.pinned;
     err = err ? err : assign_device(buffer, place);
@@ -173,6 +183,13 @@ bool ms_buffer_refresh(struct ms_buffer *buffer, bool for_good)
     buffer->memory = now;
     buffer->view.pinned = NULL;
     return true;
+}
+
+void ms_buffer_sync_memops(const struct ms_buffer *buffer)
+{
+    if (buffer->memory.device)
+        ms_cuda_sync_memops(buffer->memory.device,
+                            buffer->view.is_mixed ? buffer->memory.base : buffer->low, NULL);
 }
 
 static bool is_device_at(const struct ms_view *view, int64_t disp)
@@ -333,6 +350,8 @@ int ms_buffer_prepare(const struct ms_buffer *buffer, const struct ms_place *pla
 {
     struct ms_place now = {.device = buffer->view.device};
 
+    if (!place)
+        ms_buffer_sync_memops(buffer);
     if (!needs_prefetch(buffer) && !needs_upload(&buffer->view))
         return MPI_SUCCESS;
     /* A graph gets no upload, or capturing the same calls again would give it another shape. */

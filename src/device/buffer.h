@@ -64,7 +64,7 @@ static inline bool ms_buffer_is_host(const void *buf, MPI_Datatype type)
 }
 
 /* Checks the arguments and describes the buffer, as seen from place if that is given. near, if
- * given, is an open buffer that may be in the same allocation. */
+ * given, is an open buffer that may be in the same allocation. Does ms_buffer_sync_memops(). */
 int ms_buffer_open_near(const void *buf, MPI_Count count, MPI_Datatype type,
                         const struct ms_place *place, const struct ms_buffer *near,
                         struct ms_buffer *buffer);
@@ -83,8 +83,12 @@ void ms_buffer_close(struct ms_buffer *buffer);
  * allocated it anew. True if its rkey has to be made again. */
 bool ms_buffer_refresh(struct ms_buffer *buffer, bool for_good);
 
+/* Before a legacy call uses a buffer again: waits for the program's cudaMemcpy and cudaMemset on
+ * it. Does nothing on the library's threads. */
+void ms_buffer_sync_memops(const struct ms_buffer *buffer);
+
 /* Puts what the copy kernel needs before it touches the buffer on the place's queue: the layout,
- * and a prefetch of managed memory. Without a place, does it now. */
+ * and a prefetch of managed memory. Without a place, does it now, after ms_buffer_sync_memops(). */
 int ms_buffer_prepare(const struct ms_buffer *buffer, const struct ms_place *place);
 
 /* Says that the queue has got past what ms_buffer_prepare() put there. */

@@ -27,6 +27,11 @@ int ms_cuda_synchronize_default(void *stream, bool whole_context);
 /* Whether kernels on device can be made to reach an address in another context's memory. */
 bool ms_cuda_gain_access(struct ms_device *device, const struct ms_memory *memory, const void *at);
 
+/* Waits for the program's calls of cudaMemcpy and cudaMemset on the memory at an address of the
+ * device's, and makes later ones wait by themselves. An enqueue call gives its place. */
+void ms_cuda_sync_memops(const struct ms_device *device, const void *at,
+                         const struct ms_place *place);
+
 /* For memory that the MPI gets: any of our threads may go on with that operation, so they all get
  * the device's context. */
 void ms_cuda_lend_context(const struct ms_device *device);

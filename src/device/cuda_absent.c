@@ -56,6 +56,12 @@ bool ms_cuda_gain_access(struct ms_device *device, const struct ms_memory *memor
     return false;
 }
 
+void ms_cuda_sync_memops(const struct ms_device *device, const void *at,
+                         const struct ms_place *place)
+{
+    (void)device, (void)at, (void)place;
+}
+
 struct ms_cuda_scope ms_cuda_enter(void *context, bool relax)
 {
     (void)context, (void)relax;

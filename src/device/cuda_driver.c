@@ -48,6 +48,7 @@ static void load(void)
         *(void **)&ms_cu.get_contexts = dlsym(library, "cuStreamGetCtx_v2");
         *(void **)&ms_cu.get_resource = dlsym(library, "cuGreenCtxGetDevResource");
         *(void **)&ms_cu.record_context = dlsym(library, "cuCtxRecordEvent");
+        *(void **)&ms_cu.set_flags = dlsym(library, "cuCtxSetFlags");
     }
     state = ok ? 1 : -1;
 }

@@ -13,6 +13,7 @@
     X(cuCtxEnablePeerAccess)                                                                       \
     X(cuCtxGetCurrent)                                                                             \
     X(cuCtxGetDevice)                                                                              \
+    X(cuCtxGetFlags)                                                                               \
     X(cuCtxGetId)                                                                                  \
     X(cuCtxGetStreamPriorityRange)                                                                 \
     X(cuCtxPopCurrent)                                                                             \
@@ -56,9 +57,11 @@
     X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                                                 \
     X(cuPointerGetAttribute)                                                                       \
     X(cuPointerGetAttributes)                                                                      \
+    X(cuPointerSetAttribute)                                                                       \
     X(cuStreamCreateWithPriority)                                                                  \
     X(cuStreamDestroy)                                                                             \
     X(cuStreamGetCtx)                                                                              \
+    X(cuStreamGetFlags)                                                                            \
     X(cuStreamIsCapturing)                                                                         \
     X(cuStreamQuery)                                                                               \
     X(cuStreamSynchronize)                                                                         \
@@ -81,6 +84,7 @@ struct ms_cuda_driver {
     CUresult (*get_contexts)(CUstream, CUcontext *, void **);
     CUresult (*get_resource)(void *, void *, int);
     CUresult (*record_context)(CUcontext, CUevent);
+    CUresult (*set_flags)(unsigned);
 };
 
 /* Filled once ms_cuda_has_driver() has been true. */
@@ -106,6 +110,10 @@ extern const struct ms_backend ms_backend_cuda;
 /* The back end's load and is_idle. */
 int ms_cuda_load(struct ms_device *device, bool may_wait);
 bool ms_cuda_is_idle(struct ms_device *device);
+
+/* CUDA_ERROR_NOT_READY while the context has work. CUDA_ERROR_NOT_SUPPORTED if it cannot be asked,
+ * which then stays so. */
+CUresult ms_cuda_query_context(CUcontext context);
 
 int ms_cuda_attribute(CUdevice ordinal, int which);
 bool ms_cuda_is_destroyed(const struct ms_device *device);

@@ -1,6 +1,7 @@
 /* Loads the kernels, and finds out whether the GPU is running any. */
 #include "config.h"
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,18 +42,26 @@ static bool may_be_capturing(void)
     return !number || strtoul(number + strlen("cluster_"), NULL, 10) != made_here;
 }
 
-/* CUDA_ERROR_NOT_READY while the context has work. The question would spoil a capture. */
-static CUresult query_context(CUcontext context)
+/* The question would spoil a capture. */
+CUresult ms_cuda_query_context(CUcontext context)
 {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     CUevent event;
 
-    if (!ms_cu.record_context || may_be_capturing() ||
-        ms_cu.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING))
+    pthread_mutex_lock(&lock);
+    bool may_ask = ms_cu.record_context && !may_be_capturing();
+    pthread_mutex_unlock(&lock);
+    if (!may_ask)
         return CUDA_ERROR_NOT_SUPPORTED;
 
-    CUresult result = ms_cu.record_context(context, event);
-    result = result ? result : ms_cu.cuEventQuery(event);
-    ms_cu.cuEventDestroy(event);
+    struct ms_cuda_scope scope = ms_cuda_enter(context, true);
+    CUresult result = ms_cu.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+    if (!result) {
+        result = ms_cu.record_context(context, event);
+        result = result ? result : ms_cu.cuEventQuery(event);
+        ms_cu.cuEventDestroy(event);
+    }
+    ms_cuda_leave(scope);
     return result;
 }
 
@@ -116,7 +125,7 @@ static void warn_of_misfit(CUresult result)
 int ms_cuda_load(struct ms_device *device, bool may_wait)
 {
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, true);
-    CUresult work = may_wait ? CUDA_SUCCESS : query_context(device->context);
+    CUresult work = may_wait ? CUDA_SUCCESS : ms_cuda_query_context(device->context);
     bool is_put_off = work == CUDA_ERROR_NOT_READY || (work && device->has_failed_to_load);
     CUresult result = is_put_off ? CUDA_SUCCESS : load_all((struct ms_cuda_device *)device);
 

@@ -101,6 +101,8 @@ int ms_call_rma(struct ms_call *call)
                              call->enqueue || waits_for_stream(call, win) ? 0 : -1);
     if (err)
         return err;
+    if (!call->enqueue && ms_verb_has(call->verb, MS_SYNCS_WINDOW) && call->verb != MS_WIN_TEST)
+        ms_buffer_sync_memops(&win->memory);
     if (!win->rma && !call->enqueue)
         return call_mpi(call, win);
 
