@@ -106,8 +106,9 @@ int MPIX_Comm_get_stream(MPI_Comm comm, int idx, MPIX_Stream *stream);
  * - remedy: what would give a better route, if that is known. */
 int MPIX_Comm_describe(MPI_Comm comm, int rank, MPI_Info *info);
 
-/* Offers to make progress. These calls are never required, since the library runs its own progress
- * thread. None of them blocks. */
+/* Drives the MPI, once or from a thread. The thread needs MPI_THREAD_MULTIPLE, and polls until each
+ * stream that has started it has stopped it. Enqueue calls need none of these. Only the stop
+ * blocks, for the poll that is under way. */
 int MPIX_Stream_progress(MPIX_Stream stream);
 int MPIX_Start_progress_thread(MPIX_Stream stream);
 int MPIX_Stop_progress_thread(MPIX_Stream stream);

@@ -1,6 +1,8 @@
 ## The sources that every build of the library has.
 
 libmpistream_la_SOURCES = \
+	src/api/async.c \
+	src/api/async.h \
 	src/api/callbacks.c \
 	src/api/callbacks.h \
 	src/api/describe.c \
@@ -137,6 +139,8 @@ libmpistream_la_SOURCES = \
 	src/dispatch/route.c \
 	src/engine/attempt.c \
 	src/engine/attempt.h \
+	src/engine/awareness.c \
+	src/engine/awareness.h \
 	src/engine/engine.c \
 	src/engine/engine.h \
 	src/engine/enqueue.c \

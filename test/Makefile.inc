@@ -50,12 +50,14 @@ harness_tests = \
 	test/p2p/ssend_waits_for_receiver \
 	test/requests/finished_requests_cost_nothing \
 	test/requests/freed_receives_end \
+	test/requests/is_complete_covers_ours \
 	test/requests/partitions_leave_when_ready \
 	test/requests/persistent_requests_rearm \
 	test/requests/waits_take_mixed_requests \
 	test/rma/accesses_of_any_length \
 	test/rma/accumulates_are_atomic \
 	test/rma/bad_accesses_are_refused \
+	test/rma/progress_thread_drives_mpi \
 	test/rma/small_accesses_wait_for_their_epoch \
 	test/rma/window_targets_stay_awake \
 	test/rma/windows_follow_the_stream \

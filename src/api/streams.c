@@ -3,19 +3,23 @@
 
 #include <ctype.h>
 #include <limits.h>
+#include <sched.h>
 #include <stdio.h>
 
+#include "api/async.h"
 #include "api/init.h"
 #include "bypass/circle.h"
 #include "comm/comm.h"
 #include "device/cuda.h"
 #include "dispatch/dispatch.h"
-#include "engine/legacy.h"
+#include "engine/engine.h"
 #include "engine/progress.h"
 #include "nccl/choice.h"
 #include "util/export.h"
 #include "util/hint.h"
+#include "util/log.h"
 #include "util/memory.h"
+#include "util/runtime.h"
 #include "util/stall.h"
 
 static int raise_on_world(int err)
@@ -236,41 +240,33 @@ MS_EXPORT int MPIX_Stream_progress(MPIX_Stream stream)
         return err;
 
     ms_engine_try_pass();
-    ms_legacy_give_way();
-#ifdef MS_HAVE_MPIX_ASYNC
-    err = PMPIX_Stream_progress(MPIX_STREAM_NULL);
-#endif
-    return err;
+    if (ms_crowded)
+        sched_yield();
+    return ms_async_progress();
 }
 
 MS_EXPORT int MPIX_Start_progress_thread(MPIX_Stream stream)
 {
-    return check_stream(stream);
+    struct ms_stream *found;
+
+    int err = ms_init();
+    err = err ? err : ms_stream_find(stream, &found);
+    if (!err && !ms_runtime_is_threaded)
+        ms_warn("MPIX_Start_progress_thread starts no thread, since the MPI runs without "
+                "MPI_THREAD_MULTIPLE; ask MPI_Init_thread for that");
+    else if (!err)
+        err = ms_progress_start_async(MS_KEY(stream), ms_async_progress);
+    return raise_on_world(err);
 }
 
 MS_EXPORT int MPIX_Stop_progress_thread(MPIX_Stream stream)
 {
-    return check_stream(stream);
-}
-
-#ifdef MS_HAVE_MPIX_ASYNC
-/* MPICH knows none of our streams, so its asynchronous things all run in its default context. */
-MS_EXPORT int MPIX_Async_start(MPIX_Async_poll_function *poll_fn, void *extra_state,
-                               MPIX_Stream stream)
-{
     int err = check_stream(stream);
 
-    return err ? err : PMPIX_Async_start(poll_fn, extra_state, MPIX_STREAM_NULL);
+    if (!err)
+        ms_progress_stop_async(MS_KEY(stream));
+    return err;
 }
-
-MS_EXPORT int MPIX_Async_spawn(MPIX_Async_thing async_thing, MPIX_Async_poll_function *poll_fn,
-                               void *extra_state, MPIX_Stream stream)
-{
-    int err = check_stream(stream);
-
-    return err ? err : PMPIX_Async_spawn(async_thing, poll_fn, extra_state, MPIX_STREAM_NULL);
-}
-#endif
 
 MS_EXPORT int MPIX_Info_set_hex(MPI_Info info, const char *key, const void *value, int value_size)
 {

@@ -3,44 +3,48 @@
 
 #include "engine/native.h"
 
-#include <dlfcn.h>
+#include <pthread.h>
 
 #include "device/cpu.h"
+#include "engine/awareness.h"
 #include "engine/engine.h"
 #include "transport/endpoint.h"
 #include "util/log.h"
 #include "util/runtime.h"
 
-enum {
-    MPICH_CUDA = 0 /* MPIX_GPU_SUPPORT_CUDA */
-};
+static _Atomic enum ms_awareness awareness;
 
-static atomic_int awareness; /* 1 or -1, once known */
-
-/* MPICH has both queries, and in some builds of 3.4 the second fails an assertion. */
-static bool ask_mpi(void)
+static enum ms_awareness ask_mpi(const void *at)
 {
-    int (*general)(int kind, int *is_supported) =
-        __extension__(int (*)(int, int *)) dlsym(RTLD_NEXT, "MPIX_GPU_query_support");
-    int (*for_cuda)(void) =
-        __extension__(int (*)(void)) dlsym(RTLD_NEXT, "MPIX_Query_cuda_support");
-    int is_supported = 0;
+    const char *objection = ms_awareness_check_messages(at);
 
-    if (general)
-        return !general(MPICH_CUDA, &is_supported) && is_supported;
-    return for_cuda && for_cuda();
+    if (objection) {
+        ms_info("the MPI is not CUDA-aware: %s", objection);
+        if (ms_settings.gpudirect.value == MS_ON)
+            ms_warn("MPISTREAM_GPUDIRECT is on, but messages are staged, since the MPI is not "
+                    "CUDA-aware: %s",
+                    objection);
+        return MS_UNAWARE;
+    }
+    if ((objection = ms_awareness_check_collectives())) {
+        ms_info("the MPI is CUDA-aware, but not in collectives: %s", objection);
+        return MS_AWARE_IN_MESSAGES;
+    }
+    ms_info("the MPI is CUDA-aware");
+    return MS_AWARE;
 }
 
-bool ms_native_is_aware(void)
+enum ms_awareness ms_native_awareness(const struct ms_buffer *buffer)
 {
-    if (awareness)
-        return awareness > 0;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-    awareness = ask_mpi() ? 1 : -1;
-    ms_info("the MPI is %sCUDA-aware", awareness > 0 ? "" : "not ");
-    if (awareness < 0 && ms_settings.gpudirect.value == MS_ON)
-        ms_warn("MPISTREAM_GPUDIRECT is on, but the MPI is not CUDA-aware; messages are staged");
-    return awareness > 0;
+    if (awareness == MS_UNASKED) {
+        pthread_mutex_lock(&lock);
+        if (awareness == MS_UNASKED)
+            awareness = ask_mpi(buffer->low);
+        pthread_mutex_unlock(&lock);
+    }
+    return awareness;
 }
 
 bool ms_native_is_safe(bool blocks)
@@ -65,5 +69,5 @@ bool ms_native_takes_bulk(const struct ms_buffer *buffer, const struct ms_rkey *
     return device && device->ops != &ms_backend_cpu && rkey->id && !buffer->view.layout &&
            buffer->bytes > MS_EAGER_BYTES && ms_settings.gpudirect.value != MS_OFF &&
            (ms_native_is_safe(blocks) || trusts_network(device)) &&
-           (may_ask ? ms_native_is_aware() : awareness > 0);
+           (may_ask ? ms_native_awareness(buffer) : awareness) >= MS_AWARE_IN_MESSAGES;
 }

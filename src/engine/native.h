@@ -7,8 +7,15 @@
 
 #include "device/buffer.h"
 
-/* Asks the MPI, the first time. */
-bool ms_native_is_aware(void);
+enum ms_awareness {
+    MS_UNASKED,
+    MS_UNAWARE,
+    MS_AWARE_IN_MESSAGES,
+    MS_AWARE
+};
+
+/* Asks the MPI the first time, about a buffer in cudaMalloc memory. */
+enum ms_awareness ms_native_awareness(const struct ms_buffer *buffer);
 
 /* Whether no stream can wait while an operation that starts now is under way. blocks says that its
  * thread waits for it. */

@@ -50,13 +50,16 @@ bool ms_aware_takes(const struct ms_staged *staged, const struct ms_parts *parts
         suits = suits && piece->shadow->device->ops != &ms_backend_cpu &&
                 !piece->shadow->made_count && !piece->buffer.view.is_mixed &&
                 (always || piece->buffer.memory.exportable);
-    if (suits && !always)
+    if (!suits || !staged->count)
+        return suits;
+    if (!always)
         suits =
             ms_settings.native.value == MS_AUTO &&
             ms_native_is_safe(staged->call.timing == MS_BLOCKING) &&
             (is_message ? suits_as_message(staged) : suits_as_collective(&staged->call, parts)) &&
-            ms_native_is_aware();
-    if (suits && staged->count)
+            ms_native_awareness(&staged->pieces->buffer) >=
+                (is_message ? MS_AWARE_IN_MESSAGES : MS_AWARE);
+    if (suits)
         ms_cuda_lend_context(staged->pieces->shadow->device);
     return suits;
 }

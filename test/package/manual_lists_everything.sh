@@ -4,9 +4,9 @@
 set -euo pipefail
 top=$(dirname "$0")/../..
 
-# MPICH's MPIX_Async calls are wrapped only to keep our streams from it.
+# MPIX_Async calls and MPIX_Request_is_complete are MPICH's, and only wrapped.
 exported=$(nm -D --defined-only "$TEST_BUILD/.libs/libmpistream.so" | grep -oE '\bMPIX_\w+' |
-    sed -e 's/_c$//' -e '/^MPIX_Async/d' | sort -u)
+    sed -e 's/_c$//' -e '/^MPIX_Async/d' -e '/^MPIX_Request_is_complete/d' | sort -u)
 listed=$(grep '^|' "$top/doc/calls.md" | grep -oE '\bMPIX_[A-Z](\w*[a-z]\w*)' | sort -u)
 diff <(echo "$exported") <(echo "$listed")
 
