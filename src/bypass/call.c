@@ -62,9 +62,6 @@ static int forward_recv(const struct ms_call *call)
 /* Gives the call that the MPI is to get: this one, or that of the shadow. */
 static int stage(struct ms_call **call, struct ms_bypass_op *op, unsigned flags)
 {
-    if (is_host(op->sends ? &(*call)->send : &(*call)->recv))
-        return MPI_SUCCESS;
-
     int err = ms_staged_begin_message(*call, NULL, flags, &op->staged);
     if (err || !op->staged)
         return err;
@@ -140,8 +137,8 @@ static int issue_send_side(const struct ms_call *both, struct ms_bypass_op *send
     if (both->verb != MS_REPLACE || call.send.rank == MPI_PROC_NULL)
         return is_host(&call.send) ? send_in_mpi(&call, send) : issue_send(&call, send);
 
-    int err = stage(&staged, send, MS_STAGE_ALWAYS);
-    if (!err && !(send->staged && send->staged->count))
+    int err = stage(&staged, send, MS_STAGE_UNAWARE);
+    if (!err && !send->staged)
         err = take_snapshot(&staged->send, &send->snapshot);
     staged->request = &send->inner;
     err = err ? err : forward_isend(staged);
@@ -172,7 +169,7 @@ static bool expects_placeholder(const struct ms_bypass_op *receive)
 /* Gives the call that the MPI is to get. */
 static int prepare_receive(struct ms_call **call, struct ms_bypass_op *receive)
 {
-    int err = stage(call, receive, expects_placeholder(receive) ? MS_STAGE_ALWAYS : 0);
+    int err = stage(call, receive, expects_placeholder(receive) ? MS_STAGE_UNAWARE : 0);
 
     return err ? err : ms_receive_aim(receive, &(*call)->recv);
 }

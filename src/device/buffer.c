@@ -59,7 +59,7 @@ static int query(const void *at, const struct ms_place *place, struct ms_memory 
 {
     int err = ms_memory_query(at, memory);
 
-    if (!err && memory->device)
+    if (!err && memory->device && !memory->syncs_memops)
         ms_cuda_sync_memops(memory->device, at, place && place->queue ? place : NULL);
     return err;
 }

@@ -243,15 +243,17 @@ int ms_cuda_query(const void *at, struct ms_memory *memory)
         CU_POINTER_ATTRIBUTE_CONTEXT,          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
         CU_POINTER_ATTRIBUTE_BUFFER_ID,        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
         CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-        CU_POINTER_ATTRIBUTE_DEVICE_POINTER};
+        CU_POINTER_ATTRIBUTE_DEVICE_POINTER,   CU_POINTER_ATTRIBUTE_SYNC_MEMOPS};
     unsigned type = 0;
     unsigned managed = 0;
     unsigned exportable = 0;
+    unsigned syncs_memops = 0;
+    CUcontext current = NULL;
     CUcontext context = NULL;
     int ordinal = 0;
     void *on_device = NULL;
-    void *answers[] = {&type,       &managed,      &context,      &ordinal,  &memory->id,
-                       &exportable, &memory->base, &memory->size, &on_device};
+    void *answers[] = {&type,       &managed,      &context,      &ordinal,   &memory->id,
+                       &exportable, &memory->base, &memory->size, &on_device, &syncs_memops};
 
     if (!ms_cuda_has_driver() ||
         ms_cu.cuPointerGetAttributes(sizeof asked / sizeof *asked, asked, answers, (CUdeviceptr)at))
@@ -261,6 +263,8 @@ int ms_cuda_query(const void *at, struct ms_memory *memory)
         return MPI_SUCCESS;
     }
 
+    ms_cu.cuCtxGetCurrent(&current);
+    memory->syncs_memops = syncs_memops && context && (!current || current == context);
     memory->managed = managed;
     memory->exportable = exportable && !managed && memory->id;
     int err = device_of_context(context_for(context, ordinal, managed), &memory->device);

@@ -10,8 +10,9 @@ struct ms_memory {
     struct ms_device *device;        /* NULL for host memory */
     const struct ms_backend *pinned; /* the back end that reaches this host memory, if any */
     bool managed;
-    bool exportable; /* then the rest describes the allocation */
-    uint64_t id;     /* never used again in this process */
+    bool syncs_memops; /* the asking thread's cudaMemcpy and cudaMemset wait for the GPU already */
+    bool exportable;   /* then the rest describes the allocation */
+    uint64_t id;       /* never used again in this process */
     char *base;
     size_t size;
 };

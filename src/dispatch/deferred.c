@@ -231,11 +231,29 @@ static const struct ms_request_ops deferred_ops = {
     .release = release,
 };
 
+/* That checks them, and waits for the program's copies, which only its own thread can. */
+static int open_buffers(const struct ms_part_list *parts)
+{
+    struct ms_buffer latest = {0};
+    int err = MPI_SUCCESS;
+
+    for (size_t i = 0; i < parts->count && !err; i++) {
+        const struct ms_part *part = &parts->items[i];
+        struct ms_buffer near = latest;
+
+        err = ms_buffer_open_near(part->at, part->count, part->type, NULL, &near, &latest);
+        ms_buffer_close(&latest);
+    }
+    return err;
+}
+
 static int copy_call(const struct ms_call *call, struct ms_staged **copy)
 {
     struct ms_parts parts;
 
     int err = ms_parts_of_collective(call, &parts);
+    err = err ? err : open_buffers(&parts.sends);
+    err = err ? err : open_buffers(&parts.receives);
     err = err ? err : ms_staged_create(call, &(struct ms_parts){0}, 0, NULL, copy);
     err = err ? err : ms_staged_detach(*copy, &parts);
     ms_parts_destroy(&parts);

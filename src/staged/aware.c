@@ -50,6 +50,8 @@ bool ms_aware_takes(const struct ms_staged *staged, const struct ms_parts *parts
         suits = suits && piece->shadow->device->ops != &ms_backend_cpu &&
                 !piece->shadow->made_count && !piece->buffer.view.is_mixed &&
                 (always || piece->buffer.memory.exportable);
+    if (staged->flags & MS_STAGE_UNAWARE)
+        return false;
     if (!suits || !staged->count)
         return suits;
     if (!always)

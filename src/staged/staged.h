@@ -33,8 +33,9 @@ enum ms_staging_flag {
     MS_STAGE_ONE_BUFFER = 1, /* the call has one buffer for both directions */
     MS_STAGE_MESSAGE = 2,    /* it may be sent packed, and the status says how much came */
     MS_STAGE_BOTH_WAYS = 4,  /* what it writes is also copied in: it may not write all of it */
-    MS_STAGE_ALWAYS = 8,     /* even without device memory, or where the MPI could take that */
-    MS_STAGE_COMPARE = 16    /* the call's compare buffer is staged too */
+    MS_STAGE_ALWAYS = 8,     /* the request is ours even without device memory */
+    MS_STAGE_COMPARE = 16,   /* the call's compare buffer is staged too */
+    MS_STAGE_UNAWARE = 32    /* as if the MPI were not CUDA-aware */
 };
 
 /* The shadows of a one-sided operation, which the MPI uses until a later call completes it. */
