@@ -178,7 +178,6 @@ static int start(void)
     if (!err && !is_up) {
         err = ms_settings_read();
         ms_settings_warn_of_unknown();
-        ms_redirect_warn();
     }
     ms_engine.handlers[MS_PROTOCOL_P2P] = ms_transfer_deliver;
     ms_engine.handlers[MS_PROTOCOL_RMA] = ms_packet_deliver;
@@ -219,9 +218,9 @@ static const char *why_threads(const struct ms_needs *needs)
     return is_world_full() ? "MPI_COMM_WORLD is a full stream communicator" : needs->threads;
 }
 
-static int start_bypass(const struct ms_needs *needs, int err)
+static int start_bypass(int err)
 {
-    const char *objection = *needs->wire_format ? needs->wire_format : NULL;
+    const char *objection = NULL;
 
     if (err || !ms_settings.bypass.value)
         objection = err ? "the library has failed to start" : "MPISTREAM_BYPASS is off";
@@ -236,10 +235,9 @@ static int start_bypass(const struct ms_needs *needs, int err)
 MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provided)
 {
     int level = MPI_THREAD_SINGLE;
-    struct ms_needs needs;
 
     ms_redirect();
-    ms_needs_find(&needs);
+    struct ms_needs needs = ms_needs_find();
     ms_engine.may_enqueue = needs.streams;
     ms_roll_sign();
     ms_settings_read();
@@ -263,7 +261,7 @@ MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provid
         ms_info("the MPI runs with MPI_THREAD_MULTIPLE: %s", why);
     if (ms_settings.nccl.value && !needs.streams && !is_world_full() && !ms_world_rank)
         ms_warn("MPISTREAM_NCCL needs a full stream communicator; use mpistream-run --direct");
-    err = start_bypass(&needs, err);
+    err = start_bypass(err);
     return ms_raise(MPI_COMM_WORLD, err ? err : give_world_a_stream());
 }
 

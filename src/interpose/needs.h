@@ -6,10 +6,9 @@
 
 struct ms_needs {
     bool streams;
-    const char *threads;   /* why it may need the progress thread to call the MPI, or NULL */
-    char wire_format[200]; /* why its traffic has to stay as the MPI knows it, or empty */
+    const char *threads; /* why it may need the progress thread to call the MPI, or NULL */
 };
 
-void ms_needs_find(struct ms_needs *needs);
+struct ms_needs ms_needs_find(void);
 
 #endif

@@ -121,10 +121,9 @@ struct ms_symbol ms_object_symbol(const struct ms_object *object, size_t index)
 {
     const Elf64_Sym *symbol = &object->symbols[index];
 
-    return (struct ms_symbol){
-        .name = object->strings + symbol->st_name,
-        .defined = symbol->st_shndx != SHN_UNDEF,
-        .address = symbol->st_value ? object->info->dlpi_addr + symbol->st_value : 0};
+    return (struct ms_symbol){.name = object->strings + symbol->st_name,
+                              .defined = symbol->st_shndx != SHN_UNDEF,
+                              .address = object->info->dlpi_addr + symbol->st_value};
 }
 
 struct rebinding {
@@ -193,21 +192,32 @@ static int protection_of(const Elf64_Phdr *segment)
            (segment->p_flags & PF_X ? PROT_EXEC : 0);
 }
 
+static int protect_symbols(const struct ms_object *object, int more)
+{
+    uintptr_t start = (uintptr_t)object->symbols & ~((uintptr_t)sysconf(_SC_PAGESIZE) - 1);
+    size_t bytes = (uintptr_t)(object->symbols + object->symbol_count) - start;
+    int protection = protection_of(segment_at(object->info, (uintptr_t)object->symbols));
+
+    return mprotect((void *)start, bytes, protection | more) ? errno : 0;
+}
+
 /* The loader adds the object's base to a symbol's value, and the sum may wrap around. */
 int ms_object_redefine(const struct ms_object *object, ms_chooser *choose, const void *arg)
 {
     Elf64_Sym *symbols = (Elf64_Sym *)object->symbols;
-    int protection = protection_of(segment_at(object->info, (uintptr_t)symbols));
-    char *start = (char *)((uintptr_t)symbols & ~((uintptr_t)sysconf(_SC_PAGESIZE) - 1));
-    size_t bytes = (size_t)((char *)(symbols + object->symbol_count) - start);
+    bool is_writable = false;
 
-    if (mprotect(start, bytes, protection | PROT_WRITE))
-        return errno;
     for (size_t i = 0; i < object->symbol_count; i++) {
         struct ms_symbol symbol = ms_object_symbol(object, i);
         uintptr_t target = symbol.defined ? choose(symbol.name, &symbols[i], arg) : 0;
-        if (target)
-            symbols[i].st_value = target - object->info->dlpi_addr;
+        if (!target)
+            continue;
+
+        int code = is_writable ? 0 : protect_symbols(object, PROT_WRITE);
+        if (code)
+            return code;
+        is_writable = true;
+        symbols[i].st_value = target - object->info->dlpi_addr;
     }
-    return mprotect(start, bytes, protection) ? errno : 0;
+    return is_writable ? protect_symbols(object, 0) : 0;
 }

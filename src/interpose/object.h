@@ -21,8 +21,7 @@ struct ms_object {
 struct ms_symbol {
     const char *name;
     bool defined;
-    /* An import has one only if the program's stub serves as the function's address. */
-    uintptr_t address;
+    uintptr_t address; /* of one that is defined */
 };
 
 /* Use an object only within the callback of dl_iterate_phdr() that gave info. */
@@ -35,7 +34,7 @@ struct ms_symbol ms_object_symbol(const struct ms_object *object, size_t index);
 /* Gives what the GOT entry for a name should hold, or 0 to leave it. */
 typedef uintptr_t ms_chooser(const char *name, const void *entry, const void *arg);
 
-/* Makes dlsym give another address for a symbol that the object defines. Returns an errno. */
+/* Makes the loader find a symbol that the object defines at another address. Returns an errno. */
 int ms_object_redefine(const struct ms_object *object, ms_chooser *choose, const void *arg);
 
 /* Returns an errno. */

@@ -1,19 +1,17 @@
-/* Rewrites imports so that calls run: program, bindings and profiler, our wrappers, the MPI.
+/* Makes calls run: program, bindings and profilers, our wrappers, the MPI.
  *
- * Fortran bindings and profilers call PMPI_ functions, which would take device buffers and our
- * requests straight to the MPI, so their imports of those are pointed at our wrappers. Where we are
- * loaded ahead of a profiler, the program's imports are pointed at the profiler. It thus sees what
- * it would see without us. Other code that calls a PMPI_ function gets the MPI's own.
+ * A call that went past a wrapper would take device buffers and our requests straight to the MPI.
+ * So in the MPI's symbol table, both names of each wrapped call get our address, and the loader
+ * gives that to dlsym and to all that it loads later. Imports that it has resolved already are
+ * rewritten. Those of the MPI, its components and this library get the MPI's own functions.
  *
- * Some bindings look calls up in a handle of the MPI's library, so its MPI_ names are given our
- * addresses too. */
+ * Where we are loaded ahead of a profiler, our MPI_ names get the profiler's addresses in the same
+ * way. It thus sees what it would see without us. */
 #include "config.h"
 
 #include "interpose/redirect.h"
 
 #include <dlfcn.h>
-#include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -26,29 +24,32 @@
 struct wrapper {
     const char *name;
     uintptr_t ours;
-    uintptr_t profiled;     /* the first profiler's function of this name, or 0 */
-    uintptr_t bare;         /* the MPI's PMPI_ function */
-    bool has_stub;          /* the address of that is a stub in the program, which leads to us */
-    bool defined, imported; /* by the object last surveyed; it imports the PMPI_ name */
+    uintptr_t bare; /* the MPI's PMPI_ function */
+    /* The function of this name in the first profiler ahead of us, and behind us, or 0. */
+    uintptr_t ahead, behind;
 };
 
 /* What an object's symbols say about it. */
 struct survey {
     bool is_mpi, is_ours;
     bool wraps_c, wraps_fortran;
-    bool calls_pmpi, calls_dlsym, calls_internals, converts_handles;
+    bool calls_pmpi, calls_internals, converts_handles;
 };
 
 /* All of this is written within dl_iterate_phdr(), which admits one thread at a time. */
 static struct wrapper *wrappers;
 static size_t wrapper_count;
+static const void *mpi_symbols; /* tells the MPI's C library from its components */
 static bool has_profiler;
-static bool is_overtaken; /* by a profiler that may bypass us */
-static char blind_profiler[256];
-static bool blind_is_program;
+static bool is_behind_mpi; /* we came by dlopen, and the program's MPI_ calls are the MPI's */
 static unsigned long long loads_seen;
 
-static atomic_bool is_constructed;
+/* These carry no data. A program calls them to start the MPI alone, to learn its real thread level
+ * or to meet other ranks without waiting for a stream. */
+static const char *const left_to_mpi[] = {"MPI_Init", "MPI_Init_thread", "MPI_Query_thread",
+                                          "MPI_Barrier", "MPI_Ibarrier"};
+
+MS_EXPORT void ms_on_other_load(void) __asm__("__gmon_start__");
 
 static bool starts_with(const char *text, const char *prefix)
 {
@@ -73,9 +74,12 @@ static struct wrapper *find_by_pmpi(const char *name)
     return *name == 'P' ? find(name + 1) : NULL;
 }
 
-static const char *name_of(const struct ms_object *object)
+static bool is_left_to_mpi(const struct wrapper *wrapper)
 {
-    return *object->path ? object->path : "the program";
+    for (size_t i = 0; i < sizeof left_to_mpi / sizeof *left_to_mpi && !has_profiler; i++)
+        if (!strcmp(wrapper->name, left_to_mpi[i]))
+            return true;
+    return false;
 }
 
 /* MPI_Init may never reach us, so this cannot wait for it. */
@@ -83,7 +87,7 @@ static _Noreturn void give_up(const struct ms_object *object, const char *why)
 {
     ms_warn("cannot redirect the MPI calls of %s (%s), so they would get neither streams nor "
             "device buffers; remove that cause, or do without mpistream",
-            name_of(object), why);
+            *object->path ? object->path : "the program", why);
     _exit(EXIT_FAILURE);
 }
 
@@ -108,10 +112,8 @@ static int list_wrappers(struct dl_phdr_info *info, size_t size, void *arg)
 
 static void note_definition(const char *name, struct survey *survey)
 {
-    struct wrapper *wrapper = find(name);
-
-    if (wrapper)
-        survey->wraps_c = wrapper->defined = true;
+    if (find(name))
+        survey->wraps_c = true;
     else if (starts_with(name, "mpi_"))
         survey->wraps_fortran = true;
     else if (!strcmp(name, "PMPI_Init"))
@@ -120,12 +122,8 @@ static void note_definition(const char *name, struct survey *survey)
 
 static void note_import(const char *name, struct survey *survey)
 {
-    struct wrapper *wrapper = find_by_pmpi(name);
-
-    if (wrapper)
-        survey->calls_pmpi = wrapper->imported = true;
-    else if (starts_with(name, "dlsym") || starts_with(name, "dlvsym"))
-        survey->calls_dlsym = true;
+    if (find_by_pmpi(name))
+        survey->calls_pmpi = true;
     else if (starts_with(name, "MPII_") || starts_with(name, "ompi_attr_"))
         survey->calls_internals = true;
     else if (!strcmp(name, "PMPI_Comm_f2c"))
@@ -138,8 +136,6 @@ static struct survey survey_of(const struct ms_object *object)
     const char *file = slash ? slash + 1 : object->path;
     struct survey survey = {.is_ours = ms_object_holds(object, &wrappers)};
 
-    for (size_t i = 0; i < wrapper_count; i++)
-        wrappers[i].defined = wrappers[i].imported = false;
     for (size_t i = 0; i < object->symbol_count; i++) {
         struct ms_symbol symbol = ms_object_symbol(object, i);
         if (symbol.defined)
@@ -153,86 +149,105 @@ static struct survey survey_of(const struct ms_object *object)
     return survey;
 }
 
-/* Whether the profiler just surveyed may reach the MPI by dlsym, past the GOT. */
-static bool may_bypass(const struct survey *survey)
+static void note_mpi(const struct ms_object *object)
 {
-    for (size_t i = 0; i < wrapper_count && survey->calls_dlsym; i++) {
-        const struct wrapper *wrapper = &wrappers[i];
-        bool is_served =
-            wrapper->imported || (wrapper == find("MPI_Init") && find("MPI_Init_thread")->imported);
-        if (wrapper->defined && !is_served)
-            return true;
-    }
-    return false;
-}
-
-static void note_addresses(const struct ms_object *object, bool is_profiler, bool is_mpi)
-{
+    mpi_symbols = object->symbols;
     for (size_t i = 0; i < object->symbol_count; i++) {
         struct ms_symbol symbol = ms_object_symbol(object, i);
-        struct wrapper *wrapper = find(symbol.name);
+        struct wrapper *wrapper = symbol.defined ? find_by_pmpi(symbol.name) : NULL;
 
-        if (wrapper && symbol.defined && is_profiler && !wrapper->profiled)
-            wrapper->profiled = symbol.address;
-        if ((wrapper = find_by_pmpi(symbol.name)) && symbol.defined && is_mpi)
+        if (wrapper)
             wrapper->bare = symbol.address;
-        else if (wrapper && !symbol.defined && symbol.address)
-            wrapper->has_stub = true;
     }
 }
 
-static uintptr_t choose_first(const char *name, const void *entry, const void *arg)
+static void note_profiler(const struct ms_object *object, bool is_behind)
 {
-    const struct wrapper *wrapper = find(name);
+    has_profiler = true;
+    for (size_t i = 0; i < object->symbol_count; i++) {
+        struct ms_symbol symbol = ms_object_symbol(object, i);
+        struct wrapper *wrapper = symbol.defined ? find(symbol.name) : NULL;
+
+        if (wrapper && is_behind && !wrapper->behind)
+            wrapper->behind = symbol.address;
+        else if (wrapper && !is_behind && !wrapper->ahead)
+            wrapper->ahead = symbol.address;
+    }
+}
+
+/* Objects come in the order of the loader's search. What follows the MPI wraps nothing. */
+static int find_layers(struct dl_phdr_info *info, size_t size, void *arg)
+{
+    struct ms_object object = ms_object_of(info);
+    struct survey survey = survey_of(&object);
+    bool *passed_us = arg;
+
+    (void)size;
+    if (survey.is_ours) {
+        *passed_us = true;
+    } else if (survey.is_mpi && survey.wraps_c && !*object.path) {
+        give_up(&object, "its MPI is linked statically");
+    } else if (survey.is_mpi && survey.wraps_c) {
+        note_mpi(&object);
+        is_behind_mpi = !*passed_us;
+    } else if (survey.wraps_c) {
+        note_profiler(&object, *passed_us);
+    }
+    return mpi_symbols != NULL;
+}
+
+/* ---- Symbol tables ---- */
+
+static uintptr_t define_in_mpi(const char *name, const void *entry, const void *arg)
+{
+    const struct wrapper *wrapper = *name == 'P' ? find_by_pmpi(name) : find(name);
 
     (void)entry, (void)arg;
     if (!wrapper || strstr(name, "_support")) /* we ask the MPI that ourselves */
         return 0;
-    return wrapper->profiled && !blind_is_program ? wrapper->profiled : wrapper->ours;
+    return *name == 'P' && is_left_to_mpi(wrapper) ? 0 : wrapper->ours;
 }
 
-/* Objects come in the order of the loader's search. What follows the MPI wraps nothing. */
-static int find_profilers(struct dl_phdr_info *info, size_t size, void *passed_us)
+static uintptr_t define_in_ours(const char *name, const void *entry, const void *arg)
 {
-    struct ms_object object = ms_object_of(info);
-    struct survey survey = survey_of(&object);
-    bool is_program = !*object.path;
-    bool is_the_mpi = survey.is_mpi && strstr(object.path, "/libmpi");
+    const struct wrapper *wrapper = find(name);
 
-    (void)size;
-    if (survey.is_ours) {
-        *(bool *)passed_us = true;
-        return 0;
-    }
-    if (is_program && survey.is_mpi && survey.wraps_c)
-        give_up(&object, "its MPI is linked statically");
-
-    bool is_blind = survey.wraps_c && !is_the_mpi && may_bypass(&survey);
-    /* The program's calls of its own functions have no GOT entries. */
-    bool is_profiler =
-        survey.wraps_c && !survey.is_mpi && (is_blind ? is_program : survey.calls_pmpi);
-
-    if (is_profiler || is_the_mpi || is_program)
-        note_addresses(&object, is_profiler, is_the_mpi);
-    if (is_blind && !*blind_profiler) {
-        snprintf(blind_profiler, sizeof blind_profiler, "%s", name_of(&object));
-        blind_is_program = is_program;
-    }
-    has_profiler = has_profiler || is_profiler;
-    is_overtaken = is_overtaken || (is_blind && !*(bool *)passed_us);
-
-    int code =
-        is_the_mpi && *(bool *)passed_us ? ms_object_redefine(&object, choose_first, NULL) : 0;
-    if (code)
-        give_up(&object, strerror(code));
-    return is_the_mpi;
+    (void)entry, (void)arg;
+    return wrapper ? wrapper->behind : 0;
 }
+
+/* A program built for gprof has such a function too. It still calls that itself. */
+static uintptr_t define_in_program(const char *name, const void *entry, const void *arg)
+{
+    (void)entry, (void)arg;
+    return strcmp(name, "__gmon_start__") ? 0 : (uintptr_t)ms_on_other_load;
+}
+
+static int redefine(const struct ms_object *object, const struct survey *survey)
+{
+    if (mpi_symbols && object->symbols == mpi_symbols)
+        return ms_object_redefine(object, define_in_mpi, NULL);
+    if (survey->is_ours)
+        return ms_object_redefine(object, define_in_ours, NULL);
+    return *object->path ? 0 : ms_object_redefine(object, define_in_program, NULL);
+}
+
+/* ---- Imports ---- */
 
 struct policy {
-    bool moves_mpi, moves_pmpi, is_binding;
+    bool is_binding;
+    bool is_layer; /* its PMPI_ calls stand for the program's MPI_ calls */
+    bool moves_mpi;
 };
 
-static uintptr_t choose_above(const char *name, const void *entry, const void *arg)
+static uintptr_t first_of(const struct wrapper *wrapper)
+{
+    if (wrapper->ahead)
+        return wrapper->ahead;
+    return wrapper->behind ? wrapper->behind : wrapper->ours;
+}
+
+static uintptr_t import_above(const char *name, const void *entry, const void *arg)
 {
     const struct policy *policy = arg;
     const struct wrapper *wrapper = find(name);
@@ -240,18 +255,22 @@ static uintptr_t choose_above(const char *name, const void *entry, const void *a
 
     if (special)
         return special;
-    if (wrapper && policy->moves_mpi)
-        return wrapper->profiled ? wrapper->profiled : wrapper->ours;
-    wrapper = policy->moves_pmpi ? find_by_pmpi(name) : NULL;
-    return wrapper ? wrapper->ours : 0;
+    if (wrapper)
+        return policy->moves_mpi ? first_of(wrapper) : 0;
+    wrapper = find_by_pmpi(name);
+    return wrapper && (policy->is_layer || !is_left_to_mpi(wrapper)) ? wrapper->ours : 0;
 }
 
-static uintptr_t choose_below(const char *name, const void *entry, const void *arg)
+/* ROMIO makes some of its calls by their MPI_ names. */
+static uintptr_t import_below(const char *name, const void *entry, const void *arg)
 {
+    const struct survey *survey = arg;
     const struct wrapper *wrapper = find_by_pmpi(name);
 
-    (void)entry, (void)arg;
-    return wrapper && wrapper->has_stub ? wrapper->bare : 0;
+    (void)entry;
+    if (!wrapper && survey->is_mpi)
+        wrapper = find(name);
+    return wrapper ? wrapper->bare : 0;
 }
 
 static struct policy policy_for(const struct ms_object *object, const struct survey *survey)
@@ -262,39 +281,30 @@ static struct policy policy_for(const struct ms_object *object, const struct sur
         survey->calls_internals || (!*object->path && survey->converts_handles && !exports_mpi);
     bool is_layer = is_binding || (exports_mpi && survey->calls_pmpi);
 
-    return (struct policy){.moves_mpi = is_layer || has_profiler || is_overtaken,
-                           /* A profiler may spread over several libraries. */
-                           .moves_pmpi = is_layer || has_profiler,
-                           .is_binding = is_binding};
+    return (struct policy){.is_binding = is_binding,
+                           .is_layer = is_layer,
+                           .moves_mpi = is_layer || has_profiler || is_behind_mpi};
 }
 
-enum ms_standing ms_redirect_standing(const struct ms_object *object)
+static int rebind(const struct ms_object *object, const struct survey *survey)
 {
-    struct survey survey = survey_of(object);
-    struct policy policy = policy_for(object, &survey);
+    struct policy policy = policy_for(object, survey);
 
-    if (survey.is_mpi || survey.is_ours || (policy.is_binding && *object->path))
-        return MS_STANDS_BELOW;
-    if (blind_is_program && !*object->path)
-        return MS_STANDS_BLIND;
-    return policy.moves_pmpi ? MS_STANDS_REDIRECTED : MS_STANDS_ABOVE;
+    if (survey->is_mpi || survey->is_ours)
+        return ms_object_rebind(object, import_below, survey);
+    if (policy.moves_mpi || survey->calls_pmpi)
+        return ms_object_rebind(object, import_above, &policy);
+    return 0;
 }
 
-bool ms_redirect_wraps(const char *name)
-{
-    return find(name);
-}
+/* ---- Passes over the loaded objects ---- */
 
 static void redirect_object(const struct ms_object *object)
 {
     struct survey survey = survey_of(object);
-    struct policy policy = policy_for(object, &survey);
-    int code = 0;
 
-    if (survey.is_mpi || survey.is_ours)
-        code = ms_object_rebind(object, choose_below, NULL);
-    else if (policy.moves_mpi)
-        code = ms_object_rebind(object, choose_above, &policy);
+    int code = rebind(object, &survey);
+    code = code ? code : redefine(object, &survey);
     if (code)
         give_up(object, strerror(code));
 }
@@ -327,7 +337,7 @@ static int redirect_fresh(struct dl_phdr_info *info, size_t size, void *arg)
             return 1;
         if (!wrappers) {
             dl_iterate_phdr(list_wrappers, NULL);
-            dl_iterate_phdr(find_profilers, &(bool){false});
+            dl_iterate_phdr(find_layers, &(bool){false});
         }
         pass->fresh = info->dlpi_adds - loads_seen;
         loads_seen = info->dlpi_adds;
@@ -353,32 +363,35 @@ void ms_redirect(void)
     } while (pass.stale);
 }
 
-void ms_redirect_warn(void)
+bool ms_redirect_is_programs(const struct ms_object *object)
 {
-    if (!*blind_profiler || ms_world_rank > 0)
-        return;
-    if (blind_is_program)
-        ms_warn("the program wraps MPI calls itself; those that it passes to PMPI_ functions found "
-                "by dlsym get neither streams nor device buffers");
-    else
-        ms_warn("%s may reach the MPI by dlsym, past mpistream, so it is not shown the calls that "
-                "mpistream wraps; a profiler has to link to the PMPI_ functions",
-                blind_profiler);
+    struct survey survey = survey_of(object);
+
+    return !survey.is_mpi && !survey.is_ours &&
+           !(policy_for(object, &survey).is_binding && *object->path);
+}
+
+/* The MPI's own function for an MPI_ name that we wrap, or NULL. The benchmark and the tests
+ * compare the library with it. */
+MS_EXPORT void *mpistream_bare(const char *name);
+
+void *mpistream_bare(const char *name)
+{
+    const struct wrapper *wrapper = find(name);
+
+    return wrapper ? (void *)wrapper->bare : NULL;
+}
+
+/* The start-up code of every shared object calls the function of this name, if there is one, ahead
+ * of its constructors. So we act before a constructor can call dlsym, and see the bindings and
+ * components that are loaded later without wrapping dlopen, which would lose the caller's search
+ * path. */
+void ms_on_other_load(void)
+{
+    ms_redirect();
 }
 
 __attribute__((constructor)) static void on_load(void)
 {
     ms_redirect();
-    is_constructed = true;
-}
-
-/* The start-up code of every shared object calls the function of this name, if there is one, ahead
- * of its constructors. So we see bindings that are loaded after MPI_Init, without wrapping dlopen,
- * which would lose the caller's search path. A program built for gprof has its own. */
-MS_EXPORT void ms_on_other_load(void) __asm__("__gmon_start__");
-
-void ms_on_other_load(void)
-{
-    if (is_constructed)
-        ms_redirect();
 }

@@ -44,7 +44,7 @@ static bool all_agree(bool claim)
     int own = claim, all;
     MPI_Request request;
 
-    PMPI_Iallreduce(&own, &all, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD, &request);
+    BARE(Iallreduce)(&own, &all, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD, &request);
     test_await_bare(&request);
     return all;
 }

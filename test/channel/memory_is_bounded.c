@@ -38,7 +38,7 @@ static bool kernels_serve(MPI_Comm comm, struct test_pair pair)
     freeze_engine();
     step(comm, pair);
     own = thaw_engine();
-    PMPI_Iallreduce(&own, &all, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD, &request);
+    BARE(Iallreduce)(&own, &all, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD, &request);
     test_await_bare(&request);
     return all;
 }

@@ -60,8 +60,9 @@ static void warm_up_mpi(void)
 {
     static char out[TEST_LARGE], in[TEST_LARGE];
 
-    PMPI_Sendrecv(out, TEST_LARGE, MPI_BYTE, test_peer, 0, in, TEST_LARGE, MPI_BYTE, test_peer, 0,
-                  MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    BARE(Sendrecv)
+    (out, TEST_LARGE, MPI_BYTE, test_peer, 0, in, TEST_LARGE, MPI_BYTE, test_peer, 0,
+     MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     test_barrier();
 }
 

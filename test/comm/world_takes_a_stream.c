@@ -73,10 +73,10 @@ static void wire_format(void)
         MPI_Send(pair.out, count, MPI_INT, 1, 0, MPI_COMM_WORLD);
         MPI_Allreduce(pair.out, pair.in, count, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     } else {
-        PMPI_Recv(pair.in, count, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        BARE(Recv)(pair.in, count, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         EXPECT_INTS(q, pair.in, count, 1, 1);
         test_sync(q);
-        PMPI_Allreduce(pair.out, pair.in, count, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+        BARE(Allreduce)(pair.out, pair.in, count, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     }
     EXPECT_INTS(q, pair.in, count, 1, 3);
     test_queue_destroy(q);
@@ -88,6 +88,7 @@ int main(void)
     bool direct = mode_is("cpu") || is_set("MPISTREAM_WORLD_DIRECT", "1");
     MPI_Comm copy;
 
+    setenv("MPISTREAM_BYPASS", "0", 1); /* as beside a rank that lacks the library */
     test_init();
     MPI_Comm_dup(MPI_COMM_WORLD, &copy);
     steps("MPI_COMM_WORLD", MPI_COMM_WORLD, TEST_LEGACY);

@@ -43,9 +43,14 @@ cc -fno-pic -c "$here/profiler.c"
 "${build[@]}" -no-pie -o within profiler.o "${link[@]}"
 watched "within the program" ./within
 
-cc -shared -fPIC -o blind.so "$here/profiler_by_dlsym.c" -ldl
-job "by dlsym" env "LD_PRELOAD=$PWD/blind.so $library" ./unaware
-(($(grep -c 'blind.so may reach the MPI by dlsym' output) == 1)) || fail "no warning: $(cat output)"
+cc -shared -fPIC -o by_dlsym.so "$here/profiler_by_dlsym.c" -ldl
+job "bare, by dlsym" env TEST_BARE=1 "LD_PRELOAD=$PWD/by_dlsym.so" ./unaware briefly
+bare=$(counts)
+watched "by dlsym, ahead" env "LD_PRELOAD=$PWD/by_dlsym.so $library" ./unaware
+watched "by dlsym, behind" env "LD_PRELOAD=$PWD/by_dlsym.so" "$run" --stream cpu ./unaware
+
+"${build[@]}" -o by_dlsym "$here/profiler_by_dlsym.c" -ldl
+watched "by dlsym, within the program" "$run" --stream cpu ./by_dlsym
 
 # refused REASON COMMAND...
 refused() {

@@ -67,7 +67,7 @@ static void after_write(int err)
 {
     complete(err);
     make_visible();
-    PMPI_File_read_at(file, offset, host, BYTES, MPI_BYTE, MPI_STATUS_IGNORE);
+    BARE(File_read_at)(file, offset, host, BYTES, MPI_BYTE, MPI_STATUS_IGNORE);
     EXPECT(q, host, BYTES, seed + test_rank);
     test_sync(q);
 }
@@ -77,7 +77,7 @@ static void before_read(const char *call)
     begin(call);
     test_fill(q, host, BYTES, seed + test_rank);
     test_sync(q);
-    PMPI_File_write_at(file, offset, host, BYTES, MPI_BYTE, MPI_STATUS_IGNORE);
+    BARE(File_write_at)(file, offset, host, BYTES, MPI_BYTE, MPI_STATUS_IGNORE);
     make_visible();
     test_produce(q, buffer, BYTES, 0);
 }

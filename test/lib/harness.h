@@ -43,9 +43,10 @@ void test_case(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Argument `index` of the command line as a number, if it is there. */
 int test_argument(int argc, char **argv, int index, int fallback);
 
-/* The MPI's own function. A program that imports one has no bypass, so this looks it up. */
-#define BARE(name) (__extension__(__typeof__(&PMPI_##name)) test_find_bare(#name))
-void *test_find_bare(const char *name);
+/* The MPI's own function for a call that the library wraps, whose PMPI_ name leads to the library.
+ */
+#define BARE(name) (__extension__(__typeof__(&PMPI_##name)) mpistream_bare("MPI_" #name))
+void *mpistream_bare(const char *name);
 /* A barrier of the bare MPI, which no stream takes part in. */
 void test_barrier(void);
 /* Completes a request of the bare MPI, and leaves the core to other ranks meanwhile. */

@@ -1,5 +1,4 @@
 /* Start and end of a test, and the small services that need no stream. */
-#include <dlfcn.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -76,14 +75,6 @@ void test_await_bare(MPI_Request *request)
 
     while (MPI_Test(request, &done, MPI_STATUS_IGNORE) == MPI_SUCCESS && !done)
         sched_yield();
-}
-
-void *test_find_bare(const char *name)
-{
-    char full[64];
-
-    snprintf(full, sizeof full, "PMPI_%s", name);
-    return dlsym(RTLD_DEFAULT, full);
 }
 
 void test_barrier(void)

@@ -41,7 +41,7 @@ static bool window_stops_naps(const struct test_queue *q, MPI_Comm comm)
         long with_window = sleeps_in_barrier(q);
         OK(MPI_Win_free(&win));
         stops = 4 * with_window < sleeps_in_barrier(q);
-        PMPI_Bcast(&stops, 1, MPI_INT, 1, MPI_COMM_WORLD);
+        BARE(Bcast)(&stops, 1, MPI_INT, 1, MPI_COMM_WORLD);
     }
     return stops;
 }

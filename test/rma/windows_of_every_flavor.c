@@ -1,5 +1,7 @@
 /* Allocated and dynamic windows take device memory; a target need not take part; and a window on a
  * plain communicator has room for a rank without the library. 2 ranks. */
+#include <stdlib.h>
+
 #include "../lib/window.h"
 
 enum {
@@ -198,20 +200,20 @@ static void host_target_in_a_barrier(struct test_queue *q)
 static void with_a_stranger(struct test_queue *q)
 {
     char *memory = test_alloc(test_rank ? TEST_PAGEABLE : TEST_DEVICE, 2 * (size_t)BYTES);
-    __typeof__(MPI_Win_fence) *fence = test_rank ? PMPI_Win_fence : MPI_Win_fence;
+    __typeof__(MPI_Win_fence) *fence = test_rank ? BARE(Win_fence) : MPI_Win_fence;
     MPI_Win win;
 
     test_case("a rank without the library");
     test_fill(q, memory, BYTES, 4 + test_rank);
-    OK((test_rank ? PMPI_Win_create : MPI_Win_create)(memory, 2L * BYTES, BYTES, MPI_INFO_NULL,
-                                                      q->comm, &win));
+    OK((test_rank ? BARE(Win_create) : MPI_Win_create)(memory, 2L * BYTES, BYTES, MPI_INFO_NULL,
+                                                       q->comm, &win));
     OK(fence(0, win));
-    OK((test_rank ? PMPI_Put : MPI_Put)(memory, BYTES, MPI_BYTE, test_peer, 1, BYTES, MPI_BYTE,
-                                        win));
+    OK((test_rank ? BARE(Put) : MPI_Put)(memory, BYTES, MPI_BYTE, test_peer, 1, BYTES, MPI_BYTE,
+                                         win));
     OK(fence(0, win));
     EXPECT(q, memory + BYTES, BYTES, 4 + test_peer);
     test_sync(q);
-    OK((test_rank ? PMPI_Win_free : MPI_Win_free)(&win));
+    OK((test_rank ? BARE(Win_free) : MPI_Win_free)(&win));
     test_free(memory);
 }
 
@@ -231,6 +233,7 @@ static void cases(struct test_queue *q)
 
 int main(void)
 {
+    setenv("MPISTREAM_BYPASS", "0", 1); /* as beside a rank that lacks the library */
     test_init();
     test_on_both_comms(cases);
     return test_finish();

@@ -82,10 +82,7 @@ void job_stop(void)
         MPI_Comm_free(&job.stream_comm);
         MPIX_Stream_free(&job.stream);
     }
-    if (job.bare)
-        PMPI_Finalize();
-    else
-        MPI_Finalize();
+    MPI_Finalize();
 }
 
 void job_abort(const char *format, ...)

@@ -9,20 +9,22 @@
 /* In the order of struct calls. The second macro is for those that communicate. */
 #define CALLS(local, moving)                                                                       \
     {                                                                                              \
-        local(Type_commit), local(Type_free), moving(Irecv), moving(Isend), moving(Waitall),       \
+        MPI_Type_commit, local(Type_free), moving(Irecv), moving(Isend), moving(Waitall),          \
             moving(Sendrecv), moving(Allreduce), moving(Bcast), moving(Allgather),                 \
             moving(Alltoall), moving(Reduce_scatter), local(Win_create), local(Win_free),          \
             moving(Put), moving(Win_fence)                                                         \
     }
 #define LEGACY(name) MPI_##name
 #define ENQUEUE(name) MPIX_##name##_enqueue
-#define BARE(name) (__typeof__(&PMPI_##name))dlsym(RTLD_DEFAULT, "PMPI_" #name)
+#define BARE(name) (__typeof__(&PMPI_##name))mpistream_bare("MPI_" #name)
+
+void *mpistream_bare(const char *name);
 
 const struct calls calls_enqueue = CALLS(LEGACY, ENQUEUE);
 const struct calls calls_legacy = CALLS(LEGACY, LEGACY);
 struct calls calls_bare;
 
-/* A program that imports these has no bypass. */
+/* The PMPI_ names lead to the library too. */
 __attribute__((constructor)) static void find_bare_calls(void)
 {
     calls_bare = (struct calls)CALLS(BARE, BARE);

@@ -1,5 +1,6 @@
-/* The overhead command: MPI_ against PMPI_ calls on host buffers and a plain communicator.
- * Each rank sends its messages to itself, so that the difference is not lost in a peer's jitter. */
+/* The overhead command: the library against the MPI alone, on host buffers and a plain
+ * communicator. Each rank sends its messages to itself, so that the difference is not lost in a
+ * peer's jitter. */
 
 #include <sys/mman.h>
 
