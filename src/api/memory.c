@@ -6,6 +6,7 @@
 #include "device/guarded.h"
 #include "util/export.h"
 #include "util/hint.h"
+#include "util/map.h"
 #include "util/memory.h"
 
 /* The MPI writes into the buffer for buffered sends, so one in device memory gets a stand-in. */
@@ -109,39 +110,66 @@ MS_EXPORT int MPI_Buffer_detach_c(void *buffer_addr, MPI_Count *size)
 #endif
 
 #ifdef MS_HAVE_COMM_BUFFER
-static int check_host(MPI_Comm comm, void *buffer)
+/* In place of a communicator's or session's buffer in device memory, the MPI allocates its own,
+ * which it also frees with the object. These keep what the program gave, by handle. */
+static struct ms_map of_Comm, of_Session;
+
+struct given {
+    void *buffer;
+    MPI_Count size;
+};
+
+static int keep_given(struct ms_map *map, uint64_t key, void **buffer, MPI_Count size)
 {
-    if (!ms_memory_has_devices() || !ms_memory_is_device(buffer))
+    free(ms_map_remove(map, key));
+    if (size <= 0 || *buffer == MPI_BUFFER_AUTOMATIC || !ms_memory_has_devices() ||
+        !ms_memory_is_device(*buffer))
         return MPI_SUCCESS;
-    return ms_raise(comm, ms_fail(MPI_ERR_BUFFER, "a communicator's or session's buffer must be in "
-                                                  "host memory; MPI_Buffer_attach takes any"));
+
+    struct given *given = ms_malloc(sizeof *given);
+    if (!given)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for buffered sends");
+    *given = (struct given){*buffer, size};
+    *buffer = MPI_BUFFER_AUTOMATIC;
+
+    int err = ms_map_put(map, key, given);
+    if (err)
+        free(given);
+    return err;
 }
 
-MS_EXPORT int MPI_Comm_attach_buffer(MPI_Comm comm, void *buffer, int size)
+/* Gives the size to report. */
+static MPI_Count return_given(struct ms_map *map, uint64_t key, void *buffer_addr, MPI_Count size)
 {
-    int err = check_host(comm, buffer);
+    struct given *given = ms_map_remove(map, key);
 
-    return err ? err : PMPI_Comm_attach_buffer(comm, buffer, size);
+    if (given) {
+        memcpy(buffer_addr, &given->buffer, sizeof given->buffer);
+        size = given->size;
+    }
+    free(given);
+    return size;
 }
 
-MS_EXPORT int MPI_Comm_attach_buffer_c(MPI_Comm comm, void *buffer, MPI_Count size)
-{
-    int err = check_host(comm, buffer);
-
-    return err ? err : PMPI_Comm_attach_buffer_c(comm, buffer, size);
-}
-
-MS_EXPORT int MPI_Session_attach_buffer(MPI_Session session, void *buffer, int size)
-{
-    int err = check_host(MPI_COMM_WORLD, buffer);
-
-    return err ? err : PMPI_Session_attach_buffer(session, buffer, size);
-}
-
-MS_EXPORT int MPI_Session_attach_buffer_c(MPI_Session session, void *buffer, MPI_Count size)
-{
-    int err = check_host(MPI_COMM_WORLD, buffer);
-
-    return err ? err : PMPI_Session_attach_buffer_c(session, buffer, size);
-}
+// NOLINTBEGIN(bugprone-macro-parentheses): count is a type
+#define BUFFER_OF(kind, suffix, count, comm)                                                       \
+    MS_EXPORT int MPI_##kind##_attach_buffer##suffix(MPI_##kind handle, void *buffer, count size)  \
+    {                                                                                              \
+        int err = keep_given(&of_##kind, MS_KEY(handle), &buffer, size);                           \
+        return err ? ms_raise(comm, err)                                                           \
+                   : PMPI_##kind##_attach_buffer##suffix(handle, buffer, size);                    \
+    }                                                                                              \
+    MS_EXPORT int MPI_##kind##_detach_buffer##suffix(MPI_##kind handle, void *buffer_addr,         \
+                                                     count *size)                                  \
+    {                                                                                              \
+        int code = PMPI_##kind##_detach_buffer##suffix(handle, buffer_addr, size);                 \
+        if (!code)                                                                                 \
+            *size = (count)return_given(&of_##kind, MS_KEY(handle), buffer_addr, *size);           \
+        return code;                                                                               \
+    }
+// NOLINTEND(bugprone-macro-parentheses)
+BUFFER_OF(Comm, , int, handle)
+BUFFER_OF(Comm, _c, MPI_Count, handle)
+BUFFER_OF(Session, , int, MPI_COMM_WORLD)
+BUFFER_OF(Session, _c, MPI_Count, MPI_COMM_WORLD)
 #endif

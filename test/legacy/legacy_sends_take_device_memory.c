@@ -51,13 +51,10 @@ static void send_mode(const char *name, send_call *send, isend_call *isend)
     check_arrival(in, &status);
 }
 
-static void buffered_modes(void)
+static void buffered_sends(void)
 {
-    int room = 4 * (bytes + MPI_BSEND_OVERHEAD);
-    void *attached = test_alloc(TEST_DEVICE, room), *detached;
     MPI_Status status;
 
-    MPI_Buffer_attach(attached, room);
     send_mode("MPI_Ibsend", NULL, MPI_Ibsend);
 
     begin("MPI_Bsend before any receive");
@@ -66,8 +63,32 @@ static void buffered_modes(void)
     test_fill(q, out, bytes, 0);
     MPI_Recv(in, bytes, MPI_BYTE, test_peer, 1, q->comm, &status);
     check_arrival(in, &status);
-    MPI_Buffer_detach(&detached, &room);
-    CHECK(detached == attached);
+}
+
+static void buffered_modes(void)
+{
+    int room = 4 * (bytes + MPI_BSEND_OVERHEAD), size;
+    void *attached = test_alloc(TEST_DEVICE, room), *detached;
+
+    MPI_Buffer_attach(attached, room);
+    buffered_sends();
+    MPI_Buffer_detach(&detached, &size);
+    CHECK(detached == attached && size == room);
+
+#ifdef MS_HAVE_COMM_BUFFER
+    MPI_Session session;
+
+    MPI_Comm_attach_buffer(q->comm, attached, room);
+    buffered_sends();
+    MPI_Comm_detach_buffer(q->comm, &detached, &size);
+    CHECK(detached == attached && size == room);
+
+    MPI_Session_init(MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &session);
+    MPI_Session_attach_buffer(session, attached, room);
+    MPI_Session_detach_buffer(session, &detached, &size);
+    CHECK(detached == attached && size == room);
+    MPI_Session_finalize(&session);
+#endif
     test_free(attached);
 }
 
