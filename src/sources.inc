@@ -172,6 +172,12 @@ libmpistream_la_SOURCES = \
 	src/fortran/refuse.h \
 	src/interpose/bindings.c \
 	src/interpose/bindings.h \
+	src/interpose/deferred.c \
+	src/interpose/deferred.h \
+	src/interpose/errhandler.c \
+	src/interpose/errhandler.h \
+	src/interpose/grequest.c \
+	src/interpose/grequest.h \
 	src/interpose/needs.c \
 	src/interpose/needs.h \
 	src/interpose/object.c \

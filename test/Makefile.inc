@@ -11,6 +11,7 @@ harness_tests = \
 	test/coll/reductions_cover_all_types \
 	test/coll/reductions_need_one_wait \
 	test/coll/slow_op_stalls_no_other_stream \
+	test/comm/callbacks_may_call_mpi \
 	test/comm/callbacks_run_in_place \
 	test/comm/comm_state_is_the_users \
 	test/comm/delete_callback_may_call_mpi \

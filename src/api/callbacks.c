@@ -1,60 +1,52 @@
-/* The wrappers of the calls that register error handlers, and the attributes of MPI_COMM_SELF. */
+/* The wrappers of the calls that register the program's callbacks: error handlers, generalized
+ * requests, and the attributes of MPI_COMM_SELF. */
 #include "config.h"
 
 #include "api/callbacks.h"
 
 #include <pthread.h>
-#include <stdarg.h>
-#include <stdatomic.h>
 
+#include "interpose/errhandler.h"
+#include "interpose/grequest.h"
 #include "util/export.h"
 #include "util/memory.h"
 
-/* ---- Error handlers ---- */
+/* ---- Error handlers and generalized requests ---- */
 
-enum {
-    HANDLERS = 32
-};
-
-static _Atomic(MPI_Comm_errhandler_function *) handlers[HANDLERS];
-
-/* The MPI tells a handler nothing by which to find the program's function, so each has a relay of
- * its own. MPIs pass up to two more arguments. */
-#define RELAY(index)                                                                               \
-    static void relay_##index(MPI_Comm *comm, int *code, ...)                                      \
+#define CREATE_ERRHANDLER(kind)                                                                    \
+    MS_EXPORT int MPI_##kind##_create_errhandler(MPI_##kind##_errhandler_function *function,       \
+                                                 MPI_Errhandler *errhandler)                       \
     {                                                                                              \
-        va_list more;                                                                              \
-        va_start(more, code);                                                                      \
-        void *first = va_arg(more, void *);                                                        \
-        void *second = va_arg(more, void *);                                                       \
-        va_end(more);                                                                              \
-        if (!ms_error_drop(*code))                                                                 \
-            handlers[index](comm, code, first, second);                                            \
+        ms_errhandler_function *relay = (ms_errhandler_function *)function;                        \
+        int err = ms_errhandler_relay(&relay, sizeof(MPI_##kind));                                 \
+        return err ? ms_raise(MPI_COMM_WORLD, err)                                                 \
+                   : PMPI_##kind##_create_errhandler((__typeof__(function))relay, errhandler);     \
     }
-#define NAME(index) relay_##index,
-#define EACH_OF_EIGHT(X, eights)                                                                   \
-    X(eights##0)                                                                                   \
-    X(eights##1) X(eights##2) X(eights##3) X(eights##4) X(eights##5) X(eights##6) X(eights##7)
-#define EACH(X) EACH_OF_EIGHT(X, 00) EACH_OF_EIGHT(X, 01) EACH_OF_EIGHT(X, 02) EACH_OF_EIGHT(X, 03)
+CREATE_ERRHANDLER(Comm)
+CREATE_ERRHANDLER(File)
+CREATE_ERRHANDLER(Win)
+#ifdef MS_HAVE_SESSIONS
+CREATE_ERRHANDLER(Session)
+#endif
 
-EACH(RELAY)
+#ifdef MS_HAVE_ERRHANDLER_SET
+/* MPI 3 removed this name. MPIs still export it, but their headers may refuse it. */
+MS_EXPORT int ms_errhandler_create(MPI_Comm_errhandler_function *function,
+                                   MPI_Errhandler *errhandler) __asm__("MPI_Errhandler_create");
 
-static MPI_Comm_errhandler_function *relay_for(MPI_Comm_errhandler_function *function)
+int ms_errhandler_create(MPI_Comm_errhandler_function *function, MPI_Errhandler *errhandler)
 {
-    static MPI_Comm_errhandler_function *const relays[HANDLERS] = {EACH(NAME)};
-
-    for (int i = 0; i < HANDLERS && function; i++) {
-        MPI_Comm_errhandler_function *known = NULL;
-        if (atomic_compare_exchange_strong(&handlers[i], &known, function) || known == function)
-            return relays[i];
-    }
-    return function;
+    return MPI_Comm_create_errhandler(function, errhandler);
 }
+#endif
 
-MS_EXPORT int MPI_Comm_create_errhandler(MPI_Comm_errhandler_function *function,
-                                         MPI_Errhandler *errhandler)
+MS_EXPORT int MPI_Grequest_start(MPI_Grequest_query_function *query_fn,
+                                 MPI_Grequest_free_function *free_fn,
+                                 MPI_Grequest_cancel_function *cancel_fn, void *extra_state,
+                                 MPI_Request *request)
 {
-    return PMPI_Comm_create_errhandler(relay_for(function), errhandler);
+    return ms_raise(MPI_COMM_WORLD,
+                    ms_grequest_start(query_fn, free_fn, cancel_fn, extra_state, request));
 }
 
 /* ---- Attributes ---- */

@@ -15,6 +15,7 @@
 #include "engine/legacy.h"
 #include "engine/orphans.h"
 #include "engine/progress.h"
+#include "interpose/deferred.h"
 #include "interpose/needs.h"
 #include "interpose/redirect.h"
 #include "nccl/choice.h"
@@ -37,10 +38,10 @@ static bool has_world;
 static atomic_int sessions;
 static int thread_level = -1; /* that the program was told */
 
-static void quiesce(MPI_Comm everyone)
+static void quiesce(void)
 {
     ms_stream_drain_all();
-    ms_orphans_close(everyone);
+    ms_orphans_close();
     ms_engine_drain(NULL);
     /* The engine has not heard of a graph whose attempts still run, and may yet be needed. */
     if (ms_engine.captured && ms_home && ms_home->ops->await_graphs) {
@@ -61,14 +62,14 @@ static void shut_down(void)
         return;
     ms_freed_close();
     ms_rndv_drain();
-    quiesce(MPI_COMM_NULL);
+    quiesce();
     stop_threads();
     ms_nccl_forget_all();
     ms_summary_close();
     ms_engine_close();
     ms_request_close_all();
     ms_watch_close();
-    ms_orphans_close(MPI_COMM_NULL);
+    ms_orphans_close();
     ms_probe_close();
     ms_file_close_all();
     ms_win_close_all();
@@ -250,6 +251,7 @@ MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provid
         return err;
     }
     thread_level = why ? MS_MIN(MS_MAX(required, MPI_THREAD_SINGLE), level) : level;
+    ms_deferred_is_raised = ms_deferred_is_raised || thread_level < level;
     ms_runtime_is_concurrent = thread_level == MPI_THREAD_MULTIPLE || sessions;
     if (provided)
         *provided = thread_level;
@@ -290,7 +292,7 @@ MS_EXPORT int MPI_Finalize(void)
     if (is_up && sessions) {
         leave_world();
     } else if (is_up) {
-        quiesce(ms_fabric_has_spanned_world ? MPI_COMM_WORLD : MPI_COMM_NULL);
+        quiesce();
         stop_threads();
     }
 
@@ -320,6 +322,7 @@ MS_EXPORT int MPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Ses
     err = PMPI_Session_init(threaded, errhandler, session);
     PMPI_Info_free(&threaded);
     sessions += !err;
+    ms_deferred_is_raised = ms_deferred_is_raised || thread_level != MPI_THREAD_MULTIPLE;
     ms_runtime_is_concurrent = true;
     return err;
 }

@@ -7,6 +7,7 @@
 #include "engine/held.h"
 #include "engine/legacy.h"
 #include "transport/endpoint.h"
+#include "transport/fabric.h"
 #include "util/runtime.h"
 
 enum {
@@ -134,11 +135,13 @@ static bool may_neighbour_send(void *unused)
     return false;
 }
 
-static bool is_pending(void *request)
+static bool may_other_node_send(void *unused)
 {
-    int done = 0;
-
-    return !PMPI_Test(request, &done, MPI_STATUS_IGNORE) && !done;
+    (void)unused;
+    ms_lock(&ms_mpi_lock);
+    bool is_over = ms_fabric_leave_all();
+    ms_unlock(&ms_mpi_lock);
+    return !is_over;
 }
 
 /* Cancels the receives that nothing will match. */
@@ -157,17 +160,14 @@ static void forsake(void)
     ms_unlock(&lock);
 }
 
-void ms_orphans_close(MPI_Comm everyone)
+void ms_orphans_close(void)
 {
-    MPI_Request barrier;
-
     ms_held_release(false);
     serve_while(has_lingering, NULL);
     ms_engine_drain(ms_orphans_serve);
     if (ms_self)
         ms_self->inbox->has_sent_all = true;
-    if (everyone != MPI_COMM_NULL && !PMPI_Ibarrier(everyone, &barrier))
-        serve_while(is_pending, &barrier);
+    serve_while(may_other_node_send, NULL);
     serve_while(may_neighbour_send, NULL);
     forsake();
     serve_while(has_lingering, NULL);

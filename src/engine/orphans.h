@@ -15,8 +15,7 @@ void ms_orphans_serve(void);
 /* The same, and completes the receives whose sends are complete. */
 void ms_orphans_serve_receives(void);
 
-/* Finishes the sends and all that is enqueued, and serves the receives while a peer may send.
- * everyone, unless it is MPI_COMM_NULL, has all the peers, and they all make this call. */
-void ms_orphans_close(MPI_Comm everyone);
+/* Finishes the sends and all that is enqueued, and serves the receives while a peer may send. */
+void ms_orphans_close(void);
 
 #endif

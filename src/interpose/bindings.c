@@ -1,4 +1,5 @@
-/* Makes up for what the MPIs' Fortran bindings assume about windows and requests, or leave out. */
+/* Makes up for what the MPIs' bindings assume about windows, requests and callbacks, or leave out.
+ */
 #include "config.h"
 
 #include "interpose/bindings.h"
@@ -8,6 +9,8 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "interpose/errhandler.h"
+#include "interpose/grequest.h"
 #include "request/request.h"
 
 #define REPLACE(name, function)                                                                    \
@@ -69,6 +72,22 @@ static int get_attribute(MPI_Win win, int keyval, void *value, int *flag, int la
     if (!code && *flag && is_predefined(keyval - 1))
         correct_attribute(win, keyval - 1, value);
     return code;
+}
+
+/* By these two, a binding says how to call the callbacks that it has just registered. */
+void MPII_Grequest_set_lang_f77(MPI_Request request) __attribute__((weak));
+void MPII_Errhandler_set_cxx(MPI_Errhandler errhandler, void (*call)(void)) __attribute__((weak));
+
+static void note_fortran(MPI_Request request)
+{
+    if (!ms_grequest_note_fortran())
+        MPII_Grequest_set_lang_f77(request);
+}
+
+static void note_cxx(MPI_Errhandler errhandler, void (*call)(void))
+{
+    ms_errhandler_note_cxx();
+    MPII_Errhandler_set_cxx(errhandler, call);
 }
 #endif
 
@@ -138,6 +157,8 @@ static const struct ms_replacement replacements[] = {
     REPLACE("ompi_attr_get_aint", get_attribute),
 #else
     REPLACE("MPII_Win_get_attr", get_attribute),
+    REPLACE("MPII_Grequest_set_lang_f77", note_fortran),
+    REPLACE("MPII_Errhandler_set_cxx", note_cxx),
 #endif
 #ifdef MS_HAVE_DECOYS
     REPLACE("PMPI_Request_c2f", convert_request),

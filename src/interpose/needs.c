@@ -3,6 +3,7 @@
 
 #include "interpose/needs.h"
 
+#include <mpi.h>
 #include <string.h>
 #include <strings.h>
 
@@ -73,10 +74,23 @@ static int read_imports(struct dl_phdr_info *info, size_t size, void *all_uses)
     return 0;
 }
 
+/* Where its other one-sided components cannot serve a window, Open MPI 4 needs pt2pt, which refuses
+ * MPI_THREAD_MULTIPLE. */
+static bool threads_break_windows(void)
+{
+#ifdef OPEN_MPI
+    return OMPI_MAJOR_VERSION < 5;
+#else
+    return false;
+#endif
+}
+
 static const char *why_threads(unsigned uses)
 {
     if (uses & STREAMS)
         return "the program uses streams";
+    if (uses & WINDOWS && threads_break_windows())
+        return NULL;
     if (uses & LOADS_CODE || !(uses & STARTS_MPI))
         return "the program loads code as it runs, which may use streams";
     if (uses & DEVICE_MEMORY && uses & WINDOWS)

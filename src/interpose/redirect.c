@@ -363,6 +363,31 @@ void ms_redirect(void)
     } while (pass.stale);
 }
 
+struct choice {
+    ms_chooser *choose;
+    const void *arg;
+};
+
+static int rebind_mpi(struct dl_phdr_info *info, size_t size, void *arg)
+{
+    struct ms_object object = ms_object_of(info);
+    const struct choice *choice = arg;
+
+    (void)size;
+    if (object.symbols != mpi_symbols)
+        return 0;
+
+    int code = ms_object_rebind(&object, choice->choose, choice->arg);
+    if (code)
+        give_up(&object, strerror(code));
+    return 1;
+}
+
+void ms_redirect_mpi_imports(ms_chooser *choose, const void *arg)
+{
+    dl_iterate_phdr(rebind_mpi, &(struct choice){choose, arg});
+}
+
 bool ms_redirect_is_programs(const struct ms_object *object)
 {
     struct survey survey = survey_of(object);
@@ -389,6 +414,15 @@ void *mpistream_bare(const char *name)
 void ms_on_other_load(void)
 {
     ms_redirect();
+}
+
+/* In a program built for gprof, the first of those calls goes to the program, and comes here. */
+MS_EXPORT void ms_on_gprof_start(unsigned long low, unsigned long high) __asm__("__monstartup");
+
+void ms_on_gprof_start(unsigned long low, unsigned long high)
+{
+    ms_redirect();
+    (__extension__(__typeof__(&ms_on_gprof_start)) dlsym(RTLD_NEXT, "__monstartup"))(low, high);
 }
 
 __attribute__((constructor)) static void on_load(void)

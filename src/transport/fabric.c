@@ -11,7 +11,6 @@
 
 _Atomic(struct ms_fabric *) ms_fabrics;
 atomic_int ms_fabrics_need_mpi;
-atomic_bool ms_fabric_has_spanned_world;
 
 static struct ms_lock list_lock;
 static atomic_int unused;
@@ -119,20 +118,6 @@ static void enlist(struct ms_fabric *fabric)
     ms_fabrics_need_mpi += fabric->spans_nodes;
 }
 
-static bool has_ranks_of_world(const struct ms_fabric *fabric)
-{
-    MPI_Group world;
-    int likeness = MPI_UNEQUAL;
-    int finalized = 0;
-
-    PMPI_Finalized(&finalized);
-    if (ms_world_rank >= 0 && !finalized && !PMPI_Comm_group(MPI_COMM_WORLD, &world)) {
-        PMPI_Group_compare(fabric->group, world, &likeness);
-        PMPI_Group_free(&world);
-    }
-    return likeness != MPI_UNEQUAL;
-}
-
 int ms_fabric_create(MPI_Comm comm, struct ms_fabric **out)
 {
     struct ms_fabric *fabric = ms_calloc(1, sizeof *fabric);
@@ -157,8 +142,6 @@ int ms_fabric_create(MPI_Comm comm, struct ms_fabric **out)
         return err;
     }
 
-    if (fabric->spans_nodes && has_ranks_of_world(fabric))
-        ms_fabric_has_spanned_world = true;
     ms_info("%zu of %d ranks are on this node", (size_t)fabric->neighbours.count, fabric->size);
     enlist(*out = fabric);
     return MPI_SUCCESS;
@@ -212,14 +195,47 @@ struct ms_fabric *ms_fabric_find(uint64_t id)
     return fabric;
 }
 
+/* A peer may have freed the request of a receive, which it has to serve for as long as we may send.
+ * Within a node, it reads that in our inbox. */
+static bool leave(struct ms_fabric *fabric)
+{
+    int done = 1;
+
+    if (fabric->spans_nodes && !fabric->has_left)
+        ms_must(ms_error_from_mpi(PMPI_Ibarrier(fabric->comm, &fabric->leaving),
+                                  "leaving a communicator"));
+    fabric->has_left = true;
+    if (fabric->spans_nodes && !fabric->is_deserted)
+        PMPI_Test(&fabric->leaving, &done, MPI_STATUS_IGNORE);
+    return fabric->is_deserted = done;
+}
+
+bool ms_fabric_leave_all(void)
+{
+    bool is_over = true;
+
+    for (struct ms_fabric *fabric = ms_fabrics; fabric; fabric = fabric->next)
+        is_over &= leave(fabric);
+    return is_over;
+}
+
+static bool is_in_use(const struct ms_fabric *fabric)
+{
+    return fabric->refs || fabric->unsent;
+}
+
 void ms_fabric_sweep(bool all)
 {
+    for (struct ms_fabric *fabric = unused > 0 ? ms_fabrics : NULL; fabric; fabric = fabric->next)
+        if (!is_in_use(fabric))
+            leave(fabric);
+
     while (unused > 0 || all) {
         struct ms_fabric *before = NULL;
 
         ms_lock(&list_lock);
         struct ms_fabric *fabric = ms_fabrics;
-        for (; fabric && !all && (fabric->refs || fabric->unsent); fabric = fabric->next)
+        for (; fabric && !all && (is_in_use(fabric) || !fabric->is_deserted); fabric = fabric->next)
             before = fabric;
         if (fabric && before)
             before->next = fabric->next;

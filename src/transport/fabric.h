@@ -33,6 +33,9 @@ struct ms_fabric {
     size_t unchecked;   /* bytes since its last synchronous send */
     uint64_t active_at; /* its last message */
     bool is_active;
+    bool has_left;       /* this rank sends no more, and has entered the barrier */
+    MPI_Request leaving; /* that barrier */
+    bool is_deserted;    /* every rank has */
     struct ms_link link;
     struct ms_fabric *next;
 };
@@ -42,10 +45,6 @@ extern _Atomic(struct ms_fabric *) ms_fabrics;
 
 /* The reasons to make progress in the MPI: fabrics that span nodes or are unused, and bulks. */
 extern atomic_int ms_fabrics_need_mpi;
-
-/* Whether one has had all ranks of MPI_COMM_WORLD, on several nodes. They all have the library
- * then. */
-extern atomic_bool ms_fabric_has_spanned_world;
 
 /* Collective over comm, an intracommunicator. */
 int ms_fabric_create(MPI_Comm comm, struct ms_fabric **fabric);
@@ -59,7 +58,11 @@ void ms_fabric_release(struct ms_fabric *fabric);
 /* The fabric with an id, or NULL. The caller counts unsent down when it has sent its message. */
 struct ms_fabric *ms_fabric_find(uint64_t id);
 
-/* With ms_mpi_lock: destroys the fabrics that nothing uses any more, or all of them. */
+/* With ms_mpi_lock: tells the ranks of each fabric that spans nodes that this one sends no more.
+ * True once all of them have said so. */
+bool ms_fabric_leave_all(void);
+
+/* With ms_mpi_lock: destroys the fabrics that no rank uses any more, or all of them. */
 void ms_fabric_sweep(bool all);
 
 static inline struct ms_peer ms_fabric_peer(struct ms_fabric *fabric, int rank)

@@ -31,3 +31,4 @@ served linked ./linked
 
 cc -o for_gprof -pg "${finder[@]}"
 served "built for gprof" "$run" ./for_gprof
+[[ -s gmon.out ]] || fail "there is no profile for gprof"

@@ -224,6 +224,56 @@ contains
         integer :: code
 
         if (failed == comm) handled = code
+        call call_mpi()
+    end subroutine
+
+    subroutine call_mpi()
+        HANDLE(MPI_Comm) :: copy
+        integer :: code
+
+        call MPI_Comm_dup(MPI_COMM_SELF, copy, code)
+        call MPI_Comm_free(copy, code)
+    end subroutine
+
+    subroutine query(state, status, code)
+        integer(MPI_ADDRESS_KIND) :: state
+        STATUS(status)
+        integer :: code
+
+        TAG_OF(status) = int(state)
+        call MPI_Status_set_cancelled(status, .false., code)
+    end subroutine
+
+    subroutine release(state, code)
+        integer(MPI_ADDRESS_KIND) :: state
+        integer :: code
+
+        call call_mpi()
+        handled = handled + int(state)
+        code = MPI_SUCCESS
+    end subroutine
+
+    subroutine cancel(state, complete, code)
+        integer(MPI_ADDRESS_KIND) :: state
+        logical :: complete
+        integer :: code
+
+        call call_mpi()
+        if (.not. complete) handled = handled + 10 * int(state)
+        code = MPI_SUCCESS
+    end subroutine
+
+    subroutine generalized_request()
+        HANDLE(MPI_Request) :: request
+        STATUS(status)
+        integer(MPI_ADDRESS_KIND) :: state = 3
+
+        handled = 0
+        call MPI_Grequest_start(query, release, cancel, state, request, e)
+        call MPI_Cancel(request, e)
+        call MPI_Grequest_complete(request, e)
+        call MPI_Wait(request, status, e)
+        CHECK(handled == 33 .and. TAG_OF(status) == 3)
     end subroutine
 
     subroutine duplicate()
@@ -277,6 +327,7 @@ contains
             call window()
             call file()
             call duplicate()
+            call generalized_request()
         end do
         print '(a, i0, a)', 'rank ', rank, ' is done'
     end subroutine

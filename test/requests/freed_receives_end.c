@@ -1,5 +1,6 @@
 /* MPI_Finalize serves a freed receive whose message is still to come, and gives up those that
- * nothing matches. 2 ranks. */
+ * nothing matches. With an argument, only ranks 0 and 1 have the stream communicator, and if that
+ * is 1 they free it. */
 #include "../lib/harness.h"
 
 enum {
@@ -16,12 +17,40 @@ static void post_and_free(MPI_Comm comm, enum test_form form, void *buffer, int 
     OK(MPI_Request_free(&request));
 }
 
-int main(void)
+static char late[MIB];
+
+static void send_late(struct test_queue *q)
 {
-    static char late[MIB], never[TEST_SMALL];
+    if (test_rank) {
+        test_linger();
+        late[MIB - 1] = 1;
+        OK(MPI_Ssend(late, MIB, MPI_BYTE, 0, LATE, q->comm));
+    } else {
+        post_and_free(q->comm, TEST_LEGACY, late, MIB, LATE);
+    }
+}
+
+static void among_some_ranks(bool frees)
+{
+    MPI_Comm pair;
+
+    OK(MPI_Comm_split(MPI_COMM_WORLD, test_rank < 2 ? 0 : MPI_UNDEFINED, 0, &pair));
+    if (pair == MPI_COMM_NULL)
+        return;
+
+    struct test_queue *q = test_queue_create(pair);
+    send_late(q);
+    if (frees) {
+        test_queue_destroy(q);
+        OK(MPI_Comm_free(&pair));
+    }
+}
+
+static void among_all_ranks(void)
+{
+    static char never[TEST_SMALL];
     MPI_Comm half, between;
 
-    test_init();
     struct test_queue *q = test_queue_create(MPI_COMM_WORLD);
     char *device = test_alloc(TEST_DEVICE, TEST_SMALL);
     OK(MPI_Comm_split(q->comm, test_rank, 0, &half));
@@ -34,13 +63,15 @@ int main(void)
     }
     test_sync(q);
     test_linger(); /* the progress thread is then polling those that the MPI has */
+    send_late(q);
+}
 
-    if (test_rank) {
-        test_linger();
-        late[MIB - 1] = 1;
-        OK(MPI_Ssend(late, MIB, MPI_BYTE, 0, LATE, q->comm));
-    } else {
-        post_and_free(q->comm, TEST_LEGACY, late, MIB, LATE);
-    }
-    return test_finish() || late[MIB - 1] != 1;
+int main(int argc, char **argv)
+{
+    test_init();
+    if (argc > 1)
+        among_some_ranks(test_argument(argc, argv, 1, 0));
+    else
+        among_all_ranks();
+    return test_finish() || (test_rank < 2 && late[MIB - 1] != 1);
 }
