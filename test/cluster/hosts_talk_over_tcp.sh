@@ -28,3 +28,5 @@ found 0 1 4
 found 1 2 4
 passes one:1,two:2,three:1 rma/accumulates_are_atomic 100
 passes one:1,two:1 requests/freed_receives_end
+passes one:1,two:1,three:1 requests/freed_receives_end 0
+passes one:1,two:1,three:1 requests/freed_receives_end 1

@@ -22,7 +22,8 @@ static char late[MIB];
 static void send_late(struct test_queue *q)
 {
     if (test_rank) {
-        test_linger();
+        for (int i = 0; i < 20; i++) /* until the receiver is well into MPI_Finalize */
+            test_linger();
         late[MIB - 1] = 1;
         OK(MPI_Ssend(late, MIB, MPI_BYTE, 0, LATE, q->comm));
     } else {
