@@ -27,6 +27,7 @@ struct wrapper {
     uintptr_t bare; /* the MPI's PMPI_ function */
     /* The function of this name in the first profiler ahead of us, and behind us, or 0. */
     uintptr_t ahead, behind;
+    uintptr_t profiled_pmpi; /* likewise in the first one that defines the PMPI_ name too */
 };
 
 /* What an object's symbols say about it. */
@@ -112,11 +113,11 @@ static int list_wrappers(struct dl_phdr_info *info, size_t size, void *arg)
 
 static void note_definition(const char *name, struct survey *survey)
 {
-    if (find(name))
+    if (find(name) || find_by_pmpi(name))
         survey->wraps_c = true;
-    else if (starts_with(name, "mpi_"))
+    if (starts_with(name, "mpi_"))
         survey->wraps_fortran = true;
-    else if (!strcmp(name, "PMPI_Init"))
+    if (!strcmp(name, "PMPI_Init"))
         survey->is_mpi = true;
 }
 
@@ -143,6 +144,9 @@ static struct survey survey_of(const struct ms_object *object)
         else
             note_import(symbol.name, &survey);
     }
+    /* A profiler may define PMPI_Init too. */
+    if (*file && !starts_with(file, "libmpi"))
+        survey.is_mpi = false;
     /* Open MPI's components. */
     if (starts_with(file, "mca_") || starts_with(file, "libmca_"))
         survey.is_mpi = true;
@@ -161,17 +165,23 @@ static void note_mpi(const struct ms_object *object)
     }
 }
 
+static void note_first(uintptr_t *first, uintptr_t address)
+{
+    if (!*first)
+        *first = address;
+}
+
 static void note_profiler(const struct ms_object *object, bool is_behind)
 {
     has_profiler = true;
     for (size_t i = 0; i < object->symbol_count; i++) {
         struct ms_symbol symbol = ms_object_symbol(object, i);
-        struct wrapper *wrapper = symbol.defined ? find(symbol.name) : NULL;
+        struct wrapper *wrapper;
 
-        if (wrapper && is_behind && !wrapper->behind)
-            wrapper->behind = symbol.address;
-        else if (wrapper && !is_behind && !wrapper->ahead)
-            wrapper->ahead = symbol.address;
+        if (symbol.defined && (wrapper = find(symbol.name)))
+            note_first(is_behind ? &wrapper->behind : &wrapper->ahead, symbol.address);
+        if (symbol.defined && (wrapper = find_by_pmpi(symbol.name)))
+            note_first(&wrapper->profiled_pmpi, symbol.address);
     }
 }
 
@@ -258,7 +268,9 @@ static uintptr_t import_above(const char *name, const void *entry, const void *a
     if (wrapper)
         return policy->moves_mpi ? first_of(wrapper) : 0;
     wrapper = find_by_pmpi(name);
-    return wrapper && (policy->is_layer || !is_left_to_mpi(wrapper)) ? wrapper->ours : 0;
+    if (!wrapper || (!policy->is_layer && is_left_to_mpi(wrapper)))
+        return 0;
+    return wrapper->profiled_pmpi ? wrapper->profiled_pmpi : wrapper->ours;
 }
 
 /* ROMIO makes some of its calls by their MPI_ names. */

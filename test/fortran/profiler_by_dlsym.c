@@ -37,3 +37,8 @@ int MPI_Recv(void *buf, int count, MPI_Datatype datatype, int source, int tag, M
     receives++;
     return receive(buf, count, datatype, source, tag, comm, status);
 }
+
+#ifdef BOTH_NAMES /* as some profilers do, to see the calls of Fortran's bindings */
+__typeof__(MPI_Init) PMPI_Init __attribute__((alias("MPI_Init")));
+__typeof__(MPI_Recv) PMPI_Recv __attribute__((alias("MPI_Recv")));
+#endif

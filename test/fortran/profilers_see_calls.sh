@@ -33,6 +33,13 @@ bare=$(counts)
 "${build[@]}" -o ahead -Wl,--no-as-needed "$profiler" "${link[@]}"
 watched "linked ahead" ./ahead
 watched "preloaded behind" env "LD_PRELOAD=$profiler" "$run" --stream cpu ./unaware
+
+cc -shared -fPIC -DBOTH_NAMES -o both.so "$here/profiler_by_dlsym.c" -ldl
+(
+    job "bare, with both names" env TEST_BARE=1 "LD_PRELOAD=$PWD/both.so" ./unaware briefly
+    bare=$(counts)
+    watched "with both names" env "LD_PRELOAD=$PWD/both.so" "$run" --stream cpu ./unaware
+) || exit
 [[ $1 == c ]] || exit 0
 
 "${build[@]}" -o behind "${link[@]}" -Wl,--no-as-needed "$profiler"
