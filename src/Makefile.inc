@@ -12,7 +12,7 @@ libmpistream_la_LIBADD = -ldl -lm
 ## maint/abi.txt says when the version has to change.
 ## Never unloaded, since CUDA may call back when a graph is destroyed.
 ## setup.py gives WHEEL_LDFLAGS.
-libmpistream_la_LDFLAGS = -version-info 1:0:1 -Wl,-z,nodelete -Wl,-Bsymbolic-functions \
+libmpistream_la_LDFLAGS = -version-info 2:0:2 -Wl,-z,nodelete -Wl,-Bsymbolic-functions \
 	-Wl,--version-script=$(top_srcdir)/src/api/exports.map $(WHEEL_LDFLAGS)
 EXTRA_libmpistream_la_DEPENDENCIES = src/api/exports.map
 

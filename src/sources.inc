@@ -170,10 +170,12 @@ libmpistream_la_SOURCES = \
 	src/engine/watchdog.h \
 	src/fortran/refuse.c \
 	src/fortran/refuse.h \
+	src/interpose/barriers.c \
+	src/interpose/barriers.h \
 	src/interpose/bindings.c \
 	src/interpose/bindings.h \
-	src/interpose/deferred.c \
-	src/interpose/deferred.h \
+	src/interpose/callback.c \
+	src/interpose/callback.h \
 	src/interpose/errhandler.c \
 	src/interpose/errhandler.h \
 	src/interpose/grequest.c \

@@ -15,7 +15,7 @@
 #include "engine/legacy.h"
 #include "engine/orphans.h"
 #include "engine/progress.h"
-#include "interpose/deferred.h"
+#include "interpose/callback.h"
 #include "interpose/needs.h"
 #include "interpose/redirect.h"
 #include "nccl/choice.h"
@@ -251,7 +251,7 @@ MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provid
         return err;
     }
     thread_level = why ? MS_MIN(MS_MAX(required, MPI_THREAD_SINGLE), level) : level;
-    ms_deferred_is_raised = ms_deferred_is_raised || thread_level < level;
+    ms_callback_may_be_locked = ms_callback_may_be_locked || thread_level < level;
     ms_runtime_is_concurrent = thread_level == MPI_THREAD_MULTIPLE || sessions;
     if (provided)
         *provided = thread_level;
@@ -322,7 +322,7 @@ MS_EXPORT int MPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Ses
     err = PMPI_Session_init(threaded, errhandler, session);
     PMPI_Info_free(&threaded);
     sessions += !err;
-    ms_deferred_is_raised = ms_deferred_is_raised || thread_level != MPI_THREAD_MULTIPLE;
+    ms_callback_may_be_locked = ms_callback_may_be_locked || thread_level != MPI_THREAD_MULTIPLE;
     ms_runtime_is_concurrent = true;
     return err;
 }

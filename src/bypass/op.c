@@ -5,6 +5,7 @@
 
 #include "bypass/receive.h"
 #include "bypass/send.h"
+#include "staged/legacy.h"
 #include "util/memory.h"
 #include "util/runtime.h"
 
@@ -151,16 +152,14 @@ int ms_bypass_cancel(struct ms_bypass_op *op)
     return code;
 }
 
-/* The MPI may still fill host memory for a rank on another node. A shadow is about to go. */
+/* The MPI may still complete it for a rank on another node. */
 void ms_bypass_abandon(struct ms_bypass_op *op)
 {
-    if (op->staged) {
-        ms_bypass_cancel(op);
-        return;
-    }
     ms_bypass_lock();
     if (op->state == MS_BYPASS_IN_MPI) {
         ms_receive_unpost(op);
+        if (op->staged)
+            ms_staged_abandon(op->staged);
         if (op->inner != op->persistent)
             PMPI_Request_free(&op->inner);
         ms_bypass_enter(op, MS_BYPASS_DONE);

@@ -82,7 +82,7 @@ int ms_bypass_result(const struct ms_bypass_op *op, MPI_Status *status);
 
 int ms_bypass_cancel(struct ms_bypass_op *op);
 
-/* At MPI_Finalize, for a receive that no neighbour will match: makes it end. */
+/* At MPI_Finalize, for a receive that no neighbour will match: leaves it to the MPI. */
 void ms_bypass_abandon(struct ms_bypass_op *op);
 
 /* Describes a side of a call. The operation is done, and has nothing in the MPI. */

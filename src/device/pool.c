@@ -92,7 +92,7 @@ static void free_region(struct ms_pool *pool, struct ms_region *region, bool dev
     pool->bytes -= region->size;
     if (device_alive)
         (pool->on_device ? device->ops->free : device->ops->unpin)(device, region->base);
-    if (!pool->on_device)
+    if (!pool->on_device && !region->is_abandoned)
         munmap(region->base, region->size);
     while (region->blocks) {
         struct ms_block *block = region->blocks;
@@ -376,6 +376,12 @@ void ms_pool_trim(struct ms_pool *pool, size_t keep)
 
     MS_EACH(link, &unwanted)
         free_region(pool, MS_CONTAINER(link, struct ms_region, link), true);
+}
+
+void ms_block_abandon(struct ms_block *block)
+{
+    if (block && block->pool)
+        block->region->is_abandoned = true;
 }
 
 void ms_pool_destroy(struct ms_pool *pool, bool device_alive)

@@ -24,7 +24,8 @@ struct ms_region {
     uint64_t id;
     struct ms_export export;
     bool exported, is_unwanted;
-    unsigned lent; /* blocks */
+    bool is_abandoned; /* the MPI may write to it after the library has ended */
+    unsigned lent;     /* blocks */
 };
 
 struct ms_block {
@@ -73,6 +74,9 @@ void ms_block_turn(struct ms_block **block, bool is_inbound);
 
 /* Takes NULL too. */
 void ms_block_release(struct ms_block *block);
+
+/* In place of that, for host memory that has to last until the process ends. */
+void ms_block_abandon(struct ms_block *block);
 
 /* Frees idle regions beyond keep bytes. May wait for every stream of the device. */
 void ms_pool_trim(struct ms_pool *pool, size_t keep);

@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <stdint.h>
 
-#include "interpose/deferred.h"
+#include "interpose/callback.h"
 #include "util/memory.h"
 
 enum {
@@ -24,7 +24,7 @@ struct handler {
 };
 
 struct deferred_error {
-    struct ms_deferred deferred;
+    struct ms_callback deferred;
     const struct handler *handler;
     uint64_t handle;
     int code;
@@ -34,7 +34,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct handler handlers[HANDLERS];
 static _Thread_local struct handler *latest;
 
-static void run_deferred(struct ms_deferred *deferred)
+static void run_deferred(struct ms_callback *deferred)
 {
     struct deferred_error error = *(struct deferred_error *)deferred;
 
@@ -49,7 +49,7 @@ static __attribute__((noinline)) void handle_error(void *handle, int *code, void
 
     if (ms_error_drop(*code))
         return;
-    if (ms_deferred_is_locked() && !handler->is_cxx)
+    if (ms_callback_is_locked() && !handler->is_cxx)
         error = ms_malloc(sizeof *error);
     if (!error) {
         handler->function(handle, code, first, second);
@@ -57,7 +57,7 @@ static __attribute__((noinline)) void handle_error(void *handle, int *code, void
     }
     *error = (struct deferred_error){{.run = run_deferred}, handler, .code = *code};
     memcpy(&error->handle, handle, handler->handle_bytes);
-    ms_deferred_add(&error->deferred);
+    ms_callback_defer(&error->deferred);
 }
 
 #define RELAY(index)                                                                               \
@@ -93,7 +93,7 @@ int ms_errhandler_relay(ms_errhandler_function **function, size_t handle_bytes)
 
     if (!*function) /* the MPI refuses that */
         return MPI_SUCCESS;
-    ms_deferred_prepare();
+    ms_callback_prepare();
     pthread_mutex_lock(&lock);
     while (index < HANDLERS && is_taken_by_other(&handlers[index], &wanted))
         index++;

@@ -3,7 +3,7 @@
 
 #include "interpose/grequest.h"
 
-#include "interpose/deferred.h"
+#include "interpose/callback.h"
 #include "util/memory.h"
 
 /* In MPICH, Fortran's integers and statuses are those of C. */
@@ -14,7 +14,7 @@ typedef void fortran_cancel(void *state, int *complete, int *code);
 #define AS(type, function) ((type *)(void (*)(void))(function))
 
 struct grequest {
-    struct ms_deferred freeing, cancelling;
+    struct ms_callback freeing, cancelling;
     MPI_Grequest_query_function *query;
     MPI_Grequest_free_function *free;
     MPI_Grequest_cancel_function *cancel;
@@ -73,12 +73,12 @@ static void report(int code)
         ms_raise(MPI_COMM_WORLD, ms_fail(code, "a callback of a generalized request has failed"));
 }
 
-static void run_freeing(struct ms_deferred *deferred)
+static void run_freeing(struct ms_callback *deferred)
 {
     report(release(MS_CONTAINER(deferred, struct grequest, freeing)));
 }
 
-static void run_cancelling(struct ms_deferred *deferred)
+static void run_cancelling(struct ms_callback *deferred)
 {
     report(cancel_and_release(MS_CONTAINER(deferred, struct grequest, cancelling)));
 }
@@ -87,9 +87,9 @@ static int on_free(void *arg)
 {
     struct grequest *grequest = arg;
 
-    if (!ms_deferred_is_locked())
+    if (!ms_callback_is_locked())
         return release(grequest);
-    ms_deferred_add(&grequest->freeing);
+    ms_callback_defer(&grequest->freeing);
     return MPI_SUCCESS;
 }
 
@@ -99,9 +99,9 @@ static int on_cancel(void *arg, int complete)
 
     grequest->complete = complete;
     grequest->refs++;
-    if (!ms_deferred_is_locked())
+    if (!ms_callback_is_locked())
         return cancel_and_release(grequest);
-    ms_deferred_add(&grequest->cancelling);
+    ms_callback_defer(&grequest->cancelling);
     return MPI_SUCCESS;
 }
 
@@ -110,7 +110,7 @@ int ms_grequest_start(MPI_Grequest_query_function *query_fn, MPI_Grequest_free_f
                       MPI_Request *request)
 {
     latest = NULL;
-    if (!query_fn || !free_fn || !cancel_fn || !ms_deferred_prepare())
+    if (!query_fn || !free_fn || !cancel_fn || !ms_callback_prepare())
         return PMPI_Grequest_start(query_fn, free_fn, cancel_fn, extra_state, request);
 
     struct grequest *grequest = ms_malloc(sizeof *grequest);

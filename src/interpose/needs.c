@@ -29,6 +29,7 @@ static const struct {
     {"MPI_", CALLS_MPI},
     {"MPIX_Stream_", STREAMS},
     {"MPIX_Comm_get_stream", STREAMS},
+    {"MPIX_Start_progress_thread", STREAMS},
     {"dlopen", LOADS_CODE},
     {"dlmopen", LOADS_CODE},
     {"dlsym", LOADS_CODE},

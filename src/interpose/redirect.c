@@ -16,6 +16,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "interpose/barriers.h"
 #include "interpose/bindings.h"
 #include "interpose/object.h"
 #include "util/export.h"
@@ -47,8 +48,14 @@ static unsigned long long loads_seen;
 
 /* These carry no data. A program calls them to start the MPI alone, to learn its real thread level
  * or to meet other ranks without waiting for a stream. */
-static const char *const left_to_mpi[] = {"MPI_Init", "MPI_Init_thread", "MPI_Query_thread",
-                                          "MPI_Barrier", "MPI_Ibarrier"};
+static const struct {
+    const char *name;
+    void (*stand_in)(void); /* NULL for the MPI's own function */
+} left_to_mpi[] = {{"MPI_Init", NULL},
+                   {"MPI_Init_thread", NULL},
+                   {"MPI_Query_thread", NULL},
+                   {"MPI_Barrier", (void (*)(void))ms_pmpi_barrier},
+                   {"MPI_Ibarrier", (void (*)(void))ms_pmpi_ibarrier}};
 
 MS_EXPORT void ms_on_other_load(void) __asm__("__gmon_start__");
 
@@ -75,12 +82,13 @@ static struct wrapper *find_by_pmpi(const char *name)
     return *name == 'P' ? find(name + 1) : NULL;
 }
 
-static bool is_left_to_mpi(const struct wrapper *wrapper)
+/* What the program gets for a PMPI_ name, or 0 for the MPI's own function. */
+static uintptr_t pmpi_of(const struct wrapper *wrapper)
 {
     for (size_t i = 0; i < sizeof left_to_mpi / sizeof *left_to_mpi && !has_profiler; i++)
-        if (!strcmp(wrapper->name, left_to_mpi[i]))
-            return true;
-    return false;
+        if (!strcmp(wrapper->name, left_to_mpi[i].name))
+            return (uintptr_t)left_to_mpi[i].stand_in;
+    return wrapper->ours;
 }
 
 /* MPI_Init may never reach us, so this cannot wait for it. */
@@ -215,7 +223,7 @@ static uintptr_t define_in_mpi(const char *name, const void *entry, const void *
     (void)entry, (void)arg;
     if (!wrapper || strstr(name, "_support")) /* we ask the MPI that ourselves */
         return 0;
-    return *name == 'P' && is_left_to_mpi(wrapper) ? 0 : wrapper->ours;
+    return *name == 'P' ? pmpi_of(wrapper) : wrapper->ours;
 }
 
 static uintptr_t define_in_ours(const char *name, const void *entry, const void *arg)
@@ -268,9 +276,9 @@ static uintptr_t import_above(const char *name, const void *entry, const void *a
     if (wrapper)
         return policy->moves_mpi ? first_of(wrapper) : 0;
     wrapper = find_by_pmpi(name);
-    if (!wrapper || (!policy->is_layer && is_left_to_mpi(wrapper)))
-        return 0;
-    return wrapper->profiled_pmpi ? wrapper->profiled_pmpi : wrapper->ours;
+    if (!wrapper || wrapper->profiled_pmpi)
+        return wrapper ? wrapper->profiled_pmpi : 0;
+    return policy->is_layer ? wrapper->ours : pmpi_of(wrapper);
 }
 
 /* ROMIO makes some of its calls by their MPI_ names. */

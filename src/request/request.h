@@ -49,7 +49,7 @@ struct ms_request_ops {
     int (*cancel)(struct ms_request *request);
     /* For an active request that the program frees. */
     enum ms_remainder (*let_go)(struct ms_request *request);
-    /* At MPI_Finalize, for a freed receive that nothing will match: makes it end. */
+    /* At MPI_Finalize, for a freed receive that no neighbour will match: leaves it to the MPI. */
     void (*abandon)(struct ms_request *request);
     void (*release)(struct ms_request *request);
 };

@@ -120,15 +120,11 @@ static enum ms_remainder let_go(struct ms_request *request)
     return staged->send.count && !staged->recv.count ? MS_REMAINS_SENDING : MS_REMAINS_RECEIVE;
 }
 
-/* The MPI reads a send's shadow until the message is out. Only a receive can be cancelled. */
+/* The MPI reads a send's shadow until the message is out. */
 static void abandon(struct ms_request *request)
 {
-    struct ms_staged *staged = request->staged;
-
-    if (staged->call.verb == MS_RECV && !staged->call.partitions && !staged->call.fh)
-        ms_staged_cancel(staged);
-    else if (!staged->send.count)
-        staged->finished = true;
+    if (!request->staged->send.count)
+        ms_staged_abandon(request->staged);
 }
 
 static void release(struct ms_request *request)

@@ -112,3 +112,10 @@ int ms_staged_cancel(struct ms_staged *staged)
 {
     return staged->finished ? MPI_SUCCESS : PMPI_Cancel(&staged->inner);
 }
+
+void ms_staged_abandon(struct ms_staged *staged)
+{
+    ms_block_abandon(staged->recv.block);
+    staged->recv.block = NULL;
+    staged->finished = true;
+}

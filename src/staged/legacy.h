@@ -33,4 +33,8 @@ int ms_staged_poll(struct ms_staged *staged, struct ms_copier *copier);
 int ms_staged_result(const struct ms_staged *staged, MPI_Status *status);
 int ms_staged_cancel(struct ms_staged *staged);
 
+/* At MPI_Finalize, before a receive's request is freed: a rank on another node may yet need it to
+ * complete a send, so its shadow stays. */
+void ms_staged_abandon(struct ms_staged *staged);
+
 #endif

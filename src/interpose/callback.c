@@ -1,7 +1,7 @@
 /* Counts the mutexes that a thread holds within the MPI, by standing in for the MPI's imports. */
 #include "config.h"
 
-#include "interpose/deferred.h"
+#include "interpose/callback.h"
 
 #include <pthread.h>
 #include <string.h>
@@ -9,7 +9,7 @@
 #include "interpose/redirect.h"
 #include "util/runtime.h"
 
-atomic_bool ms_deferred_is_raised;
+atomic_bool ms_callback_may_be_locked;
 
 static _Thread_local unsigned held;
 static _Thread_local struct ms_list due;
@@ -33,8 +33,8 @@ static int unlock(pthread_mutex_t *mutex)
     /* A callback may call MPI, and so come back here. */
     struct ms_list taken = ms_list_take(&due);
     MS_EACH(link, &taken) {
-        struct ms_deferred *deferred = MS_CONTAINER(link, struct ms_deferred, link);
-        deferred->run(deferred);
+        struct ms_callback *callback = MS_CONTAINER(link, struct ms_callback, link);
+        callback->run(callback);
     }
     return code;
 }
@@ -54,22 +54,22 @@ static void start_counting(void)
     ms_redirect_mpi_imports(choose, "pthread_mutex_lock");
 }
 
-bool ms_deferred_prepare(void)
+bool ms_callback_prepare(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
-    if (!ms_deferred_is_raised || ms_runtime_is_open_mpi())
+    if (!ms_callback_may_be_locked || ms_runtime_is_open_mpi())
         return false;
     pthread_once(&once, start_counting);
     return true;
 }
 
-bool ms_deferred_is_locked(void)
+bool ms_callback_is_locked(void)
 {
     return held;
 }
 
-void ms_deferred_add(struct ms_deferred *deferred)
+void ms_callback_defer(struct ms_callback *callback)
 {
-    ms_list_append(&due, &deferred->link);
+    ms_list_append(&due, &callback->link);
 }
