@@ -65,11 +65,8 @@ static inline uint16_t narrow_bfloat16(float value)
                             (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
 }
 
-static void load(int type, const char *from, size_t bytes, float *restrict values)
+static void widen(int type, const uint16_t *restrict halves, float *restrict values)
 {
-    uint16_t halves[LANES] = {0};
-
-    memcpy(halves, from, bytes);
     if (type == MS_F16)
         for (int i = 0; i < LANES; i++)
             values[i] = widen_float16(halves[i]);
@@ -78,54 +75,55 @@ static void load(int type, const char *from, size_t bytes, float *restrict value
             values[i] = float_of((uint32_t)halves[i] << 16);
 }
 
-static void store(int type, const float *values, size_t bytes, char *const *targets, int count,
-                  size_t offset)
+static void narrow(int type, const float *restrict values, uint16_t *restrict halves)
 {
-    uint16_t halves[LANES];
-
     if (type == MS_F16)
         for (int i = 0; i < LANES; i++)
             halves[i] = narrow_float16(values[i]);
     else
         for (int i = 0; i < LANES; i++)
             halves[i] = narrow_bfloat16(values[i]);
-    for (int t = 0; t < count; t++)
-        memcpy(targets[t] + offset, halves, bytes);
 }
 
-static void fold(int op, bool from_left, const float *restrict values, float *restrict sums)
+static void fold(int op, const float *restrict values, float *restrict sums)
 {
     if (op == MS_SUM)
         for (int i = 0; i < LANES; i++)
             sums[i] += values[i];
     else
         for (int i = 0; i < LANES; i++)
-            sums[i] = from_left ? ms_apply_f32(op, values[i], sums[i])
-                                : ms_apply_f32(op, sums[i], values[i]);
+            sums[i] = ms_apply_f32(op, values[i], sums[i]);
 }
 
+/* A lone operand is its own result, with the bits of its NaNs. */
 void ms_cpu_reduce_halves(const struct ms_reduction *reduction, char *const *at)
 {
     const int type = reduction->type, sources = reduction->sources, mode = reduction->mode;
     const size_t length = reduction->count * sizeof(uint16_t);
     char *const *targets = at + sources;
+    uint16_t operand[LANES] = {0};
+    uint16_t result[LANES];
     float sums[LANES] = {0};
     float values[LANES];
 
-    for (size_t offset = 0; offset < length; offset += LANES * sizeof(uint16_t)) {
-        size_t bytes = MS_MIN(length - offset, LANES * sizeof(uint16_t));
+    for (size_t offset = 0; offset < length; offset += sizeof operand) {
+        size_t bytes = MS_MIN(length - offset, sizeof operand);
 
         for (int s = 0; s < sources; s++) {
-            int source = mode == MS_REDUCE_ALL ? sources - 1 - s : s;
-            load(type, at[source] + offset, bytes, s ? values : sums);
+            memcpy(operand, at[mode == MS_REDUCE_ALL ? sources - 1 - s : s] + offset, bytes);
+            widen(type, operand, s ? values : sums);
             if (s && mode == MS_REDUCE_EXSCAN)
-                store(type, sums, bytes, &targets[s], 1, offset);
+                memcpy(targets[s] + offset, result, bytes);
             if (s)
-                fold(reduction->op, mode == MS_REDUCE_ALL, values, sums);
+                fold(reduction->op, values, sums);
+            if (!s)
+                memcpy(result, operand, sizeof operand);
+            else if (mode != MS_REDUCE_ALL || s == sources - 1)
+                narrow(type, sums, result);
             if (mode == MS_REDUCE_SCAN)
-                store(type, sums, bytes, &targets[s], 1, offset);
+                memcpy(targets[s] + offset, result, bytes);
         }
-        if (mode == MS_REDUCE_ALL)
-            store(type, sums, bytes, targets, reduction->targets, offset);
+        for (int t = 0; t < reduction->targets && mode == MS_REDUCE_ALL; t++)
+            memcpy(targets[t] + offset, result, bytes);
     }
 }

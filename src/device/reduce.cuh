@@ -147,7 +147,7 @@ static __device__ __forceinline__ void reduce_vector(const ms_reduction *reducti
             if (next == sources - 1)
                 sum.start(values[0]);
             else
-                sum.take_left(type, op, values[0]);
+                sum.take(type, op, values[0]);
 #pragma unroll
             for (int k = 1; k < Depth; k++)
                 values[k - 1] = values[k];
@@ -166,18 +166,19 @@ static __device__ __forceinline__ void scan_vector(const ms_reduction *reduction
 {
     const uint64_t *target = reduction->at + reduction->sources;
     Sum sum = {};
+    uint4 prefix = {};
 
 #pragma unroll 1
     for (int s = 0; s < reduction->sources; s++) {
         const uint4 value = access.load(reduction->at[s] + offset);
-        const uint4 lower = sum.result();
+        const uint4 lower = prefix;
         if (s)
-            sum.take_right(reduction->type, reduction->op, value);
+            sum.take(reduction->type, reduction->op, value);
         else
             sum.start(value);
+        prefix = s ? sum.result() : value;
         if (s || reduction->mode == MS_REDUCE_SCAN)
-            access.store(target[s] + offset,
-                         reduction->mode == MS_REDUCE_SCAN ? sum.result() : lower);
+            access.store(target[s] + offset, reduction->mode == MS_REDUCE_SCAN ? prefix : lower);
     }
 }
 
@@ -200,7 +201,7 @@ static __device__ __forceinline__ uint4 reduce_pair(const ms_reduction *reductio
     Sum sum;
 
     sum.start(right);
-    sum.take_left(reduction->type, reduction->op, left);
+    sum.take(reduction->type, reduction->op, left);
     return sum.result();
 }
 
@@ -279,7 +280,9 @@ static __device__ __forceinline__ void run_reduction(const ms_reduction *reducti
 {
 #define MS_SIZE(enumerator, name) | uint64_t(dense_code(sizeof(ms_##name))) << 3 * (enumerator)
     constexpr uint64_t codes = 0 MS_DENSE_TYPES(MS_SIZE);
-    const unsigned size = 1U << (codes >> 3 * reduction->type & 7) >> 1;
+    /* A lone operand is copied: widening it would lose a NaN's bits. */
+    const bool is_lone_half = reduction->type >= MS_F16 && reduction->sources == 1;
+    const unsigned size = is_lone_half ? 2 : 1U << (codes >> 3 * reduction->type & 7) >> 1;
 
     if (size)
         reduce_dense<as_is, IsLong>(reduction, reduction->count * size, first, step);

@@ -1,7 +1,9 @@
-/* The arithmetic of MPI's predefined operations, shared by the kernels and the cpu back end. */
+/* The arithmetic of MPI's predefined operations, shared by the kernels and the host. Each
+ * gives the same bits for its operands in either order. */
 #ifndef MS_DEVICE_REDUCE_OPS_H
 #define MS_DEVICE_REDUCE_OPS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "datatype/locate.h"
@@ -36,38 +38,74 @@
         }                                                                                          \
     }
 
-#define MS_DEFINE_REAL(name, T)                                                                    \
+/* Processors differ in which NaN an operation gives, and that may depend on the order of its
+ * operands. So every NaN that we compute has all bits set but the sign, as a GPU's floats do. */
+#ifdef __CUDACC__
+#define MS_IS_CANONICAL(T) (sizeof(T) == 4)
+#else
+#define MS_IS_CANONICAL(T) 0
+#endif
+
+/* B is an unsigned type of T's size. Minimum and maximum are those of IEEE 754-2019: a NaN wins,
+ * and -0 is below +0. */
+#define MS_DEFINE_REAL(name, T, B)                                                                 \
     typedef T ms_##name;                                                                           \
+    typedef union {                                                                                \
+        T value;                                                                                   \
+        B bits;                                                                                    \
+    } ms_##name##_bits;                                                                            \
+    MS_SHARED_CODE T ms_nan_##name(void)                                                           \
+    {                                                                                              \
+        ms_##name##_bits nan;                                                                      \
+        nan.bits = (B)-1 >> 1;                                                                     \
+        return nan.value;                                                                          \
+    }                                                                                              \
+    MS_SHARED_CODE T ms_canonical_##name(T result)                                                 \
+    {                                                                                              \
+        return MS_IS_CANONICAL(T) || result == result ? result : ms_nan_##name();                  \
+    }                                                                                              \
     MS_SHARED_CODE T ms_apply_##name(int op, T a, T b)                                             \
     {                                                                                              \
         if (op == MS_SUM)                                                                          \
-            return a + b;                                                                          \
+            return ms_canonical_##name(a + b);                                                     \
         if (op == MS_PROD)                                                                         \
-            return a * b;                                                                          \
-        return (op == MS_MINIMUM ? a < b : a > b) ? a : b;                                         \
+            return ms_canonical_##name(a * b);                                                     \
+                                                                                                   \
+        ms_##name##_bits x = {a};                                                                  \
+        ms_##name##_bits y = {b};                                                                  \
+        x.bits = op == MS_MINIMUM ? x.bits | y.bits : x.bits & y.bits;                             \
+        T lower = op == MS_MINIMUM ? a : b;                                                        \
+        T higher = op == MS_MINIMUM ? b : a;                                                       \
+        return a < b ? lower : a > b ? higher : a == b ? x.value : ms_nan_##name();                \
     }
 
-#define MS_DEFINE_COMPLEX(name, T)                                                                 \
+#define MS_DEFINE_COMPLEX(name, real)                                                              \
     typedef struct {                                                                               \
-        T re, im;                                                                                  \
+        ms_##real re, im;                                                                          \
     } ms_##name;                                                                                   \
     MS_SHARED_CODE ms_##name ms_apply_##name(int op, ms_##name a, ms_##name b)                     \
     {                                                                                              \
-        ms_##name sum = {a.re + b.re, a.im + b.im};                                                \
-        ms_##name product = {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};                \
-        return op == MS_SUM ? sum : product;                                                       \
+        ms_##name result = {                                                                       \
+            ms_canonical_##real(op == MS_SUM ? a.re + b.re : a.re * b.re - a.im * b.im),           \
+            ms_canonical_##real(op == MS_SUM ? a.im + b.im : a.re * b.im + a.im * b.re)};          \
+        return result;                                                                             \
     }
 
-#define MS_DEFINE_PAIR(name, T)                                                                    \
+/* The value is the minimum or maximum. Its index is the lowest among the operands that equal it,
+ * or that are NaNs if it is one. */
+#define MS_DEFINE_PAIR(name, scalar)                                                               \
     typedef struct {                                                                               \
-        T value;                                                                                   \
+        ms_##scalar value;                                                                         \
         int32_t index;                                                                             \
     } ms_##name;                                                                                   \
     MS_SHARED_CODE ms_##name ms_apply_##name(int op, ms_##name a, ms_##name b)                     \
     {                                                                                              \
-        if (a.value == b.value)                                                                    \
-            return a.index < b.index ? a : b;                                                      \
-        return (op == MS_MINLOC ? a.value < b.value : a.value > b.value) ? a : b;                  \
+        ms_##name result = {                                                                       \
+            ms_apply_##scalar(op == MS_MINLOC ? MS_MINIMUM : MS_MAXIMUM, a.value, b.value), 0};    \
+        bool has_a = a.value == result.value || a.value != a.value;                                \
+        bool has_b = b.value == result.value || b.value != b.value;                                \
+        result.index = has_a && (!has_b || a.index < b.index) ? a.index : b.index;                 \
+        return result;                                                                             \
     }
 
 MS_DEFINE_INTEGER(i8, int8_t, uint32_t)
@@ -78,15 +116,15 @@ MS_DEFINE_INTEGER(i32, int32_t, uint32_t)
 MS_DEFINE_INTEGER(u32, uint32_t, uint32_t)
 MS_DEFINE_INTEGER(i64, int64_t, uint64_t)
 MS_DEFINE_INTEGER(u64, uint64_t, uint64_t)
-MS_DEFINE_REAL(f32, float)
-MS_DEFINE_REAL(f64, double)
-MS_DEFINE_COMPLEX(c32, float)
-MS_DEFINE_COMPLEX(c64, double)
-MS_DEFINE_PAIR(i16_int, int16_t)
-MS_DEFINE_PAIR(i32_int, int32_t)
-MS_DEFINE_PAIR(i64_int, int64_t)
-MS_DEFINE_PAIR(f32_int, float)
-MS_DEFINE_PAIR(f64_int, double)
+MS_DEFINE_REAL(f32, float, uint32_t)
+MS_DEFINE_REAL(f64, double, uint64_t)
+MS_DEFINE_COMPLEX(c32, f32)
+MS_DEFINE_COMPLEX(c64, f64)
+MS_DEFINE_PAIR(i16_int, i16)
+MS_DEFINE_PAIR(i32_int, i32)
+MS_DEFINE_PAIR(i64_int, i64)
+MS_DEFINE_PAIR(f32_int, f32)
+MS_DEFINE_PAIR(f64_int, f64)
 
 /* X(enumerator, name) for the types without padding, and for those with. */
 #define MS_DENSE_TYPES(X) MS_INTEGER_TYPES(X) MS_REAL_TYPES(X) MS_DENSE_PAIRS(X)

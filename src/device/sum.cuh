@@ -41,8 +41,7 @@ static __device__ __forceinline__ uint4 apply(int type, int op, uint4 a, uint4 b
     return apply_dense(type, op, a, b);
 }
 
-/* How a thread keeps the sum of its 16 bytes. It starts with one operand, and takes each further
- * one from the left or from the right. */
+/* How a thread keeps the sum of its 16 bytes. It starts with one operand, and takes the others. */
 struct as_is {
     uint4 sum;
 
@@ -51,14 +50,9 @@ struct as_is {
         sum = value;
     }
 
-    __device__ void take_left(int type, int op, uint4 value)
+    __device__ void take(int type, int op, uint4 value)
     {
         sum = apply(type, op, value, sum);
-    }
-
-    __device__ void take_right(int type, int op, uint4 value)
-    {
-        sum = apply_dense(type, op, sum, value);
     }
 
     __device__ uint4 result() const
@@ -85,27 +79,21 @@ template <class Half2> struct in_floats {
             sums[k] = widen(value, k);
     }
 
-    __device__ void take(int op, uint4 value, bool from_left)
+    __device__ void fold(int op, uint4 value)
     {
 #pragma unroll
         for (int k = 0; k < 4; k++) {
-            const float2 a = from_left ? widen(value, k) : sums[k];
-            const float2 b = from_left ? sums[k] : widen(value, k);
-            sums[k] = {ms_apply_f32(op, a.x, b.x), ms_apply_f32(op, a.y, b.y)};
+            const float2 wide = widen(value, k);
+            sums[k] = {ms_apply_f32(op, wide.x, sums[k].x), ms_apply_f32(op, wide.y, sums[k].y)};
         }
     }
 
-    __device__ void take_left(int, int op, uint4 value)
+    __device__ void take(int, int op, uint4 value)
     {
         if (op == MS_SUM)
-            take(MS_SUM, value, true);
+            fold(MS_SUM, value);
         else
-            take(op, value, true);
-    }
-
-    __device__ void take_right(int, int op, uint4 value)
-    {
-        take(op, value, false);
+            fold(op, value);
     }
 
     __device__ uint4 result() const
