@@ -37,11 +37,10 @@ SOURCE = """#include "config.h"
 #include "dispatch/file.h"
 #include "interpose/bindings.h"
 #include "p2p/probe.h"
-#include "request/freed.h"
+#include "request/catch_up.h"
 #include "rma/window.h"
 #include "util/error.h"
 #include "util/export.h"
-#include "util/stall.h"
 """
 
 
@@ -280,9 +279,8 @@ def short_cut(call: Call) -> str:
 
 def wrapper(call: Call) -> str:
     text = f"MS_EXPORT\n{call.prototype()}\n{{\n"
-    if call.form.timing == "BLOCKING" and not call.form.enqueue:
-        mark = "MS_WAITS_IN" if call.family.bypass == "local" else "MS_HEARS_FROM_PEERS"
-        text += f"    {mark}(__func__);\n"
+    if call.form.timing == "BLOCKING" and not call.form.enqueue and call.family.bypass != "local":
+        text += "    MS_HEARS_FROM_PEERS(__func__);\n"
     if not call.form.extension:
         text += short_cut(call)
 

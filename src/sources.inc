@@ -166,6 +166,8 @@ libmpistream_la_SOURCES = \
 	src/engine/script.h \
 	src/engine/task.c \
 	src/engine/task.h \
+	src/engine/user_op.c \
+	src/engine/user_op.h \
 	src/engine/watchdog.c \
 	src/engine/watchdog.h \
 	src/fortran/refuse.c \
@@ -218,6 +220,7 @@ libmpistream_la_SOURCES = \
 	src/p2p/transfer.h \
 	src/request/bypass.c \
 	src/request/bypass.h \
+	src/request/catch_up.h \
 	src/request/complete.c \
 	src/request/complete.h \
 	src/request/freed.c \

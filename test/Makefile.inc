@@ -7,7 +7,9 @@ harness_tests = \
 	test/coll/event_follows_allreduce \
 	test/coll/halves_round_once \
 	test/coll/late_device_is_reduced \
+	test/coll/nans_ignore_the_route \
 	test/coll/nccl_is_agreed_on \
+	test/coll/ops_run_on_their_thread \
 	test/coll/reductions_cover_all_types \
 	test/coll/reductions_need_one_wait \
 	test/coll/slow_op_stalls_no_other_stream \

@@ -11,7 +11,7 @@
 #include "dispatch/dispatch.h"
 #include "dispatch/file.h"
 #include "nccl/choice.h"
-#include "request/freed.h"
+#include "request/catch_up.h"
 #include "util/export.h"
 #include "util/runtime.h"
 

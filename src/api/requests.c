@@ -2,7 +2,7 @@
 #include "config.h"
 
 #include "dispatch/dispatch.h"
-#include "request/freed.h"
+#include "request/catch_up.h"
 #include "request/in_mpi.h"
 #include "util/export.h"
 

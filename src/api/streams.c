@@ -15,12 +15,12 @@
 #include "engine/engine.h"
 #include "engine/progress.h"
 #include "nccl/choice.h"
+#include "request/catch_up.h"
 #include "util/export.h"
 #include "util/hint.h"
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/runtime.h"
-#include "util/stall.h"
 
 static int raise_on_world(int err)
 {
@@ -203,14 +203,14 @@ static int create_comm(MPI_Comm comm, int count, const MPIX_Stream *handles, boo
 
 MS_EXPORT int MPIX_Stream_comm_create(MPI_Comm comm, MPIX_Stream stream, MPI_Comm *newcomm)
 {
-    MS_WAITS_IN(__func__);
+    MS_HEARS_FROM_PEERS(__func__);
     return ms_raise(comm, create_comm(comm, 1, &stream, false, newcomm));
 }
 
 MS_EXPORT int MPIX_Stream_comm_create_multiplex(MPI_Comm comm, int count,
                                                 MPIX_Stream array_of_streams[], MPI_Comm *newcomm)
 {
-    MS_WAITS_IN(__func__);
+    MS_HEARS_FROM_PEERS(__func__);
     return ms_raise(comm, create_comm(comm, count, array_of_streams, true, newcomm));
 }
 

@@ -5,7 +5,7 @@
 
 #include "api/init.h"
 #include "dispatch/dispatch.h"
-#include "request/freed.h"
+#include "request/catch_up.h"
 #include "rma/create.h"
 #include "rma/direct.h"
 #include "util/export.h"

@@ -119,6 +119,8 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
         collective->number = task->comm->issued++;
         task->comm->has_captured = task->comm->has_captured || (place && place->capture);
     }
+    if (plan->reducer.is_user_defined)
+        ms_user_op_assign(&collective->user_op, task, place);
     if (plan->persistent || (place && place->capture))
         ms_plan_refresh(collective->plan, place && place->capture);
     if (!task->device)

@@ -7,6 +7,7 @@
 #include "coll/reducer.h"
 #include "coll/schedule.h"
 #include "comm/comm.h"
+#include "engine/user_op.h"
 
 /* A part of the call, opened. */
 struct ms_end {
@@ -46,6 +47,7 @@ struct ms_collective {
     unsigned number;               /* of those that the communicator has issued */
     size_t moved;                  /* bytes that its attempt sends, for the summary */
     struct ms_schedule *offloaded; /* the segment that the task's offloaded work is for */
+    struct ms_user_op user_op;
     struct ms_schedule segments[];
 };
 

@@ -194,6 +194,7 @@ int ms_reducer_open(MPI_Op op, MPI_Datatype type, struct ms_reducer *reducer)
     reducer->op = op;
     reducer->type = type;
     reducer->is_ours = look_up(reducer);
+    reducer->is_user_defined = find_op(op) < 0;
     if (!reducer->is_ours) {
         fegetmode(&reducer->modes);
         err = validate(op, type);

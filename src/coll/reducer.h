@@ -11,7 +11,8 @@ struct ms_reducer {
     struct ms_layout *layout;
     bool commutes;
     bool is_ours; /* the kernels know the pair; otherwise the MPI does the arithmetic */
-    bool widens;  /* it accumulates in float, so operands are best combined all at once */
+    bool is_user_defined;
+    bool widens; /* it accumulates in float, so operands are best combined all at once */
     enum ms_reduce_type reduce_type;
     enum ms_reduce_op reduce_op;
     size_t alignment; /* that the kernels need */

@@ -8,6 +8,7 @@
 #include "coll/collective.h"
 #include "device/cpu.h"
 #include "engine/engine.h"
+#include "engine/user_op.h"
 #include "util/memory.h"
 
 enum {
@@ -213,24 +214,40 @@ static void work_offloaded(struct ms_task *task)
     ms_engine_unlock();
 }
 
+static bool has_messages_left(const struct ms_schedule *schedule)
+{
+    bool has = schedule->plan->segments > 1; /* the others wait for this one's work */
+
+    for (size_t i = schedule->next; i < schedule->length && !has; i++)
+        has = schedule->steps[i].kind == MS_STEP_SEND || schedule->steps[i].kind == MS_STEP_RECEIVE;
+    return has;
+}
+
 /* Work that is long or foreign is offloaded. The schedule stays at the step meanwhile, which keeps
  * a gate waiting, and then finds it empty. */
 static bool work_or_offload(struct ms_schedule *schedule, struct ms_step *first)
 {
+    const struct ms_reducer *reducer = &schedule->plan->reducer;
     size_t total = 0;
     bool brief = true;
+    bool calls_op = false;
 
     if (schedule->task->offloaded || !first->size)
         return !schedule->task->offloaded;
-    for (const struct ms_step *step = first; brief && is_host_work(schedule, step); step++) {
+    for (const struct ms_step *step = first; is_host_work(schedule, step); step++) {
         total += step->size;
-        brief = step->size <= MS_EAGER_BYTES && total <= MOST_LOCKED_BYTES &&
-                (step->kind == MS_STEP_COPY || schedule->plan->reducer.is_ours);
+        brief = brief && step->size <= MS_EAGER_BYTES && total <= MOST_LOCKED_BYTES &&
+                (step->kind == MS_STEP_COPY || reducer->is_ours);
+        calls_op = calls_op || (step->kind == MS_STEP_COMBINE && reducer->is_user_defined);
     }
     if (brief)
         return !work(schedule, first);
     ms_collective_of(schedule->task)->offloaded = schedule;
-    ms_task_offload(schedule->task, work_offloaded);
+    if (calls_op)
+        ms_user_op_offload(&ms_collective_of(schedule->task)->user_op, work_offloaded,
+                           has_messages_left(schedule));
+    else
+        ms_task_offload(schedule->task, work_offloaded);
     return false;
 }
 

@@ -7,6 +7,7 @@
 #include "engine/held.h"
 #include "engine/progress.h"
 #include "engine/rescue.h"
+#include "engine/user_op.h"
 #include "transport/reach.h"
 #include "util/log.h"
 #include "util/runtime.h"
@@ -362,6 +363,7 @@ enum ms_activity ms_engine_pass(void)
     bool moving = poll_watched();
     ms_held_tick();
     ms_rescue_tick();
+    ms_user_op_tick();
     tend_retired();
     if (ms_engine.worked)
         return MS_WORKED;

@@ -6,6 +6,7 @@
 #include "engine/gate.h"
 #include "transport/transport.h"
 #include "util/map.h"
+#include "util/thread.h"
 
 enum ms_activity {
     MS_IDLE,
@@ -35,6 +36,7 @@ struct ms_engine {
     struct ms_list queues;   /* those that are not empty */
     struct ms_list ticketed; /* gates that are not captured and have not rung with their ticket */
     struct ms_list escorted; /* gates that have not started their tasks: see escort.h */
+    atomic_int waiting_escorts;
     struct ms_map tickets;
     struct ms_list arrived, watched, stranded, retired;
     unsigned retired_count;
@@ -47,6 +49,13 @@ struct ms_engine {
 
 extern struct ms_engine ms_engine;
 extern _Thread_local bool ms_engine_is_releasing; /* this thread is one of those */
+
+/* Whether this is a thread of the program's, in a call of its own. A callback may be making the
+ * call, from within the very work that it would catch up on. */
+static inline bool ms_engine_may_catch_up(void)
+{
+    return !ms_thread_is_ours && !ms_engine_is_releasing && !ms_locks_held;
+}
 
 void ms_engine_lock(void);
 bool ms_engine_try_lock(void);
@@ -62,6 +71,9 @@ struct ms_gate *ms_engine_find_gate(uint32_t ticket);
 void ms_engine_watch(struct ms_task *task);
 void ms_engine_unwatch(struct ms_task *task);
 bool ms_engine_is_sending(void);
+
+/* With the lock: like ms_task_offload(), but the caller finds a thread for the job. */
+struct ms_job *ms_engine_put_off(struct ms_task *task, void (*work)(struct ms_task *task));
 
 /* With the lock: like ms_task_offload(), for a short call into the MPI. Such calls are made in
  * order, with ms_mpi_lock. */

@@ -37,7 +37,9 @@ static void finish(struct ms_gate *gate)
 
     for (size_t i = 0; i < gate->count; i++)
         tasks[i] = gate->entries[i].task;
+    ms_engine.waiting_escorts++;
     ms_must(ms_legacy_wait(tasks, gate->count));
+    ms_engine.waiting_escorts--;
     ms_gate_report(gate);
 }
 

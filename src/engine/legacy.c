@@ -9,6 +9,7 @@
 #include "engine/held.h"
 #include "engine/orphans.h"
 #include "engine/progress.h"
+#include "engine/user_op.h"
 #include "engine/watchdog.h"
 #include "util/log.h"
 #include "util/memory.h"
@@ -23,15 +24,16 @@ static void keep_passing(void)
 /* The caller has nothing better to do than the offloaded work of the tasks that it waits for. */
 static struct ms_job *take_own_job(const struct ms_gate *gate)
 {
+    if (gate->goal != MS_GOAL_COMPLETE)
+        return NULL;
     MS_EACH(link, &ms_engine.offloaded) {
         struct ms_task *task = MS_CONTAINER(link, struct ms_task, job.link);
-        if (gate->goal == MS_GOAL_COMPLETE &&
-            (task->parent ? task->parent : task)->server == gate) {
+        if ((task->parent ? task->parent : task)->server == gate) {
             ms_list_remove(&ms_engine.offloaded, link);
             return &task->job;
         }
     }
-    return NULL;
+    return ms_user_op_take();
 }
 
 /* Called with the engine's lock, which it drops. */

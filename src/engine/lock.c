@@ -112,20 +112,20 @@ static void run_offloaded(struct ms_job *job)
     ms_engine_unlock();
 }
 
-static void put_off(struct ms_list *list, struct ms_task *task, void (*work)(struct ms_task *task))
+struct ms_job *ms_engine_put_off(struct ms_task *task, void (*work)(struct ms_task *task))
 {
     task->offloaded = work;
     task->job.run = run_offloaded;
     ms_engine_unwatch(task);
-    ms_list_append(list, &task->job.link);
+    return &task->job;
 }
 
 void ms_task_offload(struct ms_task *task, void (*work)(struct ms_task *task))
 {
-    put_off(&ms_engine.offloaded, task, work);
+    ms_list_append(&ms_engine.offloaded, &ms_engine_put_off(task, work)->link);
 }
 
 void ms_engine_call_mpi(struct ms_task *task, void (*call)(struct ms_task *task))
 {
-    put_off(&ms_engine.calling_mpi, task, call);
+    ms_list_append(&ms_engine.calling_mpi, &ms_engine_put_off(task, call)->link);
 }

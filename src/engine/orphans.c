@@ -99,10 +99,11 @@ static bool serve_each(void)
 /* A message whose send is complete has only a few steps left, all of them on this side. */
 void ms_orphans_serve_receives(void)
 {
-    if (ms_orphan_count <= lingering || ms_locks_held) {
+    if (ms_orphan_count <= lingering) {
         ms_orphans_serve();
         return;
     }
+    ms_held_release(false);
     for (int round = 0, quiet = 0; round < MOST_ROUNDS && quiet < QUIET_ROUNDS; round++) {
         ms_lock(&ms_mpi_lock); /* a thread that is taking messages from the MPI has this */
         ms_unlock(&ms_mpi_lock);

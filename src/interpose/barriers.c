@@ -4,7 +4,7 @@
 #include "interpose/barriers.h"
 
 #include "dispatch/deferred.h"
-#include "request/freed.h"
+#include "request/catch_up.h"
 
 int ms_pmpi_barrier(MPI_Comm comm)
 {

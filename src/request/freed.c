@@ -5,7 +5,7 @@
 #include "request/freed.h"
 
 #include "bypass/receive.h"
-#include "util/thread.h"
+#include "engine/orphans.h"
 
 enum {
     AT_ONCE = 64,
@@ -93,7 +93,7 @@ void ms_freed_progress(void)
 {
     struct queue *host_receives = &queues[MS_REMAINS_HOST_RECEIVE];
 
-    if (ms_thread_is_ours || !enter())
+    if (!ms_engine_may_catch_up() || !enter())
         return;
     serve_all(&queues[MS_REMAINS_RECEIVE], MS_AWAITS_NONE);
     if (host_receives->count && ms_receive_is_any_unfinished())

@@ -13,6 +13,14 @@ void ms_stall_conclude(void)
         ms_error_abort(ms_fail(MPI_ERR_OTHER, "ending the job, as MPISTREAM_STALL_ABORT asks"));
 }
 
+uint64_t ms_marks_current_call(void)
+{
+    for (uint64_t i = 0; i < sizeof ms_marks / sizeof *ms_marks; i++)
+        if (ms_marks[i].call)
+            return (i + 1) << 32 | ms_marks[i].calls;
+    return 0;
+}
+
 bool ms_stall_look_at_marks(void)
 {
     static struct {

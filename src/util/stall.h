@@ -62,6 +62,10 @@ static inline void ms_stall_is_reported(void)
     ms_mark_clear(&(struct ms_mark *){ms_own_mark()});
 }
 
+/* Where one thread at a time is in MPI: a number that tells its call from earlier ones, or 0 if no
+ * mark is set. */
+uint64_t ms_marks_current_call(void);
+
 /* For the watchdog: reports the calls that stall. True if a thread has been in any since the last
  * look. */
 bool ms_stall_look_at_marks(void);

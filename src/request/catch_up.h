@@ -1,0 +1,26 @@
+/* What a call does last, if it can tell the program anything about another rank: the work that was
+ * left to the program's threads. */
+#ifndef MS_REQUEST_CATCH_UP_H
+#define MS_REQUEST_CATCH_UP_H
+
+#include "engine/orphans.h"
+#include "engine/user_op.h"
+#include "request/freed.h"
+#include "util/stall.h"
+
+static inline void ms_catch_up(const bool *unused)
+{
+    (void)unused;
+    if (atomic_load_explicit(&ms_user_op_awaits_program, memory_order_relaxed))
+        ms_user_op_catch_up();
+    if (atomic_load_explicit(&ms_freed_count, memory_order_relaxed) ||
+        atomic_load_explicit(&ms_orphan_count, memory_order_relaxed))
+        ms_freed_progress();
+}
+
+/* Opens the block of such a call. At its end the mark is cleared first. */
+#define MS_HEARS_FROM_PEERS(call)                                                                  \
+    __attribute__((cleanup(ms_catch_up))) const bool ms_catches_up = true;                         \
+    MS_WAITS_IN(call)
+
+#endif
