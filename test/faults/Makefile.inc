@@ -4,9 +4,14 @@ fault_tests = \
 	test/faults/allocations_may_fail \
 	test/faults/killed_rank_ends_job \
 	test/faults/limits_are_refused \
-	test/faults/profile_counts_operations
+	test/faults/profile_counts_operations \
+	test/faults/retries_keep_ranks_in_step
 test_faults_allocations_may_fail_SOURCES = \
 	test/faults/allocations_may_fail.c \
+	test/faults/failing_memory.c \
+	test/faults/failing_memory.h
+test_faults_retries_keep_ranks_in_step_SOURCES = \
+	test/faults/retries_keep_ranks_in_step.c \
 	test/faults/failing_memory.c \
 	test/faults/failing_memory.h
 

@@ -29,7 +29,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uintptr_t library_start, library_bytes;
 static const char *spared_path;
 static uintptr_t places[MOST_PLACES];
-static int place_count, spared_count;
+static int place_count, spared_count, allowance = MOST_PLACES;
 static _Thread_local uintptr_t last_failed;
 
 static struct {
@@ -69,6 +69,22 @@ void failing_memory_start(const char *spared)
     pthread_mutex_unlock(&lock);
 }
 
+int failing_memory_allow(int failures)
+{
+    pthread_mutex_lock(&lock);
+    int left = allowance;
+    allowance = failures;
+    pthread_mutex_unlock(&lock);
+    return left;
+}
+
+void failing_memory_rewind(void)
+{
+    pthread_mutex_lock(&lock);
+    place_count = spared_count;
+    pthread_mutex_unlock(&lock);
+}
+
 static bool fails(const void *caller)
 {
     uintptr_t place = (uintptr_t)caller - library_start;
@@ -79,7 +95,8 @@ static bool fails(const void *caller)
     pthread_mutex_lock(&lock);
     while (i < place_count && places[i] != place)
         i++;
-    bool is_new = spared_path && i == place_count;
+    bool is_new = spared_path && allowance && i == place_count;
+    allowance -= is_new;
     if (is_new)
         last_failed = places[place_count++] = place;
     pthread_mutex_unlock(&lock);
