@@ -11,11 +11,17 @@ cluster_tests = \
 
 test_cluster_stress_stress_SOURCES = \
 	test/cluster/stress/collectives.c \
+	test/cluster/stress/copies.c \
 	test/cluster/stress/draw.c \
+	test/cluster/stress/freed.c \
 	test/cluster/stress/interludes.c \
 	test/cluster/stress/main.c \
 	test/cluster/stress/messages.c \
+	test/cluster/stress/one_tag.c \
+	test/cluster/stress/ring.c \
+	test/cluster/stress/ring.h \
 	test/cluster/stress/stress.h \
+	test/cluster/stress/sums.c \
 	test/cluster/stress/thread.c
 test_cluster_stress_with_refusals_SOURCES = $(test_cluster_stress_stress_SOURCES) \
 	test/cluster/refusals.c
@@ -68,5 +74,6 @@ EXTRA_DIST += \
 	test/cluster/list \
 	test/cuda/misfit_driver_is_named.sh \
 	test/cluster/remote_shell.sh \
+	test/cluster/stress_repeats_its_bits.sh \
 	test/launcher/expect.sh \
 	test/launcher/run_binds_gpu.sh

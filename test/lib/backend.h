@@ -13,6 +13,8 @@ struct test_backend {
     void *(*alloc)(enum test_kind kind, size_t bytes);
     void (*free)(enum test_kind kind, void *buffer, size_t bytes);
     long (*device_memory)(void);
+    void (*copy)(void *to, const void *from, size_t bytes);
+    void (*set)(void *buffer, int value, size_t bytes);
 
     void (*describe_stream)(void *native, MPI_Info info);
     void *(*open)(void);

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 #include <semaphore.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "../graphs/recorder.h"
 #include "backend.h"
@@ -45,6 +46,21 @@ static void release(enum test_kind kind, void *buffer, size_t bytes)
         OK(MPI_Free_mem(buffer));
     else
         free(buffer);
+}
+
+static char *host_view(const void *buffer)
+{
+    return (char *)buffer + (is_guarded(test_kind_of(buffer)) ? MPIX_GUARDED_TWIN : 0);
+}
+
+static void copy_now(void *to, const void *from, size_t bytes)
+{
+    memcpy(host_view(to), host_view(from), bytes);
+}
+
+static void set_now(void *buffer, int value, size_t bytes)
+{
+    memset(host_view(buffer), value, bytes);
 }
 
 static void describe_stream(void *native, MPI_Info info)
@@ -168,6 +184,8 @@ const struct test_backend test_backend_cpu = {
     .alloc = alloc,
     .free = release,
     .device_memory = test_host_memory,
+    .copy = copy_now,
+    .set = set_now,
     .describe_stream = describe_stream,
     .open = open_nothing,
     .close = close_nothing,

@@ -93,6 +93,18 @@ static long device_memory(void)
     return (long)(total - unused);
 }
 
+static void copy(void *to, const void *from, size_t bytes)
+{
+    CUDA(cudaSetDevice(device));
+    CUDA(cudaMemcpy(to, from, bytes, cudaMemcpyDefault));
+}
+
+static void set(void *buffer, int value, size_t bytes)
+{
+    CUDA(cudaSetDevice(device));
+    CUDA(cudaMemset(buffer, value, bytes));
+}
+
 static void describe_stream(void *native, MPI_Info info)
 {
     MPI_Info_set(info, "type", "cudaStream_t");
@@ -222,6 +234,8 @@ const struct test_backend test_backend_cuda = {
     .alloc = alloc,
     .free = release,
     .device_memory = device_memory,
+    .copy = copy,
+    .set = set,
     .describe_stream = describe_stream,
     .open = open_stream,
     .close = close_stream,

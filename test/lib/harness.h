@@ -99,6 +99,10 @@ extern const char *const test_kind_names[TEST_MAX_KINDS];
 char *test_alloc(enum test_kind kind, size_t bytes);
 /* Like cudaFree, this may wait for every stream. */
 void test_free(void *buffer);
+/* A plain cudaMemcpy and cudaMemset, which may return before the GPU has done them. The cpu back
+ * end does them at once. Any thread may call these. */
+void test_memcpy(void *to, const void *from, size_t bytes);
+void test_memset(void *buffer, int value, size_t bytes);
 /* Resident host memory of this process, and used memory of the whole device, in bytes. On the cpu
  * back end the two are the same. */
 long test_host_memory(void);

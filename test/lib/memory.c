@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "backend.h"
@@ -69,6 +70,19 @@ enum test_kind test_kind_of(const void *address)
     enum test_kind kind = buffer ? buffer->kind : TEST_PAGEABLE;
     pthread_mutex_unlock(&lock);
     return kind;
+}
+
+void test_memcpy(void *to, const void *from, size_t bytes)
+{
+    test_backend->copy(to, from, bytes);
+}
+
+void test_memset(void *buffer, int value, size_t bytes)
+{
+    if (test_kind_of(buffer) == TEST_PAGEABLE)
+        memset(buffer, value, bytes);
+    else
+        test_backend->set(buffer, value, bytes);
 }
 
 long test_host_memory(void)

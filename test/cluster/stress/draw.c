@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "../../lib/job.h"
 #include "stress.h"
@@ -68,11 +69,18 @@ int agree_length(struct step *step, int buffers)
 
 char *take(struct step *step, size_t bytes, int alignment)
 {
-    struct line *line = step->channel->line;
     uint64_t *own = &step->thread->own;
     /* On a GPU, pageable and managed memory would take most of the time. */
     int kind =
         choose_odd(step, test_on_cuda ? 4 : 2) ? 1 + test_random(own, test_kinds - 1) : TEST_DEVICE;
+
+    return take_of_kind(step, kind, bytes, alignment);
+}
+
+char *take_of_kind(struct step *step, enum test_kind kind, size_t bytes, int alignment)
+{
+    struct line *line = step->channel->line;
+    uint64_t *own = &step->thread->own;
     size_t start = (line->used + 63) / 64 * 64;
 
     if (choose(step, 3))
@@ -117,6 +125,12 @@ void settle(struct thread *thread, struct line *line)
     line->claimed = 0;
 }
 
+void settle_all(struct thread *thread)
+{
+    for (int i = 0; i < LINES; i++)
+        settle(thread, &thread->lines[i]);
+}
+
 MPI_Status *claim_statuses(struct step *step, int count, const struct claim *claims)
 {
     struct line *line = step->channel->line;
@@ -130,6 +144,14 @@ MPI_Status *claim_statuses(struct step *step, int count, const struct claim *cla
         line->claims[line->claimed++] = claims[i];
     }
     return statuses;
+}
+
+void be_late(struct step *step)
+{
+    uint64_t *delays = &step->thread->delays;
+
+    if (!test_random(delays, 4 * test_size))
+        usleep(10 << test_random(delays, 9));
 }
 
 void before_legacy(struct step *step)
@@ -152,9 +174,10 @@ static void complete_some(struct step *step, int count, MPI_Request *requests, M
 {
     MPI_Status found[2 * MOST_MESSAGES];
     int indices[2 * MOST_MESSAGES];
+    uint64_t ways = test_hash(++step->thread->own); /* how many are drawn depends on timing */
 
     for (int left = count, done; left; left -= done) {
-        switch (test_random(&step->thread->own, 4)) {
+        switch (test_random(&ways, 4)) {
         case 0:
             OK(MPI_Waitsome(count, requests, &done, indices, found));
             break;

@@ -4,11 +4,14 @@
  *
  * OPERATIONS counts the sends, receives and collective calls of all ranks. With one thread, the
  * program also ends if CUDA runs all streams through one queue. TEST_SEED chooses the program, and
- * TEST_TRACE prints its calls. TEST_GRAPHS says that cpu streams can be captured.
+ * TEST_TRACE prints its calls. TEST_GRAPHS says that cpu streams can be captured. TEST_COMMS=stream
+ * or plain keeps to communicators of one kind. TEST_DELAYS, a number, chooses which ranks are late
+ * where, which must not change the digest of sums that is printed at the end.
  * A failure names the thread and the step. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "../../lib/job.h"
 #include "stress.h"
@@ -20,13 +23,25 @@ enum {
 static struct thread threads[MOST_THREADS];
 static uint64_t common;
 
+static enum comms choose_comms(void)
+{
+    const char *name = getenv("TEST_COMMS");
+
+    CHECK(!name || !strcmp(name, "stream") || !strcmp(name, "plain"));
+    return !name ? ALL_COMMS : strcmp(name, "plain") ? STREAM_COMMS : PLAIN_COMMS;
+}
+
 static void equip(struct thread *thread, int index, bool serial)
 {
+    const char *delays = getenv("TEST_DELAYS");
+
     thread->index = index;
     thread->serial = serial;
     thread->is_calm = index % 2 == 0;
     thread->common = test_seed(1 + index);
     thread->own = test_seed((1 + test_rank) * 100 + index);
+    thread->delays = test_hash(thread->own + (delays ? strtoull(delays, NULL, 10) : 0));
+    thread->comms = choose_comms();
     snprintf(thread->label, sizeof thread->label, "thread %d, step", index);
     for (int i = 0; i < LINES; i++)
         for (int kind = 0; kind < test_kinds; kind++)
@@ -130,6 +145,21 @@ static long operations_made(void)
     return all;
 }
 
+static void print_digest(void)
+{
+    unsigned long own[2] = {0}, all[2];
+    MPI_Request request;
+
+    for (int i = 0; i < MOST_THREADS; i++) {
+        own[0] += (unsigned long)threads[i].sums;
+        own[1] += threads[i].digest;
+    }
+    BARE(Iallreduce)(own, all, 2, MPI_UNSIGNED_LONG, MPI_SUM, MPI_COMM_WORLD, &request);
+    test_await_bare(&request);
+    if (test_rank == 0)
+        printf("digest of %lu sums: %016lx\n", all[0], all[1]);
+}
+
 int main(int argc, char **argv)
 {
     long wanted = test_argument(argc, argv, 1, 5000);
@@ -164,6 +194,7 @@ int main(int argc, char **argv)
             printf("%ld operations checked in %.1f s\n", made, MPI_Wtime() - start);
     }
 
+    print_digest();
     for (int i = 0; i < most_threads; i++)
         for (int j = 0; j < LINES * test_kinds; j++)
             test_free(threads[i].lines[j % LINES].memory[j / LINES]);

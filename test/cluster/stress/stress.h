@@ -48,10 +48,19 @@ struct channel {
     bool shared;   /* with the other threads */
 };
 
+/* Which communicators get the steps. */
+enum comms {
+    ALL_COMMS,
+    STREAM_COMMS,
+    PLAIN_COMMS
+};
+
 struct thread {
     int index;
     char label[32];
     uint64_t common, own; /* random sequences: the same on all ranks, and not */
+    uint64_t delays;      /* a third, which changes nothing else in the program */
+    enum comms comms;
     bool is_calm; /* for a spell, nearly all calls are such as kernels can make among themselves */
     bool serial;  /* nothing may need two streams to run side by side */
     struct line lines[LINES];
@@ -59,6 +68,8 @@ struct thread {
     int steps;
     long quota;      /* operations that all ranks together have yet to make */
     long operations; /* that this rank has made */
+    long sums;       /* of floating point, and a hash of their results */
+    uint64_t digest;
 };
 
 struct step {
@@ -84,6 +95,7 @@ bool choose_enqueue(struct step *step);
 int agree_length(struct step *step, int buffers);
 /* Memory of some kind, until the step is over. */
 char *take(struct step *step, size_t bytes, int alignment);
+char *take_of_kind(struct step *step, enum test_kind kind, size_t bytes, int alignment);
 /* The pattern of one piece of data in the current round. */
 int seed_of(const struct step *step, int piece);
 
@@ -92,7 +104,10 @@ void expect_ints(struct step *step, const char *buffer, size_t count, int seed, 
 /* Statuses that stay valid until settle() checks them. */
 MPI_Status *claim_statuses(struct step *step, int count, const struct claim *claims);
 void settle(struct thread *thread, struct line *line);
+void settle_all(struct thread *thread);
 
+/* Sometimes lets the other ranks get ahead. */
+void be_late(struct step *step);
 /* Comes before a legacy call that uses a buffer. */
 void before_legacy(struct step *step);
 /* Decides between the two forms of the next call. */
@@ -106,15 +121,21 @@ void trace(const struct step *step, const char *format, ...) __attribute__((form
 /* ---- Steps. Each calls meanwhile() between its first start and finish. ---- */
 
 enum {
-    MOST_MESSAGES = 12,
-    INTERLUDES = 8
+    MOST_MESSAGES = 12
 };
 
 void step_messages(struct step *step);
 void step_race(struct step *step);
 void step_collective(struct step *step);
-void step_interlude(struct step *step, int which); /* but these do not */
 void meanwhile(struct step *step);
+
+/* Interludes do not. The first makes one of any kind. */
+void step_interlude(struct step *step);
+void step_freed_send(struct step *step);
+void step_freed_receive(struct step *step);
+void step_one_tag(struct step *step);
+void step_copy_first(struct step *step);
+void step_sum(struct step *step);
 
 /* Makes steps until the thread's quota is used up. */
 void *run_thread(void *thread);

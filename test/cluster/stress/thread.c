@@ -34,6 +34,7 @@ static void disturb(struct step *step)
     struct line *lines = step->thread->lines;
     int which = choose(step, 2);
 
+    be_late(step);
     if (choose(step, 200))
         test_slow(lines[which].q);
     if (choose(step, 50))
@@ -44,8 +45,12 @@ static void disturb(struct step *step)
 static struct channel *draw_channel(struct thread *thread)
 {
     static const int shares[] = {0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 4, 5, 5};
+    struct channel *channel;
 
-    return &thread->channels[shares[test_random(&thread->common, COUNT_OF(shares))]];
+    do
+        channel = &thread->channels[shares[test_random(&thread->common, COUNT_OF(shares))]];
+    while (thread->comms == (channel->plain ? STREAM_COMMS : PLAIN_COMMS));
+    return channel;
 }
 
 static void make_step(struct thread *thread, int depth)
@@ -62,9 +67,9 @@ static void make_step(struct thread *thread, int depth)
 
     size_t used = step.channel->line->used;
     disturb(&step);
-    if (!depth && !step.channel->shared && !test_random(common, 10)) {
+    if (!depth && !step.channel->shared && !test_random(common, 5)) {
         thread->quota -= test_size;
-        step_interlude(&step, test_random(common, INTERLUDES));
+        step_interlude(&step);
     } else if (kind < 20) {
         step.count = 1 + test_random(common, test_random(common, 3) ? 4 : MOST_MESSAGES);
         thread->quota -= 2L * step.count * step.rounds;
@@ -98,7 +103,6 @@ void *run_thread(void *arg)
     for (int i = 0; i < CHANNELS; i++)
         if (!thread->channels[i].shared)
             OK(MPI_Comm_free(&thread->channels[i].comm));
-    for (int i = 0; i < LINES; i++)
-        settle(thread, &thread->lines[i]);
+    settle_all(thread);
     return NULL;
 }
