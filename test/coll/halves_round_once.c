@@ -131,7 +131,7 @@ static void try_collectives(struct test_queue *q, enum test_kind kind)
         for (enum collective which = 0; which < (op ? REDUCE : COLLECTIVES); which++) {
             test_case("op %d, collective %d, %s in %s memory, %s communicator", op, which,
                       format->name, test_kind_names[kind], q->plain ? "plain" : "stream");
-            reduce(q, which, ops[op], pair.out, pair.in, which || op > 1 ? EVERY / 4 + 1 : EVERY);
+            reduce(q, which, ops[op], pair.out, pair.in, which ? EVERY / 4 + 1 : EVERY);
             reduce(q, which, ops[op], pair.out + 2, pair.in + 2, 1001);
             reduce(q, which, ops[op], pair.out, pair.in, 1000);
         }

@@ -74,7 +74,7 @@ tarball_is_whole() {
 }
 
 pip_in() {
-    CONFIGURE_FLAGS="${configure_arguments[*]} --without-cuda" "$work/$1/bin/python" -m "${@:2}"
+    CONFIGURE_FLAGS="${configure_arguments[*]} --with-cuda-arch=$arch" "$work/$1/bin/python" -m "${@:2}"
 }
 
 # By way of an sdist and a wheel, which is built where the Autotools are hidden.
@@ -261,14 +261,12 @@ rm -rf "$work/origin" "$work/clone" "$work/checkout" "$work/tarball"
 start link-order link_order_is_safe
 start examples examples_build
 start fortran with_fortran
-start nvcc with_nvcc from-tarball
 start python with_python
 for source in from-pip from-tarball; do
     start "compilers-$source" with_compilers "$source"
     start "pkg-config-$source" with_pkg_config "$source"
+    start "nvcc-$source" with_nvcc "$source"
+    start "cmake-$source" with_cmake "$source"
 done
-start cmake-from-tarball with_cmake from-tarball
-nvcc=
-start cmake-from-pip with_cmake from-pip
 collect
 finish
