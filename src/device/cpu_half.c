@@ -90,9 +90,15 @@ static void fold(int op, const float *restrict values, float *restrict sums)
     if (op == MS_SUM)
         for (int i = 0; i < LANES; i++)
             sums[i] += values[i];
+    else if (op == MS_PROD)
+        for (int i = 0; i < LANES; i++)
+            sums[i] *= values[i];
+    else if (op == MS_MINIMUM)
+        for (int i = 0; i < LANES; i++)
+            sums[i] = ms_apply_f32(MS_MINIMUM, values[i], sums[i]);
     else
         for (int i = 0; i < LANES; i++)
-            sums[i] = ms_apply_f32(op, values[i], sums[i]);
+            sums[i] = ms_apply_f32(MS_MAXIMUM, values[i], sums[i]);
 }
 
 /* A lone operand is its own result, with the bits of its NaNs. */

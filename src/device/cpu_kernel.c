@@ -51,26 +51,42 @@ enum {
         }                                                                                          \
     }                                                                                              \
                                                                                                    \
-    static void combine_##name(int op, const ms_##name *in, ms_##name *inout, size_t count)        \
+    static inline __attribute__((always_inline)) void combine_in_lanes_##name(                     \
+        int op, const ms_##name *in, ms_##name *inout, size_t count)                               \
     {                                                                                              \
         ms_##name a[LANES];                                                                        \
         ms_##name b[LANES];                                                                        \
-        size_t i = 0;                                                                              \
                                                                                                    \
-        for (; op == MS_SUM && i + LANES <= count; i += LANES) {                                   \
+        for (size_t i = 0; i + LANES <= count; i += LANES) {                                       \
             for (int k = 0; k < LANES; k++) {                                                      \
                 GET(a[k], in + i + k);                                                             \
                 GET(b[k], inout + i + k);                                                          \
-                b[k] = ms_apply_##name(MS_SUM, a[k], b[k]);                                        \
+                b[k] = ms_apply_##name(op, a[k], b[k]);                                            \
             }                                                                                      \
             for (int k = 0; k < LANES; k++)                                                        \
                 PUT(inout + i + k, b[k]);                                                          \
         }                                                                                          \
+    }                                                                                              \
+                                                                                                   \
+    static void combine_##name(int op, const ms_##name *in, ms_##name *inout, size_t count)        \
+    {                                                                                              \
+        size_t i = count - count % LANES;                                                          \
+        ms_##name a;                                                                               \
+        ms_##name b;                                                                               \
+                                                                                                   \
+        if (op == MS_SUM)                                                                          \
+            combine_in_lanes_##name(MS_SUM, in, inout, count);                                     \
+        else if (op == MS_MINIMUM)                                                                 \
+            combine_in_lanes_##name(MS_MINIMUM, in, inout, count);                                 \
+        else if (op == MS_MAXIMUM)                                                                 \
+            combine_in_lanes_##name(MS_MAXIMUM, in, inout, count);                                 \
+        else                                                                                       \
+            i = 0;                                                                                 \
         for (; i < count; i++) {                                                                   \
-            GET(*a, in + i);                                                                       \
-            GET(*b, inout + i);                                                                    \
-            *b = ms_apply_##name(op, *a, *b);                                                      \
-            PUT(inout + i, *b);                                                                    \
+            GET(a, in + i);                                                                        \
+            GET(b, inout + i);                                                                     \
+            b = ms_apply_##name(op, a, b);                                                         \
+            PUT(inout + i, b);                                                                     \
         }                                                                                          \
     }
 #define DEFINE_DENSE(enumerator, name) DEFINE_REDUCE(name, GET_DENSE, PUT_DENSE)

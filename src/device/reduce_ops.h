@@ -71,12 +71,11 @@
         if (op == MS_PROD)                                                                         \
             return ms_canonical_##name(a * b);                                                     \
                                                                                                    \
-        ms_##name##_bits x = {a};                                                                  \
-        ms_##name##_bits y = {b};                                                                  \
+        /* The two differ only for zeros and NaNs. Compilers make vector instructions of this. */  \
+        ms_##name##_bits x = {(op == MS_MINIMUM ? a < b : a > b) ? a : b};                         \
+        ms_##name##_bits y = {(op == MS_MINIMUM ? b < a : b > a) ? b : a};                         \
         x.bits = op == MS_MINIMUM ? x.bits | y.bits : x.bits & y.bits;                             \
-        T lower = op == MS_MINIMUM ? a : b;                                                        \
-        T higher = op == MS_MINIMUM ? b : a;                                                       \
-        return a < b ? lower : a > b ? higher : a == b ? x.value : ms_nan_##name();                \
+        return (a != a) | (b != b) ? ms_nan_##name() : x.value;                                    \
     }
 
 #define MS_DEFINE_COMPLEX(name, real)                                                              \
