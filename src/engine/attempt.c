@@ -29,8 +29,10 @@ static bool forgo(struct ms_draft *draft)
     gate->cohort = (struct ms_gate_cohort){0};
     for (size_t i = 0; i < gate->count; i++) {
         const struct ms_entry *entry = &gate->entries[i];
-        if (entry->starts)
-            entry->task->attempted = entry->task->is_dormant = false;
+        if (entry->starts) {
+            ms_task_set_attempted(entry->task, false);
+            entry->task->is_dormant = false;
+        }
         if (entry->task->ops->route && entry->task->ops->route->forgo(draft, entry))
             holds = true;
     }
@@ -66,7 +68,7 @@ enum ms_course ms_attempt_plan(struct ms_draft *draft, bool *holds)
         tells = tells || gate->entries[i].status != MPI_STATUS_IGNORE;
         if (!gate->entries[i].starts)
             continue;
-        task->attempted = true;
+        ms_task_set_attempted(task, true);
         if (gate->captured) /* the engine does not hear of a graph's successes */
             atomic_store_explicit(&task->state, MS_TASK_DONE, memory_order_relaxed);
     }

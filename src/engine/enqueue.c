@@ -353,7 +353,7 @@ bool ms_enqueue_attempt(struct ms_task *const *tasks, size_t count)
         pthread_mutex_unlock(&stream->order);
 
     for (size_t i = 0; i < count; i++)
-        tasks[i]->attempted = false; /* a wait on a stream has nothing to check */
+        ms_task_set_attempted(tasks[i], false); /* a wait on a stream has nothing to check */
     ms_device_put_queue(place.device, place.queue);
     ms_error_forget();
     ms_engine_collect();

@@ -49,7 +49,8 @@ int ms_task_prepare(struct ms_task *task, const struct ms_place *place)
     ms_task_unreserve(task);
     ms_engine_look_around();
     task->forecast = (struct ms_forecast){0};
-    task->attempted = task->is_dormant = task->is_cancelling = false;
+    ms_task_set_attempted(task, false);
+    task->is_dormant = task->is_cancelling = false;
     if (task->device) {
         ms_pool_refill(&task->device->pinned);
         ms_pool_refill(&task->device->arena);

@@ -93,7 +93,8 @@ struct ms_task {
     bool queued, captured; /* it counts in that field of its communicator */
     bool lingers;          /* MPI_Finalize waits for it, should its request be freed */
     /* How the latest start was enqueued. These are not the engine's to change. */
-    bool attempted, is_dormant, is_cancelling;
+    atomic_bool attempted; /* a wait may look while another thread starts what is held */
+    bool is_dormant, is_cancelling;
 
     struct ms_error error;
     int source, tag;
@@ -115,6 +116,11 @@ int ms_task_prepare(struct ms_task *task, const struct ms_place *place);
 static inline void ms_task_fail_to_start(const struct ms_task *task)
 {
     task->comm->shuns_kernels = true;
+}
+
+static inline void ms_task_set_attempted(struct ms_task *task, bool attempted)
+{
+    atomic_store_explicit(&task->attempted, attempted, memory_order_relaxed);
 }
 
 static inline int ms_task_pack(struct ms_task *task, struct ms_copier *early)
