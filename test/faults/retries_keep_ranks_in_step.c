@@ -11,7 +11,7 @@
 enum {
     FEW = 16,
     MANY = 6000,
-    MOST_BYTES = 4 * MANY * sizeof(int)
+    MOST_BYTES = sizeof(int[4][MANY])
 };
 
 /* The last is a persistent collective that is started and waited for on the stream. */
