@@ -195,6 +195,7 @@ int ms_pready_list(int length, int partitions[], MPI_Request request)
 
 MS_EXPORT int MPI_Parrived(MPI_Request request, int partition, int *flag)
 {
+    MS_HEARS_FROM_PEERS(__func__);
     struct ms_request *found = ours(&request);
 
     if (!found)

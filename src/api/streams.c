@@ -129,6 +129,7 @@ MS_EXPORT int MPIX_Stream_synchronize(MPIX_Stream stream)
         err = ms_stream_wait(found);
     if (err || !found)
         return raise_on_world(err);
+    ms_catch_up();
     /* The handler of the failed operation's communicator was not fatal, so the error returns. */
     return ms_error_return(ms_stream_take_error(found));
 }

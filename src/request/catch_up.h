@@ -8,9 +8,8 @@
 #include "request/freed.h"
 #include "util/stall.h"
 
-static inline void ms_catch_up(const bool *unused)
+static inline void ms_catch_up(void)
 {
-    (void)unused;
     if (atomic_load_explicit(&ms_user_op_awaits_program, memory_order_relaxed))
         ms_user_op_catch_up();
     if (atomic_load_explicit(&ms_freed_count, memory_order_relaxed) ||
@@ -18,9 +17,15 @@ static inline void ms_catch_up(const bool *unused)
         ms_freed_progress();
 }
 
+static inline void ms_catch_up_at_end(const bool *unused)
+{
+    (void)unused;
+    ms_catch_up();
+}
+
 /* Opens the block of such a call. At its end the mark is cleared first. */
 #define MS_HEARS_FROM_PEERS(call)                                                                  \
-    __attribute__((cleanup(ms_catch_up))) const bool ms_catches_up = true;                         \
+    __attribute__((cleanup(ms_catch_up_at_end))) const bool ms_catches_up = true;                  \
     MS_WAITS_IN(call)
 
 #endif
