@@ -244,25 +244,25 @@ static int run_with_receive(struct ms_call *call, struct ms_circle *circle,
     struct ms_call receive_side = *call;
     struct ms_call *in_mpi = &receive_side;
     struct ms_bypass_op receive;
-    struct ms_bypass_op send;
+    struct ms_bypass_op storage;
+    struct ms_bypass_op *send = sends(call) ? &storage : NULL;
 
     ms_bypass_init(&receive, circle, call, false);
-    if (sends(call)) {
-        ms_bypass_init(&send, circle, call, true);
+    if (send) {
+        ms_bypass_init(send, circle, call, true);
         keep_receive_side(&receive_side);
     }
 
     int err = prepare_receive(&in_mpi, &receive);
-    if (!err && sends(call))
-        err = issue_send_side(call, &send);
-    ms_summary_add(call->name, MS_CALLS,
-                   !err && (receive.staged || has_device_data(sends(call) ? &send : NULL) || comm));
+    if (!err && send)
+        err = issue_send_side(call, send);
+    ms_summary_add(call->name, MS_CALLS, !err && (receive.staged || has_device_data(send) || comm));
     if (!err)
         run_receive(in_mpi, &receive);
-    if (sends(call)) {
-        ms_bypass_wait(&send);
-        err = err ? err : send.code;
-        ms_bypass_clear(&send);
+    if (send) {
+        ms_bypass_wait(send);
+        err = err ? err : send->code;
+        ms_bypass_clear(send);
     }
     err = err ? err : ms_bypass_result(&receive, call->status);
     ms_bypass_clear(&receive);

@@ -108,6 +108,12 @@ static void push(struct ms_pool *pool, struct ms_block *block)
     pool->classes[block->class].free = block;
 }
 
+static void note_use(struct ms_pool *pool, int class)
+{
+    if (class_size(class) > LARGEST_PETTY)
+        atomic_store_explicit(&pool->is_busy, true, memory_order_relaxed);
+}
+
 static struct ms_block *pop(struct ms_pool *pool, int class)
 {
     struct ms_block *block = pool->classes[class].free;
@@ -115,8 +121,7 @@ static struct ms_block *pop(struct ms_pool *pool, int class)
     if (block) {
         pool->classes[class].free = block->next_free;
         block->region->lent++;
-        if (class_size(class) > LARGEST_PETTY)
-            atomic_store_explicit(&pool->is_busy, true, memory_order_relaxed);
+        note_use(pool, class);
     }
     return block;
 }
@@ -312,6 +317,7 @@ void ms_block_release(struct ms_block *block)
     block->reserved = false;
     block->region->lent--;
     push(pool, block);
+    note_use(pool, block->class);
     ms_unlock(&pool->lock);
 }
 

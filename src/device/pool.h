@@ -45,7 +45,7 @@ struct ms_pool {
     struct ms_region *slab; /* small blocks are cut from this one */
     atomic_bool missed_any;
     atomic_size_t bytes; /* of its regions */
-    atomic_bool is_busy; /* it has grown or lent a large block since the watchdog last looked */
+    atomic_bool is_busy; /* since the watchdog last looked: it has grown, or a large block moved */
     struct {
         struct ms_block *free;
         unsigned total, reserved, missed;

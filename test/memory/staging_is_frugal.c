@@ -8,6 +8,14 @@ enum {
     BYTES = 16 * MIB
 };
 
+static void expect_memory_back_at(long before)
+{
+    for (int tenths = 0; test_host_memory() - before > BYTES; tenths++) {
+        CHECK(tenths < 100);
+        usleep(100000);
+    }
+}
+
 static void given_back(void)
 {
     struct test_queue *q = test_queue_create_plain();
@@ -18,10 +26,15 @@ static void given_back(void)
     long before = test_host_memory();
     OK(MPI_Sendrecv_replace(buffer, 4 * BYTES, MPI_BYTE, 0, 0, 0, 0, MPI_COMM_SELF,
                             MPI_STATUS_IGNORE));
-    for (int tenths = 0; test_host_memory() - before > BYTES; tenths++) {
-        CHECK(tenths < 100);
-        usleep(100000);
-    }
+    expect_memory_back_at(before);
+
+    test_case("staging that a request has held while the library was idle");
+    MPI_Request request;
+    OK(MPI_Ibcast(buffer, 4 * BYTES, MPI_BYTE, 0, MPI_COMM_SELF, &request));
+    CHECK(test_host_memory() - before > BYTES);
+    sleep(3);
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    expect_memory_back_at(before);
     test_queue_destroy(q);
 }
 
