@@ -254,6 +254,18 @@ int ms_route_collective(struct ms_call *call, struct ms_circle *circle, struct m
     return err && circle ? ms_twin_take_back(circle, call, err) : err;
 }
 
+/* Ranks that come at nearly the same time wait less for each other than deferring would take. */
+static void await_near_votes(struct ms_call *call, struct ms_circle *circle)
+{
+    enum {
+        DEFERRAL_NS = 4000
+    };
+    uint64_t deadline = ms_now_ns() + DEFERRAL_NS;
+
+    while (call->selection == MS_SELECTION_PENDING && ms_now_ns() < deadline)
+        ms_twin_select(circle, call);
+}
+
 /* Leaves the selection pending, or not begun, only for a call that has to be deferred. */
 static void select_way(struct ms_call *call, struct ms_circle *circle)
 {
@@ -265,6 +277,8 @@ static void select_way(struct ms_call *call, struct ms_circle *circle)
     else if (circle->deferred_count)
         return;
     ms_twin_select(circle, call);
+    if (call->selection == MS_SELECTION_PENDING)
+        await_near_votes(call, circle);
     if (call->selection == MS_SELECTION_PENDING && ms_progress_start()) /* for the watchdog */
         ms_error_forget();
     for (; may_wait && call->selection == MS_SELECTION_PENDING; ms_twin_select(circle, call))
