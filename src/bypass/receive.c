@@ -204,13 +204,19 @@ void ms_receive_arrive(struct ms_bypass_op *receive)
         ms_bypass_enter(receive, MS_BYPASS_DONE);
 }
 
+/* MPICH 5's MPI_Request_get_status leaves a persistent request inactive. */
+static bool may_look_at(const struct ms_bypass_op *receive)
+{
+    return !(receive->is_watched && receive->is_persistent);
+}
+
 /* Receives with one key are matched in the order of their posting, so this stops at the first that
  * is not complete. Should a later one have a placeholder, its sender makes the copy. */
 static void poll_posted(uint64_t key)
 {
     MS_EACH(link, bucket_of(key)) {
         struct ms_bypass_op *receive = op_of(link);
-        if (receive->key != key)
+        if (receive->key != key || !may_look_at(receive))
             continue;
         if (!ms_bypass_test(receive))
             return;

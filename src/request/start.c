@@ -6,10 +6,19 @@
 #include "bypass/watch.h"
 #include "request/bypass.h"
 
+/* On MPICH 5 a round may have ended in the program's MPI_Request_get_status, with no wait. */
+static struct ms_bypass_op *find_inactive(MPI_Request handle)
+{
+    struct ms_bypass_op *receive = ms_watch_find(handle);
+
+    if (receive && receive->is_persistent && ms_bypass_is_done(receive))
+        ms_watch_retire(receive);
+    return receive && !receive->is_started ? receive : NULL;
+}
+
 static bool has_unexpected(const struct ms_bypass_op *receive)
 {
-    return receive && !receive->is_started &&
-           ms_unexpected_find(receive->circle, receive->rank, receive->tag);
+    return receive && ms_unexpected_find(receive->circle, receive->rank, receive->tag);
 }
 
 /* The MPI's request stays inactive, and for this round its handle stands for one of ours. */
@@ -30,13 +39,13 @@ static int start_unexpected(const struct ms_bypass_op *receive)
 /* With the lock, so that no probe comes between the look and the MPI's call. */
 static int start(MPI_Request *handle)
 {
-    struct ms_bypass_op *receive = ms_watch_find(*handle);
+    struct ms_bypass_op *receive = find_inactive(*handle);
 
     if (has_unexpected(receive))
         return ms_raise(receive->circle->handle, start_unexpected(receive));
 
     int code = PMPI_Start(handle);
-    if (!code && receive && !receive->is_started)
+    if (!code && receive)
         ms_watch_start(receive);
     return code;
 }

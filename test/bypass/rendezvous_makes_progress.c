@@ -159,6 +159,31 @@ static void receive_may_be_cancelled(int bytes)
     check(bytes, 6);
 }
 
+/* MPICH 5 takes a persistent request for inactive once MPI_Request_get_status has found it done. */
+static void persistent_receive_is_reported(int bytes)
+{
+    char *host = test_alloc(TEST_PAGEABLE, bytes);
+    MPI_Request request;
+    int index;
+
+    test_case("a persistent receive of %d bytes, which arrive during another wait", bytes);
+    OK(MPI_Recv_init(host, bytes, MPI_BYTE, test_peer, 13, q->comm, &request));
+    for (int round = 0; round < 3; round++) {
+        OK(MPI_Start(&request));
+        test_fill(q, pair.out, bytes, round);
+        OK(MPI_Sendrecv(pair.out, bytes, MPI_BYTE, test_peer, 13, NULL, 0, MPI_BYTE, MPI_PROC_NULL,
+                        0, q->comm, MPI_STATUS_IGNORE));
+        for (int done = round != 1; !done;)
+            OK(MPI_Request_get_status(request, &done, MPI_STATUS_IGNORE));
+        OK(MPI_Waitany(1, &request, &index, MPI_STATUS_IGNORE));
+        CHECK(round == 1 || index == 0);
+        EXPECT(q, host, bytes, round);
+        test_sync(q);
+    }
+    OK(MPI_Request_free(&request));
+    test_free(host);
+}
+
 static void both_ways_at_once(int bytes)
 {
     MPI_Status status;
@@ -211,10 +236,15 @@ static void intercommunicator_has_them(int bytes)
 
 int main(void)
 {
-    void (*const cases[])(int) = {sender_is_elsewhere,        receiver_is_elsewhere,
-                                  both_ways_at_once,          ssend_waits,
-                                  receive_may_be_cancelled,   long_message_is_truncated,
-                                  intercommunicator_has_them, requests_may_be_freed};
+    void (*const cases[])(int) = {sender_is_elsewhere,
+                                  receiver_is_elsewhere,
+                                  both_ways_at_once,
+                                  ssend_waits,
+                                  receive_may_be_cancelled,
+                                  long_message_is_truncated,
+                                  intercommunicator_has_them,
+                                  requests_may_be_freed,
+                                  persistent_receive_is_reported};
 
     summary_init(MPI_THREAD_SINGLE);
     q = test_queue_create_plain();
