@@ -127,6 +127,9 @@ libmpistream_la_SOURCES = \
 	src/device/reduce_ops.h \
 	src/device/trial.c \
 	src/device/trial.h \
+	src/dispatch/arguments.c \
+	src/dispatch/arguments.h \
+	src/dispatch/collective.c \
 	src/dispatch/deferred.c \
 	src/dispatch/deferred.h \
 	src/dispatch/dispatch.h \
@@ -135,8 +138,10 @@ libmpistream_la_SOURCES = \
 	src/dispatch/handles.c \
 	src/dispatch/local.c \
 	src/dispatch/partitioned.c \
+	src/dispatch/probe.c \
 	src/dispatch/rma.c \
 	src/dispatch/route.c \
+	src/dispatch/route.h \
 	src/engine/attempt.c \
 	src/engine/attempt.h \
 	src/engine/awareness.c \

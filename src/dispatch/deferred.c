@@ -8,6 +8,7 @@
 #include "bypass/receive.h"
 #include "bypass/twin.h"
 #include "dispatch/dispatch.h"
+#include "dispatch/route.h"
 #include "engine/held.h"
 #include "request/staged.h"
 #include "util/memory.h"

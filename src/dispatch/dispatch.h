@@ -16,9 +16,6 @@ int ms_call_file(struct ms_call *call);
 int ms_call_rma(struct ms_call *call);
 int ms_call_rma_request(struct ms_call *call);
 
-/* Sends a collective down its route, once its selection is known. circle and comm may be NULL. */
-int ms_route_collective(struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm);
-
 /* Before a constructor, or any other collective call that has no route: waits for the collectives
  * that it must not overtake. */
 void ms_settle_comm(MPI_Comm handle);
