@@ -231,7 +231,7 @@ def watch_of(call: Call, names: dict[str, str]) -> str:
     fields = {"name": f'"{call.name}"', "timing": f"MS_{call.form.timing}"}
     if "send.rank" in names:
         fields["sends"] = "true"
-    fields |= {"comm": "comm", "buffer": f"{{{names['recv.buf']}, {names['recv.count']}, NULL}}"}
+    fields["buffer"] = f"{{{names['recv.buf']}, {names['recv.count']}, NULL}}"
     fields |= {"type": names["recv.type"], "source": names["recv.rank"], "tag": names["recv.tag"]}
     return declared("struct ms_watch", "watch", fields)
 
@@ -262,15 +262,17 @@ def short_cut(call: Call) -> str:
 
     if call.family.bypass == "collective":
         text = kind_of(call, names)
-        tests.append("!ms_twin_wants_host(comm, &kind)")
+        tests.append("!ms_twin_wants_host(known, &kind)")
         forward = signature(f"int code = P{call.name}", call.forwarded()) + ";"
-        body = [forward, "return code ? ms_twin_take_back_host(comm, &kind, code) : code;"]
+        body = [forward, "return code ? ms_twin_take_back_host(known, &kind, code) : code;"]
     if "op" in names and "win" in names:
         tests.append(f"!ms_half_defeats_accumulate(op, {names['target.type']})")
     if call.family.bypass == "message" and "recv.rank" in names:
         text = watch_of(call, names)
-        tests.append("ms_watch_begin(&watch)")
+        tests.append("ms_watch_begin(&watch, known)")
         body = watched(call)
+    if "known" in call.family.ours:
+        text = "    struct ms_comm *known = ms_comm_find(comm);\n" + text
 
     condition = " &&\n        ".join(dict.fromkeys(tests))
     statements = textwrap.indent("\n".join(body), " " * 8)
@@ -329,11 +331,7 @@ def constructor(row: list[str]) -> str:
     ms_settle_comm({parent});
 {signature(f"    int err = PMPI_{name}", names)};
     if (!err)
-        ms_forget_handle(*{child});
-    if (!err)
         err = ms_raise({parent}, ms_derive_comm(parent, MS_DERIVE_{derivation}, {info}, {child}));
-    if (!err)
-        ms_circle_inherit({parent}, MS_DERIVE_{derivation}, *{child});
     return {noted};
 }}
 """

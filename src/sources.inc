@@ -18,8 +18,8 @@ libmpistream_la_SOURCES = \
 	src/api/wrappers.c \
 	src/bypass/call.c \
 	src/bypass/call.h \
-	src/bypass/circle.c \
-	src/bypass/circle.h \
+	src/bypass/comm.c \
+	src/bypass/comm.h \
 	src/bypass/launcher.c \
 	src/bypass/launcher.h \
 	src/bypass/lock.h \

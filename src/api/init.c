@@ -74,9 +74,8 @@ static void shut_down(void)
     ms_file_close_all();
     ms_win_close_all();
     ms_worker_stop_all();
-    ms_circle_close_all();
-    ms_neighbours_close();
     ms_comm_close_all();
+    ms_neighbours_close();
     ms_channel_close_all();
     ms_stream_close_all();
     ms_transfer_close();
@@ -228,8 +227,6 @@ static int start_bypass(int err)
     else if (is_world_full())
         objection = "MPI_COMM_WORLD is a full stream communicator, and needs none";
     int met = ms_neighbours_meet(is_world_full(), objection);
-    if (ms_neighbours.count)
-        ms_circle_attach_world();
     return err ? err : met;
 }
 
@@ -264,7 +261,10 @@ MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provid
     if (ms_settings.nccl.value && !needs.streams && !is_world_full() && !ms_world_rank)
         ms_warn("MPISTREAM_NCCL needs a full stream communicator; use mpistream-run --direct");
     err = start_bypass(err);
-    return ms_raise(MPI_COMM_WORLD, err ? err : give_world_a_stream());
+    err = err ? err : give_world_a_stream();
+    if (ms_neighbours.count)
+        ms_bypass_attach_world();
+    return ms_raise(MPI_COMM_WORLD, err);
 }
 
 MS_EXPORT int MPI_Init(int *argc, char ***argv)
@@ -277,8 +277,8 @@ static void leave_world(void)
 {
     ms_freed_close();
     ms_rndv_drain();
-    ms_forget_handle(MPI_COMM_WORLD);
-    ms_forget_handle(MPI_COMM_SELF);
+    ms_comm_detach(MPI_COMM_WORLD);
+    ms_comm_detach(MPI_COMM_SELF);
     has_world = false;
 }
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "api/init.h"
-#include "bypass/circle.h"
+#include "bypass/comm.h"
 #include "datatype/half.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/file.h"
@@ -58,12 +58,12 @@ MS_EXPORT int MPI_Intercomm_create_from_groups(MPI_Group local_group, int local_
 static int refresh(MPI_Comm comm, int code)
 {
     struct ms_comm *found = ms_comm_find(comm);
-    const struct ms_circle *circle = ms_circle_find(comm);
+    const struct ms_bypass_comm *bypass = ms_bypass_of(found);
 
     if (found && !code)
         ms_comm_refresh(found);
-    if (circle && circle->twin && !code)
-        ms_comm_refresh(circle->twin);
+    if (bypass && bypass->twin && !code)
+        ms_comm_refresh(bypass->twin);
     return code;
 }
 
@@ -152,7 +152,7 @@ MS_EXPORT int MPI_File_open(MPI_Comm comm, const char *filename, int amode, MPI_
 
     ms_settle_comm(comm);
     int err = PMPI_File_open(comm, filename, amode, info, fh);
-    if (!err && found)
+    if (!err && ms_comm_has_streams(found))
         ms_must(ms_file_attach(*fh, found, &file)); /* the other ranks have it open */
     return err;
 }

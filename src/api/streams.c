@@ -8,7 +8,7 @@
 
 #include "api/async.h"
 #include "api/init.h"
-#include "bypass/circle.h"
+#include "bypass/comm.h"
 #include "comm/comm.h"
 #include "device/cuda.h"
 #include "dispatch/dispatch.h"
@@ -161,7 +161,7 @@ static int duplicate(MPI_Comm comm, struct ms_stream *const *streams, int count,
     if (err)
         return err;
 
-    ms_forget_handle(*newcomm);
+    ms_comm_detach(*newcomm);
     err = ms_comm_attach(comm, *newcomm, !inter, streams, count,
                          inter ? MPI_SUCCESS : ms_progress_start_with_mpi(), &created);
     if (!err && multiplex)
@@ -175,7 +175,7 @@ static int duplicate(MPI_Comm comm, struct ms_stream *const *streams, int count,
         ms_comm_detach(*newcomm);
         PMPI_Comm_free(newcomm);
     } else if (inter) {
-        ms_circle_inherit(comm, MS_DERIVE_PRIVATE, *newcomm);
+        ms_bypass_inherit(NULL, MS_DERIVE_PRIVATE, *newcomm);
     }
     return err;
 }

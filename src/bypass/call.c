@@ -33,12 +33,12 @@ static bool is_valid_receive(const struct ms_side *side)
            (side->tag == MPI_ANY_TAG || (side->tag >= 0 && side->tag <= ms_tag_ub));
 }
 
-bool ms_bypass_takes(struct ms_circle *circle, const struct ms_call *call)
+bool ms_bypass_takes(const struct ms_comm *comm, const struct ms_call *call)
 {
     if (call->enqueue || (receives(call) && !is_valid_receive(&call->recv)))
         return false;
-    return (receives(call) && ms_circle_may_hear(circle, call->recv.rank)) ||
-           (sends(call) && ms_circle_peer(circle, call->send.rank) && !is_host(&call->send));
+    return (receives(call) && ms_bypass_may_hear(comm, call->recv.rank)) ||
+           (sends(call) && ms_bypass_peer(comm, call->send.rank) && !is_host(&call->send));
 }
 
 static int forward_isend(const struct ms_call *call)
@@ -75,7 +75,7 @@ static int try_rndv(struct ms_bypass_op *send, const struct ms_call *call)
     const struct ms_side *side = &call->send;
     struct ms_copier copier = {0};
 
-    if (call->verb == MS_BSEND || !ms_circle_peer(send->circle, send->rank))
+    if (call->verb == MS_BSEND || !ms_bypass_peer(send->comm, send->rank))
         return MPI_SUCCESS;
 
     int err = ms_buffer_open(side->buf, side->count, side->type, NULL, &send->buffer);
@@ -157,12 +157,12 @@ static void keep_receive_side(struct ms_call *call)
 /* A CUDA-aware MPI would put a placeholder into device memory, whence it is slow to read. */
 static bool expects_placeholder(const struct ms_bypass_op *receive)
 {
-    const struct ms_neighbour *sender = ms_circle_peer(receive->circle, receive->rank);
+    const struct ms_neighbour *sender = ms_bypass_peer(receive->comm, receive->rank);
 
     if (ms_settings.native.value == MS_ON)
         return false;
     if (receive->rank == MPI_ANY_SOURCE)
-        return receive->circle->roster.is_whole;
+        return receive->comm->bypass->group.is_whole;
     return sender && !sender->endpoint->unmappable && !sender->endpoint->obstacle;
 }
 
@@ -178,7 +178,7 @@ static int prepare_receive(struct ms_call **call, struct ms_bypass_op *receive)
 static bool receive_unexpected(struct ms_bypass_op *receive)
 {
     struct ms_unexpected *unexpected =
-        ms_unexpected_take(receive->circle, receive->rank, receive->tag);
+        ms_unexpected_take(receive->comm, receive->rank, receive->tag);
 
     if (unexpected)
         ms_unexpected_receive(unexpected, receive);
@@ -191,13 +191,13 @@ static void run_receive(struct ms_call *call, struct ms_bypass_op *receive)
 
     ms_bypass_lock();
     if (!receive_unexpected(receive)) {
-        ms_blocking_receive_begin(&blocking, receive->circle, receive->rank, receive->tag);
+        ms_blocking_receive_begin(&blocking, receive->comm, receive->rank, receive->tag);
         ms_bypass_unlock();
         call->status = &receive->status;
         receive->status.MPI_SOURCE = MPI_PROC_NULL;
         receive->code = call->forward(call);
         ms_bypass_lock();
-        ms_blocking_receive_end(&blocking, receive->circle);
+        ms_blocking_receive_end(&blocking, receive->comm);
         ms_receive_arrive(receive);
     }
     ms_bypass_unlock();
@@ -225,21 +225,20 @@ static bool has_device_data(const struct ms_bypass_op *op)
     return op && (op->rndv_send || op->staged);
 }
 
-static int run_send(struct ms_call *call, struct ms_circle *circle, const struct ms_comm *comm)
+static int run_send(struct ms_call *call, struct ms_comm *comm)
 {
     struct ms_bypass_op send;
 
-    ms_bypass_init(&send, circle, call, true);
+    ms_bypass_init(&send, comm, call, true);
     int err = issue_send(call, &send);
-    ms_summary_add(call->name, MS_CALLS, !err && (has_device_data(&send) || comm));
+    ms_summary_add(call->name, MS_CALLS, !err && (has_device_data(&send) || comm->has_streams));
     ms_bypass_wait(&send);
     ms_bypass_clear(&send);
     return err;
 }
 
 /* The receive is prepared first, so that one which is refused leaves nothing sent. */
-static int run_with_receive(struct ms_call *call, struct ms_circle *circle,
-                            const struct ms_comm *comm)
+static int run_with_receive(struct ms_call *call, struct ms_comm *comm)
 {
     struct ms_call receive_side = *call;
     struct ms_call *in_mpi = &receive_side;
@@ -247,16 +246,17 @@ static int run_with_receive(struct ms_call *call, struct ms_circle *circle,
     struct ms_bypass_op storage;
     struct ms_bypass_op *send = sends(call) ? &storage : NULL;
 
-    ms_bypass_init(&receive, circle, call, false);
+    ms_bypass_init(&receive, comm, call, false);
     if (send) {
-        ms_bypass_init(send, circle, call, true);
+        ms_bypass_init(send, comm, call, true);
         keep_receive_side(&receive_side);
     }
 
     int err = prepare_receive(&in_mpi, &receive);
     if (!err && send)
         err = issue_send_side(call, send);
-    ms_summary_add(call->name, MS_CALLS, !err && (receive.staged || has_device_data(send) || comm));
+    ms_summary_add(call->name, MS_CALLS,
+                   !err && (receive.staged || has_device_data(send) || comm->has_streams));
     if (!err)
         run_receive(in_mpi, &receive);
     if (send) {
@@ -269,14 +269,14 @@ static int run_with_receive(struct ms_call *call, struct ms_circle *circle,
     return err;
 }
 
-int ms_bypass_run(struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm)
+int ms_bypass_run(struct ms_call *call, struct ms_comm *comm)
 {
-    int err = comm ? ms_stream_synchronize(ms_comm_stream(comm, 0)) : MPI_SUCCESS;
+    int err = ms_stream_synchronize(ms_comm_stream(comm, 0));
 
-    return err ? err : (receives(call) ? run_with_receive : run_send)(call, circle, comm);
+    return err ? err : (receives(call) ? run_with_receive : run_send)(call, comm);
 }
 
-static int issue_with_receive(const struct ms_call *call, struct ms_circle *circle,
+static int issue_with_receive(const struct ms_call *call, struct ms_comm *comm,
                               struct ms_bypass_op *ops[2])
 {
     struct ms_call receive_side = *call;
@@ -285,25 +285,25 @@ static int issue_with_receive(const struct ms_call *call, struct ms_circle *circ
     if (sends(call))
         keep_receive_side(&receive_side);
 
-    int err = ms_bypass_create(circle, call, false, &ops[0]);
+    int err = ms_bypass_create(comm, call, false, &ops[0]);
     err = err ? err : prepare_receive(&in_mpi, ops[0]);
-    if (!err && sends(call) && !(err = ms_bypass_create(circle, call, true, &ops[1])))
+    if (!err && sends(call) && !(err = ms_bypass_create(comm, call, true, &ops[1])))
         err = issue_send_side(call, ops[1]);
     return err ? err : issue_receive(in_mpi, ops[0]);
 }
 
-int ms_bypass_issue(struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm,
-                    struct ms_bypass_op *ops[2])
+int ms_bypass_issue(struct ms_call *call, struct ms_comm *comm, struct ms_bypass_op *ops[2])
 {
-    int err = comm && call->timing != MS_PERSISTENT ? ms_stream_synchronize(ms_comm_stream(comm, 0))
-                                                    : MPI_SUCCESS;
+    int err = call->timing != MS_PERSISTENT ? ms_stream_synchronize(ms_comm_stream(comm, 0))
+                                            : MPI_SUCCESS;
 
     if (!err && receives(call))
-        err = issue_with_receive(call, circle, ops);
-    else if (!err && !(err = ms_bypass_create(circle, call, true, ops)))
+        err = issue_with_receive(call, comm, ops);
+    else if (!err && !(err = ms_bypass_create(comm, call, true, ops)))
         err = issue_send(call, *ops);
     ms_summary_add(call->name, MS_CALLS,
-                   !err && (has_device_data(ops[0]) || has_device_data(ops[1]) || comm));
+                   !err &&
+                       (has_device_data(ops[0]) || has_device_data(ops[1]) || comm->has_streams));
     return err;
 }
 
@@ -313,8 +313,7 @@ static int prepare_start(struct ms_bypass_op *op, struct ms_copier *copier)
         ms_buffer_refresh(&op->buffer, false);
 
     /* A placeholder needs the communicator, which the program may have freed. */
-    int err = op->sends && op->circle->handle != MPI_COMM_NULL ? ms_send_prepare(op, copier)
-                                                               : MPI_SUCCESS;
+    int err = op->sends && !op->comm->freed ? ms_send_prepare(op, copier) : MPI_SUCCESS;
 
     if (op->error.code)
         ms_error_clear(&op->error);

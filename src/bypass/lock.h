@@ -1,4 +1,4 @@
-/* The lock of the bypass. It guards receives, unexpected messages and the references to circles.
+/* The lock of the bypass. It guards receives and unexpected messages.
  * Error handlers may call back in while it is held. */
 #ifndef MS_BYPASS_LOCK_H
 #define MS_BYPASS_LOCK_H

@@ -9,13 +9,13 @@
 #include "util/memory.h"
 #include "util/runtime.h"
 
-void ms_bypass_init(struct ms_bypass_op *op, struct ms_circle *circle, const struct ms_call *call,
+void ms_bypass_init(struct ms_bypass_op *op, struct ms_comm *comm, const struct ms_call *call,
                     bool sends)
 {
     const struct ms_side *side = sends ? &call->send : &call->recv;
 
     memset(op, 0, offsetof(struct ms_bypass_op, pull));
-    op->circle = ms_circle_retain(circle);
+    op->comm = ms_comm_retain(comm);
     op->name = call->name;
     op->sends = sends;
     op->synchronous = call->verb == MS_SSEND;
@@ -38,15 +38,15 @@ void ms_bypass_clear(struct ms_bypass_op *op)
     if (op->snapshot)
         free(op->snapshot);
     ms_layout_release(op->target.layout);
-    ms_circle_release(op->circle);
+    ms_comm_release(op->comm);
 }
 
-int ms_bypass_create(struct ms_circle *circle, const struct ms_call *call, bool sends,
+int ms_bypass_create(struct ms_comm *comm, const struct ms_call *call, bool sends,
                      struct ms_bypass_op **op)
 {
     if (!(*op = ms_malloc(sizeof **op)))
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a message");
-    ms_bypass_init(*op, circle, call, sends);
+    ms_bypass_init(*op, comm, call, sends);
     return MPI_SUCCESS;
 }
 

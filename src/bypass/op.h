@@ -1,5 +1,5 @@
-/* An operation of the bypass: one send or receive on a communicator with a circle, which may turn
- * out to be a rendezvous.
+/* An operation of the bypass: one send or receive on a communicator that has the bypass, which may
+ * turn out to be a rendezvous.
  *
  * Any receive from a neighbour may, whatever its memory: see watch.h. A send of host memory needs
  * no operation. */
@@ -20,7 +20,7 @@ enum ms_bypass_state {
 
 struct ms_bypass_op {
     struct ms_link link;
-    struct ms_circle *circle;
+    struct ms_comm *comm;
     const char *name;
     bool sends, synchronous;
     enum ms_bypass_state state;
@@ -86,14 +86,14 @@ int ms_bypass_cancel(struct ms_bypass_op *op);
 void ms_bypass_abandon(struct ms_bypass_op *op);
 
 /* Describes a side of a call. The operation is done, and has nothing in the MPI. */
-void ms_bypass_init(struct ms_bypass_op *op, struct ms_circle *circle, const struct ms_call *call,
+void ms_bypass_init(struct ms_bypass_op *op, struct ms_comm *comm, const struct ms_call *call,
                     bool sends);
 
 /* Undoes that, for one that is done. */
 void ms_bypass_clear(struct ms_bypass_op *op);
 
 /* The same with memory of its own. The second takes NULL. */
-int ms_bypass_create(struct ms_circle *circle, const struct ms_call *call, bool sends,
+int ms_bypass_create(struct ms_comm *comm, const struct ms_call *call, bool sends,
                      struct ms_bypass_op **op);
 void ms_bypass_destroy(struct ms_bypass_op *op);
 

@@ -10,7 +10,6 @@
 #include "bypass/unexpected.h"
 
 struct probe {
-    struct ms_circle *circle;
     struct ms_comm *comm;
     int source, tag;
     int found;
@@ -20,8 +19,8 @@ struct probe {
 static bool is_ambiguous(struct probe *probe)
 {
     PMPI_Status_set_cancelled(&probe->status, 0); /* MPICH's probes leave what was there */
-    return ms_rndv_may_be_placeholder(probe->circle, &probe->status) &&
-           ms_rndv_find(probe->circle, &probe->status);
+    return ms_rndv_may_be_placeholder(probe->comm, &probe->status) &&
+           ms_rndv_find(probe->comm, &probe->status);
 }
 
 static void show(struct probe *probe, struct ms_unexpected *unexpected)
@@ -29,23 +28,23 @@ static void show(struct probe *probe, struct ms_unexpected *unexpected)
     probe->found = unexpected != NULL;
     if (!unexpected)
         return;
-    ms_unexpected_identify(probe->circle, unexpected);
+    ms_unexpected_identify(probe->comm, unexpected);
     probe->status = unexpected->status;
 }
 
 static int look(struct probe *probe)
 {
-    struct ms_circle *circle = probe->circle;
+    struct ms_comm *comm = probe->comm;
 
-    if (!ms_unexpected_find(circle, probe->source, probe->tag)) {
+    if (!ms_unexpected_find(comm, probe->source, probe->tag)) {
         int code =
-            PMPI_Iprobe(probe->source, probe->tag, circle->handle, &probe->found, &probe->status);
+            PMPI_Iprobe(probe->source, probe->tag, comm->handle, &probe->found, &probe->status);
         if (code || !probe->found || !is_ambiguous(probe))
             return code;
-        if ((code = ms_unexpected_fetch(circle, &probe->status)))
+        if ((code = ms_unexpected_fetch(comm, &probe->status)))
             return code;
     }
-    show(probe, ms_unexpected_find(circle, probe->source, probe->tag));
+    show(probe, ms_unexpected_find(comm, probe->source, probe->tag));
     return MPI_SUCCESS;
 }
 
@@ -56,22 +55,21 @@ static void hand_out(const struct probe *probe, struct ms_unexpected *unexpected
     if (unexpected && unexpected->message == MPI_MESSAGE_NULL) {
         ms_must(ms_message_create(probe->comm, handle));
         ms_message_find(handle)->unexpected = unexpected;
-        ms_message_find(handle)->circle = ms_circle_retain(probe->circle);
         return;
     }
     if (unexpected)
         *handle = unexpected->message;
     free(unexpected);
-    if (probe->comm)
+    if (probe->comm->has_streams)
         ms_must(ms_message_remember(probe->comm, *handle));
 }
 
 static int take(struct probe *probe, MPI_Message *handle)
 {
-    struct ms_unexpected *unexpected = ms_unexpected_take(probe->circle, probe->source, probe->tag);
+    struct ms_unexpected *unexpected = ms_unexpected_take(probe->comm, probe->source, probe->tag);
 
     if (!unexpected) {
-        int code = PMPI_Improbe(probe->source, probe->tag, probe->circle->handle, &probe->found,
+        int code = PMPI_Improbe(probe->source, probe->tag, probe->comm->handle, &probe->found,
                                 handle, &probe->status);
         if (code || !probe->found)
             return code;
@@ -84,10 +82,10 @@ static int take(struct probe *probe, MPI_Message *handle)
     return MPI_SUCCESS;
 }
 
-int ms_bypass_probe(struct ms_circle *circle, struct ms_comm *comm, int source, int tag, int *flag,
-                    MPI_Message *handle, MPI_Status *status)
+int ms_bypass_probe(struct ms_comm *comm, int source, int tag, int *flag, MPI_Message *handle,
+                    MPI_Status *status)
 {
-    struct probe probe = {circle, comm, source, tag, .found = 0};
+    struct probe probe = {comm, source, tag, .found = 0};
     int code;
 
     for (struct ms_backoff backoff = {0};; ms_backoff_yield(&backoff)) {
@@ -114,14 +112,13 @@ int ms_bypass_receive_probed(struct ms_call *call, struct ms_message *message,
 
     int err = ms_buffer_open(call->recv.buf, call->recv.count, call->recv.type, NULL, &buffer);
     ms_buffer_close(&buffer);
-    if (err || (err = ms_bypass_create(message->circle, call, false, op)) ||
+    if (err || (err = ms_bypass_create(message->comm, call, false, op)) ||
         (err = ms_receive_aim(*op, &call->recv)))
         return err;
 
     ms_bypass_lock();
     ms_unexpected_receive(message->unexpected, *op);
     ms_bypass_unlock();
-    ms_circle_release(message->circle);
     message->unexpected = NULL;
     ms_message_free(call->message);
     return MPI_SUCCESS;

@@ -7,8 +7,8 @@
 #include "p2p/probe.h"
 
 /* As ms_probe(), but comm may be NULL. */
-int ms_bypass_probe(struct ms_circle *circle, struct ms_comm *comm, int source, int tag, int *flag,
-                    MPI_Message *handle, MPI_Status *status);
+int ms_bypass_probe(struct ms_comm *comm, int source, int tag, int *flag, MPI_Message *handle,
+                    MPI_Status *status);
 
 /* Starts the receive of a message that a matched probe has read, and frees its handle. After a
  * failure the message stays. */

@@ -77,7 +77,7 @@ void ms_receive_post(struct ms_bypass_op *receive)
     size_t bytes = ms_elements_bytes(&receive->target);
 
     receive->state = MS_BYPASS_IN_MPI;
-    receive->key = ms_rndv_key(receive->circle->context, receive->rank, receive->tag);
+    receive->key = ms_rndv_key(receive->comm->context, receive->rank, receive->tag);
     ms_list_append(bucket_of(receive->key), &receive->link);
     receive->shares_buffer = latest && overlap(latest, receive);
     if (receive->shares_buffer)
@@ -174,20 +174,20 @@ static uint64_t read_placeholder(struct ms_bypass_op *receive)
  * placeholders overwrite each other, and any of their messages is as good as another. */
 static struct ms_rndv *claim_any(const struct ms_bypass_op *receive)
 {
-    const struct ms_rndv *rndv = ms_rndv_find(receive->circle, &receive->status);
+    const struct ms_rndv *rndv = ms_rndv_find(receive->comm, &receive->status);
 
     return rndv && rndv->bytes <= ms_elements_bytes(&receive->target)
-               ? ms_rndv_claim(receive->circle, &receive->status, rndv->placeholder)
+               ? ms_rndv_claim(receive->comm, &receive->status, rndv->placeholder)
                : NULL;
 }
 
 static struct ms_rndv *claim(struct ms_bypass_op *receive)
 {
-    if (receive->code || !ms_rndv_may_be_placeholder(receive->circle, &receive->status))
+    if (receive->code || !ms_rndv_may_be_placeholder(receive->comm, &receive->status))
         return NULL;
 
     struct ms_rndv *rndv =
-        ms_rndv_claim(receive->circle, &receive->status, read_placeholder(receive));
+        ms_rndv_claim(receive->comm, &receive->status, read_placeholder(receive));
     return rndv || !receive->shares_buffer ? rndv : claim_any(receive);
 }
 

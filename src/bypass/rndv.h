@@ -10,7 +10,7 @@
 #ifndef MS_BYPASS_RNDV_H
 #define MS_BYPASS_RNDV_H
 
-#include "bypass/circle.h"
+#include "bypass/comm.h"
 #include "device/copier.h"
 
 enum {
@@ -53,7 +53,7 @@ struct ms_rndv_send;
 
 /* Gives NULL if the message has to go through the MPI. It may queue a copy, which has to be done
  * before the descriptor is published. */
-int ms_rndv_prepare(struct ms_circle *circle, int rank, int tag, const struct ms_buffer *buffer,
+int ms_rndv_prepare(struct ms_comm *comm, int rank, int tag, const struct ms_buffer *buffer,
                     struct ms_copier *copier, struct ms_rndv_send **send);
 
 /* Gives the placeholder, which lasts until the send is released. */
@@ -109,13 +109,13 @@ static inline int ms_rndv_receive_type(struct ms_elements *elements, MPI_Datatyp
 /* These four need the lock of the bypass. */
 
 /* Some unclaimed descriptor that the message of a status could be the placeholder of, or NULL. */
-struct ms_rndv *ms_rndv_find(const struct ms_circle *circle, const MPI_Status *status);
+struct ms_rndv *ms_rndv_find(const struct ms_comm *comm, const MPI_Status *status);
 
 /* Whether the message has a placeholder's length and sender, while one is expected. */
-bool ms_rndv_may_be_placeholder(struct ms_circle *circle, const MPI_Status *status);
+bool ms_rndv_may_be_placeholder(struct ms_comm *comm, const MPI_Status *status);
 
 /* For such a message, with these bytes: its descriptor, or NULL. */
-struct ms_rndv *ms_rndv_claim(struct ms_circle *circle, const MPI_Status *status, uint64_t bytes);
+struct ms_rndv *ms_rndv_claim(struct ms_comm *comm, const MPI_Status *status, uint64_t bytes);
 
 /* Each unclaimed descriptor in turn, and NULL after the last. */
 const struct ms_rndv *ms_rndv_next_unclaimed(void);

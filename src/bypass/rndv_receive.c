@@ -37,23 +37,23 @@ static void list_new(void)
         ms_list_append(&unclaimed, link);
 }
 
-static bool is_like(const struct ms_rndv *rndv, const struct ms_circle *circle,
+static bool is_like(const struct ms_rndv *rndv, const struct ms_comm *comm,
                     const MPI_Status *status)
 {
-    return rndv->context == circle->context && rndv->source == status->MPI_SOURCE &&
+    return rndv->context == comm->context && rndv->source == status->MPI_SOURCE &&
            rndv->tag == status->MPI_TAG;
 }
 
-struct ms_rndv *ms_rndv_find(const struct ms_circle *circle, const MPI_Status *status)
+struct ms_rndv *ms_rndv_find(const struct ms_comm *comm, const MPI_Status *status)
 {
     list_new();
     MS_EACH(link, &unclaimed)
-        if (is_like(rndv_of(link), circle, status))
+        if (is_like(rndv_of(link), comm, status))
             return rndv_of(link);
     return NULL;
 }
 
-bool ms_rndv_may_be_placeholder(struct ms_circle *circle, const MPI_Status *status)
+bool ms_rndv_may_be_placeholder(struct ms_comm *comm, const MPI_Status *status)
 {
     int bytes = 0;
     int cancelled = 0;
@@ -62,18 +62,17 @@ bool ms_rndv_may_be_placeholder(struct ms_circle *circle, const MPI_Status *stat
         return false;
     PMPI_Get_count(status, MPI_BYTE, &bytes);
     PMPI_Test_cancelled(status, &cancelled);
-    return bytes == MS_PLACEHOLDER_BYTES && !cancelled &&
-           ms_circle_peer(circle, status->MPI_SOURCE);
+    return bytes == MS_PLACEHOLDER_BYTES && !cancelled && ms_bypass_peer(comm, status->MPI_SOURCE);
 }
 
-struct ms_rndv *ms_rndv_claim(struct ms_circle *circle, const MPI_Status *status, uint64_t bytes)
+struct ms_rndv *ms_rndv_claim(struct ms_comm *comm, const MPI_Status *status, uint64_t bytes)
 {
-    const struct ms_neighbour *sender = ms_circle_peer(circle, status->MPI_SOURCE);
+    const struct ms_neighbour *sender = ms_bypass_peer(comm, status->MPI_SOURCE);
     size_t index = (size_t)(sender - ms_neighbours.all) * MS_RNDVS + bytes % MS_RNDVS;
     struct ms_rndv *rndv = rndv_at(index);
 
     list_new();
-    if (!is_listed[index] || rndv->placeholder != bytes || !is_like(rndv, circle, status))
+    if (!is_listed[index] || rndv->placeholder != bytes || !is_like(rndv, comm, status))
         return NULL;
     if (cursor == &links[index])
         cursor = cursor->prev;

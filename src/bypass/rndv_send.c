@@ -137,10 +137,10 @@ static bool queue_packing(struct ms_rndv_send *send, struct ms_copier *copier)
     return true;
 }
 
-int ms_rndv_prepare(struct ms_circle *circle, int rank, int tag, const struct ms_buffer *buffer,
+int ms_rndv_prepare(struct ms_comm *comm, int rank, int tag, const struct ms_buffer *buffer,
                     struct ms_copier *copier, struct ms_rndv_send **out)
 {
-    struct ms_neighbour *to = ms_circle_peer(circle, rank);
+    struct ms_neighbour *to = ms_bypass_peer(comm, rank);
     struct ms_rndv_send *send;
 
     *out = NULL;
@@ -154,9 +154,9 @@ int ms_rndv_prepare(struct ms_circle *circle, int rank, int tag, const struct ms
 
     struct ms_rndv *rndv = rndv_of(send);
     *send = (struct ms_rndv_send){.to = to, .data = buffer->view};
-    rndv->context = circle->context;
+    rndv->context = comm->context;
     rndv->bytes = buffer->bytes;
-    rndv->source = circle->rank;
+    rndv->source = comm->bypass->rank;
     rndv->tag = tag;
     rndv->sender = (uint16_t)ms_neighbours.self;
     atomic_store_explicit(&rndv->place, MS_RNDV_ON_DEVICE, memory_order_relaxed);

@@ -22,20 +22,20 @@ static struct ms_segment *leader(void)
     return ms_neighbours.all[0].segment;
 }
 
-static struct ms_selection_rank *rank_of(const struct ms_circle *circle, int neighbour)
+static struct ms_selection_rank *rank_of(const struct ms_bypass_comm *bypass, int neighbour)
 {
-    return &ms_neighbours.all[neighbour].segment->selections[circle->selection - leader()->users];
+    return &ms_neighbours.all[neighbour].segment->selections[bypass->selection - leader()->users];
 }
 
 /* Once one rank has found no room, none is given out again, or a later rank would find some. */
 static struct ms_selection_user *find_or_add(struct ms_segment *segment,
-                                             const struct ms_circle *circle)
+                                             const struct ms_bypass_comm *bypass)
 {
     struct ms_selection_user *end = segment->users + segment->selection_count;
     struct ms_selection_user *unused = end;
 
     for (struct ms_selection_user *user = segment->users; user < end; user++) {
-        if (user->ranks && user->context == circle->context)
+        if (user->ranks && user->context == bypass->comm->context)
             return user;
         if (!user->ranks && unused == end)
             unused = user;
@@ -44,60 +44,60 @@ static struct ms_selection_user *find_or_add(struct ms_segment *segment,
     if (segment->has_run_out)
         return NULL;
     segment->selection_count += unused == end;
-    *unused = (struct ms_selection_user){circle->context, circle->roster.count};
+    *unused = (struct ms_selection_user){bypass->comm->context, bypass->group.count};
     return unused;
 }
 
-static bool join(struct ms_circle *circle)
+static bool join(struct ms_bypass_comm *bypass)
 {
     ms_lock(&leader()->lock);
-    circle->selection = find_or_add(leader(), circle);
+    bypass->selection = find_or_add(leader(), bypass);
     ms_unlock(&leader()->lock);
-    if (!circle->selection) {
-        circle->lacks_selection = true;
+    if (!bypass->selection) {
+        bypass->lacks_selection = true;
         ms_info("collectives go through the MPI: the node has had %d communicators at once",
                 MS_SELECTIONS);
     }
-    return circle->selection;
+    return bypass->selection;
 }
 
-static _Atomic uint64_t *decisions_of(const struct ms_circle *circle)
+static _Atomic uint64_t *decisions_of(const struct ms_bypass_comm *bypass)
 {
-    return leader()->decisions[circle->selection - leader()->users];
+    return leader()->decisions[bypass->selection - leader()->users];
 }
 
-void ms_selection_leave(struct ms_circle *circle)
+void ms_selection_leave(struct ms_bypass_comm *bypass)
 {
-    if (!circle->selection)
+    if (!bypass->selection)
         return;
     ms_lock(&leader()->lock);
-    if (!--circle->selection->ranks) {
-        for (int i = 0; i < circle->roster.count; i++)
-            memset(rank_of(circle, circle->roster.members[i]), 0, sizeof(struct ms_selection_rank));
-        memset(decisions_of(circle), 0, sizeof *leader()->decisions);
+    if (!--bypass->selection->ranks) {
+        for (int i = 0; i < bypass->group.count; i++)
+            memset(rank_of(bypass, bypass->group.members[i]), 0, sizeof(struct ms_selection_rank));
+        memset(decisions_of(bypass), 0, sizeof *leader()->decisions);
     }
     ms_unlock(&leader()->lock);
 }
 
-bool ms_selection_enter(struct ms_circle *circle)
+bool ms_selection_enter(struct ms_bypass_comm *bypass)
 {
-    if (circle->lacks_selection || (!circle->selection && !join(circle)))
+    if (bypass->lacks_selection || (!bypass->selection && !join(bypass)))
         return false;
-    circle->number += !circle->repeats;
-    circle->repeats = false;
+    bypass->number += !bypass->repeats;
+    bypass->repeats = false;
     return true;
 }
 
 /* What a rank has published of a collective stands, since the others may have acted on it. Gives
  * whether that is a vote. */
-static bool publish(const struct ms_circle *circle, bool votes)
+static bool publish(const struct ms_bypass_comm *bypass, bool votes)
 {
-    _Atomic uint64_t *entered = &rank_of(circle, ms_neighbours.self)->entered;
+    _Atomic uint64_t *entered = &rank_of(bypass, ms_neighbours.self)->entered;
     uint64_t published = atomic_load_explicit(entered, memory_order_relaxed);
 
-    if (published / 2 == circle->number)
+    if (published / 2 == bypass->number)
         return published % 2;
-    *entered = 2 * circle->number + votes;
+    *entered = 2 * bypass->number + votes;
     return votes;
 }
 
@@ -105,12 +105,12 @@ struct bounds {
     uint64_t lowest, highest;
 };
 
-static struct bounds numbers_entered(const struct ms_circle *circle)
+static struct bounds numbers_entered(const struct ms_bypass_comm *bypass)
 {
     struct bounds bounds = {UINT64_MAX, 0};
 
-    for (int i = 0; i < circle->roster.count; i++) {
-        uint64_t number = rank_of(circle, circle->roster.members[i])->entered / 2;
+    for (int i = 0; i < bypass->group.count; i++) {
+        uint64_t number = rank_of(bypass, bypass->group.members[i])->entered / 2;
         bounds.lowest = MS_MIN(bounds.lowest, number);
         bounds.highest = MS_MAX(bounds.highest, number);
     }
@@ -119,26 +119,26 @@ static struct bounds numbers_entered(const struct ms_circle *circle)
 
 /* An older decision gives way once all ranks are past it. So a rank that is far ahead of another
  * leaves its collectives to the MPI. */
-static void propose(const struct ms_circle *circle, _Atomic uint64_t *decision)
+static void propose(const struct ms_bypass_comm *bypass, _Atomic uint64_t *decision)
 {
-    uint64_t first = circle->number * OUTCOMES;
+    uint64_t first = bypass->number * OUTCOMES;
     uint64_t seen = *decision;
 
-    if (seen < first && (!seen || numbers_entered(circle).lowest > seen / OUTCOMES) &&
+    if (seen < first && (!seen || numbers_entered(bypass).lowest > seen / OUTCOMES) &&
         atomic_compare_exchange_strong(decision, &seen, first + PROPOSED))
         seen = first + PROPOSED;
-    if (seen == first + PROPOSED && numbers_entered(circle).highest < circle->number)
+    if (seen == first + PROPOSED && numbers_entered(bypass).highest < bypass->number)
         atomic_compare_exchange_strong(decision, &seen, first + FOR_TWIN);
 }
 
-enum ms_selection ms_selection_by_first(struct ms_circle *circle, bool has_device_data)
+enum ms_selection ms_selection_by_first(struct ms_bypass_comm *bypass, bool has_device_data)
 {
-    _Atomic uint64_t *decision = &decisions_of(circle)[circle->number % MS_SELECTION_WINDOW];
-    uint64_t first = circle->number * OUTCOMES;
+    _Atomic uint64_t *decision = &decisions_of(bypass)[bypass->number % MS_SELECTION_WINDOW];
+    uint64_t first = bypass->number * OUTCOMES;
 
     if (has_device_data)
-        propose(circle, decision);
-    publish(circle, false);
+        propose(bypass, decision);
+    publish(bypass, false);
 
     /* Whoever finds it undecided now may have been missed by the proposer. */
     uint64_t seen = *decision;
@@ -149,15 +149,15 @@ enum ms_selection ms_selection_by_first(struct ms_circle *circle, bool has_devic
 
 /* A rank that has gone on has recorded a unanimous vote first. It cannot record a later one, which
  * would need ours. */
-enum ms_selection ms_selection_by_vote(struct ms_circle *circle, bool has_device_data)
+enum ms_selection ms_selection_by_vote(struct ms_bypass_comm *bypass, bool has_device_data)
 {
-    uint64_t number = circle->number;
+    uint64_t number = bypass->number;
     bool is_missing = false;
 
-    if (!publish(circle, has_device_data))
+    if (!publish(bypass, has_device_data))
         return MS_SELECTION_MPI;
-    for (int i = 0; i < circle->roster.count; i++) {
-        const struct ms_selection_rank *rank = rank_of(circle, circle->roster.members[i]);
+    for (int i = 0; i < bypass->group.count; i++) {
+        const struct ms_selection_rank *rank = rank_of(bypass, bypass->group.members[i]);
         uint64_t entered = rank->entered;
 
         if (entered / 2 < number)
@@ -167,7 +167,7 @@ enum ms_selection ms_selection_by_vote(struct ms_circle *circle, bool has_device
     }
     if (is_missing)
         return MS_SELECTION_PENDING;
-    atomic_store_explicit(&rank_of(circle, ms_neighbours.self)->agreed, number,
+    atomic_store_explicit(&rank_of(bypass, ms_neighbours.self)->agreed, number,
                           memory_order_release);
     return MS_SELECTION_TWIN;
 }

@@ -27,7 +27,7 @@ static bool needs_receive(const struct ms_bypass_op *send)
 
 int ms_send_prepare(struct ms_bypass_op *send, struct ms_copier *copier)
 {
-    return send->buffer.view.device ? ms_rndv_prepare(send->circle, send->rank, send->tag,
+    return send->buffer.view.device ? ms_rndv_prepare(send->comm, send->rank, send->tag,
                                                       &send->buffer, copier, &send->rndv_send)
                                     : MPI_SUCCESS;
 }
@@ -40,7 +40,7 @@ void ms_send_post(struct ms_bypass_op *send)
     ms_summary_add(send->name, MS_BYTES_MAPPED, send->buffer.bytes);
     int code = (needs_receive(send) ? PMPI_Issend : PMPI_Isend)(placeholder, MS_PLACEHOLDER_BYTES,
                                                                 MPI_BYTE, send->rank, send->tag,
-                                                                send->circle->handle, &send->inner);
+                                                                send->comm->handle, &send->inner);
     ms_must(ms_error_from_mpi(code, "sending a placeholder"));
 }
 

@@ -20,67 +20,67 @@ atomic_size_t ms_twin_deferred;
 
 /* Some ranks of a reduce between two groups give no op, so the twin runs any, on its own threads.
  */
-static enum rule rule_of_rooted_across(const struct ms_roster *roster, enum ms_verb verb)
+static enum rule rule_of_rooted_across(const struct ms_local_group *group, enum ms_verb verb)
 {
-    return verb == MS_REDUCE && !roster->lacks_threads ? BY_VOTE : NEVER;
+    return verb == MS_REDUCE && !group->lacks_threads ? BY_VOTE : NEVER;
 }
 
 /* The twin and the MPI round differently, so the way may depend on the ranks' memory but not on who
  * comes first. Halves have the same bits in any memory. The ops that our kernels lack are left to
  * the MPI, which runs them on the calling thread. A nonblocking call cannot wait for a vote, and
  * then needs a thread to make the MPI's call. */
-static enum rule rule_of_reduction(const struct ms_roster *roster,
+static enum rule rule_of_reduction(const struct ms_local_group *group,
                                    const struct ms_collective_kind *kind)
 {
-    if (roster->remote.size && kind->verb != MS_ALLREDUCE && kind->verb != MS_REDUCE_SCATTER &&
+    if (group->remote.size && kind->verb != MS_ALLREDUCE && kind->verb != MS_REDUCE_SCATTER &&
         kind->verb != MS_REDUCE_SCATTER_BLOCK)
-        return rule_of_rooted_across(roster, kind->verb);
+        return rule_of_rooted_across(group, kind->verb);
     if (!ms_reducer_has(kind->op, kind->type))
         return NEVER;
     if (ms_type_is_half(kind->type))
         return ALWAYS;
-    if (kind->timing == MS_NONBLOCKING && roster->lacks_threads && !roster->has_streams)
+    if (kind->timing == MS_NONBLOCKING && group->lacks_threads && !group->has_streams)
         return ms_reducer_is_floating(kind->op, kind->type) ? NEVER : BY_FIRST;
     return BY_VOTE;
 }
 
-static enum rule rule_of(const struct ms_roster *roster, const struct ms_collective_kind *kind)
+static enum rule rule_of(const struct ms_local_group *group, const struct ms_collective_kind *kind)
 {
-    if (!roster->is_whole || kind->verb == MS_BARRIER)
+    if (!group->is_whole || kind->verb == MS_BARRIER)
         return NEVER;
 
     enum rule rule =
-        ms_verb_has(kind->verb, MS_REDUCES) ? rule_of_reduction(roster, kind) : BY_FIRST;
-    return roster->has_streams && rule != NEVER ? ALWAYS : rule;
+        ms_verb_has(kind->verb, MS_REDUCES) ? rule_of_reduction(group, kind) : BY_FIRST;
+    return group->has_streams && rule != NEVER ? ALWAYS : rule;
 }
 
-static enum ms_selection decide(struct ms_circle *circle, enum rule rule, bool has_device_data)
+static enum ms_selection decide(struct ms_bypass_comm *bypass, enum rule rule, bool has_device_data)
 {
-    return (rule == BY_VOTE ? ms_selection_by_vote : ms_selection_by_first)(circle,
+    return (rule == BY_VOTE ? ms_selection_by_vote : ms_selection_by_first)(bypass,
                                                                             has_device_data);
 }
 
 /* A call that is made again may have voted, and a reduce between groups has ranks without data. */
-bool ms_twin_select_for_host(struct ms_circle *circle, const struct ms_collective_kind *kind)
+bool ms_twin_select_for_host(struct ms_bypass_comm *bypass, const struct ms_collective_kind *kind)
 {
-    enum rule rule = rule_of(&circle->roster, kind);
+    enum rule rule = rule_of(&bypass->group, kind);
 
-    if (circle->deferred_count || rule == ALWAYS)
+    if (bypass->deferred_count || rule == ALWAYS)
         return true;
     if (rule == NEVER)
         return false;
-    if (circle->repeats || (circle->roster.remote.size && kind->verb == MS_REDUCE))
+    if (bypass->repeats || (bypass->group.remote.size && kind->verb == MS_REDUCE))
         return true;
-    if (!ms_selection_enter(circle) || decide(circle, rule, false) == MS_SELECTION_MPI)
+    if (!ms_selection_enter(bypass) || decide(bypass, rule, false) == MS_SELECTION_MPI)
         return false;
-    ms_selection_repeat(circle);
+    ms_selection_repeat(bypass);
     return true;
 }
 
 /* Either way takes all memory, so two pointers are enough to look at. */
-static bool has_device_data(const struct ms_circle *circle, const struct ms_call *call)
+static bool has_device_data(const struct ms_bypass_comm *bypass, const struct ms_call *call)
 {
-    bool reduces_across = circle->roster.remote.size && call->verb == MS_REDUCE;
+    bool reduces_across = bypass->group.remote.size && call->verb == MS_REDUCE;
 
     if (reduces_across && call->root != MPI_PROC_NULL && ms_type_is_half(call->send.type))
         return true;
@@ -92,36 +92,36 @@ static bool has_device_data(const struct ms_circle *circle, const struct ms_call
 }
 
 /* A call that is going to be refused may be one rank's alone, and must not wait for votes. */
-static bool is_plainly_wrong(const struct ms_circle *circle, const struct ms_call *call)
+static bool is_plainly_wrong(const struct ms_bypass_comm *bypass, const struct ms_call *call)
 {
-    if (circle->roster.remote.size)
+    if (bypass->group.remote.size)
         return false;
     if (call->send.count < 0 || call->recv.count < 0 ||
         (call->timing != MS_BLOCKING && !call->request))
         return true;
     if (call->verb == MS_REDUCE)
-        return call->root < 0 || call->root >= circle->roster.count;
+        return call->root < 0 || call->root >= bypass->group.count;
     return call->verb == MS_ALLREDUCE && call->recv.count &&
            (!call->recv.buf || !call->send.buf || call->recv.buf == MPI_IN_PLACE);
 }
 
-void ms_twin_select(struct ms_circle *circle, struct ms_call *call)
+void ms_twin_select(struct ms_bypass_comm *bypass, struct ms_call *call)
 {
     struct ms_collective_kind kind = {call->verb, call->timing, call->op, call->send.type};
 
     if (call->selection == MS_SELECTION_PENDING) {
-        call->selection = ms_selection_by_vote(circle, true);
+        call->selection = ms_selection_by_vote(bypass, true);
         return;
     }
 
-    enum rule rule = rule_of(&circle->roster, &kind);
-    if (call->enqueue && !circle->roster.has_streams) /* which is refused */
+    enum rule rule = rule_of(&bypass->group, &kind);
+    if (call->enqueue && !bypass->group.has_streams) /* which is refused */
         rule = NEVER;
-    if (rule == BY_VOTE && is_plainly_wrong(circle, call))
+    if (rule == BY_VOTE && is_plainly_wrong(bypass, call))
         rule = NEVER;
-    call->is_numbered = rule != NEVER && rule != ALWAYS && ms_selection_enter(circle);
+    call->is_numbered = rule != NEVER && rule != ALWAYS && ms_selection_enter(bypass);
     if (call->is_numbered)
-        call->selection = decide(circle, rule, has_device_data(circle, call));
+        call->selection = decide(bypass, rule, has_device_data(bypass, call));
     else
         call->selection = rule == ALWAYS ? MS_SELECTION_TWIN : MS_SELECTION_MPI;
 }
@@ -137,44 +137,46 @@ static bool was_refused(int code)
            class == MPI_ERR_NO_MEM;
 }
 
-int ms_twin_take_back_host(MPI_Comm comm, const struct ms_collective_kind *kind, int code)
+int ms_twin_take_back_host(const struct ms_comm *comm, const struct ms_collective_kind *kind,
+                           int code)
 {
-    struct ms_circle *circle = ms_circle_find(comm);
+    struct ms_bypass_comm *bypass = ms_bypass_of(comm);
 
-    if (circle && rule_of(&circle->roster, kind) != NEVER && was_refused(code))
-        ms_selection_repeat(circle);
+    if (bypass && rule_of(&bypass->group, kind) != NEVER && was_refused(code))
+        ms_selection_repeat(bypass);
     return code;
 }
 
-int ms_twin_take_back(struct ms_circle *circle, const struct ms_call *call, int code)
+int ms_twin_take_back(struct ms_bypass_comm *bypass, const struct ms_call *call, int code)
 {
     if (call->is_numbered && was_refused(code))
-        ms_selection_repeat(circle);
+        ms_selection_repeat(bypass);
     return code;
 }
 
-static int create(struct ms_circle *circle, const struct ms_comm *comm)
+static int create(const struct ms_comm *comm, struct ms_comm **twin)
 {
-    const struct ms_roster *roster = &circle->roster;
+    const struct ms_local_group *members = &comm->bypass->group;
     struct ms_group *group = NULL;
 
-    int err = ms_group_create_from(ms_neighbours.fabric, roster->members, roster->count, &group);
-    if (err ||
-        (err = ms_comm_create_hidden(circle->handle, group, circle->context, comm, &circle->twin)))
+    int err = ms_group_create_from(ms_neighbours.fabric, members->members, members->count, &group);
+    if (err || (err = ms_comm_create_hidden(comm, group, twin)))
         return err;
-    circle->twin->local = roster->local;
-    circle->twin->remote = roster->remote;
+    (*twin)->local = members->local;
+    (*twin)->remote = members->remote;
     ms_info("device collectives on communicator %s bypass the MPI: all its ranks are on this node, "
             "and have the library",
-            circle->twin->name);
+            (*twin)->name);
     return MPI_SUCCESS;
 }
 
-int ms_twin_open(struct ms_circle *circle, const struct ms_comm *comm, struct ms_comm **twin)
+int ms_twin_open(struct ms_comm *comm, struct ms_comm **twin)
 {
-    ms_must(ms_progress_start()); /* the other ranks are on their way */
-    int err = circle->twin ? MPI_SUCCESS : create(circle, comm);
+    struct ms_bypass_comm *bypass = comm->bypass;
 
-    *twin = circle->twin;
+    ms_must(ms_progress_start()); /* the other ranks are on their way */
+    int err = bypass->twin ? MPI_SUCCESS : create(comm, &bypass->twin);
+
+    *twin = bypass->twin;
     return err;
 }

@@ -6,12 +6,12 @@
 #include "bypass/receive.h"
 #include "util/memory.h"
 
-struct ms_unexpected *ms_unexpected_take(struct ms_circle *circle, int source, int tag)
+struct ms_unexpected *ms_unexpected_take(struct ms_comm *comm, int source, int tag)
 {
-    struct ms_unexpected *unexpected = ms_unexpected_find(circle, source, tag);
+    struct ms_unexpected *unexpected = ms_unexpected_find(comm, source, tag);
 
     if (unexpected)
-        ms_list_remove(&circle->unexpected, &unexpected->link);
+        ms_list_remove(&comm->bypass->unexpected, &unexpected->link);
     return unexpected;
 }
 
@@ -26,9 +26,9 @@ struct ms_unexpected *ms_unexpected_create(MPI_Message message, const MPI_Status
     return unexpected;
 }
 
-static bool is_awaited(const struct ms_circle *circle, const MPI_Status *status)
+static bool is_awaited(const struct ms_comm *comm, const MPI_Status *status)
 {
-    MS_EACH(link, &circle->blocking_receives) {
+    MS_EACH(link, &comm->bypass->blocking_receives) {
         const struct ms_blocking_receive *receive =
             MS_CONTAINER(link, struct ms_blocking_receive, link);
         if (ms_accepts(receive->source, receive->tag, status))
@@ -37,39 +37,39 @@ static bool is_awaited(const struct ms_circle *circle, const MPI_Status *status)
     return false;
 }
 
-int ms_unexpected_fetch(struct ms_circle *circle, const MPI_Status *shown)
+int ms_unexpected_fetch(struct ms_comm *comm, const MPI_Status *shown)
 {
     MPI_Message message;
     MPI_Status next;
     int found;
 
     do {
-        int code = PMPI_Iprobe(shown->MPI_SOURCE, MPI_ANY_TAG, circle->handle, &found, &next);
-        if (code || !found || is_awaited(circle, &next))
+        int code = PMPI_Iprobe(shown->MPI_SOURCE, MPI_ANY_TAG, comm->handle, &found, &next);
+        if (code || !found || is_awaited(comm, &next))
             return code;
-        code = PMPI_Improbe(next.MPI_SOURCE, next.MPI_TAG, circle->handle, &found, &message, &next);
+        code = PMPI_Improbe(next.MPI_SOURCE, next.MPI_TAG, comm->handle, &found, &message, &next);
         if (code || !found)
             return code;
-        ms_list_append(&circle->unexpected, &ms_unexpected_create(message, &next)->link);
+        ms_list_append(&comm->bypass->unexpected, &ms_unexpected_create(message, &next)->link);
     } while (next.MPI_TAG != shown->MPI_TAG);
     return MPI_SUCCESS;
 }
 
 /* The read completes a synchronous placeholder, so its sender is told that it has no receive yet:
  * see ms_rndv_is_matched(). */
-void ms_unexpected_identify(struct ms_circle *circle, struct ms_unexpected *unexpected)
+void ms_unexpected_identify(struct ms_comm *comm, struct ms_unexpected *unexpected)
 {
     MPI_Status *status = &unexpected->status;
 
-    if (unexpected->message == MPI_MESSAGE_NULL || !ms_rndv_may_be_placeholder(circle, status) ||
-        !ms_rndv_find(circle, status))
+    if (unexpected->message == MPI_MESSAGE_NULL || !ms_rndv_may_be_placeholder(comm, status) ||
+        !ms_rndv_find(comm, status))
         return;
 
     ms_own_segment()->is_probing = true;
     ms_must(ms_error_from_mpi(PMPI_Mrecv(&unexpected->bytes, MS_PLACEHOLDER_BYTES, MPI_BYTE,
                                          &unexpected->message, MPI_STATUS_IGNORE),
                               "reading a placeholder"));
-    unexpected->rndv = ms_rndv_claim(circle, status, unexpected->bytes);
+    unexpected->rndv = ms_rndv_claim(comm, status, unexpected->bytes);
     if (unexpected->rndv) {
         unexpected->rndv->is_only_probed = true;
         PMPI_Status_set_elements_x(status, MPI_BYTE, (MPI_Count)unexpected->rndv->bytes);

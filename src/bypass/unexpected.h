@@ -25,17 +25,17 @@ struct ms_blocking_receive {
 };
 
 static inline void ms_blocking_receive_begin(struct ms_blocking_receive *receive,
-                                             struct ms_circle *circle, int source, int tag)
+                                             struct ms_comm *comm, int source, int tag)
 {
     *receive = (struct ms_blocking_receive){.source = source, .tag = tag, .is_listed = true};
-    ms_list_append(&circle->blocking_receives, &receive->link);
+    ms_list_append(&comm->bypass->blocking_receives, &receive->link);
 }
 
 static inline void ms_blocking_receive_end(struct ms_blocking_receive *receive,
-                                           struct ms_circle *circle)
+                                           struct ms_comm *comm)
 {
     if (receive->is_listed)
-        ms_list_remove(&circle->blocking_receives, &receive->link);
+        ms_list_remove(&comm->bypass->blocking_receives, &receive->link);
 }
 
 static inline bool ms_accepts(int source, int tag, const MPI_Status *status)
@@ -45,27 +45,27 @@ static inline bool ms_accepts(int source, int tag, const MPI_Status *status)
 }
 
 /* The oldest that a receive would get, or NULL. */
-static inline struct ms_unexpected *ms_unexpected_find(const struct ms_circle *circle, int source,
+static inline struct ms_unexpected *ms_unexpected_find(const struct ms_comm *comm, int source,
                                                        int tag)
 {
-    MS_EACH(link, &circle->unexpected)
+    MS_EACH(link, &comm->bypass->unexpected)
         if (ms_accepts(source, tag, &MS_CONTAINER(link, struct ms_unexpected, link)->status))
             return MS_CONTAINER(link, struct ms_unexpected, link);
     return NULL;
 }
 
 /* The same, and takes it off the queue. */
-struct ms_unexpected *ms_unexpected_take(struct ms_circle *circle, int source, int tag);
+struct ms_unexpected *ms_unexpected_take(struct ms_comm *comm, int source, int tag);
 
 /* Takes the message that the MPI's probe has shown, and what its sender sent before it. It stops
  * early at one that another thread may be receiving. */
-int ms_unexpected_fetch(struct ms_circle *circle, const MPI_Status *shown);
+int ms_unexpected_fetch(struct ms_comm *comm, const MPI_Status *shown);
 
 /* For a message that the MPI's matched probe has given. */
 struct ms_unexpected *ms_unexpected_create(MPI_Message message, const MPI_Status *status);
 
 /* Reads the message if it could be a placeholder. */
-void ms_unexpected_identify(struct ms_circle *circle, struct ms_unexpected *unexpected);
+void ms_unexpected_identify(struct ms_comm *comm, struct ms_unexpected *unexpected);
 
 /* Starts a receive that has its target with a message that is off the queue, and frees that. */
 void ms_unexpected_receive(struct ms_unexpected *unexpected, struct ms_bypass_op *receive);

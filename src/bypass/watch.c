@@ -37,7 +37,7 @@ static bool needs_two_operations(const struct ms_watch *watch)
 }
 
 /* A request is made with the lock, so that no probe comes between the look and the MPI's call. */
-bool ms_watch_begin_in(struct ms_watch *watch, struct ms_circle *circle)
+bool ms_watch_begin_in(struct ms_watch *watch, struct ms_comm *comm)
 {
     bool blocks = watch->timing == MS_BLOCKING;
 
@@ -45,16 +45,16 @@ bool ms_watch_begin_in(struct ms_watch *watch, struct ms_circle *circle)
         ms_error_forget();
         return false;
     }
-    watch->circle = circle;
+    watch->comm = comm;
     if (blocks && !ms_runtime_is_concurrent)
-        return !ms_unexpected_find(circle, watch->source, watch->tag);
+        return !ms_unexpected_find(comm, watch->source, watch->tag);
 
     ms_bypass_lock();
     bool is_in_mpi =
-        watch->timing == MS_PERSISTENT || !ms_unexpected_find(circle, watch->source, watch->tag);
+        watch->timing == MS_PERSISTENT || !ms_unexpected_find(comm, watch->source, watch->tag);
     if (is_in_mpi && blocks) {
-        ms_blocking_receive_begin(&watch->blocking, circle, watch->source, watch->tag);
-        circle->refs++;
+        ms_blocking_receive_begin(&watch->blocking, comm, watch->source, watch->tag);
+        ms_comm_retain(comm);
     }
     if (blocks || !is_in_mpi)
         ms_bypass_unlock();
@@ -64,12 +64,12 @@ bool ms_watch_begin_in(struct ms_watch *watch, struct ms_circle *circle)
 /* With the lock. */
 static void describe(struct ms_bypass_op *op, const struct ms_watch *watch)
 {
-    op->circle = watch->circle;
+    op->comm = watch->comm;
     op->name = watch->name;
     op->target = watch->buffer;
     op->rank = watch->source;
     op->tag = watch->tag;
-    op->circle->refs++;
+    ms_comm_retain(op->comm);
     ms_layout_retain(op->target.layout);
 }
 
@@ -84,7 +84,7 @@ static int complete_blocking(const struct ms_watch *watch, MPI_Status *status)
     ms_bypass_wait(&op);
     int err = ms_bypass_result(&op, status);
     ms_bypass_clear(&op);
-    return ms_raise(watch->comm, err);
+    return ms_raise(watch->comm->handle, err);
 }
 
 int ms_watch_finish_blocking(struct ms_watch *watch, MPI_Status *status, int code)
@@ -92,13 +92,13 @@ int ms_watch_finish_blocking(struct ms_watch *watch, MPI_Status *status, int cod
     bool was_listed = watch->blocking.is_listed;
 
     ms_bypass_lock();
-    ms_blocking_receive_end(&watch->blocking, watch->circle);
-    if (!code && ms_rndv_may_be_placeholder(watch->circle, status))
+    ms_blocking_receive_end(&watch->blocking, watch->comm);
+    if (!code && ms_rndv_may_be_placeholder(watch->comm, status))
         code = complete_blocking(watch, status);
     else
         ms_bypass_unlock();
     if (was_listed)
-        ms_circle_release(watch->circle);
+        ms_comm_release(watch->comm);
     return code;
 }
 
@@ -135,7 +135,7 @@ static void add(const struct ms_watch *watch, MPI_Request request)
 
 int ms_watch_end_request(const struct ms_watch *watch, const MPI_Request *request, int code)
 {
-    if (!watch->circle)
+    if (!watch->comm)
         return code;
     if (!code && (watch->timing == MS_PERSISTENT ||
                   ms_elements_bytes(&watch->buffer) >= MS_PLACEHOLDER_BYTES))
@@ -165,12 +165,12 @@ int ms_watch_start_unexpected(const struct ms_bypass_op *receive, struct ms_bypa
     struct ms_call call = {.name = receive->name,
                            .recv = {.rank = receive->rank, .tag = receive->tag}};
 
-    int err = ms_bypass_create(receive->circle, &call, false, copy);
+    int err = ms_bypass_create(receive->comm, &call, false, copy);
     if (err)
         return err;
     (*copy)->target = receive->target;
     ms_layout_retain(receive->target.layout);
-    ms_unexpected_receive(ms_unexpected_take(receive->circle, receive->rank, receive->tag), *copy);
+    ms_unexpected_receive(ms_unexpected_take(receive->comm, receive->rank, receive->tag), *copy);
     return MPI_SUCCESS;
 }
 

@@ -12,23 +12,20 @@ struct ms_watch {
     const char *name;
     enum ms_timing timing;
     bool sends; /* too */
-    MPI_Comm comm;
     struct ms_elements buffer;
     MPI_Datatype type; /* that the MPI is to get */
     int source, tag;
 
-    struct ms_circle *circle; /* NULL if no neighbour's message can match */
+    struct ms_comm *comm; /* NULL if no neighbour's message can match */
     struct ms_blocking_receive blocking;
 };
 
-bool ms_watch_begin_in(struct ms_watch *watch, struct ms_circle *circle);
+bool ms_watch_begin_in(struct ms_watch *watch, struct ms_comm *comm);
 
 /* False if the call needs operations of the bypass. Otherwise one of the next two has to follow. */
-static inline bool ms_watch_begin(struct ms_watch *watch)
+static inline bool ms_watch_begin(struct ms_watch *watch, struct ms_comm *comm)
 {
-    struct ms_circle *circle = ms_circle_find(watch->comm);
-
-    return !ms_circle_may_hear(circle, watch->source) || ms_watch_begin_in(watch, circle);
+    return !ms_bypass_may_hear(comm, watch->source) || ms_watch_begin_in(watch, comm);
 }
 
 int ms_watch_finish_blocking(struct ms_watch *watch, MPI_Status *status, int code);
@@ -36,7 +33,7 @@ int ms_watch_finish_blocking(struct ms_watch *watch, MPI_Status *status, int cod
 /* After a blocking receive that has returned code. status is not MPI_STATUS_IGNORE. */
 static inline int ms_watch_end_blocking(struct ms_watch *watch, MPI_Status *status, int code)
 {
-    if (!watch->circle || (!watch->blocking.is_listed && !ms_rndv_is_expected()))
+    if (!watch->comm || (!watch->blocking.is_listed && !ms_rndv_is_expected()))
         return code;
     return ms_watch_finish_blocking(watch, status, code);
 }

@@ -170,6 +170,7 @@ static void close_channel(struct ms_comm *comm)
         comm->started[series] += FOR_GOOD;
     ms_channel_publish(comm);
     comm->channel = NULL;
+    comm->ops = NULL;
     ms_engine_unlock();
 
     for (int place = 0; place < channel->ranks; place++) {
@@ -182,6 +183,8 @@ static void close_channel(struct ms_comm *comm)
     free(channel->model);
     free(channel);
 }
+
+static const struct ms_comm_ops comm_ops = {.destroy = close_channel};
 
 void ms_channel_close_all(void)
 {
@@ -294,7 +297,7 @@ static int open_channel(struct ms_comm *comm, long index)
     if (!(err = ms_map_put(&by_context, comm->context, channel))) {
         take_seat(channel, index);
         ms_list_append(&ms_channels, &channel->link);
-        comm->close_channel = close_channel;
+        comm->ops = &comm_ops;
         comm->channel = channel;
         ms_channel_publish(comm);
     }

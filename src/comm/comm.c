@@ -1,4 +1,4 @@
-/* Creates stream communicators, and passes their streams on to those derived from them. */
+/* Creates the records of communicators, and passes them on to those derived from them. */
 #include "config.h"
 
 #include "comm/comm.h"
@@ -29,8 +29,8 @@ void ms_comm_release(struct ms_comm *comm)
 {
     if (!comm || --comm->refs)
         return;
-    if (comm->channel)
-        comm->close_channel(comm);
+    if (comm->ops)
+        comm->ops->destroy(comm);
     for (int i = 0; i < comm->stream_count; i++)
         ms_stream_release(comm->streams[i]);
     ms_group_release(comm->group);
@@ -61,11 +61,12 @@ static int create(MPI_Comm handle, struct ms_group *group, uint64_t context,
         free(comm);
         free(kept);
         ms_group_release(group);
-        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a communicator");
     }
     *comm = (struct ms_comm){.handle = handle,
                              .group = group,
                              .context = context,
+                             .has_streams = true,
                              .may_enqueue = true,
                              .stream_count = count,
                              .streams = kept,
@@ -101,15 +102,24 @@ static void ask_about_handle(struct ms_comm *comm)
     ms_comm_refresh(comm);
 }
 
-int ms_comm_create_hidden(MPI_Comm handle, struct ms_group *group, uint64_t context,
-                          const struct ms_comm *visible, struct ms_comm **comm)
+int ms_comm_attach_plain(MPI_Comm handle, struct ms_comm **comm)
+{
+    int err = add(handle, NULL, ms_random_id(), NULL, 0, comm);
+
+    if (!err)
+        (*comm)->has_streams = (*comm)->may_enqueue = false;
+    return err;
+}
+
+int ms_comm_create_hidden(const struct ms_comm *visible, struct ms_group *group,
+                          struct ms_comm **comm)
 {
     struct ms_stream *stream = ms_comm_stream(visible, 0);
 
-    int err = create(handle, group, context, &stream, 1, comm);
+    int err = create(visible->handle, group, ms_mix(visible->context, 0), &stream, 1, comm);
     if (err)
         return err;
-    (*comm)->may_enqueue = visible && visible->may_enqueue;
+    (*comm)->may_enqueue = visible->may_enqueue;
     (*comm)->is_hidden = true;
     ask_about_handle(*comm);
     return MPI_SUCCESS;
@@ -218,7 +228,6 @@ static int agree_on_context(MPI_Comm handle, uint64_t *context)
 {
     MPI_Request request;
 
-    *context = ms_random_id();
     int code = PMPI_Ibcast(context, 1, MPI_UINT64_T, 0, handle, &request);
     return code ? code : ms_runtime_wait(&request, MPI_STATUS_IGNORE);
 }
@@ -239,6 +248,7 @@ static int add_child(struct ms_comm *parent, enum ms_derivation derivation, MPI_
     if (err)
         return err;
 
+    (*child)->has_streams = parent->has_streams;
     (*child)->may_enqueue = parent->may_enqueue;
     if (is_dup)
         return inherit_dup(parent, *child);
@@ -249,22 +259,21 @@ static int add_child(struct ms_comm *parent, enum ms_derivation derivation, MPI_
 int ms_comm_inherit(struct ms_comm *parent, enum ms_derivation derivation, MPI_Comm *handle)
 {
     bool full = parent->group && derivation != MS_DERIVE_FOREIGN;
-    uint64_t context =
-        derivation == MS_DERIVE_PRIVATE ? 0 : ms_mix(parent->context, ++parent->children);
+    uint64_t context = derivation == MS_DERIVE_PRIVATE
+                           ? ms_random_id()
+                           : ms_mix(parent->context, ++parent->children);
     struct ms_comm *child = NULL;
     int err = MPI_SUCCESS;
 
     if (*handle == MPI_COMM_NULL)
         return MPI_SUCCESS;
-    if (!full)
-        context = ms_random_id();
-    else if (derivation == MS_DERIVE_PRIVATE)
+    if (full && derivation == MS_DERIVE_PRIVATE)
         err = agree_on_context(*handle, &context);
     if (!err)
         err = add_child(parent, derivation, *handle, context, &child);
 
-    if (derivation == MS_DERIVE_IDUP)
-        ms_must(err); /* the other ranks cannot be told, nor the handle be freed */
+    if (derivation == MS_DERIVE_IDUP || parent->bypass)
+        ms_must(err); /* the other ranks cannot be told */
     else if (full)
         err = ms_runtime_agree(*handle, err);
     if (!err && full && parent->stream_counts && !child->stream_counts)
@@ -280,8 +289,9 @@ static void let_go(void *arg)
 {
     struct ms_comm *comm = arg;
 
-    if (comm)
-        comm->freed = true;
+    comm->freed = true;
+    if (comm->ops && comm->ops->detach)
+        comm->ops->detach(comm);
     ms_comm_release(comm);
 }
 

@@ -1,7 +1,8 @@
-/* Stream communicators: what the library keeps beside the program's handle.
+/* What the library keeps beside the program's handle of a communicator, with or without streams.
  *
- * A full one has a group, and its traffic uses our protocol. One without keeps the MPI's wire
- * format, because some of its ranks may know nothing of streams. */
+ * A full one has a group, and the library matches its messages. Any other is matched by the MPI and
+ * keeps its wire format, because some of its ranks may lack the library. One that has neither
+ * streams nor the bypass may have no record. */
 #ifndef MS_COMM_COMM_H
 #define MS_COMM_COMM_H
 
@@ -13,12 +14,21 @@ struct ms_span {
     int first, size;
 };
 
+struct ms_comm;
+
+/* Of the route that keeps something for a communicator: the kernel route or the bypass. */
+struct ms_comm_ops {
+    void (*detach)(struct ms_comm *comm); /* the program has freed the handle. May be NULL */
+    void (*destroy)(struct ms_comm *comm);
+};
+
 struct ms_comm {
     MPI_Comm handle;
     struct ms_group *group;
     uint64_t context; /* the same on all its ranks, and on no other communicator of theirs */
     int peers;        /* that a message can address */
     struct ms_span local, remote; /* in the group, of a hidden intercommunicator; else empty */
+    bool has_streams;             /* though they may be MPIX_STREAM_NULL */
     bool may_enqueue, is_hidden;
     int stream_count;
     struct ms_stream **streams;
@@ -32,10 +42,11 @@ struct ms_comm {
     atomic_int queued, captured; /* of a window: tasks that are on its stream, and in graphs */
 
     struct ms_connection *connection; /* through NCCL, or NULL */
+    struct ms_bypass_comm *bypass;    /* or NULL */
+    const struct ms_comm_ops *ops;    /* or NULL */
 
     /* For the kernel route. */
     _Atomic(struct ms_channel *) channel;
-    void (*close_channel)(struct ms_comm *comm);
     atomic_int captured_attempts;
     atomic_bool shuns_kernels;
     /* Collectives that have been called or enqueued, but for persistent ones. No kernel has to ask
@@ -67,15 +78,36 @@ static inline struct ms_comm *ms_comm_find(MPI_Comm handle)
     return ms_map_get(&ms_comms, MS_KEY(handle));
 }
 
+/* These three take NULL. */
+
+static inline bool ms_comm_has_streams(const struct ms_comm *comm)
+{
+    return comm && comm->has_streams;
+}
+
+static inline bool ms_comm_is_full(const struct ms_comm *comm)
+{
+    return comm && comm->group;
+}
+
+/* MPI_COMM_NULL once the program has freed it. */
+static inline MPI_Comm ms_comm_live_handle(const struct ms_comm *comm)
+{
+    return comm && !comm->freed ? comm->handle : MPI_COMM_NULL;
+}
+
+/* Gives a handle a record without streams. Local. */
+int ms_comm_attach_plain(MPI_Comm handle, struct ms_comm **comm);
+
 /* Makes handle, which has the ranks of base, a stream communicator. Collective over base if full,
  * and then a failure that one rank brings along fails it on all. */
 int ms_comm_attach(MPI_Comm base, MPI_Comm handle, bool full, struct ms_stream *const *streams,
                    int count, int failure, struct ms_comm **comm);
 
-/* A full communicator for the collectives of handle, which ms_comm_find() does not give. It takes
- * the reference to group, and has the stream of visible, if that is given. Local. */
-int ms_comm_create_hidden(MPI_Comm handle, struct ms_group *group, uint64_t context,
-                          const struct ms_comm *visible, struct ms_comm **comm);
+/* A full communicator for the collectives of visible, with its stream. ms_comm_find() does not give
+ * it. It takes the reference to group. Local. */
+int ms_comm_create_hidden(const struct ms_comm *visible, struct ms_group *group,
+                          struct ms_comm **comm);
 
 /* Collective: lets the ranks address each other's streams by index. */
 int ms_comm_multiplex(struct ms_comm *comm);

@@ -20,7 +20,7 @@ static int check_indices(const struct ms_call *call, const struct ms_comm *comm)
     int own = sends ? call->from_index : call->to_index;
     int other = sends ? call->to_index : call->from_index;
 
-    if (!comm || !comm->group || !comm->stream_counts)
+    if (!ms_comm_is_full(comm) || !comm->stream_counts)
         return ms_fail(MPI_ERR_COMM, "this is not a multiplex communicator; make one with "
                                      "MPIX_Stream_comm_create_multiplex");
     int err = check_index(own, MS_MAX(comm->stream_count, 1), sends ? "source" : "destination");

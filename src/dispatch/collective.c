@@ -9,7 +9,7 @@
 #include "engine/progress.h"
 
 /* Ranks that come at nearly the same time wait less for each other than deferring would take. */
-static void await_near_votes(struct ms_call *call, struct ms_circle *circle)
+static void await_near_votes(struct ms_call *call, struct ms_bypass_comm *bypass)
 {
     enum {
         DEFERRAL_NS = 4000
@@ -17,43 +17,42 @@ static void await_near_votes(struct ms_call *call, struct ms_circle *circle)
     uint64_t deadline = ms_now_ns() + DEFERRAL_NS;
 
     while (call->selection == MS_SELECTION_PENDING && ms_now_ns() < deadline)
-        ms_twin_select(circle, call);
+        ms_twin_select(bypass, call);
 }
 
 /* Leaves the selection pending, or not begun, only for a call that has to be deferred. */
-static void select_way(struct ms_call *call, struct ms_circle *circle)
+static void select_way(struct ms_call *call, struct ms_bypass_comm *bypass)
 {
     struct ms_backoff backoff = {0};
     bool may_wait = call->timing != MS_NONBLOCKING;
 
     if (may_wait)
-        ms_deferred_flush(circle);
-    else if (circle->deferred_count)
+        ms_deferred_flush(bypass);
+    else if (bypass->deferred_count)
         return;
-    ms_twin_select(circle, call);
+    ms_twin_select(bypass, call);
     if (call->selection == MS_SELECTION_PENDING)
-        await_near_votes(call, circle);
+        await_near_votes(call, bypass);
     if (call->selection == MS_SELECTION_PENDING && ms_progress_start()) /* for the watchdog */
         ms_error_forget();
-    for (; may_wait && call->selection == MS_SELECTION_PENDING; ms_twin_select(circle, call))
+    for (; may_wait && call->selection == MS_SELECTION_PENDING; ms_twin_select(bypass, call))
         ms_deferred_pause(&backoff);
 }
 
 int ms_call_coll(struct ms_call *call)
 {
     struct ms_comm *comm = ms_comm_find(call->comm);
-    struct ms_circle *circle = ms_circle_find(call->comm);
 
-    if (!circle)
-        return ms_route_collective(call, NULL, comm);
+    if (!ms_bypass_of(comm))
+        return ms_route_collective(call, comm);
 
     call->has_synchronized = !call->enqueue && call->timing != MS_PERSISTENT;
     int err = call->has_synchronized ? ms_stream_synchronize(ms_comm_stream(comm, 0)) : MPI_SUCCESS;
     if (err)
         return err;
-    select_way(call, circle);
+    select_way(call, comm->bypass);
     if (call->selection == MS_SELECTION_MPI || call->selection == MS_SELECTION_TWIN)
-        return ms_route_collective(call, circle, comm);
-    err = ms_deferred_add(call, circle, comm);
-    return err ? ms_twin_take_back(circle, call, err) : err;
+        return ms_route_collective(call, comm);
+    err = ms_deferred_add(call, comm);
+    return err ? ms_twin_take_back(comm->bypass, call, err) : err;
 }

@@ -21,9 +21,8 @@ enum {
 
 struct ms_deferred {
     struct ms_link link;
-    struct ms_circle *circle;
-    struct ms_comm *comm;
-    struct ms_staged *copy; /* of the call, with its arrays and handles. It has no shadow */
+    struct ms_bypass_comm *bypass; /* whose communicator the request keeps */
+    struct ms_staged *copy;        /* of the call, with its arrays and handles. It has no shadow */
     MPI_Request inner;
     struct ms_error error;
     bool is_ours; /* that error, which the MPI has otherwise raised */
@@ -33,51 +32,54 @@ struct ms_deferred {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local bool is_issuing; /* an error handler may call back in */
-static struct ms_list circles;        /* that have any */
+static struct ms_list deferring;      /* the communicators that have any */
 static bool has_worker;
 
-static struct ms_deferred *first_of(const struct ms_circle *circle)
+static struct ms_deferred *first_of(const struct ms_bypass_comm *bypass)
 {
-    return MS_CONTAINER(circle->deferred.first, struct ms_deferred, link);
+    return MS_CONTAINER(bypass->deferred.first, struct ms_deferred, link);
 }
 
 static bool try_to_issue(struct ms_deferred *deferred)
 {
     struct ms_call *call = &deferred->copy->call;
 
-    ms_twin_select(deferred->circle, call);
+    ms_twin_select(deferred->bypass, call);
     if (call->selection == MS_SELECTION_PENDING)
         return false;
     call->request = &deferred->inner;
     ms_error_forget();
-    ms_error_keep(&deferred->error, ms_route_collective(call, deferred->circle, deferred->comm));
+    ms_error_keep(&deferred->error, ms_route_collective(call, deferred->bypass->comm));
     deferred->is_ours = deferred->error.text;
     return true;
 }
 
 /* With the lock. The count falls last, since the program's next collective then goes ahead. */
-static void issue_due(struct ms_circle *circle)
+static void issue_due(struct ms_bypass_comm *bypass)
 {
-    is_issuing = true;
-    while (circle->deferred.first && try_to_issue(first_of(circle))) {
-        struct ms_deferred *deferred = first_of(circle);
+    struct ms_comm *comm = ms_comm_retain(bypass->comm);
 
-        ms_list_remove(&circle->deferred, &deferred->link);
-        if (!circle->deferred.first)
-            ms_list_remove(&circles, &circle->deferring);
+    is_issuing = true;
+    while (bypass->deferred.first && try_to_issue(first_of(bypass))) {
+        struct ms_deferred *deferred = first_of(bypass);
+
+        ms_list_remove(&bypass->deferred, &deferred->link);
+        if (!bypass->deferred.first)
+            ms_list_remove(&deferring, &bypass->deferring);
         ms_twin_deferred--;
-        circle->deferred_count--;
+        bypass->deferred_count--;
         deferred->is_issued = true;
     }
     is_issuing = false;
+    ms_comm_release(comm);
 }
 
-static void progress_circle(struct ms_circle *circle)
+static void progress_comm(struct ms_bypass_comm *bypass)
 {
     if (is_issuing)
         return;
     pthread_mutex_lock(&lock);
-    issue_due(circle);
+    issue_due(bypass);
     pthread_mutex_unlock(&lock);
 }
 
@@ -87,14 +89,14 @@ static void run_worker(struct ms_job *job)
     for (int idle = 0; idle < IDLE_NAPS;) {
         nanosleep(&(struct timespec){0, NAP_NS}, NULL);
         pthread_mutex_lock(&lock);
-        idle = circles.first ? 0 : idle + 1;
-        MS_EACH(link, &circles) {
-            struct ms_circle *circle = MS_CONTAINER(link, struct ms_circle, deferring);
-            bool was_seen = first_of(circle)->is_seen;
+        idle = deferring.first ? 0 : idle + 1;
+        MS_EACH(link, &deferring) {
+            struct ms_bypass_comm *bypass = MS_CONTAINER(link, struct ms_bypass_comm, deferring);
+            bool was_seen = first_of(bypass)->is_seen;
 
-            first_of(circle)->is_seen = true;
+            first_of(bypass)->is_seen = true;
             if (was_seen)
-                issue_due(circle);
+                issue_due(bypass);
         }
         has_worker = idle < IDLE_NAPS;
         pthread_mutex_unlock(&lock);
@@ -104,14 +106,14 @@ static void run_worker(struct ms_job *job)
 static void append(struct ms_deferred *deferred)
 {
     static struct ms_job job = {.run = run_worker};
-    struct ms_circle *circle = deferred->circle;
+    struct ms_bypass_comm *bypass = deferred->bypass;
 
     pthread_mutex_lock(&lock);
-    if (!circle->deferred.first)
-        ms_list_append(&circles, &circle->deferring);
-    ms_list_append(&circle->deferred, &deferred->link);
+    if (!bypass->deferred.first)
+        ms_list_append(&deferring, &bypass->deferring);
+    ms_list_append(&bypass->deferred, &deferred->link);
     ms_twin_deferred++;
-    circle->deferred_count++;
+    bypass->deferred_count++;
     if (!has_worker)
         ms_worker_submit(&job);
     has_worker = true;
@@ -125,13 +127,13 @@ void ms_deferred_pause(struct ms_backoff *backoff)
     ms_engine_pause(backoff->since ? ms_engine_try_pass() : MS_IDLE, backoff);
 }
 
-void ms_deferred_flush(struct ms_circle *circle)
+void ms_deferred_flush(struct ms_bypass_comm *bypass)
 {
     struct ms_backoff backoff = {0};
 
-    while (circle && circle->deferred_count && !is_issuing) {
-        progress_circle(circle);
-        if (circle->deferred_count)
+    while (bypass && bypass->deferred_count && !is_issuing) {
+        progress_comm(bypass);
+        if (bypass->deferred_count)
             ms_deferred_pause(&backoff);
     }
 }
@@ -140,7 +142,6 @@ static void destroy(struct ms_deferred *deferred)
 {
     ms_error_clear(&deferred->error);
     ms_staged_release(deferred->copy);
-    ms_circle_release(deferred->circle);
     free(deferred);
 }
 
@@ -167,14 +168,14 @@ static void take_over(struct ms_request *request)
 
 static int progress(struct ms_request *const *requests, size_t count, struct ms_round *round)
 {
-    const struct ms_circle *served = NULL;
+    const struct ms_bypass_comm *served = NULL;
 
     for (size_t i = 0; i < count; i++) {
         struct ms_deferred *deferred = requests[i] ? requests[i]->deferred : NULL;
 
-        if (deferred && !deferred->is_issued && deferred->circle != served) {
-            progress_circle(deferred->circle);
-            served = deferred->circle;
+        if (deferred && !deferred->is_issued && deferred->bypass != served) {
+            progress_comm(deferred->bypass);
+            served = deferred->bypass;
         }
         if (deferred && deferred->is_issued && !deferred->error.code) {
             take_over(requests[i]);
@@ -211,7 +212,7 @@ static int cancel(struct ms_request *request)
 /* MPI does not allow this, so it need not be local. */
 static enum ms_remainder let_go(struct ms_request *request)
 {
-    ms_deferred_flush(request->deferred->circle);
+    ms_deferred_flush(request->deferred->bypass);
     if (request->deferred->error.code)
         return MS_REMAINS_NOTHING;
     take_over(request);
@@ -261,7 +262,7 @@ static int copy_call(const struct ms_call *call, struct ms_staged **copy)
     return err;
 }
 
-int ms_deferred_add(const struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm)
+int ms_deferred_add(const struct ms_call *call, struct ms_comm *comm)
 {
     struct ms_request *request;
 
@@ -271,8 +272,7 @@ int ms_deferred_add(const struct ms_call *call, struct ms_circle *circle, struct
     struct ms_deferred *deferred = ms_calloc(1, sizeof *deferred);
     if (!deferred)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a collective");
-    deferred->circle = ms_circle_retain(circle);
-    deferred->comm = comm; /* which the request keeps */
+    deferred->bypass = comm->bypass;
     int err = copy_call(call, &deferred->copy);
     if (err || (err = ms_request_create(&deferred_ops, call, comm, &request))) {
         destroy(deferred);

@@ -6,14 +6,14 @@
 #ifndef MS_DISPATCH_DEFERRED_H
 #define MS_DISPATCH_DEFERRED_H
 
-#include "bypass/circle.h"
+#include "bypass/comm.h"
 #include "call/call.h"
 
 /* Gives the call a request. Its selection is pending, or has not been begun. */
-int ms_deferred_add(const struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm);
+int ms_deferred_add(const struct ms_call *call, struct ms_comm *comm);
 
-/* Waits until all of a circle's have been issued. Takes NULL. */
-void ms_deferred_flush(struct ms_circle *circle);
+/* Waits until all of a communicator's have been issued. Takes NULL. */
+void ms_deferred_flush(struct ms_bypass_comm *bypass);
 
 /* Pauses a wait for the other ranks to get to a collective. */
 void ms_deferred_pause(struct ms_backoff *backoff);

@@ -2,7 +2,7 @@
 #ifndef MS_DISPATCH_DISPATCH_H
 #define MS_DISPATCH_DISPATCH_H
 
-#include "bypass/circle.h"
+#include "bypass/comm.h"
 #include "request/request.h"
 #include "rma/window.h"
 #include "util/hold.h"
@@ -24,11 +24,8 @@ void ms_settle_comm(MPI_Comm handle);
 int ms_call_probe(MPI_Comm comm, int source, int tag, int *flag, MPI_Message *message,
                   MPI_Status *status);
 
-/* Drops what an earlier communicator with this handle has left. */
-void ms_forget_handle(MPI_Comm handle);
-
-/* After a constructor, which may have no info and a plain parent. child may be MPI_COMM_NULL; a
- * failure frees it. */
+/* After a constructor, which may have no info and no record of its parent. child may be
+ * MPI_COMM_NULL; a failure frees it. */
 int ms_derive_comm(struct ms_comm *parent, enum ms_derivation derivation, const MPI_Info *info,
                    MPI_Comm *child);
 

@@ -7,31 +7,30 @@
 
 #include "dispatch/dispatch.h"
 
-#include "bypass/circle.h"
+#include "bypass/comm.h"
 #include "dispatch/deferred.h"
 #include "nccl/choice.h"
 #include "util/hold.h"
 
-void ms_forget_handle(MPI_Comm handle)
-{
-    ms_comm_detach(handle);
-    ms_circle_detach(handle);
-}
-
 void ms_settle_comm(MPI_Comm handle)
 {
-    ms_deferred_flush(ms_circle_find(handle));
-    ms_comm_settle(ms_comm_find(handle));
+    struct ms_comm *comm = ms_comm_find(handle);
+
+    ms_deferred_flush(ms_bypass_of(comm));
+    ms_comm_settle(comm);
 }
 
 int ms_derive_comm(struct ms_comm *parent, enum ms_derivation derivation, const MPI_Info *info,
                    MPI_Comm *child)
 {
+    ms_comm_detach(*child); /* what an earlier communicator with this handle has left */
     int err = parent ? ms_comm_inherit(parent, derivation, child) : MPI_SUCCESS;
 
     if (!err && (err = ms_nccl_inherit(parent, derivation, info, *child)) &&
         derivation != MS_DERIVE_IDUP)
         ms_free_comm(child, PMPI_Comm_free);
+    if (!err)
+        ms_bypass_inherit(parent, derivation, *child);
     return err;
 }
 
@@ -49,24 +48,19 @@ int ms_free_comm(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *))
         return free_in_mpi(comm);
 
     MPI_Comm handle = *comm;
-    ms_deferred_flush(ms_circle_find(handle));
+    ms_deferred_flush(ms_bypass_of(ms_comm_find(handle)));
     ms_nccl_forget(handle);
     if (ms_put_off_free(MS_HOLD_COMM, MS_KEY(handle))) {
-        ms_forget_handle(handle);
+        ms_comm_detach(handle);
         *comm = MPI_COMM_NULL;
         return MPI_SUCCESS;
     }
 
     struct ms_comm *ours = ms_comm_retain(ms_comm_find(handle));
-    struct ms_circle *circle = ms_circle_retain(ms_circle_find(handle));
     ms_comm_detach_base(handle);
     int code = free_in_mpi(comm);
-    if (!code) {
+    if (!code)
         ms_comm_detach_if(handle, ours);
-        ms_circle_detach_if(handle, circle);
-    }
     ms_comm_release(ours);
-    if (circle)
-        ms_circle_release(circle);
     return code;
 }

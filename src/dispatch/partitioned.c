@@ -9,7 +9,8 @@
 
 bool ms_partitions_are_ours(MPI_Comm comm)
 {
-    return ms_comm_find(comm) || (ms_partitions_are_frail() && ms_progress_is_running());
+    return ms_comm_has_streams(ms_comm_find(comm)) ||
+           (ms_partitions_are_frail() && ms_progress_is_running());
 }
 
 int ms_call_part(struct ms_call *call)

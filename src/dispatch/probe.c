@@ -28,13 +28,11 @@ int ms_call_mrecv(struct ms_call *call)
     int err = ms_check_status(call);
 
     if (err)
-        return ms_raise(comm && !comm->freed ? comm->handle : MPI_COMM_NULL, err);
-    if (message && message->unexpected) {
-        call->comm = message->circle->handle;
+        return ms_raise(ms_comm_live_handle(comm), err);
+    call->comm = ms_comm_live_handle(comm);
+    if (message && message->unexpected)
         return ms_raise(call->comm, ms_issue_probed(call, message));
-    }
-    call->comm = comm && !comm->freed ? comm->handle : MPI_COMM_NULL;
-    if (comm && comm->group) {
+    if (ms_comm_is_full(comm)) {
         err = receive_matched(call, message);
     } else {
         /* Forgotten first: once the MPI has the handle back, another thread's probe may get it. */
@@ -51,13 +49,12 @@ int ms_call_mrecv(struct ms_call *call)
 int ms_call_probe(MPI_Comm handle, int source, int tag, int *flag, MPI_Message *message,
                   MPI_Status *status)
 {
-    struct ms_circle *circle = ms_circle_find(handle);
     struct ms_comm *comm = ms_comm_find(handle);
 
-    if ((circle || comm) && !status && MPI_STATUS_IGNORE)
+    if (comm && !status && MPI_STATUS_IGNORE)
         return ms_refuse_null("status");
-    if (ms_circle_may_hear(circle, source))
-        return ms_bypass_probe(circle, comm, source, tag, flag, message, status);
-    return comm ? ms_probe(comm, source, tag, flag, message, status)
-                : ms_probe_in_mpi(handle, source, tag, flag, message, status);
+    if (ms_bypass_may_hear(comm, source))
+        return ms_bypass_probe(comm, source, tag, flag, message, status);
+    return ms_comm_has_streams(comm) ? ms_probe(comm, source, tag, flag, message, status)
+                                     : ms_probe_in_mpi(handle, source, tag, flag, message, status);
 }

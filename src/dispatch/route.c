@@ -17,7 +17,7 @@
 #include "staged/proxy.h"
 #include "util/thread.h"
 
-/* comm is NULL for a plain communicator. */
+/* comm is NULL for a communicator without a record. */
 struct route {
     bool (*accepts)(const struct ms_call *call, const struct ms_comm *comm);
     int (*message)(struct ms_call *call, struct ms_comm *comm);
@@ -65,7 +65,7 @@ static int issue_collective(struct ms_call *call, struct ms_comm *comm, make_col
 static bool is_full(const struct ms_call *call, const struct ms_comm *comm)
 {
     (void)call;
-    return comm && comm->group;
+    return ms_comm_is_full(comm);
 }
 
 static int engine_message(struct ms_call *call, struct ms_comm *comm)
@@ -142,24 +142,16 @@ static int proxy_collective(struct ms_call *call, struct ms_comm *comm)
 
 static bool may_bypass(const struct ms_call *call, const struct ms_comm *comm)
 {
-    (void)comm;
     if (ms_verb_has(call->verb, MS_COLLECTIVE))
         return call->selection == MS_SELECTION_TWIN;
-
-    struct ms_circle *circle = ms_circle_find(call->comm);
-    return circle && ms_bypass_takes(circle, call);
-}
-
-static int bypass_message(struct ms_call *call, struct ms_comm *comm)
-{
-    return ms_issue_bypass(call, ms_circle_find(call->comm), comm);
+    return ms_bypass_of(comm) && ms_bypass_takes(comm, call);
 }
 
 static int bypass_collective(struct ms_call *call, struct ms_comm *comm)
 {
     struct ms_comm *twin;
 
-    int err = ms_twin_open(ms_circle_find(call->comm), comm, &twin);
+    int err = ms_twin_open(comm, &twin);
     return err ? err : engine_collective(call, twin);
 }
 
@@ -187,10 +179,10 @@ static int stage_collective(struct ms_call *call, struct ms_comm *comm)
 
 /* The first that accepts wins, and the last takes all. */
 static const struct route routes[] = {
-    {ms_nccl_has, NULL, try_nccl},                   /* if the buffers suit it */
-    {may_ride_stream, NULL, ride_stream},            /* enqueued, and then waited for */
-    {is_full, engine_message, engine_collective},    /* our own protocol */
-    {may_bypass, bypass_message, bypass_collective}, /* around the MPI, among neighbours */
+    {ms_nccl_has, NULL, try_nccl},                    /* if the buffers suit it */
+    {may_ride_stream, NULL, ride_stream},             /* enqueued, and then waited for */
+    {is_full, engine_message, engine_collective},     /* our own protocol */
+    {may_bypass, ms_issue_bypass, bypass_collective}, /* around the MPI, among neighbours */
     {is_enqueued, proxy_message, proxy_collective}, /* the MPI's call, when the stream gets there */
     {NULL, ms_route_staged, stage_collective},      /* the MPI's call, now */
 };
@@ -212,9 +204,9 @@ int ms_call_p2p(struct ms_call *call)
     return err ? err : choose(call, comm)->message(call, comm);
 }
 
-int ms_route_collective(struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm)
+int ms_route_collective(struct ms_call *call, struct ms_comm *comm)
 {
     int err = choose(call, comm)->collective(call, comm);
 
-    return err && circle ? ms_twin_take_back(circle, call, err) : err;
+    return err && ms_bypass_of(comm) ? ms_twin_take_back(comm->bypass, call, err) : err;
 }

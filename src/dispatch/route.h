@@ -2,12 +2,11 @@
 #ifndef MS_DISPATCH_ROUTE_H
 #define MS_DISPATCH_ROUTE_H
 
-#include "bypass/circle.h"
 #include "call/call.h"
 #include "comm/comm.h"
 
-/* Sends a collective down its route, once its selection is known. circle and comm may be NULL. */
-int ms_route_collective(struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm);
+/* Sends a collective down its route, once its selection is known. comm may be NULL. */
+int ms_route_collective(struct ms_call *call, struct ms_comm *comm);
 
 /* A message's last route: the MPI's own call, on host shadows of any device buffers. */
 int ms_route_staged(struct ms_call *call, struct ms_comm *comm);

@@ -251,7 +251,7 @@ static int prepare(const struct errand *errand)
 
 int ms_enqueue_place(struct ms_comm *comm, struct ms_place *place)
 {
-    if (!comm)
+    if (!ms_comm_has_streams(comm))
         return ms_fail(MPI_ERR_COMM, "this is not a stream communicator; make one with "
                                      "MPIX_Stream_comm_create");
     if (!comm->may_enqueue)

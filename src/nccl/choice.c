@@ -125,7 +125,7 @@ int ms_nccl_inherit(const struct ms_comm *parent, enum ms_derivation derivation,
     bool is_dup = derivation == MS_DERIVE_DUP || derivation == MS_DERIVE_IDUP;
     bool is_wanted = connection;
 
-    if (!child || !child->group)
+    if (!ms_comm_is_full(child))
         return info ? note_wish(handle, *info) : MPI_SUCCESS;
     if (!connection && !info)
         return MPI_SUCCESS;
@@ -150,7 +150,7 @@ int ms_nccl_set_info(MPI_Comm handle, MPI_Info info)
     struct ms_comm *comm = ms_comm_find(handle);
     bool is_wanted = false;
 
-    if (!comm || !comm->group || !has_key(info))
+    if (!ms_comm_is_full(comm) || !has_key(info))
         return note_wish(handle, info);
 
     int err = read_wish(info, &is_wanted);

@@ -7,12 +7,11 @@
 #include "engine/task.h"
 
 struct ms_message {
-    struct ms_comm *comm;       /* NULL for a plain one */
+    struct ms_comm *comm;
     struct ms_arrival *arrival; /* NULL in the wire format, where the handle is the MPI's own */
 
     /* If the bypass has read it: see bypass/unexpected.h. */
     struct ms_unexpected *unexpected;
-    struct ms_circle *circle;
 };
 
 extern struct ms_map ms_messages;

@@ -25,16 +25,15 @@ static int hand_out(struct ms_request *request, MPI_Request *handle, int err)
     return err;
 }
 
-int ms_issue_bypass(struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm)
+int ms_issue_bypass(struct ms_call *call, struct ms_comm *comm)
 {
     MPI_Request *handle = call->request;
     struct ms_request *request;
 
     if (call->timing == MS_BLOCKING)
-        return ms_bypass_run(call, circle, comm);
+        return ms_bypass_run(call, comm);
     int err = create(call, comm, &request);
-    return err ? err
-               : hand_out(request, handle, ms_bypass_issue(call, circle, comm, request->sides));
+    return err ? err : hand_out(request, handle, ms_bypass_issue(call, comm, request->sides));
 }
 
 int ms_issue_probed(struct ms_call *call, struct ms_message *message)

@@ -9,7 +9,7 @@
 
 extern const struct ms_request_ops ms_request_of_bypass;
 
-int ms_issue_bypass(struct ms_call *call, struct ms_circle *circle, struct ms_comm *comm);
+int ms_issue_bypass(struct ms_call *call, struct ms_comm *comm);
 
 /* For a message that the bypass has read. It destroys the message, unless it fails to start. */
 int ms_issue_probed(struct ms_call *call, struct ms_message *message);

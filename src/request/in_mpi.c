@@ -195,7 +195,7 @@ static int conclude(struct look *look)
         int err = ms_bypass_result(receive, &look->call->statuses[at]);
         if (receive->error.code) {
             look->code = note_failure(look, at, count, err);
-            reports_to = receive->circle->handle;
+            reports_to = ms_comm_live_handle(receive->comm);
         }
         if (!look->call->keeps)
             ms_watch_retire(receive);

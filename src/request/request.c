@@ -255,7 +255,7 @@ int ms_request_progress(struct ms_request *const *requests, size_t count, struct
 MPI_Comm ms_request_comm(const struct ms_request *request)
 {
     if (request && request->sides[0])
-        return request->sides[0]->circle->handle;
+        return ms_comm_live_handle(request->sides[0]->comm);
     return !request || (request->comm && request->comm->freed) ? MPI_COMM_NULL
                                                                : request->reports_to;
 }

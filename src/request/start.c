@@ -18,7 +18,7 @@ static struct ms_bypass_op *find_inactive(MPI_Request handle)
 
 static bool has_unexpected(const struct ms_bypass_op *receive)
 {
-    return receive && ms_unexpected_find(receive->circle, receive->rank, receive->tag);
+    return receive && ms_unexpected_find(receive->comm, receive->rank, receive->tag);
 }
 
 /* The MPI's request stays inactive, and for this round its handle stands for one of ours. */
@@ -42,7 +42,7 @@ static int start(MPI_Request *handle)
     struct ms_bypass_op *receive = find_inactive(*handle);
 
     if (has_unexpected(receive))
-        return ms_raise(receive->circle->handle, start_unexpected(receive));
+        return ms_raise(ms_comm_live_handle(receive->comm), start_unexpected(receive));
 
     int code = PMPI_Start(handle);
     if (!code && receive)
@@ -78,7 +78,7 @@ int ms_free_in_mpi(MPI_Request *handle)
     if (!receive)
         return PMPI_Request_free(handle);
     if (!request)
-        return ms_raise(receive->circle->handle, err);
+        return ms_raise(ms_comm_live_handle(receive->comm), err);
 
     request->active = true;
     ms_request_free(request);

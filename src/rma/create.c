@@ -1,15 +1,15 @@
 /* Decides whose window it is to be, and makes it.
  *
  * The ranks can agree on a direct window only where each is known to have the library: on a full
- * stream communicator, on a whole circle, or where the program says so. Anywhere else no collective
- * is added, and a rank that exposes device memory mirrors it. */
+ * stream communicator, on a communicator of neighbours, or where the program says so. Anywhere else
+ * no collective is added, and a rank that exposes device memory mirrors it. */
 #include "config.h"
 
 #include "rma/create.h"
 
 #include <limits.h>
 
-#include "bypass/circle.h"
+#include "bypass/comm.h"
 #include "device/cpu.h"
 #include "device/cuda.h"
 #include "rma/direct.h"
@@ -97,18 +97,13 @@ static bool is_hinted(const struct ms_win_spec *spec)
     return ms_hint_is(spec->info, "mpistream_direct", "true");
 }
 
-static bool is_full(const struct ms_comm *comm)
-{
-    return comm && comm->group;
-}
-
 /* What a dynamic window will hold is not known yet. On a full communicator any use of a device
  * counts; on others, that would slow down programs whose windows are all on the host. */
 static enum vote own_vote(const struct ms_win_spec *spec, const struct ms_comm *parent,
                           const struct ms_win *win)
 {
-    if (is_hinted(spec) ||
-        (spec->flavor == MPI_WIN_FLAVOR_DYNAMIC && is_full(parent) && ms_memory_has_devices()))
+    if (is_hinted(spec) || (spec->flavor == MPI_WIN_FLAVOR_DYNAMIC && ms_comm_is_full(parent) &&
+                            ms_memory_has_devices()))
         return FOR_DIRECT;
     if (!ms_runtime_is_threaded)
         return AGAINST_DIRECT;
@@ -186,17 +181,17 @@ static bool is_valid(const struct ms_win_spec *spec)
 
 static bool has_vote(const struct ms_win_spec *spec, const struct ms_comm *parent)
 {
-    const struct ms_circle *circle = ms_circle_find(spec->comm);
+    const struct ms_bypass_comm *bypass = ms_bypass_of(parent);
 
     return spec->flavor != MPI_WIN_FLAVOR_SHARED &&
-           (is_full(parent) || (circle && circle->roster.is_whole) || is_hinted(spec));
+           (ms_comm_is_full(parent) || (bypass && bypass->group.is_whole) || is_hinted(spec));
 }
 
 bool ms_win_is_ours(const struct ms_win_spec *spec)
 {
     struct ms_comm *parent = ms_comm_find(spec->comm);
 
-    return (parent || has_vote(spec, parent) || wants_device(spec) ||
+    return (ms_comm_has_streams(parent) || has_vote(spec, parent) || wants_device(spec) ||
             (spec->base && ms_memory_has_devices() && ms_memory_is_device(spec->base))) &&
            is_valid(spec);
 }
@@ -206,7 +201,7 @@ static int create(const struct ms_win_spec *spec)
     struct ms_comm *parent = ms_comm_find(spec->comm);
     struct ms_win *win;
 
-    int err = ms_win_new(parent, &win);
+    int err = ms_win_new(ms_comm_has_streams(parent) ? parent : NULL, &win);
     if (err)
         return err;
     err = find_memory(spec, win);
@@ -220,7 +215,7 @@ static int create(const struct ms_win_spec *spec)
         err = make_ours(spec, win, vote == FOR_DIRECT);
     else if (!err)
         err = spec->forward(spec);
-    if (err || (!parent && !win->rma && !win->mirror))
+    if (err || (!ms_comm_has_streams(parent) && !win->rma && !win->mirror))
         ms_win_close(win);
     else
         ms_must(ms_win_list(win, *spec->handle)); /* the other ranks have their window */

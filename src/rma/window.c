@@ -28,6 +28,7 @@ int ms_win_new(const struct ms_comm *parent, struct ms_win **out)
     *streams = ms_stream_retain(ms_comm_stream(parent, 0));
     *win = (struct ms_win){.handle = MPI_WIN_NULL, .lock = PTHREAD_MUTEX_INITIALIZER};
     win->comm = (struct ms_comm){.handle = MPI_COMM_NULL,
+                                 .has_streams = true,
                                  .may_enqueue = !parent || parent->may_enqueue,
                                  .stream_count = 1,
                                  .streams = streams,

@@ -25,7 +25,7 @@ int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const stru
 {
     bool persistent = call->timing == MS_PERSISTENT;
     /* A persistent request on a stream communicator is ours anyway: its starts synchronize. */
-    bool keeps = (persistent && comm) || flags & MS_STAGE_ALWAYS;
+    bool keeps = (persistent && ms_comm_has_streams(comm)) || flags & MS_STAGE_ALWAYS;
 
     *staged = NULL;
     int err = persistent || call->has_synchronized ? MPI_SUCCESS
