@@ -12,7 +12,20 @@ enum {
     BYTES_PER_NS = 8 /* it waits about as long as the message would take */
 };
 
-static struct ms_list receives; /* with several pieces */
+/* What the gate that serves a transfer is to it. The two starts differ only if it is windowed. */
+enum gate_role {
+    WAIT,          /* makes all its copies */
+    START,         /* fills one window, and leaves the rest to the wait or a worker */
+    BLOCKING_START /* makes all its copies, since a worker's could be stuck behind a stream */
+};
+
+static struct ms_list receives; /* those that are windowed */
+
+/* Whether the message is longer than the window, and so is staged in several pieces. */
+static bool is_windowed(const struct ms_flight *flight)
+{
+    return flight->staging.pieces;
+}
 
 static struct ms_gate *server_of(const struct ms_transfer *transfer)
 {
@@ -29,10 +42,6 @@ static void slide(struct ms_transfer *transfer, bool may_stretch)
 {
     struct ms_flight *flight = &transfer->flight;
     struct ms_staging *staging = &flight->staging;
-
-    if (!staging->pieces)
-        return;
-
     size_t first = transfer->spec.sends ? finished_in(transfer) : flight->copied;
     size_t used = transfer->spec.sends ? flight->queued : finished_in(transfer);
     size_t dropped = staging->dropped;
@@ -51,7 +60,7 @@ static size_t end_of_step(const struct ms_transfer *transfer, const struct ms_ga
 {
     const struct ms_flight *flight = &transfer->flight;
     const struct ms_staging *staging = &flight->staging;
-    bool is_stepwise = gate->may_spin || ms_gate_has_spare_launch(gate) || staging->pieces;
+    bool is_stepwise = gate->may_spin || ms_gate_has_spare_launch(gate) || is_windowed(flight);
 
     if (!staging->bytes)
         return flight->total;
@@ -79,7 +88,7 @@ static void queue_step(struct ms_transfer *transfer, struct ms_gate *gate)
         struct ms_copy copy = {ms_view_from(flight->to, flight->queued),
                                ms_view_from(flight->from, flight->queued), end - flight->queued,
                                .shared = flight->shared, .pending = &flight->pending};
-        if (flight->staging.pieces)
+        if (is_windowed(flight))
             *(transfer->spec.sends ? &copy.to : &copy.from) =
                 ms_staging_view(&flight->staging, flight->queued, &copy.bytes);
         ms_gate_copy(gate, copy);
@@ -106,63 +115,120 @@ static unsigned help_receives(const struct ms_device *device, struct ms_gate *ga
     return need;
 }
 
+static enum gate_role role_of(const struct ms_gate *gate)
+{
+    if (gate->goal == MS_GOAL_COMPLETE)
+        return WAIT;
+    return ms_engine.ever_enqueued ? BLOCKING_START : START;
+}
+
+/* Whether the copies that another gate queued in help_receives() are still in flight. */
+static bool is_still_helped(struct ms_flight *flight)
+{
+    if (!flight->pending)
+        flight->is_helped = false;
+    return flight->is_helped;
+}
+
+/* True for a stream or a call of the program's, and false for a worker that stands in for those. */
+static bool is_programs(const struct ms_gate *gate)
+{
+    return gate->on_stream || !ms_thread_is_ours;
+}
+
+static bool is_all_queued(const struct ms_flight *flight)
+{
+    return flight->queued >= flight->total;
+}
+
+/* A peer waits for a send's data, for a DONE, or for a receive to make room for more. */
+static bool peer_awaits_copies(const struct ms_transfer *transfer)
+{
+    const struct ms_flight *flight = &transfer->flight;
+
+    if (!flight->pending)
+        return false;
+    return transfer->spec.sends || flight->owes_done || !is_all_queued(flight);
+}
+
+/* What a gate needs to go on, once it has queued what it could. */
+static unsigned needs_of(const struct ms_transfer *transfer, enum gate_role role)
+{
+    const struct ms_flight *flight = &transfer->flight;
+    size_t due = role == START && is_windowed(flight) ? flight->staging.taken : flight->total;
+    unsigned need = 0;
+
+    if (peer_awaits_copies(transfer))
+        need |= MS_NEED_HASTE;
+    if (flight->queued < due)
+        need |= MS_NEED_COPIES;
+    return need;
+}
+
 unsigned ms_pipeline_serve(struct ms_transfer *transfer, struct ms_gate *gate)
 {
     struct ms_flight *flight = &transfer->flight;
-    bool is_start = gate->goal == MS_GOAL_UNDERWAY;
-    bool holds = is_start && ms_engine.ever_enqueued;
+    enum gate_role role = role_of(gate);
 
     ms_transfer_count_copied(transfer);
-    if (transfer->task.offloaded)
-        return is_start ? 0 : MS_NEED_PEER;
-    if ((flight->is_helped = flight->is_helped && flight->pending))
+    if (transfer->task.offloaded) /* a worker makes the copy, on the host */
+        return role == WAIT ? MS_NEED_PEER : 0;
+    if (is_still_helped(flight))
         return MS_NEED_COPIES; /* this gate must not end before those of the other */
-    if (flight->staging.pieces && (gate->on_stream || !ms_thread_is_ours))
+
+    if (!is_windowed(flight)) {
+        queue_step(transfer, gate);
+        return needs_of(transfer, role);
+    }
+
+    if (is_programs(gate))
         ms_rescue_note(&transfer->task, false);
-    slide(transfer, holds);
+    slide(transfer, role == BLOCKING_START);
     queue_step(transfer, gate);
 
-    bool is_awaited = transfer->spec.sends || flight->owes_done || flight->queued < flight->total;
-    unsigned need = flight->pending && is_awaited ? MS_NEED_HASTE : 0;
-    if (flight->queued <
-        (is_start && !holds && flight->staging.pieces ? flight->staging.taken : flight->total))
-        need |= MS_NEED_COPIES;
-    if (holds && flight->staging.pieces && flight->queued < flight->total)
+    unsigned need = needs_of(transfer, role);
+    if (role == BLOCKING_START && !is_all_queued(flight))
         need |= help_receives(transfer->task.device, gate);
     return need;
+}
+
+/* Moves the window along between gates, and says whether a worker has to make the copies. */
+static void poll_window(struct ms_transfer *transfer)
+{
+    const struct ms_flight *flight = &transfer->flight;
+    const struct ms_gate *server = server_of(transfer);
+    bool is_before_wait = !server || server->goal == MS_GOAL_UNDERWAY;
+    bool stretches = !transfer->spec.sends && ms_engine.ever_enqueued;
+
+    slide(transfer, is_before_wait && stretches);
+
+    size_t staged = transfer->spec.sends ? flight->queued : flight->staging.taken;
+    bool is_unattended = !server || transfer->task.stranded_at;
+    ms_rescue_note(&transfer->task, !stretches && is_unattended && staged < flight->length);
 }
 
 bool ms_pipeline_poll(struct ms_transfer *transfer)
 {
     struct ms_flight *flight = &transfer->flight;
-    const struct ms_gate *server = server_of(transfer);
-    bool sends = transfer->spec.sends;
     size_t ready = flight->length;
 
     ms_transfer_count_copied(transfer);
-    if (flight->staging.pieces) {
-        bool is_alone = !server || server->goal == MS_GOAL_UNDERWAY;
-        bool stretches = !sends && ms_engine.ever_enqueued;
-
-        slide(transfer, is_alone && stretches);
-        ms_rescue_note(&transfer->task,
-                       !stretches && (!server || transfer->task.stranded_at) &&
-                           (sends ? flight->queued : flight->staging.taken) < flight->length);
-    }
+    if (is_windowed(flight))
+        poll_window(transfer);
     if (flight->staging.bytes)
-        ready = MS_MIN(ready, sends ? flight->copied : flight->staging.taken);
+        ready = MS_MIN(ready, transfer->spec.sends ? flight->copied : flight->staging.taken);
     return ms_bulk_poll(transfer->bulk, ready);
 }
 
 void ms_pipeline_begin(struct ms_transfer *transfer)
 {
-    if (transfer->flight.staging.pieces && !transfer->spec.sends)
+    if (is_windowed(&transfer->flight) && !transfer->spec.sends)
         ms_list_append(&receives, &transfer->posted.link);
 }
 
 void ms_pipeline_end(struct ms_transfer *transfer)
 {
-    if (transfer->flight.staging.pieces && !transfer->spec.sends)
+    if (is_windowed(&transfer->flight) && !transfer->spec.sends)
         ms_list_remove(&receives, &transfer->posted.link);
     ms_staging_close(&transfer->flight.staging);
 }
