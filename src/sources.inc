@@ -193,6 +193,7 @@ libmpistream_la_SOURCES = \
 	src/interpose/object.h \
 	src/interpose/redirect.c \
 	src/interpose/redirect.h \
+	src/nccl/abi.h \
 	src/nccl/choice.c \
 	src/nccl/choice.h \
 	src/nccl/collective.c \

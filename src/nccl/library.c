@@ -10,10 +10,6 @@
 
 #include "util/error.h"
 
-enum {
-    INVALID_ARGUMENT = 4
-};
-
 struct ms_nccl_calls ms_nccl;
 
 static char obstacle[MS_ERROR_TEXT];
@@ -46,7 +42,7 @@ int ms_nccl_load(void)
 
 int ms_nccl_result(int result, const char *doing)
 {
-    return result ? ms_fail(result == INVALID_ARGUMENT ? MPI_ERR_ARG : MPI_ERR_OTHER,
+    return result ? ms_fail(result == MS_NCCL_INVALID_ARGUMENT ? MPI_ERR_ARG : MPI_ERR_OTHER,
                             "NCCL failed while %s: %s: %s", doing, ms_nccl.GetErrorString(result),
                             ms_nccl.GetLastError(NULL))
                   : MPI_SUCCESS;

@@ -73,7 +73,7 @@ src_tools_mpistream_bench_SOURCES = \
 	src/tools/bench/plot.c \
 	src/tools/bench/steps.c \
 	src/tools/bench/thrift.c
-src_tools_mpistream_bench_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
+src_tools_mpistream_bench_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/src $(CUDA_CPPFLAGS)
 src_tools_mpistream_bench_LDFLAGS = $(relative_rpath)
 src_tools_mpistream_bench_LDADD = libmpistream.la $(CUDART_LIBS) -lm
 

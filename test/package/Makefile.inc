@@ -20,6 +20,8 @@ EXTRA_DIST += \
 	test/package/man_pages_are_complete.sh \
 	test/package/manual_lists_everything.sh \
 	test/package/manual_quotes_examples.sh \
+	test/package/nccl_abi.cpp \
+	test/package/nccl_abi_matches_header.sh \
 	test/package/petsc_is_patched.sh \
 	test/package/plain.c \
 	test/package/table_covers_mpi.sh

@@ -5,32 +5,9 @@
 
 #include <dlfcn.h>
 
-/* NCCL 2's ABI. */
-enum {
-    NCCL_SUCCESS = 0,
-    NCCL_SUM = 0,
-    NCCL_FLOAT = 7
-};
+#include "nccl/abi.h"
 
-struct unique_id {
-    char bytes[128];
-};
-
-static struct {
-    const char *(*GetErrorString)(int);
-    int (*GetUniqueId)(struct unique_id *);
-    int (*CommInitRank)(void **, int, struct unique_id, int);
-    int (*CommDestroy)(void *);
-    int (*GroupStart)(void);
-    int (*GroupEnd)(void);
-    int (*Send)(const void *, size_t, int, int, void *, void *);
-    int (*Recv)(void *, size_t, int, int, void *, void *);
-    int (*AllReduce)(const void *, void *, size_t, int, int, void *, void *);
-    int (*Broadcast)(const void *, void *, size_t, int, int, void *, void *);
-    int (*AllGather)(const void *, void *, size_t, int, void *, void *);
-    int (*ReduceScatter)(const void *, void *, size_t, int, int, void *, void *);
-} nccl;
-
+static struct ms_nccl_calls nccl; /* only those that load() finds */
 static void *nccl_comm, *stream;
 static bool in_group;
 
@@ -46,14 +23,14 @@ static bool load(void)
 
 static int check(int result)
 {
-    if (result != NCCL_SUCCESS)
+    if (result != MS_NCCL_SUCCESS)
         job_abort("NCCL failed: %s", nccl.GetErrorString(result));
     return MPI_SUCCESS;
 }
 
 const char *nccl_open(void)
 {
-    struct unique_id id;
+    struct ms_nccl_id id;
 
     if (nccl_comm)
         return NULL;
@@ -66,7 +43,7 @@ const char *nccl_open(void)
     if (job.rank == 0)
         check(nccl.GetUniqueId(&id));
     MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
-    if (!job_any(nccl.CommInitRank(&nccl_comm, job.ranks, id, job.rank) != NCCL_SUCCESS))
+    if (!job_any(nccl.CommInitRank(&nccl_comm, job.ranks, id, job.rank) != MS_NCCL_SUCCESS))
         return NULL;
     nccl_comm = NULL;
     return "ranks that NCCL accepts; NCCL_DEBUG=WARN says why it refused these";
@@ -93,14 +70,14 @@ static int irecv(void *buffer, int count, MPI_Datatype type, int source, int tag
                  MPI_Request *request)
 {
     join_group();
-    return check(nccl.Recv(buffer, count, NCCL_FLOAT, source, nccl_comm, stream));
+    return check(nccl.Recv(buffer, count, MS_NCCL_FLOAT, source, nccl_comm, stream));
 }
 
 static int isend(const void *buffer, int count, MPI_Datatype type, int dest, int tag, MPI_Comm comm,
                  MPI_Request *request)
 {
     join_group();
-    return check(nccl.Send(buffer, count, NCCL_FLOAT, dest, nccl_comm, stream));
+    return check(nccl.Send(buffer, count, MS_NCCL_FLOAT, dest, nccl_comm, stream));
 }
 
 static int waitall(int count, MPI_Request *requests, MPI_Status *statuses)
@@ -121,18 +98,18 @@ static int sendrecv(const void *send, int send_count, MPI_Datatype send_type, in
 static int allreduce(const void *send, void *recv, int count, MPI_Datatype type, MPI_Op op,
                      MPI_Comm comm)
 {
-    return check(nccl.AllReduce(send, recv, count, NCCL_FLOAT, NCCL_SUM, nccl_comm, stream));
+    return check(nccl.AllReduce(send, recv, count, MS_NCCL_FLOAT, MS_NCCL_SUM, nccl_comm, stream));
 }
 
 static int bcast(void *buffer, int count, MPI_Datatype type, int root, MPI_Comm comm)
 {
-    return check(nccl.Broadcast(buffer, buffer, count, NCCL_FLOAT, root, nccl_comm, stream));
+    return check(nccl.Broadcast(buffer, buffer, count, MS_NCCL_FLOAT, root, nccl_comm, stream));
 }
 
 static int allgather(const void *send, int count, MPI_Datatype type, void *recv, int recv_count,
                      MPI_Datatype recv_type, MPI_Comm comm)
 {
-    return check(nccl.AllGather(send, recv, count, NCCL_FLOAT, nccl_comm, stream));
+    return check(nccl.AllGather(send, recv, count, MS_NCCL_FLOAT, nccl_comm, stream));
 }
 
 /* A group, which is what ncclAlltoAll makes in the releases that have it. */
@@ -150,7 +127,7 @@ static int reduce_scatter(const void *send, void *recv, const int *counts, MPI_D
                           MPI_Op op, MPI_Comm comm)
 {
     return check(
-        nccl.ReduceScatter(send, recv, counts[0], NCCL_FLOAT, NCCL_SUM, nccl_comm, stream));
+        nccl.ReduceScatter(send, recv, counts[0], MS_NCCL_FLOAT, MS_NCCL_SUM, nccl_comm, stream));
 }
 
 /* NOLINTEND(misc-unused-parameters, readability-non-const-parameter) */
