@@ -23,13 +23,13 @@ enum {
 
 static void do_work(struct ms_job *job)
 {
-    struct ms_step *step = MS_CONTAINER(job, struct ms_step, job);
+    struct ms_rma_step *step = MS_CONTAINER(job, struct ms_rma_step, job);
 
     step->work(step);
-    step->working = false; /* our last touch: ms_step_serve() takes it from here */
+    step->working = false; /* our last touch: ms_rma_step_serve() takes it from here */
 }
 
-void ms_step_start(struct ms_step *step, void (*work)(struct ms_step *step), bool slow)
+void ms_rma_step_start(struct ms_rma_step *step, void (*work)(struct ms_rma_step *step), bool slow)
 {
     step->job.run = do_work;
     step->work = work;
@@ -37,12 +37,13 @@ void ms_step_start(struct ms_step *step, void (*work)(struct ms_step *step), boo
     (slow ? ms_worker_submit : do_work)(&step->job);
 }
 
-void ms_step_copy(struct ms_step *step, struct ms_view to, struct ms_view from, size_t bytes)
+void ms_rma_step_copy(struct ms_rma_step *step, struct ms_view to, struct ms_view from,
+                      size_t bytes)
 {
     ms_must(ms_copier_add(&step->copier, &(struct ms_copy){to, from, bytes, .shared = to.device}));
 }
 
-unsigned ms_step_serve(struct ms_step *step, struct ms_gate *gate)
+unsigned ms_rma_step_serve(struct ms_rma_step *step, struct ms_gate *gate)
 {
     if (step->working)
         return MS_NEED_ANSWER | MS_NEED_COPIES;
@@ -88,7 +89,7 @@ static void copy_target(struct ms_access *access, struct ms_view other, bool wri
             here = (struct ms_view){.at = here.at + spot.disp, .device = here.device};
             bytes = MS_MIN(bytes, spot.run);
         }
-        ms_step_copy(&access->step, writes ? here : there, writes ? there : here, bytes);
+        ms_rma_step_copy(&access->step, writes ? here : there, writes ? there : here, bytes);
     }
 }
 
@@ -121,7 +122,7 @@ int ms_access_reserve(struct ms_access *access)
                : ms_fail(MPI_ERR_NO_MEM, "no host memory to accumulate %zu bytes", access->bytes);
 }
 
-static void queue_reads(struct ms_step *step)
+static void queue_reads(struct ms_rma_step *step)
 {
     struct ms_access *access = MS_CONTAINER(step, struct ms_access, step);
 
@@ -132,9 +133,9 @@ static void queue_reads(struct ms_step *step)
     }
     ms_must(ms_access_reserve(access));
     copy_target(access, array(access, OLD), false);
-    ms_step_copy(&access->step, array(access, OPERAND), access->origin, access->bytes);
+    ms_rma_step_copy(&access->step, array(access, OPERAND), access->origin, access->bytes);
     if (access->compares)
-        ms_step_copy(&access->step, array(access, EXPECTED), access->compare, access->bytes);
+        ms_rma_step_copy(&access->step, array(access, EXPECTED), access->compare, access->bytes);
 }
 
 static void queue_reduction(struct ms_access *access)
@@ -156,7 +157,7 @@ static void queue_reduction(struct ms_access *access)
                                             .shared = true}));
 }
 
-static void queue_writes(struct ms_step *step)
+static void queue_writes(struct ms_rma_step *step)
 {
     struct ms_access *access = MS_CONTAINER(step, struct ms_access, step);
 
@@ -171,7 +172,7 @@ static void queue_writes(struct ms_step *step)
     char *old = access->scratch;
     char *operand = old + array_bytes(access);
     if (access->reads)
-        ms_step_copy(&access->step, access->result, array(access, OLD), access->bytes);
+        ms_rma_step_copy(&access->step, access->result, array(access, OLD), access->bytes);
     if (access->reducer) /* every predefined operation commutes */
         ms_must(ms_reducer_combine(access->reducer, old, operand, element_count(access)));
     if (!access->compares || !memcmp(old, array(access, EXPECTED).at, access->bytes))
@@ -191,7 +192,7 @@ bool ms_access_serve(struct ms_access *access, struct ms_gate *gate, unsigned *n
 {
     int last = access->writes ? WRITING : READING;
 
-    while (!(*need = ms_step_serve(&access->step, gate)) && access->phase != last) {
+    while (!(*need = ms_rma_step_serve(&access->step, gate)) && access->phase != last) {
         bool begins = access->phase == IDLE;
         if (begins && access->accumulate_lock &&
             (*access->accumulate_lock || atomic_exchange(access->accumulate_lock, true))) {
@@ -199,8 +200,9 @@ bool ms_access_serve(struct ms_access *access, struct ms_gate *gate, unsigned *n
             return false;
         }
         access->phase = begins ? READING : WRITING;
-        ms_step_start(&access->step, begins ? queue_reads : queue_writes,
-                      is_slow(access) && (!begins || access->reads || computes_on_host(access)));
+        ms_rma_step_start(&access->step, begins ? queue_reads : queue_writes,
+                          is_slow(access) &&
+                              (!begins || access->reads || computes_on_host(access)));
     }
     if (*need) {
         if (access->phase == last && !(*need & MS_NEED_ANSWER))

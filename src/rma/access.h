@@ -7,23 +7,24 @@
 #include "engine/gate.h"
 
 /* Work on the host, and then the copies that it has queued. */
-struct ms_step {
+struct ms_rma_step {
     struct ms_job job;
-    void (*work)(struct ms_step *step);
+    void (*work)(struct ms_rma_step *step);
     atomic_bool working;
     struct ms_copier copier;
     unsigned pending;
 };
 
 /* Slow work is done by a worker, and any other at once. */
-void ms_step_start(struct ms_step *step, void (*work)(struct ms_step *step), bool slow);
+void ms_rma_step_start(struct ms_rma_step *step, void (*work)(struct ms_rma_step *step), bool slow);
 
 /* For the work. A copy within host memory is made at once. */
-void ms_step_copy(struct ms_step *step, struct ms_view to, struct ms_view from, size_t bytes);
+void ms_rma_step_copy(struct ms_rma_step *step, struct ms_view to, struct ms_view from,
+                      size_t bytes);
 
 /* With the engine's lock: gives the gate the copies. Returns the step's needs, or 0 if it is over.
  */
-unsigned ms_step_serve(struct ms_step *step, struct ms_gate *gate);
+unsigned ms_rma_step_serve(struct ms_rma_step *step, struct ms_gate *gate);
 
 struct ms_access {
     struct ms_view target, origin, compare, result;
@@ -35,7 +36,7 @@ struct ms_access {
 
     /* Zero when it is not running. */
     int phase;
-    struct ms_step step;
+    struct ms_rma_step step;
     char *scratch;
     struct ms_reduction reduction;
 };

@@ -99,7 +99,7 @@ static void start(struct ms_task *task)
         ms_task_complete(task);
 }
 
-static void fill_packets(struct ms_step *step)
+static void fill_packets(struct ms_rma_step *step)
 {
     struct operation *op = MS_CONTAINER(step, struct operation, access.step);
     const struct ms_access *access = &op->access;
@@ -118,10 +118,11 @@ static void fill_packets(struct ms_step *step)
         if (layout_bytes)
             memcpy(packet->body, access->target.layout->words, layout_bytes);
         if (access->writes)
-            ms_step_copy(step, ms_view_of_host(origin), ms_view_from(access->origin, head.skip),
-                         head.bytes);
+            ms_rma_step_copy(step, ms_view_of_host(origin), ms_view_from(access->origin, head.skip),
+                             head.bytes);
         if (access->compares)
-            ms_step_copy(step, ms_view_of_host(origin + head.bytes), access->compare, head.bytes);
+            ms_rma_step_copy(step, ms_view_of_host(origin + head.bytes), access->compare,
+                             head.bytes);
         ms_list_append(&op->packets, &packet->link);
     }
 }
@@ -134,9 +135,9 @@ static bool send_packets(struct operation *op, struct ms_gate *gate, unsigned *n
                      (access->writes && !access->origin.device ? access->bytes : 0);
 
     if (!op->filling)
-        ms_step_start(&access->step, fill_packets, on_host > MS_EAGER_BYTES);
+        ms_rma_step_start(&access->step, fill_packets, on_host > MS_EAGER_BYTES);
     op->filling = true;
-    if ((*need = ms_step_serve(&access->step, gate)))
+    if ((*need = ms_rma_step_serve(&access->step, gate)))
         return false;
     if (op->lacks_memory) {
         MS_EACH(link, &op->packets)

@@ -199,7 +199,7 @@ void ms_packet_name_reduction(struct ms_packet_head *head, MPI_Op op, MPI_Dataty
     head->type = ms_type_is_half(type) ? ~(int)ms_half_of(type) : PMPI_Type_toint(type);
 }
 
-static void open_reducer(struct ms_step *step)
+static void open_reducer(struct ms_rma_step *step)
 {
     struct ms_packet *packet = MS_CONTAINER(step, struct ms_packet, access.step);
     unsigned half = ~(unsigned)packet->head.type;
@@ -244,7 +244,7 @@ static void open_access(struct ms_rma *rma, struct ms_packet *packet)
         .reducer = head->reduces ? &packet->reducer : NULL,
         .accumulate_lock = head->atomic ? &rma->peers[rma->rank].control->accumulate_lock : NULL};
     if (head->reduces)
-        ms_step_start(&access->step, open_reducer, head->mpi_reduces);
+        ms_rma_step_start(&access->step, open_reducer, head->mpi_reduces);
 }
 
 static void open_packet(struct ms_rma *rma, struct ms_packet *packet)
