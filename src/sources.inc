@@ -3,9 +3,13 @@
 libmpistream_la_SOURCES = \
 	src/api/async.c \
 	src/api/async.h \
+	src/api/async_thread.c \
+	src/api/async_thread.h \
 	src/api/callbacks.c \
 	src/api/callbacks.h \
 	src/api/describe.c \
+	src/api/hooks.c \
+	src/api/hooks.h \
 	src/api/init.c \
 	src/api/init.h \
 	src/api/kinds.c \

@@ -5,9 +5,12 @@
 
 #include <stdlib.h>
 
+#include "api/async_thread.h"
 #include "api/callbacks.h"
+#include "api/hooks.h"
 #include "bypass/watch.h"
 #include "call/topology.h"
+#include "channel/channel.h"
 #include "coll/half_op.h"
 #include "device/cuda.h"
 #include "dispatch/dispatch.h"
@@ -20,12 +23,10 @@
 #include "interpose/redirect.h"
 #include "nccl/choice.h"
 #include "nccl/connection.h"
-#include "p2p/fifo.h"
-#include "p2p/flow.h"
 #include "p2p/probe.h"
 #include "p2p/transfer.h"
 #include "request/freed.h"
-#include "rma/packet.h"
+#include "rma/window.h"
 #include "util/export.h"
 #include "util/log.h"
 #include "util/runtime.h"
@@ -52,6 +53,7 @@ static void quiesce(void)
 
 static void stop_threads(void)
 {
+    ms_async_thread_close();
     ms_progress_stop();
     ms_worker_stop_all();
 }
@@ -160,12 +162,6 @@ static int join_world(void)
     return code;
 }
 
-static void patrol(void)
-{
-    ms_rndv_patrol();
-    ms_nccl_patrol();
-}
-
 static int start(void)
 {
     int initialized = 0;
@@ -179,14 +175,7 @@ static int start(void)
         err = ms_settings_read();
         ms_settings_warn_of_unknown();
     }
-    ms_engine.handlers[MS_PROTOCOL_P2P] = ms_transfer_deliver;
-    ms_engine.handlers[MS_PROTOCOL_RMA] = ms_packet_deliver;
-    ms_engine.handlers[MS_PROTOCOL_CHANNEL] = ms_channel_deliver;
-    ms_engine.handlers[MS_PROTOCOL_LEASE] = ms_lease_deliver;
-    ms_engine.handlers[MS_PROTOCOL_BULK] = ms_bulk_deliver;
-    ms_engine.poll_channels = ms_fifo_poll;
-    ms_engine.regulate = ms_flow_regulate;
-    ms_engine.patrol = patrol;
+    ms_engine.hooks = &ms_hooks;
     if (!err)
         err = ms_runtime_self(&self);
     err = err ? err : ms_half_open();

@@ -7,6 +7,7 @@
 #include <stdio.h>
 
 #include "api/async.h"
+#include "api/async_thread.h"
 #include "api/init.h"
 #include "bypass/comm.h"
 #include "comm/comm.h"
@@ -256,7 +257,7 @@ MS_EXPORT int MPIX_Start_progress_thread(MPIX_Stream stream)
         ms_warn("MPIX_Start_progress_thread starts no thread, since the MPI runs without "
                 "MPI_THREAD_MULTIPLE; ask MPI_Init_thread for that");
     else if (!err)
-        err = ms_progress_start_async(MS_KEY(stream), ms_async_progress);
+        err = ms_async_thread_start(MS_KEY(stream));
     return raise_on_world(err);
 }
 
@@ -265,7 +266,7 @@ MS_EXPORT int MPIX_Stop_progress_thread(MPIX_Stream stream)
     int err = check_stream(stream);
 
     if (!err)
-        ms_progress_stop_async(MS_KEY(stream));
+        ms_async_thread_stop(MS_KEY(stream));
     return err;
 }
 

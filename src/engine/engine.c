@@ -344,19 +344,14 @@ static bool poll_watched(void)
     return moving;
 }
 
-static bool deliver(const struct ms_envelope *envelope, const void *payload)
-{
-    return ms_engine.handlers[envelope->protocol](envelope, payload);
-}
-
 enum ms_activity ms_engine_pass(void)
 {
     ms_engine.worked = false;
     ms_engine_read_doorbells();
     for (size_t i = 0; i < MS_TRANSPORTS; i++)
-        if (ms_transports[i]->poll(deliver))
+        if (ms_transports[i]->poll(ms_engine.hooks->deliver))
             ms_engine.worked = true;
-    ms_engine.poll_channels();
+    ms_engine.hooks->poll();
     MS_EACH(link, &ms_engine.arrived)
         advance(gate_of(link));
 

@@ -14,6 +14,17 @@ enum ms_activity {
     MS_WORKED
 };
 
+/* With the operations of its tasks, this is all that the engine calls in the layers above it. */
+struct ms_engine_hooks {
+    /* In each pass, with the lock. */
+    ms_deliver_fn *deliver; /* takes a message from a transport */
+    void (*poll)(void);     /* takes the messages that kernels have sent */
+
+    /* From the watchdog, without the lock. */
+    void (*patrol)(void);                 /* in each of its patrols */
+    void (*regulate)(bool program_waits); /* ten times a second, for flow control */
+};
+
 struct ms_engine {
     /* Written by the program's threads. Each pass reads the first line, and few the second. */
     _Alignas(64) _Atomic(struct ms_gate *) submitted;
@@ -27,10 +38,7 @@ struct ms_engine {
     _Alignas(64) _Atomic(struct ms_link *) bundle; /* of retired gates */
     _Alignas(64) atomic_int contenders;
     _Alignas(64) struct ms_lock lock;
-    ms_deliver_fn *handlers[MS_PROTOCOLS];
-    void (*poll_channels)(void);
-    void (*patrol)(void); /* is called with each of the watchdog's, without the lock */
-    void (*regulate)(bool program_waits); /* likewise, with each that looks at waits */
+    const struct ms_engine_hooks *hooks;
     bool worked;
     uint64_t calls;          /* legacy calls so far */
     struct ms_list queues;   /* those that are not empty */

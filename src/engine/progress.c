@@ -1,6 +1,5 @@
 /* The progress thread. It never launches, allocates or frees on a device: any of those can be stuck
- * behind a stream that waits for this very thread. So the asynchronous progress that a program asks
- * for, which runs the program's callbacks, has a thread of its own. */
+ * behind a stream that waits for this very thread. */
 #include "config.h"
 
 #include "engine/progress.h"
@@ -10,7 +9,6 @@
 #include "engine/engine.h"
 #include "engine/held.h"
 #include "engine/watchdog.h"
-#include "util/map.h"
 #include "util/runtime.h"
 #include "util/settings.h"
 #include "util/thread.h"
@@ -27,13 +25,6 @@ atomic_uint ms_progress_rest;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_t thread;
 static atomic_bool running;
-
-static struct {
-    pthread_mutex_t lock;
-    pthread_t thread;
-    struct ms_map streams; /* that have asked; the thread runs while there are any */
-    int (*drive)(void);
-} async = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 /* Polls until nothing has been enqueued for a while, since a wake-up costs more than a launch. */
 static void poll_gates(void)
@@ -139,47 +130,8 @@ bool ms_progress_is_running(void)
     return running;
 }
 
-/* The MPI does not say whether a poll has moved anything, so this never naps. */
-static void *run_async(void *arg)
-{
-    ms_thread_is_ours = true;
-    while (async.streams.count) {
-        ms_thread_equip();
-        async.drive();
-        sched_yield();
-    }
-    return arg;
-}
-
-int ms_progress_start_async(uint64_t stream, int (*drive)(void))
-{
-    pthread_mutex_lock(&async.lock);
-    bool is_first = !async.streams.count;
-    int err = ms_map_put(&async.streams, stream, &async);
-    if (!err && is_first) {
-        async.drive = drive;
-        if ((err = ms_thread_start("mpistream-async", run_async, NULL, &async.thread)))
-            ms_map_remove(&async.streams, stream);
-    }
-    pthread_mutex_unlock(&async.lock);
-    return err;
-}
-
-void ms_progress_stop_async(uint64_t stream)
-{
-    pthread_mutex_lock(&async.lock);
-    if (ms_map_remove(&async.streams, stream) && !async.streams.count)
-        pthread_join(async.thread, NULL);
-    pthread_mutex_unlock(&async.lock);
-}
-
 void ms_progress_stop(void)
 {
-    bool has_async = async.streams.count;
-
-    ms_map_clear(&async.streams, NULL);
-    if (has_async)
-        pthread_join(async.thread, NULL);
     ms_thread_keep_placed(NULL);
     if (!atomic_exchange(&running, false))
         return;

@@ -20,11 +20,6 @@ int ms_progress_start(void);
 int ms_progress_start_with_mpi(void);
 bool ms_progress_is_running(void);
 
-/* Has another thread call drive over and over, until each stream that has started it stops it. */
-int ms_progress_start_async(uint64_t stream, int (*drive)(void));
-void ms_progress_stop_async(uint64_t stream);
-
-/* Ends both threads. */
 void ms_progress_stop(void);
 
 /* Wakes the thread if it rests in one of these ways. */

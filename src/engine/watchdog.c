@@ -159,10 +159,10 @@ static void patrol(struct ms_job *job)
     if (now - last_look >= TICK_NS) {
         last_look = now;
         bool streams_wait = look_at_gates();
-        ms_engine.regulate(ms_stall_look_at_marks() || streams_wait);
+        ms_engine.hooks->regulate(ms_stall_look_at_marks() || streams_wait);
         quiet = is_staging_used() ? 0 : quiet + 1;
     }
-    ms_engine.patrol();
+    ms_engine.hooks->patrol();
     bool long_quiet = quiet >= QUIET_TICKS_BEFORE_TRIM;
     for (struct ms_device *device = ms_devices; device; device = device->next)
         if ((long_quiet && !trimmed && exceeds_cache(device)) || ms_ipc_has_stale(device))

@@ -1,0 +1,38 @@
+/* What the engine calls in the layers above it. */
+#include "config.h"
+
+#include "api/hooks.h"
+
+#include "bypass/rndv.h"
+#include "channel/channel.h"
+#include "nccl/connection.h"
+#include "p2p/fifo.h"
+#include "p2p/flow.h"
+#include "p2p/transfer.h"
+#include "rma/packet.h"
+#include "transport/bulk.h"
+#include "transport/lease.h"
+
+static ms_deliver_fn *const handlers[MS_PROTOCOLS] = {
+    [MS_PROTOCOL_P2P] = ms_transfer_deliver,    [MS_PROTOCOL_RMA] = ms_packet_deliver,
+    [MS_PROTOCOL_CHANNEL] = ms_channel_deliver, [MS_PROTOCOL_LEASE] = ms_lease_deliver,
+    [MS_PROTOCOL_BULK] = ms_bulk_deliver,
+};
+
+static bool deliver(const struct ms_envelope *envelope, const void *payload)
+{
+    return handlers[envelope->protocol](envelope, payload);
+}
+
+static void patrol(void)
+{
+    ms_rndv_patrol();
+    ms_nccl_patrol();
+}
+
+const struct ms_engine_hooks ms_hooks = {
+    .deliver = deliver,
+    .poll = ms_fifo_poll,
+    .patrol = patrol,
+    .regulate = ms_flow_regulate,
+};
