@@ -150,12 +150,15 @@ libmpistream_la_SOURCES = \
 	src/engine/attempt.h \
 	src/engine/awareness.c \
 	src/engine/awareness.h \
+	src/engine/doorbell.c \
+	src/engine/drain.c \
 	src/engine/engine.c \
 	src/engine/engine.h \
 	src/engine/enqueue.c \
 	src/engine/enqueue.h \
 	src/engine/escort.c \
 	src/engine/escort.h \
+	src/engine/expected.c \
 	src/engine/gate.c \
 	src/engine/gate.h \
 	src/engine/held.c \
@@ -171,8 +174,12 @@ libmpistream_la_SOURCES = \
 	src/engine/progress.h \
 	src/engine/rescue.c \
 	src/engine/rescue.h \
+	src/engine/retire.c \
+	src/engine/retire.h \
 	src/engine/script.c \
 	src/engine/script.h \
+	src/engine/submit.c \
+	src/engine/submit.h \
 	src/engine/task.c \
 	src/engine/task.h \
 	src/engine/user_op.c \

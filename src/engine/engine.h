@@ -34,8 +34,8 @@ struct ms_engine {
     atomic_bool has_legacy_gate;       /* that is not through; enqueued does not count those */
     atomic_bool sweeping;
     atomic_bool may_enqueue, ever_enqueued;
+    atomic_bool has_destroyed_captured; /* at the end, while their graphs still exist */
 
-    _Alignas(64) _Atomic(struct ms_link *) bundle; /* of retired gates */
     _Alignas(64) atomic_int contenders;
     _Alignas(64) struct ms_lock lock;
     const struct ms_engine_hooks *hooks;
@@ -46,9 +46,7 @@ struct ms_engine {
     struct ms_list escorted; /* gates that have not started their tasks: see escort.h */
     atomic_int waiting_escorts;
     struct ms_map tickets;
-    struct ms_list arrived, watched, stranded, retired;
-    unsigned retired_count;
-    uint64_t retired_at; /* of the first idle pass since, or UINT64_MAX once all are destroyed */
+    struct ms_list arrived, watched, stranded;
 
     /* Tasks for which something is to be done once the lock is dropped. */
     struct ms_list offloaded, calling_mpi, unreferenced;
@@ -65,20 +63,30 @@ static inline bool ms_engine_may_catch_up(void)
     return !ms_thread_is_ours && !ms_engine_is_releasing && !ms_locks_held;
 }
 
+/* ---- The pass: engine.c ---- */
+
+/* With the lock. */
+enum ms_activity ms_engine_pass(void);
+void ms_engine_watch(struct ms_task *task);
+void ms_engine_unwatch(struct ms_task *task);
+bool ms_engine_is_sending(void);
+
+/* Makes a pass, unless another thread is at it. */
+enum ms_activity ms_engine_try_pass(void);
+
+/* Pauses a loop of passes. */
+void ms_engine_pause(enum ms_activity activity, struct ms_backoff *backoff);
+
+/* For the program's threads: tells the neighbours of our devices, and tries the way to theirs. */
+void ms_engine_look_around(void);
+
+/* ---- The lock, and work that is kept out from under it: lock.c ---- */
+
 void ms_engine_lock(void);
 bool ms_engine_try_lock(void);
 
 /* Drops the lock, and then does what could not be done with it. */
 void ms_engine_unlock(void);
-
-/* With the lock. */
-enum ms_activity ms_engine_pass(void);
-void ms_engine_read_doorbells(void);
-void ms_engine_read_events(void); /* likewise, and asks the devices about quiet gates at once */
-struct ms_gate *ms_engine_find_gate(uint32_t ticket);
-void ms_engine_watch(struct ms_task *task);
-void ms_engine_unwatch(struct ms_task *task);
-bool ms_engine_is_sending(void);
 
 /* With the lock: like ms_task_offload(), but the caller finds a thread for the job. */
 struct ms_job *ms_engine_put_off(struct ms_task *task, void (*work)(struct ms_task *task));
@@ -90,33 +98,23 @@ void ms_engine_call_mpi(struct ms_task *task, void (*call)(struct ms_task *task)
 /* With ms_mpi_lock only: makes the calls into the MPI that are due for what streams have passed. */
 void ms_engine_catch_up(void);
 
-/* With the lock: visits what each receive accepts that is enqueued but not started. */
+/* ---- Where the streams are: doorbell.c and expected.c, all with the lock ---- */
+
+void ms_engine_read_doorbells(void);
+void ms_engine_read_events(void); /* likewise, and asks the devices about quiet gates at once */
+struct ms_gate *ms_engine_find_gate(uint32_t ticket);
+
+/* Visits what each receive accepts that is enqueued but not started. */
 typedef void ms_expectation_fn(const struct ms_pattern *pattern, void *arg);
 void ms_engine_each_expectation(ms_expectation_fn *visit, void *arg);
+
+/* ---- Emptying the engine: drain.c ---- */
 
 /* Whether every gate that has been enqueued is through, and no graph has any. */
 bool ms_engine_is_clear(void);
 
-/* Makes a pass, unless another thread is at it. */
-enum ms_activity ms_engine_try_pass(void);
-
-/* Pauses a loop of passes. */
-void ms_engine_pause(enum ms_activity activity, struct ms_backoff *backoff);
-
-/* Hands over a gate, before anything that can ring it is launched. The engine destroys it. */
-void ms_engine_submit(struct ms_gate *gate);
-
-/* For a thread that has just enqueued: destroys gates that are through. */
-void ms_engine_collect(void);
-
 /* Destroys every gate that is through, and the tasks that only those had. */
 void ms_engine_tidy(void);
-
-/* For the program's threads: tells the neighbours of our devices, and tries the way to theirs. */
-void ms_engine_look_around(void);
-
-/* Says that a gate with a ticket will not ring again. Calls neither CUDA nor MPI. */
-void ms_engine_abandon(void *gate);
 
 /* Waits for what is enqueued or on its way out. serve_orphans, if given, is called meanwhile. */
 void ms_engine_drain(void (*serve_orphans)(void));

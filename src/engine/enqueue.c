@@ -10,7 +10,9 @@
 #include "engine/held.h"
 #include "engine/legacy.h"
 #include "engine/progress.h"
+#include "engine/retire.h"
 #include "engine/script.h"
+#include "engine/submit.h"
 #include "util/memory.h"
 
 /* An enqueue call, on its way. */
@@ -44,25 +46,6 @@ static int make_gate(const struct errand *errand, const struct ms_gate *replaced
         gate->entries[i].task->refs++;
     }
     *out = gate;
-    return MPI_SUCCESS;
-}
-
-/* A stream that is not one queue to all threads, and a graph, ring with tickets: the device orders
- * those. Other streams use a plain store, which costs less than a kernel. */
-static int give_ticket(struct ms_gate *gate, const struct ms_place *place)
-{
-    static atomic_uint last_ticket;
-
-    if (!gate->captured && !place->is_apart)
-        return MPI_SUCCESS;
-    if (ms_engine.tickets.count >= MS_TICKETS / 2)
-        return ms_fail(MPI_ERR_NO_MEM,
-                       "graphs hold %d enqueue calls, which is the limit; "
-                       "destroy some graphs",
-                       MS_TICKETS / 2);
-    do
-        gate->ticket = ++last_ticket;
-    while (!gate->ticket || ms_map_get(&ms_engine.tickets, gate->ticket));
     return MPI_SUCCESS;
 }
 
@@ -187,6 +170,13 @@ static int take_course(struct ms_gate **gate, struct ms_script *script, bool is_
     }
 }
 
+/* A stream that is not one queue to all threads, and a graph, ring with tickets: the device orders
+ * those. Other streams use a plain store, which costs less than a kernel. */
+static bool needs_ticket(const struct ms_place *place)
+{
+    return place->capture || place->is_apart;
+}
+
 /* An errand without entries makes the open node again, now that its wait is known to follow. */
 static int put_gate(const struct errand *errand)
 {
@@ -201,7 +191,8 @@ static int put_gate(const struct errand *errand)
 
     int err = make_gate(errand, script.replaces ? open->gate : NULL, &gate);
     const struct ms_gate *made = gate;
-    err = err ? err : give_ticket(gate, errand->place);
+    if (!err && needs_ticket(errand->place))
+        err = ms_engine_give_ticket(gate);
     err = err ? err : take_course(&gate, &script, !errand->count);
     if (!err && may_share)
         *open = (struct ms_open_node){errand->place->capture, last_node(errand->place), made};

@@ -79,6 +79,11 @@ struct ms_gate {
     struct ms_entry entries[];
 };
 
+static inline struct ms_gate *ms_gate_of(struct ms_link *link)
+{
+    return MS_CONTAINER(link, struct ms_gate, link);
+}
+
 /* Whether the gate can make a copy now without making a later one slow. */
 static inline bool ms_gate_has_spare_launch(const struct ms_gate *gate)
 {

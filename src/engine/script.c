@@ -4,6 +4,7 @@
 #include "engine/script.h"
 
 #include "engine/engine.h"
+#include "engine/submit.h"
 #include "transport/endpoint.h"
 #include "util/memory.h"
 #include "util/settings.h"

@@ -57,7 +57,7 @@ struct findings {
 
 static void inspect(struct ms_link *link, struct findings *findings)
 {
-    struct ms_gate *gate = MS_CONTAINER(link, struct ms_gate, link);
+    struct ms_gate *gate = ms_gate_of(link);
 
     if (!gate->seen_at) {
         gate->seen_at = ms_now_ns();
@@ -75,10 +75,10 @@ static void inspect(struct ms_link *link, struct findings *findings)
 
 static bool has_arrived_gate(const struct ms_gate_queue *queue)
 {
-    const struct ms_stream *stream = MS_CONTAINER(queue->gates.first, struct ms_gate, link)->stream;
+    const struct ms_stream *stream = ms_gate_of(queue->gates.first)->stream;
 
     MS_EACH(link, &ms_engine.arrived)
-        if (MS_CONTAINER(link, struct ms_gate, link)->stream == stream)
+        if (ms_gate_of(link)->stream == stream)
             return true;
     return false;
 }
