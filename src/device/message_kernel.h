@@ -8,7 +8,7 @@
 #define MS_DEVICE_MESSAGE_KERNEL_H
 
 /* What the leader still waits for. */
-struct ms_watch {
+struct ms_message_wait {
     struct ms_vigil vigil;
     bool receives, offers;
     bool has_failed;
@@ -250,7 +250,7 @@ MS_SHARED_CODE void ms_count_bounced(const struct ms_attempt *attempt, struct ms
 
 /* The leader's. True while some offer has no answer. */
 MS_SHARED_CODE bool ms_poll_offers(const struct ms_attempt *attempt, struct ms_run *run,
-                                   struct ms_watch *watch, bool is_due)
+                                   struct ms_message_wait *watch, bool is_due)
 {
     uint32_t missing = 0;
     bool was_bounced = false;
@@ -314,8 +314,8 @@ MS_SHARED_CODE bool ms_poll_tails(const struct ms_attempt *attempt, struct ms_ru
 
 /* The leader's: what it does between two polls, now and then. A receive that has waited long is
  * left to the engine, which reports stalls. */
-MS_SHARED_CODE struct ms_watch ms_tend(const struct ms_attempt *attempt, struct ms_run *run,
-                                       struct ms_watch watch, bool is_due)
+MS_SHARED_CODE struct ms_message_wait ms_tend(const struct ms_attempt *attempt, struct ms_run *run,
+                                              struct ms_message_wait watch, bool is_due)
 {
     if (watch.receives && is_due &&
         (watch.vigil.waited > (attempt->flags & MS_HURRIED ? MS_HURRIED_TICKS : MS_STALL_TICKS) ||
@@ -330,7 +330,7 @@ MS_SHARED_CODE struct ms_watch ms_tend(const struct ms_attempt *attempt, struct 
 
 /* The leader's. True when there are messages to match, and false when all waiting is over. */
 MS_SHARED_CODE bool ms_await_news(const struct ms_attempt *attempt, struct ms_run *run,
-                                  struct ms_watch *watch, bool has_tails)
+                                  struct ms_message_wait *watch, bool has_tails)
 {
     for (bool reads = !has_tails; watch->receives || watch->offers; reads = true) {
         if (watch->receives && ms_poll_tails(attempt, run, reads))
@@ -475,7 +475,7 @@ MS_SHARED_CODE void ms_count_taken(const struct ms_attempt *attempt, struct ms_r
 /* Takes the messages that have arrived. The leader's look overlaps the fetching of them, and its
  * counting their copies. False when all waiting is over. */
 MS_SHARED_CODE bool ms_receive_some(const struct ms_attempt *attempt, struct ms_run *run,
-                                    struct ms_watch *watch)
+                                    struct ms_message_wait *watch)
 {
     const bool is_odd = MS_LEADS && !ms_look(attempt, run);
     bool takes = !ms_any(ms_match_in_order(attempt, run) || is_odd);
@@ -550,7 +550,7 @@ MS_SHARED_CODE enum ms_verdict ms_exchange(const struct ms_attempt *attempt, str
     if (!receives && !offers)
         return MS_SUCCEEDED;
 
-    struct ms_watch watch = {ms_vigil_begin(), receives, offers, false};
+    struct ms_message_wait watch = {ms_vigil_begin(), receives, offers, false};
     bool has_tails = !attempt->sends;
     while (ms_any(MS_LEADS && ms_await_news(attempt, run, &watch, has_tails)) &&
            ms_receive_some(attempt, run, &watch))

@@ -10,6 +10,7 @@
 
 #include "comm/comm.h"
 #include "device/copier.h"
+#include "transport/transport.h"
 #include "util/error.h"
 #include "util/worker.h"
 

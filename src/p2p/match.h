@@ -6,12 +6,6 @@
 
 #include "transport/transport.h"
 
-/* What a receive or a probe accepts. */
-struct ms_pattern {
-    uint64_t context;
-    int source, tag, index; /* each may be its wildcard */
-};
-
 struct ms_posted {
     struct ms_link link;
     struct ms_pattern pattern;

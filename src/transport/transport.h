@@ -28,6 +28,12 @@ struct ms_envelope {
     uint16_t payload_bytes;
 };
 
+/* The envelopes that a receive or a probe accepts. */
+struct ms_pattern {
+    uint64_t context;
+    int source, tag, index; /* each may be its wildcard */
+};
+
 struct ms_peer {
     struct ms_fabric *fabric;
     int rank; /* in the fabric */
