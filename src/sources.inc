@@ -150,6 +150,8 @@ libmpistream_la_SOURCES = \
 	src/engine/attempt.h \
 	src/engine/awareness.c \
 	src/engine/awareness.h \
+	src/engine/capture.c \
+	src/engine/capture.h \
 	src/engine/doorbell.c \
 	src/engine/drain.c \
 	src/engine/engine.c \
@@ -163,6 +165,8 @@ libmpistream_la_SOURCES = \
 	src/engine/gate.h \
 	src/engine/held.c \
 	src/engine/held.h \
+	src/engine/launch.c \
+	src/engine/launch.h \
 	src/engine/legacy.c \
 	src/engine/legacy.h \
 	src/engine/lock.c \
@@ -170,6 +174,8 @@ libmpistream_la_SOURCES = \
 	src/engine/native.h \
 	src/engine/orphans.c \
 	src/engine/orphans.h \
+	src/engine/private_queue.c \
+	src/engine/private_queue.h \
 	src/engine/progress.c \
 	src/engine/progress.h \
 	src/engine/rescue.c \

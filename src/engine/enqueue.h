@@ -12,8 +12,4 @@ int ms_enqueue_place(struct ms_comm *comm, struct ms_place *place);
 int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
                const struct ms_entry *entries, size_t count, enum ms_goal goal);
 
-/* Starts held tasks by an attempt on a private queue, which tries for a moment to complete them,
- * and waits for that. False if they have to take the general route. For one thread at a time. */
-bool ms_enqueue_attempt(struct ms_task *const *tasks, size_t count);
-
 #endif

@@ -1,4 +1,5 @@
-/* Serves a gate that a stream has reached, and lets the stream go on. */
+/* The life of a gate, which is served once a stream has reached it and then lets the stream go on.
+ */
 #include "config.h"
 
 #include "engine/gate.h"
@@ -11,10 +12,35 @@
 #include "engine/attempt.h"
 #include "engine/engine.h"
 #include "util/log.h"
+#include "util/memory.h"
 
 enum {
     TASK_BYTES = 1024 /* about: the size depends on its kind */
 };
+
+int ms_gate_create(const struct ms_gate_spec *spec, const struct ms_gate *replaced,
+                   struct ms_gate **out)
+{
+    size_t kept = replaced ? replaced->count : 0;
+    size_t count = kept + spec->count;
+    struct ms_gate *gate = ms_calloc(1, sizeof *gate + count * sizeof *gate->entries);
+
+    if (!gate)
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for an enqueued operation");
+    gate->goal = spec->goal;
+    gate->on_stream = true;
+    gate->captured = spec->place->capture;
+    gate->stream = ms_stream_retain(spec->stream);
+    gate->copier.device = spec->place->device;
+    gate->count = count;
+    for (size_t i = 0; i < count; i++) {
+        gate->entries[i] = i < kept ? replaced->entries[i] : spec->entries[i - kept];
+        gate->entries[i].part = 0;
+        gate->entries[i].task->refs++;
+    }
+    *out = gate;
+    return MPI_SUCCESS;
+}
 
 void ms_gate_copy(struct ms_gate *gate, struct ms_copy copy)
 {

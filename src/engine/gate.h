@@ -79,6 +79,19 @@ struct ms_gate {
     struct ms_entry entries[];
 };
 
+/* What a gate on a stream is made from. */
+struct ms_gate_spec {
+    struct ms_stream *stream;
+    const struct ms_place *place;
+    const struct ms_entry *entries;
+    size_t count;
+    enum ms_goal goal;
+};
+
+/* The entries follow those of the gate that it replaces, if any. It takes references of its own. */
+int ms_gate_create(const struct ms_gate_spec *spec, const struct ms_gate *replaced,
+                   struct ms_gate **out);
+
 static inline struct ms_gate *ms_gate_of(struct ms_link *link)
 {
     return MS_CONTAINER(link, struct ms_gate, link);

@@ -4,8 +4,8 @@
 #include "engine/held.h"
 
 #include "engine/attempt.h"
-#include "engine/enqueue.h"
 #include "engine/legacy.h"
+#include "engine/private_queue.h"
 #include "engine/progress.h"
 
 enum {
