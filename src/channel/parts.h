@@ -25,7 +25,8 @@ struct ms_attempt_part *ms_attempt_offer(struct ms_draft *draft, const struct ms
 static inline bool ms_attempt_has_hope(const struct ms_draft *draft,
                                        const struct ms_channel *channel, unsigned peers)
 {
-    return draft->gate->captured || !channel->has_greeted || !(peers & ~channel->connected);
+    return ms_gate_is_captured(draft->gate) || !channel->has_greeted ||
+           !(peers & ~channel->connected);
 }
 
 /* Whether a gate that starts a task on the general route has to keep its stream until the engine
@@ -35,7 +36,7 @@ static inline bool ms_attempt_could_follow(const struct ms_draft *draft, const s
 {
     if (comm->captured_attempts)
         return true;
-    return draft->may_attempt && (draft->gate->captured || comm->channel) &&
+    return draft->may_attempt && (ms_gate_is_captured(draft->gate) || comm->channel) &&
            ms_channel_is_possible(comm, draft->gate->copier.device);
 }
 

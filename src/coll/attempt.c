@@ -255,7 +255,7 @@ static bool would_crowd(const struct ms_draft *draft, const struct ms_task *task
     const struct ms_stream *stream = ms_comm_stream(task->comm, 0);
 
     return stream && stream->in_background && task->forecast.bytes > MS_SPIN_UP_TO &&
-           !draft->gate->captured;
+           !ms_gate_is_captured(draft->gate);
 }
 
 static enum ms_course plan_start(struct ms_draft *draft, struct ms_task *task)

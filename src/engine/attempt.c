@@ -54,14 +54,14 @@ enum ms_course ms_attempt_plan(struct ms_draft *draft, bool *holds)
     struct ms_gate *gate = draft->gate;
     const struct ms_kernel_route *route = draft->may_attempt ? route_of_all(gate) : NULL;
     enum ms_course course = route ? route->plan(draft) : MS_COURSE_GENERAL;
-    bool tells = gate->captured && ms_settings.summary.value;
+    bool tells = ms_gate_is_captured(gate) && ms_settings.summary.value;
 
     *holds = course == MS_COURSE_GENERAL && forgo(draft);
     if (course == MS_COURSE_GENERAL)
         return course;
 
     gate->route = route;
-    if (gate->captured)
+    if (ms_gate_is_captured(gate))
         gate->entries->task->comm->captured_attempts++;
     for (size_t i = 0; i < gate->count; i++) {
         struct ms_task *task = gate->entries[i].task;
@@ -69,11 +69,11 @@ enum ms_course ms_attempt_plan(struct ms_draft *draft, bool *holds)
         if (!gate->entries[i].starts)
             continue;
         ms_task_set_attempted(task, true);
-        if (gate->captured) /* the engine does not hear of a graph's successes */
+        if (ms_gate_is_captured(gate)) /* the engine does not hear of a graph's successes */
             atomic_store_explicit(&task->state, MS_TASK_DONE, memory_order_relaxed);
     }
     draft->attempt.flags |=
-        (tells ? MS_TELLS : 0) | (gate->is_legacy ? MS_FENCES : 0) | choose_help(draft);
+        (tells ? MS_TELLS : 0) | (ms_gate_is_private(gate) ? MS_FENCES : 0) | choose_help(draft);
     return course;
 }
 
@@ -91,8 +91,9 @@ static struct ms_report *report_of(const struct ms_gate *gate)
 
 bool ms_attempt_decide(struct ms_gate *gate)
 {
-    if (gate->has_passed) {
-        gate->route->conclude(gate, MS_SUCCEEDED, gate->is_legacy ? report_of(gate) : NULL);
+    if (gate->wait == MS_WAIT_NONE) {
+        gate->route->conclude(gate, MS_SUCCEEDED,
+                              ms_gate_is_private(gate) ? report_of(gate) : NULL);
         return true;
     }
 

@@ -14,7 +14,6 @@ enum {
 static void arrive(struct ms_gate *gate, bool has_passed)
 {
     ms_list_append(&ms_engine.arrived, &gate->link);
-    gate->arrived = true;
     ms_engine.worked = true;
     ms_gate_arrive(gate, has_passed);
 }
@@ -33,7 +32,7 @@ static struct ms_link *first_unreached(struct ms_gate_queue *queue)
     for (struct ms_link *later = link; later; later = later->next) {
         const struct ms_gate *gate = ms_gate_of(later);
         uint32_t doorbell = gate->event ? MS_DOORBELL_SILENT : doorbell_of(gate);
-        bool is_witness = !gate->event && !gate->is_vacuous && doorbell != MS_DOORBELL_VOID;
+        bool is_witness = !gate->event && !gate->plan.is_vacuous && doorbell != MS_DOORBELL_VOID;
 
         if (is_witness && doorbell == MS_DOORBELL_SILENT)
             break;
@@ -106,12 +105,10 @@ struct ms_gate *ms_engine_find_gate(uint32_t ticket)
  * the wait for a task that this gate starts. */
 static bool is_rearmed(const struct ms_gate *gate)
 {
-    for (size_t i = 0; i < gate->count; i++) {
-        const struct ms_gate *server = gate->entries[i].task->server;
-        if (gate->entries[i].starts && server && server->released)
+    for (size_t i = 0; i < gate->count; i++)
+        if (gate->entries[i].starts && ms_task_server_has_released(gate->entries[i].task))
             return false;
-    }
-    return !gate->arrived;
+    return !ms_gate_is_reached(gate);
 }
 
 static void read_tickets(struct ms_device *device)
@@ -127,7 +124,7 @@ static void read_tickets(struct ms_device *device)
         struct ms_gate *gate = ms_engine_find_gate((uint32_t)ticket);
         if (gate && !is_rearmed(gate))
             return;
-        if (gate && !gate->captured)
+        if (gate && !ms_gate_is_captured(gate))
             ms_list_remove(&ms_engine.ticketed, &gate->link);
         if (gate)
             arrive(gate, false);
@@ -137,12 +134,12 @@ static void read_tickets(struct ms_device *device)
 /* The gate will not ring again. */
 static void give_up(struct ms_gate *gate)
 {
-    gate->abandoned = true;
+    gate->is_abandoned = true;
     if (gate->cohort.id)
         ms_gate_wake(gate);
-    if (!gate->captured)
+    if (!ms_gate_is_captured(gate))
         ms_list_remove(&ms_engine.ticketed, &gate->link);
-    if (!gate->arrived)
+    if (!ms_gate_is_reached(gate))
         ms_engine_retire(gate);
 }
 

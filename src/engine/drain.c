@@ -94,7 +94,7 @@ static void destroy_captured(void *value)
 {
     struct ms_gate *gate = value;
 
-    if (gate->captured && !gate->arrived)
+    if (ms_gate_is_captured(gate) && !ms_gate_is_reached(gate))
         ms_gate_destroy(gate);
 }
 

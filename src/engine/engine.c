@@ -35,9 +35,9 @@ static void advance(struct ms_gate *gate)
     if (!ms_gate_advance(gate))
         return;
     ms_list_remove(&ms_engine.arrived, &gate->link);
-    gate->arrived = false;
+    gate->stage = MS_GATE_UNREACHED;
     ms_engine.worked = true;
-    if (!gate->captured || gate->abandoned)
+    if (!ms_gate_is_captured(gate) || gate->is_abandoned)
         ms_engine_retire(gate);
 }
 

@@ -7,7 +7,7 @@
 
 static bool is_unstarted(const struct ms_gate *gate)
 {
-    return !gate->arrived || gate->stage == MS_GATE_UNDECIDED || gate->stage == MS_GATE_PACKING;
+    return gate->stage < MS_GATE_SERVING;
 }
 
 static void visit_task(const struct ms_task *task, ms_expectation_fn *visit, void *arg)

@@ -28,8 +28,7 @@ int ms_gate_create(const struct ms_gate_spec *spec, const struct ms_gate *replac
     if (!gate)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for an enqueued operation");
     gate->goal = spec->goal;
-    gate->on_stream = true;
-    gate->captured = spec->place->capture;
+    gate->kind = spec->place->capture ? MS_GATE_IN_GRAPH : MS_GATE_ON_STREAM;
     gate->stream = ms_stream_retain(spec->stream);
     gate->copier.device = spec->place->device;
     gate->count = count;
@@ -65,7 +64,7 @@ static unsigned serve_all(struct ms_gate *gate)
 
     /* Once the stream has gone on, a graph may have started the others again. */
     for (size_t i = 0; i < gate->count; i++)
-        if (!gate->released || gate->entries[i].task->server == gate)
+        if (gate->wait != MS_WAIT_RELEASED || gate->entries[i].task->server == gate)
             need |= ms_gate_serve_task(gate, gate->entries[i].task);
     return need;
 }
@@ -94,7 +93,8 @@ void ms_gate_report(struct ms_gate *gate)
             status->MPI_ERROR = task->error.code;
         if (task->error.code)
             defer(gate, task, task->error.code, task->error.text);
-        if (gate->captured) /* the next round may be one that the engine does not hear of */
+        if (ms_gate_is_captured(
+                gate)) /* the next round may be one that the engine does not hear of */
             ms_error_clear(&task->error);
     }
 }
@@ -109,7 +109,7 @@ static void read_inline_data(struct ms_gate *gate)
             ms_relax();
         memcpy(gate->inline_to + i * sizeof(uint32_t), &(uint32_t){(uint32_t)value},
                sizeof(uint32_t));
-        if (gate->captured)
+        if (ms_gate_is_captured(gate))
             __atomic_store_n(word, 0, __ATOMIC_RELAXED);
     }
 }
@@ -117,7 +117,7 @@ static void read_inline_data(struct ms_gate *gate)
 void ms_gate_start_task(struct ms_gate *gate, struct ms_task *task)
 {
     ms_trace("%s: the stream has got there", task->name);
-    if (task->server && task->server->released) /* we have yet to notice the last round's end */
+    if (ms_task_server_has_released(task)) /* in the last round */
         ms_gate_advance(task->server);
     if (task->state == MS_TASK_ACTIVE)
         defer(gate, task, MPI_ERR_REQUEST,
@@ -155,7 +155,7 @@ static void proceed(struct ms_gate *gate)
 {
     if (gate->route && !ms_attempt_decide(gate))
         return;
-    for (size_t i = 0; i < gate->count && gate->packs_late; i++)
+    for (size_t i = 0; i < gate->count && gate->plan.packs_late; i++)
         if (is_due(&gate->entries[i]))
             ms_must(ms_task_pack(gate->entries[i].task, &gate->copier));
     gate->stage = MS_GATE_PACKING;
@@ -166,10 +166,9 @@ static void proceed(struct ms_gate *gate)
 void ms_gate_arrive(struct ms_gate *gate, bool has_passed)
 {
     read_inline_data(gate);
-    gate->committed = gate->in_launch = gate->released = gate->reported_stall = false;
-    gate->launches_left = has_passed ? 0 : gate->launches;
-    gate->has_passed = !gate->launches_left;
-    gate->seen_at = 0;
+    gate->launches_left = has_passed ? 0 : gate->plan.launches;
+    gate->wait = gate->launches_left ? MS_WAIT_FOR_GO : MS_WAIT_NONE;
+    gate->stall = (struct ms_gate_stall){0};
     gate->stage = MS_GATE_UNDECIDED;
     for (size_t i = 0; i < gate->count; i++)
         gate->entries[i].is_taken = false;
@@ -189,39 +188,55 @@ static void settle(struct ms_gate *gate)
 {
     if (gate->goal == MS_GOAL_COMPLETE)
         ms_gate_report(gate);
-    gate->released = true;
 }
 
 static void post_filled(struct ms_gate *gate, bool leave, bool flush)
 {
     ms_copier_post(&gate->copier, leave, flush);
-    if (!gate->in_launch)
+    if (gate->wait == MS_WAIT_FOR_GO)
         count_up(gate);
-    gate->in_launch = !leave;
+    gate->wait = leave ? MS_WAIT_FOR_GO : MS_WAIT_IN_LAUNCH;
 }
 
-/* Posts a batch, unless a better moment will come. */
+static bool expects_copies(unsigned need)
+{
+    return need & (MS_NEED_MATCH | MS_NEED_COPIES);
+}
+
+/* Whether the tasks need a launch after this batch: to copy, or to wait where no tail does. */
+static bool needs_launch(const struct ms_gate *gate, unsigned need)
+{
+    return expects_copies(need) || (need & MS_NEED_PEER && !gate->plan.has_tail);
+}
+
+/* Whether a better moment for a batch will come. */
+static bool should_delay(const struct ms_gate *gate, unsigned need)
+{
+    if (need & MS_NEED_ANSWER)
+        return true;
+    if (ms_copier_is_empty(&gate->copier))
+        return needs_launch(gate, need);
+    return expects_copies(need) && !ms_gate_has_spare_launch(gate) && !(need & MS_NEED_HASTE);
+}
+
 static void post(struct ms_gate *gate, unsigned need)
 {
-    bool spare = ms_gate_has_spare_launch(gate);
-    bool more = need & (MS_NEED_MATCH | MS_NEED_COPIES);
-    bool must_stay = more || (need & MS_NEED_PEER && !gate->has_tail);
     bool whole;
 
-    if (need & MS_NEED_ANSWER)
-        return;
-    if (ms_copier_is_empty(&gate->copier) ? must_stay : more && !spare && !(need & MS_NEED_HASTE))
-        return;
-    if (!ms_copier_fill(&gate->copier, &whole))
+    if (should_delay(gate, need) || !ms_copier_fill(&gate->copier, &whole))
         return;
 
-    bool leave = whole && (spare || !must_stay);
+    bool spare = ms_gate_has_spare_launch(gate);
+    bool leave = whole && (spare || !needs_launch(gate, need));
     bool releases = leave && !spare && !(need & MS_NEED_PEER);
     if (releases)
         settle(gate);
-    post_filled(gate, leave, gate->is_legacy);
-    if (releases && gate->has_tail)
-        count_up(gate);
+    post_filled(gate, leave, ms_gate_is_private(gate));
+    if (releases) {
+        gate->wait = MS_WAIT_RELEASED;
+        if (gate->plan.has_tail)
+            count_up(gate);
+    }
     gate->launches_left -= leave;
     ms_engine.worked = true;
 }
@@ -236,13 +251,23 @@ static void post_early(struct ms_gate *gate)
         post_filled(gate, false, true);
 }
 
+static bool is_serving(const struct ms_gate *gate)
+{
+    return gate->stage == MS_GATE_SERVING || gate->stage == MS_GATE_COMMITTED;
+}
+
+static bool may_commit(const struct ms_gate *gate, unsigned need)
+{
+    return gate->goal == MS_GOAL_COMPLETE &&
+           (!(need & MS_NEED_MATCH) || ms_gate_has_spare_launch(gate));
+}
+
 /* True when the gate is through. */
 static bool serve(struct ms_gate *gate)
 {
     unsigned need = serve_all(gate);
-    if (gate->goal == MS_GOAL_COMPLETE && !gate->committed &&
-        (!(need & MS_NEED_MATCH) || ms_gate_has_spare_launch(gate))) {
-        gate->committed = true;
+    if (gate->stage == MS_GATE_SERVING && may_commit(gate, need)) {
+        gate->stage = MS_GATE_COMMITTED;
         need = serve_all(gate);
     }
     if (gate->launches_left) {
@@ -252,8 +277,9 @@ static bool serve(struct ms_gate *gate)
     if (need)
         return false;
 
-    if (!gate->released) {
+    if (gate->wait != MS_WAIT_RELEASED) {
         settle(gate);
+        gate->wait = MS_WAIT_RELEASED;
         count_up(gate);
     }
     for (size_t i = 0; i < gate->count; i++)
@@ -268,7 +294,7 @@ bool ms_gate_advance(struct ms_gate *gate)
 
     if (gate->stage == MS_GATE_THROUGH)
         return true;
-    if (gate->has_passed) {
+    if (gate->wait == MS_WAIT_NONE) {
         if (!gate->route) /* an attempt that has gone on has nothing to report */
             settle(gate);
         gate->stage = MS_GATE_THROUGH;
@@ -282,7 +308,7 @@ bool ms_gate_advance(struct ms_gate *gate)
         proceed(gate);
     if (gate->stage == MS_GATE_PACKING)
         post_early(gate);
-    if (gate->stage == MS_GATE_SERVING && serve(gate))
+    if (is_serving(gate) && serve(gate))
         gate->stage = MS_GATE_THROUGH;
     return gate->stage == MS_GATE_THROUGH;
 }
@@ -304,7 +330,7 @@ void ms_gate_prefetch(const struct ms_gate *gate)
 
 void ms_gate_destroy(struct ms_gate *gate)
 {
-    if (gate->route && gate->captured)
+    if (gate->route && ms_gate_is_captured(gate))
         gate->entries->task->comm->captured_attempts--;
     if (gate->event)
         ms_device_put_event(gate->copier.device, gate->event);

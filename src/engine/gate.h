@@ -23,12 +23,48 @@ struct ms_entry {
     bool is_taken;      /* by the attempt, this time, so the gate does not start it */
 };
 
-/* Of a gate that its stream has reached. */
+/* It is settled before the gate is submitted, so any thread may read it. */
+enum ms_gate_kind {
+    MS_GATE_IN_CALL, /* of a legacy call, whose thread makes the copies */
+    MS_GATE_ON_STREAM,
+    MS_GATE_IN_GRAPH,        /* each launch of the graph reaches it again */
+    MS_GATE_ON_PRIVATE_QUEUE /* of a legacy call, whose thread makes the passes */
+};
+
+/* The engine takes a gate through these in order, under its lock. One in a graph then goes back to
+ * the first. One in a call is serving or committed from the start. */
 enum ms_gate_stage {
-    MS_GATE_SERVING,
+    MS_GATE_UNREACHED,
     MS_GATE_UNDECIDED, /* its attempt has rung while it still waits for a peer */
     MS_GATE_PACKING,   /* the copies that come before the start of its tasks are being made */
+    MS_GATE_SERVING,
+    /* It still serves, and makes copies for peers promptly, so its tasks may offer them. It holds
+     * back until all are matched, because only the first batch of a launch has the whole grid. */
+    MS_GATE_COMMITTED,
     MS_GATE_THROUGH
+};
+
+/* How a stream waits at a gate that it has reached, by what the engine has posted so far. */
+enum ms_gate_wait {
+    MS_WAIT_NONE,      /* it has gone on by itself */
+    MS_WAIT_FOR_GO,    /* before a launch, or after the last */
+    MS_WAIT_IN_LAUNCH, /* whose kernel has had a batch, and stays for more */
+    MS_WAIT_RELEASED   /* it may go on, and the results have been reported */
+};
+
+/* What has been launched for a gate. It is settled before the gate is submitted. */
+struct ms_gate_plan {
+    unsigned launches; /* of the copy kernel */
+    bool may_spin;     /* so the last launch can stay for more batches at no cost */
+    bool has_tail;     /* after the launches, the stream waits once more */
+    bool packs_late;   /* it rings without making the early copies */
+    bool is_vacuous;   /* it has rung already, wherever its stream is */
+};
+
+/* The watchdog's notes on a gate. */
+struct ms_gate_stall {
+    uint64_t seen_at; /* or 0 */
+    bool is_reported;
 };
 
 /* Of a gate that leaves tasks dormant, or waits for them: see p2p/dormant.c. */
@@ -45,36 +81,35 @@ struct ms_doorbell {
 };
 
 struct ms_gate {
+    enum ms_gate_kind kind;
     enum ms_goal goal;
-    /* From now on the gate makes copies for peers promptly, so its tasks may offer them. It holds
-     * back until all are matched, because only the first batch of a launch has the whole grid. */
-    bool committed;
-    bool on_stream;
-    bool may_spin; /* so its last launch can stay for more batches at no cost */
+    enum ms_gate_stage stage;
     struct ms_copier copier;
 
-    /* The rest is for gates on a stream. */
-    struct ms_link link;
-    struct ms_gate *next_submitted, *next_abandoned;
+    /* The rest is not for a gate in a call. The thread that enqueues it sets these. */
     struct ms_stream *stream;
+    const struct ms_kernel_route *route; /* if it is not on the general one */
+    struct ms_gate_plan plan;
+    struct ms_leases leases;
+    struct ms_gate_cohort cohort;
+
+    /* Likewise: how it rings. */
     struct ms_block *doorbell; /* a struct ms_doorbell */
+    void *event;               /* if given, it rings with this instead */
     uint32_t ticket;           /* if not 0, it rings with this instead */
     uint32_t inline_words;
     char *inline_to;
-    void *event;     /* if given, it rings with this instead */
-    bool is_vacuous; /* it has rung already, wherever its stream is */
-    bool captured;
-    bool is_legacy;  /* it is on a private queue, and its thread makes the passes */
-    bool packs_late; /* its launch rings without making the early copies */
-    const struct ms_kernel_route *route; /* if it is not on the general one */
-    struct ms_leases leases;
-    struct ms_gate_cohort cohort;
-    enum ms_gate_stage stage;
-    unsigned launches, launches_left;
-    bool has_tail;   /* after the launches, the stream waits once more */
-    bool has_passed; /* its stream has not waited */
-    bool in_launch, released, arrived, abandoned, reported_stall;
-    uint64_t seen_at;
+
+    /* For the lists in submit.c, which take no lock. */
+    struct ms_gate *next_submitted, *next_abandoned;
+
+    /* The engine's lock guards these. */
+    struct ms_link link;
+    enum ms_gate_wait wait;
+    unsigned launches_left;
+    struct ms_gate_stall stall;
+    bool is_abandoned; /* it will not ring again */
+
     size_t count;
     struct ms_entry entries[];
 };
@@ -97,10 +132,41 @@ static inline struct ms_gate *ms_gate_of(struct ms_link *link)
     return MS_CONTAINER(link, struct ms_gate, link);
 }
 
+static inline bool ms_gate_is_on_stream(const struct ms_gate *gate)
+{
+    return gate->kind != MS_GATE_IN_CALL;
+}
+
+static inline bool ms_gate_is_captured(const struct ms_gate *gate)
+{
+    return gate->kind == MS_GATE_IN_GRAPH;
+}
+
+static inline bool ms_gate_is_private(const struct ms_gate *gate)
+{
+    return gate->kind == MS_GATE_ON_PRIVATE_QUEUE;
+}
+
+static inline bool ms_gate_is_reached(const struct ms_gate *gate)
+{
+    return gate->stage != MS_GATE_UNREACHED;
+}
+
+static inline bool ms_gate_is_committed(const struct ms_gate *gate)
+{
+    return gate->stage == MS_GATE_COMMITTED;
+}
+
+/* Whether a task's gate has let its stream go on, and the engine has yet to see it through. */
+static inline bool ms_task_server_has_released(const struct ms_task *task)
+{
+    return task->server && task->server->wait == MS_WAIT_RELEASED;
+}
+
 /* Whether the gate can make a copy now without making a later one slow. */
 static inline bool ms_gate_has_spare_launch(const struct ms_gate *gate)
 {
-    return !gate->on_stream || gate->launches_left > 1;
+    return !ms_gate_is_on_stream(gate) || gate->launches_left > 1;
 }
 
 /* Queues a copy for a task that is being served. */

@@ -12,7 +12,7 @@ static int launch(struct ms_gate **gate, struct ms_script *script)
         return err;
 
     struct ms_gate *submitted = *gate;
-    bool captured = submitted->captured;
+    bool captured = ms_gate_is_captured(submitted);
     bool has_ticket = submitted->ticket;
     *gate = NULL;
     ms_engine_submit(submitted);

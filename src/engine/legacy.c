@@ -40,7 +40,9 @@ static struct ms_job *take_own_job(const struct ms_gate *gate)
 static int serve_locked(struct ms_task *const *tasks, size_t count, enum ms_goal goal,
                         enum ms_activity *activity)
 {
-    struct ms_gate gate = {.goal = goal, .committed = goal == MS_GOAL_COMPLETE};
+    struct ms_gate gate = {.kind = MS_GATE_IN_CALL,
+                           .goal = goal,
+                           .stage = goal == MS_GOAL_COMPLETE ? MS_GATE_COMMITTED : MS_GATE_SERVING};
     struct ms_backoff backoff = {0};
     int err = MPI_SUCCESS;
 

@@ -31,7 +31,7 @@ static bool attempt(const struct ms_gate_spec *spec, struct ms_script *script)
 
     if (ms_gate_create(spec, NULL, &gate))
         return false;
-    gate->is_legacy = true;
+    gate->kind = MS_GATE_ON_PRIVATE_QUEUE;
     bool is_launched = ms_launch_attempt(&gate, script);
     if (gate)
         ms_gate_destroy(gate);

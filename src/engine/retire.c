@@ -27,9 +27,9 @@ void ms_engine_retire(struct ms_gate *gate)
 {
     if (gate->ticket)
         ms_map_remove(&ms_engine.tickets, gate->ticket);
-    if (gate->captured)
+    if (ms_gate_is_captured(gate))
         ms_engine.captured--;
-    if (gate->is_legacy)
+    if (ms_gate_is_private(gate))
         ms_engine.has_legacy_gate = false;
     ms_list_append(&retired.gates, &gate->link);
     retired.count++;
@@ -43,7 +43,7 @@ static void destroy_gates(struct ms_link *first)
     MS_EACH(link, &(struct ms_list){.first = first})
         ms_gate_prefetch(ms_gate_of(link));
     MS_EACH(link, &(struct ms_list){.first = first}) {
-        count += !ms_gate_of(link)->is_legacy;
+        count += !ms_gate_is_private(ms_gate_of(link));
         ms_gate_destroy(ms_gate_of(link));
     }
     ms_engine.enqueued -= count;

@@ -69,8 +69,9 @@ void ms_script_plan(struct ms_script *script, const struct ms_gate *gate, bool h
         const struct ms_entry *entry = &gate->entries[i];
         const struct ms_forecast *forecast = &entry->task->forecast;
         /* A replay must not overwrite what the engine has yet to read, so in a graph all wait. */
-        bool waits = gate->goal == MS_GOAL_COMPLETE &&
-                     (!forecast->instant || gate->captured || entry->status != MPI_STATUS_IGNORE);
+        bool waits =
+            gate->goal == MS_GOAL_COMPLETE &&
+            (!forecast->instant || ms_gate_is_captured(gate) || entry->status != MPI_STATUS_IGNORE);
 
         if (entry->starts)
             start_launches = MS_MAX(start_launches, forecast->start_launches);
@@ -82,14 +83,14 @@ void ms_script_plan(struct ms_script *script, const struct ms_gate *gate, bool h
         script->bytes += forecast->bytes;
         script->vacuous = script->vacuous && forecast->vacuous;
     }
-    script->spin = script->may_spin ? script->bytes <= MS_SPIN_UP_TO || gate->captured
+    script->spin = script->may_spin ? script->bytes <= MS_SPIN_UP_TO || ms_gate_is_captured(gate)
                                     : needs_spin(script->place);
     script->launches = MS_MIN(start_launches + wait_launches, script->spin ? 1 : MOST_LAUNCHES);
     script->tail = outlasts && !script->spin;
     script->blocks = fit_grid(script, script->blocks);
 
     /* cudaGraphExecUpdate needs the same nodes, whatever the buffers, counts and peers are. */
-    if (gate->captured && !script->spin) {
+    if (ms_gate_is_captured(gate) && !script->spin) {
         script->tail = gate->goal == MS_GOAL_COMPLETE;
         script->launches = gate->entries->starts + script->tail;
     }
@@ -151,9 +152,9 @@ static int pack(struct ms_gate *gate, struct ms_script *script)
     for (size_t i = 0; i < gate->count && !err; i++)
         if (gate->entries[i].starts)
             err = ms_task_pack(gate->entries[i].task, &early);
-    gate->packs_late =
-        early.has_mixed || (gate->captured && script->spin && early.count > MS_LAUNCH_MOVES);
-    if (gate->packs_late)
+    gate->plan.packs_late = early.has_mixed || (ms_gate_is_captured(gate) && script->spin &&
+                                                early.count > MS_LAUNCH_MOVES);
+    if (gate->plan.packs_late)
         script->launches = MS_MAX(script->launches, 1);
     else if (!err)
         err = launch_early(gate, script, &early);
@@ -220,7 +221,7 @@ static int make_doorbell(struct ms_gate *gate, struct ms_script *script)
     script->ring.doorbell.ticket = gate->ticket;
     script->ring.doorbell.at = (uintptr_t)device->tickets;
     script->ring.doorbell.counter = (uintptr_t)&device->zeroed->ticket_counter;
-    if (gate->captured && script->launches && !script->spin)
+    if (ms_gate_is_captured(gate) && script->launches && !script->spin)
         script->ring.rewind = (uintptr_t)&script->slot->mailbox->go;
     return MPI_SUCCESS;
 }
@@ -229,16 +230,16 @@ int ms_script_equip(struct ms_script *script, struct ms_gate *gate)
 {
     const struct ms_place *place = script->place;
 
-    gate->packs_late = script->attempt;
+    gate->plan.packs_late = script->attempt;
     int err = script->attempt ? MPI_SUCCESS : pack(gate, script);
     if (err)
         return err;
 
-    gate->launches = script->launches;
-    gate->may_spin = script->may_spin;
-    gate->has_tail = script->tail;
-    gate->is_vacuous = script->vacuous;
-    if (gate->launches) {
+    gate->plan.launches = script->launches;
+    gate->plan.may_spin = script->may_spin;
+    gate->plan.has_tail = script->tail;
+    gate->plan.is_vacuous = script->vacuous;
+    if (gate->plan.launches) {
         if ((err = ms_device_get_slot(place->device, script->blocks, &gate->copier.slot)))
             return err;
         script->slot = gate->copier.slot;
@@ -246,11 +247,11 @@ int ms_script_equip(struct ms_script *script, struct ms_gate *gate)
     }
 
     script->ring.rewind_to = script->go;
-    if (gate->launches && !script->spin && script->takes_turns)
+    if (gate->plan.launches && !script->spin && script->takes_turns)
         script->ring.linger = (uintptr_t)&script->slot->mailbox->go;
 
     err = make_doorbell(gate, script);
-    if (err || !gate->captured)
+    if (err || !ms_gate_is_captured(gate))
         return err;
     return place->device->ops->bind(place->device, place->queue, ms_engine_abandon, gate);
 }

@@ -25,11 +25,11 @@ int ms_engine_give_ticket(struct ms_gate *gate)
 void ms_engine_submit(struct ms_gate *gate)
 {
     struct ms_backoff backoff = {0};
-    bool is_legacy = gate->is_legacy;
+    bool is_private = ms_gate_is_private(gate);
 
     /* A sweep of an idle device holds launches back no longer than CUDA would. One that slipped in
      * before it would be waited for. The watchdog sets sweeping and then looks at enqueued. */
-    if (is_legacy)
+    if (is_private)
         ms_engine.has_legacy_gate = true;
     else
         ms_engine.enqueued++;
@@ -39,7 +39,7 @@ void ms_engine_submit(struct ms_gate *gate)
     gate->next_submitted = NULL; /* a guess, which spares fetching the line twice */
     while (!atomic_compare_exchange_weak(&ms_engine.submitted, &gate->next_submitted, gate))
         ;
-    if (!is_legacy)
+    if (!is_private)
         ms_progress_wake(MS_DOZING | MS_SLEEPING);
 }
 
@@ -61,11 +61,11 @@ static void admit(struct ms_gate *gate)
     /* The program's thread wrote all this; fetch it now, not when the stream waits for us. */
     ms_gate_prefetch(gate);
 
-    if (gate->captured)
+    if (ms_gate_is_captured(gate))
         ms_engine.captured++;
     if (gate->ticket) {
         ms_must(ms_map_put(&ms_engine.tickets, gate->ticket, gate));
-        if (!gate->captured)
+        if (!ms_gate_is_captured(gate))
             ms_list_append(&ms_engine.ticketed, &gate->link);
         return;
     }

@@ -59,14 +59,14 @@ static void inspect(struct ms_link *link, struct findings *findings)
 {
     struct ms_gate *gate = ms_gate_of(link);
 
-    if (!gate->seen_at) {
-        gate->seen_at = ms_now_ns();
+    if (!gate->stall.seen_at) {
+        gate->stall.seen_at = ms_now_ns();
         return;
     }
     findings->suspect = gate->copier.device;
-    if (gate->reported_stall || !ms_stall_is_due(gate->seen_at))
+    if (gate->stall.is_reported || !ms_stall_is_due(gate->stall.seen_at))
         return;
-    gate->reported_stall = findings->stalled = true;
+    gate->stall.is_reported = findings->stalled = true;
     if (gate->stage == MS_GATE_UNDECIDED)
         report_attempt(gate);
     for (size_t i = 0; i < gate->count && gate->stage != MS_GATE_UNDECIDED; i++)

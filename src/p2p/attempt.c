@@ -58,7 +58,7 @@ static enum duty duty_at_start(const struct ms_gate *gate, const struct ms_trans
 /* In a graph, only a wait or an attempt keeps a replay from overtaking the engine. */
 static enum duty duty_at_wait(const struct ms_gate *gate, const struct ms_task *task)
 {
-    if (task->forecast.instant && (task->attempted || !gate->captured))
+    if (task->forecast.instant && (task->attempted || !ms_gate_is_captured(gate)))
         return NONE;
     if (task->attempted && !task->is_dormant)
         return CHECK;
@@ -208,7 +208,7 @@ static void suspend(struct ms_draft *draft, struct ms_cohort *cohort, struct ms_
     struct ms_gate *gate = draft->gate;
 
     if (!cohort->count)
-        cohort->id = gate->captured ? gate->ticket : cohort->id + 1;
+        cohort->id = ms_gate_is_captured(gate) ? gate->ticket : cohort->id + 1;
     transfer->task.is_dormant = true;
     transfer->cohort = gate->cohort.id = cohort->id;
     transfer->ordinal = (uint8_t)cohort->count++;
@@ -241,7 +241,7 @@ static bool add_starts(struct ms_draft *draft, const struct ms_channel *channel,
     gate->cohort.earlier = cohort->ticket;
     gate->cohort.has_sends = cohort->sends_to;
     cohort->ticket = gate->ticket;
-    draft->attempt.flags |= (gate->captured ? MS_SUSPENDS : 0) |
+    draft->attempt.flags |= (ms_gate_is_captured(gate) ? MS_SUSPENDS : 0) |
                             (cohort->sends_to && survey->counts[PUT] ? MS_FENCES : 0);
     return true;
 }
@@ -275,7 +275,7 @@ static bool add_waits(struct ms_draft *draft, const struct ms_channel *channel,
 static bool may_mix(const struct ms_gate *gate, const struct ms_channel *channel,
                     const struct survey *survey)
 {
-    if (gate->captured)
+    if (ms_gate_is_captured(gate))
         return !channel->cohorts[false].count;
     return !survey->counts[SUSPEND] || !channel->comm->captured_attempts;
 }
@@ -294,35 +294,36 @@ static enum ms_course plan_gate(struct ms_draft *draft)
 
     struct ms_channel *channel =
         ms_channel_get(gate->entries->task->comm, gate->copier.device, survey.has_device);
-    if (channel && gate->captured)
+    if (channel && ms_gate_is_captured(gate))
         rewind_cohort(draft, channel);
     if (!survey.peers) {
         memset(&draft->attempt, 0, ms_attempt_bytes(0));
-        return gate->captured ? MS_COURSE_ATTEMPT : MS_COURSE_GENERAL;
+        return ms_gate_is_captured(gate) ? MS_COURSE_ATTEMPT : MS_COURSE_GENERAL;
     }
     if (!channel || !ms_attempt_has_hope(draft, channel, survey.peers) ||
         !may_mix(gate, channel, &survey))
         return MS_COURSE_GENERAL;
 
-    const struct ms_cohort before = channel->cohorts[gate->captured];
+    const struct ms_cohort before = channel->cohorts[ms_gate_is_captured(gate)];
     struct ms_cohort after = before;
     ms_attempt_begin(draft, channel, MS_ATTEMPT_MESSAGES);
     if (draft->is_awaited && !before.count)
         hurry(draft, &survey);
     /* A legacy call leaves nothing dormant, and a kernel takes no message ahead of the engine. */
-    if (gate->is_legacy &&
+    if (ms_gate_is_private(gate) &&
         (survey.counts[SUSPEND] ||
          (survey.counts[MEET] && ms_board_get(&ms_channel_board(channel)->engine.pending))))
         return MS_COURSE_GENERAL;
     if (!(survey.counts[AWAIT] ? add_waits : add_starts)(draft, channel, &survey, &after))
         return MS_COURSE_GENERAL;
 
-    channel->cohorts[gate->captured] = after;
-    if (gate->captured) {
+    channel->cohorts[ms_gate_is_captured(gate)] = after;
+    if (ms_gate_is_captured(gate)) {
         messages->expects = before.count ? (uint32_t)before.id : 0;
         messages->leaves = after.count ? (uint32_t)after.id : 0;
     }
-    return gate->captured || draft->attempt.part_count ? MS_COURSE_ATTEMPT : MS_COURSE_QUIET;
+    return ms_gate_is_captured(gate) || draft->attempt.part_count ? MS_COURSE_ATTEMPT
+                                                                  : MS_COURSE_QUIET;
 }
 
 /* The engine wakes the cohort at such a gate. */
@@ -338,8 +339,8 @@ static bool forgo(const struct ms_draft *draft, const struct ms_entry *entry)
     if (!channel)
         return holds;
 
-    struct ms_cohort *cohort = &channel->cohorts[draft->gate->captured];
-    if (draft->gate->captured && entry == draft->gate->entries)
+    struct ms_cohort *cohort = &channel->cohorts[ms_gate_is_captured(draft->gate)];
+    if (ms_gate_is_captured(draft->gate) && entry == draft->gate->entries)
         rewind_cohort(draft, channel);
     if (holds || (!entry->starts && entry->task->is_dormant && transfer->cohort == cohort->id))
         end_cohort(cohort);
@@ -380,7 +381,7 @@ static void conclude(struct ms_gate *gate, enum ms_verdict verdict, const struct
         if (verdict != MS_SUCCEEDED || !entry->starts || !entry->task->is_dormant)
             continue;
         entry->is_taken = true;
-        if (!gate->captured)
+        if (!ms_gate_is_captured(gate))
             ms_dormant_add(channel, ms_transfer_of(entry->task));
     }
 

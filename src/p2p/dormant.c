@@ -107,8 +107,8 @@ static void wake(struct ms_channel *channel, const struct ms_gate *wait)
     if (channel->dormitory.is_waking)
         return;
     channel->dormitory.is_waking = true;
-    wake_eager(channel, wait && !wait->captured ? wait : NULL);
-    wake_captured(channel, wait && wait->captured ? wait : NULL);
+    wake_eager(channel, wait && !ms_gate_is_captured(wait) ? wait : NULL);
+    wake_captured(channel, wait && ms_gate_is_captured(wait) ? wait : NULL);
     channel->dormitory.is_waking = false;
 }
 
@@ -142,7 +142,7 @@ void ms_dormant_add(struct ms_channel *channel, struct ms_transfer *transfer)
 void ms_dormant_forgo(struct ms_channel *channel, struct ms_gate *gate)
 {
     ms_dormant_wake(channel);
-    if (gate->captured)
+    if (ms_gate_is_captured(gate))
         gate->cohort.woken_in = (uint32_t)(ms_board_get(&ms_channel_board(channel)->opened) >> 32);
     else if (gate->cohort.id)
         ask_for(channel, EAGER, gate->cohort.id);

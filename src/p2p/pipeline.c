@@ -60,7 +60,7 @@ static size_t end_of_step(const struct ms_transfer *transfer, const struct ms_ga
 {
     const struct ms_flight *flight = &transfer->flight;
     const struct ms_staging *staging = &flight->staging;
-    bool is_stepwise = gate->may_spin || ms_gate_has_spare_launch(gate) || is_windowed(flight);
+    bool is_stepwise = gate->plan.may_spin || ms_gate_has_spare_launch(gate) || is_windowed(flight);
 
     if (!staging->bytes)
         return flight->total;
@@ -74,7 +74,7 @@ static size_t end_of_step(const struct ms_transfer *transfer, const struct ms_ga
     if (transfer->spec.sends) /* the network is the slower, so steps can double */
         return MS_MIN(ready, MS_MAX(2 * flight->queued, ms_bulk_chunk(flight->total)));
 
-    size_t least = gate->on_stream && gate->launches_left > 1
+    size_t least = ms_gate_is_on_stream(gate) && gate->launches_left > 1
                        ? MS_MIN(flight->total, ms_staging_window()) / MS_BULK_DEPTH
                        : 0;
     return ready == held || ready - flight->queued >= least ? ready : flight->queued;
@@ -133,7 +133,7 @@ static bool is_still_helped(struct ms_flight *flight)
 /* True for a stream or a call of the program's, and false for a worker that stands in for those. */
 static bool is_programs(const struct ms_gate *gate)
 {
-    return gate->on_stream || !ms_thread_is_ours;
+    return ms_gate_is_on_stream(gate) || !ms_thread_is_ours;
 }
 
 static bool is_all_queued(const struct ms_flight *flight)

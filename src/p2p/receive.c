@@ -272,7 +272,8 @@ static bool map_offer(struct ms_flight *flight, struct ms_device *device, struct
 static void pull(struct ms_transfer *receive, const struct ms_gate *gate)
 {
     struct ms_flight *flight = &receive->flight;
-    struct ms_device *device = gate->on_stream ? gate->copier.device : receive->task.device;
+    struct ms_device *device =
+        ms_gate_is_on_stream(gate) ? gate->copier.device : receive->task.device;
     struct ms_view from;
 
     if (!map_offer(flight, device, &from)) {
@@ -301,7 +302,8 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 
     if (gate->goal == MS_GOAL_UNDERWAY)
         return 0;
-    if (flight->phase == MS_AGREED && flight->filled && !flight->cannot_pull && gate->committed)
+    if (flight->phase == MS_AGREED && flight->filled && !flight->cannot_pull &&
+        ms_gate_is_committed(gate))
         pull(receive, gate);
     if (flight->phase == MS_AGREED && flight->cannot_pull && !flight->said_cannot_pull)
         say_cannot_pull(receive);

@@ -249,7 +249,8 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
     if (gate->goal == MS_GOAL_UNDERWAY)
         return need;
 
-    if (flight->phase == MS_AGREED && flight->filled && (gate->committed || flight->cannot_pull))
+    if (flight->phase == MS_AGREED && flight->filled &&
+        (ms_gate_is_committed(gate) || flight->cannot_pull))
         ask(send);
     switch (flight->phase) {
     case MS_UNMATCHED:

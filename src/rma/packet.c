@@ -296,7 +296,7 @@ static bool suits(struct ms_rma *rma, struct ms_packet *packet, const struct ms_
 {
     const struct ms_device *device = packet->access.target.device;
 
-    if (!gate->on_stream || !device || device == gate->copier.device)
+    if (!ms_gate_is_on_stream(gate) || !device || device == gate->copier.device)
         return true;
     rma->waiting_in[packet->head.epoch]--;
     rma->waiting_in[packet->head.epoch = MS_EPOCH_LOCK]++;

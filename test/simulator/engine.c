@@ -235,7 +235,8 @@ static void prepare(struct rank *rank, struct ms_task *task)
 
     *rank = (struct rank){.task = task, .gate = calloc(1, sizeof *rank->gate)};
     CHECK(rank->gate);
-    rank->gate->on_stream = random_below(2); /* then it has no launch to spare */
+    /* On a stream it has no launch to spare. */
+    rank->gate->kind = random_below(2) ? MS_GATE_ON_STREAM : MS_GATE_IN_CALL;
     CHECK(!ms_task_prepare(task, NULL) && !ms_task_pack(task, &early));
     run_copies(rank);
 }

@@ -81,9 +81,9 @@ static struct ms_gate *make_gate(enum ms_goal goal, unsigned launches, bool spin
                                         .has_tail = has_tail,
                                         .first_go = (uint32_t)(unit_random(8) - 4)};
     gate->goal = goal;
-    gate->on_stream = true;
-    gate->launches = launches;
-    gate->has_tail = has_tail;
+    gate->kind = MS_GATE_ON_STREAM;
+    gate->plan.launches = launches;
+    gate->plan.has_tail = has_tail;
     gate->stream = ms_stream_retain(stream);
     gate->copier = (struct ms_copier){.device = &device, .slot = launches ? &scene.slot : NULL};
     CHECK(!ms_pool_get(&device.pinned,
@@ -139,10 +139,11 @@ static void arrive(void)
     ms_gate_arrive(gate, false);
     ms_engine_unlock();
 
-    CHECK(!gate->committed);
+    CHECK(!ms_gate_is_committed(gate));
     for (uint32_t i = 0; i < gate->inline_words; i++) {
         CHECK_EQ(scene.inline_data[i], values[i]);
-        CHECK(!gate->captured || !words[i]); /* or the next launch's would seem to be there */
+        CHECK(!ms_gate_is_captured(gate) ||
+              !words[i]); /* or the next launch's would seem to be there */
     }
 }
 
@@ -150,7 +151,7 @@ static bool advance(void)
 {
     struct ms_gate *gate = scene.gate;
     uint32_t posted = scene.slot.posted;
-    bool was_committed = gate->committed, had_spare = gate->launches_left > 1;
+    bool was_committed = ms_gate_is_committed(gate), had_spare = gate->launches_left > 1;
     unsigned need = 0;
 
     ms_engine_lock();
@@ -159,7 +160,7 @@ static bool advance(void)
 
     for (size_t i = 0; i < gate->count; i++)
         need |= scene.tasks[i]->need;
-    if (gate->committed && !was_committed)
+    if (ms_gate_is_committed(gate) && !was_committed)
         CHECK(gate->goal == MS_GOAL_COMPLETE);
     if (scene.slot.posted == posted)
         return through;
@@ -264,7 +265,7 @@ static void random_gate(void)
     unsigned launches = spins ? 1 : 1 + (unsigned)unit_random(4);
     struct ms_gate *gate = make_gate(goal, launches, spins, !spins && unit_one_in(2));
 
-    gate->captured = unit_one_in(2);
+    gate->kind = unit_one_in(2) ? MS_GATE_IN_GRAPH : MS_GATE_ON_STREAM;
     gate->inline_words = unit_one_in(4) ? (uint32_t)unit_random(MS_INLINE_WORDS + 1) : 0;
     gate->inline_to = (char *)scene.inline_data;
     for (int count = 1 + unit_random(MOST_TASKS); count; count--) {
@@ -279,7 +280,7 @@ static void random_gate(void)
             task->code = unit_one_in(2) ? MPI_ERR_TRUNCATE : MPI_ERR_OTHER;
     }
 
-    for (int launch = 1; launch <= (gate->captured ? 3 : 1); launch++) {
+    for (int launch = 1; launch <= (ms_gate_is_captured(gate) ? 3 : 1); launch++) {
         arrive();
         play();
         for (size_t i = 0; i < gate->count; i++)
@@ -321,7 +322,7 @@ static void last_launch_waits_for_matches(void)
         settle_down();
         CHECK_EQ(scripted_task_has_delivered(scene.tasks[0]), spare);
         CHECK_EQ(scene.model.waits_over, spare);
-        CHECK_EQ(gate->committed, spare);
+        CHECK_EQ(ms_gate_is_committed(gate), spare);
         play();
         CHECK_EQ(scene.model.served, 1 + spare);
         destroy_gate();
@@ -350,7 +351,7 @@ static void gate_without_launches_only_starts(void)
     struct ms_gate *gate = make_gate(MS_GOAL_UNDERWAY, 0, false, false);
     struct scripted_task *task = add_task(false, false);
 
-    gate->captured = true;
+    gate->kind = MS_GATE_IN_GRAPH;
     scripted_task_add(task, copy_when_matched);
     for (int launch = 0; launch < 2; launch++) {
         arrive();

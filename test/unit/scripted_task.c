@@ -59,7 +59,7 @@ static void queue_copies(struct scripted_task *task, const struct stage *stage,
 static bool is_triggered(const struct scripted_task *task, const struct stage *stage,
                          const struct ms_gate *gate)
 {
-    return stage->trigger == COMMITMENT ? gate->committed
+    return stage->trigger == COMMITMENT ? ms_gate_is_committed(gate)
                                         : stage->trigger == AT_ONCE || task->heard;
 }
 
