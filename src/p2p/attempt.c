@@ -280,10 +280,68 @@ static bool may_mix(const struct ms_gate *gate, const struct ms_channel *channel
     return !survey->counts[SUSPEND] || !channel->comm->captured_attempts;
 }
 
+/* No task has a peer. A graph still gets an attempt, since an update needs the same nodes. */
+static enum ms_course plan_empty(struct ms_draft *draft)
+{
+    memset(&draft->attempt, 0, ms_attempt_bytes(0));
+    return ms_gate_is_captured(draft->gate) ? MS_COURSE_ATTEMPT : MS_COURSE_GENERAL;
+}
+
+static bool may_use_channel(const struct ms_draft *draft, const struct ms_channel *channel,
+                            const struct survey *survey)
+{
+    return channel && ms_attempt_has_hope(draft, channel, survey->peers) &&
+           may_mix(draft->gate, channel, survey);
+}
+
+/* A legacy call leaves nothing dormant, and a kernel takes no message ahead of the engine. */
+static bool suits_legacy_call(const struct ms_channel *channel, const struct survey *survey)
+{
+    if (survey->counts[SUSPEND])
+        return false;
+    return !survey->counts[MEET] || !ms_board_get(&ms_channel_board(channel)->engine.pending);
+}
+
+static bool add_parts(struct ms_draft *draft, const struct ms_channel *channel,
+                      const struct survey *survey, struct ms_cohort *cohort)
+{
+    return survey->counts[AWAIT] ? add_waits(draft, channel, survey, cohort)
+                                 : add_starts(draft, channel, survey, cohort);
+}
+
+/* What a graph's kernels know a cohort by, or 0 if it is empty. */
+static uint32_t id_in_graph(const struct ms_cohort *cohort)
+{
+    return cohort->count ? (uint32_t)cohort->id : 0;
+}
+
+/* The channel's cohort changes only if the gate takes the kernel route. */
+static enum ms_course plan_messages(struct ms_draft *draft, struct ms_channel *channel,
+                                    struct survey *survey)
+{
+    const bool is_captured = ms_gate_is_captured(draft->gate);
+    const struct ms_cohort before = channel->cohorts[is_captured];
+    struct ms_cohort after = before;
+
+    ms_attempt_begin(draft, channel, MS_ATTEMPT_MESSAGES);
+    if (draft->is_awaited && !before.count)
+        hurry(draft, survey);
+    if (ms_gate_is_private(draft->gate) && !suits_legacy_call(channel, survey))
+        return MS_COURSE_GENERAL;
+    if (!add_parts(draft, channel, survey, &after))
+        return MS_COURSE_GENERAL;
+
+    channel->cohorts[is_captured] = after;
+    if (!is_captured)
+        return draft->attempt.part_count ? MS_COURSE_ATTEMPT : MS_COURSE_QUIET;
+    draft->attempt.messages.expects = id_in_graph(&before);
+    draft->attempt.messages.leaves = id_in_graph(&after);
+    return MS_COURSE_ATTEMPT;
+}
+
 static enum ms_course plan_gate(struct ms_draft *draft)
 {
-    struct ms_gate *gate = draft->gate;
-    struct ms_messages_attempt *messages = &draft->attempt.messages;
+    const struct ms_gate *gate = draft->gate;
     struct survey survey = {.peers = 0};
 
     take_survey(gate, &survey);
@@ -296,34 +354,12 @@ static enum ms_course plan_gate(struct ms_draft *draft)
         ms_channel_get(gate->entries->task->comm, gate->copier.device, survey.has_device);
     if (channel && ms_gate_is_captured(gate))
         rewind_cohort(draft, channel);
-    if (!survey.peers) {
-        memset(&draft->attempt, 0, ms_attempt_bytes(0));
-        return ms_gate_is_captured(gate) ? MS_COURSE_ATTEMPT : MS_COURSE_GENERAL;
-    }
-    if (!channel || !ms_attempt_has_hope(draft, channel, survey.peers) ||
-        !may_mix(gate, channel, &survey))
-        return MS_COURSE_GENERAL;
 
-    const struct ms_cohort before = channel->cohorts[ms_gate_is_captured(gate)];
-    struct ms_cohort after = before;
-    ms_attempt_begin(draft, channel, MS_ATTEMPT_MESSAGES);
-    if (draft->is_awaited && !before.count)
-        hurry(draft, &survey);
-    /* A legacy call leaves nothing dormant, and a kernel takes no message ahead of the engine. */
-    if (ms_gate_is_private(gate) &&
-        (survey.counts[SUSPEND] ||
-         (survey.counts[MEET] && ms_board_get(&ms_channel_board(channel)->engine.pending))))
+    if (!survey.peers)
+        return plan_empty(draft);
+    if (!may_use_channel(draft, channel, &survey))
         return MS_COURSE_GENERAL;
-    if (!(survey.counts[AWAIT] ? add_waits : add_starts)(draft, channel, &survey, &after))
-        return MS_COURSE_GENERAL;
-
-    channel->cohorts[ms_gate_is_captured(gate)] = after;
-    if (ms_gate_is_captured(gate)) {
-        messages->expects = before.count ? (uint32_t)before.id : 0;
-        messages->leaves = after.count ? (uint32_t)after.id : 0;
-    }
-    return ms_gate_is_captured(gate) || draft->attempt.part_count ? MS_COURSE_ATTEMPT
-                                                                  : MS_COURSE_QUIET;
+    return plan_messages(draft, channel, &survey);
 }
 
 /* The engine wakes the cohort at such a gate. */
