@@ -152,6 +152,8 @@ libmpistream_la_SOURCES = \
 	src/engine/awareness.h \
 	src/engine/capture.c \
 	src/engine/capture.h \
+	src/engine/destroy.c \
+	src/engine/destroy.h \
 	src/engine/doorbell.c \
 	src/engine/drain.c \
 	src/engine/engine.c \
@@ -180,8 +182,6 @@ libmpistream_la_SOURCES = \
 	src/engine/progress.h \
 	src/engine/rescue.c \
 	src/engine/rescue.h \
-	src/engine/retire.c \
-	src/engine/retire.h \
 	src/engine/script.c \
 	src/engine/script.h \
 	src/engine/submit.c \

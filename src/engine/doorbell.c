@@ -4,7 +4,7 @@
 #include "engine/engine.h"
 
 #include "comm/stream.h"
-#include "engine/retire.h"
+#include "engine/destroy.h"
 #include "engine/submit.h"
 
 enum {

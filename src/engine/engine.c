@@ -3,9 +3,9 @@
 
 #include "engine/engine.h"
 
+#include "engine/destroy.h"
 #include "engine/held.h"
 #include "engine/rescue.h"
-#include "engine/retire.h"
 #include "engine/user_op.h"
 #include "transport/reach.h"
 #include "util/runtime.h"

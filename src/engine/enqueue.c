@@ -5,12 +5,12 @@
 
 #include "comm/comm.h"
 #include "engine/capture.h"
+#include "engine/destroy.h"
 #include "engine/engine.h"
 #include "engine/escort.h"
 #include "engine/held.h"
 #include "engine/launch.h"
 #include "engine/progress.h"
-#include "engine/retire.h"
 #include "engine/submit.h"
 
 /* A stream that is not one queue to all threads, and a graph, ring with tickets: the device orders
@@ -21,10 +21,9 @@ static bool needs_ticket(const struct ms_place *place)
 }
 
 static int put_gate(const struct ms_gate_spec *spec, struct ms_script *script,
-                    const struct ms_gate *replaced, const struct ms_gate **made)
+                    const struct ms_gate *replaced, bool is_awaited, const struct ms_gate **made)
 {
     struct ms_gate *gate;
-    bool is_awaited = !spec->count; /* see remake_open_node() */
 
     int err = ms_gate_create(spec, replaced, &gate);
     if (err)
@@ -48,7 +47,7 @@ static int remake_open_node(struct ms_stream *stream, const struct ms_place *pla
 
     ms_script_begin(&script, place);
     script.replaces = stream->open_node.node;
-    int err = put_gate(&spec, &script, stream->open_node.gate, &made);
+    int err = put_gate(&spec, &script, stream->open_node.gate, true, &made);
     ms_capture_close_node(stream);
     return err;
 }
@@ -66,7 +65,7 @@ static int put_call(const struct ms_gate_spec *spec)
     if (joins)
         script.replaces = open->node;
 
-    int err = put_gate(spec, &script, joins ? open->gate : NULL, &made);
+    int err = put_gate(spec, &script, joins ? open->gate : NULL, false, &made);
     if (!err && may_share)
         ms_capture_open_node(spec, made);
     else if (joins)

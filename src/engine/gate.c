@@ -1,5 +1,4 @@
-/* The life of a gate, which is served once a stream has reached it and then lets the stream go on.
- */
+/* The life of a gate: it is served once its stream has reached it, and lets the stream go on. */
 #include "config.h"
 
 #include "engine/gate.h"

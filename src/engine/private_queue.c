@@ -4,9 +4,9 @@
 #include "engine/private_queue.h"
 
 #include "comm/comm.h"
+#include "engine/destroy.h"
 #include "engine/engine.h"
 #include "engine/launch.h"
-#include "engine/retire.h"
 
 /* Its kernel fences what it writes, so that is there for every stream before the kernel has ended.
  */

@@ -4,7 +4,7 @@
  * bundles. The engine destroys what none comes for. */
 #include "config.h"
 
-#include "engine/retire.h"
+#include "engine/destroy.h"
 
 #include "engine/engine.h"
 
@@ -20,7 +20,7 @@ static struct {
     /* The engine's lock guards these. */
     _Alignas(64) struct ms_list gates;
     unsigned count;
-    uint64_t idle_since; /* the first idle pass after the latest; UINT64_MAX once all are gone */
+    uint64_t idle_since; /* 0 until a pass has been idle; UINT64_MAX once all are destroyed */
 } retired;
 
 void ms_engine_retire(struct ms_gate *gate)

@@ -1,6 +1,6 @@
 /* Gates that are through, until they are destroyed. */
-#ifndef MS_ENGINE_RETIRE_H
-#define MS_ENGINE_RETIRE_H
+#ifndef MS_ENGINE_DESTROY_H
+#define MS_ENGINE_DESTROY_H
 
 #include "engine/gate.h"
 
