@@ -152,6 +152,8 @@ libmpistream_la_SOURCES = \
 	src/engine/awareness.h \
 	src/engine/capture.c \
 	src/engine/capture.h \
+	src/engine/deferred.c \
+	src/engine/deferred.h \
 	src/engine/destroy.c \
 	src/engine/destroy.h \
 	src/engine/doorbell.c \
@@ -165,8 +167,6 @@ libmpistream_la_SOURCES = \
 	src/engine/expected.c \
 	src/engine/gate.c \
 	src/engine/gate.h \
-	src/engine/held.c \
-	src/engine/held.h \
 	src/engine/launch.c \
 	src/engine/launch.h \
 	src/engine/legacy.c \
@@ -180,8 +180,6 @@ libmpistream_la_SOURCES = \
 	src/engine/private_queue.h \
 	src/engine/progress.c \
 	src/engine/progress.h \
-	src/engine/rescue.c \
-	src/engine/rescue.h \
 	src/engine/script.c \
 	src/engine/script.h \
 	src/engine/submit.c \

@@ -337,11 +337,11 @@ static void conclude(struct ms_gate *gate, enum ms_verdict verdict, const struct
     }
 }
 
-static bool may_hold(const struct ms_task *task)
+static bool may_defer(const struct ms_task *task)
 {
     return is_hurried(task) && suits(task) && ms_channel_is_possible(task->comm, task->device) &&
            ms_script_may_spin(task->device);
 }
 
 const struct ms_kernel_route ms_collective_route = {
-    .may_hold = may_hold, .plan = plan_gate, .forgo = forgo, .conclude = conclude};
+    .may_defer = may_defer, .plan = plan_gate, .forgo = forgo, .conclude = conclude};

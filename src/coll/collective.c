@@ -8,8 +8,8 @@
 
 #include "channel/channel.h"
 #include "coll/algorithm.h"
+#include "engine/deferred.h"
 #include "engine/engine.h"
-#include "engine/rescue.h"
 #include "util/memory.h"
 
 enum {
@@ -155,17 +155,17 @@ static void finish(struct ms_collective *collective)
 static bool take_stock(struct ms_collective *collective)
 {
     struct ms_task *task = &collective->task;
-    bool is_stranded = false;
+    bool holds_up_peers = false;
     bool is_timed = false;
     bool is_done = true;
 
     for (int i = 0; i < collective->plan->segments; i++) {
         const struct ms_schedule *segment = &collective->segments[i];
-        is_stranded = is_stranded || ms_schedule_holds_up_peers(segment);
+        holds_up_peers = holds_up_peers || ms_schedule_holds_up_peers(segment);
         is_timed = is_timed || segment->is_timed;
         is_done = is_done && segment->done;
     }
-    ms_rescue_note(task, is_stranded && !collective->plan->blocking);
+    ms_deferred_copies_note(task, holds_up_peers && !collective->plan->blocking);
     if (is_timed)
         ms_engine_watch(task);
     if (is_done)

@@ -9,7 +9,7 @@
 #include "bypass/twin.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/route.h"
-#include "engine/held.h"
+#include "engine/deferred.h"
 #include "request/staged.h"
 #include "util/memory.h"
 #include "util/thread.h"
@@ -123,7 +123,7 @@ static void append(struct ms_deferred *deferred)
 void ms_deferred_pause(struct ms_backoff *backoff)
 {
     ms_receive_progress(false);
-    ms_held_release(false);
+    ms_deferred_starts_flush(false);
     ms_engine_pause(backoff->since ? ms_engine_try_pass() : MS_IDLE, backoff);
 }
 

@@ -44,11 +44,11 @@ struct ms_kernel_route {
     /* Likewise: starts a dormant task, if the stream has passed its start. */
     void (*wake)(struct ms_task *task);
 
-    /* Whether a legacy start of a prepared task with device memory gains by being held. */
-    bool (*may_hold)(const struct ms_task *task);
+    /* Whether a legacy start of a prepared task with device memory gains by being deferred. */
+    bool (*may_defer)(const struct ms_task *task);
 
-    bool
-        shares_nodes; /* starts that follow each other in a capture, or are held, become one gate */
+    /* Starts that follow each other in a capture, or are deferred, become one gate. */
+    bool shares_nodes;
 };
 
 /* Sets gate->route and the attempt, or on the general route, whether the gate holds the stream. */

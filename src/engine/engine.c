@@ -3,9 +3,8 @@
 
 #include "engine/engine.h"
 
+#include "engine/deferred.h"
 #include "engine/destroy.h"
-#include "engine/held.h"
-#include "engine/rescue.h"
 #include "engine/user_op.h"
 #include "transport/reach.h"
 #include "util/runtime.h"
@@ -72,8 +71,7 @@ enum ms_activity ms_engine_pass(void)
         advance(ms_gate_of(link));
 
     bool moving = poll_watched();
-    ms_held_tick();
-    ms_rescue_tick();
+    ms_deferred_launches_tick();
     ms_user_op_tick();
     ms_engine_tend_retired();
     if (ms_engine.worked)

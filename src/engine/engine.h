@@ -46,7 +46,7 @@ struct ms_engine {
     struct ms_list escorted; /* gates that have not started their tasks: see escort.h */
     atomic_int waiting_escorts;
     struct ms_map tickets;
-    struct ms_list arrived, watched, stranded;
+    struct ms_list arrived, watched;
 
     /* Tasks for which something is to be done once the lock is dropped. */
     struct ms_list offloaded, calling_mpi, unreferenced;

@@ -5,10 +5,10 @@
 
 #include "comm/comm.h"
 #include "engine/capture.h"
+#include "engine/deferred.h"
 #include "engine/destroy.h"
 #include "engine/engine.h"
 #include "engine/escort.h"
-#include "engine/held.h"
 #include "engine/launch.h"
 #include "engine/progress.h"
 #include "engine/submit.h"
@@ -144,7 +144,7 @@ int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
     const struct ms_gate_spec spec = {stream, place, entries, count, goal};
     int err;
 
-    ms_held_release(false);
+    ms_deferred_starts_flush(false);
     if (place->is_apart && !stream->per_thread) /* plans count on one order */
         entries->task->comm->shuns_kernels = true;
     if (needs_escort(&spec))

@@ -6,7 +6,7 @@
 #include <sched.h>
 
 #include "engine/attempt.h"
-#include "engine/held.h"
+#include "engine/deferred.h"
 #include "engine/orphans.h"
 #include "engine/progress.h"
 #include "engine/user_op.h"
@@ -117,10 +117,10 @@ int ms_legacy_start(struct ms_task *const *tasks, size_t count, bool nonblocking
 
     for (size_t i = 0; i < count && !err; i++)
         err = ms_task_prepare(tasks[i], NULL);
-    if (!err && !ms_held_take(tasks, count))
+    if (!err && !ms_deferred_starts_add(tasks, count))
         err = start(tasks, count, nonblocking);
     else if (!err && !nonblocking)
-        ms_held_release(true);
+        ms_deferred_starts_flush(true);
     for (size_t i = 0; i < count && err; i++)
         ms_task_fail_to_start(tasks[i]);
     return err;
@@ -150,7 +150,7 @@ int ms_legacy_serve_only(struct ms_task *const *tasks, size_t count, enum ms_act
 
 int ms_legacy_serve(struct ms_task *const *tasks, size_t count, enum ms_activity *activity)
 {
-    ms_held_release(false);
+    ms_deferred_starts_flush(false);
     int err = ms_legacy_serve_only(tasks, count, activity);
     ms_orphans_serve();
     return err;
@@ -192,7 +192,7 @@ int ms_legacy_wait(struct ms_task *const *tasks, size_t count)
 
 void ms_legacy_cancel(struct ms_task *task)
 {
-    ms_held_release(false);
+    ms_deferred_starts_flush(false);
     task->is_cancelling = true;
     ms_engine_lock();
     ms_engine_read_events();

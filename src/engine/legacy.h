@@ -5,16 +5,16 @@
 #include "engine/engine.h"
 
 /* Prepares and starts the tasks, in order. If they are nonblocking, also gets them underway, or
- * holds them: see held.h. */
+ * defers them: see deferred.h. */
 int ms_legacy_start(struct ms_task *const *tasks, size_t count, bool nonblocking);
 
-/* The rest of that, for tasks that have been held. */
+/* The rest of that, for tasks whose starts were deferred. */
 int ms_legacy_get_underway(struct ms_task *const *tasks, size_t count);
 
 /* Makes a pass, and the copies that are due. It waits for nothing but those, and peers' engines. */
 int ms_legacy_serve(struct ms_task *const *tasks, size_t count, enum ms_activity *activity);
 
-/* The same, leaving alone what is held, and the orphans. */
+/* The same, leaving alone the deferred starts and the orphans. */
 int ms_legacy_serve_only(struct ms_task *const *tasks, size_t count, enum ms_activity *activity);
 
 /* Serves the tasks until all are done. */

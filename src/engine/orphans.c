@@ -3,8 +3,8 @@
 
 #include "engine/orphans.h"
 
+#include "engine/deferred.h"
 #include "engine/engine.h"
-#include "engine/held.h"
 #include "engine/legacy.h"
 #include "transport/endpoint.h"
 #include "transport/fabric.h"
@@ -103,7 +103,7 @@ void ms_orphans_serve_receives(void)
         ms_orphans_serve();
         return;
     }
-    ms_held_release(false);
+    ms_deferred_starts_flush(false);
     for (int round = 0, quiet = 0; round < MOST_ROUNDS && quiet < QUIET_ROUNDS; round++) {
         ms_lock(&ms_mpi_lock); /* a thread that is taking messages from the MPI has this */
         ms_unlock(&ms_mpi_lock);
@@ -163,7 +163,7 @@ static void forsake(void)
 
 void ms_orphans_close(void)
 {
-    ms_held_release(false);
+    ms_deferred_starts_flush(false);
     serve_while(has_lingering, NULL);
     ms_engine_drain(ms_orphans_serve);
     if (ms_self)

@@ -6,8 +6,8 @@
 
 #include <sched.h>
 
+#include "engine/deferred.h"
 #include "engine/engine.h"
-#include "engine/held.h"
 #include "engine/watchdog.h"
 #include "util/runtime.h"
 #include "util/settings.h"
@@ -61,7 +61,7 @@ static bool serve_legacy(uint64_t *calls, enum ms_activity *activity)
 
     *activity = ms_engine_pass();
     bool lively = *activity != MS_IDLE || ms_engine.calls != *calls || ms_engine.watched.first ||
-                  ms_engine.stranded.first || ms_held_count || ms_engine_is_sending();
+                  ms_deferred_launches_exist() || ms_engine_is_sending();
     if (ms_engine.calls != *calls)
         *activity = MS_IDLE; /* the program is making passes itself */
     *calls = ms_engine.calls;

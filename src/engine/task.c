@@ -5,8 +5,8 @@
 
 #include "comm/comm.h"
 #include "device/nvtx.h"
+#include "engine/deferred.h"
 #include "engine/engine.h"
-#include "engine/rescue.h"
 #include "transport/endpoint.h"
 #include "util/log.h"
 #include "util/memory.h"
@@ -107,7 +107,7 @@ void ms_task_complete(struct ms_task *task)
         task->comm->queued--;
     task->queued = false;
     ms_engine_unwatch(task);
-    ms_rescue_note(task, false);
+    ms_deferred_copies_note(task, false);
     if (task->parent)
         ms_engine_watch(task->parent);
     ms_engine.worked = true;

@@ -84,8 +84,8 @@ struct ms_task {
 
     struct ms_gate *server;
     struct ms_task *parent; /* is polled when this one completes */
-    struct ms_link watch_link, stranded_link, orphan_link;
-    uint64_t stranded_at; /* or 0 */
+    struct ms_link watch_link, deferred_link, orphan_link;
+    uint64_t deferred_at; /* or 0 */
     struct ms_job job;
     void (*offloaded)(struct ms_task *task); /* what the job is doing, or NULL */
     uint64_t range;                          /* for NVTX */
@@ -94,7 +94,7 @@ struct ms_task {
     bool queued, captured; /* it counts in that field of its communicator */
     bool lingers;          /* MPI_Finalize waits for it, should its request be freed */
     /* How the latest start was enqueued. These are not the engine's to change. */
-    atomic_bool attempted; /* a wait may look while another thread starts what is held */
+    atomic_bool attempted; /* a wait may look while another thread makes a deferred start */
     bool is_dormant, is_cancelling;
 
     struct ms_error error;

@@ -433,7 +433,7 @@ static void wake(struct ms_task *task)
 }
 
 /* Staging should begin at once, and a snapshot has to. A long copy wants the whole GPU. */
-static bool may_hold(const struct ms_task *task)
+static bool may_defer(const struct ms_task *task)
 {
     const struct ms_transfer *transfer = ms_transfer_of(task);
 
@@ -441,7 +441,7 @@ static bool may_hold(const struct ms_task *task)
            !transfer->spec.snapshot && !transfer->message;
 }
 
-const struct ms_kernel_route ms_message_route = {.may_hold = may_hold,
+const struct ms_kernel_route ms_message_route = {.may_defer = may_defer,
                                                  .plan = plan_gate,
                                                  .forgo = forgo,
                                                  .conclude = conclude,

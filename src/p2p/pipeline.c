@@ -3,8 +3,8 @@
 
 #include "p2p/pipeline.h"
 
+#include "engine/deferred.h"
 #include "engine/engine.h"
-#include "engine/rescue.h"
 #include "util/thread.h"
 
 enum {
@@ -182,7 +182,7 @@ unsigned ms_pipeline_serve(struct ms_transfer *transfer, struct ms_gate *gate)
     }
 
     if (is_programs(gate))
-        ms_rescue_note(&transfer->task, false);
+        ms_deferred_copies_note(&transfer->task, false);
     slide(transfer, role == BLOCKING_START);
     queue_step(transfer, gate);
 
@@ -203,8 +203,9 @@ static void poll_window(struct ms_transfer *transfer)
     slide(transfer, is_before_wait && stretches);
 
     size_t staged = transfer->spec.sends ? flight->queued : flight->staging.taken;
-    bool is_unattended = !server || transfer->task.stranded_at;
-    ms_rescue_note(&transfer->task, !stretches && is_unattended && staged < flight->length);
+    bool is_unattended = !server || transfer->task.deferred_at;
+    ms_deferred_copies_note(&transfer->task,
+                            !stretches && is_unattended && staged < flight->length);
 }
 
 bool ms_pipeline_poll(struct ms_transfer *transfer)

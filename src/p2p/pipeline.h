@@ -1,7 +1,7 @@
 /* The copies of a transfer, and how they keep pace with its bulk.
  *
  * A message that is longer than the window needs copies until it is nearly through, whether or not
- * its program has come to the wait. In a process that has never enqueued, the rescue makes them. In
+ * its program has come to the wait. In a process that has never enqueued, a worker makes them. In
  * others that could be stuck, so the start of a send holds its stream while the message flows, and
  * meanwhile makes the copies of the device's receives. Where nothing flows for a while, the window
  * gives way. All of this needs the engine's lock. */

@@ -3,7 +3,7 @@
 
 #include "p2p/probe.h"
 
-#include "engine/held.h"
+#include "engine/deferred.h"
 #include "engine/legacy.h"
 #include "p2p/call.h"
 #include "p2p/expected.h"
@@ -157,7 +157,7 @@ static int probe_in_engine(struct ms_comm *comm, int source, int tag, int *flag,
     int err = MPI_SUCCESS;
     int found = 0;
 
-    ms_held_release(false);
+    ms_deferred_starts_flush(false);
     while (!err) {
         ms_engine_lock();
         ms_engine.calls++;

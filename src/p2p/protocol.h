@@ -8,7 +8,7 @@
  *
  * Whichever side first waits for the message makes the copy, so neither needs the other to reach
  * its wait. The receiver decides between its own pull and the sender's ASK. If it cannot map the
- * rkey after all, it sends CANNOT_PULL, and the sender is sure to ASK: see engine/rescue.h. */
+ * rkey after all, it sends CANNOT_PULL, and the sender is sure to ASK: see engine/deferred.h. */
 #ifndef MS_P2P_PROTOCOL_H
 #define MS_P2P_PROTOCOL_H
 

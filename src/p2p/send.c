@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "comm/comm.h"
+#include "engine/deferred.h"
 #include "engine/engine.h"
-#include "engine/rescue.h"
 #include "p2p/dormant.h"
 #include "p2p/fifo.h"
 #include "p2p/protocol.h"
@@ -305,7 +305,7 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
         if (envelope->flags & MS_CANNOT_MAP)
             flight->peer.endpoint->unmappable = true;
         if (flight->phase == MS_AGREED)
-            ms_rescue_note(&send->task, true);
+            ms_deferred_copies_note(&send->task, true);
         break;
     case MS_PUSH:
         push(send, envelope, payload);

@@ -3,7 +3,7 @@
 
 #include "request/complete.h"
 
-#include "engine/held.h"
+#include "engine/deferred.h"
 #include "engine/legacy.h"
 #include "request/in_mpi.h"
 #include "util/memory.h"
@@ -99,7 +99,7 @@ static int advance(struct split *split)
         split->first++;
 
     int end = sliced ? MS_MIN(split->first + SLICE, call->count) : call->count;
-    ms_held_release(call->waits && (call->quorum == MS_ALL || call->count == 1));
+    ms_deferred_starts_flush(call->waits && (call->quorum == MS_ALL || call->count == 1));
     split->round.awaited = sliced ? MS_AWAITS_ALL : MS_AWAITS_ANY;
     int err = ms_request_progress(split->ours + split->first, (size_t)(end - split->first),
                                   &split->round);

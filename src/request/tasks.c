@@ -4,8 +4,8 @@
 #include "request/tasks.h"
 
 #include "engine/attempt.h"
+#include "engine/deferred.h"
 #include "engine/enqueue.h"
-#include "engine/held.h"
 #include "engine/legacy.h"
 #include "engine/orphans.h"
 #include "request/issue.h"

@@ -3,8 +3,8 @@
 
 #include "rma/lazy.h"
 
+#include "engine/deferred.h"
 #include "engine/legacy.h"
-#include "engine/rescue.h"
 
 /* With the window's lock. */
 static int finish(struct ms_rma *rma)
@@ -34,7 +34,7 @@ int ms_lazy_start(struct ms_win *win, struct ms_task *task)
     }
     if (!err && (rma->locks || rma->locked_all)) { /* its target may be watching for it */
         ms_engine_lock();
-        ms_rescue_note(task, !ms_task_is_done(task));
+        ms_deferred_copies_note(task, !ms_task_is_done(task));
         ms_engine_unlock();
     }
     pthread_mutex_unlock(&win->lock);

@@ -1,6 +1,6 @@
 /* Lazy operations: legacy puts and gets of device memory, to a target that is mapped. They need not
- * be done before their epoch ends, so many share a launch. The window's next call of another kind
- * finishes them, and should the program go elsewhere, a worker does. */
+ * be done before their epoch ends, so the window stands in for their requests, and its next call of
+ * another kind waits for them. Until then their copies are deferred: see engine/deferred.h. */
 #ifndef MS_RMA_LAZY_H
 #define MS_RMA_LAZY_H
 

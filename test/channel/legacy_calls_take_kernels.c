@@ -1,5 +1,6 @@
-/* Legacy calls on device memory, whose starts are held for their wait: they keep their order, and
- * arrive while their rank is elsewhere. legacy_calls_are_counted.sh reads its summary. 2 ranks. */
+/* Legacy calls on device memory, whose starts are deferred to their wait: they keep their order,
+ * and arrive while their rank is elsewhere. legacy_calls_are_counted.sh reads its summary. 2 ranks.
+ */
 #include "../lib/harness.h"
 
 enum {
@@ -45,7 +46,7 @@ static void send_arrives_unaided(struct test_pair pair, int seed)
     EXPECT(q, pair.in, (size_t)test_rank * pair.bytes, seed);
 }
 
-/* A message from the host is not held, and must not get ahead of one that is. */
+/* A message from the host is not deferred, and must not get ahead of one that is. */
 static void host_send_comes_second(struct test_pair pair, int seed)
 {
     MPI_Request requests[2];
