@@ -337,10 +337,15 @@ static void conclude(struct ms_gate *gate, enum ms_verdict verdict, const struct
     }
 }
 
+bool ms_collective_may_attempt(const struct ms_comm *comm, const struct ms_device *device)
+{
+    return comm->group->node_count == 1 && ms_channel_is_possible(comm, device) &&
+           ms_script_may_spin(device);
+}
+
 static bool may_defer(const struct ms_task *task)
 {
-    return is_hurried(task) && suits(task) && ms_channel_is_possible(task->comm, task->device) &&
-           ms_script_may_spin(task->device);
+    return is_hurried(task) && suits(task) && ms_collective_may_attempt(task->comm, task->device);
 }
 
 const struct ms_kernel_route ms_collective_route = {

@@ -87,4 +87,7 @@ int ms_plan_create(const struct ms_call *call, const struct ms_parts *parts, str
 void ms_plan_refresh(struct ms_plan *plan, bool for_good); /* see ms_buffer_refresh() */
 void ms_plan_release(struct ms_plan *plan);
 
+/* Whether kernels on the device can do collectives of a full communicator among themselves. */
+bool ms_collective_may_attempt(const struct ms_comm *comm, const struct ms_device *device);
+
 #endif

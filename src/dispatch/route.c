@@ -4,11 +4,9 @@
 #include "dispatch/route.h"
 
 #include "bypass/twin.h"
-#include "channel/channel.h"
 #include "coll/collective.h"
 #include "dispatch/arguments.h"
 #include "dispatch/dispatch.h"
-#include "engine/script.h"
 #include "nccl/collective.h"
 #include "p2p/call.h"
 #include "request/bypass.h"
@@ -88,6 +86,28 @@ static int try_nccl(struct ms_call *call, struct ms_comm *comm)
     return is_taken ? err : engine_collective(call, comm);
 }
 
+static bool is_blocking_legacy_collective(const struct ms_call *call)
+{
+    return ms_verb_has(call->verb, MS_COLLECTIVE) && call->timing == MS_BLOCKING && !call->enqueue;
+}
+
+/* A kernel that waits on the stream would hold up the calls of other threads. */
+static bool is_only_caller(void)
+{
+    return !ms_runtime_is_concurrent && !ms_thread_is_ours;
+}
+
+/* An error of earlier work has to be returned before the call begins. */
+static bool is_usable(const struct ms_stream *stream)
+{
+    return stream && stream->device && !stream->has_error;
+}
+
+static bool kernels_have_op(const struct ms_call *call)
+{
+    return !ms_verb_has(call->verb, MS_REDUCES) || ms_reducer_has(call->op, call->send.type);
+}
+
 static bool is_on(const void *buf, const struct ms_device *device)
 {
     struct ms_memory memory;
@@ -95,25 +115,33 @@ static bool is_on(const void *buf, const struct ms_device *device)
     return !ms_memory_query(buf, &memory) && memory.device == device;
 }
 
-/* A blocking collective that kernels can do goes on the stream, so that the host waits once. There
- * it would hold up the calls of other threads. */
-static bool may_ride_stream(const struct ms_call *call, const struct ms_comm *comm)
+static bool buffers_are_on(const struct ms_call *call, const struct ms_device *device)
 {
-    struct ms_stream *stream = ms_comm_stream(comm, 0);
+    return is_on(call->recv.buf, device) &&
+           (call->send.buf == MPI_IN_PLACE || is_on(call->send.buf, device));
+}
+
+static bool is_outside_capture(struct ms_stream *stream)
+{
     struct ms_place place;
 
-    if (!ms_verb_has(call->verb, MS_COLLECTIVE) || call->timing != MS_BLOCKING || call->enqueue ||
-        !is_full(call, comm) || comm->group->node_count > 1 || !stream || !stream->device ||
-        stream->has_error || ms_runtime_is_concurrent || ms_thread_is_ours)
+    return !ms_stream_place(stream, &place) && !place.capture;
+}
+
+/* A blocking collective that kernels can do goes on the stream, so that the host waits once, where
+ * a deferred start would wait for the stream and then for its own launch. */
+static bool may_ride_stream(const struct ms_call *call, const struct ms_comm *comm)
+{
+    if (!is_blocking_legacy_collective(call) || !is_full(call, comm) || !is_only_caller())
+        return false;
+
+    struct ms_stream *stream = ms_comm_stream(comm, 0);
+    if (!is_usable(stream) || !ms_collective_may_attempt(comm, stream->device))
         return false;
 
     bool may =
-        ms_channel_is_possible(comm, stream->device) && ms_script_may_spin(stream->device) &&
-        (!ms_verb_has(call->verb, MS_REDUCES) || ms_reducer_has(call->op, call->send.type)) &&
-        is_on(call->recv.buf, stream->device) &&
-        (call->send.buf == MPI_IN_PLACE || is_on(call->send.buf, stream->device)) &&
-        !ms_stream_place(stream, &place) && !place.capture;
-    ms_error_forget();
+        kernels_have_op(call) && buffers_are_on(call, stream->device) && is_outside_capture(stream);
+    ms_error_forget(); /* the route that takes the call instead reports what is wrong */
     return may;
 }
 
