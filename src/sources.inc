@@ -174,8 +174,6 @@ libmpistream_la_SOURCES = \
 	src/engine/lock.c \
 	src/engine/native.c \
 	src/engine/native.h \
-	src/engine/orphans.c \
-	src/engine/orphans.h \
 	src/engine/private_queue.c \
 	src/engine/private_queue.h \
 	src/engine/progress.c \

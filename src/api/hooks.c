@@ -9,6 +9,7 @@
 #include "p2p/fifo.h"
 #include "p2p/flow.h"
 #include "p2p/transfer.h"
+#include "request/freed.h"
 #include "rma/packet.h"
 #include "transport/bulk.h"
 #include "transport/lease.h"
@@ -33,6 +34,7 @@ static void patrol(void)
 const struct ms_engine_hooks ms_hooks = {
     .deliver = deliver,
     .poll = ms_fifo_poll,
+    .serve_freed = ms_freed_serve_tasks,
     .patrol = patrol,
     .regulate = ms_flow_regulate,
 };

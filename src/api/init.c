@@ -16,7 +16,6 @@
 #include "dispatch/dispatch.h"
 #include "dispatch/file.h"
 #include "engine/legacy.h"
-#include "engine/orphans.h"
 #include "engine/progress.h"
 #include "interpose/callback.h"
 #include "interpose/needs.h"
@@ -42,7 +41,7 @@ static int thread_level = -1; /* that the program was told */
 static void quiesce(void)
 {
     ms_stream_drain_all();
-    ms_orphans_close();
+    ms_freed_close_tasks();
     ms_engine_drain(NULL);
     /* The engine has not heard of a graph whose attempts still run, and may yet be needed. */
     if (ms_engine.captured && ms_home && ms_home->ops->await_graphs) {
@@ -62,7 +61,7 @@ static void shut_down(void)
 {
     if (!atomic_exchange(&is_up, false))
         return;
-    ms_freed_close();
+    ms_freed_close_in_mpi();
     ms_rndv_drain();
     quiesce();
     stop_threads();
@@ -71,7 +70,7 @@ static void shut_down(void)
     ms_engine_close();
     ms_request_close_all();
     ms_watch_close();
-    ms_orphans_close();
+    ms_freed_close_tasks();
     ms_probe_close();
     ms_file_close_all();
     ms_win_close_all();
@@ -264,7 +263,7 @@ MS_EXPORT int MPI_Init(int *argc, char ***argv)
 /* The library goes on for the sessions. */
 static void leave_world(void)
 {
-    ms_freed_close();
+    ms_freed_close_in_mpi();
     ms_rndv_drain();
     ms_comm_detach(MPI_COMM_WORLD);
     ms_comm_detach(MPI_COMM_SELF);

@@ -74,13 +74,13 @@ bool ms_bypass_test(struct ms_bypass_op *op)
 }
 
 /* What the operations of one call still wait for. */
-struct awaited {
+struct pending {
     bool message, copy, receiver;
 };
 
-static struct awaited poll(struct ms_bypass_op *const *ops, size_t count)
+static struct pending poll(struct ms_bypass_op *const *ops, size_t count)
 {
-    struct awaited awaited = {0};
+    struct pending pending = {0};
 
     ms_bypass_lock();
     for (size_t i = 0; i < count; i++) {
@@ -88,12 +88,12 @@ static struct awaited poll(struct ms_bypass_op *const *ops, size_t count)
 
         if (op->state == MS_BYPASS_IN_MPI && ms_bypass_test(op))
             (op->sends ? ms_send_deliver : ms_receive_arrive)(op);
-        awaited.message |= op->state == MS_BYPASS_IN_MPI;
-        awaited.copy |= op->state == MS_BYPASS_DUE;
-        awaited.receiver |= op->state == MS_BYPASS_DELIVERED || op->state == MS_BYPASS_SENDING;
+        pending.message |= op->state == MS_BYPASS_IN_MPI;
+        pending.copy |= op->state == MS_BYPASS_DUE;
+        pending.receiver |= op->state == MS_BYPASS_DELIVERED || op->state == MS_BYPASS_SENDING;
     }
     ms_bypass_unlock();
-    return awaited;
+    return pending;
 }
 
 static void see_through(struct ms_bypass_op *const *ops, size_t count)
@@ -108,17 +108,17 @@ static void see_through(struct ms_bypass_op *const *ops, size_t count)
         }
 }
 
-void ms_bypass_progress(struct ms_bypass_op *const *ops, size_t count, enum ms_bypass_goal goal)
+void ms_bypass_progress(struct ms_bypass_op *const *ops, size_t count, enum ms_awaited mode)
 {
-    struct awaited awaited = poll(ops, count);
+    struct pending pending = poll(ops, count);
 
-    if (goal == MS_BYPASS_NONE && awaited.copy)
+    if (mode == MS_AWAITS_NONE && pending.copy)
         see_through(ops, count);
-    else if (goal != MS_BYPASS_NONE && (awaited.message || awaited.copy || awaited.receiver))
-        ms_receive_progress(goal == MS_BYPASS_ALL && awaited.message);
-    if (awaited.receiver)
-        ms_send_progress(ops, count, goal != MS_BYPASS_NONE);
-    if (goal != MS_BYPASS_NONE && !awaited.message && (awaited.copy || awaited.receiver))
+    else if (mode != MS_AWAITS_NONE && (pending.message || pending.copy || pending.receiver))
+        ms_receive_progress(mode == MS_AWAITS_ALL && pending.message);
+    if (pending.receiver)
+        ms_send_progress(ops, count, mode != MS_AWAITS_NONE);
+    if (mode != MS_AWAITS_NONE && !pending.message && (pending.copy || pending.receiver))
         ms_runtime_poke();
 }
 
@@ -127,7 +127,7 @@ void ms_bypass_wait(struct ms_bypass_op *op)
     struct ms_backoff backoff = {0};
 
     while (!ms_bypass_is_done(op)) {
-        ms_bypass_progress(&op, 1, MS_BYPASS_ANY);
+        ms_bypass_progress(&op, 1, MS_AWAITS_ANY);
         if (!ms_bypass_is_done(op))
             ms_backoff_yield(&backoff);
     }

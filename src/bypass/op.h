@@ -56,14 +56,8 @@ struct ms_bypass_op {
     struct ms_buffer buffer;
 };
 
-enum ms_bypass_goal {
-    MS_BYPASS_ANY, /* some of the operations are to complete */
-    MS_BYPASS_ALL, /* so copies may be put off for a moment, until more of them have theirs */
-    MS_BYPASS_NONE /* nobody waits for them. Receives that have their messages are seen through */
-};
-
 /* Moves these along, and the process's other receives. */
-void ms_bypass_progress(struct ms_bypass_op *const *ops, size_t count, enum ms_bypass_goal goal);
+void ms_bypass_progress(struct ms_bypass_op *const *ops, size_t count, enum ms_awaited mode);
 
 void ms_bypass_wait(struct ms_bypass_op *op);
 

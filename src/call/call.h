@@ -15,6 +15,13 @@ enum ms_timing {
     MS_SPLIT
 };
 
+/* Who waits for the requests that one round of progress serves. */
+enum ms_awaited {
+    MS_AWAITS_ANY,
+    MS_AWAITS_ALL, /* so their copies may be put off for a moment, and share a launch */
+    MS_AWAITS_NONE /* they have been freed. Receives that have their messages are seen through */
+};
+
 /* An array of int, MPI_Count or MPI_Aint. */
 struct ms_ints {
     void *at;

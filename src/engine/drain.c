@@ -68,7 +68,7 @@ static bool has_waited_long(const struct ms_backoff *backoff)
     return backoff->since && ms_now_ns() - backoff->since > CHECK_DEVICES_AFTER_NS;
 }
 
-void ms_engine_drain(void (*serve_orphans)(void))
+void ms_engine_drain(void (*serve_freed)(void))
 {
     struct ms_backoff backoff = {0};
 
@@ -76,16 +76,16 @@ void ms_engine_drain(void (*serve_orphans)(void))
         ms_engine_lock();
         enum ms_activity activity = ms_engine_pass();
         ms_engine_flush_retired();
-        /* An orphan that the MPI has is polled until it is cancelled. */
-        bool is_moving = activity == MS_WORKED || (activity == MS_POLLING && !serve_orphans);
+        /* A freed receive that the MPI has is polled until it is cancelled. */
+        bool is_moving = activity == MS_WORKED || (activity == MS_POLLING && !serve_freed);
         busy = is_moving || has_unfinished_gates() || ms_engine_is_sending();
         if (busy && has_waited_long(&backoff) && is_hopeless()) {
             forget_lost_gates();
             busy = false;
         }
         ms_engine_unlock();
-        if (serve_orphans)
-            serve_orphans();
+        if (serve_freed)
+            serve_freed();
         ms_engine_pause(activity, &backoff);
     }
 }

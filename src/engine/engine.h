@@ -20,6 +20,9 @@ struct ms_engine_hooks {
     ms_deliver_fn *deliver; /* takes a message from a transport */
     void (*poll)(void);     /* takes the messages that kernels have sent */
 
+    /* In each round of a legacy wait, without the lock. */
+    void (*serve_freed)(void);
+
     /* From the watchdog, without the lock. */
     void (*patrol)(void);                 /* in each of its patrols */
     void (*regulate)(bool program_waits); /* ten times a second, for flow control */
@@ -116,8 +119,8 @@ bool ms_engine_is_clear(void);
 /* Destroys every gate that is through, and the tasks that only those had. */
 void ms_engine_tidy(void);
 
-/* Waits for what is enqueued or on its way out. serve_orphans, if given, is called meanwhile. */
-void ms_engine_drain(void (*serve_orphans)(void));
+/* Waits for what is enqueued or on its way out. serve_freed, if given, is called meanwhile. */
+void ms_engine_drain(void (*serve_freed)(void));
 
 /* Destroys the gates of graphs. */
 void ms_engine_close(void);

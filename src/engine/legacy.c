@@ -7,7 +7,6 @@
 
 #include "engine/attempt.h"
 #include "engine/deferred.h"
-#include "engine/orphans.h"
 #include "engine/progress.h"
 #include "engine/user_op.h"
 #include "engine/watchdog.h"
@@ -152,7 +151,7 @@ int ms_legacy_serve(struct ms_task *const *tasks, size_t count, enum ms_activity
 {
     ms_deferred_starts_flush(false);
     int err = ms_legacy_serve_only(tasks, count, activity);
-    ms_orphans_serve();
+    ms_engine.hooks->serve_freed();
     return err;
 }
 

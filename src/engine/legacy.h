@@ -14,7 +14,7 @@ int ms_legacy_get_underway(struct ms_task *const *tasks, size_t count);
 /* Makes a pass, and the copies that are due. It waits for nothing but those, and peers' engines. */
 int ms_legacy_serve(struct ms_task *const *tasks, size_t count, enum ms_activity *activity);
 
-/* The same, leaving alone the deferred starts and the orphans. */
+/* The same, leaving alone the deferred starts and the freed requests. */
 int ms_legacy_serve_only(struct ms_task *const *tasks, size_t count, enum ms_activity *activity);
 
 /* Serves the tasks until all are done. */

@@ -84,7 +84,7 @@ struct ms_task {
 
     struct ms_gate *server;
     struct ms_task *parent; /* is polled when this one completes */
-    struct ms_link watch_link, deferred_link, orphan_link;
+    struct ms_link watch_link, deferred_link;
     uint64_t deferred_at; /* or 0 */
     struct ms_job job;
     void (*offloaded)(struct ms_task *task); /* what the job is doing, or NULL */

@@ -78,13 +78,10 @@ static int start(struct ms_request *const *requests, size_t count)
 
 static int progress(struct ms_request *const *requests, size_t count, struct ms_round *round)
 {
-    static const enum ms_bypass_goal goals[] = {[MS_AWAITS_ANY] = MS_BYPASS_ANY,
-                                                [MS_AWAITS_ALL] = MS_BYPASS_ALL,
-                                                [MS_AWAITS_NONE] = MS_BYPASS_NONE};
     struct ms_bypass_op *ops[AT_ONCE];
 
     for (size_t next = 0, found; (found = gather(requests, count, &next, false, ops));)
-        ms_bypass_progress(ops, found, goals[round->awaited]);
+        ms_bypass_progress(ops, found, round->awaited);
     round->has_tested_mpi = true;
     round->activity = MS_MAX(round->activity, MS_POLLING);
     return MPI_SUCCESS;

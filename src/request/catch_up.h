@@ -3,7 +3,6 @@
 #ifndef MS_REQUEST_CATCH_UP_H
 #define MS_REQUEST_CATCH_UP_H
 
-#include "engine/orphans.h"
 #include "engine/user_op.h"
 #include "request/freed.h"
 #include "util/stall.h"
@@ -12,8 +11,7 @@ static inline void ms_catch_up(void)
 {
     if (atomic_load_explicit(&ms_user_op_awaits_program, memory_order_relaxed))
         ms_user_op_catch_up();
-    if (atomic_load_explicit(&ms_freed_count, memory_order_relaxed) ||
-        atomic_load_explicit(&ms_orphan_count, memory_order_relaxed))
+    if (atomic_load_explicit(&ms_freed_count, memory_order_relaxed))
         ms_freed_progress();
 }
 

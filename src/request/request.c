@@ -151,6 +151,14 @@ int ms_request_borrow(const struct ms_request_ops *ops, MPI_Request handle, stru
     return MPI_SUCCESS;
 }
 
+int ms_request_create_internal(const struct ms_request_ops *ops, struct ms_request **out)
+{
+    if (!(*out = ms_malloc(sizeof **out)))
+        return ms_fail(MPI_ERR_NO_MEM, "no host memory for a request");
+    **out = (struct ms_request){.ops = ops, .handle = MPI_REQUEST_NULL, .active = true};
+    return MPI_SUCCESS;
+}
+
 void ms_request_move(struct ms_request *to, struct ms_request *from)
 {
     MPI_Request handle = to->handle;
@@ -170,7 +178,10 @@ static void empty(struct ms_request *request)
 void ms_request_destroy(struct ms_request *request)
 {
     empty(request);
-    put_spare(request);
+    if (request->handle == MPI_REQUEST_NULL)
+        free(request);
+    else
+        put_spare(request);
 }
 
 void ms_request_free(struct ms_request *request)

@@ -15,13 +15,6 @@ enum {
 
 struct ms_request;
 
-/* Who waits for the requests of one round of progress. */
-enum ms_awaited {
-    MS_AWAITS_ANY,
-    MS_AWAITS_ALL, /* so their copies may be put off for a moment, and share a launch */
-    MS_AWAITS_NONE /* they have been freed */
-};
-
 struct ms_round {
     enum ms_awaited awaited;
     enum ms_activity activity;
@@ -32,10 +25,12 @@ struct ms_round {
 
 /* What a request that the program has freed has yet to do. */
 enum ms_remainder {
-    MS_REMAINS_NOTHING, /* or nothing that the engine does not see to */
+    MS_REMAINS_NOTHING,
     MS_REMAINS_SENDING,
     MS_REMAINS_HOST_RECEIVE, /* which the MPI completes by itself, unless it gets a placeholder */
     MS_REMAINS_RECEIVE,
+    MS_REMAINS_SENDING_TASK, /* these two are the engine's */
+    MS_REMAINS_TASK,
     MS_REMAINDERS
 };
 
@@ -49,7 +44,7 @@ struct ms_request_ops {
     int (*cancel)(struct ms_request *request);
     /* For an active request that the program frees. */
     enum ms_remainder (*let_go)(struct ms_request *request);
-    /* At MPI_Finalize, for a freed receive that no neighbour will match: leaves it to the MPI. */
+    /* At MPI_Finalize, for a freed receive that no peer will match: has it be done soon. */
     void (*abandon)(struct ms_request *request);
     void (*release)(struct ms_request *request);
 };
@@ -102,6 +97,9 @@ int ms_request_create(const struct ms_request_ops *ops, const struct ms_call *ca
 /* Likewise, under a handle of the MPI's. */
 int ms_request_borrow(const struct ms_request_ops *ops, MPI_Request handle,
                       struct ms_request **request);
+
+/* An active one that has no handle. */
+int ms_request_create_internal(const struct ms_request_ops *ops, struct ms_request **request);
 
 /* Gives a request that has nothing in it all that another has, and destroys that one. */
 void ms_request_move(struct ms_request *to, struct ms_request *from);

@@ -7,13 +7,16 @@
 #include "engine/deferred.h"
 #include "engine/enqueue.h"
 #include "engine/legacy.h"
-#include "engine/orphans.h"
+#include "request/freed.h"
 #include "request/issue.h"
 #include "request/staged.h"
 #include "staged/proxy.h"
+#include "util/runtime.h"
 
 enum {
-    AT_ONCE = 64 /* as many as ms_request_start() gives */
+    AT_ONCE = 64,     /* as many as ms_request_start() gives */
+    QUIET_ROUNDS = 2, /* one for the MPI to deliver, and one for the task to see it */
+    MOST_ROUNDS = 64
 };
 
 static size_t tasks_of(const struct ms_request *request)
@@ -62,13 +65,18 @@ static int start(struct ms_request *const *requests, size_t count)
     return ms_legacy_start(tasks, total, true);
 }
 
-/* Has later calls make the copies of a task that nobody will wait for. */
-static void orphan(const struct ms_request *request, struct ms_task *task)
+/* Has later calls make the copies of a task that nobody will wait for. Its peer waits, so a failure
+ * ends the job. */
+static void leave_behind(const struct ms_request *request, struct ms_task *task)
 {
+    struct ms_request *freed;
+
     if (request->capture || ms_task_is_done(task))
         return;
+    ms_must(ms_request_create_internal(&ms_request_of_tasks, &freed));
+    freed->tasks[freed->count++] = task;
     task->refs++;
-    ms_orphans_adopt(task);
+    ms_freed_add(freed, task->lingers ? MS_REMAINS_SENDING_TASK : MS_REMAINS_TASK);
 }
 
 void ms_request_mark_started(struct ms_request *const *requests, size_t count, uint64_t capture)
@@ -79,7 +87,7 @@ void ms_request_mark_started(struct ms_request *const *requests, size_t count, u
         request->capture = capture;
         /* A buffered send is complete to the program, and goes on by itself. */
         if (request->buffered && request->count)
-            orphan(request, request->tasks[0]);
+            leave_behind(request, request->tasks[0]);
     }
 }
 
@@ -138,6 +146,32 @@ int ms_request_start_on(struct ms_request *const *requests, size_t count,
     return err;
 }
 
+/* Whether a worker is copying a receive's message to its place on the host. */
+static bool is_unpacking(const struct ms_task *task)
+{
+    return task->ops->cancel && task->comm->group &&
+           __atomic_load_n(&task->offloaded, __ATOMIC_RELAXED);
+}
+
+/* A message whose send is complete has only a few steps left, all of them on this side. */
+static int see_through(struct ms_task *const *tasks, size_t count)
+{
+    enum ms_activity activity;
+    int err = MPI_SUCCESS;
+
+    ms_deferred_starts_flush(false);
+    for (int round = 0, quiet = 0; !err && round < MOST_ROUNDS && quiet < QUIET_ROUNDS; round++) {
+        ms_lock(&ms_mpi_lock); /* a thread that is taking messages from the MPI has this */
+        ms_unlock(&ms_mpi_lock);
+        err = ms_legacy_serve_only(tasks, count, &activity);
+        quiet = activity == MS_WORKED ? 0 : quiet + 1;
+        for (size_t i = 0; i < count; i++)
+            while (!err && is_unpacking(tasks[i]))
+                err = ms_legacy_serve_only(&tasks[i], 1, &activity);
+    }
+    return err;
+}
+
 static int progress(struct ms_request *const *requests, size_t count, struct ms_round *round)
 {
     enum ms_activity activity = MS_IDLE;
@@ -145,6 +179,8 @@ static int progress(struct ms_request *const *requests, size_t count, struct ms_
     for (size_t i = 0; i < count; i++)
         for (size_t k = 0; k < tasks_of(requests[i]); k++)
             round->tasks[round->task_count++] = requests[i]->tasks[k];
+    if (round->awaited == MS_AWAITS_NONE)
+        return see_through(round->tasks, round->task_count);
 
     int err = ms_legacy_serve(round->tasks, round->task_count, &activity);
     round->activity = MS_MAX(round->activity, activity);
@@ -153,8 +189,9 @@ static int progress(struct ms_request *const *requests, size_t count, struct ms_
 
 static bool is_done(const struct ms_request *request)
 {
-    return request->buffered || (ms_task_is_done(request->tasks[0]) &&
-                                 ms_task_is_done(request->tasks[request->count - 1]));
+    return request->buffered || !request->count ||
+           (ms_task_is_done(request->tasks[0]) &&
+            ms_task_is_done(request->tasks[request->count - 1]));
 }
 
 static int result(struct ms_request *request, MPI_Status *status, bool *is_ours)
@@ -183,8 +220,22 @@ static int cancel(struct ms_request *request)
 static enum ms_remainder let_go(struct ms_request *request)
 {
     for (size_t i = 0; i < request->count && !request->buffered; i++)
-        orphan(request, request->tasks[i]);
+        leave_behind(request, request->tasks[i]);
     return MS_REMAINS_NOTHING;
+}
+
+/* What cannot be cancelled is dropped. */
+static void abandon(struct ms_request *request)
+{
+    struct ms_task *task = request->tasks[0];
+
+    if (task->ops->cancel) {
+        task->is_forsaken = true;
+        ms_legacy_cancel(task);
+    } else {
+        request->count = 0;
+        ms_task_release(task);
+    }
 }
 
 static void release(struct ms_request *request)
@@ -204,5 +255,6 @@ const struct ms_request_ops ms_request_of_tasks = {
     .result = result,
     .cancel = cancel,
     .let_go = let_go,
+    .abandon = abandon,
     .release = release,
 };

@@ -12,8 +12,7 @@ enum ms_lock_rank {
     MS_LOCK_LEAF,
     MS_LOCK_TABLE, /* guards a map, which has a lock of its own */
     MS_LOCK_ENGINE,
-    MS_LOCK_MPI,
-    MS_LOCK_ORPHANS
+    MS_LOCK_MPI
 };
 
 /* A zeroed lock is a free leaf. */

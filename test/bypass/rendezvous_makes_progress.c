@@ -1,6 +1,7 @@
 /* A message that takes the bypass completes when the MPI's own would, whatever the other rank is
  * doing, and has the MPI's errors. 2 ranks. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "../lib/summary.h"
 
@@ -59,12 +60,13 @@ static void receiver_is_elsewhere(int bytes)
     check(test_rank * bytes, 2);
 }
 
-/* The sender makes the copy, or else leaves the data in host memory. */
-static void receiver_stays_away(enum test_kind from, enum test_kind to, int gap)
+/* The sender makes the copy, or else leaves the data in host memory. Gives whether it was in the
+ * receive buffer before the wait. */
+static int receiver_stays_away(enum test_kind from, enum test_kind to, int gap)
 {
     const int half = 3 * MIB / 2;
     char *buffer = test_alloc(test_rank ? to : from, 2 * half + gap);
-    bool is_pushed = to != TEST_POOL && !gap && !getenv("TEST_REFUSE");
+    char *sent = test_alloc(TEST_PAGEABLE, half);
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_Datatype type;
 
@@ -84,13 +86,27 @@ static void receiver_stays_away(enum test_kind from, enum test_kind to, int gap)
     }
     OK(MPI_Type_free(&type));
     OK(MPI_Barrier(q->comm));
-    EXPECT(q, buffer + half, test_rank && is_pushed ? half : 0, 2);
+    test_fill(q, sent, half, 2);
+    const void *found = test_download(q, buffer + half + gap, half);
     test_sync(q);
+    int was_pushed = !memcmp(found, sent, half);
     OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
     EXPECT(q, buffer, (size_t)test_rank * half, 1);
     EXPECT(q, buffer + half + gap, (size_t)test_rank * half, 2);
     test_sync(q);
     test_free(buffer);
+    test_free(sent);
+    OK(MPI_Bcast(&was_pushed, 1, MPI_INT, 1, q->comm));
+    return was_pushed;
+}
+
+/* A receiver that loses its core in the MPI's match gets a spill in place of the push. */
+static void sender_pushes(enum test_kind from, enum test_kind to, int gap)
+{
+    bool can_push = to != TEST_POOL && !gap && !getenv("TEST_REFUSE");
+
+    for (int tries = 1; !receiver_stays_away(from, to, gap) && can_push; tries++)
+        CHECK(tries < 20);
 }
 
 static void small_sends_need_no_receive(void)
@@ -256,7 +272,7 @@ int main(void)
             cases[i](test_lengths[k]);
         }
     for (int i = 0; i < 2 * 3 * 2; i++)
-        receiver_stays_away(i % 2, i / 2 % 3, i / 6 * 24);
+        sender_pushes(i % 2, i / 2 % 3, i / 6 * 24);
     small_sends_need_no_receive();
 
     test_case("a send that ends after its rank's MPI_Finalize has begun");
