@@ -106,6 +106,32 @@ static void refused_calls_do_not_count(void)
     OK(MPI_Comm_free(&comm));
 }
 
+/* The root gets to the broadcast only once its peer, which is already in it, has let the MPI match
+ * a message. */
+static void mpi_progresses_meanwhile(void)
+{
+    char *at = buffers[0][TEST_DEVICE];
+
+    test_case("a synchronous send to a rank in a broadcast");
+    for (int i = 0; i < 3; i++) {
+        MPI_Request request = MPI_REQUEST_NULL;
+        int value = test_rank ? -1 : i;
+
+        test_fill_ints(q, at, 3, i, test_rank + 1);
+        if (test_rank == 1)
+            OK(MPI_Irecv(&value, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, &request));
+        if (test_rank == 0) {
+            test_linger();
+            OK(MPI_Ssend(&value, 1, MPI_INT, 1, 0, MPI_COMM_WORLD));
+        }
+        OK(MPI_Bcast(at, 3, MPI_INT, 0, MPI_COMM_WORLD));
+        OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+        CHECK(test_rank > 1 || value == i);
+        EXPECT_INTS(q, at, 3, i, 1);
+        test_sync(q);
+    }
+}
+
 int main(int argc, char **argv)
 {
     MPI_Comm comm;
@@ -127,6 +153,7 @@ int main(int argc, char **argv)
     }
     halves_go_their_own_ways();
     refused_calls_do_not_count();
+    mpi_progresses_meanwhile();
     test_queue_destroy(q);
     summary_finish();
     CHECK(summary_bypassed("MPI_Allreduce") > 0 && summary_bypassed("MPI_Iallreduce") > 0);
