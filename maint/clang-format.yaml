@@ -8,4 +8,4 @@ AlwaysBreakBeforeMultilineStrings: false
 IncludeBlocks: Preserve
 IndentGotoLabels: false
 SpaceBeforeParens: ControlStatementsExceptControlMacros
-ForEachMacros: [MS_EACH, MS_FOR, MS_FOR_CREWS, MS_FOR_LANES]
+ForEachMacros: [MS_EACH, MS_FOR, MS_FOR_TILES, MS_FOR_LANES]

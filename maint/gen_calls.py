@@ -29,8 +29,8 @@ HEADER = """
 
 SOURCE = """#include "config.h"
 
-#include "bypass/twin.h"
-#include "bypass/watch.h"
+#include "bypass/node_comm.h"
+#include "bypass/host_receive.h"
 #include "call/topology.h"
 #include "coll/half_op.h"
 #include "device/buffer.h"
@@ -228,23 +228,23 @@ def declared(ctype: str, name: str, fields: dict[str, str]) -> str:
     return f"    {ctype} {name} = {{\n{values}    }};\n"
 
 
-def watch_of(call: Call, names: dict[str, str]) -> str:
+def host_receive_of(call: Call, names: dict[str, str]) -> str:
     fields = {"name": f'"{call.name}"', "timing": f"MS_{call.form.timing}"}
     if "send.rank" in names:
         fields["sends"] = "true"
     fields["buffer"] = f"{{{names['recv.buf']}, {names['recv.count']}, NULL}}"
     fields |= {"type": names["recv.type"], "source": names["recv.rank"], "tag": names["recv.tag"]}
-    return declared("struct ms_watch", "watch", fields)
+    return declared("struct ms_host_receive", "receive", fields)
 
 
 def watched(call: Call) -> list[str]:
     """The statements that give a receive on host memory to the MPI, under the bypass's watch."""
-    arguments = ["watch.type" if "recv.type" in p.fields else p.name for p in call.params]
+    arguments = ["receive.type" if "recv.type" in p.fields else p.name for p in call.params]
     forward = signature(f"int code = P{call.name}", arguments) + ";"
     if call.form.timing != "BLOCKING":
-        return [forward, "return ms_watch_end_request(&watch, request, code);"]
+        return [forward, "return ms_host_receive_end_request(&receive, request, code);"]
     status = ["MPI_Status own;", "if (status == MPI_STATUS_IGNORE)", "    status = &own;"]
-    return [*status, forward, "return ms_watch_end_blocking(&watch, status, code);"]
+    return [*status, forward, "return ms_host_receive_end_blocking(&receive, status, code);"]
 
 
 def kind_of(call: Call, names: dict[str, str]) -> str:
@@ -263,14 +263,14 @@ def short_cut(call: Call) -> str:
 
     if call.family.bypass == "collective":
         text = kind_of(call, names)
-        tests.append("!ms_twin_wants_host(known, &kind)")
+        tests.append("!ms_node_comm_wants_host(known, &kind)")
         forward = signature(f"int code = P{call.name}", call.forwarded()) + ";"
-        body = [forward, "return code ? ms_twin_take_back_host(known, &kind, code) : code;"]
+        body = [forward, "return code ? ms_node_comm_take_back_host(known, &kind, code) : code;"]
     if "op" in names and "win" in names:
         tests.append(f"!ms_half_defeats_accumulate(op, {names['target.type']})")
     if call.family.bypass == "message" and "recv.rank" in names:
-        text = watch_of(call, names)
-        tests.append("ms_watch_begin(&watch, known)")
+        text = host_receive_of(call, names)
+        tests.append("ms_host_receive_begin(&receive, known)")
         body = watched(call)
     if "known" in call.family.ours:
         text = "    struct ms_comm *known = ms_comm_find(comm);\n" + text

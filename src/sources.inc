@@ -20,15 +20,21 @@ libmpistream_la_SOURCES = \
 	src/api/streams.c \
 	src/api/windows.c \
 	src/api/wrappers.c \
+	src/bypass/bootstrap.c \
+	src/bypass/bootstrap.h \
 	src/bypass/call.c \
 	src/bypass/call.h \
 	src/bypass/comm.c \
 	src/bypass/comm.h \
+	src/bypass/host_receive.c \
+	src/bypass/host_receive.h \
 	src/bypass/launcher.c \
 	src/bypass/launcher.h \
 	src/bypass/lock.h \
 	src/bypass/neighbours.c \
 	src/bypass/neighbours.h \
+	src/bypass/node_comm.c \
+	src/bypass/node_comm.h \
 	src/bypass/op.c \
 	src/bypass/op.h \
 	src/bypass/probe.c \
@@ -40,8 +46,6 @@ libmpistream_la_SOURCES = \
 	src/bypass/rndv.h \
 	src/bypass/rndv_receive.c \
 	src/bypass/rndv_send.c \
-	src/bypass/roll.c \
-	src/bypass/roll.h \
 	src/bypass/segment.h \
 	src/bypass/selection.c \
 	src/bypass/selection.h \
@@ -49,12 +53,8 @@ libmpistream_la_SOURCES = \
 	src/bypass/send.h \
 	src/bypass/spill.c \
 	src/bypass/spill.h \
-	src/bypass/twin.c \
-	src/bypass/twin.h \
 	src/bypass/unexpected.c \
 	src/bypass/unexpected.h \
-	src/bypass/watch.c \
-	src/bypass/watch.h \
 	src/call/call.h \
 	src/call/parts.c \
 	src/call/parts.h \
@@ -148,10 +148,10 @@ libmpistream_la_SOURCES = \
 	src/dispatch/route.h \
 	src/engine/attempt.c \
 	src/engine/attempt.h \
-	src/engine/awareness.c \
-	src/engine/awareness.h \
 	src/engine/capture.c \
 	src/engine/capture.h \
+	src/engine/cuda_support.c \
+	src/engine/cuda_support.h \
 	src/engine/deferred.c \
 	src/engine/deferred.h \
 	src/engine/destroy.c \
@@ -169,6 +169,8 @@ libmpistream_la_SOURCES = \
 	src/engine/gate.h \
 	src/engine/launch.c \
 	src/engine/launch.h \
+	src/engine/launch_list.c \
+	src/engine/launch_list.h \
 	src/engine/legacy.c \
 	src/engine/legacy.h \
 	src/engine/lock.c \
@@ -178,8 +180,6 @@ libmpistream_la_SOURCES = \
 	src/engine/private_queue.h \
 	src/engine/progress.c \
 	src/engine/progress.h \
-	src/engine/script.c \
-	src/engine/script.h \
 	src/engine/submit.c \
 	src/engine/submit.h \
 	src/engine/task.c \
@@ -188,8 +188,8 @@ libmpistream_la_SOURCES = \
 	src/engine/user_op.h \
 	src/engine/watchdog.c \
 	src/engine/watchdog.h \
-	src/fortran/refuse.c \
-	src/fortran/refuse.h \
+	src/fortran/raise.c \
+	src/fortran/raise.h \
 	src/interpose/barriers.c \
 	src/interpose/barriers.h \
 	src/interpose/bindings.c \
@@ -218,8 +218,6 @@ libmpistream_la_SOURCES = \
 	src/p2p/attempt.c \
 	src/p2p/call.c \
 	src/p2p/call.h \
-	src/p2p/dormant.c \
-	src/p2p/dormant.h \
 	src/p2p/expected.c \
 	src/p2p/expected.h \
 	src/p2p/fifo.c \
@@ -235,6 +233,8 @@ libmpistream_la_SOURCES = \
 	src/p2p/protocol.h \
 	src/p2p/receive.c \
 	src/p2p/send.c \
+	src/p2p/suspended.c \
+	src/p2p/suspended.h \
 	src/p2p/transfer.c \
 	src/p2p/transfer.h \
 	src/request/bypass.c \
@@ -295,11 +295,11 @@ libmpistream_la_SOURCES = \
 	src/transport/fabric.h \
 	src/transport/ipc.c \
 	src/transport/ipc.h \
-	src/transport/lease.c \
-	src/transport/lease.h \
 	src/transport/pmpi.c \
 	src/transport/reach.c \
 	src/transport/reach.h \
+	src/transport/registration.c \
+	src/transport/registration.h \
 	src/transport/shm.c \
 	src/transport/staging.c \
 	src/transport/staging.h \
@@ -307,11 +307,11 @@ libmpistream_la_SOURCES = \
 	src/util/arithmetic.h \
 	src/util/cores.c \
 	src/util/cores.h \
-	src/util/courier.c \
-	src/util/courier.h \
 	src/util/error.c \
 	src/util/error.h \
 	src/util/export.h \
+	src/util/fd_server.c \
+	src/util/fd_server.h \
 	src/util/hint.h \
 	src/util/hold.c \
 	src/util/hold.h \

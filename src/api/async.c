@@ -10,7 +10,7 @@
 
 #include <mpistream.h>
 
-#include "bypass/watch.h"
+#include "bypass/host_receive.h"
 #include "comm/stream.h"
 #include "request/complete.h"
 #include "util/export.h"
@@ -157,7 +157,8 @@ MS_EXPORT int MPIX_Request_is_complete(MPI_Request request)
         return true;
     if (!ms_complete_has_ours(1, &request)) {
         flag = PMPIX_Request_is_complete(request);
-        if (!flag || !ms_watch_has_requests()) /* else its data may have yet to bypass the MPI */
+        if (!flag ||
+            !ms_host_receive_has_requests()) /* else its data may have yet to bypass the MPI */
             return flag;
     }
     /* Without threads MPICH takes no lock, and only our hook has to be kept from running twice. */

@@ -12,11 +12,13 @@
 #include "request/freed.h"
 #include "rma/packet.h"
 #include "transport/bulk.h"
-#include "transport/lease.h"
+#include "transport/registration.h"
 
 static ms_deliver_fn *const handlers[MS_PROTOCOLS] = {
-    [MS_PROTOCOL_P2P] = ms_transfer_deliver,    [MS_PROTOCOL_RMA] = ms_packet_deliver,
-    [MS_PROTOCOL_CHANNEL] = ms_channel_deliver, [MS_PROTOCOL_LEASE] = ms_lease_deliver,
+    [MS_PROTOCOL_P2P] = ms_transfer_deliver,
+    [MS_PROTOCOL_RMA] = ms_packet_deliver,
+    [MS_PROTOCOL_CHANNEL] = ms_channel_deliver,
+    [MS_PROTOCOL_REGISTRATION] = ms_registration_deliver,
     [MS_PROTOCOL_BULK] = ms_bulk_deliver,
 };
 

@@ -8,7 +8,7 @@
 #include "api/async_thread.h"
 #include "api/callbacks.h"
 #include "api/hooks.h"
-#include "bypass/watch.h"
+#include "bypass/host_receive.h"
 #include "call/topology.h"
 #include "channel/channel.h"
 #include "coll/half_op.h"
@@ -69,7 +69,7 @@ static void shut_down(void)
     ms_summary_close();
     ms_engine_close();
     ms_request_close_all();
-    ms_watch_close();
+    ms_host_receive_close();
     ms_freed_close_tasks();
     ms_probe_close();
     ms_file_close_all();
@@ -225,14 +225,14 @@ MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provid
     ms_redirect();
     struct ms_needs needs = ms_needs_find();
     ms_engine.may_enqueue = needs.streams;
-    ms_roll_sign();
+    ms_bootstrap_begin();
     ms_settings_read();
     ms_error_forget(); /* until there is an MPI to raise it */
 
     const char *why = why_threads(&needs);
     int err = PMPI_Init_thread(argc, argv, why ? MPI_THREAD_MULTIPLE : required, &level);
     if (err) {
-        ms_roll_leave();
+        ms_bootstrap_end();
         return err;
     }
     thread_level = why ? MS_MIN(MS_MAX(required, MPI_THREAD_SINGLE), level) : level;

@@ -62,8 +62,8 @@ static int refresh(MPI_Comm comm, int code)
 
     if (found && !code)
         ms_comm_refresh(found);
-    if (bypass && bypass->twin && !code)
-        ms_comm_refresh(bypass->twin);
+    if (bypass && bypass->node_comm && !code)
+        ms_comm_refresh(bypass->node_comm);
     return code;
 }
 

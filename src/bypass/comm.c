@@ -15,8 +15,8 @@ struct ms_bypass_lock ms_the_bypass_lock;
 static struct ms_span append(MPI_Group in_mpi, struct ms_local_group *group)
 {
     struct ms_span span = {.first = group->count};
-    int all[MS_ROLL_MOST];
-    int ranks[MS_ROLL_MOST];
+    int all[MS_MOST_NEIGHBOURS];
+    int ranks[MS_MOST_NEIGHBOURS];
     int size;
 
     for (int i = 0; i < ms_neighbours.count; i++)
@@ -81,16 +81,16 @@ static int own_rank(const struct ms_local_group *group)
     return group->ranks[member];
 }
 
-/* The twin ends with the handle. The rest serves the requests that outlive that. */
+/* The node communicator ends with the handle. The rest serves the requests that outlive that. */
 static void detach(struct ms_comm *comm)
 {
     struct ms_bypass_comm *bypass = comm->bypass;
 
     ms_selection_leave(bypass);
-    if (bypass->twin)
-        bypass->twin->freed = true;
-    ms_comm_release(bypass->twin);
-    bypass->twin = NULL;
+    if (bypass->node_comm)
+        bypass->node_comm->freed = true;
+    ms_comm_release(bypass->node_comm);
+    bypass->node_comm = NULL;
 }
 
 static void destroy(struct ms_comm *comm)

@@ -10,10 +10,10 @@
 /* The neighbours in a communicator. A duplicate has its parent's. */
 struct ms_local_group {
     int count;
-    int members[MS_ROLL_MOST];    /* neighbours, by rank: one group's, and then the other's */
-    int ranks[MS_ROLL_MOST];      /* of each member, in its group */
-    struct ms_span local, remote; /* among the members, of an intercommunicator; else empty */
-    bool is_whole;                /* the communicator has no other ranks */
+    int members[MS_MOST_NEIGHBOURS]; /* neighbours, by rank: one group's, and then the other's */
+    int ranks[MS_MOST_NEIGHBOURS];   /* of each member, in its group */
+    struct ms_span local, remote;    /* among the members, of an intercommunicator; else empty */
+    bool is_whole;                   /* the communicator has no other ranks */
 
     /* If a member may enqueue, its stream's calls are the MPI's and would not see placeholders. Nor
      * would a selection count the launches of its graphs. */
@@ -37,7 +37,7 @@ struct ms_bypass_comm {
     atomic_size_t deferred_count;
     struct ms_list deferred;  /* see dispatch/deferred.h */
     struct ms_link deferring; /* among the communicators that have some */
-    struct ms_comm *twin;
+    struct ms_comm *node_comm;
 
     struct ms_local_group group;
 };

@@ -1,5 +1,5 @@
-/* Turns the roll into a list of neighbours, in two rounds: who is willing, and who could map all
- * the others' memory. */
+/* Turns the members of the bootstrap into a list of neighbours, in two rounds: who is willing, and
+ * who could map all the others' memory. */
 #include "config.h"
 
 #include "bypass/neighbours.h"
@@ -12,21 +12,21 @@
 #include "util/error.h"
 #include "util/log.h"
 
-struct signature {
+struct card {
     int64_t world_rank; /* -1 for a rank that stays out */
     bool is_world_full, is_threaded;
     struct ms_card card;
     struct ms_shared_name segment;
 };
 
-_Static_assert(sizeof(struct signature) <= MS_ROLL_BYTES, "the roll has no more room");
+_Static_assert(sizeof(struct card) <= MS_BOOTSTRAP_BYTES, "the bootstrap has no more room");
 
 struct ms_neighbours ms_neighbours;
 
-static struct signature signatures[MS_ROLL_MOST];
+static struct card cards[MS_MOST_NEIGHBOURS];
 
 /* These two give the objection, if there is one. */
-static const char *sign(struct signature *own)
+static const char *fill_in(struct card *own)
 {
     if (ms_launcher_rank() != ms_world_rank)
         return "the launcher's variables are not this job's";
@@ -36,7 +36,7 @@ static const char *sign(struct signature *own)
     return NULL;
 }
 
-static const char *add(const struct signature *other, int *world_ranks)
+static const char *add(const struct card *other, int *world_ranks)
 {
     struct ms_neighbour *neighbour = &ms_neighbours.all[ms_neighbours.count];
     void *segment;
@@ -57,21 +57,21 @@ static const char *add(const struct signature *other, int *world_ranks)
     return NULL;
 }
 
-static bool are_neighbours(const struct signature *a, const struct signature *b)
+static bool are_neighbours(const struct card *a, const struct card *b)
 {
     return a->world_rank >= 0 && b->world_rank >= 0 && a->card.host == b->card.host &&
            a->card.pretend_node == b->card.pretend_node;
 }
 
-static const char *add_all(const struct signature *own, int signers)
+static const char *add_all(const struct card *own, int members)
 {
-    struct ms_endpoint *endpoints[MS_ROLL_MOST];
-    int world_ranks[MS_ROLL_MOST] = {0};
+    struct ms_endpoint *endpoints[MS_MOST_NEIGHBOURS];
+    int world_ranks[MS_MOST_NEIGHBOURS] = {0};
     const char *objection = NULL;
 
-    for (int i = 0; i < signers && !objection; i++)
-        if (are_neighbours(own, &signatures[i]))
-            objection = add(&signatures[i], world_ranks);
+    for (int i = 0; i < members && !objection; i++)
+        if (are_neighbours(own, &cards[i]))
+            objection = add(&cards[i], world_ranks);
     if (objection)
         return objection;
     if (ms_neighbours.count < 2)
@@ -109,30 +109,30 @@ static void choose_as_threaded(void)
     PMPI_T_finalize();
 }
 
-static int hold_rounds(int signers, bool is_world_full, const char **objection)
+static int hold_rounds(int members, bool is_world_full, const char **objection)
 {
-    struct signature own = {
+    struct card own = {
         .world_rank = -1, .is_world_full = is_world_full, .is_threaded = is_threaded()};
-    bool objects[MS_ROLL_MOST];
+    bool objects[MS_MOST_NEIGHBOURS];
     bool any_is_threaded = false;
 
     if (!*objection)
-        *objection = sign(&own);
-    int err = ms_roll_gather(&own, sizeof own, signatures);
-    for (int i = 0; i < signers && !err; i++) {
-        any_is_threaded |= signatures[i].is_threaded;
-        if (signatures[i].is_world_full != is_world_full)
+        *objection = fill_in(&own);
+    int err = ms_bootstrap_allgather(&own, sizeof own, cards);
+    for (int i = 0; i < members && !err; i++) {
+        any_is_threaded |= cards[i].is_threaded;
+        if (cards[i].is_world_full != is_world_full)
             err = ms_fail(MPI_ERR_ARG, "only some ranks have MPISTREAM_WORLD_DIRECT=1 or "
                                        "MPISTREAM_WORLD=cpu; give all of them the same settings");
     }
     if (any_is_threaded && !own.is_threaded)
         choose_as_threaded();
     if (!err && !*objection)
-        *objection = add_all(&own, signers);
-    err = err ? err : ms_roll_gather(&(bool){*objection}, sizeof(bool), objects);
+        *objection = add_all(&own, members);
+    err = err ? err : ms_bootstrap_allgather(&(bool){*objection}, sizeof(bool), objects);
 
-    for (int i = 0; i < signers && !err && !*objection; i++)
-        if (objects[i] && are_neighbours(&own, &signatures[i]))
+    for (int i = 0; i < members && !err && !*objection; i++)
+        if (objects[i] && are_neighbours(&own, &cards[i]))
             *objection = "a rank on this node could not set it up, and its log says why";
     if (own.world_rank >= 0)
         close(own.segment.fd);
@@ -141,12 +141,12 @@ static int hold_rounds(int signers, bool is_world_full, const char **objection)
 
 int ms_neighbours_meet(bool is_world_full, const char *objection)
 {
-    int signers = ms_roll_call();
-    int err = signers > 1 ? hold_rounds(signers, is_world_full, &objection) : MPI_SUCCESS;
+    int members = ms_bootstrap_join();
+    int err = members > 1 ? hold_rounds(members, is_world_full, &objection) : MPI_SUCCESS;
 
-    ms_roll_leave();
-    if (!objection && signers < 2)
-        objection = signers ? "no other rank on this node has the library"
+    ms_bootstrap_end();
+    if (!objection && members < 2)
+        objection = members ? "no other rank on this node has the library"
                             : "the launcher does not say which processes are this job's";
     if (err || objection)
         ms_neighbours_close();

@@ -21,12 +21,12 @@ struct ms_neighbours {
     int count; /* this rank included; 0 without the bypass */
     int self;
     struct ms_fabric *fabric; /* whose ranks they are */
-    struct ms_neighbour all[MS_ROLL_MOST];
+    struct ms_neighbour all[MS_MOST_NEIGHBOURS];
 };
 
 extern struct ms_neighbours ms_neighbours;
 
-/* Calls the roll, and meets those on it. objection, if given, says why this rank stays out. It
+/* Ends the bootstrap, and meets its members. objection, if given, says why this rank stays out. It
  * fails if they differ in whether MPI_COMM_WORLD is to be full. */
 int ms_neighbours_meet(bool is_world_full, const char *objection);
 

@@ -108,7 +108,7 @@ static void see_through(struct ms_bypass_op *const *ops, size_t count)
         }
 }
 
-void ms_bypass_progress(struct ms_bypass_op *const *ops, size_t count, enum ms_awaited mode)
+void ms_bypass_progress(struct ms_bypass_op *const *ops, size_t count, enum ms_wait_mode mode)
 {
     struct pending pending = poll(ops, count);
 

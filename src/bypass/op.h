@@ -1,8 +1,8 @@
 /* An operation of the bypass: one send or receive on a communicator that has the bypass, which may
  * turn out to be a rendezvous.
  *
- * Any receive from a neighbour may, whatever its memory: see watch.h. A send of host memory needs
- * no operation. */
+ * Any receive from a neighbour may, whatever its memory: see host_receive.h. A send of host memory
+ * needs no operation. */
 #ifndef MS_BYPASS_OP_H
 #define MS_BYPASS_OP_H
 
@@ -46,7 +46,7 @@ struct ms_bypass_op {
     bool shares_buffer; /* with another receive that is in the MPI */
 
     /* Of a receive whose request, inner, is the program's. */
-    struct ms_bypass_op *next; /* in watch.c's table */
+    struct ms_bypass_op *next; /* in host_receive.c's table */
     bool is_watched, is_persistent, is_started;
     bool is_busy; /* a wait has the request, and may have ended it */
 
@@ -57,7 +57,7 @@ struct ms_bypass_op {
 };
 
 /* Moves these along, and the process's other receives. */
-void ms_bypass_progress(struct ms_bypass_op *const *ops, size_t count, enum ms_awaited mode);
+void ms_bypass_progress(struct ms_bypass_op *const *ops, size_t count, enum ms_wait_mode mode);
 
 void ms_bypass_wait(struct ms_bypass_op *op);
 

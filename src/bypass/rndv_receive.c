@@ -7,8 +7,8 @@
 #include "transport/ipc.h"
 
 /* The unclaimed descriptors, oldest first. Each has the link before its number. */
-static struct ms_link links[MS_ROLL_MOST * MS_RNDVS];
-static bool is_listed[MS_ROLL_MOST * MS_RNDVS];
+static struct ms_link links[MS_MOST_NEIGHBOURS * MS_RNDVS];
+static bool is_listed[MS_MOST_NEIGHBOURS * MS_RNDVS];
 static struct ms_list unclaimed;
 static struct ms_link *cursor;
 

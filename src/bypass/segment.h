@@ -3,7 +3,7 @@
 #ifndef MS_BYPASS_SEGMENT_H
 #define MS_BYPASS_SEGMENT_H
 
-#include "bypass/roll.h"
+#include "bypass/bootstrap.h"
 #include "device/memory.h"
 #include "util/lock.h"
 #include "util/shared.h"

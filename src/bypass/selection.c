@@ -1,6 +1,6 @@
-/* A rank writes its number and then reads the decision; one that proposes the twin writes the
- * decision and then reads the numbers. All of those are sequentially consistent, so one sees the
- * other. */
+/* A rank writes its number and then reads the decision; one that proposes the node communicator
+ * writes the decision and then reads the numbers. All of those are sequentially consistent, so one
+ * sees the other. */
 #include "config.h"
 
 #include "bypass/selection.h"
@@ -10,11 +10,11 @@
 #include "util/log.h"
 
 /* A decision is a collective's number and one of these. One that is not recorded is the MPI's. */
-enum outcome {
+enum choice {
     FOR_MPI,
     PROPOSED,
-    FOR_TWIN,
-    OUTCOMES
+    FOR_NODE_COMM,
+    CHOICES
 };
 
 static struct ms_segment *leader(void)
@@ -121,20 +121,20 @@ static struct bounds numbers_entered(const struct ms_bypass_comm *bypass)
  * leaves its collectives to the MPI. */
 static void propose(const struct ms_bypass_comm *bypass, _Atomic uint64_t *decision)
 {
-    uint64_t first = bypass->number * OUTCOMES;
+    uint64_t first = bypass->number * CHOICES;
     uint64_t seen = *decision;
 
-    if (seen < first && (!seen || numbers_entered(bypass).lowest > seen / OUTCOMES) &&
+    if (seen < first && (!seen || numbers_entered(bypass).lowest > seen / CHOICES) &&
         atomic_compare_exchange_strong(decision, &seen, first + PROPOSED))
         seen = first + PROPOSED;
     if (seen == first + PROPOSED && numbers_entered(bypass).highest < bypass->number)
-        atomic_compare_exchange_strong(decision, &seen, first + FOR_TWIN);
+        atomic_compare_exchange_strong(decision, &seen, first + FOR_NODE_COMM);
 }
 
 enum ms_selection ms_selection_by_first(struct ms_bypass_comm *bypass, bool has_device_data)
 {
     _Atomic uint64_t *decision = &decisions_of(bypass)[bypass->number % MS_SELECTION_WINDOW];
-    uint64_t first = bypass->number * OUTCOMES;
+    uint64_t first = bypass->number * CHOICES;
 
     if (has_device_data)
         propose(bypass, decision);
@@ -144,7 +144,7 @@ enum ms_selection ms_selection_by_first(struct ms_bypass_comm *bypass, bool has_
     uint64_t seen = *decision;
     if (seen == first + PROPOSED)
         atomic_compare_exchange_strong(decision, &seen, first + FOR_MPI);
-    return seen == first + FOR_TWIN ? MS_SELECTION_TWIN : MS_SELECTION_MPI;
+    return seen == first + FOR_NODE_COMM ? MS_SELECTION_NODE_COMM : MS_SELECTION_MPI;
 }
 
 /* A rank that has gone on has recorded a unanimous vote first. It cannot record a later one, which
@@ -169,5 +169,5 @@ enum ms_selection ms_selection_by_vote(struct ms_bypass_comm *bypass, bool has_d
         return MS_SELECTION_PENDING;
     atomic_store_explicit(&rank_of(bypass, ms_neighbours.self)->agreed, number,
                           memory_order_release);
-    return MS_SELECTION_TWIN;
+    return MS_SELECTION_NODE_COMM;
 }

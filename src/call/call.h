@@ -16,7 +16,7 @@ enum ms_timing {
 };
 
 /* Who waits for the requests that one round of progress serves. */
-enum ms_awaited {
+enum ms_wait_mode {
     MS_AWAITS_ANY,
     MS_AWAITS_ALL, /* so their copies may be put off for a moment, and share a launch */
     MS_AWAITS_NONE /* they have been freed. Receives that have their messages are seen through */
@@ -47,7 +47,7 @@ enum ms_selection {
     MS_SELECTION_NONE,
     MS_SELECTION_PENDING,
     MS_SELECTION_MPI,
-    MS_SELECTION_TWIN
+    MS_SELECTION_NODE_COMM
 };
 
 /* A call sets the fields that it has; the rest are zero. */

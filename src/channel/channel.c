@@ -1,8 +1,9 @@
 /* Opens, connects and closes channels.
  *
- * A channel has a seat in the process's shared memory. Peers that are connected hold references to
- * the seat, since their kernels write to its board and its inbox, and their engines read its
- * outbox. So a seat keeps that memory, and is used again only when all have let go. */
+ * A channel has a control block in the process's shared memory. Peers that are connected hold
+ * references to the control block, since their kernels write to its board and its inbox, and their
+ * engines read its outbox. So a control block keeps that memory, and is used again only when all
+ * have let go. */
 #include "config.h"
 
 #include "channel/channel.h"
@@ -46,25 +47,25 @@ void ms_channel_publish(const struct ms_comm *comm)
     if (!channel)
         return;
     ms_board_set(&ms_channel_board(channel)->running, comm->running);
-    for (int series = 0; series < MS_SERIES; series++)
-        ms_board_set(&ms_channel_board(channel)->started[series], comm->started[series]);
+    for (int sequence = 0; sequence < MS_SEQUENCES; sequence++)
+        ms_board_set(&ms_channel_board(channel)->started[sequence], comm->started[sequence]);
 }
 
 /* ---- Connecting ---- */
 
-/* The peer gets a reference to our seat with the greeting. Its kernels match nothing until that has
- * arrived, since our earlier envelopes were not counted. */
+/* The peer gets a reference to our control block with the greeting. Its kernels match nothing until
+ * that has arrived, since our earlier envelopes were not counted. */
 static void say_hello(struct ms_channel *channel, struct ms_channel_peer *peer)
 {
     struct ms_envelope hello = {.protocol = MS_PROTOCOL_CHANNEL,
                                 .context = channel->comm->context,
                                 .from = ms_self->id,
                                 .source = channel->rank,
-                                .index = (int16_t)(channel->seat - ms_self->inbox->seats)};
+                                .index = (int16_t)(channel->control - ms_self->inbox->controls)};
 
-    channel->seat->refs++;
+    channel->control->refs++;
     channel->outbox->envelopes[peer - channel->peers]++;
-    ms_board_add(&peer->seat->board.engine.pending, 1);
+    ms_board_add(&peer->control->board.engine.pending, 1);
     ms_must(
         ms_peer_send(&(struct ms_peer){.endpoint = peer->endpoint}, &hello, ms_view_of_host(NULL)));
 }
@@ -81,12 +82,12 @@ static void connect_to(struct ms_channel *channel, int place)
         return;
     }
     if (!ms_endpoint_can_map(peer->endpoint, ms_home) ||
-        !ms_ipc_open(peer->endpoint, &peer->seat->inbox, ms_home, &inbox, &peer->mapping)) {
+        !ms_ipc_open(peer->endpoint, &peer->control->inbox, ms_home, &inbox, &peer->mapping)) {
         ms_info("%s: kernels cannot reach rank %d", channel->comm->name,
                 channel->comm->group->local[place]);
         return;
     }
-    ms_board_set(&board->boards[place], (uintptr_t)&peer->seat->board);
+    ms_board_set(&board->boards[place], (uintptr_t)&peer->control->board);
     ms_board_set(&board->inboxes[place], (uintptr_t)inbox.at);
     channel->connected |= 1U << place;
 }
@@ -99,28 +100,29 @@ static void connect_tried(struct ms_channel *channel)
     ms_engine_unlock();
 }
 
-/* Takes a reference to the seat. */
-static void meet(struct ms_channel *channel, int place, struct ms_seat *seat)
+/* Takes a reference to the control block. */
+static void meet(struct ms_channel *channel, int place, struct ms_channel_control *control)
 {
     struct ms_channel_peer *peer = &channel->peers[place];
 
-    peer->seat = seat;
-    peer->outbox = &peer->endpoint->inbox->outboxes[seat - peer->endpoint->inbox->seats];
+    peer->control = control;
+    peer->outbox = &peer->endpoint->inbox->outboxes[control - peer->endpoint->inbox->controls];
     say_hello(channel, peer);
     connect_to(channel, place);
 }
 
-/* A reference to the process's seat for a context, if its inbox is ready. */
-static struct ms_seat *find_seat(struct ms_inbox *inbox, uint64_t context)
+/* A reference to the process's control block for a context, if its inbox is ready. */
+static struct ms_channel_control *find_control(struct ms_inbox *inbox, uint64_t context)
 {
-    for (struct ms_seat *seat = inbox->seats; seat < inbox->seats + MS_CHANNELS; seat++) {
-        int refs = seat->context == context ? seat->refs : 0;
-        while (refs && !atomic_compare_exchange_weak(&seat->refs, &refs, refs + 1))
+    for (struct ms_channel_control *control = inbox->controls;
+         control < inbox->controls + MS_CHANNELS; control++) {
+        int refs = control->context == context ? control->refs : 0;
+        while (refs && !atomic_compare_exchange_weak(&control->refs, &refs, refs + 1))
             ;
-        if (refs && seat->context == context && ms_board_get(&seat->board.ready))
-            return seat;
+        if (refs && control->context == context && ms_board_get(&control->board.ready))
+            return control;
         if (refs)
-            seat->refs--;
+            control->refs--;
     }
     return NULL;
 }
@@ -132,10 +134,10 @@ void ms_channel_greet(struct ms_channel *channel)
         return;
     for (int place = 0; place < channel->ranks; place++) {
         const struct ms_channel_peer *peer = &channel->peers[place];
-        struct ms_seat *seat =
-            peer->seat ? NULL : find_seat(peer->endpoint->inbox, channel->comm->context);
-        if (seat)
-            meet(channel, place, seat);
+        struct ms_channel_control *control =
+            peer->control ? NULL : find_control(peer->endpoint->inbox, channel->comm->context);
+        if (control)
+            meet(channel, place, control);
     }
     channel->has_greeted = true;
 }
@@ -143,13 +145,14 @@ void ms_channel_greet(struct ms_channel *channel)
 bool ms_channel_deliver(const struct ms_envelope *envelope, const void *payload)
 {
     struct ms_channel *channel = ms_channel_find(envelope->context);
-    struct ms_seat *seat = &ms_endpoint_find(envelope->from)->inbox->seats[envelope->index];
+    struct ms_channel_control *control =
+        &ms_endpoint_find(envelope->from)->inbox->controls[envelope->index];
 
     (void)payload;
-    if (channel && !channel->peers[envelope->source].seat)
-        meet(channel, envelope->source, seat);
+    if (channel && !channel->peers[envelope->source].control)
+        meet(channel, envelope->source, control);
     else
-        seat->refs--;
+        control->refs--;
     if (!channel)
         return true;
     channel->peers[envelope->source].delivered++;
@@ -166,8 +169,8 @@ static void close_channel(struct ms_comm *comm)
     ms_engine_lock();
     ms_list_remove(&ms_channels, &channel->link);
     ms_map_remove(&by_context, comm->context);
-    for (int series = 0; series < MS_SERIES; series++)
-        comm->started[series] += FOR_GOOD;
+    for (int sequence = 0; sequence < MS_SEQUENCES; sequence++)
+        comm->started[sequence] += FOR_GOOD;
     ms_channel_publish(comm);
     comm->channel = NULL;
     comm->ops = NULL;
@@ -175,11 +178,11 @@ static void close_channel(struct ms_comm *comm)
 
     for (int place = 0; place < channel->ranks; place++) {
         ms_ipc_release(channel->peers[place].mapping);
-        if (channel->peers[place].seat)
-            channel->peers[place].seat->refs--;
+        if (channel->peers[place].control)
+            channel->peers[place].control->refs--;
     }
-    channel->seat->context = 0;
-    channel->seat->refs--;
+    channel->control->context = 0;
+    channel->control->refs--;
     free(channel->model);
     free(channel);
 }
@@ -203,9 +206,9 @@ void ms_channel_close_all(void)
         inboxes[i] = NULL;
     }
     for (struct ms_endpoint *endpoint = ms_endpoints; endpoint; endpoint = endpoint->next)
-        if (is_alive && endpoint->are_seats_pinned)
-            home->ops->unpin(home, endpoint->inbox->seats);
-    ms_lease_close();
+        if (is_alive && endpoint->are_controls_pinned)
+            home->ops->unpin(home, endpoint->inbox->controls);
+    ms_registration_close();
 }
 
 /* ---- Opening ---- */
@@ -226,8 +229,8 @@ static int get_memory(struct ms_channel *channel, long index)
 
     for (int place = 0; place < channel->ranks && !err; place++) {
         struct ms_endpoint *endpoint = channel->peers[place].endpoint;
-        err = pin_once(endpoint->inbox->seats, sizeof endpoint->inbox->seats,
-                       &endpoint->are_seats_pinned);
+        err = pin_once(endpoint->inbox->controls, sizeof endpoint->inbox->controls,
+                       &endpoint->are_controls_pinned);
     }
     if (!err && !inboxes[index])
         err = ms_pool_get(&home->arena, sizeof(struct ms_device_inbox), &inboxes[index]);
@@ -247,23 +250,23 @@ static bool has_far_peer(const struct ms_channel *channel)
     return is_far;
 }
 
-static void take_seat(struct ms_channel *channel, long index)
+static void take_control(struct ms_channel *channel, long index)
 {
-    struct ms_seat *seat = channel->seat;
+    struct ms_channel_control *control = channel->control;
 
     /* p2p/fifo.c takes this 1 back, once it has counted what the engine has. */
-    seat->board = (struct ms_board){.engine.pending = 1};
+    control->board = (struct ms_board){.engine.pending = 1};
     memset(channel->outbox->host.tails, 0, sizeof channel->outbox->host.tails);
     memset(channel->outbox->envelopes, 0, sizeof channel->outbox->envelopes);
-    ms_rkey_of_block(inboxes[index], &seat->inbox);
-    seat->refs = 1;
-    seat->context = channel->comm->context;
+    ms_rkey_of_block(inboxes[index], &control->inbox);
+    control->refs = 1;
+    control->context = channel->comm->context;
 
     *channel->model = (struct ms_attempt){
         .inbox = (uintptr_t)inboxes[index]->at,
-        .board = (uintptr_t)&seat->board,
+        .board = (uintptr_t)&control->board,
         .outbox = (uintptr_t)channel->outbox,
-        .leases = (uintptr_t)ms_lease_table,
+        .registrations = (uintptr_t)ms_registration_table,
         .lock = (uintptr_t)&ms_home->zeroed->channel_locks[index],
         .mark = (uint32_t)(generations[index] = generations[index] % (UINT16_MAX - 1) + 1) << 16,
         .flags = has_far_peer(channel) ? MS_FAR : 0,
@@ -283,7 +286,7 @@ static int open_channel(struct ms_comm *comm, long index)
         goto free_channel;
     }
     *channel = (struct ms_channel){.comm = comm,
-                                   .seat = &ms_self->inbox->seats[index],
+                                   .control = &ms_self->inbox->controls[index],
                                    .outbox = &ms_self->inbox->outboxes[index],
                                    .model = model,
                                    .rank = group->local_rank,
@@ -295,7 +298,7 @@ static int open_channel(struct ms_comm *comm, long index)
 
     ms_engine_lock();
     if (!(err = ms_map_put(&by_context, comm->context, channel))) {
-        take_seat(channel, index);
+        take_control(channel, index);
         ms_list_append(&ms_channels, &channel->link);
         comm->ops = &comm_ops;
         comm->channel = channel;
@@ -322,9 +325,9 @@ struct ms_channel *ms_channel_get(struct ms_comm *comm, struct ms_device *device
 
     long index = 0;
     pthread_mutex_lock(&lock);
-    while (index < MS_CHANNELS && ms_self->inbox->seats[index].refs)
+    while (index < MS_CHANNELS && ms_self->inbox->controls[index].refs)
         index++;
-    int err = ms_home ? MPI_SUCCESS : ms_lease_open(device);
+    int err = ms_home ? MPI_SUCCESS : ms_registration_open(device);
     if (!err && ms_home == device && index < MS_CHANNELS)
         err = open_channel(comm, index);
     pthread_mutex_unlock(&lock);

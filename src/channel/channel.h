@@ -12,22 +12,22 @@
 struct ms_channel_peer {
     struct ms_endpoint *endpoint;
     /* The engine's. */
-    struct ms_seat *seat; /* holds a reference; NULL until the two have met */
+    struct ms_channel_control *control; /* holds a reference; NULL until the two have met */
     const struct ms_outbox *outbox;
     struct ms_mapping *mapping;
     uint32_t delivered; /* of the outbox's count of envelopes */
 };
 
-/* The dormant messages that have been enqueued since the last wait for all of them. */
-struct ms_cohort {
+/* The suspended messages that have been enqueued since the last wait for all of them. */
+struct ms_message_epoch {
     uint64_t capture, id;
     uint32_t count;
     uint32_t ticket;  /* in a capture, of the latest gate that has some */
     uint8_t sends_to; /* a bit for each peer */
 };
 
-/* The engine's side of cohorts: see p2p/dormant.c. */
-struct ms_dormitory {
+/* The engine's side of epochs: see p2p/suspended.c. */
+struct ms_suspended_transfers {
     struct ms_list eager;
     uint64_t woken[2]; /* as on the board, but only where the engine got them */
     uint64_t send_since;
@@ -38,7 +38,7 @@ struct ms_dormitory {
 struct ms_channel {
     struct ms_link link;
     struct ms_comm *comm;
-    struct ms_seat *seat;
+    struct ms_channel_control *control;
     struct ms_outbox *outbox;
     struct ms_attempt *model; /* what all its attempts begin with */
     int rank, ranks;
@@ -47,12 +47,12 @@ struct ms_channel {
     atomic_bool has_greeted; /* so the other peers have no channel, or none that we can map */
     struct ms_channel_peer peers[MS_CHANNEL_RANKS];
 
-    /* The stream's order guards these: the eager cohort, the captured one, and that one as it was
+    /* The stream's order guards these: the eager epoch, the captured one, and that one as it was
      * before the latest gate. */
-    _Alignas(64) struct ms_cohort cohorts[2], before_gate;
+    _Alignas(64) struct ms_message_epoch epochs[2], before_gate;
 
     /* The engine's. */
-    _Alignas(64) struct ms_dormitory dormitory;
+    _Alignas(64) struct ms_suspended_transfers suspended;
     bool counts; /* pending includes all that the engine has posted and kept */
 };
 
@@ -77,7 +77,7 @@ static inline int ms_channel_place(const struct ms_comm *comm, int rank)
 
 static inline struct ms_board *ms_channel_board(const struct ms_channel *channel)
 {
-    return &channel->seat->board;
+    return &channel->control->board;
 }
 
 /* Words of a board. */

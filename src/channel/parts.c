@@ -5,12 +5,12 @@
 
 #include <string.h>
 
-void ms_attempt_begin(struct ms_draft *draft, const struct ms_channel *channel,
+void ms_attempt_begin(struct ms_gate_builder *builder, const struct ms_channel *channel,
                       enum ms_attempt_kind kind)
 {
-    memcpy(&draft->attempt, channel->model, ms_attempt_bytes(0));
-    draft->attempt.kind = (uint8_t)kind;
-    draft->attempt.mark |= (uint16_t)draft->capture;
+    memcpy(&builder->attempt, channel->model, ms_attempt_bytes(0));
+    builder->attempt.kind = (uint8_t)kind;
+    builder->attempt.mark |= (uint16_t)builder->capture;
 }
 
 static const struct ms_block *words_of(struct ms_view view)
@@ -18,11 +18,11 @@ static const struct ms_block *words_of(struct ms_view view)
     return ms_layout_copy_on(view.layout, view.device)->words;
 }
 
-struct ms_attempt_part *ms_attempt_add(struct ms_draft *draft, enum ms_role role, int peer,
+struct ms_attempt_part *ms_attempt_add(struct ms_gate_builder *builder, enum ms_role role, int peer,
                                        struct ms_view view, size_t bytes)
 {
-    struct ms_attempt *attempt = &draft->attempt;
-    size_t *weights[] = {&draft->put, &draft->offered, &draft->received};
+    struct ms_attempt *attempt = &builder->attempt;
+    size_t *weights[] = {&builder->put, &builder->offered, &builder->received};
     unsigned place = role == MS_ROLE_PUT     ? attempt->puts
                      : role == MS_ROLE_OFFER ? attempt->sends
                                              : attempt->part_count;
@@ -44,21 +44,23 @@ struct ms_attempt_part *ms_attempt_add(struct ms_draft *draft, enum ms_role role
     return part;
 }
 
-struct ms_attempt_part *ms_attempt_offer(struct ms_draft *draft, const struct ms_channel *channel,
-                                         int peer, struct ms_view view, size_t bytes,
+struct ms_attempt_part *ms_attempt_offer(struct ms_gate_builder *builder,
+                                         const struct ms_channel *channel, int peer,
+                                         struct ms_view view, size_t bytes,
                                          const struct ms_rkey *rkey)
 {
-    struct ms_attempt_part *part = ms_attempt_add(draft, MS_ROLE_OFFER, peer, view, bytes);
+    struct ms_attempt_part *part = ms_attempt_add(builder, MS_ROLE_OFFER, peer, view, bytes);
     struct ms_endpoint *endpoint = channel->peers[peer].endpoint;
     struct ms_rkey words;
 
     if (peer == channel->rank)
         return part;
-    draft->attempt.flags |= MS_OFFERS;
-    part->lease = ms_lease_take(endpoint, rkey, &draft->gate->leases);
-    if (part->lease && view.layout) {
+    builder->attempt.flags |= MS_OFFERS;
+    part->registration = ms_registration_take(endpoint, rkey, &builder->gate->registrations);
+    if (part->registration && view.layout) {
         ms_rkey_of_block(words_of(view), &words);
-        part->layout_lease = ms_lease_take(endpoint, &words, &draft->gate->leases);
+        part->layout_registration =
+            ms_registration_take(endpoint, &words, &builder->gate->registrations);
     }
-    return part->lease && (part->layout_lease || !view.layout) ? part : NULL;
+    return part->registration && (part->layout_registration || !view.layout) ? part : NULL;
 }

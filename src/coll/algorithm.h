@@ -5,8 +5,8 @@
 #include "coll/collective.h"
 
 struct ms_algorithm {
-    /* On the program's thread, if a buffer is on a device: fills the forecast, and reserves. */
-    void (*forecast)(struct ms_collective *collective);
+    /* On the program's thread, if a buffer is on a device: fills the estimate, and reserves. */
+    void (*estimate)(struct ms_collective *collective);
     /* When the collective starts. */
     void (*build)(struct ms_schedule *schedule);
 };
@@ -78,7 +78,7 @@ static inline int ms_team_place(struct ms_team team, int rank)
     return place;
 }
 
-void ms_collective_forecast_broadcast(struct ms_collective *collective);
+void ms_collective_estimate_broadcast(struct ms_collective *collective);
 
 /* Sends a view down a binomial tree, from the member at root. */
 void ms_team_broadcast(struct ms_schedule *schedule, struct ms_team team, int root,

@@ -88,10 +88,10 @@ static int pack(struct ms_task *task, struct ms_copier *early)
     return err ? err : ms_copier_add(early, &copy);
 }
 
-void ms_collective_forecast_staging(struct ms_collective *collective)
+void ms_collective_estimate_staging(struct ms_collective *collective)
 {
     struct ms_task *task = &collective->task;
-    struct ms_forecast *forecast = &task->forecast;
+    struct ms_estimate *estimate = &task->estimate;
     const struct ms_plan *plan = collective->plan;
     unsigned segments = (unsigned)plan->segments;
 
@@ -101,9 +101,9 @@ void ms_collective_forecast_staging(struct ms_collective *collective)
 
         if (!end->buffer.view.device || end->early || (in && ms_end_repeats(end, plan->sends)))
             continue;
-        *(in ? &forecast->start_launches : &forecast->wait_launches) = segments;
-        forecast->blocks = ms_copier_blocks(task->device, bytes, true);
-        forecast->bytes += bytes;
+        *(in ? &estimate->start_launches : &estimate->wait_launches) = segments;
+        estimate->blocks = ms_copier_blocks(task->device, bytes, true);
+        estimate->bytes += bytes;
         for (unsigned i = 0; i < segments && bytes > MS_EAGER_BYTES; i++)
             ms_task_reserve(task, &task->device->pinned, bytes / segments + (64 << 10));
     }
@@ -131,12 +131,12 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
             err = ms_buffer_prepare(&end->buffer, place);
     if (!err && plan->early_bytes)
         err = ms_pool_get_host(task->device, plan->early_bytes, &collective->early);
-    plan->choice->algorithm->forecast(collective);
+    plan->choice->algorithm->estimate(collective);
 
     /* Whether a send can be offered as it is, is settled only at the start. */
     for (size_t i = 0; i < plan->send_count && !plan->blocking; i++)
         if (plan->sends[i].buffer.view.device && !plan->sends[i].early)
-            task->forecast.start_launches = MS_MAX(task->forecast.start_launches, 1);
+            task->estimate.start_launches = MS_MAX(task->estimate.start_launches, 1);
     return err;
 }
 
@@ -188,7 +188,7 @@ static bool poll_segments(struct ms_task *task)
  */
 static unsigned count_start(struct ms_comm *comm, const struct ms_plan *plan)
 {
-    uint64_t *started = &comm->started[ms_plan_series(plan)];
+    uint64_t *started = &comm->started[ms_plan_sequence(plan)];
     unsigned number = plan->persistent ? (unsigned)plan->tag : (unsigned)*started;
 
     *started += plan->persistent ? ms_mix(number, 1) << 32 | 1 : 1;

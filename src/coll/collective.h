@@ -58,9 +58,9 @@ static inline struct ms_collective *ms_collective_of(const struct ms_task *task)
 
 extern const struct ms_kernel_route ms_collective_route;
 
-static inline enum ms_series ms_plan_series(const struct ms_plan *plan)
+static inline enum ms_sequence ms_plan_sequence(const struct ms_plan *plan)
 {
-    return plan->persistent ? MS_SERIES_PERSISTENT : MS_SERIES_ORDERED;
+    return plan->persistent ? MS_SEQUENCE_PERSISTENT : MS_SEQUENCE_ORDERED;
 }
 
 /* Whether two ends in a row are the same bytes, as the sends of an allgather are. */
@@ -74,8 +74,8 @@ static inline bool ms_end_repeats(const struct ms_end *end, const struct ms_end 
 /* Where a schedule reads a send. */
 struct ms_view ms_collective_source(const struct ms_task *task, const struct ms_end *end);
 
-/* Forecasts copies of the buffers to and from the host, a launch for each segment. */
-void ms_collective_forecast_staging(struct ms_collective *collective);
+/* Estimates copies of the buffers to and from the host, a launch for each segment. */
+void ms_collective_estimate_staging(struct ms_collective *collective);
 
 /* The task for a call. place is NULL for a legacy one. */
 int ms_collective_make(const struct ms_call *call, struct ms_comm *comm,

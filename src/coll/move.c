@@ -65,10 +65,10 @@ void ms_team_broadcast(struct ms_schedule *schedule, struct ms_team team, int ro
             ms_schedule_send(schedule, ms_team_rank(team, team.self + reach), view, bytes);
 }
 
-void ms_collective_forecast_broadcast(struct ms_collective *collective)
+void ms_collective_estimate_broadcast(struct ms_collective *collective)
 {
-    ms_collective_forecast_staging(collective);
-    collective->task.forecast.outlasts = collective->plan->bytes > MS_EAGER_BYTES;
+    ms_collective_estimate_staging(collective);
+    collective->task.estimate.outlasts = collective->plan->bytes > MS_EAGER_BYTES;
 }
 
 /* Within the root's node, then among the first ranks of the nodes, then within the others. */
@@ -108,7 +108,7 @@ static void build_tree(struct ms_schedule *schedule)
         ms_schedule_copy(schedule, own, host, range.bytes);
 }
 
-const struct ms_algorithm ms_algorithm_tree = {ms_collective_forecast_broadcast, build_tree};
+const struct ms_algorithm ms_algorithm_tree = {ms_collective_estimate_broadcast, build_tree};
 
 /* Whether a send is read from a copy: because a receive will overwrite it, or so that bytes that go
  * to several ranks which cannot map them are staged once. */
@@ -132,7 +132,7 @@ static bool copies_on_device(const struct ms_plan *plan, const struct ms_group *
            ms_endpoint_can_map(ms_group_peer(group, end->peer).endpoint, end->buffer.view.device);
 }
 
-static void forecast_exchange(struct ms_collective *collective)
+static void estimate_exchange(struct ms_collective *collective)
 {
     struct ms_task *task = &collective->task;
     const struct ms_plan *plan = collective->plan;
@@ -142,20 +142,20 @@ static void forecast_exchange(struct ms_collective *collective)
     for (const struct ms_end *end = plan->sends; end < plan->sends + plan->send_count; end++) {
         if (!needs_copy(plan, task->comm, end) || !end->buffer.view.device) {
             if (!end->early)
-                ms_transfer_forecast(task, true, end->peer, &end->buffer, &end->rkey);
+                ms_transfer_estimate(task, true, end->peer, &end->buffer, &end->rkey);
             continue;
         }
         bool on_device = copies_on_device(plan, group, end);
         if (!has_copy || !ms_end_repeats(end, plan->sends))
             ms_task_reserve(task, on_device ? &task->device->arena : &task->device->pinned,
                             end->buffer.bytes);
-        has_copy = task->forecast.outlasts = true;
-        task->forecast.start_launches = MS_MAX(task->forecast.start_launches, 1);
-        task->forecast.blocks += ms_copier_blocks(task->device, end->buffer.bytes, !on_device);
+        has_copy = task->estimate.outlasts = true;
+        task->estimate.start_launches = MS_MAX(task->estimate.start_launches, 1);
+        task->estimate.blocks += ms_copier_blocks(task->device, end->buffer.bytes, !on_device);
     }
     for (const struct ms_end *end = plan->receives; end < plan->receives + plan->receive_count;
          end++)
-        ms_transfer_forecast(task, false, end->peer, &end->buffer, &end->rkey);
+        ms_transfer_estimate(task, false, end->peer, &end->buffer, &end->rkey);
 }
 
 /* Makes the step read a copy of its send. */
@@ -226,4 +226,4 @@ static void build_exchange(struct ms_schedule *schedule)
         ms_schedule_add(schedule, sends[(i + turn) % plan->send_count]);
 }
 
-const struct ms_algorithm ms_algorithm_exchange = {forecast_exchange, build_exchange};
+const struct ms_algorithm ms_algorithm_exchange = {estimate_exchange, build_exchange};

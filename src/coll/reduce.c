@@ -306,4 +306,4 @@ static void build(struct ms_schedule *schedule)
         ms_schedule_copy(schedule, result, on.out, bytes);
 }
 
-const struct ms_algorithm ms_algorithm_host = {ms_collective_forecast_staging, build};
+const struct ms_algorithm ms_algorithm_host = {ms_collective_estimate_staging, build};

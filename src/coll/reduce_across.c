@@ -33,20 +33,20 @@ static struct ms_span targets(const struct ms_task *task)
     return plan->verb == MS_REDUCE ? (struct ms_span){remote.first + plan->root, 1} : remote;
 }
 
-static void forecast(struct ms_collective *collective)
+static void estimate(struct ms_collective *collective)
 {
     struct ms_task *task = &collective->task;
     const struct ms_plan *plan = collective->plan;
     struct ms_span to = targets(task);
 
     for (int i = 0; i < to.size && !plan->sends->early; i++)
-        ms_transfer_forecast(task, true, to.first + i, &plan->sends->buffer, &plan->sends->rkey);
+        ms_transfer_estimate(task, true, to.first + i, &plan->sends->buffer, &plan->sends->rkey);
     for (int i = 0; i < task->comm->remote.size && suits_kernels(task); i++)
         ms_task_reserve(task, &task->device->arena, plan->bytes);
-    task->forecast.wait_launches += 2;
-    task->forecast.blocks += ms_copier_blocks(task->device, plan->bytes, false);
-    task->forecast.bytes += plan->bytes;
-    task->forecast.reduces = task->forecast.outlasts = true;
+    task->estimate.wait_launches += 2;
+    task->estimate.blocks += ms_copier_blocks(task->device, plan->bytes, false);
+    task->estimate.bytes += plan->bytes;
+    task->estimate.reduces = task->estimate.outlasts = true;
 }
 
 /* False without device memory for all of the inputs. */
@@ -138,4 +138,4 @@ static void build(struct ms_schedule *schedule)
         reduce_on_host(schedule, inputs, own);
 }
 
-const struct ms_algorithm ms_algorithm_across = {forecast, build};
+const struct ms_algorithm ms_algorithm_across = {estimate, build};

@@ -33,7 +33,7 @@ struct offer {
 };
 
 /* Whether a rank takes part, and for which of its buffers a block of the arena stands in. */
-struct stance {
+struct role {
     bool willing, copies_in, copies_out;
 };
 
@@ -69,52 +69,52 @@ static bool shares_output(const struct ms_plan *plan)
     return output(plan) && !(plan->blocks && plan->blocking);
 }
 
-static struct stance take_stance(const struct ms_plan *plan, const struct ms_group *group)
+static struct role take_role(const struct ms_plan *plan, const struct ms_group *group)
 {
-    struct stance stance = {.willing = suits(plan, plan->sends) && suits(plan, output(plan))};
+    struct role role = {.willing = suits(plan, plan->sends) && suits(plan, output(plan))};
     bool cache_full = false;
 
-    for (int i = 0; i < group->local_count && stance.willing; i++) {
+    for (int i = 0; i < group->local_count && role.willing; i++) {
         const struct ms_endpoint *endpoint = ms_group_peer(group, group->local[i]).endpoint;
-        stance.willing = ms_endpoint_can_map(endpoint, plan->sends->buffer.view.device);
+        role.willing = ms_endpoint_can_map(endpoint, plan->sends->buffer.view.device);
         cache_full = cache_full || (endpoint->inbox && endpoint->inbox->map_cache_full);
     }
     /* In place, a reduce-scatter would write over blocks that others still read. */
-    stance.copies_in = !plan->sends->rkey.id || cache_full || (plan->in_place && plan->blocks);
-    stance.copies_out = shares_output(plan) && (!output(plan)->rkey.id || cache_full);
+    role.copies_in = !plan->sends->rkey.id || cache_full || (plan->in_place && plan->blocks);
+    role.copies_out = shares_output(plan) && (!output(plan)->rkey.id || cache_full);
 
     /* Copies would not keep the padding of pairs. */
     if (offset_of(plan, plan->bytes) != plan->bytes &&
-        (group->node_count > 1 || stance.copies_in || stance.copies_out))
-        stance.willing = false;
-    return stance;
+        (group->node_count > 1 || role.copies_in || role.copies_out))
+        role.willing = false;
+    return role;
 }
 
-static void forecast(struct ms_collective *collective)
+static void estimate(struct ms_collective *collective)
 {
     struct ms_task *task = &collective->task;
     const struct ms_plan *plan = collective->plan;
     const struct ms_group *group = task->comm->group;
     size_t each = plan->bytes / (size_t)plan->segments + (plan->segments > 1 ? 64 << 10 : 0);
-    struct stance stance = take_stance(plan, group);
-    unsigned copies = stance.copies_in + stance.copies_out;
+    struct role role = take_role(plan, group);
+    unsigned copies = role.copies_in + role.copies_out;
 
-    if (!stance.willing) {
-        ms_algorithm_host.forecast(collective);
-        task->forecast.reduces = true; /* a peer may have shown its device by the start */
+    if (!role.willing) {
+        ms_algorithm_host.estimate(collective);
+        task->estimate.reduces = true; /* a peer may have shown its device by the start */
         return;
     }
     for (int i = 0; i < plan->segments; i++) {
         if (copies)
             ms_task_reserve(task, &task->device->arena, each);
-        if (plan->blocks && stance.copies_out)
+        if (plan->blocks && role.copies_out)
             ms_task_reserve(task, &task->device->arena, output(plan)->buffer.bytes);
         if (group->node_count > 1 && group->local_rank < group->fewest)
             ms_task_reserve(task, &task->device->pinned, each / (size_t)group->fewest + 4096);
     }
     if (!plan->blocking) /* the input is copied by the launch that every such start has */
-        copies = stance.copies_out;
-    task->forecast = (struct ms_forecast){
+        copies = role.copies_out;
+    task->estimate = (struct ms_estimate){
         .wait_launches = (unsigned)plan->segments * (copies + (group->node_count > 1 ? 2 : 1)),
         .blocks = ms_copier_blocks(task->device, 2 * plan->bytes, false),
         .bytes = plan->bytes,
@@ -297,10 +297,10 @@ static struct ms_block *take_block(struct ms_schedule *schedule, size_t bytes)
 static void make_offer(struct ms_schedule *schedule, struct state *state, struct offer *offer)
 {
     const struct ms_plan *plan = schedule->plan;
-    struct stance stance = take_stance(plan, schedule->task->comm->group);
+    struct role role = take_role(plan, schedule->task->comm->group);
     struct ms_range range = schedule->range;
 
-    *offer = (struct offer){.willing = stance.willing};
+    *offer = (struct offer){.willing = role.willing};
     if (!offer->willing)
         return;
     offer->in = plan->sends->rkey;
@@ -308,15 +308,15 @@ static void make_offer(struct ms_schedule *schedule, struct state *state, struct
         offer->out = output(plan)->rkey;
     offer->in.offset += offset_of(plan, range.first);
     offer->out.offset += offset_of(plan, range.first);
-    if (!stance.copies_in && !stance.copies_out)
+    if (!role.copies_in && !role.copies_out)
         return;
 
     /* One block serves both ways, where each element of the result takes the place of its input. */
     struct ms_block *in = take_block(schedule, range.bytes);
     struct ms_block *out =
-        plan->blocks && stance.copies_out ? take_block(schedule, state->own.bytes) : in;
+        plan->blocks && role.copies_out ? take_block(schedule, state->own.bytes) : in;
     offer->willing = in && out;
-    if (offer->willing && stance.copies_in) {
+    if (offer->willing && role.copies_in) {
         ms_rkey_of_block(in, &offer->in);
         ms_schedule_add(
             schedule, (struct ms_step){.kind = MS_STEP_COPY,
@@ -327,7 +327,7 @@ static void make_offer(struct ms_schedule *schedule, struct state *state, struct
                                        .size = range.bytes});
         ms_schedule_fence(schedule);
     }
-    if (offer->willing && stance.copies_out) {
+    if (offer->willing && role.copies_out) {
         ms_rkey_of_block(out, &offer->out);
         state->stand_in = ms_view_of_block(out);
     }
@@ -352,4 +352,4 @@ static void build(struct ms_schedule *schedule)
     ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_FENCE, .then = vote});
 }
 
-const struct ms_algorithm ms_algorithm_mapped = {forecast, build};
+const struct ms_algorithm ms_algorithm_mapped = {estimate, build};

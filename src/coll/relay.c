@@ -90,18 +90,18 @@ static void store(const struct row *row, int origin, int direction)
                    block_at(row, (long)(end->peer - origin) * direction));
 }
 
-static void forecast(struct ms_collective *collective)
+static void estimate(struct ms_collective *collective)
 {
     struct ms_task *task = &collective->task;
     const struct ms_plan *plan = collective->plan;
     size_t bytes = plan->bytes * MS_MAX(plan->send_count, plan->receive_count);
 
     for (size_t i = 0; i < plan->send_count; i++)
-        task->forecast.start_launches |= plan->sends[i].buffer.view.device && !plan->sends[i].early;
-    task->forecast.wait_launches = 1;
-    task->forecast.blocks = ms_copier_blocks(task->device, bytes, true);
-    task->forecast.bytes = bytes;
-    task->forecast.outlasts = true;
+        task->estimate.start_launches |= plan->sends[i].buffer.view.device && !plan->sends[i].early;
+    task->estimate.wait_launches = 1;
+    task->estimate.blocks = ms_copier_blocks(task->device, bytes, true);
+    task->estimate.bytes = bytes;
+    task->estimate.outlasts = true;
     ms_task_reserve(task, &task->device->pinned, bytes);
 }
 
@@ -161,8 +161,8 @@ static void build_gather(struct ms_schedule *schedule)
         pass(&row, true, branch.self - branch.reach, 0, branch.size);
 }
 
-const struct ms_algorithm ms_algorithm_scatter = {forecast, build_scatter};
-const struct ms_algorithm ms_algorithm_gather = {forecast, build_gather};
+const struct ms_algorithm ms_algorithm_scatter = {estimate, build_scatter};
+const struct ms_algorithm ms_algorithm_gather = {estimate, build_gather};
 
 /* ---- To all ranks ---- */
 
@@ -262,7 +262,7 @@ static void build_alltoall(struct ms_schedule *schedule)
     store(&row, all.self, -1);
 }
 
-const struct ms_algorithm ms_algorithm_allgather = {forecast, build_allgather};
-const struct ms_algorithm ms_algorithm_ring = {forecast, build_ring};
-const struct ms_algorithm ms_algorithm_spread = {ms_collective_forecast_broadcast, build_spread};
-const struct ms_algorithm ms_algorithm_alltoall = {forecast, build_alltoall};
+const struct ms_algorithm ms_algorithm_allgather = {estimate, build_allgather};
+const struct ms_algorithm ms_algorithm_ring = {estimate, build_ring};
+const struct ms_algorithm ms_algorithm_spread = {ms_collective_estimate_broadcast, build_spread};
+const struct ms_algorithm ms_algorithm_alltoall = {estimate, build_alltoall};

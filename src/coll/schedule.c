@@ -94,7 +94,7 @@ void ms_schedule_keep(struct ms_schedule *schedule, struct ms_block *block,
 {
     ms_must(ms_make_room(&schedule->kept, &schedule->kept_room, schedule->kept_count,
                          sizeof *schedule->kept));
-    schedule->kept[schedule->kept_count++] = (struct ms_kept){block, mapping};
+    schedule->kept[schedule->kept_count++] = (struct ms_resource){block, mapping};
 }
 
 struct ms_view ms_schedule_scratch(struct ms_schedule *schedule, size_t bytes, bool pinned)
@@ -312,7 +312,7 @@ static unsigned serve_transfers(struct ms_schedule *schedule, struct ms_gate *ga
             schedule->steps[i].transfer ? &schedule->steps[i].transfer->task : NULL;
         if (child && !ms_task_is_done(child))
             need |= child->ops->serve(child, gate);
-        if (child && ms_transfer_of(child)->flight.pending && schedule->next < schedule->length)
+        if (child && ms_transfer_of(child)->state.pending && schedule->next < schedule->length)
             need |= MS_NEED_HASTE; /* later steps wait for that copy, so no batch can have both */
         if (child)
             adopt_error(schedule, child);

@@ -46,7 +46,7 @@ struct ms_step {
     struct ms_transfer *transfer; /* while it runs */
 };
 
-struct ms_kept {
+struct ms_resource {
     struct ms_block *block;
     struct ms_mapping *mapping;
 };
@@ -67,7 +67,7 @@ struct ms_schedule {
     unsigned pending;    /* copies */
     bool done;           /* as of the last advance */
     bool is_timed;       /* an await will be over by itself, so it has to be polled */
-    struct ms_kept *kept;
+    struct ms_resource *kept;
     size_t kept_count, kept_room;
 };
 

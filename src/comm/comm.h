@@ -57,7 +57,7 @@ struct ms_comm {
     _Alignas(64) atomic_int refs;
 
     /* The engine's counts. A board has the meaning of the first two. */
-    _Alignas(64) uint64_t started[MS_SERIES];
+    _Alignas(64) uint64_t started[MS_SEQUENCES];
     uint64_t running;
     long posted; /* receives */
 };

@@ -448,5 +448,5 @@ int ms_flatten(MPI_Datatype type, struct ms_layout *layout)
     layout->word_count = builder.count;
     write_loop(&builder, builder.words, layout->extent, element);
     layout->unit = (unsigned)(builder.bits & -builder.bits);
-    return builder.may_leap ? ms_layout_survey(layout) : MPI_SUCCESS;
+    return builder.may_leap ? ms_layout_find_landmarks(layout) : MPI_SUCCESS;
 }

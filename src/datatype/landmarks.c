@@ -7,42 +7,42 @@
 #include "util/list.h"
 #include "util/memory.h"
 
-/* What lies within a loop counts as one stretch. */
-struct stretch {
+/* What lies within a loop counts as one range. */
+struct range {
     MPI_Aint first, last;
 };
 
 static int compare(const void *a, const void *b)
 {
-    MPI_Aint left = ((const struct stretch *)a)->first;
-    MPI_Aint right = ((const struct stretch *)b)->first;
+    MPI_Aint left = ((const struct range *)a)->first;
+    MPI_Aint right = ((const struct range *)b)->first;
 
     return (left > right) - (left < right);
 }
 
-static int list_stretches(const struct ms_layout *layout, struct stretch **all, size_t *count)
+static int list_stretches(const struct ms_layout *layout, struct range **all, size_t *count)
 {
     size_t room = 0;
 
     for (size_t at = 0; at < layout->size;) {
-        struct ms_spot spot = ms_locate(layout->words, at);
-        size_t more = MS_MIN(spot.more, (layout->size - at - spot.run) / spot.size);
-        MPI_Aint first = layout->origin + spot.disp;
-        MPI_Aint reach = (MPI_Aint)more * spot.stride;
+        struct ms_location location = ms_locate(layout->words, at);
+        size_t more = MS_MIN(location.more, (layout->size - at - location.run) / location.size);
+        MPI_Aint first = layout->origin + location.disp;
+        MPI_Aint reach = (MPI_Aint)more * location.stride;
 
         int err = ms_make_room(all, &room, *count, sizeof **all);
         if (err)
             return err;
-        (*all)[(*count)++] = (struct stretch){first + MS_MIN(reach, 0),
-                                              first + MS_MAX(reach, 0) + (MPI_Aint)spot.run - 1};
-        at += spot.run + more * spot.size;
+        (*all)[(*count)++] = (struct range){first + MS_MIN(reach, 0),
+                                            first + MS_MAX(reach, 0) + (MPI_Aint)location.run - 1};
+        at += location.run + more * location.size;
     }
     return MPI_SUCCESS;
 }
 
-int ms_layout_survey(struct ms_layout *layout)
+int ms_layout_find_landmarks(struct ms_layout *layout)
 {
-    struct stretch *all = NULL;
+    struct range *all = NULL;
     size_t count = 0;
     size_t room = 0;
     int err = list_stretches(layout, &all, &count);

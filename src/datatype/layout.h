@@ -47,7 +47,7 @@ bool ms_type_is_predefined(MPI_Datatype type);
 int ms_flatten(MPI_Datatype type, struct ms_layout *layout);
 
 /* Sets the landmarks of a layout that has its words. */
-int ms_layout_survey(struct ms_layout *layout);
+int ms_layout_find_landmarks(struct ms_layout *layout);
 
 /* A committed type that has the layout's bytes in the same places, but only MPI_BYTE in its
  * signature. A receive with it takes a message of any length. The caller frees it. */

@@ -35,7 +35,7 @@ enum {
     MS_ENTRY_WORDS
 };
 
-struct ms_spot {
+struct ms_location {
     int64_t disp;   /* of the byte asked for */
     uint64_t run;   /* contiguous bytes from there */
     uint64_t more;  /* whole runs that follow in the same loop... */
@@ -44,9 +44,9 @@ struct ms_spot {
 };
 
 /* Finds the byte at a packed offset. */
-MS_SHARED_CODE struct ms_spot ms_locate(const int64_t *words, uint64_t offset)
+MS_SHARED_CODE struct ms_location ms_locate(const int64_t *words, uint64_t offset)
 {
-    struct ms_spot spot = {0, 0, 0, UINT64_MAX, 0};
+    struct ms_location location = {0, 0, 0, UINT64_MAX, 0};
     const int64_t *node = words;
 
     do {
@@ -57,27 +57,27 @@ MS_SHARED_CODE struct ms_spot ms_locate(const int64_t *words, uint64_t offset)
                 if ((uint64_t)entry[n / 2 * MS_ENTRY_WORDS + MS_ENTRY_START] <= offset)
                     entry += n / 2 * MS_ENTRY_WORDS;
             if (entry + MS_ENTRY_WORDS < end)
-                spot.size = (uint64_t)entry[MS_ENTRY_WORDS + MS_ENTRY_START];
-            spot.size -= (uint64_t)entry[MS_ENTRY_START];
-            spot.more = 0;
+                location.size = (uint64_t)entry[MS_ENTRY_WORDS + MS_ENTRY_START];
+            location.size -= (uint64_t)entry[MS_ENTRY_START];
+            location.more = 0;
             offset -= (uint64_t)entry[MS_ENTRY_START];
-            spot.disp += entry[MS_ENTRY_DISP];
+            location.disp += entry[MS_ENTRY_DISP];
             node = words + entry[MS_ENTRY_CHILD];
         } else {
             uint64_t size = (uint64_t)node[MS_LOOP_SIZE];
             uint64_t index = offset / size;
-            spot.more = spot.size / size - index - 1;
-            spot.size = size;
-            spot.stride = node[MS_LOOP_STRIDE];
+            location.more = location.size / size - index - 1;
+            location.size = size;
+            location.stride = node[MS_LOOP_STRIDE];
             offset -= index * size;
-            spot.disp += (int64_t)index * spot.stride;
+            location.disp += (int64_t)index * location.stride;
             node = words + node[MS_LOOP_CHILD];
         }
     } while (node != words);
 
-    spot.disp += (int64_t)offset;
-    spot.run = spot.size - offset;
-    return spot;
+    location.disp += (int64_t)offset;
+    location.run = location.size - offset;
+    return location;
 }
 
 #endif

@@ -22,30 +22,30 @@ static inline void copy_run(char *place, char *flat, size_t bytes, bool gather)
 }
 
 /* What is left to copy. */
-struct walk {
+struct cursor {
     const int64_t *words;
     char *flat;
     size_t left;
 };
 
-static void walk_gathering(struct walk *walk, int64_t node, uintptr_t base, size_t size,
-                           size_t skip);
-static void walk_scattering(struct walk *walk, int64_t node, uintptr_t base, size_t size,
-                            size_t skip);
+static void cursor_gathering(struct cursor *cursor, int64_t node, uintptr_t base, size_t size,
+                             size_t skip);
+static void cursor_scattering(struct cursor *cursor, int64_t node, uintptr_t base, size_t size,
+                              size_t skip);
 
 /* Of size packed bytes that node lays out from base, all but the first skip. */
-static inline void walk_child(struct walk *walk, int64_t node, uintptr_t base, size_t size,
-                              size_t skip, bool gather)
+static inline void cursor_child(struct cursor *cursor, int64_t node, uintptr_t base, size_t size,
+                                size_t skip, bool gather)
 {
     if (node) {
-        (gather ? walk_gathering : walk_scattering)(walk, node, base, size, skip);
+        (gather ? cursor_gathering : cursor_scattering)(cursor, node, base, size, skip);
         return;
     }
 
-    size_t bytes = MS_MIN(size - skip, walk->left);
-    copy_run((char *)(base + skip), walk->flat, bytes, gather);
-    walk->flat += bytes;
-    walk->left -= bytes;
+    size_t bytes = MS_MIN(size - skip, cursor->left);
+    copy_run((char *)(base + skip), cursor->flat, bytes, gather);
+    cursor->flat += bytes;
+    cursor->left -= bytes;
 }
 
 static const int64_t *entry_at(const int64_t *list, size_t offset)
@@ -59,67 +59,68 @@ static const int64_t *entry_at(const int64_t *list, size_t offset)
 }
 
 /* Both work on a copy of the walk, which the bytes that they write cannot alias. */
-static inline void walk_loop(struct walk *outer, const int64_t *loop, uintptr_t base, size_t size,
-                             size_t skip, bool gather)
+static inline void cursor_loop(struct cursor *outer, const int64_t *loop, uintptr_t base,
+                               size_t size, size_t skip, bool gather)
 {
     const size_t each = (size_t)loop[MS_LOOP_SIZE];
     const uintptr_t stride = (uintptr_t)loop[MS_LOOP_STRIDE];
     const int64_t child = loop[MS_LOOP_CHILD];
     size_t index = skip ? skip / each : 0;
     size_t start = index * each;
-    struct walk walk = *outer;
+    struct cursor cursor = *outer;
 
-    for (skip -= start, base += index * stride; walk.left && start < size;
+    for (skip -= start, base += index * stride; cursor.left && start < size;
          start += each, base += stride, skip = 0)
-        walk_child(&walk, child, base, each, skip, gather);
-    *outer = walk;
+        cursor_child(&cursor, child, base, each, skip, gather);
+    *outer = cursor;
 }
 
-static inline void walk_list(struct walk *outer, const int64_t *list, uintptr_t base, size_t size,
-                             size_t skip, bool gather)
+static inline void cursor_list(struct cursor *outer, const int64_t *list, uintptr_t base,
+                               size_t size, size_t skip, bool gather)
 {
     const int64_t *entry = entry_at(list, skip);
     const int64_t *last = list + MS_LIST_WORDS + (list[MS_LIST_COUNT] - 1) * MS_ENTRY_WORDS;
-    struct walk walk = *outer;
+    struct cursor cursor = *outer;
 
-    for (skip -= (size_t)entry[MS_ENTRY_START]; walk.left && entry <= last;
+    for (skip -= (size_t)entry[MS_ENTRY_START]; cursor.left && entry <= last;
          entry += MS_ENTRY_WORDS, skip = 0) {
         size_t end = entry < last ? (size_t)entry[MS_ENTRY_WORDS + MS_ENTRY_START] : size;
-        walk_child(&walk, entry[MS_ENTRY_CHILD], base + (uintptr_t)entry[MS_ENTRY_DISP],
-                   end - (size_t)entry[MS_ENTRY_START], skip, gather);
+        cursor_child(&cursor, entry[MS_ENTRY_CHILD], base + (uintptr_t)entry[MS_ENTRY_DISP],
+                     end - (size_t)entry[MS_ENTRY_START], skip, gather);
     }
-    *outer = walk;
+    *outer = cursor;
 }
 
-static void walk_gathering(struct walk *walk, int64_t node, uintptr_t base, size_t size,
-                           size_t skip)
+static void cursor_gathering(struct cursor *cursor, int64_t node, uintptr_t base, size_t size,
+                             size_t skip)
 {
-    const int64_t *words = walk->words + node;
+    const int64_t *words = cursor->words + node;
 
     if (words[MS_LIST_KIND])
-        walk_list(walk, words, base, size, skip, true);
+        cursor_list(cursor, words, base, size, skip, true);
     else
-        walk_loop(walk, words, base, size, skip, true);
+        cursor_loop(cursor, words, base, size, skip, true);
 }
 
-static void walk_scattering(struct walk *walk, int64_t node, uintptr_t base, size_t size,
-                            size_t skip)
+static void cursor_scattering(struct cursor *cursor, int64_t node, uintptr_t base, size_t size,
+                              size_t skip)
 {
-    const int64_t *words = walk->words + node;
+    const int64_t *words = cursor->words + node;
 
     if (words[MS_LIST_KIND])
-        walk_list(walk, words, base, size, skip, false);
+        cursor_list(cursor, words, base, size, skip, false);
     else
-        walk_loop(walk, words, base, size, skip, false);
+        cursor_loop(cursor, words, base, size, skip, false);
 }
 
 void ms_layout_gather(const int64_t *words, const char *base, size_t skip, size_t bytes, char *flat)
 {
-    walk_gathering(&(struct walk){words, flat, bytes}, 0, (uintptr_t)base, SIZE_MAX, skip);
+    cursor_gathering(&(struct cursor){words, flat, bytes}, 0, (uintptr_t)base, SIZE_MAX, skip);
 }
 
 void ms_layout_scatter(const int64_t *words, char *base, size_t skip, size_t bytes,
                        const char *flat)
 {
-    walk_scattering(&(struct walk){words, (char *)flat, bytes}, 0, (uintptr_t)base, SIZE_MAX, skip);
+    cursor_scattering(&(struct cursor){words, (char *)flat, bytes}, 0, (uintptr_t)base, SIZE_MAX,
+                      skip);
 }

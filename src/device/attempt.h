@@ -90,17 +90,17 @@ MS_SHARED_CODE uint32_t ms_fifo_start(unsigned ranks, unsigned rank)
 /* ---- Collectives ---- */
 
 /* Persistent collectives may be started in any order, so they are counted apart. */
-enum ms_series {
-    MS_SERIES_ORDERED,
-    MS_SERIES_PERSISTENT,
-    MS_SERIES
+enum ms_sequence {
+    MS_SEQUENCE_ORDERED,
+    MS_SEQUENCE_PERSISTENT,
+    MS_SEQUENCES
 };
 
 /* What each rank tells each other. A cell has 32 bits under the collective's tag, so that it is its
  * own flag. */
 enum ms_cell {
     MS_CELL_HEADER, /* its signature, over a bit for each lane that has an offer and not a put */
-    MS_CELL_VERDICT,
+    MS_CELL_RESULT,
     MS_CELL_DONE,
     MS_CELLS
 };
@@ -114,19 +114,19 @@ MS_SHARED_CODE uint32_t ms_lane_bytes(unsigned ranks)
 /* ---- A channel's memory ---- */
 
 /* What every attempt starts by reading. The arrays are by peer. */
-struct ms_memo {
+struct ms_channel_cache {
     uint64_t inboxes[MS_CHANNEL_RANKS], boards[MS_CHANNEL_RANKS]; /* as on the board */
     uint64_t tails[MS_CHANNEL_RANKS];                             /* of the FIFO to it */
     uint64_t acked[MS_CHANNEL_RANKS];   /* how far it is known to have taken from that */
     uint64_t heads[MS_CHANNEL_RANKS];   /* of the FIFO from it, as the kernels last knew it */
     uint64_t arrived[MS_CHANNEL_RANKS]; /* the tail of that */
-    uint64_t open;                      /* the captured cohort that has begun and not ended, or 0 */
+    uint64_t open;                      /* the captured epoch that has begun and not ended, or 0 */
     uint64_t serial;                    /* how many have begun */
 };
 
 /* In device memory that the peers map. Collectives use its two halves in turn. */
 struct ms_device_inbox {
-    struct ms_memo memo;
+    struct ms_channel_cache cache;
     uint64_t unused[30];
     uint64_t cells[2][MS_CELLS][MS_CHANNEL_RANKS];
     struct ms_source offered[2][MS_CHANNEL_RANKS][MS_LANES];
@@ -135,9 +135,9 @@ struct ms_device_inbox {
 };
 
 /* Of a sender's kernel whose offers have no answer yet. */
-enum ms_urgency {
+enum ms_priority {
     MS_PATIENT,
-    MS_ASKING, /* whether their receives are dormant, since it could then make the copies */
+    MS_ASKING, /* whether their receives are suspended, since it could then make the copies */
     MS_INSISTING
 };
 
@@ -147,7 +147,7 @@ struct ms_engine_words {
     /* What a kernel's match could overtake: receives that the engine has posted, and messages that
      * it holds or that are on their way to it. */
     uint64_t pending;
-    uint64_t woken[2]; /* the last cohort that the engine has asked for: eager, and captured */
+    uint64_t woken[2]; /* the last epoch that the engine has asked for: eager, and captured */
 };
 
 /* In shared host memory, which the kernels and engines of all the ranks reach.
@@ -157,18 +157,18 @@ struct ms_engine_words {
 struct ms_board {
     struct ms_engine_words engine;
     /* Collectives that the engine has started: their count, under a sum of what they were. */
-    uint64_t started[MS_SERIES];
+    uint64_t started[MS_SEQUENCES];
     uint64_t running; /* persistent ones of those that are not complete, or have failed */
     uint64_t knock;   /* some FIFO is urgent */
     uint64_t ready;   /* a kernel has cleared the inbox */
 
     uint64_t kernel_heads[MS_CHANNEL_RANKS];
-    uint64_t claimed[2]; /* the last cohort that a kernel has asked for */
-    uint64_t opened;     /* the serial of a captured cohort, over the ticket of its latest start */
+    uint64_t claimed[2]; /* the last epoch that a kernel has asked for */
+    uint64_t opened;     /* the serial of a captured epoch, over the ticket of its latest start */
     uint64_t unused[5];
 
     uint64_t bounced[MS_CHANNEL_RANKS]; /* the count up to and with the offer last bounced */
-    uint64_t urgent[MS_CHANNEL_RANKS];  /* an enum ms_urgency */
+    uint64_t urgent[MS_CHANNEL_RANKS];  /* an enum ms_priority */
     /* The peers', in this process's addresses. 0 until the two are connected. */
     uint64_t inboxes[MS_CHANNEL_RANKS], boards[MS_CHANNEL_RANKS];
 };
@@ -186,7 +186,8 @@ struct ms_attempt_part {
     struct ms_source source;
     uint32_t bytes;
     int32_t tag;
-    uint16_t lease, layout_lease; /* of an offer to another process: see transport/lease.h */
+    uint16_t registration,
+        layout_registration; /* of an offer to another process: see transport/registration.h */
     /* In a collective, the grains before its lane. Of a send, those that earlier puts to the peer
      * take. Of a receive, the earlier receives from the peer that have its tag. */
     uint16_t before;
@@ -207,7 +208,7 @@ enum ms_attempt_flag {
         4, /* whoever hears of a success may rely on all it wrote, and on the report's parts */
     MS_HURRIED = 8,       /* a start, which may not wait for peers for long */
     MS_OFFERS = 16,       /* some part is an offer to another rank */
-    MS_SUSPENDS = 32,     /* it leaves tasks dormant in a captured cohort */
+    MS_SUSPENDS = 32,     /* it leaves tasks suspended in a captured epoch */
     MS_HELPED_SENDS = 64, /* all blocks make the puts */
     MS_HELPED_RECEIVES = 128
 };
@@ -215,10 +216,10 @@ enum ms_attempt_flag {
 struct ms_collective_attempt {
     uint64_t count;     /* the elements that this rank reduces */
     uint32_t signature; /* those of all ranks add up to 0 if their calls agree */
-    uint32_t number;    /* if is_numbered, the collectives of its series that come before it */
+    uint32_t number;    /* if is_numbered, the collectives of its sequence that come before it */
     bool is_numbered;
     uint16_t offers; /* a bit for each lane to each peer */
-    uint8_t series, type, op, mode;
+    uint8_t sequence, type, op, mode;
     uint8_t operands; /* the receives after these stand for results */
 };
 
@@ -226,13 +227,13 @@ struct ms_collective_attempt {
 struct ms_messages_attempt {
     uint64_t sends, receives; /* 8 bits for each peer */
     uint64_t grains[2];       /* 16 bits for each */
-    uint64_t claims;          /* an eager cohort, or anything but 0 for the captured one */
-    uint32_t expects, leaves; /* ms_memo.open before and after */
+    uint64_t claims;          /* an eager epoch, or anything but 0 for the captured one */
+    uint32_t expects, leaves; /* ms_channel_cache.open before and after */
 };
 
 /* The attempt kernel's argument. Only the parts in use are passed. */
 struct ms_attempt {
-    uint64_t inbox, board, outbox, leases;
+    uint64_t inbox, board, outbox, registrations;
     /* In device memory: the mark of its last holder, over the count of collectives that kernels
      * have done. A mark is the channel's generation, over 16 bits that stand for a capture. */
     uint64_t lock;
@@ -256,16 +257,16 @@ MS_SHARED_CODE size_t ms_attempt_bytes(unsigned parts)
     return offsetof(struct ms_attempt, parts) + parts * sizeof(struct ms_attempt_part);
 }
 
-enum ms_verdict {
+enum ms_attempt_result {
     MS_UNDECIDED,
     MS_DECLINED, /* nothing has been done */
-    MS_HALTED,   /* the parts say what has, and a cohort that it claims has been asked for */
+    MS_HALTED,   /* the parts say what has, and an epoch that it claims has been asked for */
     MS_SUCCEEDED
 };
 
-/* In pinned host memory, after the gate's doorbell. The engine clears the verdict. */
+/* In pinned host memory, after the gate's doorbell. The engine clears the result. */
 struct ms_report {
-    uint64_t verdict;
+    uint64_t result;
     uint64_t awaited; /* while undecided: a bit for each peer */
     uint64_t parts[]; /* of messages: 0 if it is not done, else 1 plus what it has received */
 };

@@ -11,14 +11,14 @@
 #define MS_FOR(i, count) for (unsigned i = threadIdx.x, once = 1; once && i < (count); once = 0)
 #define MS_FOR_LANES(i, count)                                                                     \
     for (unsigned i = threadIdx.x % WARP, once = 1; once && i < (count); once = 0)
-#define MS_FOR_CREWS(i, count)                                                                     \
-    for (unsigned shift = crew_shift(count); shift; shift = 0)                                     \
-        for (ms_crew crew = {threadIdx.x & ((1U << shift) - 1), 1U << shift}; crew.threads;        \
-             crew.threads = 0)                                                                     \
+#define MS_FOR_TILES(i, count)                                                                     \
+    for (unsigned shift = tile_shift(count); shift; shift = 0)                                     \
+        for (ms_tile tile = {threadIdx.x & ((1U << shift) - 1), 1U << shift}; tile.threads;        \
+             tile.threads = 0)                                                                     \
     _Pragma("unroll 1") for (unsigned i = threadIdx.x >> shift; i < (count);                       \
                              i += MS_THREADS >> shift)
 
-static __device__ __forceinline__ unsigned crew_shift(unsigned parts)
+static __device__ __forceinline__ unsigned tile_shift(unsigned parts)
 {
     return parts > 4 ? 5 : parts > 2 ? 6 : parts > 1 ? 7 : 8;
 }
@@ -26,7 +26,7 @@ static __device__ __forceinline__ unsigned crew_shift(unsigned parts)
 #include "device/attempt_kernel.h"
 
 static __shared__ __align__(16) ms_run the_run;
-static __shared__ relaying the_relaying;
+static __shared__ relay_state the_relay_state;
 
 MS_SHARED_CODE uint64_t ms_peek(const uint64_t *word)
 {
@@ -81,16 +81,16 @@ MS_SHARED_CODE void ms_ring(const ms_doorbell_view *doorbell, uint32_t state)
 
 /* As copy_tiles(), for what is short and contiguous. The tail is on its way while the rest is. */
 template <class T>
-static __device__ __forceinline__ void copy_brief(ms_crew crew, char *to, char *also_to,
+static __device__ __forceinline__ void copy_brief(ms_tile tile, char *to, char *also_to,
                                                   const char *from, uint32_t bytes)
 {
     const unsigned units = bytes / sizeof(T);
-    const unsigned tail = units * sizeof(T) + crew.thread;
+    const unsigned tail = units * sizeof(T) + tile.thread;
     const char last = tail < bytes ? __ldcv(from + tail) : 0;
 
 #pragma unroll 1
-    for (unsigned i = crew.thread / WARP * WARP * DEPTH + crew.thread % WARP; i < units;
-         i += crew.threads * DEPTH) {
+    for (unsigned i = tile.thread / WARP * WARP * DEPTH + tile.thread % WARP; i < units;
+         i += tile.threads * DEPTH) {
         T value[DEPTH];
 #pragma unroll
         for (int k = 0; k < DEPTH; k++)
@@ -121,11 +121,11 @@ static __device__ __forceinline__ void copy_unit(uint64_t to, uint64_t also_to, 
         __stwb((T *)also_to, value);
 }
 
-static __device__ __forceinline__ void copy_laid(ms_crew crew, const ms_move &move,
+static __device__ __forceinline__ void copy_laid(ms_tile tile, const ms_move &move,
                                                  uint64_t also_to)
 {
 #pragma unroll 1
-    for (unsigned at = crew.thread * move.unit; at < move.bytes; at += crew.threads * move.unit) {
+    for (unsigned at = tile.thread * move.unit; at < move.bytes; at += tile.threads * move.unit) {
         const uint64_t to = move.dst + place(move.dst_layout, 0, at);
         const uint64_t also = also_to ? also_to + at : 0;
         const uint64_t from = move.src + place(move.src_layout, 0, at);
@@ -143,33 +143,33 @@ static __device__ __forceinline__ void copy_laid(ms_crew crew, const ms_move &mo
     }
 }
 
-MS_ASIDE void copy_askew(ms_crew crew, ms_source to, uint64_t also_to, ms_source from,
+MS_ASIDE void copy_askew(ms_tile tile, ms_source to, uint64_t also_to, ms_source from,
                          uint32_t bytes)
 {
     if (to.layout | from.layout) {
         ms_move move = {};
         ms_describe_move(&move, to, from, bytes);
-        copy_laid(crew, move, also_to);
+        copy_laid(tile, move, also_to);
     } else if ((to.at | from.at) % 4 == 0) {
-        copy_brief<unsigned>(crew, (char *)to.at, (char *)also_to, (const char *)from.at, bytes);
+        copy_brief<unsigned>(tile, (char *)to.at, (char *)also_to, (const char *)from.at, bytes);
     } else {
-        copy_brief<char>(crew, (char *)to.at, (char *)also_to, (const char *)from.at, bytes);
+        copy_brief<char>(tile, (char *)to.at, (char *)also_to, (const char *)from.at, bytes);
     }
 }
 
 /* What is shorter than a vector is all tail. */
-MS_SHARED_CODE void ms_copy(ms_crew crew, ms_source to, uint64_t also_to, ms_source from,
+MS_SHARED_CODE void ms_copy(ms_tile tile, ms_source to, uint64_t also_to, ms_source from,
                             uint32_t bytes)
 {
     if (to.layout | from.layout || ((to.at | from.at) % 16 && bytes >= 16))
-        copy_askew(crew, to, also_to, from, bytes);
+        copy_askew(tile, to, also_to, from, bytes);
     else
-        copy_brief<uint4>(crew, (char *)to.at, (char *)also_to, (const char *)from.at, bytes);
+        copy_brief<uint4>(tile, (char *)to.at, (char *)also_to, (const char *)from.at, bytes);
 }
 
-MS_SHARED_CODE bool ms_has_share(ms_crew crew, ms_source from, uint32_t bytes)
+MS_SHARED_CODE bool ms_has_share(ms_tile tile, ms_source from, uint32_t bytes)
 {
-    return from.layout || from.at % 16 || crew.thread / WARP * WARP * DEPTH * 16 < bytes;
+    return from.layout || from.at % 16 || tile.thread / WARP * WARP * DEPTH * 16 < bytes;
 }
 
 MS_SHARED_CODE bool ms_warp_any(bool claim)
@@ -230,7 +230,7 @@ MS_SHARED_CODE void ms_reduce(const ms_reduction *reduction)
 
 template <bool Reduces> MS_ASIDE void do_batch(ms_slot_view slot)
 {
-    share_out<Reduces>(slot, &the_run.batch, &the_relaying);
+    share_out<Reduces>(slot, &the_run.batch, &the_relay_state);
 }
 
 template <bool Reduces> MS_ASIDE void run_batch(ms_slot_view slot, uint32_t flags)
@@ -248,7 +248,7 @@ template <bool Reduces> MS_ASIDE void run_batch(ms_slot_view slot, uint32_t flag
     __syncthreads();
     if (threadIdx.x == 0) {
         batch->moves = batch->bytes = 0;
-        the_relaying.shares = is_last ? 1 : the_relaying.shares;
+        the_relay_state.shares = is_last ? 1 : the_relay_state.shares;
     }
 }
 
@@ -265,12 +265,12 @@ MS_SHARED_CODE void ms_run_batch(const ms_attempt *attempt, ms_run *, bool is_la
 
 MS_ASIDE void dismiss_helpers(ms_slot_view slot)
 {
-    dismiss(slot, &the_relaying);
+    dismiss(slot, &the_relay_state);
 }
 
 MS_SHARED_CODE void ms_dismiss_helpers(const ms_attempt *attempt)
 {
-    if (the_relaying.shares > 1)
+    if (the_relay_state.shares > 1)
         dismiss_helpers(attempt->slot);
 }
 
@@ -304,7 +304,7 @@ static __device__ __forceinline__ void attempt(const attempt_argument<Parts> &ar
 
     await_earlier_kernel();
     if (threadIdx.x == MS_THREADS - WARP - 1)
-        begin_relaying(attempt->slot, &the_relaying);
+        begin_relay_state(attempt->slot, &the_relay_state);
     if (blockIdx.x || attempt->kind == MS_ATTEMPT_COMPLETION || !attempt->lock)
         __syncthreads(); /* as the others soon do */
     if (blockIdx.x || ms_run_attempt(attempt, &the_run, HasMessages))

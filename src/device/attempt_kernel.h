@@ -1,7 +1,7 @@
 /* What the attempts at collectives and at messages share. One block runs this code on a GPU, and
  * one thread on the cpu back end.
  *
- * Crews of warps copy. One warp, the leader, does all the talking, with a lane for each peer. An
+ * Tiles of warps copy. One warp, the leader, does all the talking, with a lane for each peer. An
  * attempt takes as long as its longest chain of instructions, so barriers are few, and the leader's
  * trips to the host overlap the others' work.
  *
@@ -12,7 +12,7 @@
  *   MS_LOCKS                   it is the one that takes the lock
  *   MS_FOR(i, count)           shares up to 256 values among the threads
  *   MS_FOR_LANES(i, count)     shares up to 32 among those of a warp
- *   MS_FOR_CREWS(i, count)     shares any number among crews, and declares a struct ms_crew crew */
+ *   MS_FOR_TILES(i, count)     shares any number among tiles, and declares a struct ms_tile tile */
 #ifndef MS_DEVICE_ATTEMPT_KERNEL_H
 #define MS_DEVICE_ATTEMPT_KERNEL_H
 
@@ -39,7 +39,7 @@ enum {
 #define MS_LOCKED UINT64_MAX
 
 /* A thread's place among those that share a copy. */
-struct ms_crew {
+struct ms_tile {
     unsigned thread, threads;
 };
 
@@ -59,7 +59,7 @@ struct ms_flow {
 
 struct ms_messages_state {
     struct ms_flow flows[MS_CHANNEL_RANKS];
-    bool has_cohort, is_barred, is_behind, is_shuffled;
+    bool has_epoch, is_barred, is_behind, is_shuffled;
     /* By receive. The nth message from a peer is kept with the nth receive from it. */
     struct ms_descriptor messages[MS_PARTS];
     uint8_t found[MS_PARTS]; /* where its message is kept, in the round that takes that */
@@ -72,7 +72,7 @@ struct ms_run {
     struct ms_batch batch;
     struct ms_attempt_part parts[MS_PARTS];
     struct ms_source offers[MS_PARTS]; /* by part, in the peer's addresses */
-    struct ms_memo memo;
+    struct ms_channel_cache cache;
     uint64_t lock;
     bool has_rung;
     union {
@@ -82,7 +82,7 @@ struct ms_run {
 };
 
 /* The state of a loop in which the leader waits. */
-struct ms_vigil {
+struct ms_spin {
     uint32_t looked;
     uint64_t waited; /* until then */
 };
@@ -99,9 +99,9 @@ MS_SHARED_CODE uint32_t ms_add(uint32_t *in_run, uint32_t amount); /* gives the 
 MS_SHARED_CODE void ms_fence(bool beyond_device);
 MS_SHARED_CODE void ms_ring(const struct ms_doorbell_view *doorbell, uint32_t state);
 /* The thread's part of a copy to one place, or to two. */
-MS_SHARED_CODE void ms_copy(struct ms_crew crew, struct ms_source to, uint64_t also_to,
+MS_SHARED_CODE void ms_copy(struct ms_tile tile, struct ms_source to, uint64_t also_to,
                             struct ms_source from, uint32_t bytes);
-MS_SHARED_CODE bool ms_has_share(struct ms_crew crew, struct ms_source from,
+MS_SHARED_CODE bool ms_has_share(struct ms_tile tile, struct ms_source from,
                                  uint32_t bytes); /* or may have */
 
 MS_SHARED_CODE bool ms_warp_any(bool claim); /* its lanes then see each other's writes to the run */
@@ -154,14 +154,14 @@ MS_ASIDE void ms_add_moves(struct ms_run *run, struct ms_source to, const char *
         ms_describe_move(moves + 1, ms_plain(also_to), from, bytes);
 }
 
-/* A crew's: makes a copy, or with helpers, leaves it for the batch. */
-MS_SHARED_CODE void ms_add_or_copy(struct ms_run *run, struct ms_crew crew, bool is_helped,
+/* A tile's: makes a copy, or with helpers, leaves it for the batch. */
+MS_SHARED_CODE void ms_add_or_copy(struct ms_run *run, struct ms_tile tile, bool is_helped,
                                    struct ms_source to, const char *also_to, struct ms_source from,
                                    uint32_t bytes)
 {
     if (!is_helped)
-        ms_copy(crew, to, (uintptr_t)also_to, from, bytes);
-    else if (bytes && !crew.thread)
+        ms_copy(tile, to, (uintptr_t)also_to, from, bytes);
+    else if (bytes && !tile.thread)
         ms_add_moves(run, to, also_to, from, bytes);
 }
 
@@ -179,22 +179,22 @@ MS_SHARED_CODE struct ms_board *ms_own_board(const struct ms_attempt *attempt)
 
 MS_SHARED_CODE struct ms_device_inbox *ms_inbox_of(const struct ms_run *run, unsigned peer)
 {
-    return (struct ms_device_inbox *)run->memo.inboxes[peer];
+    return (struct ms_device_inbox *)run->cache.inboxes[peer];
 }
 
 MS_SHARED_CODE struct ms_board *ms_board_of(const struct ms_run *run, unsigned peer)
 {
-    return (struct ms_board *)run->memo.boards[peer];
+    return (struct ms_board *)run->cache.boards[peer];
 }
 
 /* True in the threads that find a peer missing which the attempt needs. */
-MS_SHARED_CODE bool ms_load_memo(const struct ms_attempt *attempt, struct ms_run *run)
+MS_SHARED_CODE bool ms_load_cache(const struct ms_attempt *attempt, struct ms_run *run)
 {
     bool lacks = false;
 
-    MS_FOR(i, sizeof run->memo / sizeof(uint64_t)) {
+    MS_FOR(i, sizeof run->cache / sizeof(uint64_t)) {
         const uint64_t word = ms_peek((const uint64_t *)attempt->inbox + i);
-        ((uint64_t *)&run->memo)[i] = word;
+        ((uint64_t *)&run->cache)[i] = word;
         lacks = lacks || (!word && i < MS_CHANNEL_RANKS && attempt->needs >> i & 1);
     }
     return lacks;
@@ -218,17 +218,17 @@ MS_SHARED_CODE void ms_clear_inbox(const struct ms_attempt *attempt, struct ms_r
 MS_SHARED_CODE void ms_learn_peers(const struct ms_attempt *attempt)
 {
     const struct ms_board *board = ms_own_board(attempt);
-    struct ms_memo *memo = &ms_own_inbox(attempt)->memo;
+    struct ms_channel_cache *cache = &ms_own_inbox(attempt)->cache;
 
     MS_FOR(peer, attempt->ranks) {
-        const uint64_t inbox = attempt->needs >> peer & 1 && !ms_peek(&memo->inboxes[peer])
+        const uint64_t inbox = attempt->needs >> peer & 1 && !ms_peek(&cache->inboxes[peer])
                                    ? ms_peek(&board->inboxes[peer])
                                    : 0;
         if (!inbox)
             continue;
         ms_fence(true);
-        ms_poke(&memo->boards[peer], ms_peek(&board->boards[peer]));
-        ms_poke(&memo->inboxes[peer], inbox);
+        ms_poke(&cache->boards[peer], ms_peek(&board->boards[peer]));
+        ms_poke(&cache->inboxes[peer], inbox);
         ms_fence(false); /* for the next holder of the lock */
     }
 }
@@ -237,14 +237,16 @@ MS_SHARED_CODE void ms_learn_peers(const struct ms_attempt *attempt)
  * not mapped them. */
 MS_SHARED_CODE bool ms_translate(const struct ms_attempt *attempt, struct ms_run *run)
 {
-    const uint64_t *leases = (const uint64_t *)attempt->leases;
+    const uint64_t *registrations = (const uint64_t *)attempt->registrations;
     bool lacks = false;
 
     for (unsigned first = attempt->puts; first < attempt->sends; first += 32)
         MS_FOR_LANES(lane, attempt->sends - first < 32 ? attempt->sends - first : 32) {
             const struct ms_attempt_part *part = &attempt->parts[first + lane];
-            const uint64_t data = part->lease ? ms_peek(&leases[part->lease]) : 1;
-            const uint64_t layout = part->layout_lease ? ms_peek(&leases[part->layout_lease]) : 1;
+            const uint64_t data =
+                part->registration ? ms_peek(&registrations[part->registration]) : 1;
+            const uint64_t layout =
+                part->layout_registration ? ms_peek(&registrations[part->layout_registration]) : 1;
 
             run->offers[first + lane].at = part->source.at + data - 1;
             run->offers[first + lane].layout = part->source.layout + layout - 1;
@@ -258,14 +260,14 @@ MS_SHARED_CODE void ms_await_last_holder(const struct ms_attempt *attempt)
 {
     MS_FOR(peer, attempt->kind == MS_ATTEMPT_MESSAGES ? attempt->ranks : 0U) {
         const uint64_t *head = &ms_own_board(attempt)->kernel_heads[peer];
-        while (ms_peek(head) != ms_peek(&ms_own_inbox(attempt)->memo.heads[peer]))
+        while (ms_peek(head) != ms_peek(&ms_own_inbox(attempt)->cache.heads[peer]))
             ms_pause(false);
     }
 }
 
 enum ms_entry_result {
     MS_BUSY,        /* another stream's kernel has the channel */
-    MS_UNCONNECTED, /* or a lease is missing */
+    MS_UNCONNECTED, /* or a registration is missing */
     MS_CONNECTED
 };
 
@@ -279,10 +281,10 @@ MS_ASIDE enum ms_entry_result ms_enter_afresh(const struct ms_attempt *attempt, 
     ms_learn_peers(attempt);
     ms_await_last_holder(attempt);
     ms_sync();
-    return ms_any(ms_load_memo(attempt, run) || lacks) ? MS_UNCONNECTED : MS_CONNECTED;
+    return ms_any(ms_load_cache(attempt, run) || lacks) ? MS_UNCONNECTED : MS_CONNECTED;
 }
 
-/* Takes the lock and loads the memo in one trip. That is enough if the last holder had our mark,
+/* Takes the lock and loads the cache in one trip. That is enough if the last holder had our mark,
  * since it has then ended before we began. */
 MS_SHARED_CODE enum ms_entry_result ms_enter(const struct ms_attempt *attempt, struct ms_run *run)
 {
@@ -293,7 +295,7 @@ MS_SHARED_CODE enum ms_entry_result ms_enter(const struct ms_attempt *attempt, s
         run->lock = ms_swap((uint64_t *)attempt->lock, MS_LOCKED);
         is_odd = is_odd || run->lock >> 32 != attempt->mark;
     }
-    is_odd = ms_load_memo(attempt, run) || is_odd;
+    is_odd = ms_load_cache(attempt, run) || is_odd;
     ms_load_parts(attempt, run);
     return ms_any(is_odd) ? ms_enter_afresh(attempt, run, lacks) : MS_CONNECTED;
 }
@@ -309,24 +311,24 @@ MS_SHARED_CODE void ms_leave(const struct ms_attempt *attempt, const struct ms_r
 
 /* ---- Waiting. All of this is the leader's. ---- */
 
-MS_SHARED_CODE struct ms_vigil ms_vigil_begin(void)
+MS_SHARED_CODE struct ms_spin ms_spin_begin(void)
 {
-    struct ms_vigil vigil = {ms_warp_clock(), 0};
+    struct ms_spin spin = {ms_warp_clock(), 0};
 
     ms_pause(true);
-    return vigil;
+    return spin;
 }
 
 /* Pauses. True if it is time for another look at host memory. */
-MS_SHARED_CODE bool ms_vigil_is_due(struct ms_vigil *vigil)
+MS_SHARED_CODE bool ms_spin_is_due(struct ms_spin *spin)
 {
-    const uint32_t passed = ms_warp_clock() - vigil->looked;
+    const uint32_t passed = ms_warp_clock() - spin->looked;
 
     ms_pause(false);
     if (passed < MS_LOOK_TICKS)
         return false;
-    vigil->looked += passed;
-    vigil->waited += passed;
+    spin->looked += passed;
+    spin->waited += passed;
     return true;
 }
 
@@ -361,25 +363,25 @@ MS_ASIDE void ms_publish_results(const struct ms_attempt *attempt, const struct 
 
 /* The leader's. */
 MS_ASIDE void ms_tell_engine(const struct ms_attempt *attempt, struct ms_run *run,
-                             enum ms_verdict verdict)
+                             enum ms_attempt_result result)
 {
-    if (verdict != MS_DECLINED)
+    if (result != MS_DECLINED)
         ms_publish_results(attempt, run);
     if (MS_FIRST)
-        ms_poke(&((struct ms_report *)attempt->report)->verdict, verdict);
+        ms_poke(&((struct ms_report *)attempt->report)->result, result);
     ms_ring_once(attempt, run);
 }
 
 /* The leader's: says how the attempt has ended. True if the kernel has to serve the slot. */
 MS_SHARED_CODE bool ms_conclude(const struct ms_attempt *attempt, struct ms_run *run,
-                                enum ms_verdict verdict)
+                                enum ms_attempt_result result)
 {
     if (attempt->flags & MS_HURRIED && MS_FIRST)
         ms_poke(&((struct ms_counters *)attempt->slot.counters)->has_failed,
-                verdict != MS_SUCCEEDED);
-    if (ms_warp_any(verdict != MS_SUCCEEDED || attempt->flags & MS_TELLS ||
+                result != MS_SUCCEEDED);
+    if (ms_warp_any(result != MS_SUCCEEDED || attempt->flags & MS_TELLS ||
                     (MS_FIRST && run->has_rung))) {
-        ms_tell_engine(attempt, run, verdict);
+        ms_tell_engine(attempt, run, result);
         return true;
     }
     ms_dismiss_helpers(attempt);
@@ -390,23 +392,23 @@ MS_SHARED_CODE bool ms_conclude(const struct ms_attempt *attempt, struct ms_run 
     return false;
 }
 
-/* True if the kernel has to go on and serve the slot. Only the leader's verdict counts. */
+/* True if the kernel has to go on and serve the slot. Only the leader's result counts. */
 MS_SHARED_CODE bool ms_run_attempt(const struct ms_attempt *attempt, struct ms_run *run,
                                    bool has_messages)
 {
-    enum ms_verdict verdict = MS_SUCCEEDED;
+    enum ms_attempt_result result = MS_SUCCEEDED;
 
     if (MS_LEADS && MS_FIRST) {
         run->batch.moves = run->batch.bytes = 0;
         run->has_rung = false;
     }
     if (has_messages)
-        verdict = attempt->lock ? ms_run_messages(attempt, run) : MS_SUCCEEDED;
+        result = attempt->lock ? ms_run_messages(attempt, run) : MS_SUCCEEDED;
     else if (attempt->kind == MS_ATTEMPT_COLLECTIVE)
-        verdict = ms_run_collective(attempt, run);
+        result = ms_run_collective(attempt, run);
     else if (MS_LEADS && ms_warp_any(MS_FIRST && ms_peek((const uint64_t *)attempt->unfinished)))
-        verdict = MS_DECLINED;
-    return ms_any(MS_LEADS && ms_conclude(attempt, run, verdict));
+        result = MS_DECLINED;
+    return ms_any(MS_LEADS && ms_conclude(attempt, run, result));
 }
 
 #endif

@@ -133,9 +133,9 @@ struct ms_counters {
 /* A slot, as a kernel sees it. */
 struct ms_slot_view {
     uint64_t mailbox, counters;
-    uint64_t relay;    /* for a grid of more than one block */
-    uint32_t salt;     /* added to the relay's numbers, since that memory has had other uses */
-    uint32_t patience; /* clock ticks that helpers wait for a batch */
+    uint64_t relay;   /* for a grid of more than one block */
+    uint32_t salt;    /* added to the relay's numbers, since that memory has had other uses */
+    uint32_t timeout; /* clock ticks that helpers wait for a batch */
 };
 
 enum ms_doorbell_state {

@@ -204,15 +204,17 @@ struct ms_view ms_view_unmix(struct ms_view view, size_t *bytes)
     size_t done = 0;
 
     while (done < *bytes) {
-        struct ms_spot spot = ms_locate(view.layout->words, view.skip + done);
-        size_t more =
-            spot.run == spot.size ? MS_MIN(spot.more, (*bytes - done - 1) / spot.size) : 0;
+        struct ms_location location = ms_locate(view.layout->words, view.skip + done);
+        size_t more = location.run == location.size
+                          ? MS_MIN(location.more, (*bytes - done - 1) / location.size)
+                          : 0;
 
-        if (is_device_at(&view, spot.disp) != is_device)
+        if (is_device_at(&view, location.disp) != is_device)
             break;
-        if (more && is_device_at(&view, spot.disp + (int64_t)more * spot.stride) == is_device)
-            done += more * spot.size;
-        done += spot.run;
+        if (more &&
+            is_device_at(&view, location.disp + (int64_t)more * location.stride) == is_device)
+            done += more * location.size;
+        done += location.run;
     }
     *bytes = MS_MIN(*bytes, done);
     view.device = is_device ? view.device : NULL;

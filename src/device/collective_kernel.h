@@ -23,7 +23,7 @@ MS_SHARED_CODE uint32_t ms_make_tag(const struct ms_attempt *attempt, const stru
             ? attempt->collective.number
             : (uint32_t)run->lock + (uint32_t)started + (uint32_t)(started >> 32);
 
-    return number << 2 | (uint32_t)attempt->collective.series << 1 | 1;
+    return number << 2 | (uint32_t)attempt->collective.sequence << 1 | 1;
 }
 
 /* These four are for one thread. */
@@ -78,11 +78,11 @@ MS_SHARED_CODE void ms_send_parts(const struct ms_attempt *attempt, struct ms_ru
     const bool is_helped = attempt->flags & MS_HELPED_SENDS;
     bool has_sent = false;
 
-    MS_FOR_CREWS(i, attempt->puts) {
+    MS_FOR_TILES(i, attempt->puts) {
         const struct ms_attempt_part *part = &run->parts[i];
         const char *lane = ms_lane(attempt, run, ms_inbox_of(run, part->peer), attempt->rank, part);
-        ms_add_or_copy(run, crew, is_helped, ms_plain(lane), NULL, part->source, part->bytes);
-        has_sent = has_sent || ms_has_share(crew, part->source, part->bytes);
+        ms_add_or_copy(run, tile, is_helped, ms_plain(lane), NULL, part->source, part->bytes);
+        has_sent = has_sent || ms_has_share(tile, part->source, part->bytes);
     }
     if (is_helped) {
         ms_run_batch(attempt, run, false, false);
@@ -116,7 +116,7 @@ MS_SHARED_CODE bool ms_is_refused(const struct ms_attempt *attempt, const struct
         own = attempt->collective.number - (uint32_t)run->lock;
     MS_FOR_LANES(peer, attempt->ranks) {
         if (peer == attempt->rank ||
-            (int32_t)(ms_peek(&ms_board_of(run, peer)->started[attempt->collective.series]) -
+            (int32_t)(ms_peek(&ms_board_of(run, peer)->started[attempt->collective.sequence]) -
                       own) <= 0)
             continue;
         ms_fence(true);
@@ -188,7 +188,7 @@ MS_SHARED_CODE bool ms_exchange_headers(const struct ms_attempt *attempt, struct
         ms_describe_reduction(attempt, run);
     }
 
-    for (struct ms_vigil vigil = ms_vigil_begin();;) {
+    for (struct ms_spin spin = ms_spin_begin();;) {
         uint32_t missing = 0;
         uint32_t sum = 0;
 
@@ -203,8 +203,7 @@ MS_SHARED_CODE bool ms_exchange_headers(const struct ms_attempt *attempt, struct
         }
         if (!ms_warp_any(missing))
             return !ms_warp_sum(sum);
-        if (ms_vigil_is_due(&vigil) &&
-            ms_gives_up(attempt, run, started, tag, vigil.waited, missing))
+        if (ms_spin_is_due(&spin) && ms_gives_up(attempt, run, started, tag, spin.waited, missing))
             return false;
     }
 }
@@ -215,7 +214,7 @@ MS_ASIDE bool ms_all_go_on(const struct ms_attempt *attempt, const struct ms_run
                            bool goes_on)
 {
     MS_FOR_LANES(peer, attempt->ranks)
-        ms_put_cell(attempt, run, peer, MS_CELL_VERDICT, tag, goes_on);
+        ms_put_cell(attempt, run, peer, MS_CELL_RESULT, tag, goes_on);
 
     for (bool lacks = true; goes_on && ms_warp_any(lacks); ms_pause(false)) {
         bool gave_up = lacks = false;
@@ -223,7 +222,7 @@ MS_ASIDE bool ms_all_go_on(const struct ms_attempt *attempt, const struct ms_run
         MS_FOR_LANES(peer, attempt->ranks) {
             if (peer == attempt->rank)
                 continue;
-            const uint64_t cell = ms_get_cell(attempt, run, peer, MS_CELL_VERDICT);
+            const uint64_t cell = ms_get_cell(attempt, run, peer, MS_CELL_RESULT);
             const bool has_said = cell >> 32 == tag;
             lacks = lacks || !has_said;
             gave_up = gave_up ||
@@ -284,7 +283,7 @@ MS_SHARED_CODE void ms_return_offers(const struct ms_attempt *attempt, struct ms
             ms_put_cell(attempt, run, peer, MS_CELL_DONE, tag, 0);
         }
 
-    for (struct ms_vigil vigil = ms_vigil_begin();;) {
+    for (struct ms_spin spin = ms_spin_begin();;) {
         uint32_t missing = 0;
 
         MS_FOR_LANES(peer, attempt->ranks)
@@ -293,7 +292,7 @@ MS_SHARED_CODE void ms_return_offers(const struct ms_attempt *attempt, struct ms
                 missing |= 1U << peer;
         if (!ms_warp_any(missing))
             return;
-        if (ms_vigil_is_due(&vigil) && vigil.waited > MS_STALL_TICKS)
+        if (ms_spin_is_due(&spin) && spin.waited > MS_STALL_TICKS)
             ms_report_stall(attempt, run, missing);
     }
 }
@@ -305,9 +304,9 @@ MS_SHARED_CODE void ms_receive_parts(const struct ms_attempt *attempt, struct ms
     const bool is_helped = attempt->flags & MS_HELPED_RECEIVES;
 
     if (!attempt->collective.count)
-        MS_FOR_CREWS(i, (unsigned)attempt->part_count - attempt->sends) {
+        MS_FOR_TILES(i, (unsigned)attempt->part_count - attempt->sends) {
             const struct ms_attempt_part *part = &run->parts[attempt->sends + i];
-            ms_add_or_copy(run, crew, is_helped, part->source, NULL, ms_sent(attempt, run, part),
+            ms_add_or_copy(run, tile, is_helped, part->source, NULL, ms_sent(attempt, run, part),
                            part->bytes);
         }
     else if (!is_helped)
@@ -317,13 +316,13 @@ MS_SHARED_CODE void ms_receive_parts(const struct ms_attempt *attempt, struct ms
     ms_sync();
 }
 
-MS_SHARED_CODE enum ms_verdict ms_run_collective(const struct ms_attempt *attempt,
-                                                 struct ms_run *run)
+MS_SHARED_CODE enum ms_attempt_result ms_run_collective(const struct ms_attempt *attempt,
+                                                        struct ms_run *run)
 {
     /* Asked for first, since it takes as long as all that comes before the headers. */
     const struct ms_collective_attempt *collective = &attempt->collective;
     const uint64_t started = MS_LEADS && !collective->is_numbered
-                                 ? ms_peek(&ms_own_board(attempt)->started[collective->series])
+                                 ? ms_peek(&ms_own_board(attempt)->started[collective->sequence])
                                  : 0;
     const enum ms_entry_result access = ms_enter(attempt, run);
 

@@ -171,17 +171,19 @@ static int run_some(struct ms_copier *copier, void *queue, void (*idle)(void))
 }
 
 /* Where a view's bytes are from an offset on, as rows that are no longer than most. */
-static struct ms_spot rows_of(const struct ms_view *view, size_t offset, size_t most)
+static struct ms_location rows_of(const struct ms_view *view, size_t offset, size_t most)
 {
-    struct ms_spot spot = view->layout ? ms_locate(view->layout->words, view->skip + offset)
-                                       : (struct ms_spot){(int64_t)offset, .run = SIZE_MAX};
+    struct ms_location location = view->layout
+                                      ? ms_locate(view->layout->words, view->skip + offset)
+                                      : (struct ms_location){(int64_t)offset, .run = SIZE_MAX};
 
-    if (spot.run >= 2 * most)
-        return (struct ms_spot){spot.disp, most, spot.run / most - 1, most, (int64_t)most};
-    if (spot.run != spot.size || spot.run > most)
-        spot.more = 0;
-    spot.run = MS_MIN(spot.run, most);
-    return spot;
+    if (location.run >= 2 * most)
+        return (struct ms_location){location.disp, most, location.run / most - 1, most,
+                                    (int64_t)most};
+    if (location.run != location.size || location.run > most)
+        location.more = 0;
+    location.run = MS_MIN(location.run, most);
+    return location;
 }
 
 static int copy_by_driver(struct ms_device *device, void *queue, const struct ms_copy *copy)
@@ -191,8 +193,8 @@ static int copy_by_driver(struct ms_device *device, void *queue, const struct ms
     for (size_t done = 0; done < copy->bytes && !err;) {
         size_t left = copy->bytes - done;
         size_t bytes = rows_of(&copy->to, done, rows_of(&copy->from, done, left).run).run;
-        struct ms_spot to = rows_of(&copy->to, done, bytes);
-        struct ms_spot from = rows_of(&copy->from, done, bytes);
+        struct ms_location to = rows_of(&copy->to, done, bytes);
+        struct ms_location from = rows_of(&copy->from, done, bytes);
         struct ms_rows rows = {(char *)((uintptr_t)copy->to.at + (uintptr_t)to.disp),
                                (char *)((uintptr_t)copy->from.at + (uintptr_t)from.disp),
                                bytes,

@@ -55,7 +55,7 @@ static __device__ __forceinline__ bool is_brief(const ms_batch *batch)
 template <bool Reduces> static __device__ __forceinline__ void copy(const ms_launch &launch)
 {
     __shared__ __align__(16) ms_batch batch;
-    __shared__ relaying state;
+    __shared__ relay_state state;
     const ms_slot_view &slot = launch.slot;
     uint32_t number = 0;
 
@@ -63,7 +63,7 @@ template <bool Reduces> static __device__ __forceinline__ void copy(const ms_lau
     if (!slot.mailbox)
         let_next_kernel_begin();
     if (slot.mailbox && threadIdx.x == WARP)
-        begin_relaying(slot, &state);
+        begin_relay_state(slot, &state);
     if (blockIdx.x == 0 || !slot.mailbox) {
         if (slot.mailbox)
             number = ((const volatile ms_counters *)slot.counters)->served + 1;

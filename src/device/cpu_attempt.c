@@ -13,8 +13,8 @@
 #define MS_LOCKS true
 #define MS_FOR(i, count) for (unsigned i = 0; i < (count); i++)
 #define MS_FOR_LANES(i, count) MS_FOR(i, count)
-#define MS_FOR_CREWS(i, count)                                                                     \
-    for (struct ms_crew crew = {0, 1}; crew.threads; crew.threads = 0)                             \
+#define MS_FOR_TILES(i, count)                                                                     \
+    for (struct ms_tile tile = {0, 1}; tile.threads; tile.threads = 0)                             \
         MS_FOR(i, count)
 // NOLINTEND(bugprone-macro-parentheses)
 #include "device/attempt_kernel.h"
@@ -68,22 +68,22 @@ static inline void ms_ring(const struct ms_doorbell_view *doorbell, uint32_t sta
     ms_cpu_ring(doorbell, state);
 }
 
-static inline void ms_copy(struct ms_crew crew, struct ms_source to, uint64_t also_to,
+static inline void ms_copy(struct ms_tile tile, struct ms_source to, uint64_t also_to,
                            struct ms_source from, uint32_t bytes)
 {
     struct ms_move move;
 
-    (void)crew;
+    (void)tile;
     ms_describe_move(&move, to, from, bytes);
     if (bytes)
         ms_cpu_run_move(&move, NULL);
     if (also_to)
-        ms_copy(crew, (struct ms_source){also_to, 0}, 0, from, bytes);
+        ms_copy(tile, (struct ms_source){also_to, 0}, 0, from, bytes);
 }
 
-static inline bool ms_has_share(struct ms_crew crew, struct ms_source from, uint32_t bytes)
+static inline bool ms_has_share(struct ms_tile tile, struct ms_source from, uint32_t bytes)
 {
-    (void)crew, (void)from;
+    (void)tile, (void)from;
     return bytes;
 }
 

@@ -13,8 +13,8 @@
 
 enum {
     BOUNCE_BLOCKS = 4,
-    LEAST_PATIENCE = 200000, /* clock ticks */
-    MOST_PATIENCE = 10000000,
+    LEAST_TIMEOUT = 200000, /* clock ticks */
+    MOST_TIMEOUT = 10000000,
     BYTES_PER_TICK = 16,
     RETRY_BUSY_NS = 200000,
     RETRY_FAILED_NS = 1000000000
@@ -226,7 +226,7 @@ struct ms_slot_view ms_slot_view(const struct ms_slot *slot, size_t bytes)
     return (struct ms_slot_view){
         (uintptr_t)slot->mailbox, (uintptr_t)slot->counters,
         slot->relay ? (uintptr_t)slot->relay->at : 0, slot->salt,
-        (uint32_t)MS_MIN(LEAST_PATIENCE + bytes / BYTES_PER_TICK, MOST_PATIENCE)};
+        (uint32_t)MS_MIN(LEAST_TIMEOUT + bytes / BYTES_PER_TICK, MOST_TIMEOUT)};
 }
 
 static void *take_spare(struct ms_device *device, struct ms_spares *spares)

@@ -9,7 +9,7 @@
 
 /* What the leader still waits for. */
 struct ms_message_wait {
-    struct ms_vigil vigil;
+    struct ms_spin spin;
     bool receives, offers;
     bool has_failed;
 };
@@ -33,7 +33,7 @@ MS_SHARED_CODE unsigned ms_receive_count(const struct ms_attempt *attempt)
 MS_SHARED_CODE uint64_t ms_tail_after(const struct ms_attempt *attempt, const struct ms_run *run,
                                       unsigned peer)
 {
-    const uint64_t tail = run->memo.tails[peer];
+    const uint64_t tail = run->cache.tails[peer];
     const uint64_t grains = (uint16_t)(attempt->messages.grains[peer / 4] >> 16 * (peer % 4));
 
     return ms_cursor(ms_cursor_count(tail) + ms_sends_to(attempt, peer), tail + grains * MS_GRAIN);
@@ -41,12 +41,12 @@ MS_SHARED_CODE uint64_t ms_tail_after(const struct ms_attempt *attempt, const st
 
 /* ---- Keeping the engine out. All of this is the leader's. ---- */
 
-MS_SHARED_CODE uint64_t ms_cohort(const struct ms_attempt *attempt, const struct ms_run *run)
+MS_SHARED_CODE uint64_t ms_epoch(const struct ms_attempt *attempt, const struct ms_run *run)
 {
-    return attempt->messages.expects ? run->memo.serial : attempt->messages.claims;
+    return attempt->messages.expects ? run->cache.serial : attempt->messages.claims;
 }
 
-/* The engine sets its own word and then reads ours, in p2p/fifo.c and p2p/dormant.c. The fence
+/* The engine sets its own word and then reads ours, in p2p/fifo.c and p2p/suspended.c. The fence
  * between our two steps comes later, so that one serves the sends too. */
 MS_SHARED_CODE void ms_ask_for_matching(const struct ms_attempt *attempt, struct ms_run *run)
 {
@@ -57,22 +57,22 @@ MS_SHARED_CODE void ms_ask_for_matching(const struct ms_attempt *attempt, struct
         flow->tail = ms_tail_after(attempt, run, peer);
         flow->delivered = flow->taken = flow->arrived = 0;
         if (ms_receives_from(attempt, peer))
-            ms_poke(&board->kernel_heads[peer], run->memo.heads[peer] | MS_TAKING);
+            ms_poke(&board->kernel_heads[peer], run->cache.heads[peer] | MS_TAKING);
     }
     if (!MS_FIRST)
         return;
-    run->messages.has_cohort = !attempt->messages.claims;
+    run->messages.has_epoch = !attempt->messages.claims;
     run->messages.is_shuffled = false;
     if (attempt->messages.claims)
-        ms_poke(&board->claimed[!!attempt->messages.expects], ms_cohort(attempt, run));
+        ms_poke(&board->claimed[!!attempt->messages.expects], ms_epoch(attempt, run));
 }
 
-/* One trip to the host. False if the engine has woken the cohort or has a say in matching, which
+/* One trip to the host. False if the engine has woken the epoch or has a say in matching, which
  * bars us, or if it has taken messages that we thought were there. */
 MS_SHARED_CODE bool ms_look(const struct ms_attempt *attempt, struct ms_run *run)
 {
     const unsigned woken = MS_CHANNEL_RANKS + 1 + !!attempt->messages.expects;
-    const bool has_cohort = run->messages.has_cohort;
+    const bool has_epoch = run->messages.has_epoch;
     bool is_barred = false;
     bool is_behind = false;
 
@@ -81,15 +81,15 @@ MS_SHARED_CODE bool ms_look(const struct ms_attempt *attempt, struct ms_run *run
         if (i < MS_CHANNEL_RANKS && ms_receives_from(attempt, i)) {
             run->messages.flows[i].engine = word;
             is_barred = is_barred || word & MS_TAKING;
-            is_behind = is_behind || word > run->memo.heads[i];
+            is_behind = is_behind || word > run->cache.heads[i];
         }
         is_barred = is_barred || (i == MS_CHANNEL_RANKS && word) ||
-                    (i == woken && !has_cohort && word == ms_cohort(attempt, run));
+                    (i == woken && !has_epoch && word == ms_epoch(attempt, run));
     }
     is_barred = ms_warp_any(is_barred);
     is_behind = ms_warp_any(is_behind);
     if (MS_FIRST) {
-        run->messages.has_cohort = true;
+        run->messages.has_epoch = true;
         run->messages.is_barred = is_barred;
         run->messages.is_behind = is_behind;
     }
@@ -102,8 +102,8 @@ MS_ASIDE bool ms_catch_up(const struct ms_attempt *attempt, struct ms_run *run)
     ms_warp_any(false);
     MS_FOR_LANES(peer, attempt->ranks)
         if (ms_receives_from(attempt, peer))
-            run->memo.heads[peer] =
-                ms_cursor_later(run->memo.heads[peer], run->messages.flows[peer].engine);
+            run->cache.heads[peer] =
+                ms_cursor_later(run->cache.heads[peer], run->messages.flows[peer].engine);
     return !ms_warp_any(run->messages.is_barred);
 }
 
@@ -112,18 +112,18 @@ MS_SHARED_CODE void ms_show_heads(const struct ms_attempt *attempt, const struct
                                   bool is_over)
 {
     MS_FOR_LANES(peer, attempt->ranks) {
-        const uint64_t head = run->memo.heads[peer];
+        const uint64_t head = run->cache.heads[peer];
 
         if (run->messages.flows[peer].taken)
-            ms_poke(&ms_inbox_of(run, peer)->memo.acked[attempt->rank], head);
+            ms_poke(&ms_inbox_of(run, peer)->cache.acked[attempt->rank], head);
         if (is_over && ms_receives_from(attempt, peer)) {
             ms_poke(&ms_own_board(attempt)->kernel_heads[peer], head);
-            ms_poke(&ms_own_inbox(attempt)->memo.heads[peer], head);
+            ms_poke(&ms_own_inbox(attempt)->cache.heads[peer], head);
         }
     }
 }
 
-/* ---- Sends. run->memo has the tails before them, throughout. ---- */
+/* ---- Sends. run->cache has the tails before them, throughout. ---- */
 
 /* Any warp's. */
 MS_SHARED_CODE bool ms_has_room(const struct ms_attempt *attempt, const struct ms_run *run)
@@ -132,7 +132,7 @@ MS_SHARED_CODE bool ms_has_room(const struct ms_attempt *attempt, const struct m
 
     MS_FOR_LANES(peer, attempt->ranks) {
         const uint64_t tail = ms_tail_after(attempt, run, peer);
-        const uint64_t acked = run->memo.acked[peer];
+        const uint64_t acked = run->cache.acked[peer];
         lacks = lacks || ms_cursor_count(tail) - ms_cursor_count(acked) > MS_FIFO_MESSAGES ||
                 ms_cursor(0, tail - acked) > ms_fifo_bytes(attempt->ranks);
     }
@@ -144,55 +144,55 @@ MS_SHARED_CODE void ms_update_acked(const struct ms_attempt *attempt, struct ms_
                                     unsigned peer, bool from_host)
 {
     const struct ms_board *board = ms_board_of(run, peer);
-    uint64_t *memo = &ms_own_inbox(attempt)->memo.acked[peer];
+    uint64_t *cache = &ms_own_inbox(attempt)->cache.acked[peer];
     const uint64_t head = from_host ? ms_cursor_later(ms_peek(&board->kernel_heads[attempt->rank]),
                                                       ms_peek(&board->engine.heads[attempt->rank]))
-                                    : ms_peek(memo);
+                                    : ms_peek(cache);
 
-    run->memo.acked[peer] = ms_cursor_later(run->memo.acked[peer], head);
+    run->cache.acked[peer] = ms_cursor_later(run->cache.acked[peer], head);
     if (from_host) /* should this undo the peer's write, the next look makes up for it */
-        ms_poke(memo, run->memo.acked[peer]);
+        ms_poke(cache, run->cache.acked[peer]);
 }
 
 /* The leader's. */
 MS_ASIDE bool ms_await_room(const struct ms_attempt *attempt, struct ms_run *run)
 {
-    struct ms_vigil vigil = ms_vigil_begin();
+    struct ms_spin spin = ms_spin_begin();
 
     do {
-        const bool from_host = ms_vigil_is_due(&vigil);
+        const bool from_host = ms_spin_is_due(&spin);
         MS_FOR_LANES(peer, attempt->ranks)
             if (ms_sends_to(attempt, peer))
                 ms_update_acked(attempt, run, peer, from_host);
         if (ms_has_room(attempt, run))
             return true;
-    } while (vigil.waited < MS_HURRIED_TICKS);
+    } while (spin.waited < MS_HURRIED_TICKS);
     return false;
 }
 
-/* A crew's. */
+/* A tile's. */
 MS_SHARED_CODE void ms_append(const struct ms_attempt *attempt, struct ms_run *run,
-                              struct ms_crew crew, unsigned index)
+                              struct ms_tile tile, unsigned index)
 {
     const struct ms_attempt_part *part = &run->parts[index];
     const unsigned peer = part->peer;
-    const uint64_t tail = run->memo.tails[peer];
+    const uint64_t tail = run->cache.tails[peer];
     const unsigned slot = (ms_cursor_count(tail) + part->lane) % MS_FIFO_MESSAGES;
     struct ms_fifos *on_device = &ms_inbox_of(run, peer)->fifos;
     struct ms_fifos *on_host = &((struct ms_host_fifos *)attempt->outbox)->fifos;
     uint32_t end = (uint32_t)tail + part->before * (uint32_t)MS_GRAIN;
-    struct ms_source source = part->lease ? run->offers[index] : part->source;
+    struct ms_source source = part->registration ? run->offers[index] : part->source;
 
     if (attempt->puts) {
         const uint32_t offset = end & (ms_fifo_bytes(attempt->ranks) - 1);
         ms_add_or_copy(
-            run, crew, attempt->flags & MS_HELPED_SENDS,
+            run, tile, attempt->flags & MS_HELPED_SENDS,
             ms_plain(on_device->payload + (ms_fifo_start(attempt->ranks, attempt->rank) + offset)),
             on_host->payload + (ms_fifo_start(attempt->ranks, peer) + offset), source, part->bytes);
         source.at = offset;
         end += (part->bytes + MS_GRAIN - 1) / MS_GRAIN * MS_GRAIN;
     }
-    if (crew.thread != (crew.threads - 1) / 2) /* which has the least to copy, and does not lead */
+    if (tile.thread != (tile.threads - 1) / 2) /* which has the least to copy, and does not lead */
         return;
 
     struct ms_descriptor *copies[] = {&on_device->messages[attempt->rank][slot],
@@ -206,18 +206,18 @@ MS_SHARED_CODE void ms_append(const struct ms_attempt *attempt, struct ms_run *r
 
 MS_SHARED_CODE uint64_t ms_next_serial(const struct ms_attempt *attempt, const struct ms_run *run)
 {
-    return (uint32_t)(run->memo.serial + (attempt->messages.leaves && !attempt->messages.expects));
+    return (uint32_t)(run->cache.serial + (attempt->messages.leaves && !attempt->messages.expects));
 }
 
 /* The leader's, while the messages are written: notes what a success will leave behind. */
-MS_SHARED_CODE void ms_write_memo(const struct ms_attempt *attempt, const struct ms_run *run)
+MS_SHARED_CODE void ms_write_cache(const struct ms_attempt *attempt, const struct ms_run *run)
 {
-    struct ms_memo *memo = &ms_own_inbox(attempt)->memo;
+    struct ms_channel_cache *cache = &ms_own_inbox(attempt)->cache;
 
     MS_FOR_LANES(peer, attempt->ranks)
-        ms_poke(&memo->tails[peer], run->messages.flows[peer].tail);
+        ms_poke(&cache->tails[peer], run->messages.flows[peer].tail);
     if (MS_FIRST)
-        ms_poke_two(&memo->open, attempt->messages.leaves, ms_next_serial(attempt, run));
+        ms_poke_two(&cache->open, attempt->messages.leaves, ms_next_serial(attempt, run));
 }
 
 /* The leader's, once they are. Whoever sees a tail also sees those. */
@@ -230,7 +230,7 @@ MS_SHARED_CODE void ms_publish(const struct ms_attempt *attempt, struct ms_run *
         flow->delivered = (uint8_t)ms_sends_to(attempt, peer);
         if (!ms_sends_to(attempt, peer))
             continue;
-        ms_poke(&ms_inbox_of(run, peer)->memo.arrived[attempt->rank], flow->tail);
+        ms_poke(&ms_inbox_of(run, peer)->cache.arrived[attempt->rank], flow->tail);
         ms_poke(&((struct ms_host_fifos *)attempt->outbox)->tails[peer], flow->tail);
     }
     ms_warp_any(false);
@@ -240,7 +240,7 @@ MS_SHARED_CODE void ms_publish(const struct ms_attempt *attempt, struct ms_run *
 MS_SHARED_CODE void ms_count_bounced(const struct ms_attempt *attempt, struct ms_run *run,
                                      unsigned peer)
 {
-    const uint64_t first = ms_cursor_count(run->memo.tails[peer]);
+    const uint64_t first = ms_cursor_count(run->cache.tails[peer]);
 
     ms_fence(true); /* the engine wrote it before its head */
     const uint64_t bounced = ms_peek(&ms_board_of(run, peer)->bounced[attempt->rank]);
@@ -257,20 +257,20 @@ MS_SHARED_CODE bool ms_poll_offers(const struct ms_attempt *attempt, struct ms_r
 
     MS_FOR_LANES(peer, attempt->ranks) {
         const uint64_t tail = run->messages.flows[peer].tail;
-        if (!ms_sends_to(attempt, peer) || run->memo.acked[peer] >= tail)
+        if (!ms_sends_to(attempt, peer) || run->cache.acked[peer] >= tail)
             continue;
         ms_update_acked(attempt, run, peer, false);
-        const bool asks = is_due && run->memo.acked[peer] < tail;
+        const bool asks = is_due && run->cache.acked[peer] < tail;
         if (asks)
             ms_update_acked(attempt, run, peer, true);
-        missing |= run->memo.acked[peer] < tail ? 1U << peer : 0;
-        if (asks && run->memo.acked[peer] >= tail) {
+        missing |= run->cache.acked[peer] < tail ? 1U << peer : 0;
+        if (asks && run->cache.acked[peer] >= tail) {
             ms_count_bounced(attempt, run, peer);
             was_bounced =
                 was_bounced || run->messages.flows[peer].delivered < ms_sends_to(attempt, peer);
         } else if (asks && (watch->has_failed ||
-                            watch->vigil.waited > (attempt->flags & MS_HURRIED ? MS_HURRIED_TICKS
-                                                                               : MS_OFFER_TICKS))) {
+                            watch->spin.waited > (attempt->flags & MS_HURRIED ? MS_HURRIED_TICKS
+                                                                              : MS_OFFER_TICKS))) {
             ms_poke(&ms_board_of(run, peer)->urgent[attempt->rank],
                     watch->has_failed || attempt->flags & MS_HURRIED ? MS_INSISTING : MS_ASKING);
             ms_poke(&ms_board_of(run, peer)->knock, 1);
@@ -278,12 +278,12 @@ MS_SHARED_CODE bool ms_poll_offers(const struct ms_attempt *attempt, struct ms_r
     }
     if (is_due)
         watch->has_failed = ms_warp_any(was_bounced) || watch->has_failed;
-    if (is_due && watch->vigil.waited > MS_STALL_TICKS && ms_warp_any(missing))
+    if (is_due && watch->spin.waited > MS_STALL_TICKS && ms_warp_any(missing))
         ms_report_stall(attempt, run, missing);
     return ms_warp_any(missing);
 }
 
-/* The leader's: dormant sends may be offered only by whoever has their cohort. */
+/* The leader's: suspended sends may be offered only by whoever has their epoch. */
 MS_SHARED_CODE bool ms_may_offer(const struct ms_attempt *attempt, struct ms_run *run)
 {
     ms_fence(true);
@@ -301,9 +301,9 @@ MS_SHARED_CODE bool ms_poll_tails(const struct ms_attempt *attempt, struct ms_ru
     MS_FOR_LANES(peer, attempt->ranks) {
         struct ms_flow *flow = &run->messages.flows[peer];
         const uint64_t tail =
-            reads ? ms_peek(&ms_own_inbox(attempt)->memo.arrived[peer]) : run->memo.arrived[peer];
+            reads ? ms_peek(&ms_own_inbox(attempt)->cache.arrived[peer]) : run->cache.arrived[peer];
         const int64_t there =
-            (int64_t)(ms_cursor_count(tail) - ms_cursor_count(run->memo.heads[peer]));
+            (int64_t)(ms_cursor_count(tail) - ms_cursor_count(run->cache.heads[peer]));
         const int wanted = (int)ms_receives_from(attempt, peer) - flow->taken;
 
         flow->arrived = (uint8_t)(there < 0 ? 0 : there < wanted ? there : wanted);
@@ -318,7 +318,7 @@ MS_SHARED_CODE struct ms_message_wait ms_tend(const struct ms_attempt *attempt, 
                                               struct ms_message_wait watch, bool is_due)
 {
     if (watch.receives && is_due &&
-        (watch.vigil.waited > (attempt->flags & MS_HURRIED ? MS_HURRIED_TICKS : MS_STALL_TICKS) ||
+        (watch.spin.waited > (attempt->flags & MS_HURRIED ? MS_HURRIED_TICKS : MS_STALL_TICKS) ||
          !(ms_look(attempt, run) || ms_catch_up(attempt, run)))) {
         ms_show_heads(attempt, run, true);
         watch.receives = false;
@@ -336,7 +336,7 @@ MS_SHARED_CODE bool ms_await_news(const struct ms_attempt *attempt, struct ms_ru
         if (watch->receives && ms_poll_tails(attempt, run, reads))
             return true;
 
-        const bool is_due = ms_vigil_is_due(&watch->vigil);
+        const bool is_due = ms_spin_is_due(&watch->spin);
         if (is_due || !watch->receives)
             *watch = ms_tend(attempt, run, *watch, is_due);
     }
@@ -370,7 +370,7 @@ MS_SHARED_CODE bool ms_match_in_order(const struct ms_attempt *attempt, struct m
         const struct ms_descriptor *sent =
             &ms_own_inbox(attempt)
                  ->fifos
-                 .messages[part->peer][(ms_cursor_count(run->memo.heads[part->peer]) + place) %
+                 .messages[part->peer][(ms_cursor_count(run->cache.heads[part->peer]) + place) %
                                        MS_FIFO_MESSAGES];
         ms_peek_two(&sent->tag, &words[0], &words[1]);
         ms_peek_two(&sent->source, &message->source.at, &message->source.layout);
@@ -442,7 +442,7 @@ MS_SHARED_CODE void ms_take_messages(const struct ms_attempt *attempt, struct ms
 {
     const bool is_helped = attempt->flags & MS_HELPED_RECEIVES;
 
-    MS_FOR_CREWS(i, ms_receive_count(attempt)) {
+    MS_FOR_TILES(i, ms_receive_count(attempt)) {
         const struct ms_attempt_part *part = &run->parts[attempt->sends + i];
         if (run->messages.found[i] == MS_PARTS)
             continue;
@@ -450,10 +450,10 @@ MS_SHARED_CODE void ms_take_messages(const struct ms_attempt *attempt, struct ms
         const struct ms_descriptor *message = &run->messages.messages[run->messages.found[i]];
         const char *fifo =
             ms_own_inbox(attempt)->fifos.payload + ms_fifo_start(attempt->ranks, part->peer);
-        ms_add_or_copy(run, crew, is_helped, part->source, NULL,
+        ms_add_or_copy(run, tile, is_helped, part->source, NULL,
                        message->is_offer ? message->source : ms_plain(fifo + message->source.at),
                        message->bytes);
-        if (!crew.thread)
+        if (!tile.thread)
             run->messages.done[i] = message->bytes + 1;
     }
     if (is_helped)
@@ -466,8 +466,8 @@ MS_SHARED_CODE void ms_count_taken(const struct ms_attempt *attempt, struct ms_r
     MS_FOR_LANES(peer, attempt->ranks) {
         struct ms_flow *flow = &run->messages.flows[peer];
         if (flow->arrived)
-            run->memo.heads[peer] =
-                ms_cursor(ms_cursor_count(run->memo.heads[peer]) + flow->arrived, flow->end);
+            run->cache.heads[peer] =
+                ms_cursor(ms_cursor_count(run->cache.heads[peer]) + flow->arrived, flow->end);
         flow->taken += flow->arrived;
     }
 }
@@ -496,7 +496,7 @@ MS_SHARED_CODE bool ms_receive_some(const struct ms_attempt *attempt, struct ms_
     if (MS_LEADS)
         ms_show_heads(attempt, run, !watch->receives);
     if (MS_LEADS && waits)
-        watch->vigil.looked = ms_warp_clock();
+        watch->spin.looked = ms_warp_clock();
     return waits;
 }
 
@@ -518,7 +518,8 @@ MS_SHARED_CODE void ms_report_parts(const struct ms_attempt *attempt, const stru
         }
 }
 
-MS_SHARED_CODE enum ms_verdict ms_exchange(const struct ms_attempt *attempt, struct ms_run *run)
+MS_SHARED_CODE enum ms_attempt_result ms_exchange(const struct ms_attempt *attempt,
+                                                  struct ms_run *run)
 {
     const bool receives = ms_receive_count(attempt);
     const bool offers = attempt->sends > attempt->puts;
@@ -539,9 +540,9 @@ MS_SHARED_CODE enum ms_verdict ms_exchange(const struct ms_attempt *attempt, str
     if (!receives && !offers && !(attempt->flags & MS_TELLS))
         ms_stop_waiting();
     if (MS_LEADS)
-        ms_write_memo(attempt, run);
-    MS_FOR_CREWS(i, attempt->sends)
-        ms_append(attempt, run, crew, i);
+        ms_write_cache(attempt, run);
+    MS_FOR_TILES(i, attempt->sends)
+        ms_append(attempt, run, tile, i);
     if (attempt->flags & MS_HELPED_SENDS)
         ms_run_batch(attempt, run, !receives, false);
     ms_sync();
@@ -550,7 +551,7 @@ MS_SHARED_CODE enum ms_verdict ms_exchange(const struct ms_attempt *attempt, str
     if (!receives && !offers)
         return MS_SUCCEEDED;
 
-    struct ms_message_wait watch = {ms_vigil_begin(), receives, offers, false};
+    struct ms_message_wait watch = {ms_spin_begin(), receives, offers, false};
     bool has_tails = !attempt->sends;
     while (ms_any(MS_LEADS && ms_await_news(attempt, run, &watch, has_tails)) &&
            ms_receive_some(attempt, run, &watch))
@@ -558,13 +559,13 @@ MS_SHARED_CODE enum ms_verdict ms_exchange(const struct ms_attempt *attempt, str
     return watch.has_failed ? MS_HALTED : MS_SUCCEEDED;
 }
 
-/* For one thread. Any attempt that does not succeed ends the captured cohort, since the engine then
+/* For one thread. Any attempt that does not succeed ends the captured epoch, since the engine then
  * wakes that. */
-MS_SHARED_CODE void ms_show_cohort(const struct ms_attempt *attempt, const struct ms_run *run,
-                                   enum ms_verdict verdict)
+MS_SHARED_CODE void ms_show_epoch(const struct ms_attempt *attempt, const struct ms_run *run,
+                                  enum ms_attempt_result result)
 {
-    if (verdict != MS_SUCCEEDED) {
-        ms_poke(&ms_own_inbox(attempt)->memo.open, 0);
+    if (result != MS_SUCCEEDED) {
+        ms_poke(&ms_own_inbox(attempt)->cache.open, 0);
         ms_fence(false); /* for the next holder of the lock */
     } else if (attempt->flags & MS_SUSPENDS) {
         if (attempt->flags & MS_FENCES)
@@ -574,7 +575,8 @@ MS_SHARED_CODE void ms_show_cohort(const struct ms_attempt *attempt, const struc
     }
 }
 
-MS_SHARED_CODE enum ms_verdict ms_run_messages(const struct ms_attempt *attempt, struct ms_run *run)
+MS_SHARED_CODE enum ms_attempt_result ms_run_messages(const struct ms_attempt *attempt,
+                                                      struct ms_run *run)
 {
     MS_FOR(i, MS_PARTS)
         run->messages.done[i] = 0;
@@ -583,17 +585,17 @@ MS_SHARED_CODE enum ms_verdict ms_run_messages(const struct ms_attempt *attempt,
     if (access == MS_BUSY)
         return MS_DECLINED;
 
-    const enum ms_verdict verdict =
-        access == MS_CONNECTED && run->memo.open == attempt->messages.expects
+    const enum ms_attempt_result result =
+        access == MS_CONNECTED && run->cache.open == attempt->messages.expects
             ? ms_exchange(attempt, run)
             : MS_DECLINED;
     if (!MS_LEADS)
-        return verdict;
+        return result;
 
     if (MS_FIRST)
-        ms_show_cohort(attempt, run, verdict);
+        ms_show_epoch(attempt, run, result);
     ms_leave(attempt, run, 0);
-    return verdict;
+    return result;
 }
 
 #endif

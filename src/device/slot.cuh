@@ -44,11 +44,11 @@ static __device__ __forceinline__ void ring(const ms_doorbell_view &doorbell, ui
         *(volatile uint32_t *)doorbell.at = state;
 }
 
-/* Waits for the batch of this number, and brings it into shared memory. False if the patience,
+/* Waits for the batch of this number, and brings it into shared memory. False if the timeout,
  * unless that is 0, has run out. Only one block reads a mailbox: reads of one line of host memory
  * take their turns, at a trip over the bus each. */
 static __device__ __forceinline__ bool receive(const uint64_t *head, const ms_batch *whole,
-                                               uint32_t number, uint32_t patience, ms_batch *batch)
+                                               uint32_t number, uint32_t timeout, ms_batch *batch)
 {
     static_assert((int)MS_HEAD_WORDS == (int)WARP, "one warp polls the head");
     static_assert(MS_THREADS * 16 == MS_BATCH_BYTES, "one load a thread fetches a batch");
@@ -61,7 +61,7 @@ static __device__ __forceinline__ bool receive(const uint64_t *head, const ms_ba
             word = ((
                 const volatile uint64_t *)head)[threadIdx.x]; /* from ms_copier_post() or relay() */
             has_come = __all_sync(~0U, word >> 32 == number);
-        } while (!has_come && !(patience && __any_sync(~0U, (uint32_t)clock() - began > patience)));
+        } while (!has_come && !(timeout && __any_sync(~0U, (uint32_t)clock() - began > timeout)));
         ((uint32_t *)batch)[threadIdx.x] = (uint32_t)word;
     }
     if (!__syncthreads_or(has_come))
@@ -92,7 +92,7 @@ static __device__ __forceinline__ void report(const ms_slot_view &slot, uint32_t
 }
 
 /* Of a grid's batches so far. It is in shared memory. */
-struct relaying {
+struct relay_state {
     uint32_t before, number; /* that of the last before this launch, and of the last so far */
     uint32_t helpers;        /* that have not deserted or been dismissed */
     uint32_t shares;         /* blocks, or 1 once the helpers have been dismissed */
@@ -107,7 +107,8 @@ static __device__ __forceinline__ unsigned stayers()
 }
 
 /* For one thread, before a barrier. */
-static __device__ __forceinline__ void begin_relaying(const ms_slot_view &slot, relaying *state)
+static __device__ __forceinline__ void begin_relay_state(const ms_slot_view &slot,
+                                                         relay_state *state)
 {
     state->shares = gridDim.x;
     state->helpers = gridDim.x - 1;
@@ -119,7 +120,7 @@ static __device__ __forceinline__ void begin_relaying(const ms_slot_view &slot, 
 }
 
 /* The first block's. */
-static __device__ __forceinline__ void relay(const ms_slot_view &slot, const relaying *state,
+static __device__ __forceinline__ void relay(const ms_slot_view &slot, const relay_state *state,
                                              ms_batch *batch)
 {
     ms_relay *to = (ms_relay *)slot.relay;
@@ -127,7 +128,7 @@ static __device__ __forceinline__ void relay(const ms_slot_view &slot, const rel
 
     if (threadIdx.x == 0)
         batch->shares = state->helpers < gridDim.x - 1 ||
-                                clock64() - state->waits_since > slot.patience - slot.patience / 8
+                                clock64() - state->waits_since > slot.timeout - slot.timeout / 8
                             ? stayers()
                             : gridDim.x;
     __syncthreads();
@@ -144,7 +145,7 @@ static __device__ __forceinline__ void relay(const ms_slot_view &slot, const rel
 }
 
 /* For one thread of the first block: waits until every helper has done its share or deserted. */
-static __device__ __forceinline__ void collect(const ms_slot_view &slot, relaying *state,
+static __device__ __forceinline__ void collect(const ms_slot_view &slot, relay_state *state,
                                                bool is_last)
 {
     ms_counters *counters = (ms_counters *)slot.counters;
@@ -162,7 +163,7 @@ static __device__ __forceinline__ void collect(const ms_slot_view &slot, relayin
 }
 
 /* For a warp of the first block that will have no more batches. */
-static __device__ __forceinline__ void dismiss(const ms_slot_view &slot, relaying *state)
+static __device__ __forceinline__ void dismiss(const ms_slot_view &slot, relay_state *state)
 {
     const unsigned lane = threadIdx.x % WARP;
 
@@ -176,7 +177,7 @@ static __device__ __forceinline__ void dismiss(const ms_slot_view &slot, relayin
 
 /* The first block's: the next share after this one that a helper has left undone, or 0. */
 static __device__ __forceinline__ unsigned
-next_deserted(const ms_slot_view &slot, const relaying *state, unsigned share, unsigned shares)
+next_deserted(const ms_slot_view &slot, const relay_state *state, unsigned share, unsigned shares)
 {
     const volatile uint32_t *deserted = ((const ms_relay *)slot.relay)->deserted;
 
@@ -191,20 +192,20 @@ next_deserted(const ms_slot_view &slot, const relaying *state, unsigned share, u
  * then deserts, and the first block does its shares. */
 template <bool Reduces>
 static __device__ __forceinline__ void share_out(const ms_slot_view &slot, ms_batch *batch,
-                                                 relaying *state)
+                                                 relay_state *state)
 {
     ms_relay *shown = (ms_relay *)slot.relay;
     uint32_t *answers = ((ms_counters *)slot.counters)->answers;
     const bool leads = blockIdx.x == 0;
     const bool is_alone = state->shares == 1;
-    const uint32_t patience = blockIdx.x < stayers() ? 0 : slot.patience;
+    const uint32_t timeout = blockIdx.x < stayers() ? 0 : slot.timeout;
     uint32_t number = state->number + 1;
     unsigned share = blockIdx.x;
 
     if (leads && !is_alone)
         relay(slot, state, batch);
     for (;; number++) {
-        if (!leads && !receive(shown->head, &shown->batch, number, patience, batch))
+        if (!leads && !receive(shown->head, &shown->batch, number, timeout, batch))
             break;
 
         const bool is_last = batch->flags & MS_BATCH_LEAVE;

@@ -3,7 +3,7 @@
 
 #include "dispatch/dispatch.h"
 
-#include "bypass/twin.h"
+#include "bypass/node_comm.h"
 #include "dispatch/deferred.h"
 #include "dispatch/route.h"
 #include "engine/progress.h"
@@ -17,7 +17,7 @@ static void await_near_votes(struct ms_call *call, struct ms_bypass_comm *bypass
     uint64_t deadline = ms_now_ns() + DEFERRAL_NS;
 
     while (call->selection == MS_SELECTION_PENDING && ms_now_ns() < deadline)
-        ms_twin_select(bypass, call);
+        ms_node_comm_select(bypass, call);
 }
 
 /* Leaves the selection pending, or not begun, only for a call that has to be deferred. */
@@ -30,12 +30,12 @@ static void select_way(struct ms_call *call, struct ms_bypass_comm *bypass)
         ms_deferred_flush(bypass);
     else if (bypass->deferred_count)
         return;
-    ms_twin_select(bypass, call);
+    ms_node_comm_select(bypass, call);
     if (call->selection == MS_SELECTION_PENDING)
         await_near_votes(call, bypass);
     if (call->selection == MS_SELECTION_PENDING && ms_progress_start()) /* for the watchdog */
         ms_error_forget();
-    for (; may_wait && call->selection == MS_SELECTION_PENDING; ms_twin_select(bypass, call))
+    for (; may_wait && call->selection == MS_SELECTION_PENDING; ms_node_comm_select(bypass, call))
         ms_deferred_pause(&backoff);
 }
 
@@ -51,8 +51,8 @@ int ms_call_coll(struct ms_call *call)
     if (err)
         return err;
     select_way(call, comm->bypass);
-    if (call->selection == MS_SELECTION_MPI || call->selection == MS_SELECTION_TWIN)
+    if (call->selection == MS_SELECTION_MPI || call->selection == MS_SELECTION_NODE_COMM)
         return ms_route_collective(call, comm);
     err = ms_deferred_add(call, comm);
-    return err ? ms_twin_take_back(comm->bypass, call, err) : err;
+    return err ? ms_node_comm_take_back(comm->bypass, call, err) : err;
 }

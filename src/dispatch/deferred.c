@@ -5,8 +5,8 @@
 
 #include <time.h>
 
+#include "bypass/node_comm.h"
 #include "bypass/receive.h"
-#include "bypass/twin.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/route.h"
 #include "engine/deferred.h"
@@ -44,7 +44,7 @@ static bool try_to_issue(struct ms_deferred *deferred)
 {
     struct ms_call *call = &deferred->copy->call;
 
-    ms_twin_select(deferred->bypass, call);
+    ms_node_comm_select(deferred->bypass, call);
     if (call->selection == MS_SELECTION_PENDING)
         return false;
     call->request = &deferred->inner;
@@ -66,7 +66,7 @@ static void issue_due(struct ms_bypass_comm *bypass)
         ms_list_remove(&bypass->deferred, &deferred->link);
         if (!bypass->deferred.first)
             ms_list_remove(&deferring, &bypass->deferring);
-        ms_twin_deferred--;
+        ms_node_comm_deferred--;
         bypass->deferred_count--;
         deferred->is_issued = true;
     }
@@ -112,7 +112,7 @@ static void append(struct ms_deferred *deferred)
     if (!bypass->deferred.first)
         ms_list_append(&deferring, &bypass->deferring);
     ms_list_append(&bypass->deferred, &deferred->link);
-    ms_twin_deferred++;
+    ms_node_comm_deferred++;
     bypass->deferred_count++;
     if (!has_worker)
         ms_worker_submit(&job);

@@ -3,7 +3,7 @@
 
 #include "dispatch/route.h"
 
-#include "bypass/twin.h"
+#include "bypass/node_comm.h"
 #include "coll/collective.h"
 #include "dispatch/arguments.h"
 #include "dispatch/dispatch.h"
@@ -171,16 +171,16 @@ static int proxy_collective(struct ms_call *call, struct ms_comm *comm)
 static bool may_bypass(const struct ms_call *call, const struct ms_comm *comm)
 {
     if (ms_verb_has(call->verb, MS_COLLECTIVE))
-        return call->selection == MS_SELECTION_TWIN;
+        return call->selection == MS_SELECTION_NODE_COMM;
     return ms_bypass_of(comm) && ms_bypass_takes(comm, call);
 }
 
 static int bypass_collective(struct ms_call *call, struct ms_comm *comm)
 {
-    struct ms_comm *twin;
+    struct ms_comm *node_comm;
 
-    int err = ms_twin_open(comm, &twin);
-    return err ? err : engine_collective(call, twin);
+    int err = ms_node_comm_open(comm, &node_comm);
+    return err ? err : engine_collective(call, node_comm);
 }
 
 int ms_route_staged(struct ms_call *call, struct ms_comm *comm)
@@ -236,5 +236,5 @@ int ms_route_collective(struct ms_call *call, struct ms_comm *comm)
 {
     int err = choose(call, comm)->collective(call, comm);
 
-    return err && ms_bypass_of(comm) ? ms_twin_take_back(comm->bypass, call, err) : err;
+    return err && ms_bypass_of(comm) ? ms_node_comm_take_back(comm->bypass, call, err) : err;
 }

@@ -20,45 +20,45 @@ static const struct ms_kernel_route *route_of_all(const struct ms_gate *gate)
     return gate->count <= MS_PARTS ? first->ops->route : NULL;
 }
 
-static bool forgo(struct ms_draft *draft)
+static bool forgo(struct ms_gate_builder *builder)
 {
-    struct ms_gate *gate = draft->gate;
+    struct ms_gate *gate = builder->gate;
     bool holds = false;
 
-    ms_leases_release(&gate->leases);
-    gate->cohort = (struct ms_gate_cohort){0};
+    ms_registrations_release(&gate->registrations);
+    gate->epoch = (struct ms_gate_epoch){0};
     for (size_t i = 0; i < gate->count; i++) {
         const struct ms_entry *entry = &gate->entries[i];
         if (entry->starts) {
             ms_task_set_attempted(entry->task, false);
-            entry->task->is_dormant = false;
+            entry->task->is_suspended = false;
         }
-        if (entry->task->ops->route && entry->task->ops->route->forgo(draft, entry))
+        if (entry->task->ops->route && entry->task->ops->route->forgo(builder, entry))
             holds = true;
     }
     return holds;
 }
 
 /* A batch may have to hold two moves for each put. */
-static unsigned choose_help(const struct ms_draft *draft)
+static unsigned choose_help(const struct ms_gate_builder *builder)
 {
-    const struct ms_attempt *attempt = &draft->attempt;
+    const struct ms_attempt *attempt = &builder->attempt;
     bool fits = 2 * sizeof(struct ms_move) * attempt->puts <= sizeof((struct ms_batch *)0)->move;
 
-    return (draft->put >= HELP_FROM && fits ? MS_HELPED_SENDS : 0) |
-           (draft->received >= HELP_FROM ? MS_HELPED_RECEIVES : 0);
+    return (builder->put >= HELP_FROM && fits ? MS_HELPED_SENDS : 0) |
+           (builder->received >= HELP_FROM ? MS_HELPED_RECEIVES : 0);
 }
 
-enum ms_course ms_attempt_plan(struct ms_draft *draft, bool *holds)
+enum ms_gate_path ms_attempt_plan(struct ms_gate_builder *builder, bool *holds)
 {
-    struct ms_gate *gate = draft->gate;
-    const struct ms_kernel_route *route = draft->may_attempt ? route_of_all(gate) : NULL;
-    enum ms_course course = route ? route->plan(draft) : MS_COURSE_GENERAL;
+    struct ms_gate *gate = builder->gate;
+    const struct ms_kernel_route *route = builder->may_attempt ? route_of_all(gate) : NULL;
+    enum ms_gate_path path = route ? route->plan(builder) : MS_GATE_PATH_GENERAL;
     bool tells = ms_gate_is_captured(gate) && ms_settings.summary.value;
 
-    *holds = course == MS_COURSE_GENERAL && forgo(draft);
-    if (course == MS_COURSE_GENERAL)
-        return course;
+    *holds = path == MS_GATE_PATH_GENERAL && forgo(builder);
+    if (path == MS_GATE_PATH_GENERAL)
+        return path;
 
     gate->route = route;
     if (ms_gate_is_captured(gate))
@@ -72,16 +72,16 @@ enum ms_course ms_attempt_plan(struct ms_draft *draft, bool *holds)
         if (ms_gate_is_captured(gate)) /* the engine does not hear of a graph's successes */
             atomic_store_explicit(&task->state, MS_TASK_DONE, memory_order_relaxed);
     }
-    draft->attempt.flags |=
-        (tells ? MS_TELLS : 0) | (ms_gate_is_private(gate) ? MS_FENCES : 0) | choose_help(draft);
-    return course;
+    builder->attempt.flags |=
+        (tells ? MS_TELLS : 0) | (ms_gate_is_private(gate) ? MS_FENCES : 0) | choose_help(builder);
+    return path;
 }
 
-unsigned ms_attempt_blocks(const struct ms_draft *draft)
+unsigned ms_attempt_blocks(const struct ms_gate_builder *builder)
 {
-    size_t weight = ms_draft_weight(draft);
+    size_t weight = ms_gate_builder_weight(builder);
 
-    return weight < HELP_FROM ? 1 : ms_copier_blocks(draft->gate->copier.device, weight, false);
+    return weight < HELP_FROM ? 1 : ms_copier_blocks(builder->gate->copier.device, weight, false);
 }
 
 static struct ms_report *report_of(const struct ms_gate *gate)
@@ -99,13 +99,14 @@ bool ms_attempt_decide(struct ms_gate *gate)
 
     /* ms_conclude() has written the rest before this. */
     struct ms_report *report = report_of(gate);
-    enum ms_verdict verdict = (enum ms_verdict)__atomic_load_n(&report->verdict, __ATOMIC_ACQUIRE);
-    if (verdict == MS_UNDECIDED)
+    enum ms_attempt_result result =
+        (enum ms_attempt_result)__atomic_load_n(&report->result, __ATOMIC_ACQUIRE);
+    if (result == MS_UNDECIDED)
         return false;
 
-    __atomic_store_n(&report->verdict, MS_UNDECIDED, __ATOMIC_RELAXED);
-    gate->route->conclude(gate, verdict, report);
-    ms_leases_ask(&gate->leases);
+    __atomic_store_n(&report->result, MS_UNDECIDED, __ATOMIC_RELAXED);
+    gate->route->conclude(gate, result, report);
+    ms_registrations_ask(&gate->registrations);
     return true;
 }
 

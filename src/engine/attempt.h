@@ -7,15 +7,16 @@
 
 #include "engine/gate.h"
 
-enum ms_course {
-    MS_COURSE_GENERAL,
-    MS_COURSE_ATTEMPT,
-    MS_COURSE_QUIET /* the gate needs only its place in the order, and has an event for a doorbell
-                     */
+enum ms_gate_path {
+    MS_GATE_PATH_GENERAL,
+    MS_GATE_PATH_ATTEMPT,
+    MS_GATE_PATH_QUIET /* the gate needs only its place in the order, and has an event for a
+                        * doorbell
+                        */
 };
 
 /* A gate that is being planned. */
-struct ms_draft {
+struct ms_gate_builder {
     struct ms_gate *gate;
     uint64_t capture;
     bool may_attempt;              /* its stream may wait in a spinning kernel */
@@ -25,23 +26,24 @@ struct ms_draft {
     struct ms_attempt attempt;
 };
 
-static inline size_t ms_draft_weight(const struct ms_draft *draft)
+static inline size_t ms_gate_builder_weight(const struct ms_gate_builder *builder)
 {
-    return MS_MAX(draft->put + draft->offered, draft->received);
+    return MS_MAX(builder->put + builder->offered, builder->received);
 }
 
 /* How a kind of task takes the route. */
 struct ms_kernel_route {
     /* With the stream's order, for a gate whose tasks are all of this kind and one communicator. */
-    enum ms_course (*plan)(struct ms_draft *draft);
+    enum ms_gate_path (*plan)(struct ms_gate_builder *builder);
     /* Likewise, for each entry of a gate on the general route. True if the stream has to wait until
      * the engine has started it. */
-    bool (*forgo)(const struct ms_draft *draft, const struct ms_entry *entry);
+    bool (*forgo)(const struct ms_gate_builder *builder, const struct ms_entry *entry);
 
     /* With the engine's lock: finishes what has been done, and marks the entries that the gate must
      * not start. There is no report of a success that the stream has not waited for. */
-    void (*conclude)(struct ms_gate *gate, enum ms_verdict verdict, const struct ms_report *report);
-    /* Likewise: starts a dormant task, if the stream has passed its start. */
+    void (*conclude)(struct ms_gate *gate, enum ms_attempt_result result,
+                     const struct ms_report *report);
+    /* Likewise: starts a suspended task, if the stream has passed its start. */
     void (*wake)(struct ms_task *task);
 
     /* Whether a legacy start of a prepared task with device memory gains by being deferred. */
@@ -52,12 +54,12 @@ struct ms_kernel_route {
 };
 
 /* Sets gate->route and the attempt, or on the general route, whether the gate holds the stream. */
-enum ms_course ms_attempt_plan(struct ms_draft *draft, bool *holds);
+enum ms_gate_path ms_attempt_plan(struct ms_gate_builder *builder, bool *holds);
 
 /* The grid that an attempt needs, also should it decline. */
-unsigned ms_attempt_blocks(const struct ms_draft *draft);
+unsigned ms_attempt_blocks(const struct ms_gate_builder *builder);
 
-/* With the engine's lock: acts on the verdict of a gate that has rung. False while there is none.
+/* With the engine's lock: acts on the result of a gate that has rung. False while there is none.
  */
 bool ms_attempt_decide(struct ms_gate *gate);
 

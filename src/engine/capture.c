@@ -57,7 +57,7 @@ bool ms_capture_awaits_open_node(const struct ms_gate_spec *spec)
 
     for (size_t i = 0; awaits && i < gate->count; i++) {
         const struct ms_task *task = gate->entries[i].task;
-        awaits = task->forecast.instant || awaits_without_status(spec, task);
+        awaits = task->estimate.instant || awaits_without_status(spec, task);
     }
     return awaits;
 }

@@ -57,7 +57,7 @@ static bool may_share_launch(const struct ms_task *first, const struct ms_task *
 
     if (!route->shares_nodes || task->ops->route != route || task->comm != first->comm)
         return false;
-    return task->forecast.vacuous || (task->device == first->device && may_defer(task));
+    return task->estimate.vacuous || (task->device == first->device && may_defer(task));
 }
 
 /* Whether the tasks fit behind those that are deferred, of which there may be none. */

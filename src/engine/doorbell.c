@@ -135,7 +135,7 @@ static void read_tickets(struct ms_device *device)
 static void give_up(struct ms_gate *gate)
 {
     gate->is_abandoned = true;
-    if (gate->cohort.id)
+    if (gate->epoch.id)
         ms_gate_wake(gate);
     if (!ms_gate_is_captured(gate))
         ms_list_remove(&ms_engine.ticketed, &gate->link);

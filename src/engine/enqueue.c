@@ -20,7 +20,7 @@ static bool needs_ticket(const struct ms_place *place)
     return place->capture || place->is_apart;
 }
 
-static int put_gate(const struct ms_gate_spec *spec, struct ms_script *script,
+static int put_gate(const struct ms_gate_spec *spec, struct ms_launch_list *launches,
                     const struct ms_gate *replaced, bool is_awaited, const struct ms_gate **made)
 {
     struct ms_gate *gate;
@@ -32,7 +32,7 @@ static int put_gate(const struct ms_gate_spec *spec, struct ms_script *script,
     if (needs_ticket(spec->place))
         err = ms_engine_give_ticket(gate);
     if (!err)
-        err = ms_launch_gate(&gate, script, is_awaited);
+        err = ms_launch_gate(&gate, launches, is_awaited);
     if (gate)
         ms_gate_destroy(gate);
     return err;
@@ -43,11 +43,11 @@ static int remake_open_node(struct ms_stream *stream, const struct ms_place *pla
 {
     const struct ms_gate_spec spec = {stream, place, .goal = MS_GOAL_UNDERWAY};
     const struct ms_gate *made;
-    struct ms_script script;
+    struct ms_launch_list launches;
 
-    ms_script_begin(&script, place);
-    script.replaces = stream->open_node.node;
-    int err = put_gate(&spec, &script, stream->open_node.gate, true, &made);
+    ms_launch_list_begin(&launches, place);
+    launches.replaces = stream->open_node.node;
+    int err = put_gate(&spec, &launches, stream->open_node.gate, true, &made);
     ms_capture_close_node(stream);
     return err;
 }
@@ -57,15 +57,15 @@ static int put_call(const struct ms_gate_spec *spec)
 {
     const struct ms_open_node *open = &spec->stream->open_node;
     const struct ms_gate *made;
-    struct ms_script script;
+    struct ms_launch_list launches;
 
-    ms_script_begin(&script, spec->place);
-    bool may_share = script.may_spin && ms_capture_may_share_node(spec);
+    ms_launch_list_begin(&launches, spec->place);
+    bool may_share = launches.may_spin && ms_capture_may_share_node(spec);
     bool joins = may_share && ms_capture_fits_open_node(spec);
     if (joins)
-        script.replaces = open->node;
+        launches.replaces = open->node;
 
-    int err = put_gate(spec, &script, joins ? open->gate : NULL, false, &made);
+    int err = put_gate(spec, &launches, joins ? open->gate : NULL, false, &made);
     if (!err && may_share)
         ms_capture_open_node(spec, made);
     else if (joins)

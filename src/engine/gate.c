@@ -130,7 +130,7 @@ void ms_gate_wake(const struct ms_gate *gate)
 {
     for (size_t i = 0; i < gate->count; i++) {
         struct ms_task *task = gate->entries[i].task;
-        if (!gate->entries[i].is_taken && task->is_dormant)
+        if (!gate->entries[i].is_taken && task->is_suspended)
             task->ops->route->wake(task);
     }
 }
@@ -333,7 +333,7 @@ void ms_gate_destroy(struct ms_gate *gate)
         gate->entries->task->comm->captured_attempts--;
     if (gate->event)
         ms_device_put_event(gate->copier.device, gate->event);
-    ms_leases_release(&gate->leases);
+    ms_registrations_release(&gate->registrations);
     for (size_t i = 0; i < gate->count; i++)
         ms_task_release(gate->entries[i].task);
     ms_copier_destroy(&gate->copier);

@@ -7,7 +7,7 @@
 #define MS_ENGINE_GATE_H
 
 #include "engine/task.h"
-#include "transport/lease.h"
+#include "transport/registration.h"
 
 enum ms_goal {
     MS_GOAL_UNDERWAY, /* the tasks can go on without this process's devices, until their wait */
@@ -67,10 +67,10 @@ struct ms_gate_stall {
     bool is_reported;
 };
 
-/* Of a gate that leaves tasks dormant, or waits for them: see p2p/dormant.c. */
-struct ms_gate_cohort {
+/* Of a gate that leaves tasks suspended, or waits for them: see p2p/suspended.c. */
+struct ms_gate_epoch {
     uint64_t id;
-    uint32_t earlier;  /* in a capture, the ticket of the gate before it in the cohort */
+    uint32_t earlier;  /* in a capture, the ticket of the gate before it in the epoch */
     uint32_t woken_in; /* the serial in which its tasks were last started */
     bool has_sends;
 };
@@ -90,8 +90,8 @@ struct ms_gate {
     struct ms_stream *stream;
     const struct ms_kernel_route *route; /* if it is not on the general one */
     struct ms_gate_plan plan;
-    struct ms_leases leases;
-    struct ms_gate_cohort cohort;
+    struct ms_registrations registrations;
+    struct ms_gate_epoch epoch;
 
     /* Likewise: how it rings. */
     struct ms_block *doorbell; /* a struct ms_doorbell */
@@ -181,7 +181,7 @@ unsigned ms_gate_serve_task(struct ms_gate *gate, struct ms_task *task);
 void ms_gate_arrive(struct ms_gate *gate, bool has_passed);
 bool ms_gate_advance(struct ms_gate *gate);
 void ms_gate_start_task(struct ms_gate *gate, struct ms_task *task);
-void ms_gate_wake(const struct ms_gate *gate); /* its dormant tasks */
+void ms_gate_wake(const struct ms_gate *gate); /* its suspended tasks */
 
 void ms_gate_destroy(struct ms_gate *gate);
 

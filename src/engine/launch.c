@@ -5,9 +5,9 @@
 
 #include "engine/submit.h"
 
-static int launch(struct ms_gate **gate, struct ms_script *script)
+static int launch(struct ms_gate **gate, struct ms_launch_list *launches)
 {
-    int err = ms_script_equip(script, *gate);
+    int err = ms_launch_list_equip(launches, *gate);
     if (err)
         return err;
 
@@ -16,16 +16,17 @@ static int launch(struct ms_gate **gate, struct ms_script *script)
     bool has_ticket = submitted->ticket;
     *gate = NULL;
     ms_engine_submit(submitted);
-    err = ms_script_perform(script);
+    err = ms_launch_list_perform(launches);
     if (!err || captured)
         return err;
 
-    if (script->rung)
+    if (launches->rung)
         ms_error_abort(err); /* peers may have been told of an operation that cannot finish */
     if (has_ticket)
         ms_engine_abandon(submitted);
     else
-        __atomic_store_n((uint32_t *)script->ring.doorbell.at, MS_DOORBELL_VOID, __ATOMIC_RELEASE);
+        __atomic_store_n((uint32_t *)launches->ring.doorbell.at, MS_DOORBELL_VOID,
+                         __ATOMIC_RELEASE);
     return err;
 }
 
@@ -41,42 +42,43 @@ static int record(struct ms_gate **gate, const struct ms_place *place)
     return MPI_SUCCESS;
 }
 
-static enum ms_course plan(struct ms_draft *draft, struct ms_gate *gate,
-                           const struct ms_script *script, bool is_awaited, bool *holds)
+static enum ms_gate_path plan(struct ms_gate_builder *builder, struct ms_gate *gate,
+                              const struct ms_launch_list *launches, bool is_awaited, bool *holds)
 {
-    draft->gate = gate;
-    draft->capture = script->place->capture;
-    draft->may_attempt = script->may_spin && !script->place->is_apart;
-    draft->replaces = script->replaces;
-    draft->is_awaited = is_awaited;
-    draft->put = draft->offered = draft->received = 0;
-    return ms_attempt_plan(draft, holds);
+    builder->gate = gate;
+    builder->capture = launches->place->capture;
+    builder->may_attempt = launches->may_spin && !launches->place->is_apart;
+    builder->replaces = launches->replaces;
+    builder->is_awaited = is_awaited;
+    builder->put = builder->offered = builder->received = 0;
+    return ms_attempt_plan(builder, holds);
 }
 
-int ms_launch_gate(struct ms_gate **gate, struct ms_script *script, bool is_awaited)
+int ms_launch_gate(struct ms_gate **gate, struct ms_launch_list *launches, bool is_awaited)
 {
-    struct ms_draft draft;
+    struct ms_gate_builder builder;
     bool holds;
 
-    switch (plan(&draft, *gate, script, is_awaited, &holds)) {
-    case MS_COURSE_QUIET:
-        return record(gate, script->place);
-    case MS_COURSE_ATTEMPT:
-        ms_script_plan_attempt(script, &draft);
-        return launch(gate, script);
+    switch (plan(&builder, *gate, launches, is_awaited, &holds)) {
+    case MS_GATE_PATH_QUIET:
+        return record(gate, launches->place);
+    case MS_GATE_PATH_ATTEMPT:
+        ms_launch_list_plan_attempt(launches, &builder);
+        return launch(gate, launches);
     default:
-        ms_script_plan(script, *gate, holds);
-        return (*gate)->entries->starts || script->launches ? launch(gate, script) : MPI_SUCCESS;
+        ms_launch_list_plan(launches, *gate, holds);
+        return (*gate)->entries->starts || launches->launches ? launch(gate, launches)
+                                                              : MPI_SUCCESS;
     }
 }
 
-bool ms_launch_attempt(struct ms_gate **gate, struct ms_script *script)
+bool ms_launch_attempt(struct ms_gate **gate, struct ms_launch_list *launches)
 {
-    struct ms_draft draft;
+    struct ms_gate_builder builder;
     bool holds;
 
-    if (plan(&draft, *gate, script, true, &holds) != MS_COURSE_ATTEMPT)
+    if (plan(&builder, *gate, launches, true, &holds) != MS_GATE_PATH_ATTEMPT)
         return false;
-    ms_script_plan_attempt(script, &draft);
-    return launch(gate, script) == MPI_SUCCESS;
+    ms_launch_list_plan_attempt(launches, &builder);
+    return launch(gate, launches) == MPI_SUCCESS;
 }

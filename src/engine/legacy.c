@@ -89,7 +89,7 @@ static int start(struct ms_task *const *tasks, size_t count, bool nonblocking)
 
     for (size_t i = 0; i < count && !err; i++) {
         err = ms_task_pack(tasks[i], &early);
-        has_launches = has_launches || tasks[i]->forecast.start_launches;
+        has_launches = has_launches || tasks[i]->estimate.start_launches;
     }
     if ((err = ms_copier_flush(&early, err)))
         return err;
@@ -125,12 +125,12 @@ int ms_legacy_start(struct ms_task *const *tasks, size_t count, bool nonblocking
     return err;
 }
 
-static void wake_dormant(struct ms_task *const *tasks, size_t count)
+static void wake_suspended(struct ms_task *const *tasks, size_t count)
 {
     bool has_read = false;
 
     for (size_t i = 0; i < count; i++) {
-        if (!tasks[i]->is_dormant || tasks[i]->state != MS_TASK_IDLE)
+        if (!tasks[i]->is_suspended || tasks[i]->state != MS_TASK_IDLE)
             continue;
         if (!has_read)
             ms_engine_read_events();
@@ -142,7 +142,7 @@ static void wake_dormant(struct ms_task *const *tasks, size_t count)
 int ms_legacy_serve_only(struct ms_task *const *tasks, size_t count, enum ms_activity *activity)
 {
     ms_engine_lock();
-    wake_dormant(tasks, count);
+    wake_suspended(tasks, count);
     *activity = ms_engine_pass();
     return serve_locked(tasks, count, MS_GOAL_COMPLETE, activity);
 }
@@ -156,13 +156,13 @@ int ms_legacy_serve(struct ms_task *const *tasks, size_t count, enum ms_activity
 }
 
 void ms_legacy_pause(struct ms_task *const *tasks, size_t count, enum ms_activity activity,
-                     struct ms_patience *patience)
+                     struct ms_legacy_backoff *waiting)
 {
-    ms_engine_pause(activity, &patience->backoff);
-    if (patience->reported || !count || !ms_stall_is_due(patience->backoff.since))
+    ms_engine_pause(activity, &waiting->backoff);
+    if (waiting->reported || !count || !ms_stall_is_due(waiting->backoff.since))
         return;
 
-    patience->reported = true;
+    waiting->reported = true;
     ms_engine_lock();
     for (size_t i = 0; i < count; i++)
         ms_watchdog_report(tasks[i]);
@@ -173,7 +173,7 @@ void ms_legacy_pause(struct ms_task *const *tasks, size_t count, enum ms_activit
 
 int ms_legacy_wait(struct ms_task *const *tasks, size_t count)
 {
-    struct ms_patience patience = {0};
+    struct ms_legacy_backoff waiting = {0};
     enum ms_activity activity = MS_WORKED;
 
     for (;;) {
@@ -181,7 +181,7 @@ int ms_legacy_wait(struct ms_task *const *tasks, size_t count)
             tasks++, count--;
         if (!count)
             return MPI_SUCCESS;
-        ms_legacy_pause(tasks, count, activity, &patience);
+        ms_legacy_pause(tasks, count, activity, &waiting);
 
         int err = ms_legacy_serve(tasks, count, &activity);
         if (err)
@@ -195,7 +195,7 @@ void ms_legacy_cancel(struct ms_task *task)
     task->is_cancelling = true;
     ms_engine_lock();
     ms_engine_read_events();
-    if (task->is_dormant)
+    if (task->is_suspended)
         task->ops->route->wake(task);
     ms_engine_pass();
     if (task->state == MS_TASK_ACTIVE)

@@ -21,14 +21,14 @@ int ms_legacy_serve_only(struct ms_task *const *tasks, size_t count, enum ms_act
 int ms_legacy_wait(struct ms_task *const *tasks, size_t count);
 
 /* The state of a loop around ms_legacy_serve(). Zero it at the start. */
-struct ms_patience {
+struct ms_legacy_backoff {
     struct ms_backoff backoff;
     bool reported;
 };
 
 /* Pauses such a loop, and reports the tasks if it stalls. */
 void ms_legacy_pause(struct ms_task *const *tasks, size_t count, enum ms_activity activity,
-                     struct ms_patience *patience);
+                     struct ms_legacy_backoff *waiting);
 
 /* Ends a test or probe that has found nothing: the program may well call it in a loop. */
 void ms_legacy_give_way(void);

@@ -6,17 +6,17 @@
 #include <pthread.h>
 
 #include "device/cpu.h"
-#include "engine/awareness.h"
+#include "engine/cuda_support.h"
 #include "engine/engine.h"
 #include "transport/endpoint.h"
 #include "util/log.h"
 #include "util/runtime.h"
 
-static _Atomic enum ms_awareness awareness;
+static _Atomic enum ms_cuda_support support;
 
-static enum ms_awareness ask_mpi(const void *at)
+static enum ms_cuda_support ask_mpi(const void *at)
 {
-    const char *objection = ms_awareness_check_messages(at);
+    const char *objection = ms_cuda_support_check_messages(at);
 
     if (objection) {
         ms_info("the MPI is not CUDA-aware: %s", objection);
@@ -26,7 +26,7 @@ static enum ms_awareness ask_mpi(const void *at)
                     objection);
         return MS_UNAWARE;
     }
-    if ((objection = ms_awareness_check_collectives())) {
+    if ((objection = ms_cuda_support_check_collectives())) {
         ms_info("the MPI is CUDA-aware, but not in collectives: %s", objection);
         return MS_AWARE_IN_MESSAGES;
     }
@@ -34,17 +34,17 @@ static enum ms_awareness ask_mpi(const void *at)
     return MS_AWARE;
 }
 
-enum ms_awareness ms_native_awareness(const struct ms_buffer *buffer)
+enum ms_cuda_support ms_native_cuda_support(const struct ms_buffer *buffer)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
-    if (awareness == MS_UNASKED) {
+    if (support == MS_UNASKED) {
         pthread_mutex_lock(&lock);
-        if (awareness == MS_UNASKED)
-            awareness = ask_mpi(buffer->low);
+        if (support == MS_UNASKED)
+            support = ask_mpi(buffer->low);
         pthread_mutex_unlock(&lock);
     }
-    return awareness;
+    return support;
 }
 
 bool ms_native_is_safe(bool blocks)
@@ -69,5 +69,5 @@ bool ms_native_takes_bulk(const struct ms_buffer *buffer, const struct ms_rkey *
     return device && device->ops != &ms_backend_cpu && rkey->id && !buffer->view.layout &&
            buffer->bytes > MS_EAGER_BYTES && ms_settings.gpudirect.value != MS_OFF &&
            (ms_native_is_safe(blocks) || trusts_network(device)) &&
-           (may_ask ? ms_native_awareness(buffer) : awareness) >= MS_AWARE_IN_MESSAGES;
+           (may_ask ? ms_native_cuda_support(buffer) : support) >= MS_AWARE_IN_MESSAGES;
 }

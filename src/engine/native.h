@@ -7,7 +7,7 @@
 
 #include "device/buffer.h"
 
-enum ms_awareness {
+enum ms_cuda_support {
     MS_UNASKED,
     MS_UNAWARE,
     MS_AWARE_IN_MESSAGES,
@@ -15,7 +15,7 @@ enum ms_awareness {
 };
 
 /* Asks the MPI the first time, about a buffer in cudaMalloc memory. */
-enum ms_awareness ms_native_awareness(const struct ms_buffer *buffer);
+enum ms_cuda_support ms_native_cuda_support(const struct ms_buffer *buffer);
 
 /* Whether no stream can wait while an operation that starts now is under way. blocks says that its
  * thread waits for it. */

@@ -25,14 +25,14 @@ static void see_through(void)
 }
 
 /* A failure before the launch only means that there is no attempt. */
-static bool attempt(const struct ms_gate_spec *spec, struct ms_script *script)
+static bool attempt(const struct ms_gate_spec *spec, struct ms_launch_list *launches)
 {
     struct ms_gate *gate;
 
     if (ms_gate_create(spec, NULL, &gate))
         return false;
     gate->kind = MS_GATE_ON_PRIVATE_QUEUE;
-    bool is_launched = ms_launch_attempt(&gate, script);
+    bool is_launched = ms_launch_attempt(&gate, launches);
     if (gate)
         ms_gate_destroy(gate);
     else
@@ -47,10 +47,10 @@ bool ms_enqueue_attempt(struct ms_task *const *tasks, size_t count)
     struct ms_stream *stream = ms_comm_stream((*tasks)->comm, 0);
     struct ms_place place = {.device = (*tasks)->device};
     struct ms_entry entries[MS_PARTS];
-    struct ms_script script;
+    struct ms_launch_list launches;
 
-    ms_script_begin(&script, &place);
-    if (!script.may_spin || ms_device_get_queue(place.device, &place.queue)) {
+    ms_launch_list_begin(&launches, &place);
+    if (!launches.may_spin || ms_device_get_queue(place.device, &place.queue)) {
         ms_error_forget();
         return false;
     }
@@ -60,7 +60,7 @@ bool ms_enqueue_attempt(struct ms_task *const *tasks, size_t count)
     if (stream) /* whose order guards the plans of its communicators */
         pthread_mutex_lock(&stream->order);
     bool has_started = attempt(
-        &(struct ms_gate_spec){&private, &place, entries, count, MS_GOAL_UNDERWAY}, &script);
+        &(struct ms_gate_spec){&private, &place, entries, count, MS_GOAL_UNDERWAY}, &launches);
     if (stream)
         pthread_mutex_unlock(&stream->order);
 

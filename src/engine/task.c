@@ -48,9 +48,9 @@ int ms_task_prepare(struct ms_task *task, const struct ms_place *place)
 {
     ms_task_unreserve(task);
     ms_engine_look_around();
-    task->forecast = (struct ms_forecast){0};
+    task->estimate = (struct ms_estimate){0};
     ms_task_set_attempted(task, false);
-    task->is_dormant = task->is_cancelling = false;
+    task->is_suspended = task->is_cancelling = false;
     if (task->device) {
         ms_pool_refill(&task->device->pinned);
         ms_pool_refill(&task->device->arena);

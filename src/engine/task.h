@@ -29,7 +29,7 @@ enum ms_need {
 
 /* What a stream should hold ready for a task. Too little costs time, never correctness; but only a
  * task that asks for a start launch is served before its wait. */
-struct ms_forecast {
+struct ms_estimate {
     unsigned start_launches, wait_launches; /* launches of the copy kernel */
     unsigned blocks;
     size_t bytes;  /* that they move */
@@ -41,7 +41,7 @@ struct ms_forecast {
 
 struct ms_task_ops {
     const struct ms_kernel_route *route; /* may be NULL */
-    /* On the program's thread, before each start: fills the forecast. With no place, the caller
+    /* On the program's thread, before each start: fills the estimate. With no place, the caller
      * will serve the task. */
     int (*prepare)(struct ms_task *task, const struct ms_place *place);
     /* Then, on any thread: adds the copies that must be made before the start. May be NULL. */
@@ -78,7 +78,7 @@ struct ms_task {
     struct ms_comm *comm;     /* holds a reference */
     const char *name;         /* of the call */
     struct ms_device *device; /* of its buffers, if any is in device memory */
-    struct ms_forecast forecast;
+    struct ms_estimate estimate;
     struct ms_reservation *reservations;
     size_t reservation_count, reservation_room;
 
@@ -95,7 +95,7 @@ struct ms_task {
     bool lingers;          /* MPI_Finalize waits for it, should its request be freed */
     /* How the latest start was enqueued. These are not the engine's to change. */
     atomic_bool attempted; /* a wait may look while another thread makes a deferred start */
-    bool is_dormant, is_cancelling;
+    bool is_suspended, is_cancelling;
 
     struct ms_error error;
     int source, tag;

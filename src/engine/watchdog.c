@@ -50,12 +50,12 @@ void ms_watchdog_report(const struct ms_task *task)
     say(task, text);
 }
 
-struct findings {
+struct report {
     bool stalled;
     struct ms_device *suspect; /* has had a gate waiting for a while */
 };
 
-static void inspect(struct ms_link *link, struct findings *findings)
+static void inspect(struct ms_link *link, struct report *report)
 {
     struct ms_gate *gate = ms_gate_of(link);
 
@@ -63,10 +63,10 @@ static void inspect(struct ms_link *link, struct findings *findings)
         gate->stall.seen_at = ms_now_ns();
         return;
     }
-    findings->suspect = gate->copier.device;
+    report->suspect = gate->copier.device;
     if (gate->stall.is_reported || !ms_stall_is_due(gate->stall.seen_at))
         return;
-    gate->stall.is_reported = findings->stalled = true;
+    gate->stall.is_reported = report->stalled = true;
     if (gate->stage == MS_GATE_UNDECIDED)
         report_attempt(gate);
     for (size_t i = 0; i < gate->count && gate->stage != MS_GATE_UNDECIDED; i++)
@@ -86,28 +86,28 @@ static bool has_arrived_gate(const struct ms_gate_queue *queue)
 /* True if a stream has been waiting. */
 static bool look_at_gates(void)
 {
-    struct findings findings = {0};
+    struct report report = {0};
 
     ms_engine_lock();
     MS_EACH(link, &ms_engine.arrived)
-        inspect(link, &findings);
+        inspect(link, &report);
     MS_EACH(link, &ms_engine.queues)
         if (!has_arrived_gate(MS_CONTAINER(link, struct ms_gate_queue, link)))
-            inspect(MS_CONTAINER(link, struct ms_gate_queue, link)->gates.first, &findings);
+            inspect(MS_CONTAINER(link, struct ms_gate_queue, link)->gates.first, &report);
     if (ms_engine.ticketed.first)
-        inspect(ms_engine.ticketed.first, &findings);
-    ms_lease_expire();
+        inspect(ms_engine.ticketed.first, &report);
+    ms_registration_expire();
     ms_engine_unlock();
 
-    if (findings.stalled && findings.suspect->ops != &ms_backend_cpu)
+    if (report.stalled && report.suspect->ops != &ms_backend_cpu)
         ms_warn("stall: if the program has launched a kernel for the first time since, CUDA holds "
                 "that back until this wait ends; set CUDA_MODULE_LOADING=EAGER");
-    if (findings.stalled)
+    if (report.stalled)
         ms_stall_conclude();
-    int err = findings.suspect ? findings.suspect->ops->check(findings.suspect) : MPI_SUCCESS;
+    int err = report.suspect ? report.suspect->ops->check(report.suspect) : MPI_SUCCESS;
     if (err)
         ms_error_abort(ms_fail(err, "enqueued operations cannot finish: %s", ms_error_forget()));
-    return findings.suspect;
+    return report.suspect;
 }
 
 /* Since the last look. */

@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "fortran/refuse.h"
+#include "fortran/raise.h"
 
 _Static_assert(sizeof(MPI_Fint) == 4, "an INTEGER is passed as an int");
 _Static_assert(sizeof(MPI_Aint) == 8, "as the module declares it");

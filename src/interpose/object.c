@@ -126,7 +126,7 @@ struct ms_symbol ms_object_symbol(const struct ms_object *object, size_t index)
                               .address = object->info->dlpi_addr + symbol->st_value};
 }
 
-struct rebinding {
+struct patch {
     const struct ms_object *object;
     ms_chooser *choose;
     const void *arg;
@@ -135,7 +135,7 @@ struct rebinding {
     bool unsealed;
 };
 
-static int store(struct rebinding *job, uintptr_t entry, uintptr_t target)
+static int store(struct patch *job, uintptr_t entry, uintptr_t target)
 {
     const Elf64_Phdr *segment = segment_at(job->object->info, entry);
 
@@ -153,7 +153,7 @@ static int store(struct rebinding *job, uintptr_t entry, uintptr_t target)
 }
 
 /* Whatever its type, a relocation against a function fills a word with the function's address. */
-static int rebind_all(struct rebinding *job, const Elf64_Rela *entries, size_t count)
+static int rebind_all(struct patch *job, const Elf64_Rela *entries, size_t count)
 {
     int code = 0;
 
@@ -169,7 +169,7 @@ static int rebind_all(struct rebinding *job, const Elf64_Rela *entries, size_t c
 
 int ms_object_rebind(const struct ms_object *object, ms_chooser *choose, const void *arg)
 {
-    struct rebinding job = {.object = object, .choose = choose, .arg = arg};
+    struct patch job = {.object = object, .choose = choose, .arg = arg};
     const Elf64_Phdr *relro = find_segment(object->info, PT_GNU_RELRO);
 
     if (relro) {

@@ -32,7 +32,7 @@ struct wrapper {
 };
 
 /* What an object's symbols say about it. */
-struct survey {
+struct symbols {
     bool is_mpi, is_ours;
     bool wraps_c, wraps_fortran;
     bool calls_pmpi, calls_internals, converts_handles;
@@ -119,46 +119,46 @@ static int list_wrappers(struct dl_phdr_info *info, size_t size, void *arg)
     return 1;
 }
 
-static void note_definition(const char *name, struct survey *survey)
+static void note_definition(const char *name, struct symbols *symbols)
 {
     if (find(name) || find_by_pmpi(name))
-        survey->wraps_c = true;
+        symbols->wraps_c = true;
     if (starts_with(name, "mpi_"))
-        survey->wraps_fortran = true;
+        symbols->wraps_fortran = true;
     if (!strcmp(name, "PMPI_Init"))
-        survey->is_mpi = true;
+        symbols->is_mpi = true;
 }
 
-static void note_import(const char *name, struct survey *survey)
+static void note_import(const char *name, struct symbols *symbols)
 {
     if (find_by_pmpi(name))
-        survey->calls_pmpi = true;
+        symbols->calls_pmpi = true;
     else if (starts_with(name, "MPII_") || starts_with(name, "ompi_attr_"))
-        survey->calls_internals = true;
+        symbols->calls_internals = true;
     else if (!strcmp(name, "PMPI_Comm_f2c"))
-        survey->converts_handles = true;
+        symbols->converts_handles = true;
 }
 
-static struct survey survey_of(const struct ms_object *object)
+static struct symbols symbols_of(const struct ms_object *object)
 {
     const char *slash = strrchr(object->path, '/');
     const char *file = slash ? slash + 1 : object->path;
-    struct survey survey = {.is_ours = ms_object_holds(object, &wrappers)};
+    struct symbols symbols = {.is_ours = ms_object_holds(object, &wrappers)};
 
     for (size_t i = 0; i < object->symbol_count; i++) {
         struct ms_symbol symbol = ms_object_symbol(object, i);
         if (symbol.defined)
-            note_definition(symbol.name, &survey);
+            note_definition(symbol.name, &symbols);
         else
-            note_import(symbol.name, &survey);
+            note_import(symbol.name, &symbols);
     }
     /* A profiler may define PMPI_Init too. */
     if (*file && !starts_with(file, "libmpi"))
-        survey.is_mpi = false;
+        symbols.is_mpi = false;
     /* Open MPI's components. */
     if (starts_with(file, "mca_") || starts_with(file, "libmca_"))
-        survey.is_mpi = true;
-    return survey;
+        symbols.is_mpi = true;
+    return symbols;
 }
 
 static void note_mpi(const struct ms_object *object)
@@ -197,18 +197,18 @@ static void note_profiler(const struct ms_object *object, bool is_behind)
 static int find_layers(struct dl_phdr_info *info, size_t size, void *arg)
 {
     struct ms_object object = ms_object_of(info);
-    struct survey survey = survey_of(&object);
+    struct symbols symbols = symbols_of(&object);
     bool *passed_us = arg;
 
     (void)size;
-    if (survey.is_ours) {
+    if (symbols.is_ours) {
         *passed_us = true;
-    } else if (survey.is_mpi && survey.wraps_c && !*object.path) {
+    } else if (symbols.is_mpi && symbols.wraps_c && !*object.path) {
         give_up(&object, "its MPI is linked statically");
-    } else if (survey.is_mpi && survey.wraps_c) {
+    } else if (symbols.is_mpi && symbols.wraps_c) {
         note_mpi(&object);
         is_behind_mpi = !*passed_us;
-    } else if (survey.wraps_c) {
+    } else if (symbols.wraps_c) {
         note_profiler(&object, *passed_us);
     }
     return mpi_symbols != NULL;
@@ -241,11 +241,11 @@ static uintptr_t define_in_program(const char *name, const void *entry, const vo
     return strcmp(name, "__gmon_start__") ? 0 : (uintptr_t)ms_on_other_load;
 }
 
-static int redefine(const struct ms_object *object, const struct survey *survey)
+static int redefine(const struct ms_object *object, const struct symbols *symbols)
 {
     if (mpi_symbols && object->symbols == mpi_symbols)
         return ms_object_redefine(object, define_in_mpi, NULL);
-    if (survey->is_ours)
+    if (symbols->is_ours)
         return ms_object_redefine(object, define_in_ours, NULL);
     return *object->path ? 0 : ms_object_redefine(object, define_in_program, NULL);
 }
@@ -284,35 +284,35 @@ static uintptr_t import_above(const char *name, const void *entry, const void *a
 /* ROMIO makes some of its calls by their MPI_ names. */
 static uintptr_t import_below(const char *name, const void *entry, const void *arg)
 {
-    const struct survey *survey = arg;
+    const struct symbols *symbols = arg;
     const struct wrapper *wrapper = find_by_pmpi(name);
 
     (void)entry;
-    if (!wrapper && survey->is_mpi)
+    if (!wrapper && symbols->is_mpi)
         wrapper = find(name);
     return wrapper ? wrapper->bare : 0;
 }
 
-static struct policy policy_for(const struct ms_object *object, const struct survey *survey)
+static struct policy policy_for(const struct ms_object *object, const struct symbols *symbols)
 {
-    bool exports_mpi = survey->wraps_c || survey->wraps_fortran;
+    bool exports_mpi = symbols->wraps_c || symbols->wraps_fortran;
     /* Bindings that are linked into the program export nothing. */
     bool is_binding =
-        survey->calls_internals || (!*object->path && survey->converts_handles && !exports_mpi);
-    bool is_layer = is_binding || (exports_mpi && survey->calls_pmpi);
+        symbols->calls_internals || (!*object->path && symbols->converts_handles && !exports_mpi);
+    bool is_layer = is_binding || (exports_mpi && symbols->calls_pmpi);
 
     return (struct policy){.is_binding = is_binding,
                            .is_layer = is_layer,
                            .moves_mpi = is_layer || has_profiler || is_behind_mpi};
 }
 
-static int rebind(const struct ms_object *object, const struct survey *survey)
+static int rebind(const struct ms_object *object, const struct symbols *symbols)
 {
-    struct policy policy = policy_for(object, survey);
+    struct policy policy = policy_for(object, symbols);
 
-    if (survey->is_mpi || survey->is_ours)
-        return ms_object_rebind(object, import_below, survey);
-    if (policy.moves_mpi || survey->calls_pmpi)
+    if (symbols->is_mpi || symbols->is_ours)
+        return ms_object_rebind(object, import_below, symbols);
+    if (policy.moves_mpi || symbols->calls_pmpi)
         return ms_object_rebind(object, import_above, &policy);
     return 0;
 }
@@ -321,10 +321,10 @@ static int rebind(const struct ms_object *object, const struct survey *survey)
 
 static void redirect_object(const struct ms_object *object)
 {
-    struct survey survey = survey_of(object);
+    struct symbols symbols = symbols_of(object);
 
-    int code = rebind(object, &survey);
-    code = code ? code : redefine(object, &survey);
+    int code = rebind(object, &symbols);
+    code = code ? code : redefine(object, &symbols);
     if (code)
         give_up(object, strerror(code));
 }
@@ -410,10 +410,10 @@ void ms_redirect_mpi_imports(ms_chooser *choose, const void *arg)
 
 bool ms_redirect_is_programs(const struct ms_object *object)
 {
-    struct survey survey = survey_of(object);
+    struct symbols symbols = symbols_of(object);
 
-    return !survey.is_mpi && !survey.is_ours &&
-           !(policy_for(object, &survey).is_binding && *object->path);
+    return !symbols.is_mpi && !symbols.is_ours &&
+           !(policy_for(object, &symbols).is_binding && *object->path);
 }
 
 /* The MPI's own function for an MPI_ name that we wrap, or NULL. The benchmark and the tests

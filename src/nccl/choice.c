@@ -27,43 +27,43 @@ enum finding {
     THREADS = 16
 };
 
-static int find_out(const struct ms_comm *comm, bool is_wanted, bool has_device, int *findings)
+static int find_out(const struct ms_comm *comm, bool is_wanted, bool has_device, int *report)
 {
     const struct ms_stream *stream = ms_comm_stream(comm, 0);
     MPI_Request request;
 
     has_device = has_device && stream && (stream->device || stream->kind == MS_STREAM_DEFAULT);
-    *findings = (is_wanted ? WANTED : UNWANTED) | (has_device ? 0 : NO_DEVICE) |
-                (ms_runtime_is_concurrent ? THREADS : 0);
+    *report = (is_wanted ? WANTED : UNWANTED) | (has_device ? 0 : NO_DEVICE) |
+              (ms_runtime_is_concurrent ? THREADS : 0);
     if (stream && stream->device && stream->device->ops == &ms_backend_cpu)
-        *findings |= CPU_STREAM;
+        *report |= CPU_STREAM;
 
-    int err = PMPI_Iallreduce(MPI_IN_PLACE, findings, 1, MPI_INT, MPI_BOR, comm->handle, &request);
+    int err = PMPI_Iallreduce(MPI_IN_PLACE, report, 1, MPI_INT, MPI_BOR, comm->handle, &request);
     err = err ? err : ms_runtime_wait(&request, MPI_STATUS_IGNORE);
-    if (!err && *findings & WANTED && *findings & UNWANTED)
+    if (!err && *report & WANTED && *report & UNWANTED)
         err = ms_fail(MPI_ERR_NOT_SAME,
                       "only some ranks ask for NCCL; give all the same MPISTREAM_NCCL and %s", key);
-    return err || *findings & UNWANTED ? err : ms_runtime_agree(comm->handle, ms_nccl_load());
+    return err || *report & UNWANTED ? err : ms_runtime_agree(comm->handle, ms_nccl_load());
 }
 
 /* Leaves the communicator as it is, or on a failure perhaps without a connection. */
 static int agree(struct ms_comm *comm, bool is_wanted, bool has_device, int failure)
 {
-    int findings;
+    int report;
 
     int err = ms_runtime_agree(comm->handle, failure);
-    err = err ? err : find_out(comm, is_wanted, has_device, &findings);
+    err = err ? err : find_out(comm, is_wanted, has_device, &report);
     if (!err && !is_wanted)
         ms_nccl_leave(comm);
     if (err || !is_wanted || comm->connection || comm->group->size == 1)
         return err;
-    if (findings & CPU_STREAM) {
+    if (report & CPU_STREAM) {
         ms_info("communicator %s does without NCCL, since it has a cpu stream", comm->name);
         return MPI_SUCCESS;
     }
 
-    err = ms_runtime_agree(comm->handle, ms_nccl_create(comm, !(findings & THREADS)));
-    if (!err && !(findings & NO_DEVICE))
+    err = ms_runtime_agree(comm->handle, ms_nccl_create(comm, !(report & THREADS)));
+    if (!err && !(report & NO_DEVICE))
         err = ms_nccl_connect_on_stream(comm);
     if (err)
         ms_nccl_leave(comm);

@@ -1,12 +1,12 @@
 /* Messages on the kernel route: turns the transfers of a gate into an attempt.
  *
- * A small send is put at its start. A receive or a large send is dormant until its wait, and that
+ * A small send is put at its start. A receive or a large send is suspended until its wait, and that
  * wait is attempted only if it is for all that are: a kernel that waited for some could keep the
  * others from a peer that needs them first. */
 #include "config.h"
 
-#include "engine/script.h"
-#include "p2p/dormant.h"
+#include "engine/launch_list.h"
+#include "p2p/suspended.h"
 
 #include <string.h>
 
@@ -16,7 +16,7 @@
 _Static_assert((int)MS_EAGER_BYTES <= (int)MS_FIFO_OVERHANG, "a FIFO takes any small message");
 
 /* What a gate does for a transfer. */
-enum duty {
+enum action {
     UNFIT,
     NONE,
     PUT,
@@ -24,12 +24,12 @@ enum duty {
     MEET, /* it offers or receives at its start */
     AWAIT,
     CHECK, /* that its start has done that */
-    DUTIES
+    ACTIONS
 };
 
-struct survey {
-    uint8_t duties[MS_PARTS];
-    unsigned counts[DUTIES];
+struct scan {
+    uint8_t actions[MS_PARTS];
+    unsigned counts[ACTIONS];
     unsigned peers; /* a bit for each */
     bool has_device;
 };
@@ -39,16 +39,16 @@ static int place_of(const struct ms_transfer *transfer)
     return ms_channel_place(transfer->task.comm, transfer->spec.pattern.source);
 }
 
-static enum duty duty_at_start(const struct ms_gate *gate, const struct ms_transfer *transfer)
+static enum action action_at_start(const struct ms_gate *gate, const struct ms_transfer *transfer)
 {
     const struct ms_transfer_spec *spec = &transfer->spec;
 
-    if (transfer->task.forecast.vacuous)
+    if (transfer->task.estimate.vacuous)
         return NONE;
     if (place_of(transfer) < 0 || (spec->buffer.bytes && !spec->buffer.view.device) ||
         spec->buffer.view.is_mixed || spec->buffer.bytes > MS_LONGEST_PART)
         return UNFIT;
-    if (transfer->task.forecast.instant)
+    if (transfer->task.estimate.instant)
         return PUT;
     if (spec->sends ? !transfer->zero_copy : spec->pattern.tag == MPI_ANY_TAG)
         return UNFIT;
@@ -56,89 +56,89 @@ static enum duty duty_at_start(const struct ms_gate *gate, const struct ms_trans
 }
 
 /* In a graph, only a wait or an attempt keeps a replay from overtaking the engine. */
-static enum duty duty_at_wait(const struct ms_gate *gate, const struct ms_task *task)
+static enum action action_at_wait(const struct ms_gate *gate, const struct ms_task *task)
 {
-    if (task->forecast.instant && (task->attempted || !ms_gate_is_captured(gate)))
+    if (task->estimate.instant && (task->attempted || !ms_gate_is_captured(gate)))
         return NONE;
-    if (task->attempted && !task->is_dormant)
+    if (task->attempted && !task->is_suspended)
         return CHECK;
-    return task->is_dormant && !task->is_cancelling ? AWAIT : UNFIT;
+    return task->is_suspended && !task->is_cancelling ? AWAIT : UNFIT;
 }
 
-static void take_survey(const struct ms_gate *gate, struct survey *survey)
+static void scan_gate(const struct ms_gate *gate, struct scan *scan)
 {
     for (size_t i = 0; i < gate->count; i++) {
         const struct ms_entry *entry = &gate->entries[i];
         const struct ms_transfer *transfer = ms_transfer_of(entry->task);
-        enum duty duty =
-            entry->starts ? duty_at_start(gate, transfer) : duty_at_wait(gate, entry->task);
+        enum action action =
+            entry->starts ? action_at_start(gate, transfer) : action_at_wait(gate, entry->task);
 
-        survey->duties[i] = (uint8_t)duty;
-        survey->counts[duty]++;
-        survey->peers |= duty > NONE ? 1U << place_of(transfer) : 0;
-        survey->has_device = survey->has_device || (duty > NONE && entry->task->device);
+        scan->actions[i] = (uint8_t)action;
+        scan->counts[action]++;
+        scan->peers |= action > NONE ? 1U << place_of(transfer) : 0;
+        scan->has_device = scan->has_device || (action > NONE && entry->task->device);
     }
 }
 
 /* A start whose wait follows at once need not leave anything to it. The wait keeps its own node,
  * since an event may have been recorded before it, so the start does not wait for long. */
-static void hurry(struct ms_draft *draft, struct survey *survey)
+static void hurry(struct ms_gate_builder *builder, struct scan *scan)
 {
-    struct ms_gate *gate = draft->gate;
+    struct ms_gate *gate = builder->gate;
     bool offers = false;
 
     for (size_t i = 0; i < gate->count; i++)
-        offers = offers || (survey->duties[i] == SUSPEND &&
-                            ms_transfer_of(gate->entries[i].task)->spec.sends);
-    if (offers && survey->counts[PUT])
+        offers = offers ||
+                 (scan->actions[i] == SUSPEND && ms_transfer_of(gate->entries[i].task)->spec.sends);
+    if (offers && scan->counts[PUT])
         return;
 
     for (size_t i = 0; i < gate->count; i++) {
-        if (survey->duties[i] != SUSPEND)
+        if (scan->actions[i] != SUSPEND)
             continue;
-        survey->duties[i] = MEET;
-        gate->entries[i].task->is_dormant = false;
+        scan->actions[i] = MEET;
+        gate->entries[i].task->is_suspended = false;
         ms_transfer_of(gate->entries[i].task)->hurried_by = gate;
     }
-    survey->counts[MEET] = survey->counts[SUSPEND];
-    survey->counts[SUSPEND] = 0;
-    draft->attempt.flags |= MS_HURRIED;
+    scan->counts[MEET] = scan->counts[SUSPEND];
+    scan->counts[SUSPEND] = 0;
+    builder->attempt.flags |= MS_HURRIED;
 }
 
-static enum ms_course plan_check(struct ms_draft *draft, const struct survey *survey)
+static enum ms_gate_path plan_check(struct ms_gate_builder *builder, const struct scan *scan)
 {
     const struct ms_gate *start = NULL;
 
-    for (size_t i = 0; i < draft->gate->count; i++) {
-        const struct ms_transfer *transfer = ms_transfer_of(draft->gate->entries[i].task);
-        if (survey->duties[i] == NONE)
+    for (size_t i = 0; i < builder->gate->count; i++) {
+        const struct ms_transfer *transfer = ms_transfer_of(builder->gate->entries[i].task);
+        if (scan->actions[i] == NONE)
             continue;
-        if (survey->duties[i] != CHECK || (start && start != transfer->hurried_by))
-            return MS_COURSE_GENERAL;
+        if (scan->actions[i] != CHECK || (start && start != transfer->hurried_by))
+            return MS_GATE_PATH_GENERAL;
         start = transfer->hurried_by;
-        draft->offered += transfer->spec.buffer.bytes;
+        builder->offered += transfer->spec.buffer.bytes;
     }
-    ms_attempt_begin(draft, start->entries->task->comm->channel, MS_ATTEMPT_COMPLETION);
-    draft->attempt.unfinished = (uintptr_t)&start->copier.slot->counters->has_failed;
-    return MS_COURSE_ATTEMPT;
+    ms_attempt_begin(builder, start->entries->task->comm->channel, MS_ATTEMPT_COMPLETION);
+    builder->attempt.unfinished = (uintptr_t)&start->copier.slot->counters->has_failed;
+    return MS_GATE_PATH_ATTEMPT;
 }
 
-/* A capture starts with no cohort, and a gate that replaces another with the one before that. */
-static void rewind_cohort(const struct ms_draft *draft, struct ms_channel *channel)
+/* A capture starts with no epoch, and a gate that replaces another with the one before that. */
+static void rewind_epoch(const struct ms_gate_builder *builder, struct ms_channel *channel)
 {
-    struct ms_cohort *cohort = &channel->cohorts[true];
+    struct ms_message_epoch *epoch = &channel->epochs[true];
 
-    if (cohort->capture != draft->capture)
-        channel->before_gate = *cohort = (struct ms_cohort){.capture = draft->capture};
-    else if (draft->replaces)
-        *cohort = channel->before_gate;
+    if (epoch->capture != builder->capture)
+        channel->before_gate = *epoch = (struct ms_message_epoch){.capture = builder->capture};
+    else if (builder->replaces)
+        *epoch = channel->before_gate;
     else
-        channel->before_gate = *cohort;
+        channel->before_gate = *epoch;
 }
 
-static void end_cohort(struct ms_cohort *cohort)
+static void end_epoch(struct ms_message_epoch *epoch)
 {
-    *cohort = (struct ms_cohort){.capture = cohort->capture, .id = cohort->id};
+    *epoch = (struct ms_message_epoch){.capture = epoch->capture, .id = epoch->id};
 }
 
 /* Adds to a peer's field of an array of bits, and gives what it was. */
@@ -151,13 +151,13 @@ static unsigned count_up(uint64_t *words, unsigned bits, int peer, unsigned amou
     return (unsigned)((*word >> shift) - amount) & ((1U << bits) - 1);
 }
 
-static void add_receive(struct ms_draft *draft, struct ms_entry *entry)
+static void add_receive(struct ms_gate_builder *builder, struct ms_entry *entry)
 {
     const struct ms_transfer *transfer = ms_transfer_of(entry->task);
     const struct ms_buffer *buffer = &transfer->spec.buffer;
-    struct ms_attempt *attempt = &draft->attempt;
+    struct ms_attempt *attempt = &builder->attempt;
     struct ms_attempt_part *part =
-        ms_attempt_add(draft, MS_ROLE_RECEIVE, place_of(transfer), buffer->view, buffer->bytes);
+        ms_attempt_add(builder, MS_ROLE_RECEIVE, place_of(transfer), buffer->view, buffer->bytes);
 
     part->tag = transfer->spec.pattern.tag;
     part->lane = (uint8_t)count_up(&attempt->messages.receives, 8, part->peer, 1);
@@ -167,18 +167,18 @@ static void add_receive(struct ms_draft *draft, struct ms_entry *entry)
     entry->part = attempt->part_count;
 }
 
-static bool add_send(struct ms_draft *draft, const struct ms_channel *channel,
+static bool add_send(struct ms_gate_builder *builder, const struct ms_channel *channel,
                      struct ms_entry *entry)
 {
     const struct ms_transfer *transfer = ms_transfer_of(entry->task);
     const struct ms_buffer *buffer = &transfer->spec.buffer;
     const int peer = place_of(transfer);
-    const unsigned grains = entry->task->forecast.instant ? ms_grains(buffer->bytes) : 0;
-    struct ms_attempt *attempt = &draft->attempt;
+    const unsigned grains = entry->task->estimate.instant ? ms_grains(buffer->bytes) : 0;
+    struct ms_attempt *attempt = &builder->attempt;
     struct ms_attempt_part *part =
-        entry->task->forecast.instant
-            ? ms_attempt_add(draft, MS_ROLE_PUT, peer, buffer->view, buffer->bytes)
-            : ms_attempt_offer(draft, channel, peer, buffer->view, buffer->bytes,
+        entry->task->estimate.instant
+            ? ms_attempt_add(builder, MS_ROLE_PUT, peer, buffer->view, buffer->bytes)
+            : ms_attempt_offer(builder, channel, peer, buffer->view, buffer->bytes,
                                &transfer->spec.rkey);
 
     if (!part)
@@ -191,195 +191,196 @@ static bool add_send(struct ms_draft *draft, const struct ms_channel *channel,
 }
 
 /* The sends come first, so that no part moves once it has its number. */
-static bool add_messages(struct ms_draft *draft, const struct ms_channel *channel,
+static bool add_messages(struct ms_gate_builder *builder, const struct ms_channel *channel,
                          struct ms_entry *const *entries, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (ms_transfer_of(entries[i]->task)->spec.sends && !add_send(draft, channel, entries[i]))
+        if (ms_transfer_of(entries[i]->task)->spec.sends && !add_send(builder, channel, entries[i]))
             return false;
     for (size_t i = 0; i < count; i++)
         if (!ms_transfer_of(entries[i]->task)->spec.sends)
-            add_receive(draft, entries[i]);
+            add_receive(builder, entries[i]);
     return true;
 }
 
-static void suspend(struct ms_draft *draft, struct ms_cohort *cohort, struct ms_transfer *transfer)
+static void suspend(struct ms_gate_builder *builder, struct ms_message_epoch *epoch,
+                    struct ms_transfer *transfer)
 {
-    struct ms_gate *gate = draft->gate;
+    struct ms_gate *gate = builder->gate;
 
-    if (!cohort->count)
-        cohort->id = ms_gate_is_captured(gate) ? gate->ticket : cohort->id + 1;
-    transfer->task.is_dormant = true;
-    transfer->cohort = gate->cohort.id = cohort->id;
-    transfer->ordinal = (uint8_t)cohort->count++;
-    cohort->sends_to |= transfer->spec.sends ? 1U << place_of(transfer) : 0;
+    if (!epoch->count)
+        epoch->id = ms_gate_is_captured(gate) ? gate->ticket : epoch->id + 1;
+    transfer->task.is_suspended = true;
+    transfer->epoch = gate->epoch.id = epoch->id;
+    transfer->ordinal = (uint8_t)epoch->count++;
+    epoch->sends_to |= transfer->spec.sends ? 1U << place_of(transfer) : 0;
 }
 
-static bool add_starts(struct ms_draft *draft, const struct ms_channel *channel,
-                       const struct survey *survey, struct ms_cohort *cohort)
+static bool add_starts(struct ms_gate_builder *builder, const struct ms_channel *channel,
+                       const struct scan *scan, struct ms_message_epoch *epoch)
 {
-    struct ms_gate *gate = draft->gate;
+    struct ms_gate *gate = builder->gate;
     struct ms_entry *now[MS_PARTS];
     size_t count = 0;
 
-    if (survey->counts[MEET] ? cohort->count : cohort->count + survey->counts[SUSPEND] > MS_PARTS)
+    if (scan->counts[MEET] ? epoch->count : epoch->count + scan->counts[SUSPEND] > MS_PARTS)
         return false;
     for (size_t i = 0; i < gate->count; i++) {
         struct ms_transfer *transfer = ms_transfer_of(gate->entries[i].task);
-        if (survey->duties[i] == SUSPEND)
-            suspend(draft, cohort, transfer);
-        else if (survey->duties[i] == PUT && cohort->sends_to >> place_of(transfer) & 1)
+        if (scan->actions[i] == SUSPEND)
+            suspend(builder, epoch, transfer);
+        else if (scan->actions[i] == PUT && epoch->sends_to >> place_of(transfer) & 1)
             return false;
-        else if (survey->duties[i] != NONE)
+        else if (scan->actions[i] != NONE)
             now[count++] = &gate->entries[i];
     }
-    if (!add_messages(draft, channel, now, count))
+    if (!add_messages(builder, channel, now, count))
         return false;
-    if (!survey->counts[SUSPEND])
+    if (!scan->counts[SUSPEND])
         return true;
 
-    gate->cohort.earlier = cohort->ticket;
-    gate->cohort.has_sends = cohort->sends_to;
-    cohort->ticket = gate->ticket;
-    draft->attempt.flags |= (ms_gate_is_captured(gate) ? MS_SUSPENDS : 0) |
-                            (cohort->sends_to && survey->counts[PUT] ? MS_FENCES : 0);
+    gate->epoch.earlier = epoch->ticket;
+    gate->epoch.has_sends = epoch->sends_to;
+    epoch->ticket = gate->ticket;
+    builder->attempt.flags |= (ms_gate_is_captured(gate) ? MS_SUSPENDS : 0) |
+                              (epoch->sends_to && scan->counts[PUT] ? MS_FENCES : 0);
     return true;
 }
 
 /* The parts are in the order of their starts, whatever that of the requests is. */
-static bool add_waits(struct ms_draft *draft, const struct ms_channel *channel,
-                      const struct survey *survey, struct ms_cohort *cohort)
+static bool add_waits(struct ms_gate_builder *builder, const struct ms_channel *channel,
+                      const struct scan *scan, struct ms_message_epoch *epoch)
 {
-    struct ms_gate *gate = draft->gate;
+    struct ms_gate *gate = builder->gate;
     struct ms_entry *in_order[MS_PARTS];
 
-    if (survey->counts[AWAIT] != cohort->count)
+    if (scan->counts[AWAIT] != epoch->count)
         return false;
-    memset(in_order, 0, cohort->count * sizeof(struct ms_entry *));
+    memset(in_order, 0, epoch->count * sizeof(struct ms_entry *));
     for (size_t i = 0; i < gate->count; i++) {
         const struct ms_transfer *transfer = ms_transfer_of(gate->entries[i].task);
-        if (survey->duties[i] == AWAIT && transfer->cohort == cohort->id)
+        if (scan->actions[i] == AWAIT && transfer->epoch == epoch->id)
             in_order[transfer->ordinal] = &gate->entries[i];
     }
-    for (uint32_t i = 0; i < cohort->count; i++)
+    for (uint32_t i = 0; i < epoch->count; i++)
         if (!in_order[i])
             return false;
-    if (!add_messages(draft, channel, in_order, cohort->count))
+    if (!add_messages(builder, channel, in_order, epoch->count))
         return false;
-    draft->attempt.messages.claims = gate->cohort.id = cohort->id;
-    end_cohort(cohort);
+    builder->attempt.messages.claims = gate->epoch.id = epoch->id;
+    end_epoch(epoch);
     return true;
 }
 
-/* A graph's kernels cannot see eager dormant transfers, so a channel has only one of the two. */
+/* A graph's kernels cannot see eager suspended transfers, so a channel has only one of the two. */
 static bool may_mix(const struct ms_gate *gate, const struct ms_channel *channel,
-                    const struct survey *survey)
+                    const struct scan *scan)
 {
     if (ms_gate_is_captured(gate))
-        return !channel->cohorts[false].count;
-    return !survey->counts[SUSPEND] || !channel->comm->captured_attempts;
+        return !channel->epochs[false].count;
+    return !scan->counts[SUSPEND] || !channel->comm->captured_attempts;
 }
 
 /* No task has a peer. A graph still gets an attempt, since an update needs the same nodes. */
-static enum ms_course plan_empty(struct ms_draft *draft)
+static enum ms_gate_path plan_empty(struct ms_gate_builder *builder)
 {
-    memset(&draft->attempt, 0, ms_attempt_bytes(0));
-    return ms_gate_is_captured(draft->gate) ? MS_COURSE_ATTEMPT : MS_COURSE_GENERAL;
+    memset(&builder->attempt, 0, ms_attempt_bytes(0));
+    return ms_gate_is_captured(builder->gate) ? MS_GATE_PATH_ATTEMPT : MS_GATE_PATH_GENERAL;
 }
 
-static bool may_use_channel(const struct ms_draft *draft, const struct ms_channel *channel,
-                            const struct survey *survey)
+static bool may_use_channel(const struct ms_gate_builder *builder, const struct ms_channel *channel,
+                            const struct scan *scan)
 {
-    return channel && ms_attempt_has_hope(draft, channel, survey->peers) &&
-           may_mix(draft->gate, channel, survey);
+    return channel && ms_attempt_has_hope(builder, channel, scan->peers) &&
+           may_mix(builder->gate, channel, scan);
 }
 
-/* A legacy call leaves nothing dormant, and a kernel takes no message ahead of the engine. */
-static bool suits_legacy_call(const struct ms_channel *channel, const struct survey *survey)
+/* A legacy call leaves nothing suspended, and a kernel takes no message ahead of the engine. */
+static bool suits_legacy_call(const struct ms_channel *channel, const struct scan *scan)
 {
-    if (survey->counts[SUSPEND])
+    if (scan->counts[SUSPEND])
         return false;
-    return !survey->counts[MEET] || !ms_board_get(&ms_channel_board(channel)->engine.pending);
+    return !scan->counts[MEET] || !ms_board_get(&ms_channel_board(channel)->engine.pending);
 }
 
-static bool add_parts(struct ms_draft *draft, const struct ms_channel *channel,
-                      const struct survey *survey, struct ms_cohort *cohort)
+static bool add_parts(struct ms_gate_builder *builder, const struct ms_channel *channel,
+                      const struct scan *scan, struct ms_message_epoch *epoch)
 {
-    return survey->counts[AWAIT] ? add_waits(draft, channel, survey, cohort)
-                                 : add_starts(draft, channel, survey, cohort);
+    return scan->counts[AWAIT] ? add_waits(builder, channel, scan, epoch)
+                               : add_starts(builder, channel, scan, epoch);
 }
 
-/* What a graph's kernels know a cohort by, or 0 if it is empty. */
-static uint32_t id_in_graph(const struct ms_cohort *cohort)
+/* What a graph's kernels know an epoch by, or 0 if it is empty. */
+static uint32_t id_in_graph(const struct ms_message_epoch *epoch)
 {
-    return cohort->count ? (uint32_t)cohort->id : 0;
+    return epoch->count ? (uint32_t)epoch->id : 0;
 }
 
-/* The channel's cohort changes only if the gate takes the kernel route. */
-static enum ms_course plan_messages(struct ms_draft *draft, struct ms_channel *channel,
-                                    struct survey *survey)
+/* The channel's epoch changes only if the gate takes the kernel route. */
+static enum ms_gate_path plan_messages(struct ms_gate_builder *builder, struct ms_channel *channel,
+                                       struct scan *scan)
 {
-    const bool is_captured = ms_gate_is_captured(draft->gate);
-    const struct ms_cohort before = channel->cohorts[is_captured];
-    struct ms_cohort after = before;
+    const bool is_captured = ms_gate_is_captured(builder->gate);
+    const struct ms_message_epoch before = channel->epochs[is_captured];
+    struct ms_message_epoch after = before;
 
-    ms_attempt_begin(draft, channel, MS_ATTEMPT_MESSAGES);
-    if (draft->is_awaited && !before.count)
-        hurry(draft, survey);
-    if (ms_gate_is_private(draft->gate) && !suits_legacy_call(channel, survey))
-        return MS_COURSE_GENERAL;
-    if (!add_parts(draft, channel, survey, &after))
-        return MS_COURSE_GENERAL;
+    ms_attempt_begin(builder, channel, MS_ATTEMPT_MESSAGES);
+    if (builder->is_awaited && !before.count)
+        hurry(builder, scan);
+    if (ms_gate_is_private(builder->gate) && !suits_legacy_call(channel, scan))
+        return MS_GATE_PATH_GENERAL;
+    if (!add_parts(builder, channel, scan, &after))
+        return MS_GATE_PATH_GENERAL;
 
-    channel->cohorts[is_captured] = after;
+    channel->epochs[is_captured] = after;
     if (!is_captured)
-        return draft->attempt.part_count ? MS_COURSE_ATTEMPT : MS_COURSE_QUIET;
-    draft->attempt.messages.expects = id_in_graph(&before);
-    draft->attempt.messages.leaves = id_in_graph(&after);
-    return MS_COURSE_ATTEMPT;
+        return builder->attempt.part_count ? MS_GATE_PATH_ATTEMPT : MS_GATE_PATH_QUIET;
+    builder->attempt.messages.expects = id_in_graph(&before);
+    builder->attempt.messages.leaves = id_in_graph(&after);
+    return MS_GATE_PATH_ATTEMPT;
 }
 
-static enum ms_course plan_gate(struct ms_draft *draft)
+static enum ms_gate_path plan_gate(struct ms_gate_builder *builder)
 {
-    const struct ms_gate *gate = draft->gate;
-    struct survey survey = {.peers = 0};
+    const struct ms_gate *gate = builder->gate;
+    struct scan scan = {.peers = 0};
 
-    take_survey(gate, &survey);
-    if (survey.counts[UNFIT])
-        return MS_COURSE_GENERAL;
-    if (survey.counts[CHECK])
-        return plan_check(draft, &survey);
+    scan_gate(gate, &scan);
+    if (scan.counts[UNFIT])
+        return MS_GATE_PATH_GENERAL;
+    if (scan.counts[CHECK])
+        return plan_check(builder, &scan);
 
     struct ms_channel *channel =
-        ms_channel_get(gate->entries->task->comm, gate->copier.device, survey.has_device);
+        ms_channel_get(gate->entries->task->comm, gate->copier.device, scan.has_device);
     if (channel && ms_gate_is_captured(gate))
-        rewind_cohort(draft, channel);
+        rewind_epoch(builder, channel);
 
-    if (!survey.peers)
-        return plan_empty(draft);
-    if (!may_use_channel(draft, channel, &survey))
-        return MS_COURSE_GENERAL;
-    return plan_messages(draft, channel, &survey);
+    if (!scan.peers)
+        return plan_empty(builder);
+    if (!may_use_channel(builder, channel, &scan))
+        return MS_GATE_PATH_GENERAL;
+    return plan_messages(builder, channel, &scan);
 }
 
-/* The engine wakes the cohort at such a gate. */
-static bool forgo(const struct ms_draft *draft, const struct ms_entry *entry)
+/* The engine wakes the epoch at such a gate. */
+static bool forgo(const struct ms_gate_builder *builder, const struct ms_entry *entry)
 {
     const struct ms_transfer *transfer = ms_transfer_of(entry->task);
     const struct ms_comm *comm = entry->task->comm;
     struct ms_channel *channel = comm->channel;
     const int source = transfer->spec.pattern.source;
     const bool competes = entry->starts && (source == MPI_ANY_SOURCE || place_of(transfer) >= 0);
-    const bool holds = competes && ms_attempt_could_follow(draft, comm);
+    const bool holds = competes && ms_attempt_could_follow(builder, comm);
 
     if (!channel)
         return holds;
 
-    struct ms_cohort *cohort = &channel->cohorts[ms_gate_is_captured(draft->gate)];
-    if (ms_gate_is_captured(draft->gate) && entry == draft->gate->entries)
-        rewind_cohort(draft, channel);
-    if (holds || (!entry->starts && entry->task->is_dormant && transfer->cohort == cohort->id))
-        end_cohort(cohort);
+    struct ms_message_epoch *epoch = &channel->epochs[ms_gate_is_captured(builder->gate)];
+    if (ms_gate_is_captured(builder->gate) && entry == builder->gate->entries)
+        rewind_epoch(builder, channel);
+    if (holds || (!entry->starts && entry->task->is_suspended && transfer->epoch == epoch->id))
+        end_epoch(epoch);
     return holds;
 }
 
@@ -401,35 +402,36 @@ static void finish(struct ms_entry *entry, bool is_asked, size_t bytes)
 }
 
 /* Without a report, all has been done and nobody asks how long the messages were. */
-static void conclude(struct ms_gate *gate, enum ms_verdict verdict, const struct ms_report *report)
+static void conclude(struct ms_gate *gate, enum ms_attempt_result result,
+                     const struct ms_report *report)
 {
     struct ms_channel *channel = gate->entries->task->comm->channel;
 
-    if (verdict != MS_SUCCEEDED)
+    if (result != MS_SUCCEEDED)
         ms_channel_greet(channel);
     for (size_t i = 0; i < gate->count; i++) {
         struct ms_entry *entry = &gate->entries[i];
-        const uint64_t done = !entry->part || verdict == MS_DECLINED ? 0
-                              : report ? report->parts[entry->part - 1]
-                                       : 1;
+        const uint64_t done = !entry->part || result == MS_DECLINED ? 0
+                              : report                              ? report->parts[entry->part - 1]
+                                                                    : 1;
         if (done)
             finish(entry, report, done - 1);
-        if (verdict != MS_SUCCEEDED || !entry->starts || !entry->task->is_dormant)
+        if (result != MS_SUCCEEDED || !entry->starts || !entry->task->is_suspended)
             continue;
         entry->is_taken = true;
         if (!ms_gate_is_captured(gate))
-            ms_dormant_add(channel, ms_transfer_of(entry->task));
+            ms_suspended_add(channel, ms_transfer_of(entry->task));
     }
 
-    if (gate->entries->starts && verdict != MS_SUCCEEDED)
-        ms_dormant_forgo(channel, gate);
-    else if (!gate->entries->starts && gate->cohort.id && verdict != MS_DECLINED)
-        ms_dormant_release(channel, gate);
+    if (gate->entries->starts && result != MS_SUCCEEDED)
+        ms_suspended_forgo(channel, gate);
+    else if (!gate->entries->starts && gate->epoch.id && result != MS_DECLINED)
+        ms_suspended_release(channel, gate);
 }
 
 static void wake(struct ms_task *task)
 {
-    ms_dormant_wake(task->comm->channel);
+    ms_suspended_wake(task->comm->channel);
 }
 
 /* Staging should begin at once, and a snapshot has to. A long copy wants the whole GPU. */
@@ -437,7 +439,7 @@ static bool may_defer(const struct ms_task *task)
 {
     const struct ms_transfer *transfer = ms_transfer_of(task);
 
-    return !task->forecast.start_launches && task->forecast.bytes <= MS_SPIN_UP_TO &&
+    return !task->estimate.start_launches && task->estimate.bytes <= MS_SPIN_UP_TO &&
            !transfer->spec.snapshot && !transfer->message;
 }
 

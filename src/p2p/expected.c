@@ -3,7 +3,7 @@
 
 #include "p2p/expected.h"
 
-#include "p2p/dormant.h"
+#include "p2p/suspended.h"
 
 /* A message's key with this set has how many such messages have been taken. */
 static const uint64_t taken_bit = UINT64_C(1) << 63;
@@ -41,7 +41,7 @@ int ms_expected_gather(const struct ms_comm *comm, struct ms_expected *expected)
 {
     *expected = (struct ms_expected){.context = comm->context};
     ms_engine_each_expectation(note, expected);
-    ms_dormant_each_expectation(comm->channel, note, expected);
+    ms_suspended_each_expectation(comm->channel, note, expected);
     return expected->err;
 }
 

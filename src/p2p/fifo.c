@@ -4,8 +4,8 @@
 #include "p2p/fifo.h"
 
 #include "engine/engine.h"
-#include "p2p/dormant.h"
 #include "p2p/protocol.h"
+#include "p2p/suspended.h"
 
 enum extent {
     WHILE_POSTED,
@@ -22,12 +22,12 @@ void ms_fifo_stamp(const struct ms_comm *comm, int rank, struct ms_envelope *env
     struct ms_channel *channel = comm->channel;
     int place = channel && envelope->context == comm->context ? ms_channel_place(comm, rank) : -1;
 
-    if (place < 0 || !channel->peers[place].seat)
+    if (place < 0 || !channel->peers[place].control)
         return;
     envelope->flags |= MS_COUNTED;
     envelope->to = ms_cursor_count(ms_board_get(&channel->outbox->host.tails[place]));
     channel->outbox->envelopes[place]++;
-    ms_board_add(&channel->peers[place].seat->board.engine.pending, 1);
+    ms_board_add(&channel->peers[place].control->board.engine.pending, 1);
 }
 
 void ms_fifo_count_posted(const struct ms_transfer *receive, int change)
@@ -143,7 +143,7 @@ static void take_unasked(const struct ms_channel *channel, int place, enum exten
 {
     const struct ms_channel_peer *peer = &channel->peers[place];
 
-    if (!peer->seat)
+    if (!peer->control)
         return;
 
     uint64_t tail = ms_board_get(&peer->outbox->host.tails[channel->rank]);
@@ -172,7 +172,7 @@ void ms_fifo_drain(const struct ms_comm *comm)
     for (int place = 0; channel && place < channel->ranks; place++)
         take_unasked(channel, place, ALL);
     if (channel)
-        ms_dormant_poll(channel);
+        ms_suspended_poll(channel);
 }
 
 /* Of a new channel. */
@@ -197,8 +197,9 @@ static void answer_knock(const struct ms_channel *channel)
 
     ms_board_set(&board->knock, 0);
     for (int place = 0; place < channel->ranks; place++) {
-        uint64_t urgency = __atomic_exchange_n(&board->urgent[place], MS_PATIENT, __ATOMIC_SEQ_CST);
-        if (urgency == MS_INSISTING || (urgency == MS_ASKING && ms_dormant_has_any(channel)))
+        uint64_t priority =
+            __atomic_exchange_n(&board->urgent[place], MS_PATIENT, __ATOMIC_SEQ_CST);
+        if (priority == MS_INSISTING || (priority == MS_ASKING && ms_suspended_has_any(channel)))
             take_unasked(channel, place, ALL);
     }
 }
@@ -210,7 +211,7 @@ void ms_fifo_poll(void)
 
         if (!channel->counts)
             start_counting(channel);
-        ms_dormant_poll(channel);
+        ms_suspended_poll(channel);
         for (int place = 0; place < channel->ranks && channel->comm->posted; place++)
             take_unasked(channel, place, WHILE_POSTED);
         if (ms_board_get(&ms_channel_board(channel)->knock))

@@ -8,7 +8,7 @@
 #include "util/thread.h"
 
 enum {
-    LEAST_PATIENCE_NS = 10000000,
+    LEAST_TIMEOUT_NS = 10000000,
     BYTES_PER_NS = 8 /* it waits about as long as the message would take */
 };
 
@@ -22,9 +22,9 @@ enum gate_role {
 static struct ms_list receives; /* those that are windowed */
 
 /* Whether the message is longer than the window, and so is staged in several pieces. */
-static bool is_windowed(const struct ms_flight *flight)
+static bool is_windowed(const struct ms_transfer_state *state)
 {
-    return flight->staging.pieces;
+    return state->staging.pieces;
 }
 
 static struct ms_gate *server_of(const struct ms_transfer *transfer)
@@ -34,65 +34,65 @@ static struct ms_gate *server_of(const struct ms_transfer *transfer)
 
 static size_t finished_in(const struct ms_transfer *transfer)
 {
-    return transfer->flight.in_bulk ? transfer->bulk->finished : 0;
+    return transfer->state.in_bulk ? transfer->bulk->finished : 0;
 }
 
 /* With may_stretch, it takes one more piece if the window has stood still for long. */
 static void slide(struct ms_transfer *transfer, bool may_stretch)
 {
-    struct ms_flight *flight = &transfer->flight;
-    struct ms_staging *staging = &flight->staging;
-    size_t first = transfer->spec.sends ? finished_in(transfer) : flight->copied;
-    size_t used = transfer->spec.sends ? flight->queued : finished_in(transfer);
+    struct ms_transfer_state *state = &transfer->state;
+    struct ms_staging *staging = &state->staging;
+    size_t first = transfer->spec.sends ? finished_in(transfer) : state->copied;
+    size_t used = transfer->spec.sends ? state->queued : finished_in(transfer);
     size_t dropped = staging->dropped;
     uint64_t now = ms_now_ns();
 
     ms_staging_slide(staging, first, first + ms_staging_window());
-    if (staging->dropped > dropped || !flight->waits_since)
-        flight->waits_since = now;
+    if (staging->dropped > dropped || !state->waits_since)
+        state->waits_since = now;
     if (may_stretch && used == staging->taken &&
-        now - flight->waits_since > LEAST_PATIENCE_NS + staging->bytes / BYTES_PER_NS)
+        now - state->waits_since > LEAST_TIMEOUT_NS + staging->bytes / BYTES_PER_NS)
         ms_staging_slide(staging, first, used + MS_PIECE_BYTES);
 }
 
 /* Where the next copy should end. Each launch of a gate that does not spin is one step. */
 static size_t end_of_step(const struct ms_transfer *transfer, const struct ms_gate *gate)
 {
-    const struct ms_flight *flight = &transfer->flight;
-    const struct ms_staging *staging = &flight->staging;
-    bool is_stepwise = gate->plan.may_spin || ms_gate_has_spare_launch(gate) || is_windowed(flight);
+    const struct ms_transfer_state *state = &transfer->state;
+    const struct ms_staging *staging = &state->staging;
+    bool is_stepwise = gate->plan.may_spin || ms_gate_has_spare_launch(gate) || is_windowed(state);
 
     if (!staging->bytes)
-        return flight->total;
+        return state->total;
 
-    size_t held = MS_MIN(staging->taken, flight->total);
-    size_t ready = transfer->spec.sends || !flight->in_bulk ? held : finished_in(transfer);
+    size_t held = MS_MIN(staging->taken, state->total);
+    size_t ready = transfer->spec.sends || !state->in_bulk ? held : finished_in(transfer);
     if (!is_stepwise)
-        return ready == flight->total ? ready : flight->queued;
-    if (flight->pending)
-        return flight->queued;
+        return ready == state->total ? ready : state->queued;
+    if (state->pending)
+        return state->queued;
     if (transfer->spec.sends) /* the network is the slower, so steps can double */
-        return MS_MIN(ready, MS_MAX(2 * flight->queued, ms_bulk_chunk(flight->total)));
+        return MS_MIN(ready, MS_MAX(2 * state->queued, ms_bulk_chunk(state->total)));
 
     size_t least = ms_gate_is_on_stream(gate) && gate->launches_left > 1
-                       ? MS_MIN(flight->total, ms_staging_window()) / MS_BULK_DEPTH
+                       ? MS_MIN(state->total, ms_staging_window()) / MS_BULK_DEPTH
                        : 0;
-    return ready == held || ready - flight->queued >= least ? ready : flight->queued;
+    return ready == held || ready - state->queued >= least ? ready : state->queued;
 }
 
 static void queue_step(struct ms_transfer *transfer, struct ms_gate *gate)
 {
-    struct ms_flight *flight = &transfer->flight;
+    struct ms_transfer_state *state = &transfer->state;
 
-    for (size_t end = end_of_step(transfer, gate); flight->queued < end;) {
-        struct ms_copy copy = {ms_view_from(flight->to, flight->queued),
-                               ms_view_from(flight->from, flight->queued), end - flight->queued,
-                               .shared = flight->shared, .pending = &flight->pending};
-        if (is_windowed(flight))
+    for (size_t end = end_of_step(transfer, gate); state->queued < end;) {
+        struct ms_copy copy = {ms_view_from(state->to, state->queued),
+                               ms_view_from(state->from, state->queued), end - state->queued,
+                               .shared = state->shared, .pending = &state->pending};
+        if (is_windowed(state))
             *(transfer->spec.sends ? &copy.to : &copy.from) =
-                ms_staging_view(&flight->staging, flight->queued, &copy.bytes);
+                ms_staging_view(&state->staging, state->queued, &copy.bytes);
         ms_gate_copy(gate, copy);
-        flight->queued += copy.bytes;
+        state->queued += copy.bytes;
     }
 }
 
@@ -102,15 +102,15 @@ static unsigned help_receives(const struct ms_device *device, struct ms_gate *ga
 
     MS_EACH(link, &receives) {
         struct ms_transfer *receive = MS_CONTAINER(link, struct ms_transfer, posted.link);
-        struct ms_flight *flight = &receive->flight;
+        struct ms_transfer_state *state = &receive->state;
         const struct ms_gate *server = server_of(receive);
 
         ms_transfer_count_copied(receive);
-        if (receive->task.device != device || flight->pending || (server && server != gate))
+        if (receive->task.device != device || state->pending || (server && server != gate))
             continue;
         queue_step(receive, gate);
-        flight->is_helped = true;
-        need |= flight->pending ? MS_NEED_HASTE : 0;
+        state->is_helped = true;
+        need |= state->pending ? MS_NEED_HASTE : 0;
     }
     return need;
 }
@@ -123,11 +123,11 @@ static enum gate_role role_of(const struct ms_gate *gate)
 }
 
 /* Whether the copies that another gate queued in help_receives() are still in flight. */
-static bool is_still_helped(struct ms_flight *flight)
+static bool is_still_helped(struct ms_transfer_state *state)
 {
-    if (!flight->pending)
-        flight->is_helped = false;
-    return flight->is_helped;
+    if (!state->pending)
+        state->is_helped = false;
+    return state->is_helped;
 }
 
 /* True for a stream or a call of the program's, and false for a worker that stands in for those. */
@@ -136,47 +136,47 @@ static bool is_programs(const struct ms_gate *gate)
     return ms_gate_is_on_stream(gate) || !ms_thread_is_ours;
 }
 
-static bool is_all_queued(const struct ms_flight *flight)
+static bool is_all_queued(const struct ms_transfer_state *state)
 {
-    return flight->queued >= flight->total;
+    return state->queued >= state->total;
 }
 
 /* A peer waits for a send's data, for a DONE, or for a receive to make room for more. */
 static bool peer_awaits_copies(const struct ms_transfer *transfer)
 {
-    const struct ms_flight *flight = &transfer->flight;
+    const struct ms_transfer_state *state = &transfer->state;
 
-    if (!flight->pending)
+    if (!state->pending)
         return false;
-    return transfer->spec.sends || flight->owes_done || !is_all_queued(flight);
+    return transfer->spec.sends || state->owes_done || !is_all_queued(state);
 }
 
 /* What a gate needs to go on, once it has queued what it could. */
 static unsigned needs_of(const struct ms_transfer *transfer, enum gate_role role)
 {
-    const struct ms_flight *flight = &transfer->flight;
-    size_t due = role == START && is_windowed(flight) ? flight->staging.taken : flight->total;
+    const struct ms_transfer_state *state = &transfer->state;
+    size_t due = role == START && is_windowed(state) ? state->staging.taken : state->total;
     unsigned need = 0;
 
     if (peer_awaits_copies(transfer))
         need |= MS_NEED_HASTE;
-    if (flight->queued < due)
+    if (state->queued < due)
         need |= MS_NEED_COPIES;
     return need;
 }
 
 unsigned ms_pipeline_serve(struct ms_transfer *transfer, struct ms_gate *gate)
 {
-    struct ms_flight *flight = &transfer->flight;
+    struct ms_transfer_state *state = &transfer->state;
     enum gate_role role = role_of(gate);
 
     ms_transfer_count_copied(transfer);
     if (transfer->task.offloaded) /* a worker makes the copy, on the host */
         return role == WAIT ? MS_NEED_PEER : 0;
-    if (is_still_helped(flight))
+    if (is_still_helped(state))
         return MS_NEED_COPIES; /* this gate must not end before those of the other */
 
-    if (!is_windowed(flight)) {
+    if (!is_windowed(state)) {
         queue_step(transfer, gate);
         return needs_of(transfer, role);
     }
@@ -187,7 +187,7 @@ unsigned ms_pipeline_serve(struct ms_transfer *transfer, struct ms_gate *gate)
     queue_step(transfer, gate);
 
     unsigned need = needs_of(transfer, role);
-    if (role == BLOCKING_START && !is_all_queued(flight))
+    if (role == BLOCKING_START && !is_all_queued(state))
         need |= help_receives(transfer->task.device, gate);
     return need;
 }
@@ -195,41 +195,40 @@ unsigned ms_pipeline_serve(struct ms_transfer *transfer, struct ms_gate *gate)
 /* Moves the window along between gates, and says whether a worker has to make the copies. */
 static void poll_window(struct ms_transfer *transfer)
 {
-    const struct ms_flight *flight = &transfer->flight;
+    const struct ms_transfer_state *state = &transfer->state;
     const struct ms_gate *server = server_of(transfer);
     bool is_before_wait = !server || server->goal == MS_GOAL_UNDERWAY;
     bool stretches = !transfer->spec.sends && ms_engine.ever_enqueued;
 
     slide(transfer, is_before_wait && stretches);
 
-    size_t staged = transfer->spec.sends ? flight->queued : flight->staging.taken;
+    size_t staged = transfer->spec.sends ? state->queued : state->staging.taken;
     bool is_unattended = !server || transfer->task.deferred_at;
-    ms_deferred_copies_note(&transfer->task,
-                            !stretches && is_unattended && staged < flight->length);
+    ms_deferred_copies_note(&transfer->task, !stretches && is_unattended && staged < state->length);
 }
 
 bool ms_pipeline_poll(struct ms_transfer *transfer)
 {
-    struct ms_flight *flight = &transfer->flight;
-    size_t ready = flight->length;
+    struct ms_transfer_state *state = &transfer->state;
+    size_t ready = state->length;
 
     ms_transfer_count_copied(transfer);
-    if (is_windowed(flight))
+    if (is_windowed(state))
         poll_window(transfer);
-    if (flight->staging.bytes)
-        ready = MS_MIN(ready, transfer->spec.sends ? flight->copied : flight->staging.taken);
+    if (state->staging.bytes)
+        ready = MS_MIN(ready, transfer->spec.sends ? state->copied : state->staging.taken);
     return ms_bulk_poll(transfer->bulk, ready);
 }
 
 void ms_pipeline_begin(struct ms_transfer *transfer)
 {
-    if (is_windowed(&transfer->flight) && !transfer->spec.sends)
+    if (is_windowed(&transfer->state) && !transfer->spec.sends)
         ms_list_append(&receives, &transfer->posted.link);
 }
 
 void ms_pipeline_end(struct ms_transfer *transfer)
 {
-    if (is_windowed(&transfer->flight) && !transfer->spec.sends)
+    if (is_windowed(&transfer->state) && !transfer->spec.sends)
         ms_list_remove(&receives, &transfer->posted.link);
-    ms_staging_close(&transfer->flight.staging);
+    ms_staging_close(&transfer->state.staging);
 }

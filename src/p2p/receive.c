@@ -6,9 +6,9 @@
 
 #include "comm/comm.h"
 #include "engine/engine.h"
-#include "p2p/dormant.h"
 #include "p2p/fifo.h"
 #include "p2p/protocol.h"
+#include "p2p/suspended.h"
 #include "util/memory.h"
 
 /* A sender that cannot reach the buffer has to go through staging. It is kept waiting this long,
@@ -28,11 +28,11 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
 
     if (spec->pattern.source == MPI_PROC_NULL) {
         task->source = MPI_PROC_NULL; /* in a graph, it may never be started */
-        task->forecast.instant = task->forecast.vacuous = true;
+        task->estimate.instant = task->estimate.vacuous = true;
         return MPI_SUCCESS;
     }
     ms_transfer_refresh(ms_transfer_of(task), place);
-    ms_transfer_forecast(task, false, spec->pattern.source, &spec->buffer, &spec->rkey);
+    ms_transfer_estimate(task, false, spec->pattern.source, &spec->buffer, &spec->rkey);
     return ms_buffer_prepare(&spec->buffer, place);
 }
 
@@ -41,7 +41,7 @@ static void start(struct ms_task *task)
     struct ms_transfer *receive = ms_transfer_of(task);
     struct ms_arrival *arrival = receive->message;
 
-    receive->flight = (struct ms_flight){0};
+    receive->state = (struct ms_transfer_state){0};
     task->source = receive->spec.pattern.source;
     task->tag = MPI_ANY_TAG;
     task->bytes = 0;
@@ -50,7 +50,7 @@ static void start(struct ms_task *task)
         return;
     }
     if (!task->parent)
-        ms_dormant_wake(task->comm->channel);
+        ms_suspended_wake(task->comm->channel);
     ms_buffer_prepared(&receive->spec.buffer);
 
     receive->message = NULL;
@@ -68,45 +68,45 @@ static void start(struct ms_task *task)
 
 static int stage_on_host(struct ms_transfer *receive, struct ms_view *staged)
 {
-    struct ms_flight *flight = &receive->flight;
-    struct ms_device *device = flight->length > RIDES_IN_BATCH ? receive->task.device : NULL;
+    struct ms_transfer_state *state = &receive->state;
+    struct ms_device *device = state->length > RIDES_IN_BATCH ? receive->task.device : NULL;
 
-    return ms_transfer_stage(receive, device, flight->length, staged);
+    return ms_transfer_stage(receive, device, state->length, staged);
 }
 
 /* The whole message is at from: only this side's copy is left. */
 static void copy_from(struct ms_transfer *receive, struct ms_view from)
 {
-    struct ms_flight *flight = &receive->flight;
+    struct ms_transfer_state *state = &receive->state;
 
-    flight->phase = MS_COPYING;
-    ms_transfer_begin_copy(receive, receive->spec.buffer.view, from, flight->length);
-    if (flight->copied == flight->total)
+    state->phase = MS_COPYING;
+    ms_transfer_begin_copy(receive, receive->spec.buffer.view, from, state->length);
+    if (state->copied == state->total)
         ms_transfer_end(receive);
 }
 
 static void begin_bulk(struct ms_transfer *receive)
 {
-    struct ms_flight *flight = &receive->flight;
+    struct ms_transfer_state *state = &receive->state;
     struct ms_view buffer = receive->spec.buffer.view;
     bool staged = (buffer.device && !ms_transfer_is_native(receive)) || buffer.layout;
     struct ms_view landing = buffer;
 
     int err = staged ? stage_on_host(receive, &landing) : MPI_SUCCESS;
     if (err) {
-        flight->owes_done = true; /* the message is dropped, as the end of a truncated one is */
+        state->owes_done = true; /* the message is dropped, as the end of a truncated one is */
         ms_transfer_give_up(receive, err);
         return;
     }
 
-    int tag = ms_fabric_next_tag(flight->peer.fabric);
+    int tag = ms_fabric_next_tag(state->peer.fabric);
 
-    ms_transfer_begin_bulk(receive, landing, flight->offered, tag);
+    ms_transfer_begin_bulk(receive, landing, state->offered, tag);
     if (staged)
-        ms_transfer_begin_copy(receive, buffer, landing, flight->length);
+        ms_transfer_begin_copy(receive, buffer, landing, state->length);
     ms_pipeline_poll(receive);
     ms_transfer_tell(
-        receive, (struct ms_envelope){.kind = MS_BULK, .bytes = flight->length, .tag = tag}, NULL);
+        receive, (struct ms_envelope){.kind = MS_BULK, .bytes = state->length, .tag = tag}, NULL);
 }
 
 static void take_inline(struct ms_transfer *receive, struct ms_view payload)
@@ -115,66 +115,66 @@ static void take_inline(struct ms_transfer *receive, struct ms_view payload)
 
     if (receive->task.device) {
         ms_must(stage_on_host(receive, &staged));
-        ms_copy_on_host(staged, payload, receive->flight.length);
+        ms_copy_on_host(staged, payload, receive->state.length);
     }
     copy_from(receive, staged);
 }
 
 /* Without memory for the layout, the sender will have to make the copy. */
-static void note_offer(struct ms_flight *flight, const char *payload, size_t bytes)
+static void note_offer(struct ms_transfer_state *state, const char *payload, size_t bytes)
 {
-    memcpy(&flight->remote, payload, sizeof flight->remote);
+    memcpy(&state->remote, payload, sizeof state->remote);
     if (bytes < sizeof(struct ms_offer))
         return;
-    flight->remote_layout = ms_calloc(1, sizeof *flight->remote_layout);
-    flight->cannot_pull = !flight->remote_layout;
-    if (flight->remote_layout)
-        memcpy(&flight->remote_layout->offered, payload + offsetof(struct ms_offer, layout),
-               sizeof flight->remote_layout->offered);
+    state->remote_layout = ms_calloc(1, sizeof *state->remote_layout);
+    state->cannot_pull = !state->remote_layout;
+    if (state->remote_layout)
+        memcpy(&state->remote_layout->offered, payload + offsetof(struct ms_offer, layout),
+               sizeof state->remote_layout->offered);
 }
 
 void ms_receive_match(struct ms_transfer *receive, const struct ms_envelope *envelope,
                       const void *payload)
 {
     struct ms_task *task = &receive->task;
-    struct ms_flight *flight = &receive->flight;
+    struct ms_transfer_state *state = &receive->state;
     size_t room = receive->spec.buffer.bytes;
 
     task->source = envelope->source;
     task->tag = envelope->tag;
-    task->bytes = flight->length = MS_MIN(envelope->bytes, room);
-    flight->offered = envelope->bytes;
-    if (flight->offered > room)
+    task->bytes = state->length = MS_MIN(envelope->bytes, room);
+    state->offered = envelope->bytes;
+    if (state->offered > room)
         ms_error_keep(&task->error, ms_fail(MPI_ERR_TRUNCATE,
                                             "rank %d sent %zu bytes with tag %d, but the receive "
                                             "has room for %zu; give it a larger count",
-                                            task->source, flight->offered, task->tag, room));
+                                            task->source, state->offered, task->tag, room));
     if (envelope->from) {
-        flight->peer = ms_group_peer(task->comm->group, envelope->source);
-        flight->peer_id = envelope->from;
+        state->peer = ms_group_peer(task->comm->group, envelope->source);
+        state->peer_id = envelope->from;
     }
 
-    if (envelope->from && (envelope->kind == MS_EAGER || !flight->length))
+    if (envelope->from && (envelope->kind == MS_EAGER || !state->length))
         ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_DONE}, NULL);
-    if (!flight->length) {
+    if (!state->length) {
         ms_transfer_end(receive);
     } else if (envelope->kind == MS_EAGER) {
         take_inline(receive, ms_view_of_host(payload));
     } else if (!envelope->payload_bytes) {
         begin_bulk(receive);
     } else {
-        note_offer(flight, payload, envelope->payload_bytes);
-        flight->phase = MS_AGREED;
-        flight->filled = envelope->flags & MS_IS_FILLED;
+        note_offer(state, payload, envelope->payload_bytes);
+        state->phase = MS_AGREED;
+        state->filled = envelope->flags & MS_IS_FILLED;
         ms_transfer_enroll(receive);
-        ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_CTS, .bytes = flight->length},
-                         flight->peer.endpoint->inbox->map_cache_full ? NULL : &receive->spec.rkey);
+        ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_CTS, .bytes = state->length},
+                         state->peer.endpoint->inbox->map_cache_full ? NULL : &receive->spec.rkey);
     }
 }
 
 static void grant_push(struct ms_transfer *receive, const struct ms_rkey *landing)
 {
-    receive->flight.phase = MS_AWAITING;
+    receive->state.phase = MS_AWAITING;
     ms_engine_unwatch(&receive->task);
     ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_PUSH}, landing);
 }
@@ -182,38 +182,38 @@ static void grant_push(struct ms_transfer *receive, const struct ms_rkey *landin
 /* Answers a sender that has asked, but cannot reach the buffer. */
 static void answer_late(struct ms_transfer *receive)
 {
-    struct ms_flight *flight = &receive->flight;
+    struct ms_transfer_state *state = &receive->state;
     struct ms_device *device = receive->task.device;
-    uint64_t waited = ms_now_ns() - flight->waits_since;
+    uint64_t waited = ms_now_ns() - state->waits_since;
     struct ms_rkey landing = {0};
 
-    if (waited > ARENA_GRACE_NS && device && !flight->cannot_land) {
-        flight->cannot_land = true;
-        if ((flight->arena = ms_pool_take(&device->arena, flight->length)))
-            ms_rkey_of_block(flight->arena, &landing);
+    if (waited > ARENA_GRACE_NS && device && !state->cannot_land) {
+        state->cannot_land = true;
+        if ((state->arena = ms_pool_take(&device->arena, state->length)))
+            ms_rkey_of_block(state->arena, &landing);
     }
     if (landing.id)
         grant_push(receive, &landing);
-    else if (waited > HOST_GRACE_NS || flight->cannot_pull)
+    else if (waited > HOST_GRACE_NS || state->cannot_pull)
         begin_bulk(receive);
 }
 
 void ms_receive_hear(struct ms_transfer *receive, const struct ms_envelope *envelope)
 {
-    struct ms_flight *flight = &receive->flight;
+    struct ms_transfer_state *state = &receive->state;
 
     if (envelope->kind == MS_FILLED) {
-        flight->filled = true;
-    } else if (envelope->kind == MS_DONE && flight->arena) {
-        copy_from(receive, ms_view_of_block(flight->arena));
+        state->filled = true;
+    } else if (envelope->kind == MS_DONE && state->arena) {
+        copy_from(receive, ms_view_of_block(state->arena));
     } else if (envelope->kind == MS_DONE) {
         ms_transfer_end(receive);
     } else if (envelope->flags & MS_CANNOT_MAP) {
         begin_bulk(receive);
-    } else if (flight->phase == MS_AGREED && envelope->flags & MS_CAN_PUSH) {
+    } else if (state->phase == MS_AGREED && envelope->flags & MS_CAN_PUSH) {
         grant_push(receive, NULL);
-    } else if (flight->phase == MS_AGREED) {
-        flight->waits_since = ms_now_ns();
+    } else if (state->phase == MS_AGREED) {
+        state->waits_since = ms_now_ns();
         ms_engine_watch(&receive->task);
     }
 }
@@ -221,45 +221,46 @@ void ms_receive_hear(struct ms_transfer *receive, const struct ms_envelope *enve
 static bool poll_receive(struct ms_task *task)
 {
     struct ms_transfer *receive = ms_transfer_of(task);
-    struct ms_flight *flight = &receive->flight;
+    struct ms_transfer_state *state = &receive->state;
 
-    if (flight->phase == MS_AGREED) {
+    if (state->phase == MS_AGREED) {
         answer_late(receive);
         return true;
     }
-    if (flight->phase == MS_COPYING) { /* it has been unpacked on the host */
+    if (state->phase == MS_COPYING) { /* it has been unpacked on the host */
         ms_transfer_count_copied(receive);
         ms_transfer_end(receive);
         return false;
     }
 
     bool moving = ms_pipeline_poll(receive);
-    if (receive->bulk->finished < flight->length)
+    if (receive->bulk->finished < state->length)
         return moving;
-    if (task->device && flight->staging.bytes) {
-        flight->phase = MS_COPYING;
+    if (task->device && state->staging.bytes) {
+        state->phase = MS_COPYING;
         ms_engine_unwatch(task);
         ms_engine.worked = true;
-    } else if (flight->staging.bytes) {
-        copy_from(receive, ms_view_of_block(flight->staging.only));
+    } else if (state->staging.bytes) {
+        copy_from(receive, ms_view_of_block(state->staging.only));
     } else {
         ms_transfer_end(receive);
     }
     return false;
 }
 
-static bool map_offer(struct ms_flight *flight, struct ms_device *device, struct ms_view *view)
+static bool map_offer(struct ms_transfer_state *state, struct ms_device *device,
+                      struct ms_view *view)
 {
-    struct ms_remote_layout *remote = flight->remote_layout;
+    struct ms_remote_layout *remote = state->remote_layout;
     struct ms_view words;
 
-    if (!ms_ipc_open(flight->peer.endpoint, &flight->remote, device, view, &flight->mapping))
+    if (!ms_ipc_open(state->peer.endpoint, &state->remote, device, view, &state->mapping))
         return false;
     if (!remote)
         return true;
 
-    const struct ms_offered_layout *offer = &remote->offered;
-    if (!ms_ipc_open(flight->peer.endpoint, &offer->words, view->device, &words, &remote->mapping))
+    const struct ms_offer_layout *offer = &remote->offered;
+    if (!ms_ipc_open(state->peer.endpoint, &offer->words, view->device, &words, &remote->mapping))
         return false;
     remote->words.at = words.at;
     remote->copy = (struct ms_layout_copy){.device = view->device, .words = &remote->words};
@@ -271,54 +272,54 @@ static bool map_offer(struct ms_flight *flight, struct ms_device *device, struct
 
 static void pull(struct ms_transfer *receive, const struct ms_gate *gate)
 {
-    struct ms_flight *flight = &receive->flight;
+    struct ms_transfer_state *state = &receive->state;
     struct ms_device *device =
         ms_gate_is_on_stream(gate) ? gate->copier.device : receive->task.device;
     struct ms_view from;
 
-    if (!map_offer(flight, device, &from)) {
-        flight->cannot_pull = true;
+    if (!map_offer(state, device, &from)) {
+        state->cannot_pull = true;
         return;
     }
     ms_engine_unwatch(&receive->task);
     ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_PULLING}, NULL);
-    flight->owes_done = true;
+    state->owes_done = true;
     copy_from(receive, from);
 }
 
 static void say_cannot_pull(struct ms_transfer *receive)
 {
-    uint8_t flags = receive->flight.peer.endpoint->unmappable ? MS_CANNOT_MAP : 0;
+    uint8_t flags = receive->state.peer.endpoint->unmappable ? MS_CANNOT_MAP : 0;
 
-    receive->flight.said_cannot_pull = true;
+    receive->state.said_cannot_pull = true;
     ms_transfer_tell(receive, (struct ms_envelope){.kind = MS_CANNOT_PULL, .flags = flags}, NULL);
 }
 
 static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 {
     struct ms_transfer *receive = ms_transfer_of(task);
-    struct ms_flight *flight = &receive->flight;
+    struct ms_transfer_state *state = &receive->state;
     unsigned need;
 
     if (gate->goal == MS_GOAL_UNDERWAY)
         return 0;
-    if (flight->phase == MS_AGREED && flight->filled && !flight->cannot_pull &&
+    if (state->phase == MS_AGREED && state->filled && !state->cannot_pull &&
         ms_gate_is_committed(gate))
         pull(receive, gate);
-    if (flight->phase == MS_AGREED && flight->cannot_pull && !flight->said_cannot_pull)
+    if (state->phase == MS_AGREED && state->cannot_pull && !state->said_cannot_pull)
         say_cannot_pull(receive);
 
-    switch (flight->phase) {
+    switch (state->phase) {
     case MS_AGREED:
-        return flight->filled && !flight->cannot_pull ? MS_NEED_COPIES : MS_NEED_MATCH;
+        return state->filled && !state->cannot_pull ? MS_NEED_COPIES : MS_NEED_MATCH;
     case MS_AWAITING:
-        return flight->arena ? MS_NEED_COPIES : MS_NEED_PEER;
+        return state->arena ? MS_NEED_COPIES : MS_NEED_PEER;
     case MS_IN_BULK:
-        return task->device && flight->staging.bytes ? ms_pipeline_serve(receive, gate)
-                                                     : MS_NEED_PEER;
+        return task->device && state->staging.bytes ? ms_pipeline_serve(receive, gate)
+                                                    : MS_NEED_PEER;
     case MS_COPYING:
         need = ms_pipeline_serve(receive, gate);
-        if (flight->copied == flight->total)
+        if (state->copied == state->total)
             ms_transfer_end(receive);
         return need;
     default:
@@ -330,7 +331,7 @@ static void cancel(struct ms_task *task)
 {
     struct ms_transfer *receive = ms_transfer_of(task);
 
-    if (receive->flight.phase != MS_UNMATCHED)
+    if (receive->state.phase != MS_UNMATCHED)
         return;
     ms_match_withdraw(&receive->posted);
     ms_fifo_count_posted(receive, -1);

@@ -9,9 +9,9 @@
 #include "comm/comm.h"
 #include "engine/deferred.h"
 #include "engine/engine.h"
-#include "p2p/dormant.h"
 #include "p2p/fifo.h"
 #include "p2p/protocol.h"
+#include "p2p/suspended.h"
 #include "util/log.h"
 #include "util/summary.h"
 
@@ -38,7 +38,7 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
     bool packs = spec->buffer.bytes && (spec->snapshot || (small && spec->buffer.view.device));
 
     if (spec->pattern.source == MPI_PROC_NULL) {
-        task->forecast.instant = task->forecast.vacuous = true;
+        task->estimate.instant = task->estimate.vacuous = true;
         return MPI_SUCCESS;
     }
     if (spec->snapshot && place)
@@ -52,8 +52,8 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
         err = ms_pool_get_host(task->device, spec->buffer.bytes, &send->early);
     else if (!err)
         send->zero_copy =
-            ms_transfer_forecast(task, true, spec->pattern.source, &spec->buffer, &spec->rkey);
-    task->forecast.instant = small && !spec->synchronous && (packs || !spec->buffer.bytes);
+            ms_transfer_estimate(task, true, spec->pattern.source, &spec->buffer, &spec->rkey);
+    task->estimate.instant = small && !spec->synchronous && (packs || !spec->buffer.bytes);
     return err;
 }
 
@@ -73,7 +73,7 @@ static struct ms_envelope envelope_of(const struct ms_transfer *send, enum ms_me
     struct ms_envelope envelope =
         address(send->task.comm, &send->spec.pattern, send->spec.buffer.bytes, kind);
 
-    envelope.from = send->flight.id;
+    envelope.from = send->state.id;
     return envelope;
 }
 
@@ -95,7 +95,7 @@ static void send_eagerly(struct ms_transfer *send)
     if (send->spec.synchronous)
         ms_transfer_enroll(send);
     ms_send_eagerly(&send->task, &send->spec.pattern, message_of(send), send->spec.buffer.bytes,
-                    send->flight.id);
+                    send->state.id);
     if (!send->spec.synchronous)
         ms_transfer_end(send);
 }
@@ -104,7 +104,7 @@ static void send_eagerly(struct ms_transfer *send)
  * are. */
 static int stage_on_host(struct ms_transfer *send, struct ms_view message, size_t bytes)
 {
-    struct ms_flight *flight = &send->flight;
+    struct ms_transfer_state *state = &send->state;
     struct ms_view staged = message;
 
     if ((message.device && !ms_transfer_is_native(send)) || message.layout) {
@@ -113,45 +113,45 @@ static int stage_on_host(struct ms_transfer *send, struct ms_view message, size_
             return err;
         ms_transfer_begin_copy(send, staged, message, bytes);
     }
-    flight->to = staged;
+    state->to = staged;
     return MPI_SUCCESS;
 }
 
-static void note_path(const struct ms_flight *flight, enum ms_path path)
+static void note_path(const struct ms_transfer_state *state, enum ms_path path)
 {
-    flight->peer.endpoint->path = path;
+    state->peer.endpoint->path = path;
 }
 
 static void make_offer(struct ms_transfer *send)
 {
-    struct ms_flight *flight = &send->flight;
+    struct ms_transfer_state *state = &send->state;
     struct ms_view message = message_of(send);
     size_t bytes = send->spec.buffer.bytes;
     struct ms_offer offer = {0};
 
     if (send->zero_copy)
         offer.data = send->spec.rkey;
-    else if (message.device && ms_endpoint_can_map(flight->peer.endpoint, message.device) &&
-             (flight->arena = ms_pool_take(&message.device->arena, bytes)))
-        ms_rkey_of_block(flight->arena, &offer.data);
+    else if (message.device && ms_endpoint_can_map(state->peer.endpoint, message.device) &&
+             (state->arena = ms_pool_take(&message.device->arena, bytes)))
+        ms_rkey_of_block(state->arena, &offer.data);
 
-    flight->has_rkey = offer.data.id;
-    flight->filled = send->zero_copy;
-    int err = flight->has_rkey ? MPI_SUCCESS : stage_on_host(send, message, bytes);
+    state->has_rkey = offer.data.id;
+    state->filled = send->zero_copy;
+    int err = state->has_rkey ? MPI_SUCCESS : stage_on_host(send, message, bytes);
     if (err) {
         ms_transfer_give_up(send, err);
         return;
     }
-    if (flight->has_rkey && !send->zero_copy) {
-        ms_transfer_begin_copy(send, ms_view_of_block(flight->arena), message, bytes);
-        flight->shared = true;
+    if (state->has_rkey && !send->zero_copy) {
+        ms_transfer_begin_copy(send, ms_view_of_block(state->arena), message, bytes);
+        state->shared = true;
     }
     ms_trace("%s: offering %zu bytes to rank %d %s", send->task.name, bytes,
-             send->spec.pattern.source, flight->has_rkey ? "in device memory" : "from the host");
+             send->spec.pattern.source, state->has_rkey ? "in device memory" : "from the host");
 
     ms_transfer_enroll(send);
     struct ms_envelope envelope = envelope_of(send, MS_RTS);
-    envelope.flags = flight->filled ? MS_IS_FILLED : 0;
+    envelope.flags = state->filled ? MS_IS_FILLED : 0;
     if (send->zero_copy && message.layout) {
         ms_rkey_of_block(ms_layout_copy_on(message.layout, message.device)->words,
                          &offer.layout.words);
@@ -168,15 +168,15 @@ static void start(struct ms_task *task)
     struct ms_transfer *send = ms_transfer_of(task);
     int destination = send->spec.pattern.source;
 
-    send->flight = (struct ms_flight){0};
+    send->state = (struct ms_transfer_state){0};
     if (destination == MPI_PROC_NULL) {
         ms_transfer_end(send);
         return;
     }
     if (!task->parent)
-        ms_dormant_wake(task->comm->channel);
+        ms_suspended_wake(task->comm->channel);
     ms_buffer_prepared(&send->spec.buffer);
-    send->flight.peer = ms_group_peer(task->comm->group, destination);
+    send->state.peer = ms_group_peer(task->comm->group, destination);
     if (ms_send_is_eager(message_of(send), send->spec.buffer.bytes))
         send_eagerly(send);
     else
@@ -186,34 +186,34 @@ static void start(struct ms_task *task)
 /* What the offered rkey holds. */
 static struct ms_view offered(const struct ms_transfer *send)
 {
-    return send->flight.arena ? ms_view_of_block(send->flight.arena) : message_of(send);
+    return send->state.arena ? ms_view_of_block(send->state.arena) : message_of(send);
 }
 
 static bool map_target(struct ms_transfer *send, const struct ms_rkey *rkey, struct ms_view *view)
 {
-    struct ms_flight *flight = &send->flight;
+    struct ms_transfer_state *state = &send->state;
 
-    ms_ipc_release(flight->mapping);
-    return ms_ipc_open(flight->peer.endpoint, rkey, offered(send).device, view, &flight->mapping);
+    ms_ipc_release(state->mapping);
+    return ms_ipc_open(state->peer.endpoint, rkey, offered(send).device, view, &state->mapping);
 }
 
 static void ask(struct ms_transfer *send)
 {
-    struct ms_flight *flight = &send->flight;
-    bool can_push = map_target(send, &flight->remote, &flight->to);
+    struct ms_transfer_state *state = &send->state;
+    bool can_push = map_target(send, &state->remote, &state->to);
 
-    flight->phase = MS_ASKED;
+    state->phase = MS_ASKED;
     ms_transfer_tell(
         send, (struct ms_envelope){.kind = MS_ASK, .flags = can_push ? MS_CAN_PUSH : 0}, NULL);
 }
 
 static void tell_if_filled(struct ms_transfer *send)
 {
-    struct ms_flight *flight = &send->flight;
+    struct ms_transfer_state *state = &send->state;
 
-    if (flight->phase != MS_AGREED || flight->filled || flight->copied < flight->total)
+    if (state->phase != MS_AGREED || state->filled || state->copied < state->total)
         return;
-    flight->filled = true;
+    state->filled = true;
     ms_transfer_tell(send, (struct ms_envelope){.kind = MS_FILLED}, NULL);
 }
 
@@ -221,17 +221,17 @@ static void tell_if_filled(struct ms_transfer *send)
 static bool poll_bulk(struct ms_task *task)
 {
     struct ms_transfer *send = ms_transfer_of(task);
-    struct ms_flight *flight = &send->flight;
+    struct ms_transfer_state *state = &send->state;
 
     ms_transfer_count_copied(send);
-    if (flight->phase == MS_UNMATCHED) {
+    if (state->phase == MS_UNMATCHED) {
         ms_engine_unwatch(task);
         return false;
     }
 
-    bool in_bulk = flight->phase == MS_IN_BULK;
+    bool in_bulk = state->phase == MS_IN_BULK;
     bool moving = in_bulk && ms_pipeline_poll(send);
-    if (!in_bulk || send->bulk->finished == flight->length)
+    if (!in_bulk || send->bulk->finished == state->length)
         ms_transfer_end(send);
     return moving;
 }
@@ -239,22 +239,21 @@ static bool poll_bulk(struct ms_task *task)
 static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 {
     struct ms_transfer *send = ms_transfer_of(task);
-    struct ms_flight *flight = &send->flight;
+    struct ms_transfer_state *state = &send->state;
     unsigned need = ms_pipeline_serve(send, gate);
 
     tell_if_filled(send);
-    if (flight->phase == MS_ENDED ||
-        (flight->phase == MS_COPYING && flight->copied == flight->total))
+    if (state->phase == MS_ENDED || (state->phase == MS_COPYING && state->copied == state->total))
         ms_transfer_end(send);
     if (gate->goal == MS_GOAL_UNDERWAY)
         return need;
 
-    if (flight->phase == MS_AGREED && flight->filled &&
-        (ms_gate_is_committed(gate) || flight->cannot_pull))
+    if (state->phase == MS_AGREED && state->filled &&
+        (ms_gate_is_committed(gate) || state->cannot_pull))
         ask(send);
-    switch (flight->phase) {
+    switch (state->phase) {
     case MS_UNMATCHED:
-        return need | (flight->has_rkey ? MS_NEED_MATCH : MS_NEED_PEER);
+        return need | (state->has_rkey ? MS_NEED_MATCH : MS_NEED_PEER);
     case MS_AGREED:
         return need | MS_NEED_COPIES;
     case MS_ASKED:
@@ -269,53 +268,53 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 
 static void push(struct ms_transfer *send, const struct ms_envelope *envelope, const void *payload)
 {
-    struct ms_flight *flight = &send->flight;
+    struct ms_transfer_state *state = &send->state;
 
     if (envelope->payload_bytes) {
-        memcpy(&flight->remote, payload, sizeof flight->remote);
-        if (!map_target(send, &flight->remote, &flight->to)) {
+        memcpy(&state->remote, payload, sizeof state->remote);
+        if (!map_target(send, &state->remote, &state->to)) {
             ms_transfer_tell(send, (struct ms_envelope){.kind = MS_ASK, .flags = MS_CANNOT_MAP},
                              NULL);
             return;
         }
     }
-    flight->phase = MS_COPYING;
-    flight->shared = flight->owes_done = true;
-    ms_transfer_begin_copy(send, flight->to, offered(send), flight->length);
+    state->phase = MS_COPYING;
+    state->shared = state->owes_done = true;
+    ms_transfer_begin_copy(send, state->to, offered(send), state->length);
 }
 
 void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, const void *payload)
 {
-    struct ms_flight *flight = &send->flight;
+    struct ms_transfer_state *state = &send->state;
 
     switch (envelope->kind) {
     case MS_CTS:
-        note_path(flight, flight->arena ? MS_PATH_RELAYED : MS_PATH_DIRECT);
-        flight->phase = MS_AGREED;
-        flight->peer_id = envelope->from;
-        flight->length = envelope->bytes;
-        memcpy(&flight->remote, payload, envelope->payload_bytes);
+        note_path(state, state->arena ? MS_PATH_RELAYED : MS_PATH_DIRECT);
+        state->phase = MS_AGREED;
+        state->peer_id = envelope->from;
+        state->length = envelope->bytes;
+        memcpy(&state->remote, payload, envelope->payload_bytes);
         tell_if_filled(send);
         break;
     case MS_PULLING:
-        flight->phase = MS_AWAITING;
+        state->phase = MS_AWAITING;
         break;
     case MS_CANNOT_PULL:
-        flight->cannot_pull = true;
+        state->cannot_pull = true;
         if (envelope->flags & MS_CANNOT_MAP)
-            flight->peer.endpoint->unmappable = true;
-        if (flight->phase == MS_AGREED)
+            state->peer.endpoint->unmappable = true;
+        if (state->phase == MS_AGREED)
             ms_deferred_copies_note(&send->task, true);
         break;
     case MS_PUSH:
         push(send, envelope, payload);
         break;
     case MS_BULK:
-        flight->length = envelope->bytes;
-        if (flight->has_rkey)
-            ms_must(stage_on_host(send, offered(send), flight->length));
-        note_path(flight, flight->to.device ? MS_PATH_NATIVE : MS_PATH_HOST);
-        ms_transfer_begin_bulk(send, flight->to, send->spec.buffer.bytes, envelope->tag);
+        state->length = envelope->bytes;
+        if (state->has_rkey)
+            ms_must(stage_on_host(send, offered(send), state->length));
+        note_path(state, state->to.device ? MS_PATH_NATIVE : MS_PATH_HOST);
+        ms_transfer_begin_bulk(send, state->to, send->spec.buffer.bytes, envelope->tag);
         break;
     default:
         send->task.cancelled = envelope->kind == MS_CANCELLED;
@@ -326,12 +325,12 @@ void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, 
 static void cancel(struct ms_task *task)
 {
     struct ms_transfer *send = ms_transfer_of(task);
-    const struct ms_peer *peer = &send->flight.peer;
+    const struct ms_peer *peer = &send->state.peer;
     struct ms_return_address address = {peer->fabric->id, peer->fabric->rank};
     struct ms_envelope envelope = envelope_of(send, MS_CANCEL);
 
     envelope.payload_bytes = sizeof address;
-    if (send->flight.phase == MS_UNMATCHED)
+    if (send->state.phase == MS_UNMATCHED)
         ms_must(ms_peer_send(peer, &envelope, ms_view_of_host(&address)));
 }
 

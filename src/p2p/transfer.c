@@ -37,7 +37,7 @@ int ms_transfer_create(struct ms_comm *comm, const char *name, const struct ms_t
 
     if (!transfer)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a message");
-    memset(transfer, 0, offsetof(struct ms_transfer, flight));
+    memset(transfer, 0, offsetof(struct ms_transfer, state));
     ms_task_init(&transfer->task, spec->sends ? &ms_send_ops : &ms_receive_ops, comm, name);
     transfer->task.device = spec->buffer.view.device;
     transfer->task.lingers = spec->sends;
@@ -106,16 +106,16 @@ static void reserve_staging(struct ms_task *task, struct ms_pool *pinned, size_t
         ms_task_reserve(task, pinned, MS_PIECE_BYTES);
 }
 
-bool ms_transfer_forecast(struct ms_task *task, bool sends, int rank,
+bool ms_transfer_estimate(struct ms_task *task, bool sends, int rank,
                           const struct ms_buffer *buffer, const struct ms_rkey *rkey)
 {
-    struct ms_forecast *forecast = &task->forecast;
+    struct ms_estimate *estimate = &task->estimate;
     const struct ms_group *group = task->comm->group;
     struct ms_device *device = buffer->view.device;
     size_t bytes = buffer->bytes;
     bool small = bytes <= MS_EAGER_BYTES;
 
-    forecast->outlasts = forecast->outlasts || (sends && (device || !small));
+    estimate->outlasts = estimate->outlasts || (sends && (device || !small));
     if (!device)
         return false;
 
@@ -126,12 +126,12 @@ bool ms_transfer_forecast(struct ms_task *task, bool sends, int rank,
     unsigned launches = near || native || bytes < OVERLAP_FROM ? 1 : MS_BULK_DEPTH;
 
     if (!small || buffer->view.layout)
-        forecast->blocks += ms_copier_blocks(device, bytes * (buffer->view.layout ? 8 : 1), !near);
-    forecast->bytes += bytes;
+        estimate->blocks += ms_copier_blocks(device, bytes * (buffer->view.layout ? 8 : 1), !near);
+    estimate->bytes += bytes;
     if (!sends)
-        forecast->wait_launches = MS_MAX(forecast->wait_launches, launches);
+        estimate->wait_launches = MS_MAX(estimate->wait_launches, launches);
     else if (!zero_copy)
-        forecast->start_launches = MS_MAX(forecast->start_launches, launches);
+        estimate->start_launches = MS_MAX(estimate->start_launches, launches);
 
     if (!near && !small && !native)
         reserve_staging(task, &device->pinned, bytes);
@@ -151,17 +151,17 @@ void ms_transfer_refresh(struct ms_transfer *transfer, const struct ms_place *pl
 
 void ms_transfer_enroll(struct ms_transfer *transfer)
 {
-    transfer->flight.id = ++last_id;
+    transfer->state.id = ++last_id;
     ms_must(ms_map_put(&enrolled, last_id, transfer));
 }
 
 void ms_transfer_tell(struct ms_transfer *transfer, struct ms_envelope envelope,
                       const struct ms_rkey *rkey)
 {
-    const struct ms_peer *peer = &transfer->flight.peer;
+    const struct ms_peer *peer = &transfer->state.peer;
 
-    envelope.to = transfer->flight.peer_id;
-    envelope.from = transfer->flight.id;
+    envelope.to = transfer->state.peer_id;
+    envelope.from = transfer->state.id;
     if (envelope.kind == MS_RTS)
         ms_fifo_stamp(transfer->task.comm, transfer->spec.pattern.source, &envelope);
     if (rkey && rkey->id && !envelope.payload_bytes)
@@ -172,23 +172,23 @@ void ms_transfer_tell(struct ms_transfer *transfer, struct ms_envelope envelope,
 
 static void copy_on_host(struct ms_task *task)
 {
-    const struct ms_flight *flight = &ms_transfer_of(task)->flight;
+    const struct ms_transfer_state *state = &ms_transfer_of(task)->state;
 
-    ms_copy_on_host(flight->to, flight->from, flight->total);
+    ms_copy_on_host(state->to, state->from, state->total);
 }
 
 void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, struct ms_view from,
                             size_t total)
 {
-    struct ms_flight *flight = &transfer->flight;
+    struct ms_transfer_state *state = &transfer->state;
 
-    flight->to = to;
-    flight->from = from;
-    flight->total = total;
-    flight->queued = flight->copied = 0;
-    if (to.device || from.device || flight->phase == MS_IN_BULK)
+    state->to = to;
+    state->from = from;
+    state->total = total;
+    state->queued = state->copied = 0;
+    if (to.device || from.device || state->phase == MS_IN_BULK)
         return;
-    flight->queued = total;
+    state->queued = total;
     if (total > MS_EAGER_BYTES)
         ms_task_offload(&transfer->task, copy_on_host);
     else
@@ -198,7 +198,7 @@ void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, str
 
 bool ms_transfer_is_native(const struct ms_transfer *transfer)
 {
-    return !transfer->flight.peer.endpoint->inbox && !transfer->early &&
+    return !transfer->state.peer.endpoint->inbox && !transfer->early &&
            ms_native_takes_bulk(&transfer->spec.buffer, &transfer->spec.rkey, transfer->task.blocks,
                                 false);
 }
@@ -207,35 +207,35 @@ bool ms_transfer_is_native(const struct ms_transfer *transfer)
 int ms_transfer_stage(struct ms_transfer *transfer, struct ms_device *device, size_t bytes,
                       struct ms_view *staged)
 {
-    struct ms_flight *flight = &transfer->flight;
-    bool is_whole = !device || !flight->peer.fabric ||
-                    (!transfer->spec.sends && flight->peer.fabric->comm == MPI_COMM_NULL);
+    struct ms_transfer_state *state = &transfer->state;
+    bool is_whole = !device || !state->peer.fabric ||
+                    (!transfer->spec.sends && state->peer.fabric->comm == MPI_COMM_NULL);
 
-    int err = ms_staging_open(&flight->staging, device ? &device->pinned : NULL, bytes, is_whole);
+    int err = ms_staging_open(&state->staging, device ? &device->pinned : NULL, bytes, is_whole);
     if (err)
         return err;
-    if (flight->staging.only)
-        ms_block_turn(&flight->staging.only, !transfer->spec.sends);
-    *staged = ms_staging_view(&flight->staging, 0, &bytes);
+    if (state->staging.only)
+        ms_block_turn(&state->staging.only, !transfer->spec.sends);
+    *staged = ms_staging_view(&state->staging, 0, &bytes);
     return MPI_SUCCESS;
 }
 
 void ms_transfer_begin_bulk(struct ms_transfer *transfer, struct ms_view view, size_t whole,
                             int tag)
 {
-    const struct ms_staging *staging = &transfer->flight.staging;
+    const struct ms_staging *staging = &transfer->state.staging;
 
-    transfer->flight.phase = MS_IN_BULK;
-    transfer->flight.in_bulk = true;
+    transfer->state.phase = MS_IN_BULK;
+    transfer->state.in_bulk = true;
     if (view.device)
         ms_cuda_lend_context(view.device);
     if (!transfer->bulk && !(transfer->bulk = ms_malloc(sizeof *transfer->bulk)))
         ms_error_abort(ms_fail(MPI_ERR_NO_MEM, "no host memory for a message under way"));
-    *transfer->bulk = (struct ms_bulk){.peer = transfer->flight.peer,
+    *transfer->bulk = (struct ms_bulk){.peer = transfer->state.peer,
                                        .at = view.at,
                                        .staging = staging->pieces ? staging : NULL,
                                        .device = view.device,
-                                       .bytes = transfer->flight.length,
+                                       .bytes = transfer->state.length,
                                        .chunk = ms_bulk_chunk(whole),
                                        .tag = tag,
                                        .sending = transfer->spec.sends};
@@ -245,27 +245,27 @@ void ms_transfer_begin_bulk(struct ms_transfer *transfer, struct ms_view view, s
 
 void ms_transfer_end(struct ms_transfer *transfer)
 {
-    struct ms_flight *flight = &transfer->flight;
+    struct ms_transfer_state *state = &transfer->state;
 
-    flight->phase = MS_ENDED;
-    flight->total = flight->queued;
+    state->phase = MS_ENDED;
+    state->total = state->queued;
     ms_engine_unwatch(&transfer->task);
-    if (flight->copied != flight->queued)
+    if (state->copied != state->queued)
         return;
 
     if (transfer->spec.sends)
-        ms_summary_add(transfer->task.name, flight->in_bulk ? MS_BYTES_MPI : MS_BYTES_MAPPED,
-                       flight->length);
-    if (flight->owes_done)
+        ms_summary_add(transfer->task.name, state->in_bulk ? MS_BYTES_MPI : MS_BYTES_MAPPED,
+                       state->length);
+    if (state->owes_done)
         ms_transfer_tell(transfer, (struct ms_envelope){.kind = MS_DONE}, NULL);
-    if (flight->id)
-        ms_map_remove(&enrolled, flight->id);
-    ms_ipc_release(flight->mapping);
-    if (flight->remote_layout)
-        ms_ipc_release(flight->remote_layout->mapping);
-    free(flight->remote_layout);
-    flight->remote_layout = NULL;
-    ms_block_release(flight->arena);
+    if (state->id)
+        ms_map_remove(&enrolled, state->id);
+    ms_ipc_release(state->mapping);
+    if (state->remote_layout)
+        ms_ipc_release(state->remote_layout->mapping);
+    free(state->remote_layout);
+    state->remote_layout = NULL;
+    ms_block_release(state->arena);
     ms_pipeline_end(transfer);
     ms_task_complete(&transfer->task);
 }
@@ -275,7 +275,7 @@ void ms_transfer_give_up(struct ms_transfer *transfer, int err)
     if (transfer->task.parent)
         ms_error_abort(err); /* the other ranks of the collective would wait for ever */
     ms_error_keep(&transfer->task.error, err);
-    transfer->task.bytes = transfer->flight.length = 0;
+    transfer->task.bytes = transfer->state.length = 0;
     ms_transfer_end(transfer);
 }
 
@@ -290,7 +290,7 @@ void ms_transfer_describe(const struct ms_task *task, char *text, size_t room)
         snprintf(peer, sizeof peer, "rank %d", pattern->source);
     if (pattern->tag != MPI_ANY_TAG)
         snprintf(tag, sizeof tag, "tag %d", pattern->tag);
-    if (transfer->flight.phase == MS_UNMATCHED)
+    if (transfer->state.phase == MS_UNMATCHED)
         snprintf(text, room,
                  "%s to %s %s; likely it has not made that call, or its stream has not "
                  "got there",

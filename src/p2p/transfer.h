@@ -27,7 +27,7 @@ enum ms_phase {
     MS_ENDED /* only copies in flight are left */
 };
 
-struct ms_offered_layout {
+struct ms_offer_layout {
     struct ms_rkey words;
     int64_t origin; /* from the start of the data rkey */
     uint64_t unit;
@@ -36,12 +36,12 @@ struct ms_offered_layout {
 /* The payload of an offer. That of a contiguous message has no layout. */
 struct ms_offer {
     struct ms_rkey data;
-    struct ms_offered_layout layout;
+    struct ms_offer_layout layout;
 };
 
 /* Stands for the sender's layout, of which the copy kernel needs only the words and the unit. */
 struct ms_remote_layout {
-    struct ms_offered_layout offered;
+    struct ms_offer_layout offered;
     struct ms_mapping *mapping;
     struct ms_layout layout;
     struct ms_layout_copy copy;
@@ -49,7 +49,7 @@ struct ms_remote_layout {
 };
 
 /* What changes while a transfer runs. */
-struct ms_flight {
+struct ms_transfer_state {
     enum ms_phase phase;
     struct ms_peer peer;
     uint64_t id, peer_id;
@@ -75,12 +75,12 @@ struct ms_transfer {
     bool zero_copy;                   /* a send that offers the buffer itself */
     struct ms_block *early;           /* the message, packed before the start */
     struct ms_arrival *message;       /* for a receive, one that a matched probe has taken */
-    struct ms_posted posted;          /* the link also serves while it is dormant, or in bulk */
-    uint64_t cohort;                  /* if it is dormant at its start... */
+    struct ms_posted posted;          /* the link also serves while it is suspended, or in bulk */
+    uint64_t epoch;                   /* if it is suspended at its start... */
     const struct ms_gate *hurried_by; /* in a graph, the start that tries to complete it */
     uint8_t ordinal;                  /* ...and its place in that */
     struct ms_bulk *bulk;             /* made when first needed */
-    struct ms_flight flight;
+    struct ms_transfer_state state;
 };
 
 extern const struct ms_task_ops ms_send_ops, ms_receive_ops;
@@ -94,9 +94,9 @@ int ms_transfer_create(struct ms_comm *comm, const char *name, const struct ms_t
 bool ms_transfer_can_offer(const struct ms_comm *comm, int rank, const struct ms_buffer *buffer,
                            const struct ms_rkey *rkey);
 
-/* Adds to a task's forecast and reservations what a transfer of this buffer is likely to need. True
+/* Adds to a task's estimate and reservations what a transfer of this buffer is likely to need. True
  * for a send that will offer the buffer itself. A send that is packed early needs none of this. */
-bool ms_transfer_forecast(struct ms_task *task, bool sends, int rank,
+bool ms_transfer_estimate(struct ms_task *task, bool sends, int rank,
                           const struct ms_buffer *buffer, const struct ms_rkey *rkey);
 
 /* Such a message is gone as soon as it is sent, so it can do without a transfer. */
@@ -136,18 +136,18 @@ void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, str
 /* A thread in a legacy call counts pending down without the engine's lock: see ms_copier_run(). */
 static inline void ms_transfer_count_copied(struct ms_transfer *transfer)
 {
-    if (!__atomic_load_n(&transfer->flight.pending, __ATOMIC_ACQUIRE) && !transfer->task.offloaded)
-        transfer->flight.copied = transfer->flight.queued;
+    if (!__atomic_load_n(&transfer->state.pending, __ATOMIC_ACQUIRE) && !transfer->task.offloaded)
+        transfer->state.copied = transfer->state.queued;
 }
 
 /* Whether the MPI gets the buffer, in device memory, as it is. */
 bool ms_transfer_is_native(const struct ms_transfer *transfer);
 
-/* Opens the flight's staging, and gives its first piece. */
+/* Opens the transfer's staging, and gives its first piece. */
 int ms_transfer_stage(struct ms_transfer *transfer, struct ms_device *device, size_t bytes,
                       struct ms_view *staged);
 
-/* Of the flight's staging, if that is open, and else of the view. */
+/* Of the transfer's staging, if that is open, and else of the view. */
 void ms_transfer_begin_bulk(struct ms_transfer *transfer, struct ms_view view, size_t whole,
                             int tag);
 

@@ -81,7 +81,7 @@ static int progress(struct ms_request *const *requests, size_t count, struct ms_
     struct ms_bypass_op *ops[AT_ONCE];
 
     for (size_t next = 0, found; (found = gather(requests, count, &next, false, ops));)
-        ms_bypass_progress(ops, found, round->awaited);
+        ms_bypass_progress(ops, found, round->mode);
     round->has_tested_mpi = true;
     round->activity = MS_MAX(round->activity, MS_POLLING);
     return MPI_SUCCESS;

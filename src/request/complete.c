@@ -44,9 +44,9 @@ const char *ms_complete_lacks(const struct ms_completion *call)
     // NOLINTNEXTLINE(bugprone-branch-clone): an MPI may give the two the same value
     if (!call->statuses && (has_many ? MPI_STATUSES_IGNORE : MPI_STATUS_IGNORE))
         return "status";
-    if (call->quorum == MS_SOME)
+    if (call->kind == MS_SOME)
         return !call->outcount ? "outcount" : call->indices ? NULL : "indices";
-    if (call->quorum == MS_ANY && !call->index)
+    if (call->kind == MS_ANY && !call->index)
         return "index";
     return call->waits || call->flag ? NULL : "flag";
 }
@@ -58,7 +58,7 @@ static bool is_done(const struct ms_request *request)
 
 static MPI_Status *status_at(const struct ms_completion *call, int index)
 {
-    if (call->quorum == MS_ONE || call->quorum == MS_ANY)
+    if (call->kind == MS_ONE || call->kind == MS_ANY)
         return call->statuses;
     return call->statuses == MPI_STATUSES_IGNORE ? MPI_STATUS_IGNORE : &call->statuses[index];
 }
@@ -92,15 +92,15 @@ static int split_up(struct split *split)
 static int advance(struct split *split)
 {
     const struct ms_completion *call = split->call;
-    bool sliced = call->waits && call->quorum == MS_ALL;
+    bool sliced = call->waits && call->kind == MS_ALL;
 
     while (split->first < call->count &&
            (!split->ours[split->first] || is_done(split->ours[split->first])))
         split->first++;
 
     int end = sliced ? MS_MIN(split->first + SLICE, call->count) : call->count;
-    ms_deferred_starts_flush(call->waits && (call->quorum == MS_ALL || call->count == 1));
-    split->round.awaited = sliced ? MS_AWAITS_ALL : MS_AWAITS_ANY;
+    ms_deferred_starts_flush(call->waits && (call->kind == MS_ALL || call->count == 1));
+    split->round.mode = sliced ? MS_AWAITS_ALL : MS_AWAITS_ANY;
     int err = ms_request_progress(split->ours + split->first, (size_t)(end - split->first),
                                   &split->round);
     if (split->has_theirs && !sliced)
@@ -136,11 +136,11 @@ static int ask_about_theirs(const struct split *split, bool waits, int *flag, in
 {
     struct ms_completion theirs = *split->call;
 
-    theirs.quorum = theirs.quorum == MS_ONE ? MS_ANY : theirs.quorum;
+    theirs.kind = theirs.kind == MS_ONE ? MS_ANY : theirs.kind;
     theirs.waits = waits;
     theirs.handles = split->theirs;
     theirs.flag = flag;
-    *(theirs.quorum == MS_SOME ? &theirs.outcount : &theirs.index) = found;
+    *(theirs.kind == MS_SOME ? &theirs.outcount : &theirs.index) = found;
     return ms_complete_in_mpi(&theirs);
 }
 
@@ -230,7 +230,7 @@ static int run(struct split *split)
     static int (*const tries[])(struct split *, int *) = {
         [MS_ONE] = try_any, [MS_ALL] = try_all, [MS_ANY] = try_any, [MS_SOME] = try_some};
     const struct ms_completion *call = split->call;
-    struct ms_patience patience = {0};
+    struct ms_legacy_backoff waiting = {0};
     const struct ms_round *round = &split->round;
     int done = 0;
 
@@ -238,9 +238,9 @@ static int run(struct split *split)
     if (!err && ms_complete_lacks(call))
         err = ms_refuse_null(ms_complete_lacks(call));
     while (!err && !(err = advance(split))) {
-        int code = tries[call->quorum](split, &done);
+        int code = tries[call->kind](split, &done);
         if (!done && call->waits) {
-            ms_legacy_pause(round->tasks, round->task_count, round->activity, &patience);
+            ms_legacy_pause(round->tasks, round->task_count, round->activity, &waiting);
             continue;
         }
         if (!done && !round->has_tested_mpi)

@@ -4,7 +4,7 @@
 
 #include "request/request.h"
 
-enum ms_quorum {
+enum ms_completion_kind {
     MS_ONE,
     MS_ALL,
     MS_ANY,
@@ -13,7 +13,7 @@ enum ms_quorum {
 
 /* A call of the family. It sets the outputs that it has. */
 struct ms_completion {
-    enum ms_quorum quorum;
+    enum ms_completion_kind kind;
     bool waits;
     bool keeps; /* MPI_Request_get_status and its kin leave the requests alone */
     int count;
@@ -32,7 +32,7 @@ static inline bool ms_complete_has_ours(int count, const MPI_Request *handles)
 
 static inline bool ms_complete_has_many_statuses(const struct ms_completion *call)
 {
-    return call->quorum == MS_ALL || call->quorum == MS_SOME;
+    return call->kind == MS_ALL || call->kind == MS_SOME;
 }
 
 /* Names the argument that is NULL but may not be, if there is one. */

@@ -49,11 +49,11 @@ static void leave(void)
 
 /* Gives the first few requests a turn, and the number of those that are done. Nobody is left to
  * hear of a failure. */
-static size_t serve_some(struct queue *queue, size_t count, enum ms_awaited awaited)
+static size_t serve_some(struct queue *queue, size_t count, enum ms_wait_mode mode)
 {
     struct ms_request *some[AT_ONCE];
     struct ms_task *tasks[2 * AT_ONCE];
-    struct ms_round round = {awaited, .tasks = tasks};
+    struct ms_round round = {mode, .tasks = tasks};
     size_t done = 0;
 
     for (size_t i = 0; i < count; i++) {
@@ -74,10 +74,10 @@ static size_t serve_some(struct queue *queue, size_t count, enum ms_awaited awai
     return done;
 }
 
-static void serve_all(struct queue *queue, enum ms_awaited awaited)
+static void serve_all(struct queue *queue, enum ms_wait_mode mode)
 {
     for (size_t left = queue->count, count; left; left -= count)
-        serve_some(queue, count = MS_MIN(left, AT_ONCE), awaited);
+        serve_some(queue, count = MS_MIN(left, AT_ONCE), mode);
 }
 
 static void reap(struct queue *queue)

@@ -3,8 +3,8 @@
 
 #include "request/in_mpi.h"
 
+#include "bypass/host_receive.h"
 #include "bypass/receive.h"
-#include "bypass/watch.h"
 #include "util/memory.h"
 #include "util/runtime.h"
 
@@ -21,7 +21,7 @@ struct look {
 
 static int wait_for(const struct ms_completion *call)
 {
-    switch (call->quorum) {
+    switch (call->kind) {
     case MS_ONE:
         return PMPI_Wait(call->handles, call->statuses);
     case MS_ALL:
@@ -36,7 +36,7 @@ static int wait_for(const struct ms_completion *call)
 
 static int test(const struct ms_completion *call)
 {
-    switch (call->quorum) {
+    switch (call->kind) {
     case MS_ONE:
         return PMPI_Test(call->handles, call->flag, call->statuses);
     case MS_ALL:
@@ -52,12 +52,12 @@ static int test(const struct ms_completion *call)
 static int get_status(const struct ms_completion *call)
 {
 #ifdef MS_HAVE_GET_STATUS_ALL
-    if (call->quorum == MS_ALL)
+    if (call->kind == MS_ALL)
         return PMPI_Request_get_status_all(call->count, call->handles, call->flag, call->statuses);
-    if (call->quorum == MS_ANY)
+    if (call->kind == MS_ANY)
         return PMPI_Request_get_status_any(call->count, call->handles, call->index, call->flag,
                                            call->statuses);
-    if (call->quorum == MS_SOME)
+    if (call->kind == MS_SOME)
         return PMPI_Request_get_status_some(call->count, call->handles, call->outcount,
                                             call->indices, call->statuses);
 #endif
@@ -84,9 +84,9 @@ static int count_reported(const struct look *look)
 {
     const struct ms_completion *call = look->call;
 
-    if (call->quorum == MS_SOME)
+    if (call->kind == MS_SOME)
         return MS_MAX(*call->outcount, 0);
-    if (call->quorum == MS_ANY)
+    if (call->kind == MS_ANY)
         return *call->index != MPI_UNDEFINED;
     return look->code || *call->flag ? call->count : 0;
 }
@@ -95,11 +95,10 @@ static int count_reported(const struct look *look)
 static inline struct ms_bypass_op *reported(const struct look *look, int at)
 {
     const struct ms_completion *call = look->call;
-    int index = call->quorum == MS_SOME ? call->indices[at] : call->index ? *call->index : at;
+    int index = call->kind == MS_SOME ? call->indices[at] : call->index ? *call->index : at;
     struct ms_bypass_op *receive = look->watched[index];
 
-    if (!receive || !look->code || call->quorum != MS_ALL ||
-        call->handles[index] == MPI_REQUEST_NULL)
+    if (!receive || !look->code || call->kind != MS_ALL || call->handles[index] == MPI_REQUEST_NULL)
         return receive;
     return (receive->is_persistent || call->keeps) &&
                    call->statuses[at].MPI_ERROR != MPI_ERR_PENDING
@@ -120,7 +119,7 @@ static bool find_watched(struct look *look, bool blocks)
     bool has_any = false;
 
     for (int i = 0; i < look->call->count; i++) {
-        struct ms_bypass_op *receive = ms_watch_find(look->call->handles[i]);
+        struct ms_bypass_op *receive = ms_host_receive_find(look->call->handles[i]);
         look->watched[i] = receive && receive->is_started ? receive : NULL;
         if (look->watched[i])
             receive->is_busy = blocks;
@@ -145,7 +144,7 @@ static void ask_mpi(struct look *look, bool blocks)
     }
     while (!(look->code = (look->call->keeps ? get_status : test)(look->call)) &&
            look->call->waits &&
-           !*(look->call->quorum == MS_SOME ? look->call->outcount : look->call->flag)) {
+           !*(look->call->kind == MS_SOME ? look->call->outcount : look->call->flag)) {
         ms_bypass_unlock();
         ms_receive_progress(false);
         ms_backoff_yield(&backoff);
@@ -198,7 +197,7 @@ static int conclude(struct look *look)
             reports_to = ms_comm_live_handle(receive->comm);
         }
         if (!look->call->keeps)
-            ms_watch_retire(receive);
+            ms_host_receive_retire(receive);
     }
     ms_bypass_unlock();
     return look->code && !has_failed ? ms_raise(reports_to, look->code) : look->code;
@@ -214,9 +213,9 @@ static int complete_watched(struct look *look, bool blocks, MPI_Status *room)
         call->statuses = room;
     if (call->waits)
         call->flag = &flag;
-    if (call->quorum == MS_ANY)
+    if (call->kind == MS_ANY)
         *call->index = MPI_UNDEFINED;
-    if (call->quorum == MS_SOME)
+    if (call->kind == MS_SOME)
         *call->outcount = 0;
     ask_mpi(look, blocks);
 
@@ -235,7 +234,7 @@ int ms_complete_in_mpi(struct ms_completion *call)
     void *storage = NULL;
     int code;
 
-    if (!ms_watch_has_requests() || call->count <= 0 || ms_complete_lacks(call))
+    if (!ms_host_receive_has_requests() || call->count <= 0 || ms_complete_lacks(call))
         return forward(call);
     if (count > FEW &&
         !(look.watched = storage = ms_malloc(count * (sizeof(void *) + sizeof *statuses))))

@@ -9,8 +9,8 @@
 #include "request/tasks.h"
 #include "util/summary.h"
 
-/* The selections of a plain communicator keep a rank from running far ahead on its twin, whose
- * other ranks may not even have a progress thread yet. */
+/* The selections of a plain communicator keep a rank from running far ahead on its node
+ * communicator, whose other ranks may not even have a progress thread yet. */
 static bool has_flow_control(const struct ms_comm *comm)
 {
     return !comm || !comm->is_hidden || comm->may_enqueue;

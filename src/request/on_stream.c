@@ -15,17 +15,17 @@ enum {
 };
 
 /* Where the stream last asked about is, since most arrays have only one. */
-struct spot {
+struct cached_place {
     const struct ms_stream *stream;
     struct ms_place place;
 };
 
-static int locate(struct ms_stream *stream, struct spot *spot)
+static int locate(struct ms_stream *stream, struct cached_place *cached)
 {
     int err =
-        stream && stream == spot->stream ? MPI_SUCCESS : ms_stream_place(stream, &spot->place);
+        stream && stream == cached->stream ? MPI_SUCCESS : ms_stream_place(stream, &cached->place);
 
-    spot->stream = stream;
+    cached->stream = stream;
     return err;
 }
 
@@ -113,7 +113,8 @@ int ms_start(int count, MPI_Request *handles, bool enqueue)
     return ms_raise(ms_request_comm(requests[0]), err);
 }
 
-static int check_awaitable(MPI_Request handle, const struct ms_request *request, struct spot *spot)
+static int check_awaitable(MPI_Request handle, const struct ms_request *request,
+                           struct cached_place *cached)
 {
     if (handle == MPI_REQUEST_NULL || (request && !request->active))
         return MPI_SUCCESS;
@@ -124,16 +125,16 @@ static int check_awaitable(MPI_Request handle, const struct ms_request *request,
 
     if (!request->tasks[0]->attempted) /* the engine has had it */
         ms_prefetch(request->tasks[0], offsetof(struct ms_task, server));
-    int err = locate(request->stream, spot);
-    if (err || spot->place.capture == request->capture)
+    int err = locate(request->stream, cached);
+    if (err || cached->place.capture == request->capture)
         return err;
     return ms_fail(MPI_ERR_REQUEST, "the request crosses the edge of a graph capture; start it and "
                                     "wait for it both inside the same capture, or both outside");
 }
 
 /* Enqueues one gate for the requests at the start of the array that share a stream. */
-static int await_run(MPI_Request *handles, int count, MPI_Status *statuses, struct spot *spot,
-                     int *taken)
+static int await_run(MPI_Request *handles, int count, MPI_Status *statuses,
+                     struct cached_place *cached, int *taken)
 {
     struct ms_entry entries[2 * AT_ONCE];
     struct ms_stream *stream = NULL;
@@ -158,9 +159,9 @@ static int await_run(MPI_Request *handles, int count, MPI_Status *statuses, stru
     }
 
     *taken = i;
-    int err = total ? locate(stream, spot) : MPI_SUCCESS;
+    int err = total ? locate(stream, cached) : MPI_SUCCESS;
     if (total && !err)
-        err = ms_enqueue(stream, &spot->place, entries, total, MS_GOAL_COMPLETE);
+        err = ms_enqueue(stream, &cached->place, entries, total, MS_GOAL_COMPLETE);
     while (!err && i--) {
         struct ms_request *request = ms_request_find(handles[i]);
         if (request && request->active)
@@ -172,17 +173,17 @@ static int await_run(MPI_Request *handles, int count, MPI_Status *statuses, stru
 int ms_complete_on_stream(int count, MPI_Request *handles, MPI_Status *statuses)
 {
     MPI_Comm comm = MPI_COMM_NULL;
-    struct spot spot = {0};
+    struct cached_place cached = {0};
     int err = count > 0 && !statuses && MPI_STATUSES_IGNORE ? ms_refuse_null("status")
                                                             : check_array(count, handles);
 
     for (int i = 0; i < count && !err; i++) {
         const struct ms_request *request = ms_request_find(handles[i]);
         comm = request ? ms_request_comm(request) : comm;
-        err = check_awaitable(handles[i], request, &spot);
+        err = check_awaitable(handles[i], request, &cached);
     }
     for (int i = 0, taken = 0; i < count && !err; i += taken)
         err = await_run(handles + i, count - i,
-                        statuses == MPI_STATUSES_IGNORE ? statuses : statuses + i, &spot, &taken);
+                        statuses == MPI_STATUSES_IGNORE ? statuses : statuses + i, &cached, &taken);
     return ms_raise(comm, err);
 }

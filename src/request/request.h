@@ -16,7 +16,7 @@ enum {
 struct ms_request;
 
 struct ms_round {
-    enum ms_awaited awaited;
+    enum ms_wait_mode mode;
     enum ms_activity activity;
     bool has_tested_mpi;
     struct ms_task **tasks; /* those that it has served. There is room for two of each request */

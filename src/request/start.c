@@ -3,16 +3,16 @@
 
 #include "request/in_mpi.h"
 
-#include "bypass/watch.h"
+#include "bypass/host_receive.h"
 #include "request/bypass.h"
 
 /* On MPICH 5 a round may have ended in the program's MPI_Request_get_status, with no wait. */
 static struct ms_bypass_op *find_inactive(MPI_Request handle)
 {
-    struct ms_bypass_op *receive = ms_watch_find(handle);
+    struct ms_bypass_op *receive = ms_host_receive_find(handle);
 
     if (receive && receive->is_persistent && ms_bypass_is_done(receive))
-        ms_watch_retire(receive);
+        ms_host_receive_retire(receive);
     return receive && !receive->is_started ? receive : NULL;
 }
 
@@ -29,7 +29,7 @@ static int start_unexpected(const struct ms_bypass_op *receive)
     int err = ms_request_borrow(&ms_request_of_bypass, receive->inner, &request);
     if (err)
         return err;
-    err = ms_watch_start_unexpected(receive, request->sides);
+    err = ms_host_receive_start_unexpected(receive, request->sides);
     request->active = !err;
     if (err)
         ms_request_destroy(request);
@@ -46,7 +46,7 @@ static int start(MPI_Request *handle)
 
     int code = PMPI_Start(handle);
     if (!code && receive)
-        ms_watch_start(receive);
+        ms_host_receive_start(receive);
     return code;
 }
 
@@ -54,7 +54,7 @@ int ms_start_in_mpi(int count, MPI_Request *handles)
 {
     int code = MPI_SUCCESS;
 
-    if (!ms_watch_has_requests() || count <= 0 || !handles)
+    if (!ms_host_receive_has_requests() || count <= 0 || !handles)
         return count == 1 ? PMPI_Start(handles) : PMPI_Startall(count, handles);
     ms_bypass_lock();
     for (int i = 0; i < count && !code; i++)
@@ -69,11 +69,11 @@ int ms_free_in_mpi(MPI_Request *handle)
     int err = MPI_SUCCESS;
 
     ms_bypass_lock();
-    struct ms_bypass_op *receive = handle ? ms_watch_find(*handle) : NULL;
+    struct ms_bypass_op *receive = handle ? ms_host_receive_find(*handle) : NULL;
     if (receive)
         err = ms_request_create(&ms_request_of_bypass, &(struct ms_call){0}, NULL, &request);
     if (request)
-        ms_watch_release(request->sides[0] = receive);
+        ms_host_receive_release(request->sides[0] = receive);
     ms_bypass_unlock();
     if (!receive)
         return PMPI_Request_free(handle);

@@ -179,7 +179,7 @@ static int progress(struct ms_request *const *requests, size_t count, struct ms_
     for (size_t i = 0; i < count; i++)
         for (size_t k = 0; k < tasks_of(requests[i]); k++)
             round->tasks[round->task_count++] = requests[i]->tasks[k];
-    if (round->awaited == MS_AWAITS_NONE)
+    if (round->mode == MS_AWAITS_NONE)
         return see_through(round->tasks, round->task_count);
 
     int err = ms_legacy_serve(round->tasks, round->task_count, &activity);

@@ -85,9 +85,9 @@ static void copy_target(struct ms_access *access, struct ms_view other, bool wri
 
         bytes = access->bytes - done;
         if (access->by_runs && here.layout) {
-            struct ms_spot spot = ms_locate(here.layout->words, here.skip + done);
-            here = (struct ms_view){.at = here.at + spot.disp, .device = here.device};
-            bytes = MS_MIN(bytes, spot.run);
+            struct ms_location location = ms_locate(here.layout->words, here.skip + done);
+            here = (struct ms_view){.at = here.at + location.disp, .device = here.device};
+            bytes = MS_MIN(bytes, location.run);
         }
         ms_rma_step_copy(&access->step, writes ? here : there, writes ? there : here, bytes);
     }

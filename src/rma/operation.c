@@ -60,17 +60,17 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
         err = ms_access_reserve(&op->access);
     op->early = op->mapped && can_go_early(access, place);
     if (!err && op->early) {
-        task->forecast.instant = true;
+        task->estimate.instant = true;
         return MPI_SUCCESS;
     }
 
     bool on_device = op->mapped && local->device && access->target.device;
     bool laid = local->layout || access->target.layout;
-    task->forecast.wait_launches = op->mapped ? ms_access_launches(access) : 1U + access->writes;
-    task->forecast.reduces = op->mapped && ms_access_reduces(access);
-    task->forecast.bytes = access->bytes;
+    task->estimate.wait_launches = op->mapped ? ms_access_launches(access) : 1U + access->writes;
+    task->estimate.reduces = op->mapped && ms_access_reduces(access);
+    task->estimate.bytes = access->bytes;
     if (task->device)
-        task->forecast.blocks =
+        task->estimate.blocks =
             ms_copier_blocks(task->device, access->bytes * (laid ? 8 : 1), !on_device);
     return err;
 }

@@ -168,8 +168,8 @@ static struct sync *sync_of(const struct ms_task *task)
 static int prepare(struct ms_task *task, const struct ms_place *place)
 {
     (void)place;
-    task->forecast.wait_launches = task->device ? SERVING_LAUNCHES : 1;
-    task->forecast.blocks =
+    task->estimate.wait_launches = task->device ? SERVING_LAUNCHES : 1;
+    task->estimate.blocks =
         task->device ? ms_copier_blocks(task->device, MS_BOUNCE_BYTES, true) : 1;
     return MPI_SUCCESS;
 }

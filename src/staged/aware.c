@@ -59,7 +59,7 @@ bool ms_aware_takes(const struct ms_staged *staged, const struct ms_parts *parts
             ms_settings.native.value == MS_AUTO &&
             ms_native_is_safe(staged->call.timing == MS_BLOCKING) &&
             (is_message ? suits_as_message(staged) : suits_as_collective(&staged->call, parts)) &&
-            ms_native_awareness(&staged->pieces->buffer) >=
+            ms_native_cuda_support(&staged->pieces->buffer) >=
                 (is_message ? MS_AWARE_IN_MESSAGES : MS_AWARE);
     if (suits)
         ms_cuda_lend_context(staged->pieces->shadow->device);

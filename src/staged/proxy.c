@@ -67,13 +67,13 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
     if (received && !staged->recv.block)
         ms_task_reserve(task, &task->device->pinned, received);
     if (has_copies(staged, true) && proxy_of(task)->window)
-        task->forecast.wait_launches = 2;
+        task->estimate.wait_launches = 2;
     else if (has_copies(staged, true))
-        task->forecast.start_launches = 2;
+        task->estimate.start_launches = 2;
     if (ms_verb_has(staged->call.verb, MS_SYNCS_WINDOW))
         received = MS_BOUNCE_BYTES; /* a guess at the results that it will copy */
     if (task->device)
-        task->forecast.blocks = ms_copier_blocks(task->device, sent + received, true);
+        task->estimate.blocks = ms_copier_blocks(task->device, sent + received, true);
     return ms_staged_prepare(staged, place);
 }
 

@@ -13,7 +13,7 @@ enum {
 };
 
 /* What a channel shows its peers: see channel/channel.c. */
-struct ms_seat {
+struct ms_channel_control {
     _Alignas(128) struct ms_board board;
     _Atomic uint64_t context;
     atomic_int refs;
@@ -41,7 +41,7 @@ struct ms_beacon_card {
 struct ms_inbox {
     /* Pages that nobody has touched take no memory. */
     struct ms_outbox outboxes[MS_CHANNELS];
-    struct ms_seat seats[MS_CHANNELS];
+    struct ms_channel_control controls[MS_CHANNELS];
 
     /* What the owner tells its neighbours. */
     atomic_bool has_device[MS_BACKENDS], has_kernels[MS_BACKENDS];
@@ -87,7 +87,7 @@ struct ms_endpoint {
     atomic_bool unmappable;                       /* mapping its device memory has failed */
     _Atomic(const struct ms_device *) tried_from; /* if it is on another GPU... */
     _Atomic(const char *) obstacle;               /* ...and why that has failed, or NULL */
-    bool are_seats_pinned;
+    bool are_controls_pinned;
     enum ms_path path; /* of the last large message to it; the engine's */
     struct ms_endpoint *next;
 };

@@ -3,8 +3,8 @@
 
 #include "transport/fabric.h"
 
-#include "util/courier.h"
 #include "util/error.h"
+#include "util/fd_server.h"
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/runtime.h"
@@ -71,13 +71,13 @@ static int group_by_node(struct ms_fabric *fabric, const struct ms_card *cards)
 }
 
 /* They have to be there before any rank looks for its neighbours. */
-static int call_couriers(const struct ms_fabric *fabric, const struct ms_card *cards)
+static int call_fd_servers(const struct ms_fabric *fabric, const struct ms_card *cards)
 {
     const struct ms_card *own = &cards[fabric->rank];
 
     for (int rank = 0; rank < fabric->size; rank++)
         if (cards[rank].host == own->host && cards[rank].users != own->users)
-            ms_courier_start();
+            ms_fd_server_start();
     return ms_runtime_agree(fabric->comm, MPI_SUCCESS);
 }
 
@@ -100,7 +100,7 @@ static int connect_ranks(struct ms_fabric *fabric)
         fabric->id = all[0].nonce;
         for (int rank = 0; rank < fabric->size; rank++)
             cards[rank] = all[rank].card;
-        err = call_couriers(fabric, cards);
+        err = call_fd_servers(fabric, cards);
     }
     if (!err)
         err = ms_runtime_agree(fabric->comm, group_by_node(fabric, cards));

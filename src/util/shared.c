@@ -14,8 +14,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "util/courier.h"
 #include "util/error.h"
+#include "util/fd_server.h"
 
 int ms_shared_resize(int fd, size_t bytes)
 {
@@ -72,7 +72,7 @@ int ms_shared_open(const struct ms_shared_name *name, int *fd)
     snprintf(path, sizeof path, "/proc/%d/fd/%d", name->pid, name->fd);
     if (stat(path, &status)) {
         const char *cause = strerror(errno);
-        return errno == EACCES && (*fd = ms_courier_fetch(name)) >= 0
+        return errno == EACCES && (*fd = ms_fd_server_fetch(name)) >= 0
                    ? MPI_SUCCESS
                    : ms_fail(MPI_ERR_OTHER, "cannot see %s: %s", path, cause);
     }

@@ -34,7 +34,7 @@ uint64_t ms_now_ns(void)
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 
-static void pause_once(struct ms_backoff *backoff, bool crowded, uint64_t patience)
+static void pause_once(struct ms_backoff *backoff, bool crowded, uint64_t timeout)
 {
     if (!crowded && ++backoff->polls % POLLS_PER_LOOK) {
         ms_relax();
@@ -45,7 +45,7 @@ static void pause_once(struct ms_backoff *backoff, bool crowded, uint64_t patien
     if (!backoff->since)
         backoff->since = now;
     uint64_t waited = now - backoff->since;
-    if (waited < patience) {
+    if (waited < timeout) {
         if (crowded || waited > YIELD_AFTER)
             sched_yield();
         return;

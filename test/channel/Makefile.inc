@@ -2,7 +2,7 @@
 
 harness_tests += \
 	test/channel/background_leaves_gpu \
-	test/channel/dormant_messages_progress \
+	test/channel/suspended_messages_progress \
 	test/channel/engine_may_lag \
 	test/channel/graphs_mix_routes \
 	test/channel/kernels_need_no_engine \

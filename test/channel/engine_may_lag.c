@@ -9,7 +9,7 @@ enum {
     FAR = 2
 };
 
-/* The send to the other node makes the engine start whatever is dormant, when it gets there. */
+/* The send to the other node makes the engine start whatever is suspended, when it gets there. */
 static void exchange(struct test_queue *q, struct test_pair pair, int seed)
 {
     MPI_Request request;

@@ -7,7 +7,7 @@
 #include "freeze.h"
 
 enum {
-    TRIES = 60, /* the first ones connect and lease, and a late rank makes a start give up */
+    TRIES = 60, /* the first ones connect and register, and a late rank makes a start give up */
     MESSAGES = 6,
     GAP = 24,
     BYTES = MIB

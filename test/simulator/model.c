@@ -35,15 +35,15 @@ static MPI_Op ops[OPS];
 static uint32_t *expected, *reduced;
 
 /* The elements of a block count up in steps, from a start that is the block's own. */
-struct series {
+struct sequence {
     uint32_t first, step;
 };
 
-static struct series series_of(int rank, int block)
+static struct sequence sequence_of(int rank, int block)
 {
     uint64_t bits = ms_mix(trial.salt, (uint64_t)rank * MOST_RANKS + (uint64_t)block);
 
-    return (struct series){(uint32_t)bits, (uint32_t)(bits >> 32) | 1};
+    return (struct sequence){(uint32_t)bits, (uint32_t)(bits >> 32) | 1};
 }
 
 /* The ordered op composes maps x -> a x + b of 16-bit numbers. a is odd, so none is forgotten. */
@@ -254,12 +254,12 @@ struct ms_call model_call(int rank)
 
 static void write_block(uint32_t *words, size_t start, int length, struct origin origin)
 {
-    struct series series = series_of(origin.rank, origin.block);
+    struct sequence sequence = sequence_of(origin.rank, origin.block);
     size_t stride = word_of(1) - word_of(0);
     uint32_t *word = words + word_of(start);
 
-    for (int i = 0; i < length; i++, word += stride, series.first += series.step)
-        *word = series.first;
+    for (int i = 0; i < length; i++, word += stride, sequence.first += sequence.step)
+        *word = sequence.first;
 }
 
 static void write_send_buffer(int rank, uint32_t *words)
@@ -306,9 +306,9 @@ static void reduce_ranks(int first, int end)
     int length = input_length();
 
     for (int rank = first; rank < end; rank++) {
-        struct series series = series_of(rank, 0);
-        for (int i = 0; i < length; i++, series.first += series.step)
-            reduced[i] = rank ? apply(reduced[i], series.first) : series.first;
+        struct sequence sequence = sequence_of(rank, 0);
+        for (int i = 0; i < length; i++, sequence.first += sequence.step)
+            reduced[i] = rank ? apply(reduced[i], sequence.first) : sequence.first;
     }
 }
 

@@ -1,7 +1,7 @@
 ## Tests of single files of the library. They start no MPI.
 
 unit_tests = \
-	test/unit/awareness_follows_settings \
+	test/unit/cuda_support_follows_settings \
 	test/unit/gates_release_once \
 	test/unit/matching_keeps_order \
 	test/unit/pools_keep_reservations \
@@ -11,7 +11,7 @@ check_LTLIBRARIES += test/unit/libunit.la
 test_unit_libunit_la_SOURCES = test/unit/unit.c test/unit/unit.h
 test_unit_libunit_la_LIBADD = test/lib/libinternals.la
 
-test_unit_awareness_follows_settings_LDFLAGS = \
+test_unit_cuda_support_follows_settings_LDFLAGS = \
 	-Wl,--wrap=dlopen,--wrap=dlclose,--wrap=dlsym,--wrap=PMPI_Get_library_version
 
 test_unit_gates_release_once_SOURCES = \

@@ -1,11 +1,11 @@
-/* engine/awareness.c against made-up MPIs. Each case spoils one thing in an MPI that takes device
- * memory, and the objection has to name it. The linker sends the look-ups here. */
+/* engine/cuda_support.c against made-up MPIs. Each case spoils one thing in an MPI that takes
+ * device memory, and the objection has to name it. The linker sends the look-ups here. */
 #include "config.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#include "engine/awareness.h"
+#include "engine/cuda_support.h"
 #include "unit.h"
 
 static struct mpi {
@@ -122,10 +122,10 @@ static void check(int line, bool collectives, const char *word, struct mpi made_
     mpi = made_up;
     snprintf(component.name, sizeof component.name, "%s", mpi.pml ? mpi.pml : "");
 
-    const char *objection = ms_awareness_check_messages(&mpi);
+    const char *objection = ms_cuda_support_check_messages(&mpi);
     if (collectives) {
         CHECK(!objection);
-        objection = ms_awareness_check_collectives();
+        objection = ms_cuda_support_check_collectives();
     }
     if (word ? !objection || !strstr(objection, word) : !!objection)
         unit_fail(__FILE__, line, "the objection is: %s", objection ? objection : "none");

@@ -1,7 +1,7 @@
 /* Passes file descriptors over a local socket that has no file. */
 #include "config.h"
 
-#include "util/courier.h"
+#include "util/fd_server.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -15,21 +15,21 @@
 
 static const uid_t unmapped_user = 65534;
 
-struct parcel {
+struct fd_message {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
     char byte;
     struct iovec data;
     struct msghdr message;
 };
 
-static struct cmsghdr *open_parcel(struct parcel *parcel)
+static struct cmsghdr *open_fd_message(struct fd_message *fd_message)
 {
-    *parcel = (struct parcel){.data = {&parcel->byte, 1},
-                              .message = {.msg_iov = &parcel->data,
-                                          .msg_iovlen = 1,
-                                          .msg_control = parcel->control,
-                                          .msg_controllen = sizeof parcel->control}};
-    return CMSG_FIRSTHDR(&parcel->message);
+    *fd_message = (struct fd_message){.data = {&fd_message->byte, 1},
+                                      .message = {.msg_iov = &fd_message->data,
+                                                  .msg_iovlen = 1,
+                                                  .msg_control = fd_message->control,
+                                                  .msg_controllen = sizeof fd_message->control}};
+    return CMSG_FIRSTHDR(&fd_message->message);
 }
 
 /* Binds or connects a new socket, or gives -1. */
@@ -70,7 +70,7 @@ static bool is_ours(int file, uint64_t inode)
 static void answer(int line)
 {
     struct ms_shared_name name;
-    struct parcel parcel;
+    struct fd_message fd_message;
 
     if (!trusted_peer(line) || recv(line, &name, sizeof name, 0) != sizeof name ||
         !is_ours(name.fd, name.inode))
@@ -79,12 +79,12 @@ static void answer(int line)
     int file = dup(name.fd); /* its owner may close the other meanwhile */
     if (file < 0)
         return;
-    struct cmsghdr *header = open_parcel(&parcel);
+    struct cmsghdr *header = open_fd_message(&fd_message);
     *header = (struct cmsghdr){
         .cmsg_len = CMSG_LEN(sizeof file), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
     memcpy(CMSG_DATA(header), &file, sizeof file);
     if (is_ours(file, name.inode))
-        sendmsg(line, &parcel.message, MSG_NOSIGNAL);
+        sendmsg(line, &fd_message.message, MSG_NOSIGNAL);
     close(file);
 }
 
@@ -110,24 +110,25 @@ static void start(void)
     ms_error_forget(); /* the neighbours will do without */
 }
 
-void ms_courier_start(void)
+void ms_fd_server_start(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, start);
 }
 
-int ms_courier_fetch(const struct ms_shared_name *name)
+int ms_fd_server_fetch(const struct ms_shared_name *name)
 {
-    struct parcel parcel;
-    const struct cmsghdr *header = open_parcel(&parcel);
+    struct fd_message fd_message;
+    const struct cmsghdr *header = open_fd_message(&fd_message);
     int line = open_socket(name->pid, false);
     int file = -1;
 
     if (line < 0)
         return -1;
     if (trusted_peer(line) == name->pid && send(line, name, sizeof *name, MSG_NOSIGNAL) > 0 &&
-        recvmsg(line, &parcel.message, MSG_CMSG_CLOEXEC) > 0 && parcel.message.msg_controllen)
+        recvmsg(line, &fd_message.message, MSG_CMSG_CLOEXEC) > 0 &&
+        fd_message.message.msg_controllen)
         memcpy(&file, CMSG_DATA(header), sizeof file);
     close(line);
     return file;

@@ -1,7 +1,7 @@
 /* Raises errors on behalf of the Fortran module. */
 #include "config.h"
 
-#include "fortran/refuse.h"
+#include "fortran/raise.h"
 
 #include "util/error.h"
 #include "util/export.h"

@@ -59,7 +59,7 @@ static void peer_needs_no_wait(bool receives, int bytes, enum test_form form)
     struct test_exec *exec = NULL;
     MPI_Request request;
 
-    begin(receives ? "a send to a dormant receive" : "a receive from a dormant send");
+    begin(receives ? "a send to a suspended receive" : "a receive from a suspended send");
     test_fill(q, pair.out, bytes, 7);
     if (test_rank == 0) {
         open_script();
@@ -93,7 +93,8 @@ static void later_call_stays_later(bool receives)
     int first = receives ? SMALL : LARGE;
     MPI_Request request;
 
-    begin(receives ? "a wildcard behind a dormant receive" : "a small send behind a dormant one");
+    begin(receives ? "a wildcard behind a suspended receive"
+                   : "a small send behind a suspended one");
     test_fill(q, pair.out, first, 1);
     test_fill(q, other.out, SMALL, 2);
     if (test_rank == 0) {
@@ -145,7 +146,7 @@ static void receive_is_cancelled(void)
     MPI_Status status;
     int cancelled;
 
-    begin("a dormant receive that is cancelled");
+    begin("a suspended receive that is cancelled");
     OK(MPIX_Irecv_enqueue(pair.in, SMALL, MPI_BYTE, test_peer, 0, q->comm, &request));
     OK(MPI_Cancel(&request));
     OK(MPIX_Wait_enqueue(&request, &status));

@@ -2,7 +2,7 @@
  * settings. These are asked by name, since a build for the standard ABI may meet any of them. */
 #include "config.h"
 
-#include "engine/awareness.h"
+#include "engine/cuda_support.h"
 
 #include <dlfcn.h>
 #include <mpi.h>
@@ -159,7 +159,7 @@ static bool is_mpich_over_ucx(void)
     return device && strstr(device, "ucx");
 }
 
-const char *ms_awareness_check_messages(const void *at)
+const char *ms_cuda_support_check_messages(const void *at)
 {
     const struct mca_component *pml = find_pml();
 
@@ -199,7 +199,7 @@ static const char *check_ucc(void)
     return check_ucx(NULL);
 }
 
-const char *ms_awareness_check_collectives(void)
+const char *ms_cuda_support_check_collectives(void)
 {
     if (!find_pml())
         return NULL;

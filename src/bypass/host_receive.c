@@ -2,7 +2,7 @@
  * its operations for the next time, and needs no atomic operation. */
 #include "config.h"
 
-#include "bypass/watch.h"
+#include "bypass/host_receive.h"
 
 #include "bypass/receive.h"
 #include "util/memory.h"
@@ -12,7 +12,7 @@ enum {
     MOST_SPARES = 1024
 };
 
-atomic_size_t ms_watch_count;
+atomic_size_t ms_host_receive_count;
 
 static struct ms_bypass_op *buckets[1 << BUCKET_BITS];
 static struct ms_bypass_op *spares;
@@ -25,35 +25,36 @@ static struct ms_bypass_op **bucket_of(MPI_Request request)
 
 static void count_up(size_t step)
 {
-    atomic_store_explicit(&ms_watch_count, ms_watch_count + step, memory_order_relaxed);
+    atomic_store_explicit(&ms_host_receive_count, ms_host_receive_count + step,
+                          memory_order_relaxed);
 }
 
 /* Some MPIs leave the status of MPI_Isendrecv empty, which would hide a placeholder. And while
  * MPI_Sendrecv waits for its send, other threads' probes would wait for its receive. */
-static bool needs_two_operations(const struct ms_watch *watch)
+static bool needs_two_operations(const struct ms_host_receive *receive)
 {
-    return watch->sends &&
-           (watch->timing != MS_BLOCKING || (ms_runtime_is_concurrent && ms_devices));
+    return receive->sends &&
+           (receive->timing != MS_BLOCKING || (ms_runtime_is_concurrent && ms_devices));
 }
 
 /* A request is made with the lock, so that no probe comes between the look and the MPI's call. */
-bool ms_watch_begin_in(struct ms_watch *watch, struct ms_comm *comm)
+bool ms_host_receive_begin_in(struct ms_host_receive *receive, struct ms_comm *comm)
 {
-    bool blocks = watch->timing == MS_BLOCKING;
+    bool blocks = receive->timing == MS_BLOCKING;
 
-    if (needs_two_operations(watch) || ms_rndv_receive_type(&watch->buffer, &watch->type)) {
+    if (needs_two_operations(receive) || ms_rndv_receive_type(&receive->buffer, &receive->type)) {
         ms_error_forget();
         return false;
     }
-    watch->comm = comm;
+    receive->comm = comm;
     if (blocks && !ms_runtime_is_concurrent)
-        return !ms_unexpected_find(comm, watch->source, watch->tag);
+        return !ms_unexpected_find(comm, receive->source, receive->tag);
 
     ms_bypass_lock();
-    bool is_in_mpi =
-        watch->timing == MS_PERSISTENT || !ms_unexpected_find(comm, watch->source, watch->tag);
+    bool is_in_mpi = receive->timing == MS_PERSISTENT ||
+                     !ms_unexpected_find(comm, receive->source, receive->tag);
     if (is_in_mpi && blocks) {
-        ms_blocking_receive_begin(&watch->blocking, comm, watch->source, watch->tag);
+        ms_blocking_receive_begin(&receive->blocking, comm, receive->source, receive->tag);
         ms_comm_retain(comm);
     }
     if (blocks || !is_in_mpi)
@@ -62,43 +63,43 @@ bool ms_watch_begin_in(struct ms_watch *watch, struct ms_comm *comm)
 }
 
 /* With the lock. */
-static void describe(struct ms_bypass_op *op, const struct ms_watch *watch)
+static void describe(struct ms_bypass_op *op, const struct ms_host_receive *receive)
 {
-    op->comm = watch->comm;
-    op->name = watch->name;
-    op->target = watch->buffer;
-    op->rank = watch->source;
-    op->tag = watch->tag;
+    op->comm = receive->comm;
+    op->name = receive->name;
+    op->target = receive->buffer;
+    op->rank = receive->source;
+    op->tag = receive->tag;
     ms_comm_retain(op->comm);
     ms_layout_retain(op->target.layout);
 }
 
 /* With the lock, which it drops. */
-static int complete_blocking(const struct ms_watch *watch, MPI_Status *status)
+static int complete_blocking(const struct ms_host_receive *receive, MPI_Status *status)
 {
     struct ms_bypass_op op = {.persistent = MPI_REQUEST_NULL, .status = *status};
 
-    describe(&op, watch);
+    describe(&op, receive);
     ms_receive_arrive(&op);
     ms_bypass_unlock();
     ms_bypass_wait(&op);
     int err = ms_bypass_result(&op, status);
     ms_bypass_clear(&op);
-    return ms_raise(watch->comm->handle, err);
+    return ms_raise(receive->comm->handle, err);
 }
 
-int ms_watch_finish_blocking(struct ms_watch *watch, MPI_Status *status, int code)
+int ms_host_receive_finish_blocking(struct ms_host_receive *receive, MPI_Status *status, int code)
 {
-    bool was_listed = watch->blocking.is_listed;
+    bool was_listed = receive->blocking.is_listed;
 
     ms_bypass_lock();
-    ms_blocking_receive_end(&watch->blocking, watch->comm);
-    if (!code && ms_rndv_may_be_placeholder(watch->comm, status))
-        code = complete_blocking(watch, status);
+    ms_blocking_receive_end(&receive->blocking, receive->comm);
+    if (!code && ms_rndv_may_be_placeholder(receive->comm, status))
+        code = complete_blocking(receive, status);
     else
         ms_bypass_unlock();
     if (was_listed)
-        ms_comm_release(watch->comm);
+        ms_comm_release(receive->comm);
     return code;
 }
 
@@ -119,32 +120,33 @@ static struct ms_bypass_op *take_spare(void)
     return op;
 }
 
-static void add(const struct ms_watch *watch, MPI_Request request)
+static void add(const struct ms_host_receive *receive, MPI_Request request)
 {
     struct ms_bypass_op *op = take_spare();
 
-    describe(op, watch);
+    describe(op, receive);
     op->inner = request;
-    op->is_persistent = watch->timing == MS_PERSISTENT;
+    op->is_persistent = receive->timing == MS_PERSISTENT;
     op->next = *bucket_of(request);
     *bucket_of(request) = op;
     count_up(1);
     if (!op->is_persistent)
-        ms_watch_start(op);
+        ms_host_receive_start(op);
 }
 
-int ms_watch_end_request(const struct ms_watch *watch, const MPI_Request *request, int code)
+int ms_host_receive_end_request(const struct ms_host_receive *receive, const MPI_Request *request,
+                                int code)
 {
-    if (!watch->comm)
+    if (!receive->comm)
         return code;
-    if (!code && (watch->timing == MS_PERSISTENT ||
-                  ms_elements_bytes(&watch->buffer) >= MS_PLACEHOLDER_BYTES))
-        add(watch, *request);
+    if (!code && (receive->timing == MS_PERSISTENT ||
+                  ms_elements_bytes(&receive->buffer) >= MS_PLACEHOLDER_BYTES))
+        add(receive, *request);
     ms_bypass_unlock();
     return code;
 }
 
-struct ms_bypass_op *ms_watch_find(MPI_Request request)
+struct ms_bypass_op *ms_host_receive_find(MPI_Request request)
 {
     struct ms_bypass_op *op = *bucket_of(request);
 
@@ -154,13 +156,13 @@ struct ms_bypass_op *ms_watch_find(MPI_Request request)
     return op;
 }
 
-void ms_watch_start(struct ms_bypass_op *receive)
+void ms_host_receive_start(struct ms_bypass_op *receive)
 {
     receive->is_started = true;
     ms_receive_post(receive);
 }
 
-int ms_watch_start_unexpected(const struct ms_bypass_op *receive, struct ms_bypass_op **copy)
+int ms_host_receive_start_unexpected(const struct ms_bypass_op *receive, struct ms_bypass_op **copy)
 {
     struct ms_call call = {.name = receive->name,
                            .recv = {.rank = receive->rank, .tag = receive->tag}};
@@ -184,7 +186,7 @@ static void unlist(const struct ms_bypass_op *op)
     count_up(SIZE_MAX);
 }
 
-void ms_watch_retire(struct ms_bypass_op *receive)
+void ms_host_receive_retire(struct ms_bypass_op *receive)
 {
     receive->is_busy = receive->is_started = false;
     if (receive->error.code)
@@ -202,7 +204,7 @@ void ms_watch_retire(struct ms_bypass_op *receive)
     spare_count++;
 }
 
-void ms_watch_release(struct ms_bypass_op *receive)
+void ms_host_receive_release(struct ms_bypass_op *receive)
 {
     unlist(receive);
     receive->is_watched = false;
@@ -211,13 +213,13 @@ void ms_watch_release(struct ms_bypass_op *receive)
         receive->persistent = receive->inner;
 }
 
-void ms_watch_close(void)
+void ms_host_receive_close(void)
 {
-    for (size_t i = 0; i < sizeof buckets / sizeof(void *) && ms_watch_count; i++)
+    for (size_t i = 0; i < sizeof buckets / sizeof(void *) && ms_host_receive_count; i++)
         while (buckets[i]) {
             ms_receive_unpost(buckets[i]);
             buckets[i]->is_persistent = false;
-            ms_watch_retire(buckets[i]);
+            ms_host_receive_retire(buckets[i]);
         }
     for (struct ms_bypass_op *next; spares; spares = next) {
         next = spares->next;

@@ -1,7 +1,7 @@
-/* Which collectives a twin takes. */
+/* Which collectives a node communicator takes. */
 #include "config.h"
 
-#include "bypass/twin.h"
+#include "bypass/node_comm.h"
 
 #include "bypass/selection.h"
 #include "coll/reducer.h"
@@ -16,19 +16,20 @@ enum rule {
     BY_VOTE
 };
 
-atomic_size_t ms_twin_deferred;
+atomic_size_t ms_node_comm_deferred;
 
-/* Some ranks of a reduce between two groups give no op, so the twin runs any, on its own threads.
+/* Some ranks of a reduce between two groups give no op, so the node communicator runs any, on its
+ * own threads.
  */
 static enum rule rule_of_rooted_across(const struct ms_local_group *group, enum ms_verb verb)
 {
     return verb == MS_REDUCE && !group->lacks_threads ? BY_VOTE : NEVER;
 }
 
-/* The twin and the MPI round differently, so the way may depend on the ranks' memory but not on who
- * comes first. Halves have the same bits in any memory. The ops that our kernels lack are left to
- * the MPI, which runs them on the calling thread. A nonblocking call cannot wait for a vote, and
- * then needs a thread to make the MPI's call. */
+/* The node communicator and the MPI round differently, so the way may depend on the ranks' memory
+ * but not on who comes first. Halves have the same bits in any memory. The ops that our kernels
+ * lack are left to the MPI, which runs them on the calling thread. A nonblocking call cannot wait
+ * for a vote, and then needs a thread to make the MPI's call. */
 static enum rule rule_of_reduction(const struct ms_local_group *group,
                                    const struct ms_collective_kind *kind)
 {
@@ -61,7 +62,8 @@ static enum ms_selection decide(struct ms_bypass_comm *bypass, enum rule rule, b
 }
 
 /* A call that is made again may have voted, and a reduce between groups has ranks without data. */
-bool ms_twin_select_for_host(struct ms_bypass_comm *bypass, const struct ms_collective_kind *kind)
+bool ms_node_comm_select_for_host(struct ms_bypass_comm *bypass,
+                                  const struct ms_collective_kind *kind)
 {
     enum rule rule = rule_of(&bypass->group, kind);
 
@@ -105,7 +107,7 @@ static bool is_plainly_wrong(const struct ms_bypass_comm *bypass, const struct m
            (!call->recv.buf || !call->send.buf || call->recv.buf == MPI_IN_PLACE);
 }
 
-void ms_twin_select(struct ms_bypass_comm *bypass, struct ms_call *call)
+void ms_node_comm_select(struct ms_bypass_comm *bypass, struct ms_call *call)
 {
     struct ms_collective_kind kind = {call->verb, call->timing, call->op, call->send.type};
 
@@ -123,7 +125,7 @@ void ms_twin_select(struct ms_bypass_comm *bypass, struct ms_call *call)
     if (call->is_numbered)
         call->selection = decide(bypass, rule, has_device_data(bypass, call));
     else
-        call->selection = rule == ALWAYS ? MS_SELECTION_TWIN : MS_SELECTION_MPI;
+        call->selection = rule == ALWAYS ? MS_SELECTION_NODE_COMM : MS_SELECTION_MPI;
 }
 
 /* Such a call has not met the other ranks, and may be made again. */
@@ -137,8 +139,8 @@ static bool was_refused(int code)
            class == MPI_ERR_NO_MEM;
 }
 
-int ms_twin_take_back_host(const struct ms_comm *comm, const struct ms_collective_kind *kind,
-                           int code)
+int ms_node_comm_take_back_host(const struct ms_comm *comm, const struct ms_collective_kind *kind,
+                                int code)
 {
     struct ms_bypass_comm *bypass = ms_bypass_of(comm);
 
@@ -147,36 +149,36 @@ int ms_twin_take_back_host(const struct ms_comm *comm, const struct ms_collectiv
     return code;
 }
 
-int ms_twin_take_back(struct ms_bypass_comm *bypass, const struct ms_call *call, int code)
+int ms_node_comm_take_back(struct ms_bypass_comm *bypass, const struct ms_call *call, int code)
 {
     if (call->is_numbered && was_refused(code))
         ms_selection_repeat(bypass);
     return code;
 }
 
-static int create(const struct ms_comm *comm, struct ms_comm **twin)
+static int create(const struct ms_comm *comm, struct ms_comm **node_comm)
 {
     const struct ms_local_group *members = &comm->bypass->group;
     struct ms_group *group = NULL;
 
     int err = ms_group_create_from(ms_neighbours.fabric, members->members, members->count, &group);
-    if (err || (err = ms_comm_create_hidden(comm, group, twin)))
+    if (err || (err = ms_comm_create_hidden(comm, group, node_comm)))
         return err;
-    (*twin)->local = members->local;
-    (*twin)->remote = members->remote;
+    (*node_comm)->local = members->local;
+    (*node_comm)->remote = members->remote;
     ms_info("device collectives on communicator %s bypass the MPI: all its ranks are on this node, "
             "and have the library",
-            (*twin)->name);
+            (*node_comm)->name);
     return MPI_SUCCESS;
 }
 
-int ms_twin_open(struct ms_comm *comm, struct ms_comm **twin)
+int ms_node_comm_open(struct ms_comm *comm, struct ms_comm **node_comm)
 {
     struct ms_bypass_comm *bypass = comm->bypass;
 
     ms_must(ms_progress_start()); /* the other ranks are on their way */
-    int err = bypass->twin ? MPI_SUCCESS : create(comm, &bypass->twin);
+    int err = bypass->node_comm ? MPI_SUCCESS : create(comm, &bypass->node_comm);
 
-    *twin = bypass->twin;
+    *node_comm = bypass->node_comm;
     return err;
 }

@@ -1,6 +1,6 @@
 /* Lets the Fortran module, which is a library of its own, raise errors as the wrappers do. */
-#ifndef MS_FORTRAN_REFUSE_H
-#define MS_FORTRAN_REFUSE_H
+#ifndef MS_FORTRAN_RAISE_H
+#define MS_FORTRAN_RAISE_H
 
 #include <mpi.h>
 
