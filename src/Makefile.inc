@@ -35,11 +35,13 @@ else
 libmpistream_la_SOURCES += src/device/cuda_absent.c
 endif
 
-kernel_sources = src/device/kernels.cu src/device/attempt_kernel.cuh src/device/copy_kernel.cuh \
-	src/device/moves.cuh src/device/reduce.cuh src/device/slot.cuh src/device/sum.cuh
-src/device/kernels.fatbin: $(kernel_sources) src/device/attempt.h src/device/attempt_kernel.h \
-		src/device/batch.h src/device/collective_kernel.h src/device/message_kernel.h \
-		src/device/reduce_ops.h src/datatype/locate.h
+kernel_sources = src/device/kernels.cu src/device/copy_kernel.cuh src/device/moves.cuh \
+	src/device/reduce.cuh src/device/slot.cuh src/device/sum.cuh \
+	src/kernel_route/device/attempt_kernel.cuh
+src/device/kernels.fatbin: $(kernel_sources) src/datatype/locate.h src/device/batch.h \
+		src/device/reduce_ops.h src/kernel_route/device/attempt.h \
+		src/kernel_route/device/attempt_kernel.h src/kernel_route/device/collective_kernel.h \
+		src/kernel_route/device/message_kernel.h
 	@$(MKDIR_P) $(@D)
 	$(AM_V_NVCC)$(NVCC) -I$(top_srcdir)/src $(AM_NVCCFLAGS) $(NVCCFLAGS) $(CUDA_GENCODE) \
 		-fmad=false -fatbin -o $@ $(top_srcdir)/src/device/kernels.cu

@@ -62,12 +62,7 @@ libmpistream_la_SOURCES = \
 	src/call/topology.h \
 	src/call/verb.h \
 	src/call/verbs.def \
-	src/channel/channel.c \
-	src/channel/channel.h \
-	src/channel/parts.c \
-	src/channel/parts.h \
 	src/coll/algorithm.h \
-	src/coll/attempt.c \
 	src/coll/collective.c \
 	src/coll/collective.h \
 	src/coll/half_op.c \
@@ -99,21 +94,17 @@ libmpistream_la_SOURCES = \
 	src/datatype/layout.h \
 	src/datatype/locate.h \
 	src/datatype/pack.c \
-	src/device/attempt.h \
-	src/device/attempt_kernel.h \
 	src/device/backend.h \
 	src/device/batch.h \
 	src/device/buffer.c \
 	src/device/buffer.h \
 	src/device/chunks.c \
 	src/device/chunks.h \
-	src/device/collective_kernel.h \
 	src/device/copier.c \
 	src/device/copier.h \
 	src/device/copier_run.c \
 	src/device/cpu.c \
 	src/device/cpu.h \
-	src/device/cpu_attempt.c \
 	src/device/cpu_half.c \
 	src/device/cpu_kernel.c \
 	src/device/cuda.h \
@@ -123,7 +114,6 @@ libmpistream_la_SOURCES = \
 	src/device/guarded.h \
 	src/device/memory.c \
 	src/device/memory.h \
-	src/device/message_kernel.h \
 	src/device/nvtx.c \
 	src/device/nvtx.h \
 	src/device/pool.c \
@@ -146,8 +136,6 @@ libmpistream_la_SOURCES = \
 	src/dispatch/rma.c \
 	src/dispatch/route.c \
 	src/dispatch/route.h \
-	src/engine/attempt.c \
-	src/engine/attempt.h \
 	src/engine/capture.c \
 	src/engine/capture.h \
 	src/engine/cuda_support.c \
@@ -206,6 +194,25 @@ libmpistream_la_SOURCES = \
 	src/interpose/object.h \
 	src/interpose/redirect.c \
 	src/interpose/redirect.h \
+	src/kernel_route/channel/channel.c \
+	src/kernel_route/channel/channel.h \
+	src/kernel_route/channel/parts.c \
+	src/kernel_route/channel/parts.h \
+	src/kernel_route/coll/attempt.c \
+	src/kernel_route/device/attempt.h \
+	src/kernel_route/device/attempt_kernel.h \
+	src/kernel_route/device/collective_kernel.h \
+	src/kernel_route/device/cpu_attempt.c \
+	src/kernel_route/device/message_kernel.h \
+	src/kernel_route/engine/attempt.c \
+	src/kernel_route/engine/attempt.h \
+	src/kernel_route/p2p/attempt.c \
+	src/kernel_route/p2p/fifo.c \
+	src/kernel_route/p2p/fifo.h \
+	src/kernel_route/p2p/suspended.c \
+	src/kernel_route/p2p/suspended.h \
+	src/kernel_route/transport/registration.c \
+	src/kernel_route/transport/registration.h \
 	src/nccl/abi.h \
 	src/nccl/choice.c \
 	src/nccl/choice.h \
@@ -215,13 +222,10 @@ libmpistream_la_SOURCES = \
 	src/nccl/connection.h \
 	src/nccl/library.c \
 	src/nccl/library.h \
-	src/p2p/attempt.c \
 	src/p2p/call.c \
 	src/p2p/call.h \
 	src/p2p/expected.c \
 	src/p2p/expected.h \
-	src/p2p/fifo.c \
-	src/p2p/fifo.h \
 	src/p2p/flow.c \
 	src/p2p/flow.h \
 	src/p2p/match.c \
@@ -233,8 +237,6 @@ libmpistream_la_SOURCES = \
 	src/p2p/protocol.h \
 	src/p2p/receive.c \
 	src/p2p/send.c \
-	src/p2p/suspended.c \
-	src/p2p/suspended.h \
 	src/p2p/transfer.c \
 	src/p2p/transfer.h \
 	src/request/bypass.c \
@@ -298,8 +300,6 @@ libmpistream_la_SOURCES = \
 	src/transport/pmpi.c \
 	src/transport/reach.c \
 	src/transport/reach.h \
-	src/transport/registration.c \
-	src/transport/registration.h \
 	src/transport/shm.c \
 	src/transport/staging.c \
 	src/transport/staging.h \

@@ -4,15 +4,15 @@
 #include "api/hooks.h"
 
 #include "bypass/rndv.h"
-#include "channel/channel.h"
+#include "kernel_route/channel/channel.h"
+#include "kernel_route/p2p/fifo.h"
+#include "kernel_route/transport/registration.h"
 #include "nccl/connection.h"
-#include "p2p/fifo.h"
 #include "p2p/flow.h"
 #include "p2p/transfer.h"
 #include "request/freed.h"
 #include "rma/packet.h"
 #include "transport/bulk.h"
-#include "transport/registration.h"
 
 static ms_deliver_fn *const handlers[MS_PROTOCOLS] = {
     [MS_PROTOCOL_P2P] = ms_transfer_deliver,

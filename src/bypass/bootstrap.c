@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "bypass/launcher.h"
+#include "bypass/segment.h"
 #include "util/error.h"
 #include "util/runtime.h"
 #include "util/shared.h"
@@ -39,7 +40,9 @@ void ms_bootstrap_begin(void)
     unsigned long long job = ms_launcher_job();
     void *at;
 
-    snprintf(label, sizeof label, "mpistream-%s-%016llx", PACKAGE_VERSION, job);
+    /* Builds whose segments differ do not meet. */
+    snprintf(label, sizeof label, "mpistream-%s-%zx-%016llx", PACKAGE_VERSION,
+             sizeof(struct ms_segment), job);
     if (!job || own || ms_shared_create_labelled(label, sizeof *own, &name))
         return;
     if (ms_shared_map(&name, sizeof *own, &at)) {

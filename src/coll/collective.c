@@ -6,10 +6,10 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "channel/channel.h"
 #include "coll/algorithm.h"
 #include "engine/deferred.h"
 #include "engine/engine.h"
+#include "kernel_route/channel/channel.h"
 #include "util/memory.h"
 
 enum {

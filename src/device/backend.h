@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "device/attempt.h"
+#include "kernel_route/device/attempt.h"
 
 struct ms_device;
 

@@ -1,6 +1,6 @@
 /* The entry points of all the kernels. */
-#include "device/attempt_kernel.cuh"
 #include "device/copy_kernel.cuh"
+#include "kernel_route/device/attempt_kernel.cuh"
 
 extern "C" __global__ void __launch_bounds__(MS_THREADS, 3)
     ms_copy_kernel(const __grid_constant__ ms_launch launch)

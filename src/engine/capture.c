@@ -4,7 +4,7 @@
 #include "engine/capture.h"
 
 #include "comm/stream.h"
-#include "engine/attempt.h"
+#include "kernel_route/engine/attempt.h"
 
 bool ms_capture_may_share_node(const struct ms_gate_spec *spec)
 {

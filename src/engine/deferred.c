@@ -3,10 +3,10 @@
 
 #include "engine/deferred.h"
 
-#include "engine/attempt.h"
 #include "engine/legacy.h"
 #include "engine/private_queue.h"
 #include "engine/progress.h"
+#include "kernel_route/engine/attempt.h"
 
 /* How long the program has to come to its wait. While a stream waits, a worker's copy could be
  * stuck behind it, where the program's own cannot. So then the program gets far longer. */

@@ -8,8 +8,8 @@
 
 #include "comm/comm.h"
 #include "comm/stream.h"
-#include "engine/attempt.h"
 #include "engine/engine.h"
+#include "kernel_route/engine/attempt.h"
 #include "util/log.h"
 #include "util/memory.h"
 

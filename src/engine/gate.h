@@ -7,7 +7,7 @@
 #define MS_ENGINE_GATE_H
 
 #include "engine/task.h"
-#include "transport/registration.h"
+#include "kernel_route/transport/registration.h"
 
 enum ms_goal {
     MS_GOAL_UNDERWAY, /* the tasks can go on without this process's devices, until their wait */
@@ -67,7 +67,7 @@ struct ms_gate_stall {
     bool is_reported;
 };
 
-/* Of a gate that leaves tasks suspended, or waits for them: see p2p/suspended.c. */
+/* Of a gate that leaves tasks suspended, or waits for them: see kernel_route/p2p/suspended.c. */
 struct ms_gate_epoch {
     uint64_t id;
     uint32_t earlier;  /* in a capture, the ticket of the gate before it in the epoch */

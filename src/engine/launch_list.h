@@ -3,7 +3,7 @@
 #ifndef MS_ENGINE_LAUNCH_LIST_H
 #define MS_ENGINE_LAUNCH_LIST_H
 
-#include "engine/attempt.h"
+#include "kernel_route/engine/attempt.h"
 
 enum {
     MS_SPIN_UP_TO = 4 << 20 /* bytes: more need a larger grid than may be kept spinning */

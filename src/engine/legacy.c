@@ -5,11 +5,11 @@
 
 #include <sched.h>
 
-#include "engine/attempt.h"
 #include "engine/deferred.h"
 #include "engine/progress.h"
 #include "engine/user_op.h"
 #include "engine/watchdog.h"
+#include "kernel_route/engine/attempt.h"
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/runtime.h"

@@ -7,8 +7,8 @@
 
 #include "comm/comm.h"
 #include "device/cpu.h"
-#include "engine/attempt.h"
 #include "engine/engine.h"
+#include "kernel_route/engine/attempt.h"
 #include "transport/ipc.h"
 #include "util/log.h"
 #include "util/stall.h"

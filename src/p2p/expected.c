@@ -3,7 +3,7 @@
 
 #include "p2p/expected.h"
 
-#include "p2p/suspended.h"
+#include "kernel_route/p2p/suspended.h"
 
 /* A message's key with this set has how many such messages have been taken. */
 static const uint64_t taken_bit = UINT64_C(1) << 63;

@@ -5,9 +5,9 @@
 
 #include "engine/deferred.h"
 #include "engine/legacy.h"
+#include "kernel_route/p2p/fifo.h"
 #include "p2p/call.h"
 #include "p2p/expected.h"
-#include "p2p/fifo.h"
 #include "util/memory.h"
 #include "util/runtime.h"
 

@@ -6,9 +6,9 @@
 
 #include "comm/comm.h"
 #include "engine/engine.h"
-#include "p2p/fifo.h"
+#include "kernel_route/p2p/fifo.h"
+#include "kernel_route/p2p/suspended.h"
 #include "p2p/protocol.h"
-#include "p2p/suspended.h"
 #include "util/memory.h"
 
 /* A sender that cannot reach the buffer has to go through staging. It is kept waiting this long,

@@ -9,9 +9,9 @@
 #include "comm/comm.h"
 #include "engine/deferred.h"
 #include "engine/engine.h"
-#include "p2p/fifo.h"
+#include "kernel_route/p2p/fifo.h"
+#include "kernel_route/p2p/suspended.h"
 #include "p2p/protocol.h"
-#include "p2p/suspended.h"
 #include "util/log.h"
 #include "util/summary.h"
 

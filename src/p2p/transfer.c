@@ -10,7 +10,7 @@
 #include "device/cuda.h"
 #include "engine/engine.h"
 #include "engine/native.h"
-#include "p2p/fifo.h"
+#include "kernel_route/p2p/fifo.h"
 #include "p2p/pipeline.h"
 #include "p2p/protocol.h"
 #include "transport/reach.h"

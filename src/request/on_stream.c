@@ -3,8 +3,8 @@
 
 #include "request/complete.h"
 
-#include "engine/attempt.h"
 #include "engine/enqueue.h"
+#include "kernel_route/engine/attempt.h"
 #include "p2p/flow.h"
 #include "request/in_mpi.h"
 #include "request/tasks.h"

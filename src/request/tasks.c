@@ -3,10 +3,10 @@
 
 #include "request/tasks.h"
 
-#include "engine/attempt.h"
 #include "engine/deferred.h"
 #include "engine/enqueue.h"
 #include "engine/legacy.h"
+#include "kernel_route/engine/attempt.h"
 #include "request/freed.h"
 #include "request/issue.h"
 #include "request/staged.h"

@@ -12,7 +12,7 @@ enum {
     MS_LARGEST_PAGE = 64 << 10 /* what is pinned by itself has whole pages */
 };
 
-/* What a channel shows its peers: see channel/channel.c. */
+/* What a channel shows its peers: see kernel_route/channel/channel.c. */
 struct ms_channel_control {
     _Alignas(128) struct ms_board board;
     _Atomic uint64_t context;

@@ -6,7 +6,7 @@ set -uo pipefail
 # Only the file server has a socket, and sharing_is_private shows that these ranks do not start it.
 if nm -D --undefined-only "$TEST_BUILD/.libs/libmpistream.so" |
     grep -E ' (socketpair|shm_open|shmget|sem_open)(@|$)' ||
-    nm -A --undefined-only "$TEST_BUILD"/src/*/.libs/*.o | grep -v fd_server.o |
+    nm -A --undefined-only "$TEST_BUILD"/src/{*,*/*}/.libs/*.o | grep -v fd_server.o |
     grep -E ' (socket|connect|bind|listen|accept4?)$'; then
     echo "FAILED: the library calls these"
     exit 1

@@ -6,7 +6,7 @@ simulated = \
 	PMPI_Dist_graph_neighbors_count PMPI_Topo_test ms_block_take_host ms_copier_add ms_copy_on_host \
 	ms_ipc_open ms_pool_take ms_reducer_combine ms_reducer_open ms_send_eagerly ms_task_offload \
 	ms_transfer_create
-simulator_layers = coll p2p channel engine comm transport device call datatype util
+simulator_layers = coll p2p kernel_route engine comm transport device call datatype util
 simulator_objects = $(filter $(addprefix src/,$(addsuffix /%,$(simulator_layers))),$(libmpistream_la_OBJECTS))
 
 check_PROGRAMS += test/simulator/schedules_match_model

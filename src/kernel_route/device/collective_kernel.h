@@ -3,8 +3,8 @@
  * Each rank puts or offers its sends, and gives every other a header. A rank that has the headers
  * of all goes ahead, so either all do or none: one that takes the general route gives no header,
  * and its engine's count of started collectives tells the others that none will come. */
-#ifndef MS_DEVICE_COLLECTIVE_KERNEL_H
-#define MS_DEVICE_COLLECTIVE_KERNEL_H
+#ifndef MS_KERNEL_ROUTE_DEVICE_COLLECTIVE_KERNEL_H
+#define MS_KERNEL_ROUTE_DEVICE_COLLECTIVE_KERNEL_H
 
 /* The half of the inboxes that this collective uses. A rank gets through a collective only once all
  * have begun it, so nobody still reads the half of the one before the last. */

@@ -4,8 +4,8 @@
  * asks for a registration when an attempt has declined, and ends it once no gate has held it for a
  * while.
  */
-#ifndef MS_TRANSPORT_REGISTRATION_H
-#define MS_TRANSPORT_REGISTRATION_H
+#ifndef MS_KERNEL_ROUTE_TRANSPORT_REGISTRATION_H
+#define MS_KERNEL_ROUTE_TRANSPORT_REGISTRATION_H
 
 #include "transport/transport.h"
 

@@ -17,7 +17,7 @@
     for (struct ms_tile tile = {0, 1}; tile.threads; tile.threads = 0)                             \
         MS_FOR(i, count)
 // NOLINTEND(bugprone-macro-parentheses)
-#include "device/attempt_kernel.h"
+#include "kernel_route/device/attempt_kernel.h"
 
 /* A thread can lose its core, so its peers have to be more patient than kernels. */
 enum {

@@ -4,8 +4,8 @@
  * An attempt tries to carry out a gate's tasks with the peers' kernels alone. If it declines, it
  * rings the gate's doorbell and goes on as the copy kernel. Words that two parties share have 64
  * bits, and each is read and written whole. */
-#ifndef MS_DEVICE_ATTEMPT_H
-#define MS_DEVICE_ATTEMPT_H
+#ifndef MS_KERNEL_ROUTE_DEVICE_ATTEMPT_H
+#define MS_KERNEL_ROUTE_DEVICE_ATTEMPT_H
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -186,8 +186,8 @@ struct ms_attempt_part {
     struct ms_source source;
     uint32_t bytes;
     int32_t tag;
-    uint16_t registration,
-        layout_registration; /* of an offer to another process: see transport/registration.h */
+    uint16_t registration, layout_registration; /* of an offer to another process: see
+                                                   kernel_route/transport/registration.h */
     /* In a collective, the grains before its lane. Of a send, those that earlier puts to the peer
      * take. Of a receive, the earlier receives from the peer that have its tag. */
     uint16_t before;

@@ -4,11 +4,11 @@
  * Those of a channel form an epoch, which ends with a wait for all of them. That wait's kernel
  * claims the epoch, unless the engine has woken it first: because something else needs their place
  * in the order, or because a send has been suspended for long. */
-#ifndef MS_P2P_SUSPENDED_H
-#define MS_P2P_SUSPENDED_H
+#ifndef MS_KERNEL_ROUTE_P2P_SUSPENDED_H
+#define MS_KERNEL_ROUTE_P2P_SUSPENDED_H
 
-#include "channel/channel.h"
 #include "engine/engine.h"
+#include "kernel_route/channel/channel.h"
 #include "p2p/transfer.h"
 
 /* For an eager gate that the stream has passed. */

@@ -4,8 +4,8 @@
  * long as each has a receive here and the engine holds nothing that they could overtake. An offer
  * is complete when the receiver's kernel has taken it. The receiver's engine bounces it instead, to
  * be sent again on the general route. */
-#ifndef MS_DEVICE_MESSAGE_KERNEL_H
-#define MS_DEVICE_MESSAGE_KERNEL_H
+#ifndef MS_KERNEL_ROUTE_DEVICE_MESSAGE_KERNEL_H
+#define MS_KERNEL_ROUTE_DEVICE_MESSAGE_KERNEL_H
 
 /* What the leader still waits for. */
 struct ms_message_wait {
@@ -46,8 +46,9 @@ MS_SHARED_CODE uint64_t ms_epoch(const struct ms_attempt *attempt, const struct 
     return attempt->messages.expects ? run->cache.serial : attempt->messages.claims;
 }
 
-/* The engine sets its own word and then reads ours, in p2p/fifo.c and p2p/suspended.c. The fence
- * between our two steps comes later, so that one serves the sends too. */
+/* The engine sets its own word and then reads ours, in kernel_route/p2p/fifo.c and
+ * kernel_route/p2p/suspended.c. The fence between our two steps comes later, so that one serves the
+ * sends too. */
 MS_SHARED_CODE void ms_ask_for_matching(const struct ms_attempt *attempt, struct ms_run *run)
 {
     struct ms_board *board = ms_own_board(attempt);

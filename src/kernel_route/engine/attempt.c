@@ -1,7 +1,7 @@
 /* Plans attempts, and reads their reports. */
 #include "config.h"
 
-#include "engine/attempt.h"
+#include "kernel_route/engine/attempt.h"
 
 #include "util/settings.h"
 

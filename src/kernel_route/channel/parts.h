@@ -1,8 +1,8 @@
 /* Writes attempts, for collectives and messages alike. With the stream's order. */
-#ifndef MS_CHANNEL_PARTS_H
-#define MS_CHANNEL_PARTS_H
+#ifndef MS_KERNEL_ROUTE_CHANNEL_PARTS_H
+#define MS_KERNEL_ROUTE_CHANNEL_PARTS_H
 
-#include "channel/channel.h"
+#include "kernel_route/channel/channel.h"
 
 enum {
     MS_LONGEST_PART = 256 << 20

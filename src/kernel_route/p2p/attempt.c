@@ -6,11 +6,11 @@
 #include "config.h"
 
 #include "engine/launch_list.h"
-#include "p2p/suspended.h"
+#include "kernel_route/p2p/suspended.h"
 
 #include <string.h>
 
-#include "channel/parts.h"
+#include "kernel_route/channel/parts.h"
 #include "util/summary.h"
 
 _Static_assert((int)MS_EAGER_BYTES <= (int)MS_FIFO_OVERHANG, "a FIFO takes any small message");

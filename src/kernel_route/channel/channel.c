@@ -6,7 +6,7 @@
  * have let go. */
 #include "config.h"
 
-#include "channel/channel.h"
+#include "kernel_route/channel/channel.h"
 
 #include "engine/engine.h"
 #include "transport/reach.h"
@@ -254,7 +254,7 @@ static void take_control(struct ms_channel *channel, long index)
 {
     struct ms_channel_control *control = channel->control;
 
-    /* p2p/fifo.c takes this 1 back, once it has counted what the engine has. */
+    /* kernel_route/p2p/fifo.c takes this 1 back, once it has counted what the engine has. */
     control->board = (struct ms_board){.engine.pending = 1};
     memset(channel->outbox->host.tails, 0, sizeof channel->outbox->host.tails);
     memset(channel->outbox->envelopes, 0, sizeof channel->outbox->envelopes);

@@ -3,10 +3,10 @@
  * Two things keep MPI's order between the routes. A kernel matches only while the board's pending
  * is 0. And an envelope says how many messages the FIFO had before it, which the engine takes
  * first. */
-#ifndef MS_P2P_FIFO_H
-#define MS_P2P_FIFO_H
+#ifndef MS_KERNEL_ROUTE_P2P_FIFO_H
+#define MS_KERNEL_ROUTE_P2P_FIFO_H
 
-#include "channel/channel.h"
+#include "kernel_route/channel/channel.h"
 #include "p2p/transfer.h"
 
 /* For an EAGER or an RTS that is about to be sent. */

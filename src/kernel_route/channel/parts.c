@@ -1,7 +1,7 @@
 /* Turns views into the parts of an attempt. */
 #include "config.h"
 
-#include "channel/parts.h"
+#include "kernel_route/channel/parts.h"
 
 #include <string.h>
 

@@ -7,8 +7,8 @@
 
 #include "coll/algorithm.h"
 
-#include "channel/parts.h"
 #include "engine/launch_list.h"
+#include "kernel_route/channel/parts.h"
 #include "util/summary.h"
 
 enum lane {

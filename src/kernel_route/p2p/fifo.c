@@ -1,11 +1,11 @@
 /* Takes messages out of the FIFOs when the engine has to match them, and keeps the counts. */
 #include "config.h"
 
-#include "p2p/fifo.h"
+#include "kernel_route/p2p/fifo.h"
 
 #include "engine/engine.h"
+#include "kernel_route/p2p/suspended.h"
 #include "p2p/protocol.h"
-#include "p2p/suspended.h"
 
 enum extent {
     WHILE_POSTED,

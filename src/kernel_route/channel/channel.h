@@ -3,10 +3,10 @@
  * It is opened by the first call that has device data. Its first attempt clears the inbox
  * and declines, and the engine then connects it to the channels that the node's other ranks have.
  * Peers go by their place among the ranks of the node. */
-#ifndef MS_CHANNEL_CHANNEL_H
-#define MS_CHANNEL_CHANNEL_H
+#ifndef MS_KERNEL_ROUTE_CHANNEL_CHANNEL_H
+#define MS_KERNEL_ROUTE_CHANNEL_CHANNEL_H
 
-#include "engine/attempt.h"
+#include "kernel_route/engine/attempt.h"
 #include "transport/ipc.h"
 
 struct ms_channel_peer {
@@ -26,7 +26,7 @@ struct ms_message_epoch {
     uint8_t sends_to; /* a bit for each peer */
 };
 
-/* The engine's side of epochs: see p2p/suspended.c. */
+/* The engine's side of epochs: see kernel_route/p2p/suspended.c. */
 struct ms_suspended_transfers {
     struct ms_list eager;
     uint64_t woken[2]; /* as on the board, but only where the engine got them */

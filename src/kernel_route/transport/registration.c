@@ -2,7 +2,7 @@
  * mapping. */
 #include "config.h"
 
-#include "transport/registration.h"
+#include "kernel_route/transport/registration.h"
 
 #include "transport/ipc.h"
 #include "util/map.h"

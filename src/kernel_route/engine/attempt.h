@@ -2,8 +2,8 @@
  *
  * The tasks are made and prepared as for the general route, but not packed. If the attempt
  * declines, the gate has them packed and starts them, and the same launch serves it. */
-#ifndef MS_ENGINE_ATTEMPT_H
-#define MS_ENGINE_ATTEMPT_H
+#ifndef MS_KERNEL_ROUTE_ENGINE_ATTEMPT_H
+#define MS_KERNEL_ROUTE_ENGINE_ATTEMPT_H
 
 #include "engine/gate.h"
 

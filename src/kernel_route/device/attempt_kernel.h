@@ -13,12 +13,12 @@
  *   MS_FOR(i, count)           shares up to 256 values among the threads
  *   MS_FOR_LANES(i, count)     shares up to 32 among those of a warp
  *   MS_FOR_TILES(i, count)     shares any number among tiles, and declares a struct ms_tile tile */
-#ifndef MS_DEVICE_ATTEMPT_KERNEL_H
-#define MS_DEVICE_ATTEMPT_KERNEL_H
+#ifndef MS_KERNEL_ROUTE_DEVICE_ATTEMPT_KERNEL_H
+#define MS_KERNEL_ROUTE_DEVICE_ATTEMPT_KERNEL_H
 
 #include <stdbool.h>
 
-#include "device/attempt.h"
+#include "kernel_route/device/attempt.h"
 
 /* Times, in clock ticks. */
 enum {
@@ -349,8 +349,8 @@ MS_ASIDE void ms_report_stall(const struct ms_attempt *attempt, struct ms_run *r
     ms_ring_once(attempt, run);
 }
 
-#include "device/collective_kernel.h"
-#include "device/message_kernel.h"
+#include "kernel_route/device/collective_kernel.h"
+#include "kernel_route/device/message_kernel.h"
 
 /* The leader's: whoever sees what it writes next also sees the results, and the report's parts. */
 MS_ASIDE void ms_publish_results(const struct ms_attempt *attempt, const struct ms_run *run)

@@ -5,7 +5,7 @@
  */
 #include "config.h"
 
-#include "p2p/suspended.h"
+#include "kernel_route/p2p/suspended.h"
 
 #include "engine/engine.h"
 

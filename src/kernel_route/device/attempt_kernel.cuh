@@ -1,6 +1,6 @@
 /* The attempt kernel on a GPU: the first block runs attempt_kernel.h, and the others help. */
-#ifndef MS_DEVICE_ATTEMPT_KERNEL_CUH
-#define MS_DEVICE_ATTEMPT_KERNEL_CUH
+#ifndef MS_KERNEL_ROUTE_DEVICE_ATTEMPT_KERNEL_CUH
+#define MS_KERNEL_ROUTE_DEVICE_ATTEMPT_KERNEL_CUH
 
 #include "device/slot.cuh"
 
@@ -23,7 +23,7 @@ static __device__ __forceinline__ unsigned tile_shift(unsigned parts)
     return parts > 4 ? 5 : parts > 2 ? 6 : parts > 1 ? 7 : 8;
 }
 
-#include "device/attempt_kernel.h"
+#include "kernel_route/device/attempt_kernel.h"
 
 static __shared__ __align__(16) ms_run the_run;
 static __shared__ relay_state the_relay_state;
