@@ -43,9 +43,9 @@ libmpistream_la_SOURCES = \
 	src/bypass/push.h \
 	src/bypass/receive.c \
 	src/bypass/receive.h \
-	src/bypass/rndv.h \
-	src/bypass/rndv_receive.c \
-	src/bypass/rndv_send.c \
+	src/bypass/rts.h \
+	src/bypass/rts_receive.c \
+	src/bypass/rts_send.c \
 	src/bypass/segment.h \
 	src/bypass/selection.c \
 	src/bypass/selection.h \
@@ -236,6 +236,9 @@ libmpistream_la_SOURCES = \
 	src/p2p/probe.h \
 	src/p2p/protocol.h \
 	src/p2p/receive.c \
+	src/p2p/rndv.h \
+	src/p2p/rndv_receive.c \
+	src/p2p/rndv_send.c \
 	src/p2p/send.c \
 	src/p2p/transfer.c \
 	src/p2p/transfer.h \
@@ -300,6 +303,9 @@ libmpistream_la_SOURCES = \
 	src/transport/pmpi.c \
 	src/transport/reach.c \
 	src/transport/reach.h \
+	src/transport/rndv.h \
+	src/transport/rndv_receive.c \
+	src/transport/rndv_send.c \
 	src/transport/shm.c \
 	src/transport/staging.c \
 	src/transport/staging.h \

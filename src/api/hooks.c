@@ -3,7 +3,7 @@
 
 #include "api/hooks.h"
 
-#include "bypass/rndv.h"
+#include "bypass/rts.h"
 #include "kernel_route/channel/channel.h"
 #include "kernel_route/p2p/fifo.h"
 #include "kernel_route/transport/registration.h"
@@ -29,7 +29,7 @@ static bool deliver(const struct ms_envelope *envelope, const void *payload)
 
 static void patrol(void)
 {
-    ms_rndv_patrol();
+    ms_rts_patrol();
     ms_nccl_patrol();
 }
 

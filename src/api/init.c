@@ -62,7 +62,7 @@ static void shut_down(void)
     if (!atomic_exchange(&is_up, false))
         return;
     ms_freed_close_in_mpi();
-    ms_rndv_drain();
+    ms_rts_drain();
     quiesce();
     stop_threads();
     ms_nccl_forget_all();
@@ -82,6 +82,7 @@ static void shut_down(void)
     ms_transfer_close();
     ms_fabric_sweep(true);
     ms_ipc_sweep(NULL);
+    ms_rndv_forget_all();
     ms_endpoint_close_all();
     ms_layout_forget_all();
     ms_hold_close();
@@ -264,7 +265,7 @@ MS_EXPORT int MPI_Init(int *argc, char ***argv)
 static void leave_world(void)
 {
     ms_freed_close_in_mpi();
-    ms_rndv_drain();
+    ms_rts_drain();
     ms_comm_detach(MPI_COMM_WORLD);
     ms_comm_detach(MPI_COMM_SELF);
     has_world = false;

@@ -82,9 +82,9 @@ static int try_rndv(struct ms_bypass_op *send, const struct ms_call *call)
     if (err || !send->buffer.view.device || call->timing == MS_PERSISTENT)
         return err;
     err = ms_copier_flush(&copier, ms_send_prepare(send, &copier));
-    if (send->rndv_send && err)
-        ms_rndv_release(send->rndv_send);
-    else if (send->rndv_send)
+    if (send->rts_send && err)
+        ms_rts_release(send->rts_send);
+    else if (send->rts_send)
         ms_send_post(send);
     return err;
 }
@@ -222,7 +222,7 @@ static int issue_receive(struct ms_call *call, struct ms_bypass_op *receive)
 
 static bool has_device_data(const struct ms_bypass_op *op)
 {
-    return op && (op->rndv_send || op->staged);
+    return op && (op->rts_send || op->staged);
 }
 
 static int run_send(struct ms_call *call, struct ms_comm *comm)
@@ -317,12 +317,12 @@ static int prepare_start(struct ms_bypass_op *op, struct ms_copier *copier)
 
     if (op->error.code)
         ms_error_clear(&op->error);
-    return err || op->rndv_send || !op->staged ? err : ms_staged_restart(op->staged, copier);
+    return err || op->rts_send || !op->staged ? err : ms_staged_restart(op->staged, copier);
 }
 
 static int start(struct ms_bypass_op *op)
 {
-    if (op->rndv_send) {
+    if (op->rts_send) {
         ms_send_post(op);
         return MPI_SUCCESS;
     }
@@ -351,9 +351,9 @@ int ms_bypass_start(struct ms_bypass_op *const *ops, size_t count)
     for (size_t i = 0; i < count; i++) {
         if (!err) {
             err = start(ops[i]);
-        } else if (ops[i]->rndv_send) {
-            ms_rndv_release(ops[i]->rndv_send);
-            ops[i]->rndv_send = NULL;
+        } else if (ops[i]->rts_send) {
+            ms_rts_release(ops[i]->rts_send);
+            ops[i]->rts_send = NULL;
         }
     }
     ms_bypass_unlock();

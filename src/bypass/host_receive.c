@@ -42,7 +42,7 @@ bool ms_host_receive_begin_in(struct ms_host_receive *receive, struct ms_comm *c
 {
     bool blocks = receive->timing == MS_BLOCKING;
 
-    if (needs_two_operations(receive) || ms_rndv_receive_type(&receive->buffer, &receive->type)) {
+    if (needs_two_operations(receive) || ms_rts_receive_type(&receive->buffer, &receive->type)) {
         ms_error_forget();
         return false;
     }
@@ -94,7 +94,7 @@ int ms_host_receive_finish_blocking(struct ms_host_receive *receive, MPI_Status 
 
     ms_bypass_lock();
     ms_blocking_receive_end(&receive->blocking, receive->comm);
-    if (!code && ms_rndv_may_be_placeholder(receive->comm, status))
+    if (!code && ms_rts_may_be_placeholder(receive->comm, status))
         code = complete_blocking(receive, status);
     else
         ms_bypass_unlock();

@@ -34,7 +34,7 @@ int ms_host_receive_finish_blocking(struct ms_host_receive *receive, MPI_Status 
 static inline int ms_host_receive_end_blocking(struct ms_host_receive *receive, MPI_Status *status,
                                                int code)
 {
-    if (!receive->comm || (!receive->blocking.is_listed && !ms_rndv_is_expected()))
+    if (!receive->comm || (!receive->blocking.is_listed && !ms_rts_is_expected()))
         return code;
     return ms_host_receive_finish_blocking(receive, status, code);
 }

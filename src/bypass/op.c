@@ -142,12 +142,12 @@ int ms_bypass_result(const struct ms_bypass_op *op, MPI_Status *status)
                    op->error.text ? op->error.text : "the operation failed");
 }
 
-/* A descriptor that has been published cannot be taken back, so such a send goes on. */
+/* An RTS that has been published cannot be taken back, so such a send goes on. */
 int ms_bypass_cancel(struct ms_bypass_op *op)
 {
     ms_bypass_lock();
     int code =
-        op->state == MS_BYPASS_IN_MPI && !op->rndv_send ? PMPI_Cancel(&op->inner) : MPI_SUCCESS;
+        op->state == MS_BYPASS_IN_MPI && !op->rts_send ? PMPI_Cancel(&op->inner) : MPI_SUCCESS;
     ms_bypass_unlock();
     return code;
 }

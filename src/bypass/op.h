@@ -6,7 +6,7 @@
 #ifndef MS_BYPASS_OP_H
 #define MS_BYPASS_OP_H
 
-#include "bypass/rndv.h"
+#include "bypass/rts.h"
 #include "staged/staged.h"
 
 /* The lock of the bypass guards a receive's transitions. A send is its waiter's alone. */
@@ -34,15 +34,15 @@ struct ms_bypass_op {
     struct ms_error error; /* ours */
 
     /* Of a send. */
-    struct ms_rndv_send *rndv_send;
-    uint64_t sending_since, next_push;
+    struct ms_rts_send *rts_send;
+    uint64_t next_push;
     void *snapshot; /* of a buffer that the call also receives into */
 
     /* Of a receive. */
     struct ms_elements target; /* that the MPI gets: the shadow, or else the program's buffer */
     uint64_t key;              /* under which it is posted, or 0 */
     struct ms_posted_buffer *posted;
-    struct ms_rndv *rndv;
+    struct ms_rts *rts;
     bool shares_buffer; /* with another receive that is in the MPI */
 
     /* Of a receive whose request, inner, is the program's. */
@@ -50,7 +50,7 @@ struct ms_bypass_op {
     bool is_watched, is_persistent, is_started;
     bool is_busy; /* a wait has the request, and may have ended it */
 
-    struct ms_pull pull;
+    struct ms_rndv_receive pull; /* while it has an RTS */
 
     /* Open while a receive pulls, and all along for a send of device memory. */
     struct ms_buffer buffer;

@@ -19,8 +19,8 @@ struct probe {
 static bool is_ambiguous(struct probe *probe)
 {
     PMPI_Status_set_cancelled(&probe->status, 0); /* MPICH's probes leave what was there */
-    return ms_rndv_may_be_placeholder(probe->comm, &probe->status) &&
-           ms_rndv_find(probe->comm, &probe->status);
+    return ms_rts_may_be_placeholder(probe->comm, &probe->status) &&
+           ms_rts_find(probe->comm, &probe->status);
 }
 
 static void show(struct probe *probe, struct ms_unexpected *unexpected)

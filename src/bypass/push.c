@@ -42,17 +42,17 @@ void ms_push_unlist(struct ms_posted_buffer *posted)
     listed--;
 }
 
-static bool is_among(uint64_t key, const uint64_t keys[MS_RNDV_KEYS])
+static bool is_among(uint64_t key, const uint64_t keys[MS_RTS_KEYS])
 {
-    for (int i = 0; i < MS_RNDV_KEYS; i++)
+    for (int i = 0; i < MS_RTS_KEYS; i++)
         if (key == keys[i])
             return true;
     return false;
 }
 
 /* Copies the entry, which its owner may be changing. Once it is known to have our placeholder, its
- * buffer stays until the descriptor is ready again. */
-static bool has_matched(const struct ms_rndv *rndv, pid_t receiver,
+ * buffer stays until the move has ended. */
+static bool has_matched(const struct ms_rts *rts, pid_t receiver,
                         const struct ms_posted_buffer *entry, struct ms_posted_buffer *posted)
 {
     unsigned version = entry->version;
@@ -63,21 +63,20 @@ static bool has_matched(const struct ms_rndv *rndv, pid_t receiver,
     posted->rkey = entry->rkey;
     process_vm_readv(receiver, &(struct iovec){&bytes, sizeof bytes}, 1,
                      &(struct iovec){(void *)posted->placeholder, sizeof bytes}, 1, 0);
-    return bytes == rndv->placeholder && version % 2 && entry->version == version;
+    return bytes == rts->placeholder && version % 2 && entry->version == version;
 }
 
-static bool find(const struct ms_rndv *rndv, struct ms_neighbour *to,
-                 struct ms_posted_buffer *posted)
+static bool find(const struct ms_rts *rts, struct ms_neighbour *to, struct ms_posted_buffer *posted)
 {
     const struct ms_segment *segment = to->segment;
     size_t last = to->last_pushed;
-    uint64_t keys[MS_RNDV_KEYS];
+    uint64_t keys[MS_RTS_KEYS];
 
-    ms_rndv_keys(rndv, keys);
+    ms_rts_keys(rts, keys);
     for (size_t i = 1; i <= MS_POSTED_BUFFERS; i++) {
         size_t at = (last + i) % MS_POSTED_BUFFERS;
         if (is_among(segment->posted_keys[at], keys) &&
-            has_matched(rndv, to->pid, &segment->posted[at], posted)) {
+            has_matched(rts, to->pid, &segment->posted[at], posted)) {
             to->last_pushed = at;
             return true;
         }
@@ -119,20 +118,20 @@ static int write_chunk(void *arg, char *chunk, size_t offset, size_t bytes)
                : ms_fail(MPI_ERR_OTHER, "cannot write to the receiver's memory");
 }
 
-void ms_push(struct ms_rndv *rndv, struct ms_view data, struct ms_neighbour *to)
+void ms_push(struct ms_rts *rts, struct ms_view data, struct ms_neighbour *to)
 {
     struct ms_posted_buffer posted;
 
-    if (!find(rndv, to, &posted))
+    if (!find(rts, to, &posted))
         return;
 
-    size_t bytes = MS_MIN(rndv->bytes, posted.bytes);
+    size_t bytes = MS_MIN(rts->bytes, posted.bytes);
     struct host_push push = {to->pid, posted.placeholder, 0};
     if (posted.rkey.id && push_to_device(&posted, data, bytes, to)) {
-        rndv->place = MS_RNDV_PUSHED;
+        rts->place = MS_RTS_PUSHED;
     } else if (!posted.rkey.id && !ms_chunks_out(data, bytes, write_chunk, &push)) {
-        rndv->head = push.head;
-        rndv->place = MS_RNDV_PUSHED_TAIL;
+        rts->head = push.head;
+        rts->place = MS_RTS_PUSHED_TAIL;
     }
     ms_error_forget(); /* the data can still be pulled or spilled */
 }

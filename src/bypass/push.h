@@ -6,7 +6,7 @@
 #ifndef MS_BYPASS_PUSH_H
 #define MS_BYPASS_PUSH_H
 
-#include "bypass/rndv.h"
+#include "bypass/rts.h"
 
 /* The receiver's calls need the lock of the bypass. */
 
@@ -15,7 +15,7 @@ struct ms_posted_buffer *ms_push_list(uint64_t key, const void *placeholder, siz
                                       const struct ms_rkey *rkey);
 void ms_push_unlist(struct ms_posted_buffer *posted);
 
-/* For the sender, while it moves the data. Changes the descriptor's place if it has pushed. */
-void ms_push(struct ms_rndv *rndv, struct ms_view data, struct ms_neighbour *to);
+/* For the sender, while it moves the data. Changes the RTS's place if it has pushed. */
+void ms_push(struct ms_rts *rts, struct ms_view data, struct ms_neighbour *to);
 
 #endif

@@ -1,16 +1,18 @@
-/* Posted receives are kept by their keys, so that a descriptor leads to the few that could have its
+/* Posted receives are kept by their keys, so that an RTS leads to the few that could have its
  * placeholder, however many others there are. */
 #include "config.h"
 
 #include "bypass/receive.h"
 
 #include "bypass/push.h"
+#include "engine/progress.h"
+#include "util/log.h"
 
 enum {
     BUCKET_BITS = 14,
     BATCH_GAP_NS = 5000, /* less than the launch that it may save */
     POLLS_PER_SWEEP = 8,
-    RNDVS_PER_SWEEP = 64
+    RTS_PER_SWEEP = 64
 };
 
 static struct ms_list buckets[1 << BUCKET_BITS];
@@ -32,7 +34,7 @@ static struct ms_list *bucket_of(uint64_t key)
 int ms_receive_aim(struct ms_bypass_op *receive, struct ms_side *side)
 {
     receive->target = (struct ms_elements){side->buf, side->count, NULL};
-    int err = ms_rndv_receive_type(&receive->target, &side->type);
+    int err = ms_rts_receive_type(&receive->target, &side->type);
     ms_layout_retain(receive->target.layout);
     return err;
 }
@@ -77,13 +79,13 @@ void ms_receive_post(struct ms_bypass_op *receive)
     size_t bytes = ms_elements_bytes(&receive->target);
 
     receive->state = MS_BYPASS_IN_MPI;
-    receive->key = ms_rndv_key(receive->comm->context, receive->rank, receive->tag);
+    receive->key = ms_rts_key(receive->comm->context, receive->rank, receive->tag);
     ms_list_append(bucket_of(receive->key), &receive->link);
     receive->shares_buffer = latest && overlap(latest, receive);
     if (receive->shares_buffer)
         latest->shares_buffer = true;
     latest = receive;
-    if (bytes > MS_RNDV_INLINE_BYTES && ms_devices)
+    if (bytes > MS_RTS_INLINE_BYTES && ms_devices)
         list_for_push(receive, bytes);
 }
 
@@ -142,10 +144,15 @@ static void open_for(struct ms_bypass_op *receive, size_t bytes)
     PMPI_Status_set_elements_x(&receive->status, MPI_BYTE, (MPI_Count)receive->buffer.bytes);
 }
 
-void ms_receive_rndv(struct ms_bypass_op *receive, struct ms_rndv *rndv)
+void ms_receive_rts(struct ms_bypass_op *receive, struct ms_rts *rts)
 {
-    open_for(receive, rndv->bytes);
-    receive->rndv = rndv;
+    open_for(receive, rts->bytes);
+    ms_trace("%s: got the placeholder of %zu bytes from rank %d", receive->name, (size_t)rts->bytes,
+             receive->status.MPI_SOURCE);
+    receive->rts = rts;
+    ms_rts_attach(rts, &receive->pull);
+    if (ms_progress_start()) /* whose watchdog closes mappings */
+        ms_error_forget();
     make_due(receive);
 }
 
@@ -172,32 +179,31 @@ static uint64_t read_placeholder(struct ms_bypass_op *receive)
 
 /* MPI forbids receives that overlap, but bandwidth benchmarks post many into one buffer. Their
  * placeholders overwrite each other, and any of their messages is as good as another. */
-static struct ms_rndv *claim_any(const struct ms_bypass_op *receive)
+static struct ms_rts *claim_any(const struct ms_bypass_op *receive)
 {
-    const struct ms_rndv *rndv = ms_rndv_find(receive->comm, &receive->status);
+    const struct ms_rts *rts = ms_rts_find(receive->comm, &receive->status);
 
-    return rndv && rndv->bytes <= ms_elements_bytes(&receive->target)
-               ? ms_rndv_claim(receive->comm, &receive->status, rndv->placeholder)
+    return rts && rts->bytes <= ms_elements_bytes(&receive->target)
+               ? ms_rts_claim(receive->comm, &receive->status, rts->placeholder)
                : NULL;
 }
 
-static struct ms_rndv *claim(struct ms_bypass_op *receive)
+static struct ms_rts *claim(struct ms_bypass_op *receive)
 {
-    if (receive->code || !ms_rndv_may_be_placeholder(receive->comm, &receive->status))
+    if (receive->code || !ms_rts_may_be_placeholder(receive->comm, &receive->status))
         return NULL;
 
-    struct ms_rndv *rndv =
-        ms_rndv_claim(receive->comm, &receive->status, read_placeholder(receive));
-    return rndv || !receive->shares_buffer ? rndv : claim_any(receive);
+    struct ms_rts *rts = ms_rts_claim(receive->comm, &receive->status, read_placeholder(receive));
+    return rts || !receive->shares_buffer ? rts : claim_any(receive);
 }
 
 void ms_receive_arrive(struct ms_bypass_op *receive)
 {
-    struct ms_rndv *rndv = claim(receive);
+    struct ms_rts *rts = claim(receive);
 
     ms_receive_unpost(receive);
-    if (rndv)
-        ms_receive_rndv(receive, rndv);
+    if (rts)
+        ms_receive_rts(receive, rts);
     else if (receive->staged)
         make_due(receive);
     else
@@ -231,55 +237,75 @@ static void poll_posted(uint64_t key)
 /* A sender waits for its receive, which may not be one that the program is waiting for. */
 static void sweep(void)
 {
-    const struct ms_rndv *rndv;
-    uint64_t keys[MS_RNDV_KEYS];
+    const struct ms_rts *rts;
+    uint64_t keys[MS_RTS_KEYS];
 
-    for (int i = 0; i < RNDVS_PER_SWEEP && (rndv = ms_rndv_next_unclaimed()); i++) {
-        if (rndv->place != MS_RNDV_ON_DEVICE)
+    for (int i = 0; i < RTS_PER_SWEEP && (rts = ms_rts_next_unclaimed()); i++) {
+        if (rts->place != MS_RTS_ON_DEVICE)
             continue;
-        ms_rndv_keys(rndv, keys);
-        for (int k = 0; k < MS_RNDV_KEYS; k++)
+        ms_rts_keys(rts, keys);
+        for (int k = 0; k < MS_RTS_KEYS; k++)
             poll_posted(keys[k]);
     }
 }
 
-/* False if it has to be tried again. */
-static bool queue_copy(struct ms_bypass_op *receive, struct ms_copier *copier)
+static enum ms_pull_state pull(struct ms_bypass_op *receive, struct ms_copier *copier)
 {
-    if (!receive->rndv) {
+    const struct ms_buffer *to = &receive->buffer;
+
+    return ms_rndv_pull(&receive->pull, to->view, to->bytes, to->view.device, copier);
+}
+
+/* True if these are its last. */
+static bool queue_copies(struct ms_bypass_op *receive, struct ms_copier *copier)
+{
+    if (!receive->rts) {
         receive->staged->status = receive->status;
         receive->staged->code = receive->code;
         ms_error_keep(&receive->error, ms_staged_copy_out(receive->staged, copier, NULL));
         return true;
     }
-    if (!ms_rndv_begin_pull(receive->rndv, &receive->buffer, copier, &receive->pull))
-        return false;
-    ms_error_keep(&receive->error, receive->pull.err);
-    return true;
+
+    enum ms_pull_state state = pull(receive, copier);
+    if (state == MS_PULL_MOVED)
+        ms_error_keep(&receive->error, ms_rts_take_moved(receive->rts, &receive->buffer,
+                                                         receive->pull.queued, copier));
+    return state == MS_PULL_MOVED || state == MS_PULL_LAST;
 }
 
-/* Leaves those on the list that have to be tried again. */
+static void complete(struct ms_bypass_op *receive, int err)
+{
+    if (receive->rts)
+        ms_rndv_finish(&receive->pull);
+    receive->rts = NULL;
+    ms_error_keep(&receive->error, err);
+    ms_bypass_enter(receive, MS_BYPASS_DONE);
+    unfinished--;
+}
+
+/* Leaves those on the list that have more to come. */
 static void make_copies(struct ms_list *receives)
 {
     struct ms_copier copier = {0};
-    struct ms_list batch = {0};
+    struct ms_list last = {0};
 
     MS_EACH(link, receives)
-        if (queue_copy(op_of(link), &copier)) {
+        if (queue_copies(op_of(link), &copier)) {
             ms_list_remove(receives, link);
-            ms_list_append(&batch, link);
+            ms_list_append(&last, link);
         }
 
     int err = ms_copier_flush(&copier, MPI_SUCCESS);
-    MS_EACH(link, &batch) {
-        struct ms_bypass_op *receive = op_of(link);
-        if (receive->rndv)
-            ms_rndv_end_pull(receive->rndv, &receive->pull);
-        receive->rndv = NULL;
-        ms_error_keep(&receive->error, err);
-        ms_bypass_enter(receive, MS_BYPASS_DONE);
-        unfinished--;
+    MS_EACH(link, receives) {
+        if (!err) {
+            pull(op_of(link), NULL);
+        } else if (op_of(link)->pull.has_claim) {
+            ms_list_remove(receives, link);
+            ms_list_append(&last, link);
+        }
     }
+    MS_EACH(link, &last)
+        complete(op_of(link), err);
 }
 
 static struct ms_list take_due(bool may_wait)
@@ -290,7 +316,7 @@ static struct ms_list take_due(bool may_wait)
 
     ms_bypass_lock();
     atomic_store_explicit(polls, poll, memory_order_relaxed);
-    if (poll % POLLS_PER_SWEEP == 0 && ms_rndv_is_expected())
+    if (poll % POLLS_PER_SWEEP == 0 && ms_rts_is_expected())
         sweep();
     if (due.first && !(may_wait && ms_now_ns() - last_due_at < BATCH_GAP_NS))
         taken = ms_list_take(&due);
@@ -300,7 +326,7 @@ static struct ms_list take_due(bool may_wait)
 
 void ms_receive_progress(bool may_wait)
 {
-    if (!ms_rndv_is_expected() && !unfinished)
+    if (!ms_rts_is_expected() && !unfinished)
         return;
 
     struct ms_list taken = take_due(may_wait);
@@ -317,7 +343,7 @@ void ms_receive_progress(bool may_wait)
 bool ms_receive_is_any_unfinished(void)
 {
     ms_bypass_lock();
-    bool is = ms_rndv_is_expected() || unfinished;
+    bool is = ms_rts_is_expected() || unfinished;
     ms_bypass_unlock();
     return is;
 }

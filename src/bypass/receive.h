@@ -16,8 +16,8 @@ void ms_receive_unpost(struct ms_bypass_op *receive);
 /* For one that has the status and the code of the MPI's call. */
 void ms_receive_arrive(struct ms_bypass_op *receive);
 
-/* For one with the status of a message whose descriptor has been claimed. */
-void ms_receive_rndv(struct ms_bypass_op *receive, struct ms_rndv *rndv);
+/* For one with the status of a message whose RTS has been claimed. */
+void ms_receive_rts(struct ms_bypass_op *receive, struct ms_rts *rts);
 
 /* For one with the status of a message that has been read already. It is done after this. */
 void ms_receive_bytes(struct ms_bypass_op *receive, const void *data, size_t bytes);

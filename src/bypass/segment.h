@@ -9,29 +9,20 @@
 #include "util/shared.h"
 
 enum {
-    MS_RNDVS = 1024,
-    MS_RNDV_INLINE_BYTES = 64 << 10, /* as much as MPIs send without a receive */
+    MS_RTS_COUNT = 1024,
+    MS_RTS_INLINE_BYTES = 64 << 10, /* as much as MPIs send without a receive */
     MS_POSTED_BUFFERS = 1024,
     MS_SELECTIONS = 16384,
     MS_SELECTION_WINDOW = 256
 };
 
-/* Who makes each transition, by compare and swap where both could. */
-enum ms_rndv_state {
-    MS_RNDV_DONE,    /* the receiver has the data. The sender uses the descriptor again */
-    MS_RNDV_READY,   /* the receiver goes to PULLING, or the sender to MOVING */
-    MS_RNDV_MOVING,  /* the sender copies the data to another place, and goes to READY */
-    MS_RNDV_PULLING, /* the receiver goes to DONE, or to REFUSED */
-    MS_RNDV_REFUSED  /* it cannot map the data. The sender goes to MOVING */
-};
-
-/* Where the data is. */
-enum ms_rndv_place {
-    MS_RNDV_ON_DEVICE,
-    MS_RNDV_INLINE,
-    MS_RNDV_IN_FILE,
-    MS_RNDV_PUSHED,     /* in the receive buffer */
-    MS_RNDV_PUSHED_TAIL /* likewise, but for the head, in whose place the placeholder still lies */
+/* Where the data of a rendezvous is, or the rest of it. */
+enum ms_rts_place {
+    MS_RTS_ON_DEVICE,
+    MS_RTS_INLINE,
+    MS_RTS_IN_FILE,
+    MS_RTS_PUSHED,     /* in the receive buffer */
+    MS_RTS_PUSHED_TAIL /* likewise, but for the head, in whose place the placeholder still lies */
 };
 
 /* Bytes in a rank's spill file: see spill.h. */
@@ -40,19 +31,17 @@ struct ms_spill {
     uint64_t offset;
 };
 
-/* The descriptor of a rendezvous: see rndv.h. */
-struct ms_rndv {
-    _Alignas(64) _Atomic enum ms_rndv_state state;
-    uint32_t next; /* the number of an older one, in its receiver's stack */
-    uint64_t placeholder;
+/* See rts.h. */
+struct ms_rts {
+    _Alignas(64) uint64_t placeholder;
     uint64_t context, bytes;
     int32_t source, tag;
+    uint32_t rndv;   /* its number, in the sender's inbox */
+    uint32_t next;   /* the number of an older RTS, in its receiver's stack */
     uint16_t sender; /* among the neighbours */
     _Atomic uint8_t place;
-    bool is_unmappable;
     atomic_bool is_only_probed; /* the MPI has delivered the placeholder, but to no receive */
     union {
-        struct ms_rkey rkey;
         struct ms_spill spill;
         uint64_t head;
     };
@@ -78,7 +67,7 @@ struct ms_selection_user {
 };
 
 struct ms_segment {
-    /* The rendezvous to this rank: the newest that it has not seen, or 0; and how many it has not
+    /* The RTSs to this rank: the newest that it has not seen, or 0; and how many it has not
      * found the placeholder of. */
     _Alignas(64) _Atomic uint32_t newest;
     atomic_uint unclaimed;
@@ -88,8 +77,8 @@ struct ms_segment {
     _Alignas(64) atomic_bool has_sent_all;
     atomic_bool has_left;
 
-    struct ms_rndv rndvs[MS_RNDVS];
-    char inline_data[MS_RNDVS][MS_RNDV_INLINE_BYTES];
+    struct ms_rts rts[MS_RTS_COUNT];
+    char inline_data[MS_RTS_COUNT][MS_RTS_INLINE_BYTES];
 
     _Atomic uint64_t posted_keys[MS_POSTED_BUFFERS]; /* 0 where there is none */
     struct ms_posted_buffer posted[MS_POSTED_BUFFERS];

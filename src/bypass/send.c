@@ -6,7 +6,7 @@
 
 #include "bypass/send.h"
 
-#include "util/summary.h"
+#include "util/log.h"
 
 /* A receiver gets about as long to pull as the sender's way would cost more. */
 enum {
@@ -17,7 +17,7 @@ enum {
 
 static bool is_small(const struct ms_bypass_op *send)
 {
-    return send->buffer.bytes <= MS_RNDV_INLINE_BYTES;
+    return send->buffer.bytes <= MS_RTS_INLINE_BYTES;
 }
 
 static bool needs_receive(const struct ms_bypass_op *send)
@@ -27,17 +27,18 @@ static bool needs_receive(const struct ms_bypass_op *send)
 
 int ms_send_prepare(struct ms_bypass_op *send, struct ms_copier *copier)
 {
-    return send->buffer.view.device ? ms_rndv_prepare(send->comm, send->rank, send->tag,
-                                                      &send->buffer, copier, &send->rndv_send)
+    return send->buffer.view.device ? ms_rts_prepare(send->comm, send->rank, send->tag,
+                                                     &send->buffer, copier, &send->rts_send)
                                     : MPI_SUCCESS;
 }
 
 void ms_send_post(struct ms_bypass_op *send)
 {
-    const uint64_t *placeholder = ms_rndv_publish(send->rndv_send);
+    const uint64_t *placeholder = ms_rts_publish(send->rts_send);
 
     send->state = MS_BYPASS_IN_MPI;
-    ms_summary_add(send->name, MS_BYTES_MAPPED, send->buffer.bytes);
+    ms_trace("%s: offering %zu bytes to rank %d, by a placeholder", send->name, send->buffer.bytes,
+             send->rank);
     int code = (needs_receive(send) ? PMPI_Issend : PMPI_Isend)(placeholder, MS_PLACEHOLDER_BYTES,
                                                                 MPI_BYTE, send->rank, send->tag,
                                                                 send->comm->handle, &send->inner);
@@ -46,8 +47,8 @@ void ms_send_post(struct ms_bypass_op *send)
 
 void ms_send_deliver(struct ms_bypass_op *send)
 {
-    send->sending_since = send->next_push = 0;
-    if (!send->rndv_send)
+    send->next_push = 0;
+    if (!send->rts_send)
         ms_bypass_enter(send, MS_BYPASS_DONE);
     else
         ms_bypass_enter(send, needs_receive(send) ? MS_BYPASS_DELIVERED : MS_BYPASS_SENDING);
@@ -55,11 +56,12 @@ void ms_send_deliver(struct ms_bypass_op *send)
 
 static void poll(struct ms_bypass_op *send)
 {
-    if (send->state == MS_BYPASS_DELIVERED && ms_rndv_is_matched(send->rndv_send))
+    if (send->state == MS_BYPASS_DELIVERED && ms_rts_is_matched(send->rts_send))
         ms_bypass_enter(send, MS_BYPASS_SENDING);
-    if (send->state == MS_BYPASS_SENDING && ms_rndv_has_left(send->rndv_send)) {
-        ms_rndv_release(send->rndv_send);
-        send->rndv_send = NULL;
+    if (send->state == MS_BYPASS_SENDING && ms_rts_has_left(send->rts_send)) {
+        ms_rts_count(send->rts_send, send->name);
+        ms_rts_release(send->rts_send);
+        send->rts_send = NULL;
         ms_bypass_enter(send, MS_BYPASS_DONE);
     }
 }
@@ -70,7 +72,7 @@ static void push_if_overdue(struct ms_bypass_op *send, uint64_t waited, bool is_
     if (is_small(send) || waited < MS_MAX(send->next_push, is_away ? 0 : COPY_GRACE_NS))
         return;
     send->next_push = 2 * waited + 1;
-    ms_rndv_push(send->rndv_send);
+    ms_rts_push(send->rts_send);
 }
 
 static bool is_spill_overdue(const struct ms_bypass_op *send, uint64_t waited, bool is_away)
@@ -87,26 +89,22 @@ static void move_overdue(struct ms_bypass_op *const *ops, size_t count, bool are
 {
     struct ms_copier copier = {0};
     struct ms_list spilling = {0};
-    uint64_t now = ms_now_ns();
 
     for (size_t i = 0; i < count; i++) {
         struct ms_bypass_op *send = ops[i];
         if (!send->sends || send->state != MS_BYPASS_SENDING || (!are_awaited && !is_small(send)))
             continue;
-        if (!send->sending_since)
-            send->sending_since = now;
 
-        uint64_t waited = now - send->sending_since;
-        bool is_away = ms_rndv_is_receiver_away(send->rndv_send);
+        uint64_t waited = ms_rts_idle_ns(send->rts_send);
+        bool is_away = ms_rts_is_receiver_away(send->rts_send);
         push_if_overdue(send, waited, is_away);
-        if (is_spill_overdue(send, waited, is_away) &&
-            ms_rndv_begin_spill(send->rndv_send, &copier))
+        if (is_spill_overdue(send, waited, is_away) && ms_rts_begin_spill(send->rts_send, &copier))
             ms_list_append(&spilling, &send->link);
     }
     ms_must(ms_copier_flush(&copier, MPI_SUCCESS)); /* the receivers have been promised the data */
     MS_EACH(link, &spilling) {
         struct ms_bypass_op *send = MS_CONTAINER(link, struct ms_bypass_op, link);
-        ms_rndv_end_spill(send->rndv_send);
+        ms_rts_end_spill(send->rts_send);
         poll(send);
     }
 }

@@ -4,11 +4,11 @@
 
 #include "bypass/op.h"
 
-/* Sets send->rndv_send, or leaves it NULL. It may queue a copy, which has to be done before the
+/* Sets send->rts_send, or leaves it NULL. It may queue a copy, which has to be done before the
  * post. */
 int ms_send_prepare(struct ms_bypass_op *send, struct ms_copier *copier);
 
-/* Publishes the descriptor, and sends its placeholder. */
+/* Publishes the RTS, and sends its placeholder. */
 void ms_send_post(struct ms_bypass_op *send);
 
 /* Once the MPI's request is complete. */

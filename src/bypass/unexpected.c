@@ -56,23 +56,23 @@ int ms_unexpected_fetch(struct ms_comm *comm, const MPI_Status *shown)
 }
 
 /* The read completes a synchronous placeholder, so its sender is told that it has no receive yet:
- * see ms_rndv_is_matched(). */
+ * see ms_rts_is_matched(). */
 void ms_unexpected_identify(struct ms_comm *comm, struct ms_unexpected *unexpected)
 {
     MPI_Status *status = &unexpected->status;
 
-    if (unexpected->message == MPI_MESSAGE_NULL || !ms_rndv_may_be_placeholder(comm, status) ||
-        !ms_rndv_find(comm, status))
+    if (unexpected->message == MPI_MESSAGE_NULL || !ms_rts_may_be_placeholder(comm, status) ||
+        !ms_rts_find(comm, status))
         return;
 
     ms_own_segment()->is_probing = true;
     ms_must(ms_error_from_mpi(PMPI_Mrecv(&unexpected->bytes, MS_PLACEHOLDER_BYTES, MPI_BYTE,
                                          &unexpected->message, MPI_STATUS_IGNORE),
                               "reading a placeholder"));
-    unexpected->rndv = ms_rndv_claim(comm, status, unexpected->bytes);
-    if (unexpected->rndv) {
-        unexpected->rndv->is_only_probed = true;
-        PMPI_Status_set_elements_x(status, MPI_BYTE, (MPI_Count)unexpected->rndv->bytes);
+    unexpected->rts = ms_rts_claim(comm, status, unexpected->bytes);
+    if (unexpected->rts) {
+        unexpected->rts->is_only_probed = true;
+        PMPI_Status_set_elements_x(status, MPI_BYTE, (MPI_Count)unexpected->rts->bytes);
     }
     ms_own_segment()->is_probing = false;
 }
@@ -102,9 +102,9 @@ void ms_unexpected_receive(struct ms_unexpected *unexpected, struct ms_bypass_op
     receive->code = MPI_SUCCESS;
     if (unexpected->message != MPI_MESSAGE_NULL) {
         receive_in_mpi(&unexpected->message, receive);
-    } else if (unexpected->rndv) {
-        unexpected->rndv->is_only_probed = false;
-        ms_receive_rndv(receive, unexpected->rndv);
+    } else if (unexpected->rts) {
+        unexpected->rts->is_only_probed = false;
+        ms_receive_rts(receive, unexpected->rts);
     } else {
         ms_receive_bytes(receive, &unexpected->bytes, sizeof unexpected->bytes);
     }

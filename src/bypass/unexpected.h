@@ -12,7 +12,7 @@ struct ms_unexpected {
     struct ms_link link;
     MPI_Status status;   /* as the program is to see it */
     MPI_Message message; /* MPI_MESSAGE_NULL once it has been read */
-    struct ms_rndv *rndv;
+    struct ms_rts *rts;
     uint64_t bytes; /* that were read, if they were no placeholder */
 };
 

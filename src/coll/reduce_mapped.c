@@ -13,6 +13,7 @@
 
 #include <string.h>
 
+#include "transport/ipc.h"
 #include "util/summary.h"
 
 enum {

@@ -9,6 +9,7 @@
 #include "device/cpu.h"
 #include "engine/engine.h"
 #include "engine/user_op.h"
+#include "transport/ipc.h"
 #include "util/memory.h"
 
 enum {
@@ -312,7 +313,8 @@ static unsigned serve_transfers(struct ms_schedule *schedule, struct ms_gate *ga
             schedule->steps[i].transfer ? &schedule->steps[i].transfer->task : NULL;
         if (child && !ms_task_is_done(child))
             need |= child->ops->serve(child, gate);
-        if (child && ms_transfer_of(child)->state.pending && schedule->next < schedule->length)
+        if (child && ms_transfer_has_copies(ms_transfer_of(child)) &&
+            schedule->next < schedule->length)
             need |= MS_NEED_HASTE; /* later steps wait for that copy, so no batch can have both */
         if (child)
             adopt_error(schedule, child);

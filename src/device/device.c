@@ -13,6 +13,8 @@
 
 enum {
     BOUNCE_BLOCKS = 4,
+    ARENA_WINDOWS = 5, /* with the rings and the exported buffers, they stay under 1 GiB */
+    RINGS = 2,
     LEAST_TIMEOUT = 200000, /* clock ticks */
     MOST_TIMEOUT = 10000000,
     BYTES_PER_TICK = 16,
@@ -128,6 +130,7 @@ static void empty(struct ms_device *device)
         free(slot);
     }
     ms_pool_destroy(&device->arena, alive);
+    ms_pool_destroy(&device->rings, alive);
     ms_pool_destroy(&device->bounce, alive);
     ms_pool_destroy(&device->pinned, alive);
 }
@@ -135,7 +138,9 @@ static void empty(struct ms_device *device)
 void ms_device_open(struct ms_device *device)
 {
     device->pinned = device->bounce = (struct ms_pool){.device = device};
-    device->arena = (struct ms_pool){.device = device, .on_device = true};
+    device->arena = device->rings = (struct ms_pool){.device = device, .on_device = true};
+    device->arena.limit = ARENA_WINDOWS * ms_staging_window();
+    device->rings.limit = RINGS * ms_staging_window();
     device->next = ms_devices;
     while (!atomic_compare_exchange_weak(&ms_devices, &device->next, device))
         ;

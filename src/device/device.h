@@ -50,6 +50,7 @@ struct ms_device {
 
     struct ms_pool pinned; /* host memory that the device reaches */
     struct ms_pool arena;  /* device memory that peers can map */
+    struct ms_pool rings;  /* likewise, for the messages that have no room there */
     struct ms_pool bounce; /* a fixed reserve, through which pageable memory travels */
 
     /* Doorbells that graphs ring: see ms_launch. The engine owns tickets_read. */

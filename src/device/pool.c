@@ -12,6 +12,7 @@
 #include "util/error.h"
 #include "util/log.h"
 #include "util/memory.h"
+#include "util/settings.h"
 #include "util/topology.h"
 #include "util/worker.h"
 
@@ -26,6 +27,12 @@ enum {
 };
 
 static const size_t largest = (size_t)1 << (SMALLEST_SHIFT + MS_POOL_CLASSES / 4 - 1);
+
+/* An exchange then leaves half of the cache to others. */
+size_t ms_staging_window(void)
+{
+    return MS_MAX(ms_settings.cache.value / 4 / MS_PIECE_BYTES, 2) * MS_PIECE_BYTES;
+}
 
 /* Four classes to each doubling. */
 static size_t class_size(int class)
@@ -167,6 +174,21 @@ static int grow(struct ms_pool *pool, int class)
                                     : ms_fail(MPI_ERR_NO_MEM, "no host memory to track staging");
 }
 
+static bool may_grow(const struct ms_pool *pool, int class)
+{
+    return !pool->limit || pool->bytes + class_size(class) <= pool->limit;
+}
+
+bool ms_pool_has_room(struct ms_pool *pool, size_t bytes)
+{
+    int class = class_of(bytes);
+
+    ms_lock(&pool->lock);
+    bool has = pool->classes[class].total > pool->classes[class].reserved || may_grow(pool, class);
+    ms_unlock(&pool->lock);
+    return has;
+}
+
 static int reserve(struct ms_pool *pool, size_t bytes, struct ms_block **block)
 {
     if (bytes > largest)
@@ -227,7 +249,7 @@ void ms_pool_refill(struct ms_pool *pool)
     for (int class = 0; class < MS_POOL_CLASSES; class ++) {
         unsigned missed = pool->classes[class].missed;
         pool->classes[class].missed = 0;
-        if (missed && !pool->classes[class].free && grow(pool, class))
+        if (missed && !pool->classes[class].free && may_grow(pool, class) && grow(pool, class))
             ms_info("staging will be slow: %s", ms_error_forget());
     }
     ms_unlock(&pool->lock);

@@ -12,8 +12,12 @@
 #include "util/lock.h"
 
 enum {
-    MS_POOL_CLASSES = 4 * 42
+    MS_POOL_CLASSES = 4 * 42,
+    MS_PIECE_BYTES = 8 << 20
 };
+
+/* The most staging that a message holds at a time: a number of pieces. */
+size_t ms_staging_window(void);
 
 /* One allocation from the back end. */
 struct ms_region {
@@ -40,6 +44,7 @@ struct ms_block {
 struct ms_pool {
     struct ms_device *device;
     bool on_device;
+    size_t limit; /* if not 0: see ms_pool_has_room() */
     struct ms_lock lock;
     struct ms_list regions;
     struct ms_region *slab; /* small blocks are cut from this one */
@@ -52,13 +57,23 @@ struct ms_pool {
     } classes[MS_POOL_CLASSES];
 };
 
+struct ms_reservation {
+    struct ms_pool *pool;
+    size_t bytes;
+};
+
+/* Whether one more reservation would keep the pool within its limit. Those who have another way ask
+ * this first. */
+bool ms_pool_has_room(struct ms_pool *pool, size_t bytes);
+
 /* These may allocate, so they are for the program's threads. */
 int ms_pool_get(struct ms_pool *pool, size_t bytes, struct ms_block **block);
 int ms_pool_reserve(struct ms_pool *pool, size_t bytes);
 /* For the device's kernels, if there is one and it has them; and else pageable. Keeps *block, if
  * that is given and will do. */
 int ms_pool_get_host(struct ms_device *device, size_t bytes, struct ms_block **block);
-void ms_pool_refill(struct ms_pool *pool); /* adds what ms_pool_take() has lacked */
+void ms_pool_refill(
+    struct ms_pool *pool); /* adds what ms_pool_take() has lacked, up to the limit */
 
 void ms_pool_unreserve(struct ms_pool *pool, size_t bytes);
 

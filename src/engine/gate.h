@@ -8,6 +8,7 @@
 
 #include "engine/task.h"
 #include "kernel_route/transport/registration.h"
+#include "util/thread.h"
 
 enum ms_goal {
     MS_GOAL_UNDERWAY, /* the tasks can go on without this process's devices, until their wait */
@@ -135,6 +136,12 @@ static inline struct ms_gate *ms_gate_of(struct ms_link *link)
 static inline bool ms_gate_is_on_stream(const struct ms_gate *gate)
 {
     return gate->kind != MS_GATE_IN_CALL;
+}
+
+/* True for a stream or a call of the program's, and false for a worker that stands in for those. */
+static inline bool ms_gate_is_programs(const struct ms_gate *gate)
+{
+    return ms_gate_is_on_stream(gate) || !ms_thread_is_ours;
 }
 
 static inline bool ms_gate_is_captured(const struct ms_gate *gate)

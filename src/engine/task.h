@@ -66,11 +66,6 @@ enum ms_task_state {
     MS_TASK_DONE
 };
 
-struct ms_reservation {
-    struct ms_pool *pool;
-    size_t bytes;
-};
-
 struct ms_task {
     const struct ms_task_ops *ops;
     atomic_int refs;

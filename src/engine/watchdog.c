@@ -118,6 +118,7 @@ static bool is_staging_used(void)
     for (struct ms_device *device = ms_devices; device; device = device->next) {
         used |= atomic_exchange(&device->pinned.is_busy, false);
         used |= atomic_exchange(&device->arena.is_busy, false);
+        used |= atomic_exchange(&device->rings.is_busy, false);
     }
     return used;
 }
@@ -137,6 +138,7 @@ static bool sweep(struct ms_device *device, bool trim)
     if (may && trim) {
         ms_pool_trim(&device->pinned, ms_settings.cache.value);
         ms_pool_trim(&device->arena, ms_settings.cache.value);
+        ms_pool_trim(&device->rings, 0);
     }
     ms_engine.sweeping = false;
     return may;
@@ -144,7 +146,8 @@ static bool sweep(struct ms_device *device, bool trim)
 
 static bool exceeds_cache(const struct ms_device *device)
 {
-    return MS_MAX(device->pinned.bytes, device->arena.bytes) > ms_settings.cache.value;
+    return MS_MAX(device->pinned.bytes, device->arena.bytes + device->rings.bytes) >
+           ms_settings.cache.value;
 }
 
 static void patrol(struct ms_job *job)

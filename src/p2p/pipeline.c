@@ -5,7 +5,6 @@
 
 #include "engine/deferred.h"
 #include "engine/engine.h"
-#include "util/thread.h"
 
 enum {
     LEAST_TIMEOUT_NS = 10000000,
@@ -25,11 +24,6 @@ static struct ms_list receives; /* those that are windowed */
 static bool is_windowed(const struct ms_transfer_state *state)
 {
     return state->staging.pieces;
-}
-
-static struct ms_gate *server_of(const struct ms_transfer *transfer)
-{
-    return (transfer->task.parent ? transfer->task.parent : &transfer->task)->server;
 }
 
 static size_t finished_in(const struct ms_transfer *transfer)
@@ -103,7 +97,7 @@ static unsigned help_receives(const struct ms_device *device, struct ms_gate *ga
     MS_EACH(link, &receives) {
         struct ms_transfer *receive = MS_CONTAINER(link, struct ms_transfer, posted.link);
         struct ms_transfer_state *state = &receive->state;
-        const struct ms_gate *server = server_of(receive);
+        const struct ms_gate *server = ms_transfer_server(receive);
 
         ms_transfer_count_copied(receive);
         if (receive->task.device != device || state->pending || (server && server != gate))
@@ -128,12 +122,6 @@ static bool is_still_helped(struct ms_transfer_state *state)
     if (!state->pending)
         state->is_helped = false;
     return state->is_helped;
-}
-
-/* True for a stream or a call of the program's, and false for a worker that stands in for those. */
-static bool is_programs(const struct ms_gate *gate)
-{
-    return ms_gate_is_on_stream(gate) || !ms_thread_is_ours;
 }
 
 static bool is_all_queued(const struct ms_transfer_state *state)
@@ -181,7 +169,7 @@ unsigned ms_pipeline_serve(struct ms_transfer *transfer, struct ms_gate *gate)
         return needs_of(transfer, role);
     }
 
-    if (is_programs(gate))
+    if (ms_gate_is_programs(gate))
         ms_deferred_copies_note(&transfer->task, false);
     slide(transfer, role == BLOCKING_START);
     queue_step(transfer, gate);
@@ -196,15 +184,15 @@ unsigned ms_pipeline_serve(struct ms_transfer *transfer, struct ms_gate *gate)
 static void poll_window(struct ms_transfer *transfer)
 {
     const struct ms_transfer_state *state = &transfer->state;
-    const struct ms_gate *server = server_of(transfer);
+    const struct ms_gate *server = ms_transfer_server(transfer);
     bool is_before_wait = !server || server->goal == MS_GOAL_UNDERWAY;
     bool stretches = !transfer->spec.sends && ms_engine.ever_enqueued;
 
     slide(transfer, is_before_wait && stretches);
 
     size_t staged = transfer->spec.sends ? state->queued : state->staging.taken;
-    bool is_unattended = !server || transfer->task.deferred_at;
-    ms_deferred_copies_note(&transfer->task, !stretches && is_unattended && staged < state->length);
+    ms_deferred_copies_note(&transfer->task, !stretches && ms_transfer_is_unattended(transfer) &&
+                                                 staged < state->length);
 }
 
 bool ms_pipeline_poll(struct ms_transfer *transfer)

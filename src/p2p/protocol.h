@@ -1,14 +1,15 @@
 /* The point-to-point protocol of full stream communicators.
  *
- * A small message is one EAGER. A large one starts with an RTS, and goes one of three ways:
+ * A small message is one EAGER. A large one starts with an RTS, which within a node names a
+ * rendezvous: see transport/rndv.h. It goes one of three ways:
  *
- *   pull    RTS (rkey), CTS, [FILLED], PULLING, the receiver copies, DONE
- *   push    RTS (rkey), CTS, [FILLED], ASK, PUSH, the sender copies, DONE
+ *   pull    RTS, CTS, the receiver copies, DONE
+ *   push    RTS, CTS, [ASK, CTS], the sender copies, DONE
  *   bulk    RTS, [CTS, ASK], BULK, chunks through the MPI
  *
  * Whichever side first waits for the message makes the copy, so neither needs the other to reach
- * its wait. The receiver decides between its own pull and the sender's ASK. If it cannot map the
- * rkey after all, it sends CANNOT_PULL, and the sender is sure to ASK: see engine/deferred.h. */
+ * its wait. A sender that cannot reach the receive buffer asks for another way: a block of the
+ * receiver's device memory, or else the bulk. */
 #ifndef MS_P2P_PROTOCOL_H
 #define MS_P2P_PROTOCOL_H
 
@@ -17,24 +18,19 @@
 /* Those up to CANCEL carry context, source and tag. The others name their transfer in "to". */
 enum ms_message_kind {
     MS_EAGER,  /* "from" is set if the sender wants a DONE once it is matched */
-    MS_RTS,    /* the payload, if any, is a struct ms_offer */
+    MS_RTS,    /* the payload, if any, is the number of its rendezvous */
     MS_CANCEL, /* the payload is a struct ms_return_address */
-    MS_CTS,    /* "bytes" is what the receiver takes; the payload, if any, its buffer's rkey */
-    MS_FILLED, /* the offered rkey now holds the message */
-    MS_ASK,    /* the sender is at its wait, and can make a copy */
-    MS_PULLING,
-    MS_CANNOT_PULL,
-    MS_PUSH, /* into the receiver's buffer, or the rkey in the payload */
-    MS_BULK, /* "bytes" as in CTS, and "tag" for the chunks */
+    MS_CTS,    /* "bytes" is what the receiver takes. The rendezvous has a new target */
+    MS_ASK,
+    MS_CANNOT_PULL, /* wakes a sender whose rendezvous has been refused */
+    MS_BULK,        /* "bytes" is what it has yet to get, and "tag" for the chunks */
     MS_DONE,
     MS_CANCELLED
 };
 
 enum ms_message_flag {
-    MS_IS_FILLED = 1,  /* RTS: no FILLED will follow */
-    MS_CAN_PUSH = 2,   /* ASK: the sender has mapped the receiver's buffer */
-    MS_CANNOT_MAP = 4, /* ASK: nor could it map the rkey of a PUSH. CANNOT_PULL: nor any other */
-    MS_COUNTED = 8 /* EAGER, RTS: it is pending on a board, and "to" has its stamp: see fifo.h */
+    MS_ONLY_BULK = 1, /* ASK: the sender has no other way left */
+    MS_COUNTED = 8    /* EAGER, RTS: it is pending on a board, and "to" has its stamp: see fifo.h */
 };
 
 struct ms_return_address {

@@ -4,10 +4,7 @@
 #include "p2p/pipeline.h"
 #include "p2p/transfer.h"
 
-#include <string.h>
-
 #include "comm/comm.h"
-#include "engine/deferred.h"
 #include "engine/engine.h"
 #include "kernel_route/p2p/fifo.h"
 #include "kernel_route/p2p/suspended.h"
@@ -100,9 +97,7 @@ static void send_eagerly(struct ms_transfer *send)
         ms_transfer_end(send);
 }
 
-/* Gets the first bytes of message into contiguous host memory, unless the MPI takes them as they
- * are. */
-static int stage_on_host(struct ms_transfer *send, struct ms_view message, size_t bytes)
+int ms_send_stage(struct ms_transfer *send, struct ms_view message, size_t bytes)
 {
     struct ms_transfer_state *state = &send->state;
     struct ms_view staged = message;
@@ -117,50 +112,25 @@ static int stage_on_host(struct ms_transfer *send, struct ms_view message, size_
     return MPI_SUCCESS;
 }
 
-static void note_path(const struct ms_transfer_state *state, enum ms_path path)
+static void send_rts(struct ms_transfer *send)
 {
-    state->peer.endpoint->path = path;
-}
-
-static void make_offer(struct ms_transfer *send)
-{
-    struct ms_transfer_state *state = &send->state;
     struct ms_view message = message_of(send);
-    size_t bytes = send->spec.buffer.bytes;
-    struct ms_offer offer = {0};
+    bool has_rndv = message.device && ms_send_rndv_open(send);
 
-    if (send->zero_copy)
-        offer.data = send->spec.rkey;
-    else if (message.device && ms_endpoint_can_map(state->peer.endpoint, message.device) &&
-             (state->arena = ms_pool_take(&message.device->arena, bytes)))
-        ms_rkey_of_block(state->arena, &offer.data);
-
-    state->has_rkey = offer.data.id;
-    state->filled = send->zero_copy;
-    int err = state->has_rkey ? MPI_SUCCESS : stage_on_host(send, message, bytes);
+    int err = has_rndv ? MPI_SUCCESS : ms_send_stage(send, message, send->spec.buffer.bytes);
     if (err) {
         ms_transfer_give_up(send, err);
         return;
     }
-    if (state->has_rkey && !send->zero_copy) {
-        ms_transfer_begin_copy(send, ms_view_of_block(state->arena), message, bytes);
-        state->shared = true;
-    }
-    ms_trace("%s: offering %zu bytes to rank %d %s", send->task.name, bytes,
-             send->spec.pattern.source, state->has_rkey ? "in device memory" : "from the host");
+    ms_trace("%s: offering %zu bytes to rank %d %s", send->task.name, send->spec.buffer.bytes,
+             send->spec.pattern.source, has_rndv ? "in device memory" : "from the host");
 
-    ms_transfer_enroll(send);
+    uint32_t number = has_rndv ? ms_rndv_number(&send->state.send.data) : 0;
     struct ms_envelope envelope = envelope_of(send, MS_RTS);
-    envelope.flags = state->filled ? MS_IS_FILLED : 0;
-    if (send->zero_copy && message.layout) {
-        ms_rkey_of_block(ms_layout_copy_on(message.layout, message.device)->words,
-                         &offer.layout.words);
-        offer.layout.origin =
-            (int64_t)((uintptr_t)message.at - (offer.data.base + offer.data.offset));
-        offer.layout.unit = message.layout->unit;
-        envelope.payload_bytes = sizeof offer;
-    }
-    ms_transfer_tell(send, envelope, &offer.data);
+
+    envelope.payload_bytes = has_rndv ? sizeof number : 0;
+    ms_transfer_enroll(send);
+    ms_transfer_tell(send, envelope, &number);
 }
 
 static void start(struct ms_task *task)
@@ -180,51 +150,21 @@ static void start(struct ms_task *task)
     if (ms_send_is_eager(message_of(send), send->spec.buffer.bytes))
         send_eagerly(send);
     else
-        make_offer(send);
-}
-
-/* What the offered rkey holds. */
-static struct ms_view offered(const struct ms_transfer *send)
-{
-    return send->state.arena ? ms_view_of_block(send->state.arena) : message_of(send);
-}
-
-static bool map_target(struct ms_transfer *send, const struct ms_rkey *rkey, struct ms_view *view)
-{
-    struct ms_transfer_state *state = &send->state;
-
-    ms_ipc_release(state->mapping);
-    return ms_ipc_open(state->peer.endpoint, rkey, offered(send).device, view, &state->mapping);
-}
-
-static void ask(struct ms_transfer *send)
-{
-    struct ms_transfer_state *state = &send->state;
-    bool can_push = map_target(send, &state->remote, &state->to);
-
-    state->phase = MS_ASKED;
-    ms_transfer_tell(
-        send, (struct ms_envelope){.kind = MS_ASK, .flags = can_push ? MS_CAN_PUSH : 0}, NULL);
-}
-
-static void tell_if_filled(struct ms_transfer *send)
-{
-    struct ms_transfer_state *state = &send->state;
-
-    if (state->phase != MS_AGREED || state->filled || state->copied < state->total)
-        return;
-    state->filled = true;
-    ms_transfer_tell(send, (struct ms_envelope){.kind = MS_FILLED}, NULL);
+        send_rts(send);
 }
 
 /* Also called when the message has been packed on the host. */
-static bool poll_bulk(struct ms_task *task)
+static bool poll_send(struct ms_task *task)
 {
     struct ms_transfer *send = ms_transfer_of(task);
     struct ms_transfer_state *state = &send->state;
 
     ms_transfer_count_copied(send);
-    if (state->phase == MS_UNMATCHED) {
+    if (ms_send_rndv_is_offered(send)) {
+        ms_send_rndv_poll(send);
+        return false;
+    }
+    if (state->phase != MS_IN_BULK && state->phase != MS_ENDED) {
         ms_engine_unwatch(task);
         return false;
     }
@@ -240,85 +180,40 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 {
     struct ms_transfer *send = ms_transfer_of(task);
     struct ms_transfer_state *state = &send->state;
-    unsigned need = ms_pipeline_serve(send, gate);
+    unsigned need = ms_send_rndv_is_offered(send) ? ms_send_rndv_serve(send, gate) : 0;
 
-    tell_if_filled(send);
-    if (state->phase == MS_ENDED || (state->phase == MS_COPYING && state->copied == state->total))
+    need |= ms_pipeline_serve(send, gate);
+    if (state->phase == MS_COPYING && state->copied == state->total)
+        ms_send_rndv_end_push(send);
+    else if (state->phase == MS_ENDED)
         ms_transfer_end(send);
-    if (gate->goal == MS_GOAL_UNDERWAY)
-        return need;
 
-    if (state->phase == MS_AGREED && state->filled &&
-        (ms_gate_is_committed(gate) || state->cannot_pull))
-        ask(send);
-    switch (state->phase) {
-    case MS_UNMATCHED:
-        return need | (state->has_rkey ? MS_NEED_MATCH : MS_NEED_PEER);
-    case MS_AGREED:
-        return need | MS_NEED_COPIES;
-    case MS_ASKED:
-        return MS_NEED_ANSWER;
-    case MS_AWAITING:
-    case MS_IN_BULK:
-        return need | MS_NEED_PEER;
-    default:
-        return need;
-    }
+    bool awaits_peer = state->phase != MS_COPYING && state->phase != MS_ENDED;
+    return gate->goal == MS_GOAL_COMPLETE && awaits_peer && !ms_send_rndv_is_offered(send)
+               ? need | MS_NEED_PEER
+               : need;
 }
 
-static void push(struct ms_transfer *send, const struct ms_envelope *envelope, const void *payload)
+static void send_in_bulk(struct ms_transfer *send, const struct ms_envelope *envelope)
 {
     struct ms_transfer_state *state = &send->state;
 
-    if (envelope->payload_bytes) {
-        memcpy(&state->remote, payload, sizeof state->remote);
-        if (!map_target(send, &state->remote, &state->to)) {
-            ms_transfer_tell(send, (struct ms_envelope){.kind = MS_ASK, .flags = MS_CANNOT_MAP},
-                             NULL);
-            return;
-        }
-    }
-    state->phase = MS_COPYING;
-    state->shared = state->owes_done = true;
-    ms_transfer_begin_copy(send, state->to, offered(send), state->length);
+    state->length = envelope->bytes;
+    if (ms_send_rndv_is_offered(send))
+        ms_send_rndv_stage(send, state->length);
+    state->peer.endpoint->path = state->to.device ? MS_PATH_NATIVE : MS_PATH_HOST;
+    ms_transfer_begin_bulk(send, state->to, send->spec.buffer.bytes, envelope->tag);
 }
 
-void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope, const void *payload)
+void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope)
 {
-    struct ms_transfer_state *state = &send->state;
-
-    switch (envelope->kind) {
-    case MS_CTS:
-        note_path(state, state->arena ? MS_PATH_RELAYED : MS_PATH_DIRECT);
-        state->phase = MS_AGREED;
-        state->peer_id = envelope->from;
-        state->length = envelope->bytes;
-        memcpy(&state->remote, payload, envelope->payload_bytes);
-        tell_if_filled(send);
-        break;
-    case MS_PULLING:
-        state->phase = MS_AWAITING;
-        break;
-    case MS_CANNOT_PULL:
-        state->cannot_pull = true;
-        if (envelope->flags & MS_CANNOT_MAP)
-            state->peer.endpoint->unmappable = true;
-        if (state->phase == MS_AGREED)
-            ms_deferred_copies_note(&send->task, true);
-        break;
-    case MS_PUSH:
-        push(send, envelope, payload);
-        break;
-    case MS_BULK:
-        state->length = envelope->bytes;
-        if (state->has_rkey)
-            ms_must(stage_on_host(send, offered(send), state->length));
-        note_path(state, state->to.device ? MS_PATH_NATIVE : MS_PATH_HOST);
-        ms_transfer_begin_bulk(send, state->to, send->spec.buffer.bytes, envelope->tag);
-        break;
-    default:
+    if (envelope->kind == MS_BULK) {
+        send_in_bulk(send, envelope);
+    } else if (envelope->kind == MS_DONE || envelope->kind == MS_CANCELLED) {
         send->task.cancelled = envelope->kind == MS_CANCELLED;
         ms_transfer_end(send);
+    } else {
+        ms_send_rndv_hear(send, envelope);
     }
 }
 
@@ -340,7 +235,7 @@ const struct ms_task_ops ms_send_ops = {
     .pack = pack,
     .start = start,
     .serve = serve,
-    .poll = poll_bulk,
+    .poll = poll_send,
     .cancel = cancel,
     .clone = ms_transfer_clone,
     .describe = ms_transfer_describe,

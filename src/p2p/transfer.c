@@ -6,24 +6,18 @@
 #include <stdio.h>
 
 #include "comm/comm.h"
-#include "datatype/locate.h"
 #include "device/cuda.h"
 #include "engine/engine.h"
 #include "engine/native.h"
 #include "kernel_route/p2p/fifo.h"
 #include "p2p/pipeline.h"
 #include "p2p/protocol.h"
-#include "transport/reach.h"
 #include "util/memory.h"
 #include "util/summary.h"
 
 enum {
     OVERLAP_FROM = 4 << 20
 }; /* bytes; below this, more launches cost more than they hide */
-
-enum {
-    SHORTEST_REMOTE_RUN = 128
-};
 
 _Static_assert(sizeof(struct ms_transfer) <= 1024, "malloc is slower for larger blocks");
 
@@ -75,25 +69,11 @@ static bool can_map(const struct ms_group *group, int rank, struct ms_device *de
     return ms_endpoint_can_map(ms_group_peer(group, rank).endpoint, device);
 }
 
-/* Short runs would waste most of what crosses the link between two GPUs. */
-static bool suits_peer(const struct ms_view *view, const struct ms_endpoint *peer)
-{
-    const struct ms_layout_copy *copy = ms_layout_copy_on(view->layout, view->device);
-
-    return copy && copy->words->region->exported &&
-           (ms_locate(view->layout->words, 0).run >= SHORTEST_REMOTE_RUN ||
-            ms_reach_shares_gpu(peer, view->device));
-}
-
 bool ms_transfer_can_offer(const struct ms_comm *comm, int rank, const struct ms_buffer *buffer,
                            const struct ms_rkey *rkey)
 {
-    if (!rkey->id || !buffer->view.device || !can_map(comm->group, rank, buffer->view.device))
-        return false;
-
-    const struct ms_endpoint *peer = ms_group_peer(comm->group, rank).endpoint;
-    return peer->inbox && !peer->inbox->map_cache_full &&
-           (!buffer->view.layout || suits_peer(&buffer->view, peer));
+    return rkey->id && buffer->view.device && can_map(comm->group, rank, buffer->view.device) &&
+           ms_rndv_can_offer(ms_group_peer(comm->group, rank).endpoint, buffer, rkey);
 }
 
 static void reserve_staging(struct ms_task *task, struct ms_pool *pinned, size_t bytes)
@@ -104,6 +84,16 @@ static void reserve_staging(struct ms_task *task, struct ms_pool *pinned, size_t
         ms_task_reserve(task, pinned, bytes);
     for (size_t held = 0; bytes > window && held < window; held += MS_PIECE_BYTES)
         ms_task_reserve(task, pinned, MS_PIECE_BYTES);
+}
+
+/* A receive uses no ring. */
+static void reserve_on_device(struct ms_task *task, bool sends, struct ms_device *device,
+                              size_t bytes)
+{
+    struct ms_reservation staging = ms_rndv_staging_for(device, bytes);
+
+    if (staging.pool && (sends || staging.pool == &device->arena))
+        ms_task_reserve(task, staging.pool, staging.bytes);
 }
 
 bool ms_transfer_estimate(struct ms_task *task, bool sends, int rank,
@@ -136,7 +126,7 @@ bool ms_transfer_estimate(struct ms_task *task, bool sends, int rank,
     if (!near && !small && !native)
         reserve_staging(task, &device->pinned, bytes);
     else if (near && (sends ? !zero_copy : !small && !rkey->id))
-        ms_task_reserve(task, &device->arena, bytes);
+        reserve_on_device(task, sends, device, bytes);
     return zero_copy;
 }
 
@@ -156,7 +146,7 @@ void ms_transfer_enroll(struct ms_transfer *transfer)
 }
 
 void ms_transfer_tell(struct ms_transfer *transfer, struct ms_envelope envelope,
-                      const struct ms_rkey *rkey)
+                      const void *payload)
 {
     const struct ms_peer *peer = &transfer->state.peer;
 
@@ -164,9 +154,7 @@ void ms_transfer_tell(struct ms_transfer *transfer, struct ms_envelope envelope,
     envelope.from = transfer->state.id;
     if (envelope.kind == MS_RTS)
         ms_fifo_stamp(transfer->task.comm, transfer->spec.pattern.source, &envelope);
-    if (rkey && rkey->id && !envelope.payload_bytes)
-        envelope.payload_bytes = sizeof *rkey;
-    ms_must(ms_peer_send(peer, &envelope, ms_view_of_host(rkey)));
+    ms_must(ms_peer_send(peer, &envelope, ms_view_of_host(payload)));
     ms_engine.worked = true;
 }
 
@@ -194,6 +182,14 @@ void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, str
     else
         copy_on_host(&transfer->task);
     ms_transfer_count_copied(transfer);
+}
+
+bool ms_transfer_has_copies(const struct ms_transfer *transfer)
+{
+    const struct ms_transfer_state *state = &transfer->state;
+
+    return state->pending || (transfer->spec.sends ? ms_rndv_is_filling(&state->send.data)
+                                                   : ms_rndv_is_pulling(&state->receive.data));
 }
 
 bool ms_transfer_is_native(const struct ms_transfer *transfer)
@@ -243,6 +239,19 @@ void ms_transfer_begin_bulk(struct ms_transfer *transfer, struct ms_view view, s
     ms_engine_watch(&transfer->task);
 }
 
+static void count_bytes(const struct ms_transfer *send)
+{
+    const struct ms_transfer_state *state = &send->state;
+    size_t mapped = state->pulled + (state->in_bulk ? 0 : state->length);
+    const char *name = send->task.name;
+
+    if (state->in_bulk)
+        ms_summary_add(name, ms_bulk_is_local(send->bulk) ? MS_BYTES_SHARED : MS_BYTES_MPI,
+                       state->length);
+    ms_summary_add(name, MS_BYTES_MAPPED, mapped);
+    ms_summary_add(name, MS_BYTES_RELAYED, state->send.is_relayed ? mapped : state->pulled);
+}
+
 void ms_transfer_end(struct ms_transfer *transfer)
 {
     struct ms_transfer_state *state = &transfer->state;
@@ -250,22 +259,17 @@ void ms_transfer_end(struct ms_transfer *transfer)
     state->phase = MS_ENDED;
     state->total = state->queued;
     ms_engine_unwatch(&transfer->task);
-    if (state->copied != state->queued)
+    if (state->copied != state->queued ||
+        (transfer->spec.sends && ms_rndv_is_filling(&state->send.data)))
         return;
 
     if (transfer->spec.sends)
-        ms_summary_add(transfer->task.name, state->in_bulk ? MS_BYTES_MPI : MS_BYTES_MAPPED,
-                       state->length);
+        count_bytes(transfer);
     if (state->owes_done)
         ms_transfer_tell(transfer, (struct ms_envelope){.kind = MS_DONE}, NULL);
     if (state->id)
         ms_map_remove(&enrolled, state->id);
-    ms_ipc_release(state->mapping);
-    if (state->remote_layout)
-        ms_ipc_release(state->remote_layout->mapping);
-    free(state->remote_layout);
-    state->remote_layout = NULL;
-    ms_block_release(state->arena);
+    (transfer->spec.sends ? ms_send_rndv_close : ms_receive_rndv_close)(transfer);
     ms_pipeline_end(transfer);
     ms_task_complete(&transfer->task);
 }
@@ -336,9 +340,9 @@ bool ms_transfer_deliver(const struct ms_envelope *envelope, const void *payload
     /* An ASK may find that the receiver has pulled the message and gone. */
     struct ms_transfer *transfer = ms_map_get(&enrolled, envelope->to);
     if (transfer && transfer->spec.sends)
-        ms_send_hear(transfer, envelope, payload);
+        ms_send_hear(transfer, envelope);
     else if (transfer)
-        ms_receive_hear(transfer, envelope);
+        ms_receive_rndv_hear(transfer, envelope);
     return true;
 }
 

@@ -5,8 +5,8 @@
 
 #include "engine/task.h"
 #include "p2p/match.h"
+#include "p2p/rndv.h"
 #include "transport/bulk.h"
-#include "transport/ipc.h"
 
 struct ms_transfer_spec {
     bool sends;
@@ -19,33 +19,10 @@ struct ms_transfer_spec {
 
 enum ms_phase {
     MS_UNMATCHED,
-    MS_AGREED,   /* matched, and nobody has claimed the copy */
-    MS_ASKED,    /* the sender waits for the receiver's decision */
-    MS_AWAITING, /* the peer makes the copy */
-    MS_COPYING,  /* this side makes the last copy */
+    MS_AGREED,  /* matched, with a rendezvous */
+    MS_COPYING, /* this side makes the last copy */
     MS_IN_BULK,
     MS_ENDED /* only copies in flight are left */
-};
-
-struct ms_offer_layout {
-    struct ms_rkey words;
-    int64_t origin; /* from the start of the data rkey */
-    uint64_t unit;
-};
-
-/* The payload of an offer. That of a contiguous message has no layout. */
-struct ms_offer {
-    struct ms_rkey data;
-    struct ms_offer_layout layout;
-};
-
-/* Stands for the sender's layout, of which the copy kernel needs only the words and the unit. */
-struct ms_remote_layout {
-    struct ms_offer_layout offered;
-    struct ms_mapping *mapping;
-    struct ms_layout layout;
-    struct ms_layout_copy copy;
-    struct ms_block words;
 };
 
 /* What changes while a transfer runs. */
@@ -53,13 +30,15 @@ struct ms_transfer_state {
     enum ms_phase phase;
     struct ms_peer peer;
     uint64_t id, peer_id;
-    size_t offered, length; /* the bytes that the sender has, and that the receiver takes */
-    bool has_rkey, in_bulk, filled, owes_done, cannot_pull, said_cannot_pull, cannot_land;
-    uint64_t waits_since; /* for its own pull, or for its window to slide */
-    struct ms_rkey remote;
-    struct ms_remote_layout *remote_layout;
-    struct ms_mapping *mapping;
-    struct ms_block *arena;
+    size_t offered,
+        length;    /* the bytes that the sender has, and that the receiver has yet to take */
+    size_t pulled; /* before the rest went another way */
+    bool in_bulk, owes_done;
+    union {
+        struct ms_send_rndv send;
+        struct ms_receive_rndv receive;
+    };
+    uint64_t waits_since; /* for its window to slide */
     struct ms_staging staging;
 
     /* The copy that this side is making, step by step: see pipeline.h. */
@@ -99,6 +78,9 @@ bool ms_transfer_can_offer(const struct ms_comm *comm, int rank, const struct ms
 bool ms_transfer_estimate(struct ms_task *task, bool sends, int rank,
                           const struct ms_buffer *buffer, const struct ms_rkey *rkey);
 
+/* Whether copies that it has queued are not done. */
+bool ms_transfer_has_copies(const struct ms_transfer *transfer);
+
 /* Such a message is gone as soon as it is sent, so it can do without a transfer. */
 static inline bool ms_send_is_eager(struct ms_view message, size_t bytes)
 {
@@ -120,15 +102,26 @@ static inline struct ms_transfer *ms_transfer_of(const struct ms_task *task)
     return MS_CONTAINER(task, struct ms_transfer, task);
 }
 
+static inline struct ms_gate *ms_transfer_server(const struct ms_transfer *transfer)
+{
+    return (transfer->task.parent ? transfer->task.parent : &transfer->task)->server;
+}
+
+/* Whether a worker would have to make its copies. */
+static inline bool ms_transfer_is_unattended(const struct ms_transfer *transfer)
+{
+    return !ms_transfer_server(transfer) || transfer->task.deferred_at;
+}
+
 /* For prepare: brings what is known of the buffer up to date. */
 void ms_transfer_refresh(struct ms_transfer *transfer, const struct ms_place *place);
 
 /* Gives the transfer an id that messages can name. */
 void ms_transfer_enroll(struct ms_transfer *transfer);
 
-/* Sends a message about the transfer to its peer, with an rkey if that is given and valid. */
+/* Sends a message about the transfer to its peer. */
 void ms_transfer_tell(struct ms_transfer *transfer, struct ms_envelope envelope,
-                      const struct ms_rkey *rkey);
+                      const void *payload);
 
 void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, struct ms_view from,
                             size_t total);
@@ -161,9 +154,15 @@ int ms_transfer_clone(struct ms_task *task, struct ms_task **clone);
 void ms_transfer_describe(const struct ms_task *task, char *text, size_t room);
 void ms_transfer_destroy(struct ms_task *task);
 
-void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope,
-                  const void *payload);
-void ms_receive_hear(struct ms_transfer *receive, const struct ms_envelope *envelope);
+/* Gets the first bytes of message into contiguous host memory, unless the MPI takes them as they
+ * are. */
+int ms_send_stage(struct ms_transfer *send, struct ms_view message, size_t bytes);
+
+/* What is left of the message is at from: only this side's copy remains. */
+void ms_receive_copy(struct ms_transfer *receive, struct ms_view from);
+void ms_receive_in_bulk(struct ms_transfer *receive);
+
+void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope);
 void ms_receive_match(struct ms_transfer *receive, const struct ms_envelope *envelope,
                       const void *payload);
 

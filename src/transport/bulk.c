@@ -90,9 +90,14 @@ bool ms_bulk_deliver(const struct ms_envelope *envelope, const void *payload)
     return true;
 }
 
+bool ms_bulk_is_local(const struct ms_bulk *bulk)
+{
+    return bulk->peer.fabric->comm == MPI_COMM_NULL;
+}
+
 bool ms_bulk_poll(struct ms_bulk *bulk, size_t ready)
 {
-    bool is_local = bulk->peer.fabric->comm == MPI_COMM_NULL;
+    bool is_local = ms_bulk_is_local(bulk);
 
     bulk->ready = ready;
     if (is_local && bulk->sending) {

@@ -31,6 +31,9 @@ struct ms_bulk {
 /* Both ends cut a message of this size into such chunks. */
 size_t ms_bulk_chunk(size_t bytes);
 
+/* Whether the receiver's ring carries it. */
+bool ms_bulk_is_local(const struct ms_bulk *bulk);
+
 /* With the engine's lock: lets the chunks go that lie within the first ready bytes. True if some of
  * those are not finished. The bulk has to stay until all its bytes are. */
 bool ms_bulk_poll(struct ms_bulk *bulk, size_t ready);

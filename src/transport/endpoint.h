@@ -4,6 +4,7 @@
 
 #include "device/device.h"
 #include "device/memory.h"
+#include "transport/rndv.h"
 #include "util/cores.h"
 #include "util/shared.h"
 
@@ -42,6 +43,7 @@ struct ms_inbox {
     /* Pages that nobody has touched take no memory. */
     struct ms_outbox outboxes[MS_CHANNELS];
     struct ms_channel_control controls[MS_CHANNELS];
+    struct ms_rndv rndvs[MS_RNDVS]; /* of the owner's sends */
 
     /* What the owner tells its neighbours. */
     atomic_bool has_device[MS_BACKENDS], has_kernels[MS_BACKENDS];

@@ -5,13 +5,6 @@
 
 #include "util/error.h"
 #include "util/memory.h"
-#include "util/settings.h"
-
-/* An exchange then leaves half of the cache to others. */
-size_t ms_staging_window(void)
-{
-    return MS_MAX(ms_settings.cache.value / 4 / MS_PIECE_BYTES, 2) * MS_PIECE_BYTES;
-}
 
 int ms_staging_open(struct ms_staging *staging, struct ms_pool *pinned, size_t bytes, bool is_whole)
 {

@@ -4,19 +4,12 @@
 
 #include "device/buffer.h"
 
-enum {
-    MS_PIECE_BYTES = 8 << 20
-};
-
 struct ms_staging {
     struct ms_pool *pinned;
     struct ms_block *only, **pieces; /* the latter is NULL unless there are several */
     size_t bytes;
     size_t dropped, taken; /* it holds the bytes between the two */
 };
-
-/* A message up to this long is one piece, and a longer one holds this much at a time. */
-size_t ms_staging_window(void);
 
 /* Takes the first piece, which with is_whole is the only one. pinned may be NULL. */
 int ms_staging_open(struct ms_staging *staging, struct ms_pool *pinned, size_t bytes,

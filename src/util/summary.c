@@ -54,16 +54,17 @@ void ms_summary_count(const char *name, enum ms_column column, size_t amount)
 void ms_summary_close(void)
 {
     if (ms_settings.summary.value)
-        ms_warn("%-36s %10s %14s %14s %14s %14s %10s %10s", "summary", "calls", "shared memory",
-                "mapped", "through MPI", "staged", "by kernels", "by NCCL");
+        ms_warn("%-36s %10s %14s %14s %14s %14s %10s %10s %14s", "summary", "calls",
+                "shared memory", "mapped", "through MPI", "staged", "by kernels", "by NCCL",
+                "relayed");
     ms_map_clear(&by_address, NULL);
     while (rows) {
         struct row *row = rows;
-        ms_warn("%-36s %10zu %14zu %14zu %14zu %14zu %10zu %10zu", row->name,
+        ms_warn("%-36s %10zu %14zu %14zu %14zu %14zu %10zu %10zu %14zu", row->name,
                 (size_t)row->counts[MS_CALLS], (size_t)row->counts[MS_BYTES_SHARED],
                 (size_t)row->counts[MS_BYTES_MAPPED], (size_t)row->counts[MS_BYTES_MPI],
                 (size_t)row->counts[MS_BYTES_STAGED], (size_t)row->counts[MS_BY_KERNELS],
-                (size_t)row->counts[MS_BY_NCCL]);
+                (size_t)row->counts[MS_BY_NCCL], (size_t)row->counts[MS_BYTES_RELAYED]);
         rows = row->next;
         free(row);
     }

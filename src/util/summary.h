@@ -6,12 +6,13 @@
 
 enum ms_column {
     MS_CALLS,
-    MS_BYTES_SHARED, /* sent through shared memory */
-    MS_BYTES_MAPPED, /* copied straight out of, or into, a peer's memory */
-    MS_BYTES_MPI,    /* sent through the MPI */
-    MS_BYTES_STAGED, /* copied to and from the host, around a call of the MPI's own */
-    MS_BY_KERNELS,   /* sends, receives and collectives that the kernel route has done */
-    MS_BY_NCCL,      /* collectives */
+    MS_BYTES_SHARED,  /* sent through shared memory */
+    MS_BYTES_MAPPED,  /* copied out of, or into, a peer's memory */
+    MS_BYTES_MPI,     /* sent through the MPI */
+    MS_BYTES_STAGED,  /* copied to and from the host, around a call of the MPI's own */
+    MS_BY_KERNELS,    /* sends, receives and collectives that the kernel route has done */
+    MS_BY_NCCL,       /* collectives */
+    MS_BYTES_RELAYED, /* of the mapped ones: those that took one more copy, in our device memory */
     MS_COLUMNS
 };
 

@@ -16,8 +16,8 @@ cc -shared -fPIC -o profiler.so "$here/profiler_by_dlsym.c" -ldl
 # served WHAT COMMAND...
 served() {
     job "$1" env MPISTREAM_SUMMARY=1 "${@:2}"
-    # The columns are calls, bytes by shared memory, and mapped bytes.
-    grep -Eq 'rank 0: MPI_Send +[0-9]+ +[0-9]+ +[1-9][0-9]{6} ' output ||
+    # The columns are calls, bytes by shared memory, and mapped bytes. A late receiver gets the first.
+    grep -Eq 'rank 0: MPI_Send +[0-9]+ +([0-9]+ +)?[1-9][0-9]{6} ' output ||
         fail "$1: no bypass: $(cat output)"
 }
 

@@ -1,0 +1,166 @@
+/* The receiver's side of rndv.h. */
+#include "config.h"
+
+#include "transport/rndv.h"
+
+#include "transport/ipc.h"
+#include "util/error.h"
+#include "util/memory.h"
+
+/* Stands for the sender's layout, of which the copy kernel needs only the words and the unit. */
+struct ms_remote_layout {
+    struct ms_mapping *mapping;
+    struct ms_layout layout;
+    struct ms_layout_copy copy;
+    struct ms_block words;
+};
+
+void ms_rndv_attach(struct ms_rndv_receive *receive, struct ms_endpoint *from, uint32_t number)
+{
+    *receive = (struct ms_rndv_receive){.rndv = &from->inbox->rndvs[number], .from = from};
+}
+
+static void unmap(struct ms_rndv_receive *receive)
+{
+    ms_ipc_release(receive->mapping);
+    if (receive->layout)
+        ms_ipc_release(receive->layout->mapping);
+    free(receive->layout);
+    receive->mapping = NULL;
+    receive->layout = NULL;
+    receive->data = (struct ms_view){0};
+}
+
+static bool map_layout(struct ms_rndv_receive *receive)
+{
+    const struct ms_rndv_layout *offered = &receive->rndv->layout;
+    struct ms_remote_layout *remote = receive->layout = ms_calloc(1, sizeof *remote);
+    struct ms_view *data = &receive->data;
+    struct ms_view words;
+
+    if (!remote ||
+        !ms_ipc_open(receive->from, &offered->words, data->device, &words, &remote->mapping))
+        return false;
+    remote->words.at = words.at;
+    remote->copy = (struct ms_layout_copy){.device = data->device, .words = &remote->words};
+    remote->layout = (struct ms_layout){.unit = (unsigned)offered->unit, .copies = &remote->copy};
+    data->at = (char *)((uintptr_t)data->at + (uintptr_t)offered->origin);
+    data->layout = &remote->layout;
+    return true;
+}
+
+/* A receive into host memory borrows a device, which the program may have reset since. */
+static struct ms_device *borrow_device(const struct ms_rndv_receive *receive)
+{
+    const struct ms_rkey *rkey = &receive->rndv->rkey;
+    struct ms_device *device = ms_device_newest((int)rkey->backend);
+
+    if (receive->from == ms_self)
+        return (struct ms_device *)(uintptr_t)rkey->device;
+    if (device && !ms_lock_is_held(MS_LOCK_ENGINE) && device->ops->check(device)) {
+        ms_error_forget();
+        return NULL;
+    }
+    return device;
+}
+
+static bool map(struct ms_rndv_receive *receive, struct ms_device *device)
+{
+    const struct ms_rndv *rndv = receive->rndv;
+
+    if (receive->data.device && (!device || device == receive->data.device))
+        return true;
+    unmap(receive);
+    device = device ? device : borrow_device(receive);
+    return device &&
+           ms_ipc_open(receive->from, &rndv->rkey, device, &receive->data, &receive->mapping) &&
+           (!rndv->layout.unit || map_layout(receive));
+}
+
+static bool claim(struct ms_rndv_receive *receive)
+{
+    struct ms_rndv *rndv = receive->rndv;
+    enum ms_rndv_state ready = MS_RNDV_READY;
+
+    if (rndv->filled == receive->queued && !rndv->has_moved)
+        return false;
+    return receive->has_claim =
+               atomic_compare_exchange_strong(&rndv->state, &ready, MS_RNDV_CLAIMED);
+}
+
+static void end_claim(struct ms_rndv_receive *receive, enum ms_rndv_state state)
+{
+    receive->rndv->drained = receive->queued;
+    receive->rndv->state = state;
+    receive->has_claim = false;
+}
+
+/* Takes one step of a ring at a time, so that the sender can fill the other. The sender has been
+ * told that the data is taken, so a failure ends the job. */
+static void queue_step(struct ms_rndv_receive *receive, struct ms_view to, size_t bytes,
+                       struct ms_copier *copier)
+{
+    const struct ms_rndv *rndv = receive->rndv;
+    size_t offset = receive->queued % rndv->capacity;
+    size_t ready = MS_MIN(rndv->filled, bytes) - receive->queued;
+    size_t step = rndv->is_pipelined ? rndv->capacity / MS_RING_STEPS : rndv->capacity;
+    struct ms_copy copy = {ms_view_from(to, receive->queued), ms_view_from(receive->data, offset),
+                           MS_MIN(ready, step), .pending = &receive->pending};
+
+    ms_must(ms_copier_add(copier, &copy));
+    receive->queued += copy.bytes;
+}
+
+static enum ms_pull_state begin_step(struct ms_rndv_receive *receive, struct ms_view to,
+                                     size_t bytes, struct ms_device *device,
+                                     struct ms_copier *copier)
+{
+    struct ms_rndv *rndv = receive->rndv;
+
+    if (rndv->is_pipelined && !rndv->is_awaited)
+        rndv->is_awaited = true;
+    if (!claim(receive))
+        return MS_PULL_WAITING;
+    if (rndv->has_moved)
+        return MS_PULL_MOVED;
+    if (!map(receive, device)) {
+        unmap(receive);
+        rndv->is_unmappable = receive->from->unmappable;
+        receive->has_refused = true;
+        end_claim(receive, MS_RNDV_REFUSED);
+        return MS_PULL_WAITING;
+    }
+    queue_step(receive, to, bytes, copier);
+    if (receive->queued < bytes)
+        return MS_PULL_PARTLY;
+    atomic_store_explicit(&rndv->state, MS_RNDV_PULLING, memory_order_release);
+    return MS_PULL_LAST;
+}
+
+enum ms_pull_state ms_rndv_pull(struct ms_rndv_receive *receive, struct ms_view to, size_t bytes,
+                                struct ms_device *device, struct ms_copier *copier)
+{
+    bool is_last = receive->has_claim && receive->queued == bytes;
+
+    if (ms_rndv_is_pulling(receive))
+        return is_last ? MS_PULL_LAST : MS_PULL_PARTLY;
+    if (is_last)
+        return MS_PULL_DONE;
+    if (receive->has_claim)
+        end_claim(receive, MS_RNDV_READY);
+    return copier ? begin_step(receive, to, bytes, device, copier) : MS_PULL_WAITING;
+}
+
+void ms_rndv_detach(struct ms_rndv_receive *receive)
+{
+    unmap(receive);
+    receive->rndv = NULL;
+}
+
+void ms_rndv_finish(struct ms_rndv_receive *receive)
+{
+    struct ms_rndv *rndv = receive->rndv;
+
+    ms_rndv_detach(receive);
+    rndv->state = MS_RNDV_DONE; /* the sender may use it again, so this is our last touch */
+}
