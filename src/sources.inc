@@ -296,6 +296,8 @@ libmpistream_la_SOURCES = \
 	src/transport/bulk.h \
 	src/transport/endpoint.c \
 	src/transport/endpoint.h \
+	src/transport/export.c \
+	src/transport/export.h \
 	src/transport/fabric.c \
 	src/transport/fabric.h \
 	src/transport/ipc.c \

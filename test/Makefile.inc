@@ -35,11 +35,13 @@ harness_tests = \
 	test/legacy/legacy_waits_for_stream \
 	test/memory/cpu_stream_fits_limits \
 	test/memory/datatypes_span_memories \
+	test/memory/exports_keep_to_their_limit \
 	test/memory/long_messages_need_little_staging \
 	test/memory/long_run_stays_flat \
 	test/memory/restarts_see_new_memory \
 	test/memory/memory_kinds_pair_up \
 	test/memory/reused_address_is_current \
+	test/memory/rings_carry_long_messages \
 	test/memory/staging_is_frugal \
 	test/p2p/buffers_lie_anywhere \
 	test/p2p/datatypes_match_pack \

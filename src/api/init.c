@@ -83,6 +83,7 @@ static void shut_down(void)
     ms_fabric_sweep(true);
     ms_ipc_sweep(NULL);
     ms_rndv_forget_all();
+    ms_export_forget_all();
     ms_endpoint_close_all();
     ms_layout_forget_all();
     ms_hold_close();

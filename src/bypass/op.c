@@ -29,6 +29,8 @@ void ms_bypass_clear(struct ms_bypass_op *op)
 {
     if (op->persistent != MPI_REQUEST_NULL)
         PMPI_Request_free(&op->persistent);
+    if (op->exported)
+        ms_export_release(op->exported);
     if (op->staged)
         ms_staged_release(op->staged);
     if (op->error.code)

@@ -33,6 +33,8 @@ struct ms_bypass_op {
     int code;              /* the MPI's, which it has raised */
     struct ms_error error; /* ours */
 
+    struct ms_exported *exported; /* the buffer of a persistent call */
+
     /* Of a send. */
     struct ms_rts_send *rts_send;
     uint64_t next_push;
@@ -96,6 +98,12 @@ void ms_bypass_destroy(struct ms_bypass_op *op);
 static inline void ms_bypass_enter(struct ms_bypass_op *op, enum ms_bypass_state state)
 {
     __atomic_store_n(&op->state, state, __ATOMIC_RELEASE);
+}
+
+/* For ms_export_buffer(). */
+static inline struct ms_exported **ms_bypass_export_holder(struct ms_bypass_op *op)
+{
+    return op->persistent != MPI_REQUEST_NULL ? &op->exported : NULL;
 }
 
 /* With the lock. True once the MPI's request is complete. */

@@ -62,7 +62,7 @@ static void list_for_push(struct ms_bypass_op *receive, size_t bytes)
     if (buffer && receive->persistent != MPI_REQUEST_NULL)
         ms_buffer_refresh(buffer, false);
     if (buffer)
-        ms_buffer_rkey(buffer, false, &rkey);
+        ms_export_buffer(buffer, false, ms_bypass_export_holder(receive), &rkey);
     if (!target.layout && (!buffer || rkey.id))
         receive->posted = ms_push_list(receive->key, target.at, bytes, buffer ? &rkey : NULL);
 }

@@ -49,10 +49,10 @@ static inline void ms_rts_keys(const struct ms_rts *rts, uint64_t keys[MS_RTS_KE
 
 struct ms_rts_send;
 
-/* Gives NULL if the message has to go through the MPI. It may queue a copy, which has to be done
- * before the RTS is published. */
+/* held is that of ms_export_buffer(). Gives NULL if the message has to go through the MPI. It may
+ * queue a copy, which has to be done before the RTS is published. */
 int ms_rts_prepare(struct ms_comm *comm, int rank, int tag, const struct ms_buffer *buffer,
-                   struct ms_copier *copier, struct ms_rts_send **send);
+                   struct ms_exported **held, struct ms_copier *copier, struct ms_rts_send **send);
 
 /* Gives the placeholder, which lasts until the send is released. */
 const uint64_t *ms_rts_publish(struct ms_rts_send *send);

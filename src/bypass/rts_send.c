@@ -332,20 +332,20 @@ static bool open_relayed(struct ms_rts_send *send, const struct ms_buffer *buffe
 
 /* A small message is no quicker through our device memory, or with gaps, than through the host. */
 static bool open_data(struct ms_rts_send *send, const struct ms_buffer *buffer,
-                      struct ms_copier *copier)
+                      struct ms_exported **held, struct ms_copier *copier)
 {
     struct ms_endpoint *to = send->to->endpoint;
     bool is_large = buffer->bytes > MS_EAGER_BYTES;
     struct ms_rkey rkey;
 
-    ms_buffer_rkey(buffer, is_large, &rkey);
+    ms_export_buffer(buffer, is_large, held, &rkey);
     if (ms_rndv_can_offer(to, buffer, &rkey))
         return ms_rndv_open(&send->data, to, buffer, &rkey, NULL);
     return is_large && open_relayed(send, buffer, copier);
 }
 
 int ms_rts_prepare(struct ms_comm *comm, int rank, int tag, const struct ms_buffer *buffer,
-                   struct ms_copier *copier, struct ms_rts_send **out)
+                   struct ms_exported **held, struct ms_copier *copier, struct ms_rts_send **out)
 {
     struct ms_neighbour *to = ms_bypass_peer(comm, rank);
     struct ms_rts_send *send;
@@ -369,7 +369,7 @@ int ms_rts_prepare(struct ms_comm *comm, int rank, int tag, const struct ms_buff
     rts->tag = tag;
     rts->sender = (uint16_t)ms_neighbours.self;
     atomic_store_explicit(&rts->place, MS_RTS_ON_DEVICE, memory_order_relaxed);
-    if (open_data(send, buffer, copier))
+    if (open_data(send, buffer, held, copier))
         *out = send;
     else
         ms_rts_release(send);

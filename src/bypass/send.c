@@ -27,9 +27,10 @@ static bool needs_receive(const struct ms_bypass_op *send)
 
 int ms_send_prepare(struct ms_bypass_op *send, struct ms_copier *copier)
 {
-    return send->buffer.view.device ? ms_rts_prepare(send->comm, send->rank, send->tag,
-                                                     &send->buffer, copier, &send->rts_send)
-                                    : MPI_SUCCESS;
+    return send->buffer.view.device
+               ? ms_rts_prepare(send->comm, send->rank, send->tag, &send->buffer,
+                                ms_bypass_export_holder(send), copier, &send->rts_send)
+               : MPI_SUCCESS;
 }
 
 void ms_send_post(struct ms_bypass_op *send)

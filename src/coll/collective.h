@@ -8,12 +8,14 @@
 #include "coll/schedule.h"
 #include "comm/comm.h"
 #include "engine/user_op.h"
+#include "transport/export.h"
 
 /* A part of the call, opened. */
 struct ms_end {
     struct ms_buffer buffer;
     struct ms_rkey rkey;
-    char *at; /* as the program gave it */
+    struct ms_exported *exported; /* if its life is declared */
+    char *at;                     /* as the program gave it */
     int peer, edge;
     bool early;      /* it is packed before the start... */
     size_t early_at; /* ...to this place */

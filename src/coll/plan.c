@@ -13,14 +13,16 @@ void ms_plan_release(struct ms_plan *plan)
 {
     if (!plan || --plan->refs)
         return;
-    for (size_t i = 0; i < plan->send_count + plan->receive_count; i++)
+    for (size_t i = 0; i < plan->send_count + plan->receive_count; i++) {
+        ms_export_release(plan->ends[i].exported);
         ms_buffer_close(&plan->ends[i].buffer);
+    }
     ms_reducer_close(&plan->reducer);
     free(plan->blocks);
     free(plan);
 }
 
-static int open_ends(const struct ms_part_list *list, bool sends, const struct ms_place *place,
+static int open_ends(const struct ms_part_list *list, const struct ms_place *place,
                      struct ms_end *ends, size_t *count)
 {
     for (; *count < list->count; ++*count) {
@@ -30,24 +32,44 @@ static int open_ends(const struct ms_part_list *list, bool sends, const struct m
         end->at = part->at;
         end->peer = part->peer;
         end->edge = part->edge;
-        end->early = false;
+        end->exported = NULL;
+        end->early = end->rkey.is_exportable = false;
         end->early_at = end->rkey.id = 0;
         int err = ms_buffer_open_near(part->at, part->count, part->type, place,
                                       *count ? &end[-1].buffer : NULL, &end->buffer);
         if (err)
             return err;
-        if (end->buffer.bytes > MS_EAGER_BYTES)
-            ms_buffer_rkey(&end->buffer, sends || part->peer == MPI_UNDEFINED, &end->rkey);
     }
     return MPI_SUCCESS;
+}
+
+/* An earlier start may still be reading the rkeys, so they are written only when they change. */
+static void export_ends(struct ms_plan *plan, bool is_declared)
+{
+    for (struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++) {
+        bool with_gaps = end < plan->receives || end->peer == MPI_UNDEFINED;
+        struct ms_rkey rkey;
+
+        if (end->buffer.bytes <= MS_EAGER_BYTES)
+            continue;
+        ms_export_buffer(&end->buffer, with_gaps, is_declared ? &end->exported : NULL, &rkey);
+        if (rkey.id != end->rkey.id || rkey.is_exportable != end->rkey.is_exportable)
+            end->rkey = rkey;
+    }
+}
+
+/* Staging in its place would have to be as long as the buffer, so its call counts as its life. */
+static bool is_long_reduction(const struct ms_plan *plan)
+{
+    return ms_verb_has(plan->verb, MS_REDUCES) && plan->bytes > ms_staging_window();
 }
 
 void ms_plan_refresh(struct ms_plan *plan, bool for_good)
 {
     for (struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++)
-        if ((end->rkey.id || end->buffer.view.pinned) &&
-            ms_buffer_refresh(&end->buffer, for_good) && end->rkey.id)
-            ms_buffer_rkey(&end->buffer, true, &end->rkey);
+        if (end->rkey.is_exportable || end->buffer.view.pinned)
+            ms_buffer_refresh(&end->buffer, for_good);
+    export_ends(plan, true);
 }
 
 /* Small sends are packed by the launch that rings the doorbell. */
@@ -108,9 +130,9 @@ int ms_plan_create(const struct ms_call *call, const struct ms_parts *parts, str
                              .sends = plan->ends,
                              .receives = plan->ends + parts->sends.count};
 
-    int err = open_ends(&parts->sends, true, place, plan->sends, &plan->send_count);
+    int err = open_ends(&parts->sends, place, plan->sends, &plan->send_count);
     if (!err)
-        err = open_ends(&parts->receives, false, place, plan->receives, &plan->receive_count);
+        err = open_ends(&parts->receives, place, plan->receives, &plan->receive_count);
     for (size_t i = 0; i < ends && !err && call->rides_stream; i++) /* which is a legacy call */
         ms_buffer_sync_memops(&plan->ends[i].buffer);
     if (!err && ms_verb_has(call->verb, MS_REDUCES) && ends)
@@ -124,6 +146,7 @@ int ms_plan_create(const struct ms_call *call, const struct ms_parts *parts, str
     if (plan->persistent)
         plan->tag = (int)comm->persistent_collectives;
     plan->bytes = ends ? plan->ends->buffer.bytes : 0;
+    export_ends(plan, plan->persistent || is_long_reduction(plan));
     choose_early(plan);
     ms_select(plan, comm);
     return MPI_SUCCESS;

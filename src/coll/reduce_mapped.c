@@ -73,16 +73,14 @@ static bool shares_output(const struct ms_plan *plan)
 static struct role take_role(const struct ms_plan *plan, const struct ms_group *group)
 {
     struct role role = {.willing = suits(plan, plan->sends) && suits(plan, output(plan))};
-    bool cache_full = false;
 
     for (int i = 0; i < group->local_count && role.willing; i++) {
         const struct ms_endpoint *endpoint = ms_group_peer(group, group->local[i]).endpoint;
         role.willing = ms_endpoint_can_map(endpoint, plan->sends->buffer.view.device);
-        cache_full = cache_full || (endpoint->inbox && endpoint->inbox->map_cache_full);
     }
     /* In place, a reduce-scatter would write over blocks that others still read. */
-    role.copies_in = !plan->sends->rkey.id || cache_full || (plan->in_place && plan->blocks);
-    role.copies_out = shares_output(plan) && (!output(plan)->rkey.id || cache_full);
+    role.copies_in = !plan->sends->rkey.id || (plan->in_place && plan->blocks);
+    role.copies_out = shares_output(plan) && !output(plan)->rkey.id;
 
     /* Copies would not keep the padding of pairs. */
     if (offset_of(plan, plan->bytes) != plan->bytes &&

@@ -127,7 +127,7 @@ static void start_transfer(struct ms_schedule *schedule, struct ms_step *step)
     struct ms_transfer_spec spec;
 
     spec.sends = step->kind == MS_STEP_SEND;
-    spec.synchronous = spec.snapshot = false;
+    spec.synchronous = spec.snapshot = spec.persistent = false;
     spec.pattern =
         (struct ms_pattern){schedule->context, step->peer, schedule->tag + step->edge, 0};
     if (spec.sends && ms_send_is_eager(step->from, step->size)) {
@@ -136,7 +136,7 @@ static void start_transfer(struct ms_schedule *schedule, struct ms_step *step)
     }
     spec.buffer =
         (struct ms_buffer){.view = spec.sends ? step->from : step->to, .bytes = step->size};
-    spec.rkey.id = 0;
+    spec.rkey.id = spec.rkey.is_exportable = false;
     if (step->rkey)
         spec.rkey = *step->rkey;
 

@@ -62,7 +62,7 @@ struct ms_backend {
     /* Whether the device is well, and runs no kernel. Waits for none. For one thread at a time. */
     bool (*is_idle)(struct ms_device *device);
 
-    /* Safe on the progress thread. MPI_ERR_PENDING says that another context has it mapped. */
+    /* Safe on the progress thread. MPI_ERR_PENDING says that another mapping is in the way. */
     int (*map)(struct ms_device *device, const struct ms_export *export, void **base);
 
     /* These append to a queue. signal sets *doorbell to 1, then waits until *flag has counted up to

@@ -8,6 +8,7 @@
 #include "device/device.h"
 #include "util/error.h"
 #include "util/memory.h"
+#include "util/settings.h"
 
 /* Below this, faulting managed pages in costs no more than asking for them. */
 enum {
@@ -168,21 +169,20 @@ void ms_buffer_close(struct ms_buffer *buffer)
     buffer->view.layout = NULL;
 }
 
-bool ms_buffer_refresh(struct ms_buffer *buffer, bool for_good)
+void ms_buffer_refresh(struct ms_buffer *buffer, bool for_good)
 {
     struct ms_memory now = {0};
 
     if (!buffer->view.pinned && (for_good || !buffer->memory.exportable))
-        return false;
+        return;
     if (!for_good && ms_memory_query(buffer->low, &now))
         ms_error_forget();
     if (now.id == buffer->memory.id && now.pinned == buffer->memory.pinned)
-        return false;
+        return;
 
     now.device = buffer->memory.device;
     buffer->memory = now;
     buffer->view.pinned = NULL;
-    return true;
 }
 
 void ms_buffer_sync_memops(const struct ms_buffer *buffer)
@@ -222,14 +222,13 @@ struct ms_view ms_view_unmix(struct ms_view view, size_t *bytes)
     return view;
 }
 
-void ms_buffer_rkey(const struct ms_buffer *buffer, bool with_gaps, struct ms_rkey *rkey)
+bool ms_buffer_is_exportable(const struct ms_buffer *buffer, bool with_gaps)
 {
     const struct ms_memory *memory = &buffer->memory;
 
-    rkey->id = 0;
-    if (memory->device && memory->device == buffer->view.device &&
-        (with_gaps || !buffer->view.layout) && is_in_one_allocation(buffer))
-        ms_memory_rkey(memory, buffer->view.layout ? buffer->low : buffer->view.at, rkey);
+    return memory->exportable && ms_settings.map_buffers.value &&
+           memory->device == buffer->view.device && (with_gaps || !buffer->view.layout) &&
+           is_in_one_allocation(buffer);
 }
 
 struct ms_view ms_view_of_block(const struct ms_block *block)
@@ -251,7 +250,8 @@ void ms_rkey_of_block(const struct ms_block *block, struct ms_rkey *rkey)
                              .base = (uintptr_t)region->base,
                              .size = region->size,
                              .offset = (uint64_t)(block->at - region->base),
-                             .backend = (uint64_t)block->pool->device->ops->index,
+                             .is_exportable = region->exported,
+                             .backend = (uint16_t)block->pool->device->ops->index,
                              .device = (uintptr_t)block->pool->device,
                              .export = region->export};
 }

@@ -80,8 +80,8 @@ int ms_buffer_open_elements(const struct ms_elements *elements, struct ms_buffer
 void ms_buffer_close(struct ms_buffer *buffer);
 
 /* Before a buffer is used again, or with for_good, by a graph: the program may have unpinned it, or
- * allocated it anew. True if its rkey has to be made again. */
-bool ms_buffer_refresh(struct ms_buffer *buffer, bool for_good);
+ * allocated it anew. */
+void ms_buffer_refresh(struct ms_buffer *buffer, bool for_good);
 
 /* Before a legacy call uses a buffer again: waits for the program's cudaMemcpy and cudaMemset on
  * it. Does nothing on the library's threads. */
@@ -94,8 +94,8 @@ int ms_buffer_prepare(const struct ms_buffer *buffer, const struct ms_place *pla
 /* Says that the queue has got past what ms_buffer_prepare() put there. */
 void ms_buffer_prepared(const struct ms_buffer *buffer);
 
-/* Leaves rkey->id 0 unless peers can map the buffer, and it is contiguous or may have gaps. */
-void ms_buffer_rkey(const struct ms_buffer *buffer, bool with_gaps, struct ms_rkey *rkey);
+/* Whether peers could map the buffer, and it is contiguous or may have gaps. */
+bool ms_buffer_is_exportable(const struct ms_buffer *buffer, bool with_gaps);
 
 /* The copy that ms_buffer_prepare() has made. */
 struct ms_layout_copy *ms_layout_copy_on(struct ms_layout *layout, struct ms_device *device);

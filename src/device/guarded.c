@@ -26,6 +26,7 @@ struct extent {
     size_t offset, size;
     uint32_t id;
     char *base;
+    const char *owners_base; /* of an imported one */
     bool exportable, imported;
 };
 
@@ -154,6 +155,17 @@ int ms_guarded_share(void *base, struct ms_export *export)
     return extent ? MPI_SUCCESS : ms_fail(MPI_ERR_BUFFER, "%p is not allocated", base);
 }
 
+/* CUDA refuses to map a small allocation over one that the same process has freed. */
+static bool is_in_the_way(const struct extent *fresh)
+{
+    for (const struct extent *old = extents; old < extents + count; old++)
+        if (old->imported && old->file.pid == fresh->file.pid && old->size < MS_DEVICE_PAGE &&
+            old->owners_base < fresh->owners_base + fresh->size &&
+            fresh->owners_base < old->owners_base + old->size)
+            return true;
+    return false;
+}
+
 int ms_guarded_map(const struct ms_export *export, void **base)
 {
     struct extent extent;
@@ -162,11 +174,13 @@ int ms_guarded_map(const struct ms_export *export, void **base)
     memcpy(&extent, export, sizeof extent);
     extent.exportable = false;
     extent.imported = true;
+    extent.owners_base = extent.base;
     int err = ms_shared_open(&extent.file, &fd);
     if (err)
         return err;
     pthread_mutex_lock(&lock);
-    err = place(extent, fd, base);
+    err = is_in_the_way(&extent) ? ms_fail(MPI_ERR_PENDING, "an older mapping is in the way")
+                                 : place(extent, fd, base);
     pthread_mutex_unlock(&lock);
     close(fd);
     return err;

@@ -1,4 +1,4 @@
-/* Asks the back ends whose an address is, and remembers the handles of exported allocations. */
+/* Asks the back ends whose an address is. */
 #include "config.h"
 
 #include "device/memory.h"
@@ -15,14 +15,10 @@
 #include "util/log.h"
 
 enum {
-    REMEMBERED = 256,
     MOST_STACK_BYTES = 8 << 20
 };
 
 atomic_bool ms_memory_devices_seen;
-
-static struct ms_lock exports_lock;
-static struct ms_rkey exports[REMEMBERED];
 
 static uintptr_t heap_start;
 extern void *heap_end __asm__("__curbrk"); /* UCX's hook makes sbrk() slow */
@@ -87,34 +83,20 @@ bool ms_memory_is_readable(const void *at)
     return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == 1 || errno != EFAULT;
 }
 
-void ms_memory_rkey(const struct ms_memory *memory, const void *at, struct ms_rkey *rkey)
+void ms_memory_rkey(const struct ms_memory *memory, struct ms_rkey *rkey)
 {
     struct ms_device *device = memory->device;
-    struct ms_rkey *known = &exports[memory->id % REMEMBERED];
 
-    rkey->id = 0;
-    if (!memory->exportable || !ms_settings.map_buffers.value)
+    *rkey = (struct ms_rkey){.id = memory->id,
+                             .base = (uintptr_t)memory->base,
+                             .size = memory->size,
+                             .device = (uintptr_t)device,
+                             .backend = (uint16_t)device->ops->index,
+                             .is_exportable = true};
+    if (!device->ops->share(device, memory->base, &rkey->export))
         return;
 
-    ms_lock(&exports_lock);
-    if (known->id == memory->id && known->device == (uintptr_t)device)
-        *rkey = *known;
-    ms_unlock(&exports_lock);
-
-    if (!rkey->id) {
-        if (device->ops->share(device, memory->base, &rkey->export)) {
-            const char *cause = ms_error_forget();
-            ms_info("peers cannot map the buffer at %p: %s", at, cause);
-            return;
-        }
-        rkey->id = memory->id;
-        rkey->base = (uintptr_t)memory->base;
-        rkey->size = memory->size;
-        rkey->device = (uintptr_t)device;
-        rkey->backend = (uint64_t)device->ops->index;
-        ms_lock(&exports_lock);
-        *known = *rkey;
-        ms_unlock(&exports_lock);
-    }
-    rkey->offset = (uintptr_t)at - rkey->base;
+    const char *cause = ms_error_forget();
+    ms_info("peers cannot map the allocation at %p: %s", (void *)memory->base, cause);
+    rkey->id = 0;
 }

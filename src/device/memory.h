@@ -17,11 +17,19 @@ struct ms_memory {
     size_t size;
 };
 
+/* A mapping holds whole pages of this size. */
+enum {
+    MS_DEVICE_PAGE = 2 << 20
+};
+
 /* A place in an allocation that a peer on the node can map. It travels in messages. */
 struct ms_rkey {
     uint64_t id; /* 0 if there is no rkey */
     uint64_t base, size, offset;
-    uint64_t backend, device; /* the index of the one, and the owner's address of the other */
+    uint64_t device;    /* the owner's address of it */
+    uint16_t backend;   /* its index */
+    uint16_t control;   /* from 1: see transport/export.h. 0 for the library's own memory */
+    bool is_exportable; /* with or without an id: it is cudaMalloc memory */
     struct ms_export export;
 };
 
@@ -45,7 +53,7 @@ int ms_memory_query(const void *at, struct ms_memory *memory);
 /* Whether the host can read the address. It costs a system call. */
 bool ms_memory_is_readable(const void *at);
 
-/* Leaves rkey->id 0 where the memory cannot be exported. */
-void ms_memory_rkey(const struct ms_memory *memory, const void *at, struct ms_rkey *rkey);
+/* For the start of an exportable allocation. Leaves rkey->id 0 if the device refuses. */
+void ms_memory_rkey(const struct ms_memory *memory, struct ms_rkey *rkey);
 
 #endif

@@ -60,14 +60,15 @@ static bool trusts_network(const struct ms_device *device)
            !ms_settings.pretend_nodes.value && !ms_endpoint_why_hidden;
 }
 
-/* Only cudaMalloc memory has an rkey, and a network card can be given no other for certain. */
+/* A network card can be given only cudaMalloc memory for certain. */
 bool ms_native_takes_bulk(const struct ms_buffer *buffer, const struct ms_rkey *rkey, bool blocks,
                           bool may_ask)
 {
     const struct ms_device *device = buffer->view.device;
 
-    return device && device->ops != &ms_backend_cpu && rkey->id && !buffer->view.layout &&
-           buffer->bytes > MS_EAGER_BYTES && ms_settings.gpudirect.value != MS_OFF &&
+    return device && device->ops != &ms_backend_cpu && rkey->is_exportable &&
+           !buffer->view.layout && buffer->bytes > MS_EAGER_BYTES &&
+           ms_settings.gpudirect.value != MS_OFF &&
            (ms_native_is_safe(blocks) || trusts_network(device)) &&
            (may_ask ? ms_native_cuda_support(buffer) : support) >= MS_AWARE_IN_MESSAGES;
 }

@@ -15,11 +15,12 @@
 
 enum {
     TICK_NS = 100000000,
-    EAGER_TICK_NS = 2000000,
+    FIRST_RETRY_NS = 500000,
     QUIET_TICKS_BEFORE_TRIM = 20
 };
 
 static _Atomic uint64_t next_patrol; /* never, while one is under way */
+static uint64_t retry_ns = TICK_NS;  /* after a sweep that has to be tried again */
 
 static void say(const struct ms_task *task, const char *awaited)
 {
@@ -163,6 +164,7 @@ static void patrol(struct ms_job *job)
         last_look = now;
         bool streams_wait = look_at_gates();
         ms_engine.hooks->regulate(ms_stall_look_at_marks() || streams_wait);
+        ms_ipc_retry(now);
         quiet = is_staging_used() ? 0 : quiet + 1;
     }
     ms_engine.hooks->patrol();
@@ -172,15 +174,28 @@ static void patrol(struct ms_job *job)
             swept = sweep(device, long_quiet) && swept;
     trimmed = long_quiet && (trimmed || swept);
 
-    bool pressed = !swept && ms_self && ms_self->inbox->map_cache_full;
-    next_patrol = ms_now_ns() + (pressed ? EAGER_TICK_NS : TICK_NS);
+    retry_ns = swept ? TICK_NS : MS_MIN(2 * retry_ns, TICK_NS);
+    next_patrol = ms_now_ns() + retry_ns;
+}
+
+/* Neighbours wait for such mappings to be closed. */
+static bool is_urged(void)
+{
+    struct ms_endpoint *self = ms_self;
+
+    return self && self->inbox->has_stale_mappings &&
+           atomic_exchange(&self->inbox->has_stale_mappings, false);
 }
 
 void ms_watchdog_tick(uint64_t now)
 {
     static struct ms_job job = {.run = patrol};
 
-    if (now < next_patrol)
+    if (next_patrol == UINT64_MAX)
+        return;
+    if (is_urged())
+        retry_ns = FIRST_RETRY_NS;
+    else if (now < next_patrol)
         return;
     next_patrol = UINT64_MAX;
     ms_worker_submit(&job);

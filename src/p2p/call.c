@@ -26,6 +26,7 @@ int ms_p2p_make(const struct ms_call *call, struct ms_comm *comm, const struct m
 
     spec.sends = sends;
     spec.synchronous = call->verb == MS_SSEND;
+    spec.persistent = call->timing == MS_PERSISTENT;
     spec.snapshot = sends && (call->verb == MS_BSEND || call->verb == MS_REPLACE);
     spec.pattern =
         (struct ms_pattern){.context = comm->context + (uint64_t)call->to_index,
@@ -40,9 +41,7 @@ int ms_p2p_make(const struct ms_call *call, struct ms_comm *comm, const struct m
     if (err)
         return err;
 
-    spec.rkey.id = 0;
-    if (spec.buffer.bytes > MS_EAGER_BYTES && !spec.snapshot)
-        ms_buffer_rkey(&spec.buffer, sends, &spec.rkey);
+    spec.rkey.id = spec.rkey.is_exportable = false;
     err = ms_transfer_create(comm, call->name, &spec, &transfer);
     if (!err)
         *task = &transfer->task;

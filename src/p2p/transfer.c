@@ -55,6 +55,7 @@ void ms_transfer_destroy(struct ms_task *task)
 {
     struct ms_transfer *transfer = ms_transfer_of(task);
 
+    ms_export_release(transfer->exported);
     ms_buffer_close(&transfer->spec.buffer);
     ms_block_release(transfer->early);
     free(transfer->message);
@@ -133,10 +134,13 @@ bool ms_transfer_estimate(struct ms_task *task, bool sends, int rank,
 void ms_transfer_refresh(struct ms_transfer *transfer, const struct ms_place *place)
 {
     struct ms_transfer_spec *spec = &transfer->spec;
+    bool is_captured = place && place->capture;
 
-    if ((spec->rkey.id || spec->buffer.view.pinned) &&
-        ms_buffer_refresh(&spec->buffer, place && place->capture) && spec->rkey.id)
-        ms_buffer_rkey(&spec->buffer, spec->sends, &spec->rkey);
+    if (spec->persistent || is_captured)
+        ms_buffer_refresh(&spec->buffer, is_captured);
+    if (spec->buffer.bytes > MS_EAGER_BYTES && !spec->snapshot)
+        ms_export_buffer(&spec->buffer, spec->sends,
+                         spec->persistent || is_captured ? &transfer->exported : NULL, &spec->rkey);
 }
 
 void ms_transfer_enroll(struct ms_transfer *transfer)

@@ -10,7 +10,7 @@
 
 struct ms_transfer_spec {
     bool sends;
-    bool synchronous;
+    bool synchronous, persistent;
     bool snapshot;             /* the buffer is read before the call returns; legacy calls only */
     struct ms_pattern pattern; /* for a send, source is the destination */
     struct ms_buffer buffer;
@@ -51,6 +51,7 @@ struct ms_transfer_state {
 struct ms_transfer {
     struct ms_task task;
     struct ms_transfer_spec spec;
+    struct ms_exported *exported;     /* if the life of its buffer is declared */
     bool zero_copy;                   /* a send that offers the buffer itself */
     struct ms_block *early;           /* the message, packed before the start */
     struct ms_arrival *message;       /* for a receive, one that a matched probe has taken */
@@ -113,7 +114,7 @@ static inline bool ms_transfer_is_unattended(const struct ms_transfer *transfer)
     return !ms_transfer_server(transfer) || transfer->task.deferred_at;
 }
 
-/* For prepare: brings what is known of the buffer up to date. */
+/* For prepare: brings what is known of the buffer up to date, and exports it. */
 void ms_transfer_refresh(struct ms_transfer *transfer, const struct ms_place *place);
 
 /* Gives the transfer an id that messages can name. */

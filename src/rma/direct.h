@@ -89,6 +89,7 @@ enum {
 struct ms_rma {
     struct ms_win *win;
     struct ms_fabric *fabric;
+    struct ms_exported *exported; /* this rank's memory */
     int rank, size;
     bool dynamic;
     bool has_packets; /* some rank may send one */

@@ -71,7 +71,7 @@ static int meet_all(struct ms_rma *rma, struct peer_info *infos)
     MPI_Comm comm = rma->fabric->comm;
     MPI_Request request;
 
-    ms_buffer_rkey(&rma->win->memory, false, &own.memory);
+    ms_export_buffer(&rma->win->memory, false, &rma->exported, &own.memory);
     ms_endpoint_announce();
     int err = await(PMPI_Ibarrier(comm, &request), &request);
     ms_engine_look_around(); /* shows a beacon, which the second look tries */
@@ -153,6 +153,7 @@ void ms_rma_destroy(struct ms_rma *rma)
         if (rma->peers[rank].control)
             munmap(rma->peers[rank].control, rma->control_bytes);
     }
+    ms_export_release(rma->exported);
     free(rma->attachments);
     free(rma->peers);
     free(rma);

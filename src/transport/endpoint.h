@@ -4,6 +4,7 @@
 
 #include "device/device.h"
 #include "device/memory.h"
+#include "transport/export.h"
 #include "transport/rndv.h"
 #include "util/cores.h"
 #include "util/shared.h"
@@ -43,15 +44,17 @@ struct ms_inbox {
     /* Pages that nobody has touched take no memory. */
     struct ms_outbox outboxes[MS_CHANNELS];
     struct ms_channel_control controls[MS_CHANNELS];
+    struct ms_export_control exports[MS_EXPORTS];
     struct ms_rndv rndvs[MS_RNDVS]; /* of the owner's sends */
 
     /* What the owner tells its neighbours. */
     atomic_bool has_device[MS_BACKENDS], has_kernels[MS_BACKENDS];
-    atomic_bool map_cache_full; /* it has mapped too many of their buffers */
-    atomic_bool has_sent_all;   /* it is ending, and its sends are complete */
+    atomic_bool has_sent_all; /* it is ending, and its sends are complete */
     atomic_bool closed;
     char uuid[MS_BACKENDS][MS_UUID_BYTES];
     struct ms_beacon_card beacons[MS_BACKENDS];
+
+    atomic_bool has_stale_mappings; /* a neighbour may have revoked some */
 
     /* A ring of messages: see shm.c. */
     _Alignas(64) struct ms_lock writing;
@@ -86,7 +89,7 @@ struct ms_endpoint {
     const struct ms_transport *transport;
     struct ms_inbox *inbox;                       /* NULL on another node */
     struct ms_list backlog;                       /* messages that its ring had no room for */
-    atomic_bool unmappable;                       /* mapping its device memory has failed */
+    atomic_bool unmappable;                       /* mapping its memory has failed lately */
     _Atomic(const struct ms_device *) tried_from; /* if it is on another GPU... */
     _Atomic(const char *) obstacle;               /* ...and why that has failed, or NULL */
     bool are_controls_pinned;

@@ -1,8 +1,7 @@
 /* The cache of mappings.
  *
- * A mapping keeps the owner's memory allocated even after the owner has freed it, yet closing one
- * can be stuck while a stream waits. So mappings are closed only when nothing is enqueued, and
- * while too many are open, peers are asked to send through their own staging instead. */
+ * Closing one can be stuck while a stream waits, so the watchdog does it when nothing is enqueued.
+ * The owners see to it that they do not keep much memory meanwhile: see export.h. */
 #include "config.h"
 
 #include "transport/ipc.h"
@@ -13,16 +12,13 @@
 #include "util/map.h"
 #include "util/memory.h"
 
-enum {
-    MOST_MAPPINGS = 1024,
-    MOST_STALE_BYTES = 128 << 20
-};
-
 static const uint64_t longest_idle_ns = 5000000000;
+static const uint64_t first_retry_ns = 1000000000, last_retry_ns = 64000000000;
 
 struct ms_mapping {
     struct ms_link link;
     struct ms_endpoint *owner;
+    struct ms_export_control *control; /* NULL for the memory of the owner's library */
     struct ms_device *device;
     uint64_t key, base, size; /* base is the owner's address */
     char *at;
@@ -35,54 +31,60 @@ struct ms_mapping {
 static struct ms_lock lock = {.rank = MS_LOCK_TABLE};
 static struct ms_map by_key;
 static struct ms_list mappings;
-static size_t stale_bytes;
 
-static void tell_peers(void)
-{
-    if (ms_self)
-        ms_self->inbox->map_cache_full =
-            by_key.count > MOST_MAPPINGS || stale_bytes > MOST_STALE_BYTES;
-}
-
-/* An allocation at the addresses of an older one shows that the older one has been freed. */
-static void mark_stale(const struct ms_mapping *fresh)
+static void mark_stale(const struct ms_endpoint *owner, uint64_t base, uint64_t end)
 {
     MS_EACH(link, &mappings) {
         struct ms_mapping *old = MS_CONTAINER(link, struct ms_mapping, link);
-        if (!old->stale && old->owner == fresh->owner && old->device == fresh->device &&
-            old->base < fresh->base + fresh->size && fresh->base < old->base + old->size) {
-            old->stale = true;
-            stale_bytes += MS_MAX(old->size, 2 << 20);
-        }
+        if (old->owner == owner && old->base < end && base < old->base + old->size)
+            old->stale = ms_self->inbox->has_stale_mappings = true;
     }
+}
+
+/* CUDA refuses to map pages again that an older mapping has. */
+static int map(struct ms_mapping *mapping, const struct ms_rkey *rkey)
+{
+    const uint64_t page = MS_DEVICE_PAGE;
+    uint64_t end = rkey->base + rkey->size;
+
+    int err = mapping->device->ops->map(mapping->device, &rkey->export, (void **)&mapping->at);
+    if (err == MPI_ERR_PENDING)
+        mark_stale(mapping->owner, rkey->base / page * page, (end + page - 1) / page * page);
+    if (err && mapping->control)
+        mapping->control->has_failed = true;
+    return err;
 }
 
 static int add(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
                uint64_t key, struct ms_mapping **out)
 {
+    struct ms_export_control *control =
+        rkey->control ? &owner->inbox->exports[rkey->control - 1] : NULL;
     struct ms_mapping *mapping = ms_malloc(sizeof *mapping);
-    void *at = NULL;
 
     if (!mapping)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a mapping");
+    *mapping = (struct ms_mapping){.owner = owner,
+                                   .control = control,
+                                   .device = device,
+                                   .key = key,
+                                   .base = rkey->base,
+                                   .size = rkey->size};
+
     int err = ms_map_put(&by_key, key, mapping);
-    if (!err)
-        err = device->ops->map(device, &rkey->export, &at);
+    if (control)
+        control->mappings++;
+    if (!err && control && control->id != rkey->id)
+        err = ms_fail(MPI_ERR_PENDING, "a peer has revoked its buffer, to make room for others");
+    err = err ? err : map(mapping, rkey);
     if (err) {
+        if (control)
+            control->mappings--;
         ms_map_remove(&by_key, key);
         free(mapping);
         return err;
     }
-
-    *mapping = (struct ms_mapping){.owner = owner,
-                                   .device = device,
-                                   .key = key,
-                                   .base = rkey->base,
-                                   .size = rkey->size,
-                                   .at = at};
-    mark_stale(mapping);
     ms_list_append(&mappings, &mapping->link);
-    tell_peers();
     *out = mapping;
     return MPI_SUCCESS;
 }
@@ -151,8 +153,10 @@ static bool is_stale(struct ms_mapping *mapping, const struct ms_device *device,
     if (mapping->touched)
         mapping->idle_since = now;
     mapping->touched = false;
-    return !mapping->users && (mapping->stale || by_key.count > MOST_MAPPINGS ||
-                               now - mapping->idle_since > longest_idle_ns);
+
+    bool is_revoked = mapping->control && mapping->control->is_revoked;
+    return !mapping->users &&
+           (mapping->stale || is_revoked || now - mapping->idle_since > longest_idle_ns);
 }
 
 bool ms_ipc_has_stale(const struct ms_device *device)
@@ -180,11 +184,9 @@ void ms_ipc_sweep(const struct ms_device *device)
         ms_map_remove(&by_key, mapping->key);
         ms_list_remove(&mappings, link);
         ms_list_append(&stale, link);
-        stale_bytes -= mapping->stale ? MS_MAX(mapping->size, 2 << 20) : 0;
     }
     if (!device)
         ms_map_clear(&by_key, NULL);
-    tell_peers();
     ms_unlock(&lock);
 
     MS_EACH(link, &stale) {
@@ -192,6 +194,22 @@ void ms_ipc_sweep(const struct ms_device *device)
         if (!mapping->device->ops->check(mapping->device))
             mapping->device->ops->unmap(mapping->device, mapping->at);
         ms_error_forget();
+        if (mapping->control)
+            mapping->control->mappings--;
         free(mapping);
+    }
+}
+
+void ms_ipc_retry(uint64_t now)
+{
+    static uint64_t retry_at, retry_ns;
+    bool has_failed = false;
+
+    for (struct ms_endpoint *endpoint = ms_endpoints; endpoint && now > retry_at;
+         endpoint = endpoint->next)
+        has_failed |= endpoint->unmappable && atomic_exchange(&endpoint->unmappable, false);
+    if (has_failed) {
+        retry_ns = MS_MIN(MS_MAX(2 * retry_ns, first_retry_ns), last_retry_ns);
+        retry_at = now + retry_ns;
     }
 }

@@ -19,10 +19,14 @@ bool ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms
 /* Takes NULL too. */
 void ms_ipc_release(struct ms_mapping *mapping);
 
-/* Whether there are mappings on the device that are stale or have long been idle. */
+/* Whether there are mappings on the device that are revoked, in the way of others or long idle. */
 bool ms_ipc_has_stale(const struct ms_device *device);
 
 /* Closes those, or with NULL, all mappings. May wait for every stream of the device. */
 void ms_ipc_sweep(const struct ms_device *device);
+
+/* For the watchdog: gives the neighbours whose memory could not be mapped another try, ever more
+ * seldom. */
+void ms_ipc_retry(uint64_t now);
 
 #endif

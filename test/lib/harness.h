@@ -107,6 +107,10 @@ void test_memset(void *buffer, int value, size_t bytes);
  * back end the two are the same. */
 long test_host_memory(void);
 long test_device_memory(void);
+/* On the cpu back end: the device memory that this process has allocated or mapped, in bytes; and
+ * the number of those allocations that have about this size. */
+long test_guarded_memory(void);
+long test_guarded_mappings(long bytes);
 
 /* Message lengths on both sides of the limit up to which a message travels inline. */
 enum {

@@ -100,3 +100,43 @@ long test_device_memory(void)
 {
     return test_backend->device_memory();
 }
+
+/* Sums what `weigh` gives for each mapping at the twin addresses, which follow the guarded ones. */
+static long sum_guarded(long (*weigh)(long bytes, long arg), long arg)
+{
+    char *lowest = test_alloc(TEST_DEVICE, 1);
+    FILE *maps = fopen("/proc/self/maps", "r");
+    char line[512], *dash;
+    long sum = 0;
+
+    CHECK(maps);
+    test_free(lowest);
+    while (fgets(line, sizeof line, maps)) {
+        uintptr_t start = strtoul(line, &dash, 16);
+        if (strstr(line, "/memfd:") && start - (uintptr_t)lowest < MPIX_GUARDED_TWIN / 2 * 3)
+            sum += weigh((long)(strtoul(dash + 1, NULL, 16) - start), arg);
+    }
+    fclose(maps);
+    return sum;
+}
+
+static long by_size(long bytes, long unused)
+{
+    (void)unused;
+    return bytes;
+}
+
+static long is_for(long bytes, long allocated)
+{
+    return bytes >= allocated && bytes <= allocated + 64 * KIB;
+}
+
+long test_guarded_memory(void)
+{
+    return sum_guarded(by_size, 0);
+}
+
+long test_guarded_mappings(long bytes)
+{
+    return sum_guarded(is_for, bytes);
+}

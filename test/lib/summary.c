@@ -12,7 +12,10 @@ enum column {
     SHARED,
     MAPPED,
     THROUGH_MPI,
-    STAGED
+    STAGED,
+    BY_KERNELS,
+    BY_NCCL,
+    RELAYED
 };
 
 static char text[64 * KIB];
@@ -72,4 +75,9 @@ long summary_bypassed(const char *call)
 long summary_staged(const char *call)
 {
     return count(call, STAGED);
+}
+
+long summary_relayed(const char *call)
+{
+    return count(call, RELAYED);
 }

@@ -15,4 +15,7 @@ void summary_finish(void);
 long summary_bypassed(const char *call);
 long summary_staged(const char *call);
 
+/* Of the mapped ones, those that went through device memory of the library's. */
+long summary_relayed(const char *call);
+
 #endif

@@ -7,7 +7,7 @@ int current;
 
 static struct ms_fabric fabrics[MOST_RANKS]; /* of the first rank on each node */
 struct ms_inbox inbox;
-static struct ms_endpoint nearby = {.inbox = &inbox};
+static struct ms_endpoint nearby = {.inbox = &inbox}, self = {.inbox = &inbox};
 
 static int smallest_factor(int number)
 {
@@ -43,6 +43,7 @@ static int first_on_node(int rank)
 
 void cluster_open(void)
 {
+    ms_self = &self; /* without which nothing is exported */
     for (int backend = 0; backend < MS_BACKENDS; backend++)
         inbox.has_device[backend] = inbox.has_kernels[backend] = true;
     for (int rank = 0; rank < trial.ranks; rank++) {

@@ -116,7 +116,6 @@ static void choose_variant(void)
     trial.topology = random_below(TOPOLOGIES);
     trial.memory = random_below(MEMORIES);
     trial.odd = node_of[random_below(trial.ranks)];
-    inbox.map_cache_full = trial.memory == MAP_CACHE_FULL;
 }
 
 static struct counts run_once(struct ms_task *const *tasks)

@@ -31,7 +31,6 @@ enum memory {
     HOST,
     DEVICE,
     UNEXPORTABLE,
-    MAP_CACHE_FULL,
     /* On the device, but the odd rank... */
     ODD_ON_HOST,
     ODD_CANNOT_MAP,

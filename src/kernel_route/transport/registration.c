@@ -61,7 +61,7 @@ int ms_registration_open(struct ms_device *device)
 
 static struct registration *add(struct ms_endpoint *peer, const struct ms_rkey *rkey, uint64_t key)
 {
-    if (by_key.count == REGISTRATIONS - 1 || peer->inbox->map_cache_full)
+    if (by_key.count == REGISTRATIONS - 1)
         return NULL;
 
     struct registration *registration = ms_malloc(sizeof *registration);

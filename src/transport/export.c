@@ -1,0 +1,299 @@
+/* The table of exports, and the accounts of their limit. */
+#include "config.h"
+
+#include "transport/export.h"
+
+#include <string.h>
+
+#include "transport/endpoint.h"
+#include "util/error.h"
+#include "util/log.h"
+#include "util/map.h"
+#include "util/settings.h"
+
+enum {
+    REFUSALS = 256,
+    RECLAIM_EVERY_NS = 1000000,
+    LONGEST_IDLE_NS = 1000000000, /* while others wait for room */
+    FIRST_RETRY_NS = 10000000,
+    LAST_RETRY_NS = 1000000000
+};
+
+struct ms_exported {
+    struct ms_rkey rkey; /* with no id if the entry is free */
+    size_t charge;       /* what counts toward the limit; 0 if it is beyond that */
+    unsigned holders;
+    bool was_used; /* since the last look at idle_since */
+    uint64_t idle_since;
+    uint64_t retry_at, retry_ns; /* after a neighbour's failure */
+};
+
+/* The lock guards all of these. Nothing that asks a device is done with it. */
+static struct ms_lock lock = {.rank = MS_LOCK_TABLE};
+static struct ms_exported table[MS_EXPORTS];
+static struct ms_map by_key;
+static size_t ever_used, charged;
+static uint64_t reclaimed_at;
+
+/* Allocations that were refused lately, since each question costs a search of the table. */
+static struct refusal {
+    uint64_t id, until;
+} refusals[REFUSALS];
+
+static uint64_t key_of(uint64_t id, uintptr_t device)
+{
+    return ms_mix(id, device);
+}
+
+static struct ms_exported *find(const struct ms_memory *memory)
+{
+    return ms_map_get(&by_key, key_of(memory->id, (uintptr_t)memory->device));
+}
+
+static struct ms_export_control *control_of(const struct ms_exported *entry)
+{
+    return &ms_self->inbox->exports[entry - table];
+}
+
+/* ---- Giving room back ---- */
+
+static void revoke_export(const struct ms_exported *entry)
+{
+    struct ms_export_control *control = control_of(entry);
+
+    if (atomic_exchange(&control->is_revoked, true) || !control->mappings)
+        return;
+    for (struct ms_endpoint *endpoint = ms_endpoints; endpoint; endpoint = endpoint->next)
+        endpoint->inbox->has_stale_mappings = true;
+}
+
+static void drop_if_unmapped(struct ms_exported *entry)
+{
+    struct ms_export_control *control = control_of(entry);
+
+    if (!entry->rkey.id || entry->holders || !control->is_revoked || control->mappings)
+        return;
+    control->id = 0;
+    if (control->mappings)
+        return;
+    ms_map_remove(&by_key, key_of(entry->rkey.id, entry->rkey.device));
+    charged -= entry->charge;
+    entry->rkey.id = 0;
+}
+
+static bool is_freed(const struct ms_rkey *rkey)
+{
+    struct ms_memory now = {0};
+
+    if (ms_memory_query((const void *)(uintptr_t)rkey->base, &now))
+        ms_error_forget();
+    return now.id != rkey->id;
+}
+
+static bool is_idle(struct ms_exported *entry, uint64_t now)
+{
+    if (entry->was_used)
+        entry->idle_since = now;
+    entry->was_used = false;
+    return !entry->holders && now - entry->idle_since > LONGEST_IDLE_NS;
+}
+
+/* Called with the lock, which it drops for each question to a device. */
+static void reclaim(void)
+{
+    uint64_t now = ms_now_ns();
+
+    if (now - reclaimed_at < RECLAIM_EVERY_NS)
+        return;
+    reclaimed_at = now;
+    for (struct ms_exported *entry = table; entry < table + ever_used; entry++) {
+        struct ms_rkey rkey = entry->rkey;
+        if (!rkey.id)
+            continue;
+
+        ms_unlock(&lock);
+        bool is_gone = is_freed(&rkey);
+        ms_lock(&lock);
+        if (entry->rkey.id == rkey.id && (is_idle(entry, now) || is_gone))
+            revoke_export(entry);
+        drop_if_unmapped(entry);
+    }
+}
+
+/* ---- Taking room ---- */
+
+/* A mapping holds whole pages, which small allocations share. */
+static size_t charge_for(const struct ms_memory *memory)
+{
+    uintptr_t page = (uintptr_t)memory->base / MS_DEVICE_PAGE;
+
+    for (const struct ms_exported *entry = table;
+         entry < table + ever_used && memory->size < MS_DEVICE_PAGE; entry++)
+        if (entry->rkey.id && entry->charge && entry->rkey.base / MS_DEVICE_PAGE == page &&
+            !control_of(entry)->is_revoked)
+            return memory->size;
+    return (memory->size + MS_DEVICE_PAGE - 1) / MS_DEVICE_PAGE * MS_DEVICE_PAGE;
+}
+
+/* Gives the charge, or 0. */
+static size_t find_room(const struct ms_memory *memory)
+{
+    size_t charge = charge_for(memory);
+
+    return charged + charge <= ms_settings.map_limit.value ? charge : 0;
+}
+
+static struct ms_exported *find_free_entry(void)
+{
+    for (struct ms_exported *entry = table; entry < table + MS_EXPORTS; entry++)
+        if (!entry->rkey.id)
+            return entry;
+    return NULL;
+}
+
+/* An allocation at the addresses of an older one shows that the older one has been freed. */
+static void revoke_replaced(const struct ms_memory *memory)
+{
+    uintptr_t base = (uintptr_t)memory->base;
+
+    for (struct ms_exported *entry = table; entry < table + ever_used; entry++) {
+        const struct ms_rkey *old = &entry->rkey;
+        if (old->id && old->id != memory->id && old->base < base + memory->size &&
+            base < old->base + old->size)
+            revoke_export(entry);
+        drop_if_unmapped(entry);
+    }
+}
+
+static bool may_add(const struct ms_memory *memory, bool is_declared)
+{
+    return by_key.count < MS_EXPORTS && (is_declared || find_room(memory));
+}
+
+static void add(const struct ms_memory *memory, const struct ms_rkey *rkey)
+{
+    struct ms_exported *entry = find_free_entry();
+
+    if (ms_map_put(&by_key, key_of(rkey->id, rkey->device), entry)) {
+        ms_error_forget();
+        return;
+    }
+    *entry = (struct ms_exported){.charge = find_room(memory)};
+    entry->rkey = *rkey;
+    entry->rkey.control = (uint16_t)(entry - table + 1);
+    charged += entry->charge;
+    ever_used = MS_MAX(ever_used, (size_t)entry->rkey.control);
+    control_of(entry)->has_failed = control_of(entry)->is_revoked = false;
+    control_of(entry)->id = rkey->id;
+}
+
+static void explain_limit(const struct ms_memory *memory)
+{
+    static atomic_bool has_explained;
+
+    if (!has_explained && !atomic_exchange(&has_explained, true))
+        ms_info("messages take one more copy: an allocation of %zu bytes is beyond "
+                "MPISTREAM_MAP_LIMIT, as others may be later",
+                memory->size);
+}
+
+/* Called with the lock, which it drops meanwhile. */
+static struct ms_exported *create(const struct ms_memory *memory, bool is_declared)
+{
+    struct refusal *refusal = &refusals[memory->id % REFUSALS];
+    struct ms_rkey rkey = {0};
+
+    if (!is_declared && refusal->id == memory->id && ms_now_ns() < refusal->until)
+        return NULL;
+    *refusal = (struct refusal){memory->id, ms_now_ns() + FIRST_RETRY_NS};
+    revoke_replaced(memory);
+    if (!may_add(memory, false) && memory->size <= ms_settings.map_limit.value)
+        reclaim();
+
+    bool may = may_add(memory, is_declared);
+    ms_unlock(&lock);
+    if (may)
+        ms_memory_rkey(memory, &rkey);
+    else
+        explain_limit(memory);
+    ms_lock(&lock);
+    if (rkey.id && !find(memory) && may_add(memory, is_declared))
+        add(memory, &rkey);
+    return find(memory);
+}
+
+/* ---- Using an export ---- */
+
+static bool is_withheld(struct ms_exported *entry)
+{
+    struct ms_export_control *control = control_of(entry);
+
+    if (control->has_failed) {
+        control->has_failed = false;
+        entry->retry_ns = MS_MIN(MS_MAX(2 * entry->retry_ns, FIRST_RETRY_NS), LAST_RETRY_NS);
+        entry->retry_at = ms_now_ns() + entry->retry_ns;
+    }
+    if (entry->retry_at && ms_now_ns() > entry->retry_at)
+        entry->retry_at = 0;
+    return entry->retry_at;
+}
+
+static bool use(struct ms_exported *entry, const struct ms_memory *memory)
+{
+    struct ms_export_control *control = control_of(entry);
+
+    if (!entry->charge && !entry->holders)
+        charged += entry->charge = find_room(memory);
+    if (!entry->charge && !entry->holders)
+        return false;
+    if (control->is_revoked) {
+        control->is_revoked = false;
+        control->id = entry->rkey.id;
+    }
+    entry->was_used = true;
+    return !is_withheld(entry);
+}
+
+void ms_export_buffer(const struct ms_buffer *buffer, bool with_gaps, struct ms_exported **held,
+                      struct ms_rkey *rkey)
+{
+    const struct ms_memory *memory = &buffer->memory;
+    struct ms_exported *entry = NULL;
+
+    rkey->id = 0;
+    rkey->is_exportable = ms_buffer_is_exportable(buffer, with_gaps);
+    if (rkey->is_exportable && ms_self) {
+        ms_lock(&lock);
+        if (!(entry = find(memory)))
+            entry = create(memory, held);
+        if (entry && held)
+            entry->holders++;
+        if (entry && use(entry, memory))
+            *rkey = entry->rkey;
+        ms_unlock(&lock);
+    }
+    if (rkey->id)
+        rkey->offset =
+            (uintptr_t)(buffer->view.layout ? buffer->low : buffer->view.at) - rkey->base;
+    if (held) {
+        ms_export_release(*held);
+        *held = entry;
+    }
+}
+
+void ms_export_release(struct ms_exported *held)
+{
+    if (!held)
+        return;
+    ms_lock(&lock);
+    if (held->rkey.id && !--held->holders && !held->charge)
+        revoke_export(held);
+    ms_unlock(&lock);
+}
+
+void ms_export_forget_all(void)
+{
+    memset(table, 0, ever_used * sizeof *table);
+    ms_map_clear(&by_key, NULL);
+    ever_used = charged = 0;
+}

@@ -1,0 +1,39 @@
+/* Exports: the program's allocations that neighbours may map.
+ *
+ * A mapping keeps its memory allocated after the program has freed it, and we do not see that call.
+ * So exports have a limit, MPISTREAM_MAP_LIMIT. To make room, those that have been freed or are
+ * idle are revoked, but they count until the neighbours have closed their mappings. An allocation
+ * whose life the program has declared is exported beyond the limit, until that life ends. */
+#ifndef MS_TRANSPORT_EXPORT_H
+#define MS_TRANSPORT_EXPORT_H
+
+#include "device/buffer.h"
+
+enum {
+    MS_EXPORTS = 1024
+};
+
+/* In the owner's inbox. A neighbour counts its mapping and then checks the id; the owner clears the
+ * id and then checks the count. */
+struct ms_export_control {
+    _Atomic uint64_t id; /* of the rkeys that may be mapped, or 0 */
+    atomic_uint mappings;
+    atomic_bool is_revoked; /* mappings are to be closed as soon as they are not in use */
+    atomic_bool has_failed; /* a neighbour could not map it, so it is withheld for a while */
+};
+
+struct ms_exported;
+
+/* On the program's thread. Leaves rkey->id 0 unless neighbours may map the buffer, and it is
+ * contiguous or may have gaps. held, if given, declares its life: it gets a reference or NULL, and
+ * the one that it had is released. */
+void ms_export_buffer(const struct ms_buffer *buffer, bool with_gaps, struct ms_exported **held,
+                      struct ms_rkey *rkey);
+
+/* On any thread. Takes NULL too. */
+void ms_export_release(struct ms_exported *held);
+
+/* At the end, when the inbox goes. */
+void ms_export_forget_all(void);
+
+#endif

@@ -1,0 +1,122 @@
+/* Neighbours map no more of a rank's buffers than MPISTREAM_MAP_LIMIT, which is 8 MiB here, but for
+ * those whose life is declared. Buffers that replace freed ones get mapped in turn. 2 ranks. The
+ * argument is 1 for a plain communicator. */
+#include <string.h>
+
+#include "../lib/summary.h"
+
+enum {
+    LIMIT = 8 * MIB,
+    HALO = 100 * KIB,
+    FIELD = 64 * MIB,
+    ROUNDS = 40,
+    TRIES = 300
+};
+
+static struct test_queue *q;
+static int seed;
+
+static void exchange(char *out, char *in)
+{
+    test_exchange(q, q->comm, TEST_LEGACY, (struct test_pair){out, in, HALO}, ++seed);
+    test_sync(q);
+}
+
+/* Whether either rank has a mapping of so many bytes that it has not allocated itself. */
+static bool is_mapped(long bytes, long own)
+{
+    int is = test_guarded_memory() - own >= bytes;
+
+    OK(MPI_Allreduce(MPI_IN_PLACE, &is, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD));
+    return is;
+}
+
+static void large_field_is_not_mapped(void)
+{
+    long own = test_guarded_memory() + FIELD;
+    char *field = test_alloc(TEST_DEVICE, FIELD);
+
+    test_case("a halo of a large field");
+    exchange(field, field + HALO);
+    CHECK(!is_mapped(FIELD, own));
+    test_free(field);
+}
+
+static void persistent_field_is_mapped(void)
+{
+    long own = test_guarded_memory() + FIELD;
+    char *field = test_alloc(TEST_DEVICE, FIELD);
+    MPI_Request requests[2];
+
+    test_case("persistent requests on a large field");
+    OK(MPI_Recv_init(field + HALO, HALO, MPI_BYTE, test_peer, 0, q->comm, &requests[0]));
+    OK(MPI_Send_init(field, HALO, MPI_BYTE, test_peer, 0, q->comm, &requests[1]));
+    for (int tries = 0; !is_mapped(FIELD, own); tries++) {
+        CHECK(tries < TRIES);
+        test_fill(q, field, HALO, ++seed);
+        OK(MPI_Startall(2, requests));
+        OK(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
+        EXPECT(q, field + HALO, HALO, seed);
+        test_sync(q);
+    }
+
+    test_case("their end");
+    OK(MPI_Request_free(&requests[0]));
+    OK(MPI_Request_free(&requests[1]));
+    for (double began = MPI_Wtime(); is_mapped(FIELD, own); test_linger())
+        CHECK(MPI_Wtime() - began < 4); /* any idle mapping is closed after 5 s */
+    test_free(field);
+}
+
+static void growing_buffers_are_given_back(void)
+{
+    long before = test_guarded_memory();
+    char *kept[ROUNDS];
+
+    for (int round = 0; round < ROUNDS; round++) {
+        char *buffer = test_alloc(TEST_DEVICE, 2 * MIB + round * 64 * KIB);
+
+        test_case("growing buffers, round %d", round);
+        exchange(buffer, buffer + HALO);
+        test_free(buffer);
+        kept[round] = test_alloc(TEST_POOL, 1);                   /* so that addresses differ */
+        CHECK(test_guarded_memory() - before <= LIMIT + 8 * MIB); /* with staging, and these */
+    }
+    for (int round = 0; round < ROUNDS; round++)
+        test_free(kept[round]);
+}
+
+/* Its mapping is told from others by its size. */
+static void regrown_buffer_is_mapped(long bytes)
+{
+    char *buffer = test_alloc(TEST_DEVICE, bytes);
+    int found = 0;
+
+    test_case("a buffer that has been regrown to %ld bytes", bytes);
+    for (int tries = 0; !found; tries++, test_linger()) {
+        CHECK(tries < TRIES);
+        exchange(buffer, buffer + HALO);
+        found = test_guarded_mappings(bytes) == 2;
+        OK(MPI_Allreduce(MPI_IN_PLACE, &found, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD));
+    }
+    test_free(buffer);
+}
+
+int main(int argc, char **argv)
+{
+    summary_init(MPI_THREAD_MULTIPLE);
+    q = test_argument(argc, argv, 1, 0) ? test_queue_create_plain()
+                                        : test_queue_create(MPI_COMM_WORLD);
+
+    for (long bytes = 300 * KIB; bytes < MIB; bytes += 200 * KIB)
+        regrown_buffer_is_mapped(bytes);
+    large_field_is_not_mapped();
+    persistent_field_is_mapped();
+    growing_buffers_are_given_back();
+    regrown_buffer_is_mapped(3 * MIB + 300 * KIB);
+    test_queue_destroy(q);
+    summary_finish();
+    CHECK(summary_bypassed("MPI_Send_init") > 0);
+    CHECK_EQ(summary_relayed("MPI_Send_init"), 0);
+    return 0;
+}
