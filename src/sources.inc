@@ -94,6 +94,7 @@ libmpistream_la_SOURCES = \
 	src/datatype/layout.h \
 	src/datatype/locate.h \
 	src/datatype/pack.c \
+	src/datatype/tree.h \
 	src/device/backend.h \
 	src/device/batch.h \
 	src/device/buffer.c \

@@ -1,5 +1,6 @@
-/* Decodes each datatype constructor into loops and lists, merging what is contiguous. The words
- * grow with the constructors' arguments, not with the number of blocks that they describe. */
+/* Decodes each datatype constructor into loops and lists, merging what is contiguous or evenly
+ * spaced. The words grow at most with the constructors' arguments, not with the number of blocks
+ * that they describe. */
 #include "config.h"
 
 #include "datatype/half.h"
@@ -11,7 +12,8 @@
 #include "util/memory.h"
 
 enum {
-    DEEPEST = 1000
+    DEEPEST = 1000,
+    LEAST_GAIN = 4 /* loops replace the entries of a list if that leaves so many times fewer */
 };
 
 /* Part of a type: size packed bytes, laid out by a node (0: a run) from disp. */
@@ -24,8 +26,9 @@ struct piece {
 struct builder {
     int64_t *words;
     size_t count, room;
-    int64_t bits;  /* of every number written, to find the unit */
-    bool may_leap; /* blocks with displacements in bytes lie far apart */
+    int64_t last_loop; /* its node, or 0 */
+    int64_t bits;      /* of every number written, to find the unit */
+    bool may_leap;     /* blocks with displacements in bytes lie far apart */
     int depth;
     int err;
 };
@@ -59,11 +62,38 @@ static int64_t *emit(struct builder *builder, size_t words, int64_t *node)
 
 static void write_loop(struct builder *builder, int64_t *loop, int64_t stride, struct piece body)
 {
-    loop[MS_LOOP_KIND] = 0;
+    loop[MS_LOOP_KIND] = MS_NODE_LOOP;
     loop[MS_LOOP_SIZE] = body.size;
     loop[MS_LOOP_STRIDE] = stride;
     loop[MS_LOOP_CHILD] = body.node;
     builder->bits |= stride | body.size;
+}
+
+/* Whether the same piece, a stride further on, just continues its run or its loop. */
+static bool continues(const struct builder *builder, struct piece piece, int64_t stride)
+{
+    if (!piece.node)
+        return stride == piece.size;
+
+    const int64_t *loop = builder->words + piece.node;
+    return loop[MS_LOOP_KIND] == MS_NODE_LOOP &&
+           stride == piece.size / loop[MS_LOOP_SIZE] * loop[MS_LOOP_STRIDE];
+}
+
+/* A loop does not hold its count, so equal ones in a row share a node. */
+static int64_t loop_over(struct builder *builder, int64_t stride, struct piece body)
+{
+    int64_t loop[MS_LOOP_WORDS];
+
+    write_loop(builder, loop, stride, body);
+    if (!builder->last_loop ||
+        memcmp(builder->words + builder->last_loop, loop, sizeof loop) != 0) {
+        int64_t *words = emit(builder, MS_LOOP_WORDS, &builder->last_loop);
+        if (!words)
+            return 0;
+        memcpy(words, loop, sizeof loop);
+    }
+    return builder->last_loop;
 }
 
 static struct piece repeat(struct builder *builder, int64_t count, int64_t stride,
@@ -71,12 +101,8 @@ static struct piece repeat(struct builder *builder, int64_t count, int64_t strid
 {
     struct piece whole = {body.node, body.disp, count * body.size, body.element};
 
-    if (count == 1 || !whole.size || (!body.node && stride == body.size))
-        return whole;
-
-    int64_t *loop = emit(builder, MS_LOOP_WORDS, &whole.node);
-    if (loop)
-        write_loop(builder, loop, stride, body);
+    if (count != 1 && whole.size && !continues(builder, body, stride))
+        whole.node = loop_over(builder, stride, body);
     return whole;
 }
 
@@ -86,32 +112,68 @@ static struct piece shift(struct piece piece, int64_t by)
     return piece;
 }
 
-/* Puts pieces one after another. It rearranges the array. */
-static struct piece join(struct builder *builder, struct piece *pieces, size_t given)
+/* Drops the empty pieces, and merges runs that touch. Gives the number that is left. */
+static size_t merge_runs(struct piece *pieces, size_t given)
 {
-    struct piece whole = {0};
     size_t count = 0;
 
     for (size_t i = 0; i < given; i++) {
         struct piece *last = count ? &pieces[count - 1] : NULL;
-        if (pieces[i].size)
-            whole.element =
-                !last || whole.element == pieces[i].element ? pieces[i].element : MPI_DATATYPE_NULL;
         if (last && !last->node && !pieces[i].node && last->disp + last->size == pieces[i].disp)
             last->size += pieces[i].size;
         else if (pieces[i].size)
             pieces[count++] = pieces[i];
     }
-    if (count < 2)
-        return count ? (struct piece){pieces->node, pieces->disp, pieces->size, whole.element}
-                     : whole;
+    return count;
+}
 
+/* How many of the first pieces one loop could stand for. A loop may not hide a leap, nor have the
+ * stride that Open MPI would misread in our type of bytes: see decode_vector(). */
+static size_t series_length(const struct piece *pieces, size_t count)
+{
+    int64_t stride = count > 1 ? pieces[1].disp - pieces[0].disp : 0;
+    size_t length = 1;
+
+    if (llabs(stride) >= MS_LEAP || stride == -1)
+        return 1;
+    while (length < count && pieces[length].node == pieces->node &&
+           pieces[length].size == pieces->size &&
+           pieces[length].disp - pieces[length - 1].disp == stride)
+        length++;
+    return length;
+}
+
+static bool is_worth_folding(const struct piece *pieces, size_t count)
+{
+    size_t series = 0;
+
+    for (size_t i = 0; i < count; i += series_length(pieces + i, count - i))
+        if (++series > MS_MAX(count / LEAST_GAIN, 1))
+            return false;
+    return count > 1;
+}
+
+/* Makes a loop of each series. Gives the number of pieces that is left. */
+static size_t fold(struct builder *builder, struct piece *pieces, size_t given)
+{
+    size_t count = 0;
+
+    for (size_t i = 0, length; i < given; i += length) {
+        length = series_length(pieces + i, given - i);
+        int64_t stride = length > 1 ? pieces[i + 1].disp - pieces[i].disp : 0;
+        pieces[count++] = repeat(builder, (int64_t)length, stride, pieces[i]);
+    }
+    return count;
+}
+
+static struct piece list_of(struct builder *builder, const struct piece *pieces, size_t count)
+{
+    struct piece whole = {.disp = pieces->disp};
     int64_t *list = emit(builder, MS_LIST_WORDS + count * MS_ENTRY_WORDS, &whole.node);
+    bool has_equal_runs = true;
+
     if (!list)
         return whole;
-    list[MS_LIST_KIND] = 1;
-    list[MS_LIST_COUNT] = (int64_t)count;
-    whole.disp = pieces[0].disp;
     for (size_t i = 0; i < count; i++) {
         int64_t *entry = list + MS_LIST_WORDS + i * MS_ENTRY_WORDS;
         entry[MS_ENTRY_START] = whole.size;
@@ -119,7 +181,39 @@ static struct piece join(struct builder *builder, struct piece *pieces, size_t g
         entry[MS_ENTRY_CHILD] = pieces[i].node;
         whole.size += pieces[i].size;
         builder->bits |= entry[MS_ENTRY_DISP] | pieces[i].size;
+        has_equal_runs = has_equal_runs && !pieces[i].node && pieces[i].size == pieces->size;
     }
+    list[MS_LIST_KIND] = has_equal_runs ? MS_NODE_RUNS : MS_NODE_LIST;
+    list[MS_LIST_COUNT] = (int64_t)count;
+    return whole;
+}
+
+static MPI_Datatype common_element(const struct piece *pieces, size_t count)
+{
+    const struct piece *first = NULL;
+
+    for (const struct piece *piece = pieces; piece < pieces + count; piece++) {
+        if (piece->size && !first)
+            first = piece;
+        if (piece->size && piece->element != first->element)
+            return MPI_DATATYPE_NULL;
+    }
+    return first ? first->element : MPI_DATATYPE_NULL;
+}
+
+/* Puts pieces one after another. It rearranges the array. */
+static struct piece join(struct builder *builder, struct piece *pieces, size_t given)
+{
+    MPI_Datatype element = common_element(pieces, given);
+    size_t count = merge_runs(pieces, given);
+
+    if (!count)
+        return (struct piece){0};
+    while (is_worth_folding(pieces, count))
+        count = fold(builder, pieces, count);
+
+    struct piece whole = count == 1 ? *pieces : list_of(builder, pieces, count);
+    whole.element = element;
     return whole;
 }
 

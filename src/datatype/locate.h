@@ -13,6 +13,13 @@
 #define MS_SHARED_CODE static inline
 #endif
 
+/* The first word of a node. */
+enum {
+    MS_NODE_LOOP,
+    MS_NODE_LIST,
+    MS_NODE_RUNS /* a list whose children are runs of one length */
+};
+
 /* A loop repeats its child at a stride. The header is the loop over a buffer's elements. */
 enum {
     MS_LOOP_KIND,
@@ -22,7 +29,7 @@ enum {
     MS_LOOP_WORDS
 };
 
-/* A list has MS_LIST_COUNT entries, in packed order. Its kind is 1; a loop's is 0. */
+/* A list has MS_LIST_COUNT entries, in packed order. */
 enum {
     MS_LIST_KIND,
     MS_LIST_COUNT,

@@ -1,126 +1,227 @@
-/* Packing on the host. It searches only for its first byte, and then follows the nodes in order. */
+/* Packing on the host. It searches only for its two ends, and copies the whole subtrees between
+ * them in tight loops. Of two nested loops the longer runs innermost, so many small elements are
+ * copied field by field, a tile at a time. */
 #include "config.h"
 
 #include "datatype/layout.h"
 
 #include <string.h>
 
-#include "datatype/locate.h"
+#include "datatype/tree.h"
 #include "util/list.h"
 
-static inline void copy_run(char *place, char *flat, size_t bytes, bool gather)
-{
-    char *to = gather ? flat : place;
-    const char *from = gather ? place : flat;
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 
-    if (bytes == 8)
-        memcpy(to, from, 8);
-    else if (bytes == 4)
-        memcpy(to, from, 4);
-    else
-        memcpy(to, from, bytes);
-}
-
-/* What is left to copy. */
-struct cursor {
-    const int64_t *words;
-    char *flat;
-    size_t left;
+enum {
+    TILE_BYTES = 2048 /* packed. With their gaps, they stay in the first cache between two fields */
 };
 
-static void cursor_gathering(struct cursor *cursor, int64_t node, uintptr_t base, size_t size,
-                             size_t skip);
-static void cursor_scattering(struct cursor *cursor, int64_t node, uintptr_t base, size_t size,
-                              size_t skip);
+struct walk {
+    const int64_t *words;
+    bool gathers;
+};
 
-/* Of size packed bytes that node lays out from base, all but the first skip. */
-static inline void cursor_child(struct cursor *cursor, int64_t node, uintptr_t base, size_t size,
-                                size_t skip, bool gather)
+/* Occurrences of a subtree, evenly spaced both in the buffer and in the packed bytes. */
+struct rows {
+    struct ms_subtree first;
+    char *flat;
+    size_t count;
+    uintptr_t stride;
+    size_t flat_stride;
+};
+
+/* For width to 2 * width bytes. */
+static ALWAYS_INLINE void copy_ends(char *to, const char *from, size_t bytes, size_t width)
 {
-    if (node) {
-        (gather ? cursor_gathering : cursor_scattering)(cursor, node, base, size, skip);
+    memcpy(to, from, width);
+    memcpy(to + bytes - width, from + bytes - width, width);
+}
+
+/* A call of memcpy() would cost more than a short run does. */
+static ALWAYS_INLINE void copy_run(bool gathers, uintptr_t place, char *flat, size_t bytes)
+{
+    char *to = gathers ? flat : (char *)place;
+    const char *from = gathers ? (char *)place : flat;
+
+    if (__builtin_constant_p(bytes) || bytes > 32)
+        memcpy(to, from, bytes);
+    else if (bytes > 16)
+        copy_ends(to, from, bytes, 16);
+    else if (bytes >= 8)
+        copy_ends(to, from, bytes, 8);
+    else if (bytes >= 4)
+        copy_ends(to, from, bytes, 4);
+    else if (bytes >= 2)
+        copy_ends(to, from, bytes, 2);
+    else
+        *to = *from;
+}
+
+/* The runs lie at a stride, or if entries are given, where those say. */
+static ALWAYS_INLINE void copy_runs_of_size(bool gathers, struct rows runs, const int64_t *entries,
+                                            size_t size)
+{
+#pragma GCC unroll 4
+    for (size_t i = 0; i < runs.count; i++) {
+        uintptr_t disp =
+            entries ? (uintptr_t)entries[i * MS_ENTRY_WORDS + MS_ENTRY_DISP] : i * runs.stride;
+        copy_run(gathers, runs.first.place + disp, runs.flat + i * runs.flat_stride, size);
+    }
+}
+
+/* Gives the sizes of the basic types loops of their own. */
+static ALWAYS_INLINE void copy_runs(bool gathers, struct rows runs, const int64_t *entries)
+{
+    switch (runs.first.size) {
+    case 1:
+        copy_runs_of_size(gathers, runs, entries, 1);
+        break;
+    case 4:
+        copy_runs_of_size(gathers, runs, entries, 4);
+        break;
+    case 8:
+        copy_runs_of_size(gathers, runs, entries, 8);
+        break;
+    case 16:
+        copy_runs_of_size(gathers, runs, entries, 16);
+        break;
+    default:
+        copy_runs_of_size(gathers, runs, entries, runs.first.size);
+    }
+}
+
+static void copy_strided_runs(const struct walk *walk, const struct rows *runs)
+{
+    if (walk->gathers)
+        copy_runs(true, *runs, NULL);
+    else
+        copy_runs(false, *runs, NULL);
+}
+
+__attribute__((nonnull)) static void
+copy_listed_runs(const struct walk *walk, const struct rows *runs, const int64_t *entries)
+{
+    if (walk->gathers)
+        copy_runs(true, *runs, entries);
+    else
+        copy_runs(false, *runs, entries);
+}
+
+// NOLINTBEGIN(misc-no-recursion): as deep as the layout
+static void copy_rows(const struct walk *walk, const struct rows *rows);
+static void copy_children(const struct walk *walk, const struct ms_subtree *tree, size_t first,
+                          size_t end, char *flat);
+
+/* It works on copies of the walk and the list, which its stores cannot alias. */
+static void copy_entries(const struct walk *walk, struct ms_subtree list, size_t first, size_t end,
+                         char *flat)
+{
+    const struct walk own = *walk;
+
+    for (size_t i = first; i < end; i++) {
+        struct ms_subtree child = ms_tree_child(own.words, &list, i);
+
+        if (child.node)
+            copy_children(walk, &child, 0, ms_tree_child_count(&child), flat);
+        else
+            copy_run(own.gathers, child.place, flat, child.size);
+        flat += child.size;
+    }
+}
+
+/* The children from first up to end, in their order. The first goes to or from flat. */
+static void copy_children(const struct walk *walk, const struct ms_subtree *tree, size_t first,
+                          size_t end, char *flat)
+{
+    if (tree->node[MS_LIST_KIND] == MS_NODE_LIST) {
+        copy_entries(walk, *tree, first, end, flat);
         return;
     }
 
-    size_t bytes = MS_MIN(size - skip, cursor->left);
-    copy_run((char *)(base + skip), cursor->flat, bytes, gather);
-    cursor->flat += bytes;
-    cursor->left -= bytes;
-}
-
-static const int64_t *entry_at(const int64_t *list, size_t offset)
-{
-    const int64_t *entry = list + MS_LIST_WORDS;
-
-    for (int64_t n = list[MS_LIST_COUNT]; n > 1 && offset; n -= n / 2)
-        if ((size_t)entry[n / 2 * MS_ENTRY_WORDS + MS_ENTRY_START] <= offset)
-            entry += n / 2 * MS_ENTRY_WORDS;
-    return entry;
-}
-
-/* Both work on a copy of the walk, which the bytes that they write cannot alias. */
-static inline void cursor_loop(struct cursor *outer, const int64_t *loop, uintptr_t base,
-                               size_t size, size_t skip, bool gather)
-{
-    const size_t each = (size_t)loop[MS_LOOP_SIZE];
-    const uintptr_t stride = (uintptr_t)loop[MS_LOOP_STRIDE];
-    const int64_t child = loop[MS_LOOP_CHILD];
-    size_t index = skip ? skip / each : 0;
-    size_t start = index * each;
-    struct cursor cursor = *outer;
-
-    for (skip -= start, base += index * stride; cursor.left && start < size;
-         start += each, base += stride, skip = 0)
-        cursor_child(&cursor, child, base, each, skip, gather);
-    *outer = cursor;
-}
-
-static inline void cursor_list(struct cursor *outer, const int64_t *list, uintptr_t base,
-                               size_t size, size_t skip, bool gather)
-{
-    const int64_t *entry = entry_at(list, skip);
-    const int64_t *last = list + MS_LIST_WORDS + (list[MS_LIST_COUNT] - 1) * MS_ENTRY_WORDS;
-    struct cursor cursor = *outer;
-
-    for (skip -= (size_t)entry[MS_ENTRY_START]; cursor.left && entry <= last;
-         entry += MS_ENTRY_WORDS, skip = 0) {
-        size_t end = entry < last ? (size_t)entry[MS_ENTRY_WORDS + MS_ENTRY_START] : size;
-        cursor_child(&cursor, entry[MS_ENTRY_CHILD], base + (uintptr_t)entry[MS_ENTRY_DISP],
-                     end - (size_t)entry[MS_ENTRY_START], skip, gather);
+    struct rows rows = {ms_tree_child(walk->words, tree, first), flat, .count = end - first};
+    rows.flat_stride = rows.first.size;
+    if (ms_tree_is_list(tree)) {
+        rows.first.place = tree->place;
+        copy_listed_runs(walk, &rows, ms_tree_entry(tree, first));
+    } else {
+        rows.stride = (uintptr_t)tree->node[MS_LOOP_STRIDE];
+        copy_rows(walk, &rows);
     }
-    *outer = cursor;
 }
 
-static void cursor_gathering(struct cursor *cursor, int64_t node, uintptr_t base, size_t size,
-                             size_t skip)
+/* The first child of every row, then the second, and so on. */
+static void copy_columns(const struct walk *walk, const struct rows *tile, size_t columns)
 {
-    const int64_t *words = cursor->words + node;
+    struct rows column = *tile;
 
-    if (words[MS_LIST_KIND])
-        cursor_list(cursor, words, base, size, skip, true);
-    else
-        cursor_loop(cursor, words, base, size, skip, true);
+    for (size_t i = 0; i < columns; i++) {
+        column.first = ms_tree_child(walk->words, &tile->first, i);
+        column.flat = tile->flat + column.first.start;
+        copy_rows(walk, &column);
+    }
 }
 
-static void cursor_scattering(struct cursor *cursor, int64_t node, uintptr_t base, size_t size,
-                              size_t skip)
+static void copy_rows(const struct walk *walk, const struct rows *rows)
 {
-    const int64_t *words = cursor->words + node;
+    if (!rows->first.node) {
+        copy_strided_runs(walk, rows);
+        return;
+    }
 
-    if (words[MS_LIST_KIND])
-        cursor_list(cursor, words, base, size, skip, false);
-    else
-        cursor_loop(cursor, words, base, size, skip, false);
+    const size_t columns = ms_tree_child_count(&rows->first);
+    const size_t most = TILE_BYTES / rows->first.size;
+    struct rows tile = *rows;
+    for (size_t left = rows->count; left; left -= tile.count) {
+        tile.count = MS_MIN(left, most);
+        if (tile.count > columns) {
+            copy_columns(walk, &tile, columns);
+        } else {
+            tile.count = 1;
+            copy_children(walk, &tile.first, 0, columns, tile.flat);
+        }
+        tile.first.place += tile.count * tile.stride;
+        tile.flat += tile.count * tile.flat_stride;
+    }
 }
+
+/* Packed bytes [skip, skip + bytes) of a subtree. There is at least one. */
+static void copy_part(const struct walk *walk, struct ms_subtree tree, size_t skip, size_t bytes,
+                      char *flat)
+{
+    if (!tree.node) {
+        copy_run(walk->gathers, tree.place + skip, flat, bytes);
+        return;
+    }
+    if (bytes == tree.size) {
+        copy_children(walk, &tree, 0, ms_tree_child_count(&tree), flat);
+        return;
+    }
+
+    const size_t first = ms_tree_search(&tree, skip);
+    const struct ms_subtree head = ms_tree_child(walk->words, &tree, first);
+    const size_t in_head = MS_MIN(bytes, head.start + head.size - skip);
+    copy_part(walk, head, skip - head.start, in_head, flat);
+    if (in_head == bytes)
+        return;
+
+    const size_t last = ms_tree_search(&tree, skip + bytes - 1);
+    const struct ms_subtree tail = ms_tree_child(walk->words, &tree, last);
+    copy_children(walk, &tree, first + 1, last, flat + in_head);
+    copy_part(walk, tail, 0, skip + bytes - tail.start, flat + (tail.start - skip));
+}
+// NOLINTEND(misc-no-recursion)
 
 void ms_layout_gather(const int64_t *words, const char *base, size_t skip, size_t bytes, char *flat)
 {
-    cursor_gathering(&(struct cursor){words, flat, bytes}, 0, (uintptr_t)base, SIZE_MAX, skip);
+    if (bytes)
+        copy_part(&(struct walk){words, true}, ms_tree_root(words, (uintptr_t)base), skip, bytes,
+                  flat);
 }
 
 void ms_layout_scatter(const int64_t *words, char *base, size_t skip, size_t bytes,
                        const char *flat)
 {
-    cursor_scattering(&(struct cursor){words, (char *)flat, bytes}, 0, (uintptr_t)base, SIZE_MAX,
-                      skip);
+    if (bytes)
+        copy_part(&(struct walk){words, false}, ms_tree_root(words, (uintptr_t)base), skip, bytes,
+                  (char *)flat);
 }

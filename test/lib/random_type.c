@@ -114,6 +114,18 @@ static void hindexed_block(struct recipe recipe, MPI_Datatype child, MPI_Datatyp
     MPI_Type_create_hindexed_block(blocks.count, blocks.lengths[0], blocks.offsets, child, type);
 }
 
+/* Rows of evenly spaced blocks, as a program lists them for a face of an array. */
+static void lattice(struct recipe recipe, MPI_Datatype child, MPI_Datatype *type)
+{
+    int rows = between(recipe, 1, MAX_BLOCKS), columns = between(recipe, 2, MAX_BLOCKS);
+    int length = between(recipe, 1, 2), step = length + between(recipe, 0, 2);
+    int places[MAX_BLOCKS * MAX_BLOCKS], direction = sign(recipe), slack = between(recipe, 0, 2);
+
+    for (int i = 0; i < rows * columns; i++)
+        places[i] = direction * (i * step + i / columns * slack);
+    MPI_Type_create_indexed_block(rows * columns, length, places, child, type);
+}
+
 /* Predefined types are the only ones that must not be freed. */
 static void release(MPI_Datatype type)
 {
@@ -234,7 +246,7 @@ static MPI_Datatype build(struct recipe recipe)
 {
     static void (*const constructors[])(struct recipe, MPI_Datatype, MPI_Datatype *) = {
         contiguous,     duplicate, vector, hvector,    indexed,  hindexed, indexed_block,
-        hindexed_block, structure, padded, transposed, subarray, darray};
+        hindexed_block, structure, padded, transposed, subarray, darray,   lattice};
 
     if (recipe.depth-- == 0)
         return choose_leaf(recipe);

@@ -1,8 +1,9 @@
-## Tests of single files of the library. They start no MPI.
+## Tests of single files of the library. Only that of datatypes starts the MPI.
 
 unit_tests = \
 	test/unit/cuda_support_follows_settings \
 	test/unit/gates_release_once \
+	test/unit/layouts_are_compact \
 	test/unit/matching_keeps_order \
 	test/unit/pools_keep_reservations \
 	test/unit/ring_loses_nothing
