@@ -101,6 +101,9 @@ static int start(struct ms_task *const *tasks, size_t count, bool nonblocking)
         ms_trace("%s: started", tasks[i]->name);
         ms_task_start(tasks[i]);
     }
+    /* A blocking call keeps the offloaded work of its start, such as packing, from the workers. */
+    if (!nonblocking && ms_engine.offloaded.first)
+        return serve_locked(tasks, count, MS_GOAL_COMPLETE, &activity);
     return serve_locked(tasks, nonblocking && has_launches ? count : 0, MS_GOAL_UNDERWAY,
                         &activity);
 }
