@@ -5,8 +5,10 @@
 
 #include "kernel_route/p2p/suspended.h"
 
-/* A message's key with this set has how many such messages have been taken. */
-static const uint64_t taken_bit = UINT64_C(1) << 63;
+/* A key's value counts the receives that have it as their pattern, and in its upper half the
+ * messages with that source and tag that have been taken. */
+static const uint64_t one_receive = 1;
+static const uint64_t one_taken = UINT64_C(1) << 32;
 
 /* A wildcard is 0, and any other value one more than itself. */
 static uint64_t key_of(int source, int tag)
@@ -15,18 +17,19 @@ static uint64_t key_of(int source, int tag)
            (tag == MPI_ANY_TAG ? 0 : (uint32_t)tag + 1);
 }
 
-static uintptr_t count_of(struct ms_expected *expected, uint64_t key)
+static uint64_t receives_of(struct ms_expected *expected, uint64_t key)
 {
-    return (uintptr_t)ms_map_get(&expected->counts, key);
+    return (uintptr_t)ms_map_get(&expected->counts, key) % one_taken;
 }
 
-static uintptr_t count_up(struct ms_expected *expected, uint64_t key)
+/* Gives the new value. */
+static uint64_t count_up(struct ms_expected *expected, uint64_t key, uint64_t one)
 {
-    uintptr_t count = count_of(expected, key) + 1;
+    uintptr_t value = (uintptr_t)ms_map_get(&expected->counts, key) + one;
 
     if (!expected->err)
-        expected->err = ms_map_put(&expected->counts, key, (void *)count);
-    return count;
+        expected->err = ms_map_put(&expected->counts, key, (void *)value);
+    return value;
 }
 
 static void note(const struct ms_pattern *pattern, void *arg)
@@ -34,7 +37,7 @@ static void note(const struct ms_pattern *pattern, void *arg)
     struct ms_expected *expected = arg;
 
     if (pattern->context == expected->context)
-        count_up(expected, key_of(pattern->source, pattern->tag));
+        count_up(expected, key_of(pattern->source, pattern->tag), one_receive);
 }
 
 int ms_expected_gather(const struct ms_comm *comm, struct ms_expected *expected)
@@ -50,20 +53,22 @@ void ms_expected_destroy(struct ms_expected *expected)
     ms_map_clear(&expected->counts, NULL);
 }
 
-static uintptr_t count_from(struct ms_expected *expected, int source, int tag)
+static bool has_receive_from(struct ms_expected *expected, int source, int tag)
 {
-    return count_of(expected, key_of(source, tag)) +
-           count_of(expected, key_of(source, MPI_ANY_TAG));
+    return receives_of(expected, key_of(source, tag)) ||
+           receives_of(expected, key_of(source, MPI_ANY_TAG));
 }
 
 bool ms_expected_could_match(struct ms_expected *expected, int source, int tag)
 {
-    return count_from(expected, source, tag) || count_from(expected, MPI_ANY_SOURCE, tag);
+    return has_receive_from(expected, source, tag) ||
+           has_receive_from(expected, MPI_ANY_SOURCE, tag);
 }
 
 bool ms_expected_take(struct ms_expected *expected, int source, int tag)
 {
-    return count_up(expected, key_of(source, tag) | taken_bit) <=
-               count_from(expected, source, tag) &&
-           !expected->err;
+    uint64_t value = count_up(expected, key_of(source, tag), one_taken);
+    uint64_t receives = value % one_taken + receives_of(expected, key_of(source, MPI_ANY_TAG));
+
+    return value / one_taken <= receives && !expected->err;
 }
