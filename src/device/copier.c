@@ -52,10 +52,23 @@ static uint64_t unit_bits(const struct ms_view *view, size_t bytes)
     return (uintptr_t)view->at | (view->layout ? view->layout->unit | view->skip | bytes : 0);
 }
 
-struct ms_move ms_copy_move(const struct ms_copy *copy)
+static unsigned unit_of(const struct ms_copy *copy)
 {
     uint64_t bits = unit_bits(&copy->to, copy->bytes) | unit_bits(&copy->from, copy->bytes) | 16;
 
+    return (unsigned)(bits & -bits);
+}
+
+/* With a layout, a thread has one unit in flight, and searches for each: so each gets a thread. */
+size_t ms_copy_weight(const struct ms_copy *copy)
+{
+    if (!copy->to.layout && !copy->from.layout)
+        return copy->bytes;
+    return copy->bytes / unit_of(copy) * (BYTES_PER_BLOCK / MS_THREADS);
+}
+
+struct ms_move ms_copy_move(const struct ms_copy *copy)
+{
     assert(!copy->to.layout || !copy->from.layout || copy->to.skip == copy->from.skip);
     return (struct ms_move){.dst = (uintptr_t)copy->to.at,
                             .src = (uintptr_t)copy->from.at,
@@ -63,7 +76,7 @@ struct ms_move ms_copy_move(const struct ms_copy *copy)
                             .dst_layout = words_of(&copy->to),
                             .src_layout = words_of(&copy->from),
                             .skip = copy->to.layout ? copy->to.skip : copy->from.skip,
-                            .unit = bits & -bits};
+                            .unit = unit_of(copy)};
 }
 
 static int add(struct ms_copier *copier, const struct ms_copy *copy)

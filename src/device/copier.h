@@ -50,6 +50,9 @@ bool ms_copy_is_pageable(const struct ms_copy *copy);
 /* Copies between two views of host memory. */
 void ms_copy_on_host(struct ms_view to, struct ms_view from, size_t bytes);
 
+/* The contiguous bytes that would need as many blocks as the copy does. */
+size_t ms_copy_weight(const struct ms_copy *copy);
+
 /* The move for a copy whose ends the device reaches. */
 struct ms_move ms_copy_move(const struct ms_copy *copy);
 

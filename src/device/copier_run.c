@@ -42,7 +42,7 @@ static unsigned blocks_for(const struct ms_copier *copier, size_t moves)
         const struct ms_copy *copy = &copier->copies[i];
         bool over_bus = !copy->reduction && !(copy->to.device && copy->from.device);
 
-        bytes[over_bus] += copy->bytes * (copy->to.layout || copy->from.layout ? 8 : 1);
+        bytes[over_bus] += ms_copy_weight(copy);
     }
     return MS_MAX(ms_copier_blocks(copier->device, bytes[false], false),
                   ms_copier_blocks(copier->device, bytes[true], true));
