@@ -33,6 +33,7 @@ harness_tests = \
 	test/legacy/files_take_device_memory \
 	test/legacy/legacy_sends_take_device_memory \
 	test/legacy/legacy_waits_for_stream \
+	test/legacy/local_calls_stay_on_device \
 	test/memory/cpu_stream_fits_limits \
 	test/memory/datatypes_span_memories \
 	test/memory/exports_keep_to_their_limit \

@@ -3,7 +3,23 @@
 
 #include "dispatch/dispatch.h"
 
+#include "coll/reducer.h"
+#include "device/nvtx.h"
 #include "request/staged.h"
+#include "util/summary.h"
+
+/* Makes a call's one copy or reduction, with nothing staged, and waits for it. */
+static int run(const struct ms_call *call, const struct ms_copy *copy)
+{
+    struct ms_copier copier = {0};
+    uint64_t range = ms_nvtx_begin(call->name);
+
+    int err = ms_copier_flush(&copier, ms_copier_add(&copier, copy));
+    ms_nvtx_end(range);
+    if (ms_copy_device(copy))
+        ms_summary_add(call->name, MS_CALLS, !err);
+    return err;
+}
 
 static void advance_position(struct ms_ints position, MPI_Count bytes)
 {
@@ -31,8 +47,9 @@ static int pack_directly(const struct ms_call *call, const struct ms_part *typed
     if (!err)
         err = ms_buffer_prepare(&elements, NULL);
     if (!err)
-        err = ms_copy_now(packs ? bytes.view : elements.view, packs ? elements.view : bytes.view,
-                          elements.bytes);
+        err = run(call,
+                  &(struct ms_copy){packs ? bytes.view : elements.view,
+                                    packs ? elements.view : bytes.view, .bytes = elements.bytes});
     if (!err)
         advance_position(call->position, flat->count);
     ms_buffer_close(&elements);
@@ -84,13 +101,94 @@ static int pack(struct ms_call *call)
     return ms_stage_and_issue(call, NULL, &parts, 0);
 }
 
-int ms_call_local(struct ms_call *call)
+/* Stands for the MPI's function, so that the bits do not depend on whether the kernel could run. */
+static int combine_shadows(const struct ms_call *call)
+{
+    struct ms_reducer reducer = {0};
+
+    int err = ms_reducer_open(call->op, call->recv.type, &reducer);
+    if (!err)
+        err =
+            ms_reducer_combine(&reducer, call->send.buf, call->recv.buf, (size_t)call->recv.count);
+    ms_reducer_close(&reducer);
+    return err;
+}
+
+static int reduce_staged(const struct ms_call *call)
 {
     struct ms_part in = ms_part_of(&call->send);
     struct ms_part inout = ms_part_of(&call->recv);
     struct ms_parts parts = {.sends = {&in, 1}, .receives = {&inout, 1}};
 
-    return call->verb == MS_REDUCE_LOCAL
-               ? ms_stage_and_issue(call, NULL, &parts, MS_STAGE_BOTH_WAYS)
-               : pack(call);
+    return ms_stage_and_issue(call, NULL, &parts, MS_STAGE_BOTH_WAYS);
+}
+
+static bool kernel_reaches(const struct ms_device *device, const struct ms_buffer *operand,
+                           const struct ms_reducer *reducer)
+{
+    return operand->view.device == device && device->has_kernels && !operand->view.is_mixed &&
+           (uintptr_t)operand->low % reducer->alignment == 0;
+}
+
+static int reduce_by_kernel(const struct ms_call *call, const struct ms_reducer *reducer,
+                            const struct ms_buffer *in, const struct ms_buffer *inout)
+{
+    const struct ms_reduction reduction = {
+        .count = (uint64_t)call->recv.count,
+        .type = (uint8_t)reducer->reduce_type,
+        .op = (uint8_t)reducer->reduce_op,
+        .sources = 2,
+        .targets = 1,
+        .at = {(uintptr_t)in->low, (uintptr_t)inout->low, (uintptr_t)inout->low}};
+
+    int err = ms_buffer_prepare(in, NULL);
+    err = err ? err : ms_buffer_prepare(inout, NULL);
+    return err ? err
+               : run(call, &(struct ms_copy){.to.device = inout->view.device,
+                                             .bytes = inout->bytes,
+                                             .reduction = &reduction});
+}
+
+/* For a pair of op and type that the kernels know. Host memory alone gets the MPI's bits. */
+static int reduce_buffers(struct ms_call *call, const struct ms_buffer *in,
+                          const struct ms_buffer *inout)
+{
+    const struct ms_device *device = inout->view.device ? inout->view.device : in->view.device;
+    struct ms_reducer reducer = {0};
+
+    if (!device)
+        return call->forward(call);
+    call->forward = combine_shadows;
+
+    int err = ms_reducer_open(call->op, call->recv.type, &reducer);
+    if (!err)
+        err = kernel_reaches(device, in, &reducer) && kernel_reaches(device, inout, &reducer)
+                  ? reduce_by_kernel(call, &reducer, in, inout)
+                  : reduce_staged(call);
+    ms_reducer_close(&reducer);
+    return err;
+}
+
+static int reduce(struct ms_call *call)
+{
+    struct ms_buffer in;
+    struct ms_buffer inout;
+
+    if (!ms_reducer_has(call->op, call->recv.type))
+        return reduce_staged(call);
+
+    int err = ms_buffer_open(call->send.buf, call->send.count, call->send.type, NULL, &in);
+    if (err)
+        return err;
+    err = ms_buffer_open_near(call->recv.buf, call->recv.count, call->recv.type, NULL, &in, &inout);
+    if (!err)
+        err = reduce_buffers(call, &in, &inout);
+    ms_buffer_close(&in);
+    ms_buffer_close(&inout);
+    return err;
+}
+
+int ms_call_local(struct ms_call *call)
+{
+    return call->verb == MS_REDUCE_LOCAL ? reduce(call) : pack(call);
 }
