@@ -11,7 +11,15 @@
 #include "util/memory.h"
 #include "util/runtime.h"
 
+enum {
+    RETIRED = 256,
+    MOST_RETIRED_WORDS = 32
+};
+
 static struct ms_map cache;
+/* Small layouts that are on a device and have lost their handles, by their hashes. A program that
+ * makes its types anew in each step thus has them uploaded only once. */
+static _Atomic(struct ms_layout *) retired[RETIRED];
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int keyval = MPI_KEYVAL_INVALID;
 
@@ -44,6 +52,52 @@ static void free_byte_type(struct ms_layout *layout)
         PMPI_Type_free(&type);
 }
 
+static bool may_retire(const struct ms_layout *layout)
+{
+    return !layout->predefined && layout->word_count <= MOST_RETIRED_WORDS &&
+           !layout->landmark_count;
+}
+
+static _Atomic(struct ms_layout *) *retired_like(const struct ms_layout *layout)
+{
+    uint64_t hash = (uint64_t)layout->origin;
+
+    for (size_t i = 0; i < layout->word_count; i++)
+        hash = ms_mix(hash, (uint64_t)layout->words[i]);
+    return &retired[hash % RETIRED];
+}
+
+/* The words hold the size and the extent. */
+static bool are_equal(const struct ms_layout *a, const struct ms_layout *b)
+{
+    bool lie_alike =
+        a->origin == b->origin && a->true_lb == b->true_lb && a->true_extent == b->true_extent;
+
+    return lie_alike && a->element == b->element && a->word_count == b->word_count &&
+           !memcmp(a->words, b->words, a->word_count * sizeof *a->words);
+}
+
+/* Takes the handle's reference. */
+static void retire(struct ms_layout *layout)
+{
+    if (layout && layout->copies && may_retire(layout))
+        layout = atomic_exchange(retired_like(layout), layout);
+    ms_layout_release(layout);
+}
+
+/* Gives a retired layout in place of a new one that equals it. */
+static struct ms_layout *revive(struct ms_layout *fresh)
+{
+    struct ms_layout *old = may_retire(fresh) ? atomic_exchange(retired_like(fresh), NULL) : NULL;
+
+    if (!old || !are_equal(old, fresh)) {
+        retire(old);
+        return fresh;
+    }
+    destroy(fresh);
+    return old;
+}
+
 /* MPI calls this before it gives the handle to another type. */
 static int evict(MPI_Datatype type, int key, void *value, void *state)
 {
@@ -51,7 +105,7 @@ static int evict(MPI_Datatype type, int key, void *value, void *state)
 
     (void)key, (void)value, (void)state;
     free_byte_type(layout);
-    ms_layout_release(layout);
+    retire(layout);
     return MPI_SUCCESS;
 }
 
@@ -65,20 +119,28 @@ void ms_layout_forget(MPI_Datatype type)
         PMPI_Type_delete_attr(type, keyval);
 }
 
-static void evict_at_end(void *value)
+/* Ends the cache's reference, which for a predefined type is the only one. */
+static void drop(struct ms_layout *layout)
 {
-    struct ms_layout *layout = value;
-
-    free_byte_type(layout);
     if (layout->predefined)
         destroy(layout);
     else
         ms_layout_release(layout);
 }
 
+static void evict_at_end(void *value)
+{
+    struct ms_layout *layout = value;
+
+    free_byte_type(layout);
+    drop(layout);
+}
+
 void ms_layout_forget_all(void)
 {
     ms_map_clear(&cache, evict_at_end);
+    for (size_t i = 0; i < RETIRED; i++)
+        ms_layout_release(atomic_exchange(&retired[i], NULL));
     if (keyval != MPI_KEYVAL_INVALID)
         PMPI_Type_free_keyval(&keyval);
 }
@@ -117,10 +179,15 @@ static int add(MPI_Datatype type, struct ms_layout **out)
     int err = ms_flatten(type, layout);
     if (!err && !layout->predefined)
         err = watch(type);
-    if (!err)
-        err = ms_map_put(&cache, MS_KEY(type), layout);
-    if (err)
+    if (err) {
         destroy(layout);
+        return err;
+    }
+
+    layout = revive(layout);
+    err = ms_map_put(&cache, MS_KEY(type), layout);
+    if (err)
+        drop(layout);
     else
         *out = layout;
     return err;

@@ -2,7 +2,7 @@
  * kernels' search both find what the MPI's MPI_Pack does, in any range of the packed bytes. */
 #include "config.h"
 
-#include <stdlib.h>
+#include <mpistream.h>
 #include <string.h>
 
 #include "datatype/layout.h"
@@ -138,6 +138,47 @@ static void leaps_stay_visible(void)
     MPI_Type_free(&type);
 }
 
+static bool is_uploaded(MPI_Datatype type)
+{
+    struct ms_layout *layout;
+
+    CHECK(!ms_layout_find(type, &layout));
+    return layout->copies;
+}
+
+static void equal_types_are_uploaded_once(void)
+{
+    const struct {
+        int start;
+        MPI_Datatype element;
+        bool is_known;
+    } columns[] = {{1, MPI_INT, false},
+                   {1, MPI_INT, true},
+                   {2, MPI_INT, false},
+                   {2, MPI_FLOAT, false},
+                   {1, MPI_INT, true}};
+    MPI_Datatype type;
+    MPI_Info info;
+    char *device;
+
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "mpistream_guarded", "true");
+    MPI_Alloc_mem(sizeof(int[8][8]), info, &device);
+    memcpy(device + MPIX_GUARDED_TWIN, buffer, sizeof(int[8][8]));
+    for (int i = 0; i < COUNT_OF(columns); i++) {
+        MPI_Type_create_subarray(2, (int[]){8, 8}, (int[]){8, 1}, (int[]){0, columns[i].start},
+                                 MPI_ORDER_C, columns[i].element, &type);
+        MPI_Type_commit(&type);
+        CHECK_EQ(is_uploaded(type), columns[i].is_known);
+        MPI_Pack(device, 1, type, got, ROOM, &(int){0}, MPI_COMM_SELF);
+        MPI_Pack(buffer, 1, type, want, ROOM, &(int){0}, MPI_COMM_SELF);
+        CHECK(!memcmp(got, want, sizeof(int[8])));
+        MPI_Type_free(&type);
+    }
+    MPI_Free_mem(device);
+    MPI_Info_free(&info);
+}
+
 int main(void)
 {
     MPI_Init(NULL, NULL);
@@ -147,5 +188,6 @@ int main(void)
     RUN(uneven_blocks_are_a_list, 100);
     RUN(reversed_bytes_are_a_list, 5);
     RUN(leaps_stay_visible, 50);
+    RUN(equal_types_are_uploaded_once, 1);
     return MPI_Finalize();
 }
