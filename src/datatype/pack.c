@@ -16,7 +16,7 @@ enum {
     TILE_BYTES = 2048 /* packed. With their gaps, they stay in the first cache between two fields */
 };
 
-struct walk {
+struct convertor {
     const int64_t *words;
     bool gathers;
 };
@@ -90,39 +90,39 @@ static ALWAYS_INLINE void copy_runs(bool gathers, struct rows runs, const int64_
     }
 }
 
-static void copy_strided_runs(const struct walk *walk, const struct rows *runs)
+static void copy_strided_runs(const struct convertor *convertor, const struct rows *runs)
 {
-    if (walk->gathers)
+    if (convertor->gathers)
         copy_runs(true, *runs, NULL);
     else
         copy_runs(false, *runs, NULL);
 }
 
 __attribute__((nonnull)) static void
-copy_listed_runs(const struct walk *walk, const struct rows *runs, const int64_t *entries)
+copy_listed_runs(const struct convertor *convertor, const struct rows *runs, const int64_t *entries)
 {
-    if (walk->gathers)
+    if (convertor->gathers)
         copy_runs(true, *runs, entries);
     else
         copy_runs(false, *runs, entries);
 }
 
 // NOLINTBEGIN(misc-no-recursion): as deep as the layout
-static void copy_rows(const struct walk *walk, const struct rows *rows);
-static void copy_children(const struct walk *walk, const struct ms_subtree *tree, size_t first,
-                          size_t end, char *flat);
+static void copy_rows(const struct convertor *convertor, const struct rows *rows);
+static void copy_children(const struct convertor *convertor, const struct ms_subtree *tree,
+                          size_t first, size_t end, char *flat);
 
-/* It works on copies of the walk and the list, which its stores cannot alias. */
-static void copy_entries(const struct walk *walk, struct ms_subtree list, size_t first, size_t end,
-                         char *flat)
+/* It works on copies of the convertor and the list, which its stores cannot alias. */
+static void copy_entries(const struct convertor *convertor, struct ms_subtree list, size_t first,
+                         size_t end, char *flat)
 {
-    const struct walk own = *walk;
+    const struct convertor own = *convertor;
 
     for (size_t i = first; i < end; i++) {
         struct ms_subtree child = ms_tree_child(own.words, &list, i);
 
         if (child.node)
-            copy_children(walk, &child, 0, ms_tree_child_count(&child), flat);
+            copy_children(convertor, &child, 0, ms_tree_child_count(&child), flat);
         else
             copy_run(own.gathers, child.place, flat, child.size);
         flat += child.size;
@@ -130,41 +130,41 @@ static void copy_entries(const struct walk *walk, struct ms_subtree list, size_t
 }
 
 /* The children from first up to end, in their order. The first goes to or from flat. */
-static void copy_children(const struct walk *walk, const struct ms_subtree *tree, size_t first,
-                          size_t end, char *flat)
+static void copy_children(const struct convertor *convertor, const struct ms_subtree *tree,
+                          size_t first, size_t end, char *flat)
 {
     if (tree->node[MS_LIST_KIND] == MS_NODE_LIST) {
-        copy_entries(walk, *tree, first, end, flat);
+        copy_entries(convertor, *tree, first, end, flat);
         return;
     }
 
-    struct rows rows = {ms_tree_child(walk->words, tree, first), flat, .count = end - first};
+    struct rows rows = {ms_tree_child(convertor->words, tree, first), flat, .count = end - first};
     rows.flat_stride = rows.first.size;
     if (ms_tree_is_list(tree)) {
         rows.first.place = tree->place;
-        copy_listed_runs(walk, &rows, ms_tree_entry(tree, first));
+        copy_listed_runs(convertor, &rows, ms_tree_entry(tree, first));
     } else {
         rows.stride = (uintptr_t)tree->node[MS_LOOP_STRIDE];
-        copy_rows(walk, &rows);
+        copy_rows(convertor, &rows);
     }
 }
 
 /* The first child of every row, then the second, and so on. */
-static void copy_columns(const struct walk *walk, const struct rows *tile, size_t columns)
+static void copy_columns(const struct convertor *convertor, const struct rows *tile, size_t columns)
 {
     struct rows column = *tile;
 
     for (size_t i = 0; i < columns; i++) {
-        column.first = ms_tree_child(walk->words, &tile->first, i);
+        column.first = ms_tree_child(convertor->words, &tile->first, i);
         column.flat = tile->flat + column.first.start;
-        copy_rows(walk, &column);
+        copy_rows(convertor, &column);
     }
 }
 
-static void copy_rows(const struct walk *walk, const struct rows *rows)
+static void copy_rows(const struct convertor *convertor, const struct rows *rows)
 {
     if (!rows->first.node) {
-        copy_strided_runs(walk, rows);
+        copy_strided_runs(convertor, rows);
         return;
     }
 
@@ -174,10 +174,10 @@ static void copy_rows(const struct walk *walk, const struct rows *rows)
     for (size_t left = rows->count; left; left -= tile.count) {
         tile.count = MS_MIN(left, most);
         if (tile.count > columns) {
-            copy_columns(walk, &tile, columns);
+            copy_columns(convertor, &tile, columns);
         } else {
             tile.count = 1;
-            copy_children(walk, &tile.first, 0, columns, tile.flat);
+            copy_children(convertor, &tile.first, 0, columns, tile.flat);
         }
         tile.first.place += tile.count * tile.stride;
         tile.flat += tile.count * tile.flat_stride;
@@ -185,43 +185,43 @@ static void copy_rows(const struct walk *walk, const struct rows *rows)
 }
 
 /* Packed bytes [skip, skip + bytes) of a subtree. There is at least one. */
-static void copy_part(const struct walk *walk, struct ms_subtree tree, size_t skip, size_t bytes,
-                      char *flat)
+static void copy_part(const struct convertor *convertor, struct ms_subtree tree, size_t skip,
+                      size_t bytes, char *flat)
 {
     if (!tree.node) {
-        copy_run(walk->gathers, tree.place + skip, flat, bytes);
+        copy_run(convertor->gathers, tree.place + skip, flat, bytes);
         return;
     }
     if (bytes == tree.size) {
-        copy_children(walk, &tree, 0, ms_tree_child_count(&tree), flat);
+        copy_children(convertor, &tree, 0, ms_tree_child_count(&tree), flat);
         return;
     }
 
     const size_t first = ms_tree_search(&tree, skip);
-    const struct ms_subtree head = ms_tree_child(walk->words, &tree, first);
+    const struct ms_subtree head = ms_tree_child(convertor->words, &tree, first);
     const size_t in_head = MS_MIN(bytes, head.start + head.size - skip);
-    copy_part(walk, head, skip - head.start, in_head, flat);
+    copy_part(convertor, head, skip - head.start, in_head, flat);
     if (in_head == bytes)
         return;
 
     const size_t last = ms_tree_search(&tree, skip + bytes - 1);
-    const struct ms_subtree tail = ms_tree_child(walk->words, &tree, last);
-    copy_children(walk, &tree, first + 1, last, flat + in_head);
-    copy_part(walk, tail, 0, skip + bytes - tail.start, flat + (tail.start - skip));
+    const struct ms_subtree tail = ms_tree_child(convertor->words, &tree, last);
+    copy_children(convertor, &tree, first + 1, last, flat + in_head);
+    copy_part(convertor, tail, 0, skip + bytes - tail.start, flat + (tail.start - skip));
 }
 // NOLINTEND(misc-no-recursion)
 
 void ms_layout_gather(const int64_t *words, const char *base, size_t skip, size_t bytes, char *flat)
 {
     if (bytes)
-        copy_part(&(struct walk){words, true}, ms_tree_root(words, (uintptr_t)base), skip, bytes,
-                  flat);
+        copy_part(&(struct convertor){words, true}, ms_tree_root(words, (uintptr_t)base), skip,
+                  bytes, flat);
 }
 
 void ms_layout_scatter(const int64_t *words, char *base, size_t skip, size_t bytes,
                        const char *flat)
 {
     if (bytes)
-        copy_part(&(struct walk){words, false}, ms_tree_root(words, (uintptr_t)base), skip, bytes,
-                  (char *)flat);
+        copy_part(&(struct convertor){words, false}, ms_tree_root(words, (uintptr_t)base), skip,
+                  bytes, (char *)flat);
 }
