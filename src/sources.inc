@@ -44,8 +44,10 @@ libmpistream_la_SOURCES = \
 	src/bypass/receive.c \
 	src/bypass/receive.h \
 	src/bypass/rts.h \
+	src/bypass/rts_move.c \
 	src/bypass/rts_receive.c \
 	src/bypass/rts_send.c \
+	src/bypass/rts_send.h \
 	src/bypass/segment.h \
 	src/bypass/selection.c \
 	src/bypass/selection.h \

@@ -103,7 +103,8 @@ static const char *find_remedy(const struct ms_endpoint *peer, const struct ms_d
                                enum ms_path path)
 {
     if (path == MS_PATH_RELAYED)
-        return "use cudaMalloc memory, and leave MPISTREAM_MAP_BUFFERS on";
+        return "use cudaMalloc memory within MPISTREAM_MAP_LIMIT, and leave MPISTREAM_MAP_BUFFERS "
+               "on";
     if (path != MS_PATH_HOST)
         return "";
     if (!peer->inbox)

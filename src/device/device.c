@@ -152,6 +152,7 @@ void ms_device_close_all(void)
     for (struct ms_device *device = atomic_exchange(&ms_devices, NULL); device;
          device = device->next)
         empty(device);
+    ms_block_free_spare();
 }
 
 struct ms_device *ms_device_newest(int backend)

@@ -19,6 +19,7 @@
 enum {
     SMALLEST_SHIFT = 8,
     SLAB_BYTES = 2 << 20,
+    LARGEST_SPARE = 32 << 20,
     LARGEST_CUT = 512 << 10,  /* larger blocks have a region each */
     LARGEST_PETTY = 64 << 10, /* the use of such blocks does not put off a trim */
     LOOSEST_FIT = 16,         /* classes above its own that a take looks at */
@@ -33,6 +34,9 @@ size_t ms_staging_window(void)
 {
     return MS_MAX(ms_settings.cache.value / 4 / MS_PIECE_BYTES, 2) * MS_PIECE_BYTES;
 }
+
+/* The latest large pageable block to be released. Fresh pages cost more than packing into them. */
+static _Atomic(struct ms_block *) spare;
 
 /* Four classes to each doubling. */
 static size_t class_size(int class)
@@ -276,6 +280,25 @@ struct ms_block *ms_pool_take(struct ms_pool *pool, size_t bytes)
     return block;
 }
 
+static bool may_be_spare(int class)
+{
+    return class_size(class) >= SLAB_BYTES && class_size(class) <= LARGEST_SPARE;
+}
+
+static struct ms_block *alloc_pageable(size_t bytes)
+{
+    int class = class_of(bytes);
+
+    if (!may_be_spare(class))
+        return ms_malloc(PAGEABLE_HEADER + bytes);
+
+    struct ms_block *block = atomic_exchange(&spare, NULL);
+    if (block && block->class == class)
+        return block;
+    ms_block_release(block); /* it is the spare again, until this one is released */
+    return ms_malloc(PAGEABLE_HEADER + class_size(class));
+}
+
 int ms_block_take_host(struct ms_pool *pinned, size_t bytes, struct ms_block **block)
 {
     _Static_assert(sizeof **block <= PAGEABLE_HEADER, "the bytes follow the header");
@@ -283,7 +306,7 @@ int ms_block_take_host(struct ms_pool *pinned, size_t bytes, struct ms_block **b
     *block = pinned ? ms_pool_take(pinned, bytes) : NULL;
     if (*block)
         return MPI_SUCCESS;
-    *block = bytes <= largest ? ms_malloc(PAGEABLE_HEADER + bytes) : NULL;
+    *block = bytes <= largest ? alloc_pageable(bytes) : NULL;
     if (!*block)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for %zu bytes of staging", bytes);
     **block = (struct ms_block){.at = (char *)*block + PAGEABLE_HEADER, .class = class_of(bytes)};
@@ -320,6 +343,8 @@ static void free_job(struct ms_job *job)
 /* Giving pages back takes time by their number, and the caller may hold the engine's lock. */
 static void free_pageable(struct ms_block *block)
 {
+    if (block && may_be_spare(block->class))
+        block = atomic_exchange(&spare, block);
     if (!block || class_size(block->class) < SLAB_BYTES)
         free(block);
     else
@@ -404,6 +429,11 @@ void ms_pool_trim(struct ms_pool *pool, size_t keep)
 
     MS_EACH(link, &unwanted)
         free_region(pool, MS_CONTAINER(link, struct ms_region, link), true);
+}
+
+void ms_block_free_spare(void)
+{
+    free(atomic_exchange(&spare, NULL));
 }
 
 void ms_block_abandon(struct ms_block *block)

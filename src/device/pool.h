@@ -90,7 +90,10 @@ void ms_block_turn(struct ms_block **block, bool is_inbound);
 /* Takes NULL too. */
 void ms_block_release(struct ms_block *block);
 
-/* In place of that, for host memory that has to last until the process ends. */
+/* One large pageable block is kept for the next time. At the end, this frees it. */
+void ms_block_free_spare(void);
+
+/* In place of a release, for host memory that has to last until the process ends. */
 void ms_block_abandon(struct ms_block *block);
 
 /* Frees idle regions beyond keep bytes. May wait for every stream of the device. */
