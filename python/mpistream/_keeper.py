@@ -31,7 +31,7 @@ class _Held(NamedTuple):
 _lock = threading.Lock()
 _arrivals: deque[tuple[object, _Held]] = deque()  # appended to without the lock
 _lines: dict[object, deque[_Held]] = {}  # by queue or number of a capture, oldest first
-_orphans: deque[tuple[MPI.Request, list[Array]]] = deque()
+_orphans: deque[tuple[MPI.Request, list[Array], object]] = deque()
 _parked: list[Array] = []
 _parked_bytes = 0
 
@@ -42,9 +42,9 @@ def hold(queue: CpuQueue | CudaQueue, arrays: list[Array], others: object) -> No
     _arrivals.append((capture or queue, _Held(mark, arrays, others)))
 
 
-def adopt(request: MPI.Request, arrays: list[Array]) -> None:
+def adopt(request: MPI.Request, arrays: list[Array], others: object = None) -> None:
     """Until the request, which the program has let go of, is complete."""
-    _orphans.append((request, arrays))
+    _orphans.append((request, arrays, others))
 
 
 def _is_complete(request: MPI.Request) -> bool:
@@ -65,11 +65,11 @@ def _take_finished() -> list[Array]:
         if not line:
             del _lines[key]
     for _ in range(len(_orphans)):
-        request, arrays = _orphans.popleft()
+        request, arrays, others = _orphans.popleft()
         if _is_complete(request):
             finished += arrays
         else:
-            _orphans.append((request, arrays))
+            _orphans.append((request, arrays, others))
     return finished
 
 

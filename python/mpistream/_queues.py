@@ -75,16 +75,29 @@ def _cuda(name: str, *arguments: Any) -> None:
 
 
 @contextmanager
-def _inside(context: c_void_p) -> Iterator[None]:
-    """The relaxed mode keeps these calls from breaking a capture, whichever stream has it."""
+def relaxed_capture_mode() -> Iterator[None]:
+    """Keeps this thread's calls from breaking a capture, whichever stream has it."""
     mode = c_int(_CAPTURE_MODE_RELAXED)
-    _cuda("cuCtxPushCurrent_v2", context)
     _driver().cuThreadExchangeStreamCaptureMode(byref(mode))
     try:
         yield
     finally:
         _driver().cuThreadExchangeStreamCaptureMode(byref(mode))
+
+
+@contextmanager
+def _inside(context: c_void_p) -> Iterator[None]:
+    _cuda("cuCtxPushCurrent_v2", context)
+    try:
+        with relaxed_capture_mode():
+            yield
+    finally:
         _driver().cuCtxPopCurrent_v2(byref(c_void_p()))
+
+
+def has_current_context() -> bool:
+    context = c_void_p()
+    return not _driver().cuCtxGetCurrent(byref(context)) and bool(context)
 
 
 def _default_context() -> c_void_p:

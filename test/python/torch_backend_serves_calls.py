@@ -1,8 +1,10 @@
 """The calls of torch.distributed give PyTorch's results, and DDP and FSDP one process's losses."""
 
 import copy
+import threading
+import weakref
 from datetime import timedelta
-from unittest import TestCase
+from unittest import TestCase, mock
 
 from harness import NEXT, ON_CUDA, PREVIOUS, RANK, SIZE, refused, run
 
@@ -10,11 +12,18 @@ import torch
 import torch.distributed as dist
 from mpi4py import MPI
 from torch.distributed import ReduceOp
+from torch.distributed import _functional_collectives as functional
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
 
 torch.set_num_threads(1)
 dist.init_process_group("mpistream", device_id=torch.device("cuda:0") if ON_CUDA else None)
+
+WORLD, SHORT = dist.group.WORLD, timedelta(milliseconds=10)
+
+
+def times_out(words="not complete after 0:00:00.01"):
+    return TestCase().assertRaisesRegex(dist.DistBackendError, words)
 
 
 def of(rank, device, *shape, dtype=torch.float32):
@@ -140,10 +149,9 @@ def case_work_is_asynchronous(device):
     work = dist.all_reduce(x, async_op=True)
     if RANK == 0:
         assert not work.is_completed()
-        if device == "cpu":
-            with TestCase().assertRaisesRegex(RuntimeError, "not complete after"):
-                work.wait(timedelta(milliseconds=10))
-        else:
+        with times_out():
+            work.wait(SHORT)
+        if device == "cuda":
             work.wait()
         MPI.COMM_WORLD.Barrier()
     doubled = work.get_future().then(lambda future: future.value()[0] * 2).wait()
@@ -172,6 +180,172 @@ def case_groups(device):
         dist.destroy_process_group(group)
 
 
+def case_groups_split(device):
+    """PyTorch splits only if there is an accelerator, to which the default group is bound."""
+    bound, members = WORLD.bound_device_id, [0, SIZE - 1]
+    assert bound == (torch.device("cuda:0") if ON_CUDA else None)
+    WORLD.bound_device_id = torch.device(device, 0)
+    with mock.patch.multiple(
+        torch.accelerator,
+        is_available=lambda: True,
+        current_accelerator=lambda: torch.device(device),
+    ):
+        group = dist.split_group(None, [members], timedelta(hours=1), group_desc="ends")
+    split_by_new_group = WORLD._get_backend(WORLD.bound_device_id).supports_splitting
+    WORLD.bound_device_id = bound
+    assert not split_by_new_group
+    assert isinstance(group, dist.ProcessGroup) == (RANK in members)
+    if RANK in members:
+        assert dist.get_process_group_ranks(group) == members and group.group_desc == "ends"
+        assert group._get_backend(torch.device(device)).options._timeout == timedelta(hours=1)
+        x = functional.all_reduce(of(RANK, device), "sum", group)
+        same(x + 0, of(0, device) + of(SIZE - 1, device))
+        dist.destroy_process_group(group)
+
+
+def case_group_describes_itself(device):
+    assert {"cpu", device} <= set(dist.distributed_c10d._device_capability())
+    before = WORLD._get_sequence_number_for_group()
+    dist.all_gather_into_tensor(of(0, device, SIZE), of(0, device, 1))
+    assert WORLD._get_sequence_number_for_group() == before + 1
+
+
+def case_methods_have_short_forms(device):
+    every = torch.stack([of(r, device) for r in range(SIZE)])
+    x, whole = of(RANK, device), torch.zeros_like(every)
+    WORLD.allgather(list(whole), x).wait()
+    same(whole, every)
+    WORLD.gather(list(whole.zero_()), x, root=1).wait()
+    same(whole, every * (RANK == 1))
+    WORLD.gather_single(whole.zero_(), x, 1).wait()
+    same(whole, every * (RANK == 1))
+    WORLD.allreduce(x, ReduceOp.MAX).wait()
+    same(x, every.amax(0))
+    WORLD.scatter(x, list(every), 0, timedelta(minutes=1)).wait()
+    same(x, every[RANK])
+    WORLD.reduce(x, 1, op=ReduceOp.MIN).wait()
+    WORLD.broadcast(x, 1).wait()
+    same(x, every.amin(0))
+    WORLD.reduce_scatter(x, list(every)).wait()
+    same(x, every[RANK] * SIZE)
+    WORLD.barrier().wait()
+
+
+def case_operations_coalesce(device):
+    sent, got, x = of(RANK, device, 20000), of(0, device, 20000), of(RANK, device)
+    with dist._coalescing_manager(device=torch.device(device)):
+        dist.recv(got, PREVIOUS)
+        dist.send(sent, NEXT)
+        dist.all_reduce(x)
+    same([got, x], [of(PREVIOUS, device, 20000), sum(of(r, device) for r in range(SIZE))])
+
+    parts = [[torch.empty(n, device=device) for n in (2, 5)] for _ in range(SIZE)]
+    WORLD.allgather_coalesced(parts, [of(RANK, device, n) for n in (2, 5)]).wait()
+    same(parts, [[of(r, device, n) for n in (2, 5)] for r in range(SIZE)])
+
+
+def case_compiled_graph_finds_work(device):
+    registered = torch._C._distributed_c10d._get_work_registry_size
+    with functional.allow_inflight_collective_as_graph_input_ctx():
+        x = of(RANK, device)
+        dist.all_reduce(x, async_op=True)
+        assert registered() == 1
+        same(functional.wait_tensor(x), sum(of(r, device) for r in range(SIZE)))
+        dist.all_reduce(x)
+        assert registered() == 0
+
+
+def freed_but_not_reusable(device):
+    stats = torch.cuda.memory_stats() if device == "cuda" else {}
+    return stats.get("active_bytes.all.current", 0) - stats.get("allocated_bytes.all.current", 0)
+
+
+def case_tensors_are_held_until_wait(device):
+    whole, own = torch.empty(SIZE << 18, device=device), late(of(RANK, device, 1 << 18))
+    alive, before = weakref.ref(own), freed_but_not_reusable(device)
+    if RANK != 0:
+        MPI.COMM_WORLD.Barrier()
+    work = dist.all_gather_into_tensor(whole, own, async_op=True)
+    del own
+    if RANK == 0:
+        is_held = alive() is not None
+        MPI.COMM_WORLD.Barrier()
+        assert is_held
+    work.wait()
+    assert alive() is None and freed_but_not_reusable(device) <= before
+    whole.new_zeros(1 << 18)  # likely in the input's memory
+    same(whole, torch.cat([of(r, device, 1 << 18) for r in range(SIZE)]))
+
+
+def case_dropped_send_arrives(device):
+    sent, got = of(RANK, device, 1 << 18), torch.empty(1 << 18, device=device)
+    alive = weakref.ref(sent)
+    dist.isend(sent, NEXT)
+    del sent
+    assert alive() is not None
+    MPI.COMM_WORLD.Barrier()
+    dist.recv(got, PREVIOUS)
+    same(got, of(PREVIOUS, device, 1 << 18))
+
+
+def case_host_waits_time_out(_):
+    group, x = dist.new_group(), of(RANK, "cpu")
+    group.set_timeout(SHORT)
+    if RANK == 0:
+        works = dist.all_reduce(x, group=group, async_op=True), dist.irecv(x.clone(), 1, group)
+        for work in works:
+            with times_out():
+                work.wait()
+        with times_out(r"the ranks \[1, 2\] have not come"):
+            group.monitored_barrier()
+    MPI.COMM_WORLD.Barrier()
+    group.set_timeout(timedelta(minutes=1))
+    if RANK == 0:
+        assert all(work.wait(timedelta(minutes=1)) for work in works)
+    else:
+        dist.all_reduce(x, group=group)
+        if RANK == 1:
+            dist.send(x, 0, group)
+        with times_out(r"the ranks \[1, 2\] have not come"):
+            group.monitored_barrier(SHORT)
+    same(x, sum(of(r, "cpu") for r in range(SIZE)))
+    group.monitored_barrier()
+    dist.destroy_process_group(group)
+
+
+def case_waiting_thread_holds_up_no_send(_):
+    got = torch.empty(6)
+    receiver = threading.Thread(target=dist.irecv(got, PREVIOUS).wait)
+    receiver.start()
+    MPI.COMM_WORLD.Barrier()
+    dist.send(of(RANK, "cpu"), NEXT)
+    receiver.join()
+    same(got, of(PREVIOUS, "cpu"))
+
+
+def case_graph_takes_messages(device):
+    def step(group):
+        sent, got, relayed = source * 3, torch.zeros_like(source), torch.zeros_like(source)
+        for work in dist.isend(sent, NEXT, group), dist.irecv(got, PREVIOUS, group):
+            work.wait()
+        if RANK < 2:
+            dist.recv(relayed, 0, group) if RANK else dist.send(got, 1, group)
+        return got, relayed
+
+    for group in [WORLD, dist.new_group()] if device == "cuda" else []:
+        source, graph = torch.zeros(5000, device=device), torch.cuda.CUDAGraph()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            step(group)
+        torch.cuda.synchronize()
+        with torch.cuda.graph(graph):
+            got, relayed = step(group)
+        for turn in range(3):
+            source.fill_(turn + RANK)
+            graph.replay()
+            same(got, torch.full_like(got, 3 * (turn + PREVIOUS)))
+            same(relayed, torch.full_like(got, 3 * (turn + SIZE - 1) * (RANK == 1)))
+
+
 def case_mistakes_are_named(device):
     x = of(RANK, device)
     with refused(MPI.ERR_COUNT, "bytes in the output"):
@@ -182,6 +356,12 @@ def case_mistakes_are_named(device):
         dist.all_reduce(x.to_sparse())
     with refused(MPI.ERR_COUNT, "split sizes"):
         dist.all_to_all_single(x, x.clone(), [6], [6])
+    with refused(MPI.ERR_RANK, "are not different ranks"):
+        WORLD.split_group([0, SIZE])
+    with refused(MPI.ERR_UNSUPPORTED_OPERATION, "has no abort"):
+        dist.distributed_c10d._abort_process_group(WORLD)
+    with TestCase().assertRaisesRegex(TypeError, "does not support shrinking"):
+        dist.shrink_group([NEXT])
     with TestCase().assertRaisesRegex(RuntimeError, "set MASTER_ADDR"):
         dist.new_group(backend="gloo")
 

@@ -17,7 +17,7 @@ NAME = "mpistream"
 def _create_group(options: Any, _: object) -> Any:
     from ._group import ProcessGroup
 
-    return ProcessGroup(options.group_rank, options.group_size, options.global_ranks_in_group)
+    return ProcessGroup.create(options)
 
 
 def _register() -> None:

@@ -1,20 +1,19 @@
-"""Stream communicators on which MPI's operations and PyTorch's run in one order, and their Work."""
+"""Stream communicators on which MPI's operations and PyTorch's run in one order."""
 
 from __future__ import annotations
 
-import threading
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from typing import Any, Callable
 
 import torch
-import torch.distributed as dist
 from mpi4py import MPI
 
 from .._comm import Comm
+from .._queues import relaxed_capture_mode
 from .._stream import Stream
-
-Tensors = list[torch.Tensor]
+from ._watchdog import Watch
+from ._work import CudaWork, HostWork, Tensors, Work
 
 
 def stream_comm(comm: MPI.Intracomm, source: object | None) -> Comm:
@@ -27,70 +26,12 @@ def stream_comm(comm: MPI.Intracomm, source: object | None) -> Comm:
     return created
 
 
-class Work(dist.Work):
-    def __init__(self, result: Tensors) -> None:
-        super().__init__()
-        self._result = result
-
-    def result(self) -> Tensors:
-        return self._result
-
-    def is_success(self) -> bool:
-        return True
-
-    def synchronize(self) -> None:
-        self.wait()
-
-
-class HostWork(Work):
-    def __init__(self, stream: Stream, result: Tensors, used: Tensors) -> None:
-        super().__init__(result)
-        self._stream, self._done = stream, threading.Event()
-        stream.Host_func_enqueue(lambda _: self._done.set(), used)
-
-    def is_completed(self) -> bool:
-        return self._done.is_set()
-
-    def wait(self, timeout: timedelta | None = None) -> bool:
-        if not self._done.wait(timeout.total_seconds() if timeout else None):
-            raise RuntimeError(f"mpistream: the operation is not complete after {timeout}")
-        self._stream._raise_failure()
-        return True
-
-    def get_future(self) -> Any:
-        """Waits, since a callback on the stream's own thread could not wait for a collective."""
-        self.wait()
-        future = torch.futures.Future()
-        future.set_result(self._result)
-        return future
-
-
-class CudaWork(Work):
-    def __init__(self, stream: torch.Stream, device: torch.device, result: Tensors) -> None:
-        super().__init__(result)
-        self._stream, self._device, self._event = stream, device, stream.record_event()
-
-    def is_completed(self) -> bool:
-        return bool(self._event.query())
-
-    def wait(self, timeout: timedelta | None = None) -> bool:
-        """Holds the current stream, not the caller."""
-        self._event.wait()
-        return True
-
-    def get_future(self) -> Any:
-        """Whoever waits for it, or follows it with a callback, follows the stream."""
-        future = torch._C.Future([self._device])
-        with self._stream:
-            future.set_result(self._result)
-        return future
-
-
 class HostExecutor:
     device = torch.device("cpu")
 
     def __init__(self, comm: Comm) -> None:
         self.comm = comm
+        self._watch = Watch("an operation on the host", is_fatal=False)
 
     def on_device(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -104,8 +45,10 @@ class HostExecutor:
     def run(self, function: Callable[[], object]) -> None:
         self.comm.stream.Host_func_enqueue(torch.inference_mode()(function))
 
-    def end(self, result: Tensors, used: Tensors) -> Work:
-        return HostWork(self.comm.stream, result, used)
+    def end(self, origin: None, result: Tensors, used: Tensors, timeout: timedelta) -> Work:
+        work = HostWork(self.comm.stream, result, used, timeout)
+        self._watch.add(work.done.is_set, [], timeout)
+        return work
 
 
 class CudaExecutor:
@@ -115,6 +58,19 @@ class CudaExecutor:
         self.comm, self.device, self._index = comm, stream.device, stream.device_index
         self._stream = torch.Stream(stream.stream_id, stream.device_index, stream.device_type)
         self._event = torch.Event(self.device)
+        self._watch = Watch(f"an operation on {self.device}", polling=self._polling)
+        self._captured: list[Tensors] = []
+
+    @classmethod
+    def create(cls, comm: MPI.Intracomm, device: torch.device, priority: int) -> CudaExecutor:
+        """Collective over comm. It has a stream of its own."""
+        stream = torch.cuda.Stream(device, priority=priority)
+        return cls(stream_comm(comm, stream), stream)
+
+    def _polling(self) -> AbstractContextManager[None]:
+        """A new thread would make a context on device 0, and its queries would spoil a capture."""
+        torch.cuda.set_device(self.device)
+        return relaxed_capture_mode()
 
     def on_device(self) -> Any:
         """The library takes a default stream for that of the current device."""
@@ -128,9 +84,12 @@ class CudaExecutor:
             and tensor.is_contiguous()
         )
 
-    def begin(self) -> None:
-        self._event.record(torch.accelerator.current_stream(self._index))
+    def begin(self) -> torch.Stream:
+        """Follows the current stream, which is the operation's origin."""
+        origin = torch.accelerator.current_stream(self._index)
+        self._event.record(origin)
         self._event.wait(self._stream)
+        return origin
 
     def empty(self, count: int, dtype: torch.dtype) -> torch.Tensor:
         with self._stream:
@@ -140,7 +99,12 @@ class CudaExecutor:
         with self._stream, torch.inference_mode():
             function()
 
-    def end(self, result: Tensors, used: Tensors) -> Work:
-        for tensor in used:
-            tensor.record_stream(self._stream)
-        return CudaWork(self._stream, self.device, result)
+    def end(self, origin: torch.Stream, result: Tensors, used: Tensors, timeout: timedelta) -> Work:
+        """Takes over the list used. A captured event cannot be queried, so it is not watched."""
+        work = CudaWork(self._stream, origin, result, used)
+        if torch.cuda.is_current_stream_capturing():
+            self._captured.append(used)
+        else:
+            self._captured.clear()
+            self._watch.add(work.event.query, used, timeout)
+        return work

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import warnings
 from datetime import timedelta
 from typing import Any, Callable
 
@@ -15,7 +16,8 @@ from .._datatypes import datatype_of
 from .._error import refuse
 from .._library import bind, call
 from .._messages import IN_PLACE
-from ._executors import CudaExecutor, HostExecutor, Tensors, Work
+from ._executors import CudaExecutor, HostExecutor
+from ._work import Tensors, Work
 
 _KINDS = {
     torch.bool: "b",
@@ -77,12 +79,12 @@ def _bind_sum(
     return bind("Allreduce_enqueue", IN_PLACE, address, count, datatype, op, executor.comm)
 
 
-def sum_in_place(executor: CudaExecutor, tensors: Tensors) -> Work:
+def sum_in_place(executor: CudaExecutor, tensors: Tensors, timeout: timedelta) -> Work:
     """DistributedDataParallel sums the same buckets in every step, whose launches wait for this."""
     enqueue = _bind_sum(executor, tensors[0].data_ptr(), tensors[0].numel(), tensors[0].dtype)
-    executor.begin()
+    origin = executor.begin()
     enqueue()
-    return executor.end(tensors, tensors)
+    return executor.end(origin, tensors, [*tensors], timeout)
 
 
 def _is_inside(part: torch.Tensor | None, whole: torch.Tensor) -> bool:
@@ -93,18 +95,25 @@ def _is_inside(part: torch.Tensor | None, whole: torch.Tensor) -> bool:
 class Operation:
     """Gives MPI contiguous tensors. Where those are copies, end() copies the results back."""
 
-    def __init__(self, executor: HostExecutor | CudaExecutor) -> None:
-        self.executor = executor
+    def __init__(self, executor: HostExecutor | CudaExecutor, timeout: timedelta) -> None:
+        self.executor, self.timeout = executor, timeout
         self._used: Tensors = []
         self._afterward: list[Callable[[], object]] = []
-        executor.begin()
+        self._origin: Any = executor.begin()
 
     def _use(self, tensor: torch.Tensor) -> torch.Tensor:
-        if tensor.device != self.executor.device or tensor.layout != torch.strided:
+        device = self.executor.device
+        if tensor.device.type != device.type or tensor.layout != torch.strided:
             raise refuse(
                 MPI.ERR_BUFFER,
-                f"expected a dense tensor on {self.executor.device}, not one of layout "
-                f"{tensor.layout} on {tensor.device}",
+                f"expected a dense tensor on {device}, not one of layout {tensor.layout} on "
+                f"{tensor.device}",
+            )
+        if tensor.device != device:
+            warnings.warn(
+                f"mpistream: tensors on {tensor.device} are copied by way of the group's GPU, "
+                f"{device}; choose the GPU before making a group, and have a group for each",
+                stacklevel=1,
             )
         self._used.append(tensor)
         return tensor
@@ -124,8 +133,9 @@ class Operation:
 
     def flat(self, tensor: torch.Tensor, reads: bool = False, writes: bool = False) -> torch.Tensor:
         is_plain = tensor.layout == torch.strided and not (tensor.is_conj() or tensor.is_neg())
-        if is_plain and tensor.is_contiguous():
-            return self._use(tensor)
+        if is_plain and tensor.is_contiguous() and tensor.device == self.executor.device:
+            self._used.append(tensor)
+            return tensor
         return self.joined([tensor], reads, writes)
 
     def enqueue(self, name: str, *arguments: Any) -> None:
@@ -170,40 +180,6 @@ class Operation:
         self.executor.run(lambda: tensor.div_(size, rounding_mode=rounding))
 
     def end(self, result: Tensors) -> Work:
-        for function in self._afterward:
-            self.executor.run(function)
-        return self.executor.end(result, self._used)
-
-
-class MessageWork(Work):
-    """A message holds its stream only from its wait on, so sends and receives go in any order."""
-
-    def __init__(self, operation: Operation, request: MPI.Request, result: Tensors) -> None:
-        super().__init__(result)
-        self._operation, self._request, self._status = operation, request, MPI.Status()
-        self._ended: Work | None = None
-
-    def _end(self) -> Work:
-        if self._ended is None:
-            with self._operation.executor.on_device():
-                if self._request:
-                    self._operation.executor.comm.Wait_enqueue(self._request, self._status)
-                self._ended = self._operation.end(self._result)
-        return self._ended
-
-    def is_completed(self) -> bool:
-        if self._ended is None and not self._request.Test(self._status):
-            return False
-        return bool(self._end().is_completed())
-
-    def wait(self, timeout: timedelta | None = None) -> bool:
-        return bool(self._end().wait(timeout))
-
-    def get_future(self) -> Any:
-        return self._end().get_future()
-
-    def _source_rank(self) -> int:
-        self._end()
-        with self._operation.executor.on_device():
-            self._operation.executor.comm.stream.Synchronize()
-        return self._status.source
+        while self._afterward:
+            self.executor.run(self._afterward.pop(0))
+        return self.executor.end(self._origin, result, self._used, self.timeout)

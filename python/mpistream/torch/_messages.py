@@ -1,0 +1,126 @@
+"""A group's messages. They are in no order with its collectives, so they have their own streams."""
+
+from __future__ import annotations
+
+from array import array
+from datetime import timedelta
+from typing import Any
+
+import torch
+from mpi4py import MPI
+
+from .. import _keeper
+from .._error import refuse
+from .._library import call
+from .._queues import LEGACY, has_current_context
+from ._executors import CudaExecutor, stream_comm
+from ._operation import Operation, as_bytes
+from ._work import Tensors, Work, poll, timed_out
+
+
+def _has_chosen_gpu() -> bool:
+    is_initialized = torch.cuda.is_initialized()
+    return bool(is_initialized and (torch.cuda.device_count() == 1 or has_current_context()))
+
+
+class CudaMessages:
+    """Gives the executor of the messages on CUDA tensors.
+
+    Any two ranks may exchange the first message, so the communicator is made with the group. A rank
+    that has not chosen its GPU by then can have only the default stream, which cannot be captured.
+    """
+
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self._executor: CudaExecutor | None = None
+        self._is_used = False
+        self._has_own_stream = _has_chosen_gpu()
+        if self._has_own_stream:
+            device = torch.device("cuda", torch.cuda.current_device())
+            self._executor = CudaExecutor.create(comm, device, priority=0)
+            self.comm = self._executor.comm
+        else:
+            self.comm = stream_comm(comm, LEGACY if torch.cuda.is_available() else None)
+
+    def move_to(self, comm: MPI.Intracomm, device: torch.device) -> None:
+        """Collective over comm. Once any rank has started a message, all have to stay."""
+        is_elsewhere = self._executor is None or self._executor.device != device
+        flags = array("i", [is_elsewhere, self._is_used])
+        comm.Allreduce(MPI.IN_PLACE, flags, MPI.LOR)
+        any_is_elsewhere, any_is_used = flags
+        if any_is_elsewhere and not any_is_used:
+            self.comm.Free()
+            self._executor = CudaExecutor.create(comm, device, priority=0)
+            self.comm, self._has_own_stream = self._executor.comm, True
+
+    def executor(self, device: torch.device) -> CudaExecutor:
+        if not self._has_own_stream and torch.cuda.is_current_stream_capturing():
+            raise refuse(
+                MPI.ERR_UNSUPPORTED_OPERATION,
+                "this group's messages cannot be captured, since it was made before the GPU was "
+                "chosen; call torch.cuda.set_device first, or give it a device_id",
+            )
+        if self._executor is None:
+            self._executor = CudaExecutor(self.comm, torch.cuda.default_stream(device))
+        self._is_used = True
+        return self._executor
+
+
+class MessageWork(Work):
+    """A message holds its stream only from its wait on, so sends and receives go in any order."""
+
+    def __init__(
+        self, operation: Operation, tensors: Tensors, sends: bool, peer: int, tag: int
+    ) -> None:
+        super().__init__(tensors)
+        self._operation, self._executor, self._peer = operation, operation.executor, peer
+        self._request = MPI.Request()
+        self._status = MPI.Status() if peer == MPI.ANY_SOURCE else None
+        self._ended: Work | None = None
+
+        (tensor,) = tensors
+        buffer = as_bytes(operation.flat(tensor, reads=sends, writes=not sends))
+        name = "Isend_enqueue" if sends else "Irecv_enqueue"
+        with self._executor.on_device():
+            self._executor.comm.stream._collect()
+            call(name, *buffer, peer, tag, self._executor.comm, self._request)
+
+    def __del__(self) -> None:
+        if self._request:
+            _keeper.adopt(self._request, [], self._operation)
+
+    def _end(self) -> Work:
+        if self._ended is None:
+            with self._executor.on_device():
+                if self._request:
+                    call("Wait_enqueue", self._request, self._status)
+                    if self._status is not None:
+                        self._executor.comm.stream._hold([], self._status)
+                self._ended = self._operation.end(self._result)
+        return self._ended
+
+    def _has_arrived(self) -> bool:
+        return not self._request or self._request.Test(self._status)
+
+    def is_completed(self) -> bool:
+        return self._has_arrived() and bool(self._end().is_completed())
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """A caller that blocks leaves the stream free, for other threads and after a timeout."""
+        if timeout or not self._result[0].is_cuda:
+            timeout = timeout or self._operation.timeout
+            if not poll(self._has_arrived, timeout):
+                raise timed_out(timeout)
+        return bool(self._end().wait(timeout))
+
+    def get_future(self) -> Any:
+        return self._end().get_future() if self._result[0].is_cuda else super().get_future()
+
+    def _source_rank(self) -> int:
+        if self._status is None:
+            return self._peer
+        if self._result[0].is_cuda and torch.cuda.is_current_stream_capturing():
+            raise refuse(MPI.ERR_RANK, "a captured receive has no source to tell; give it a src")
+        self.wait(self._operation.timeout)
+        return int(self._status.source)
+
+    source_rank = _source_rank
