@@ -13,6 +13,7 @@ test_package_libshort_send_la_LDFLAGS = -avoid-version -rpath $(abs_builddir)/te
 EXTRA_DIST += \
 	test/package/bench_writes_files.sh \
 	test/package/cmake/CMakeLists.txt \
+	test/package/cmake_finds_compilers.sh \
 	test/package/exports_match_list.sh \
 	test/package/info_reports_routes.sh \
 	test/package/install.sh \
@@ -24,4 +25,5 @@ EXTRA_DIST += \
 	test/package/nccl_abi_matches_header.sh \
 	test/package/petsc_is_patched.sh \
 	test/package/plain.c \
+	test/package/probes/CMakeLists.txt \
 	test/package/table_covers_mpi.sh

@@ -205,6 +205,15 @@ with_cmake() {
     for program in build/jacobi_*; do solves "$program"; done
 }
 
+# cmake_finds_compilers.sh points find_package(MPI) at them instead.
+probes_succeed() {
+    use from-tarball
+    CC=mpistream-cc CXX=mpistream-c++ cmake -B build -S "$top/test/package/probes"
+    cmake --build build
+    build/plain_c
+    build/plain_cxx
+}
+
 examples_build() {
     use from-tarball
     build_with_cmake .
@@ -260,6 +269,7 @@ collect
 rm -rf "$work/origin" "$work/clone" "$work/checkout" "$work/tarball"
 start link-order link_order_is_safe
 start examples examples_build
+start probes probes_succeed
 start fortran with_fortran
 start python with_python
 for source in from-pip from-tarball; do

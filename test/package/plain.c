@@ -1,6 +1,6 @@
 /* Calls nothing that the library wraps or adds, as a program does that leaves MPI to a solver
  * library. It passes if the solver's calls would reach mpistream. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include <dlfcn.h>
 #include <mpi.h>
 #include <stdio.h>
