@@ -1,9 +1,10 @@
-/* Launchers speak PMIx or PMI, and each leaves its own variables. Those of an outer launcher may be
- * there too, so all of them go into the job's identity. */
+/* Each launcher leaves its own variables, and those of an outer one may be there too. Which of them
+ * the MPI has listened to shows only after MPI_Init, so all go into the job's identity. */
 #include "config.h"
 
 #include "bypass/launcher.h"
 
+#include <ctype.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,35 @@
 #include <unistd.h>
 
 #include "util/map.h"
+
+static const struct launcher {
+    const char *job, *rank;
+} launchers[] = {
+    {"PMIX_NAMESPACE", "PMIX_RANK"},   /* PRRTE, and whatever else speaks PMIx */
+    {"PMI_FD", "PMI_RANK"},            /* Hydra, Flux, and Slurm's pmi2 */
+    {"PMI_PORT", "PMI_ID"},            /* Hydra with -pmi-port */
+    {"PALS_APID", "PALS_RANKID"},      /* Cray's PALS, which Slurm and Flux also stand in for */
+    {"SLURM_STEP_ID", "SLURM_PROCID"}, /* srun, whatever it speaks */
+};
+
+enum {
+    LAUNCHERS = sizeof launchers / sizeof *launchers
+};
+
+static const char *text_in(const char *name)
+{
+    const char *text = getenv(name);
+
+    return text ? text : "-";
+}
+
+/* The number that a variable begins with, or -1. */
+static long number_in(const char *name)
+{
+    const char *text = text_in(name);
+
+    return isdigit((unsigned char)*text) ? strtol(text, NULL, 10) : -1;
+}
 
 static FILE *open_proc(pid_t pid, const char *name)
 {
@@ -23,6 +53,9 @@ static FILE *open_proc(pid_t pid, const char *name)
 
 static bool shares_variable(pid_t pid, const char *name)
 {
+    if (!getenv(name))
+        return true;
+
     FILE *file = open_proc(pid, "environ");
     char *entry = NULL;
     size_t room = 0;
@@ -51,44 +84,61 @@ static pid_t parent_of(pid_t pid)
 }
 
 /* PMI names no job, but a server starts one job's processes. Scripts between it and the program
- * have the program's variables. */
+ * have the program's variables. Gives 0 if the server cannot be seen. */
 static pid_t find_pmi_server(void)
 {
-    pid_t pid = getppid();
+    pid_t pid = getenv("PMI_FD") ? getppid() : 0;
 
-    while (pid > 1 && shares_variable(pid, "PMI_FD") && shares_variable(pid, "PMI_RANK"))
+    while (pid > 1 && shares_variable(pid, "PMI_FD") && shares_variable(pid, "PMI_RANK") &&
+           shares_variable(pid, "PMI_SIZE"))
         pid = parent_of(pid);
-    return pid;
+    return pid > 1 ? pid : 0;
 }
 
-static bool has_pmi_socket(void)
+static bool names_job(const struct launcher *launcher)
 {
-    return getenv("PMI_FD") && getenv("PMI_RANK");
+    return getenv(launcher->job) && getenv(launcher->rank) &&
+           (strcmp(launcher->job, "PMI_FD") != 0 || find_pmi_server());
 }
 
 uint64_t ms_launcher_job(void)
 {
-    static const char *const names[] = {"PMIX_NAMESPACE", "PMIX_SERVER_TMPDIR", "PMI_PORT"};
-    pid_t server = has_pmi_socket() ? find_pmi_server() : 0;
     struct stat pids = {0};
+    bool is_named = false;
 
-    if (has_pmi_socket() ? server <= 1 : !getenv("PMIX_NAMESPACE") && !getenv("PMI_PORT"))
-        return 0;
     stat("/proc/self/ns/pid", &pids);
 
-    uint64_t job = ms_mix(pids.st_ino, (uint64_t)server);
-    for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
-        const char *value = getenv(names[i]);
-        job = ms_mix_text(job, value ? value : "-");
+    uint64_t job = ms_mix(pids.st_ino, (uint64_t)find_pmi_server());
+    job = ms_mix_text(job, text_in("PMIX_SERVER_TMPDIR"));
+    job = ms_mix_text(job, text_in("SLURM_JOB_ID"));
+    for (const struct launcher *launcher = launchers; launcher < launchers + LAUNCHERS;
+         launcher++) {
+        is_named = is_named || names_job(launcher);
+        if (strcmp(launcher->job, "PMI_FD") != 0) /* each rank has its own */
+            job = ms_mix_text(job, text_in(launcher->job));
     }
-    return job;
+    return is_named ? job : 0;
 }
 
-int ms_launcher_rank(void)
+unsigned ms_launchers_of_rank(int world_rank)
 {
-    const char *text = getenv(has_pmi_socket()     ? "PMI_RANK"
-                              : getenv("PMI_PORT") ? "PMI_ID"
-                                                   : "PMIX_RANK");
+    unsigned set = 0;
 
-    return text ? (int)strtol(text, NULL, 10) : -1;
+    for (int i = 0; i < LAUNCHERS; i++)
+        if (number_in(launchers[i].rank) == world_rank && names_job(&launchers[i]))
+            set |= 1U << i;
+    return set;
+}
+
+/* Slurm comes last: under an mpiexec, its variables are those of the MPI's daemon. It lists all
+ * nodes, and the first stands for this one. */
+long ms_launcher_local_size(void)
+{
+    static const char *const names[] = {"OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS",
+                                        "PALS_LOCAL_SIZE", "SLURM_STEP_TASKS_PER_NODE"};
+    long size = -1;
+
+    for (size_t i = 0; i < sizeof names / sizeof *names && size < 0; i++)
+        size = number_in(names[i]);
+    return size;
 }

@@ -8,7 +8,11 @@
  */
 uint64_t ms_launcher_job(void);
 
-/* The rank in MPI_COMM_WORLD that it has given this process, or -1. */
-int ms_launcher_rank(void);
+/* The launchers that name a job and have given the process this rank, a bit for each. An outer one
+ * may have done so by chance, but not for two processes of a job. */
+unsigned ms_launchers_of_rank(int world_rank);
+
+/* About how many of the job's ranks are on this node, or -1. */
+long ms_launcher_local_size(void);
 
 #endif

@@ -5,6 +5,7 @@
 #include "bypass/neighbours.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@
 
 struct card {
     int64_t world_rank; /* -1 for a rank that stays out */
+    unsigned launchers;
     bool is_world_full, is_threaded;
     struct ms_card card;
     struct ms_shared_name segment;
@@ -25,11 +27,22 @@ struct ms_neighbours ms_neighbours;
 
 static struct card cards[MS_MOST_NEIGHBOURS];
 
+/* Why there is no bypass, if the user could do something about it and has not been told. */
+static _Atomic(const char *) unsaid_objection;
+
+static const char unknown_launcher[] =
+    "the launcher's variables do not say which processes are this job's; start it with the MPI's "
+    "mpiexec or with srun, and pass their variables on";
+static const char alone[] =
+    "no other rank on this node has the library, or can be seen in /proc; give it to every rank, "
+    "and start containers with the host's PID and user namespaces";
+static const char none_willing[] = "no other rank on this node takes part";
+
 /* These two give the objection, if there is one. */
 static const char *fill_in(struct card *own)
 {
-    if (ms_launcher_rank() != ms_world_rank)
-        return "the launcher's variables are not this job's";
+    if (!(own->launchers = ms_launchers_of_rank(ms_world_rank)))
+        return unknown_launcher;
     if (ms_endpoint_card(&own->card) || ms_shared_create(sizeof(struct ms_segment), &own->segment))
         return ms_error_forget();
     own->world_rank = ms_world_rank;
@@ -43,9 +56,9 @@ static const char *add(const struct card *other, int *world_ranks)
 
     for (int i = 0; i < ms_neighbours.count; i++)
         if (world_ranks[i] == other->world_rank)
-            return "the launcher's variables do not tell jobs apart";
+            return unknown_launcher;
     if (!(neighbour->endpoint = ms_endpoint_meet(&other->card)))
-        return "a rank on this node shares no memory with this one";
+        return ms_endpoint_why_hidden;
     if (ms_shared_map(&other->segment, sizeof *neighbour->segment, &segment))
         return ms_error_forget();
     neighbour->segment = segment;
@@ -71,11 +84,12 @@ static const char *add_all(const struct card *own, int members)
 
     for (int i = 0; i < members && !objection; i++)
         if (are_neighbours(own, &cards[i]))
-            objection = add(&cards[i], world_ranks);
+            objection = own->launchers & cards[i].launchers ? add(&cards[i], world_ranks)
+                                                            : unknown_launcher;
     if (objection)
         return objection;
     if (ms_neighbours.count < 2)
-        return "no other rank on this node takes part";
+        return none_willing;
 
     for (int i = 0; i < ms_neighbours.count; i++)
         endpoints[i] = ms_neighbours.all[i].endpoint;
@@ -139,15 +153,33 @@ static int hold_rounds(int members, bool is_world_full, const char **objection)
     return err;
 }
 
+/* It is no loss to a rank that has its node to itself. */
+static bool is_loss(const char *objection)
+{
+    long local_size = ms_launcher_local_size();
+
+    return objection != none_willing && (objection == alone ? local_size > 1 : local_size != 1);
+}
+
+static void keep_for_warning(const char *objection)
+{
+    static char text[MS_ERROR_TEXT];
+
+    snprintf(text, sizeof text, "%s", objection);
+    unsaid_objection = text;
+}
+
 int ms_neighbours_meet(bool is_world_full, const char *objection)
 {
+    bool is_willing = !objection;
     int members = ms_bootstrap_join();
     int err = members > 1 ? hold_rounds(members, is_world_full, &objection) : MPI_SUCCESS;
 
     ms_bootstrap_end();
     if (!objection && members < 2)
-        objection = members ? "no other rank on this node has the library"
-                            : "the launcher does not say which processes are this job's";
+        objection = members ? alone : unknown_launcher;
+    if (is_willing && objection && is_loss(objection))
+        keep_for_warning(objection);
     if (err || objection)
         ms_neighbours_close();
     if (objection)
@@ -157,6 +189,20 @@ int ms_neighbours_meet(bool is_world_full, const char *objection)
                 "library",
                 ms_neighbours.count);
     return err;
+}
+
+void ms_neighbours_warn_of_staging(MPI_Comm comm)
+{
+    int size = 0;
+
+    if (!unsaid_objection || PMPI_Comm_size(comm, &size) || size < 2)
+        return;
+
+    const char *objection = atomic_exchange(&unsaid_objection, NULL);
+    if (objection)
+        ms_warn("device data goes through the host even within a node, which takes several times "
+                "as long: %s",
+                objection);
 }
 
 void ms_neighbours_end_sends(void)

@@ -3,9 +3,21 @@
 
 #include "request/staged.h"
 
+#include "bypass/neighbours.h"
 #include "device/nvtx.h"
 #include "staged/partitioned.h"
 #include "util/summary.h"
+
+/* A small message gains little by it. */
+static bool misses_bypass(const struct ms_staged *staged)
+{
+    size_t bytes = 0;
+
+    for (size_t i = 0; i < staged->count; i++)
+        bytes += staged->pieces[i].buffer.bytes;
+    return bytes > MS_EAGER_BYTES && (ms_verb_has(staged->call.verb, MS_SENDS) ||
+                                      ms_verb_has(staged->call.verb, MS_COLLECTIVE));
+}
 
 int ms_issue_staged(const struct ms_call *call, struct ms_comm *comm, struct ms_staged *staged)
 {
@@ -26,6 +38,8 @@ int ms_issue_staged(const struct ms_call *call, struct ms_comm *comm, struct ms_
     }
     ms_nvtx_end(range);
     ms_summary_add(call->name, MS_CALLS, !err);
+    if (!err && !ms_neighbours.count && misses_bypass(staged))
+        ms_neighbours_warn_of_staging(call->comm);
 
     if (request) {
         request->staged = staged;

@@ -19,4 +19,10 @@ test_bypass_messages_with_refusals_SOURCES = test/bypass/messages_match_model.c 
 # It is not linked with the library.
 check_PROGRAMS += test/bypass/unchanged
 
+check_LTLIBRARIES += test/bypass/libhide_launcher.la
+test_bypass_libhide_launcher_la_SOURCES = test/bypass/hide_launcher.c
+test_bypass_libhide_launcher_la_LDFLAGS = -avoid-version -Wl,--as-needed \
+	-rpath $(abs_builddir)/test/bypass
+
+EXTRA_DIST += test/bypass/launchers_are_known.sh
 EXTRA_DIST += test/bypass/list test/bypass/bypass_needs_no_flag.sh

@@ -43,6 +43,7 @@ expect 0 '^2$' as 1 2 CUDA_VISIBLE_DEVICES=2 "${show[@]}"
 slurm=(SLURM_LOCALID=2 SLURM_NODEID=3 'SLURM_STEP_TASKS_PER_NODE=1,2(x2),3,1')
 expect 0 '^0,2,1,3$' env "${slurm[@]}" "${show[@]}"
 expect 0 '^3,0,2,1$' as 1 2 "${slurm[@]}" "${show[@]}"
+expect 0 '^3,0,2,1$' env PALS_LOCAL_RANKID=1 PALS_LOCAL_SIZE=2 "${show[@]}"
 expect 0 '^2,1,3,0$' env OMPI_COMM_WORLD_LOCAL_RANK=3 OMPI_COMM_WORLD_LOCAL_SIZE=4 "${show[@]}"
 expect 0 'only rank.*1,3,0,2$' "${show[@]}"
 

@@ -53,7 +53,8 @@ static int slurm_ranks(const char *name)
          name);
 }
 
-/* Slurm comes last: under an mpiexec, its variables are those of the MPI's daemon. */
+/* Under an mpiexec, Slurm's variables are those of the MPI's daemon. Slurm sets only some of
+ * PALS's. */
 static void find_place(int *rank, int *ranks)
 {
     static const struct {
@@ -63,6 +64,7 @@ static void find_place(int *rank, int *ranks)
         {"OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE", number_in},
         {"MPI_LOCALRANKID", "MPI_LOCALNRANKS", number_in},
         {"SLURM_LOCALID", "SLURM_STEP_TASKS_PER_NODE", slurm_ranks},
+        {"PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE", number_in},
     };
 
     for (size_t i = 0; i < sizeof launchers / sizeof *launchers; i++) {
@@ -76,7 +78,7 @@ static void find_place(int *rank, int *ranks)
         return;
     }
     warnx("--bind-gpu takes this for the only rank on its node; for another launcher than MPICH's, "
-          "Open MPI's or Slurm's, set MPI_LOCALRANKID and MPI_LOCALNRANKS");
+          "Open MPI's, Slurm's or Cray's, set MPI_LOCALRANKID and MPI_LOCALNRANKS");
     *rank = 0;
     *ranks = 1;
 }
