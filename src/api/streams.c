@@ -168,10 +168,10 @@ static int duplicate(MPI_Comm comm, struct ms_stream *const *streams, int count,
     if (!err && multiplex)
         err = ms_comm_multiplex(created);
     if (!err)
-        ms_engine_look_around(); /* shows a beacon, which all have once they agree on NCCL */
+        ms_engine_await_trials(); /* shows a beacon, which all have once they agree on NCCL */
     err = err ? err : ms_nccl_begin(comm, created, true);
     if (!err)
-        ms_engine_look_around();
+        ms_engine_await_trials();
     if (err) {
         ms_comm_detach(*newcomm);
         PMPI_Comm_free(newcomm);

@@ -343,6 +343,7 @@ int ms_bypass_start(struct ms_bypass_op *const *ops, size_t count)
     struct ms_copier copier = {0};
     int err = MPI_SUCCESS;
 
+    ms_engine_look_around();
     for (size_t i = 0; i < count && !err; i++)
         err = prepare_start(ops[i], &copier);
     err = ms_copier_flush(&copier, err);

@@ -4,7 +4,9 @@
 #include "bypass/rndv.h"
 
 #include "bypass/spill.h"
+#include "engine/engine.h"
 #include "transport/ipc.h"
+#include "transport/reach.h"
 
 /* The unclaimed descriptors, oldest first. Each has the link before its number. */
 static struct ms_link links[MS_MOST_NEIGHBOURS * MS_RNDVS];
@@ -111,6 +113,8 @@ static bool map(struct ms_rndv *rndv, const struct ms_buffer *to, struct ms_view
     struct ms_endpoint *sender = ms_neighbours.all[rndv->sender].endpoint;
     struct ms_device *device = device_for(rndv, to);
 
+    if (device && ms_reach_is_untried(sender, &rndv->rkey, device))
+        ms_engine_look_around();
     if (device && ms_ipc_open(sender, &rndv->rkey, device, from, &pull->mapping))
         return true;
     rndv->is_unmappable = sender->unmappable;

@@ -167,7 +167,7 @@ static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *door
 {
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
     unsigned flags = CU_STREAM_WAIT_VALUE_GEQ |
-                     (device->is_far && cuda(device)->can_flush ? CU_STREAM_WAIT_VALUE_FLUSH : 0);
+                     (device->is_far && device->can_flush ? CU_STREAM_WAIT_VALUE_FLUSH : 0);
     CUresult result =
         doorbell ? ms_cu.cuStreamWriteValue32(queue, (CUdeviceptr)doorbell, 1, 0) : CUDA_SUCCESS;
 

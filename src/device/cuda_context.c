@@ -34,7 +34,7 @@ static void describe(struct ms_cuda_device *device)
              (unsigned)ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) & 0xff,
              (unsigned)ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID) & 0xff);
     ms_cu.get_uuid((CUuuid *)device->base.uuid, self);
-    device->can_flush = ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES);
+    device->base.can_flush = ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES);
 #ifndef __x86_64__
     device->base.is_far = true;
 #endif

@@ -100,8 +100,7 @@ struct ms_cuda_device {
         attempt_kernels[4]; /* for collectives and for messages, with few parts and with many */
     unsigned census_blocks; /* as many as the GPU can hold */
     CUstream probe;         /* nearly always idle; asking about it shows the state of the context */
-    bool can_flush;
-    bool overlaps; /* the kernels wait for the one before them by themselves */
+    bool overlaps;          /* the kernels wait for the one before them by themselves */
     struct ms_cuda_device *next;
 };
 

@@ -47,6 +47,7 @@ struct ms_device {
     bool side_by_side;         /* kernels of several processes run at once */
     bool may_spin;             /* no watchdog ends a long kernel */
     bool orders_remote_writes; /* its kernels see what a network card has written, with no flush */
+    bool can_flush; /* a stream's wait can flush what others have written, and does once is_far */
 
     struct ms_pool pinned; /* host memory that the device reaches */
     struct ms_pool arena;  /* device memory that peers can map */

@@ -10,7 +10,8 @@
 #include "util/runtime.h"
 
 enum {
-    POLLS_PER_POKE = 4
+    POLLS_PER_POKE = 4,
+    TRIALS_TIMEOUT_NS = 1000000000 /* a worker that takes so long is stuck behind a stream */
 };
 
 struct ms_engine ms_engine = {.lock.rank = MS_LOCK_ENGINE};
@@ -92,8 +93,17 @@ enum ms_activity ms_engine_try_pass(void)
 void ms_engine_look_around(void)
 {
     ms_endpoint_announce();
-    if (!ms_engine.enqueued)
-        ms_reach_explore();
+    ms_reach_explore(!ms_engine.enqueued);
+}
+
+void ms_engine_await_trials(void)
+{
+    struct ms_backoff backoff = {0};
+    uint64_t until = ms_now_ns() + TRIALS_TIMEOUT_NS;
+
+    ms_endpoint_announce();
+    while (ms_reach_explore(!ms_engine.enqueued) && ms_now_ns() < until)
+        ms_backoff_pause(&backoff);
 }
 
 void ms_engine_pause(enum ms_activity activity, struct ms_backoff *backoff)

@@ -83,6 +83,9 @@ void ms_engine_pause(enum ms_activity activity, struct ms_backoff *backoff);
 /* For the program's threads: tells the neighbours of our devices, and tries the way to theirs. */
 void ms_engine_look_around(void);
 
+/* The same for a call that sets something up, which waits a while if a worker makes the trials. */
+void ms_engine_await_trials(void);
+
 /* ---- The lock, and work that is kept out from under it: lock.c ---- */
 
 void ms_engine_lock(void);

@@ -10,6 +10,7 @@
 #include "engine/engine.h"
 #include "kernel_route/engine/attempt.h"
 #include "transport/ipc.h"
+#include "transport/reach.h"
 #include "util/log.h"
 #include "util/stall.h"
 
@@ -163,6 +164,8 @@ static void patrol(struct ms_job *job)
         quiet = is_staging_used() ? 0 : quiet + 1;
     }
     ms_engine.hooks->patrol();
+    if (ms_engine.captured) /* a program that only launches graphs makes no more calls */
+        ms_reach_explore(false);
     bool long_quiet = quiet >= QUIET_TICKS_BEFORE_TRIM;
     for (struct ms_device *device = ms_devices; device; device = device->next)
         if ((long_quiet && !trimmed && exceeds_cache(device)) || ms_ipc_has_stale(device))

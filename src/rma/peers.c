@@ -74,12 +74,12 @@ static int meet_all(struct ms_rma *rma, struct peer_info *infos)
     ms_buffer_rkey(&rma->win->memory, false, &own.memory);
     ms_endpoint_announce();
     int err = await(PMPI_Ibarrier(comm, &request), &request);
-    ms_engine_look_around(); /* shows a beacon, which the second look tries */
+    ms_engine_await_trials(); /* shows a beacon, which the second look tries */
     if (!err)
         err = await(PMPI_Iallgather(&own, sizeof own, MPI_BYTE, infos, sizeof own, MPI_BYTE, comm,
                                     &request),
                     &request);
-    ms_engine_look_around();
+    ms_engine_await_trials();
     for (int rank = 0; rank < rma->size && !err; rank++) {
         meet(rma, rank, &infos[rank]);
         sends |= !rma->peers[rank].control || (!rma->peers[rank].mapped && rma->peers[rank].size);

@@ -197,16 +197,10 @@ void ms_endpoint_announce(void)
     if (announced == ms_device_changes || !ms_self)
         return;
 
-    struct ms_inbox *inbox = ms_self->inbox;
     pthread_mutex_lock(&lock);
-    announced = ms_device_changes;
-    for (int backend = 0; backend < MS_BACKENDS; backend++) {
-        const struct ms_device *device = ms_device_newest(backend);
-        if (device && memcmp(inbox->uuid[backend], device->uuid, MS_UUID_BYTES) != 0)
-            memcpy(inbox->uuid[backend], device->uuid, MS_UUID_BYTES);
-        inbox->has_device[backend] = device;
-        inbox->has_kernels[backend] = device && device->has_kernels;
-    }
+    unsigned changes = ms_device_changes;
+    ms_reach_announce();
+    announced = changes; /* only now may another thread go on to hand out an rkey */
     for (const struct ms_device *device = ms_devices; device; device = device->next)
         if (ms_topology_near(device->address, &near_gpu))
             break;
@@ -216,20 +210,16 @@ void ms_endpoint_announce(void)
 
 bool ms_endpoint_can_map(const struct ms_endpoint *endpoint, struct ms_device *device)
 {
-    int backend = device->ops->index;
-
     return endpoint->inbox && !endpoint->unmappable && device->has_kernels &&
-           endpoint->inbox->has_kernels[backend] && ms_reach_extends_to(endpoint, device);
+           ms_reach_extends_to_any(endpoint, device);
 }
 
 unsigned ms_endpoint_sharers(const struct ms_device *device)
 {
-    int backend = device->ops->index;
     unsigned count = 1 + !!ms_endpoint_why_hidden;
 
     for (const struct ms_endpoint *endpoint = ms_endpoints; endpoint; endpoint = endpoint->next)
-        count += endpoint != ms_self && endpoint->inbox->has_device[backend] &&
-                 ms_reach_shares_gpu(endpoint, device);
+        count += endpoint != ms_self && ms_reach_uses_gpu(endpoint, device);
     return count;
 }
 

@@ -9,6 +9,8 @@
 
 enum {
     MS_RING_BYTES = 1 << 20,
+    MS_MOST_GPUS = 32,         /* of a process. Peers do not map the memory of further ones... */
+    MS_MOST_CONTEXTS = 256,    /* ...nor, if it has several GPUs, that of further contexts */
     MS_LARGEST_PAGE = 64 << 10 /* what is pinned by itself has whole pages */
 };
 
@@ -30,12 +32,32 @@ struct ms_outbox {
     };
 };
 
-/* A device's beacon, as neighbours find it: see reach.h. */
-struct ms_beacon_card {
-    _Atomic uint64_t lit_on; /* the owner's address of the device, or 0 */
-    struct ms_rkey rkey;
+/* A GPU and its beacon, as neighbours find them: see reach.h. */
+struct ms_gpu_card {
+    int backend;
+    char uuid[MS_UUID_BYTES];
+    atomic_bool has_kernels;
+    _Atomic uint64_t lit_on; /* the owner's address of the device that has the beacon, or 0 */
+    struct ms_rkey beacon;
     uint64_t nonce;
     atomic_uint visitors;
+};
+
+/* The GPUs that a process has used. Entries are only added. */
+struct ms_gpus {
+    atomic_uint changes;
+    atomic_int count, context_count;
+    struct ms_gpu_card cards[MS_MOST_GPUS];
+    struct {
+        uint64_t address; /* of the device, as an rkey has it */
+        int gpu;
+    } contexts[MS_MOST_CONTEXTS];
+};
+
+enum ms_trial {
+    MS_TRIAL_UNTRIED,
+    MS_TRIAL_FAILED,
+    MS_TRIAL_PASSED
 };
 
 struct ms_inbox {
@@ -48,8 +70,7 @@ struct ms_inbox {
     atomic_bool map_cache_full; /* it has mapped too many of their buffers */
     atomic_bool has_sent_all;   /* it is ending, and its sends are complete */
     atomic_bool closed;
-    char uuid[MS_BACKENDS][MS_UUID_BYTES];
-    struct ms_beacon_card beacons[MS_BACKENDS];
+    struct ms_gpus gpus;
 
     /* A ring of messages: see shm.c. */
     _Alignas(64) struct ms_lock writing;
@@ -82,14 +103,15 @@ enum ms_path {
 struct ms_endpoint {
     uint64_t id;
     const struct ms_transport *transport;
-    struct ms_inbox *inbox;                       /* NULL on another node */
-    struct ms_list backlog;                       /* messages that its ring had no room for */
-    atomic_bool unmappable;                       /* mapping its device memory has failed */
-    _Atomic(const struct ms_device *) tried_from; /* if it is on another GPU... */
-    _Atomic(const char *) obstacle;               /* ...and why that has failed, or NULL */
+    struct ms_inbox *inbox;         /* NULL on another node */
+    struct ms_list backlog;         /* messages that its ring had no room for */
+    atomic_bool unmappable;         /* mapping its device memory has failed */
+    _Atomic(const char *) obstacle; /* why a trial has failed, or NULL */
+    atomic_uint explored;           /* the changes of its GPUs and ours that the trials have seen */
     bool are_controls_pinned;
     enum ms_path path; /* of the last large message to it; the engine's */
     struct ms_endpoint *next;
+    _Atomic uint8_t trials[MS_MOST_GPUS][MS_MOST_GPUS]; /* an ms_trial, from our GPU to its */
 };
 
 /* This process and all its neighbours, newest first. Entries stay until ms_endpoint_close_all(). */

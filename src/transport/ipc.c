@@ -134,7 +134,7 @@ bool ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct m
                                  .device = device};
         return rkey->device == (uintptr_t)device;
     }
-    return device->has_kernels && ms_reach_extends_to(owner, device) &&
+    return device->has_kernels && ms_reach_extends_to(owner, rkey, device) &&
            ms_ipc_map(owner, rkey, device, view, out);
 }
 

@@ -14,6 +14,7 @@ test_graphs_libmpistream_la_CPPFLAGS = $(libmpistream_la_CPPFLAGS)
 test_graphs_libmpistream_la_CFLAGS = $(libmpistream_la_CFLAGS)
 test_graphs_libmpistream_la_LIBADD = test/lib/libinternals.la
 test_graphs_libmpistream_la_LDFLAGS = $(filter-out -Wl%exports.map,$(libmpistream_la_LDFLAGS)) \
-	-rpath $(abs_builddir)/test/graphs -Wl,--wrap=ms_backend_cpu -Wl,--wrap=ms_device_open
+	-rpath $(abs_builddir)/test/graphs -Wl,--wrap=ms_backend_cpu -Wl,--wrap=ms_device_open \
+	-Wl,--wrap=ms_guarded_query
 
 EXTRA_DIST += test/graphs/list

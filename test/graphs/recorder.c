@@ -3,7 +3,7 @@
  * Each entry of the table that appends to a queue needs a wrapper here, which makes a node of its
  * arguments, and a case in run_node(). One thread at a time uses a capture.
  *
- * It also makes up several GPUs: TEST_GPUS has a letter for each rank's. */
+ * It also makes up several GPUs: TEST_GPUS has a letter for each rank's first. */
 #include "config.h"
 
 #include "recorder.h"
@@ -64,10 +64,13 @@ struct member {
 extern const struct ms_backend __real_ms_backend_cpu;
 struct ms_backend __wrap_ms_backend_cpu;
 void __real_ms_device_open(struct ms_device *device);
+int __real_ms_guarded_query(const void *at, struct ms_memory *memory);
 
 static const struct ms_backend *const cpu = &__real_ms_backend_cpu;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ms_list members;
+static atomic_int mappings;
+static struct ms_map owners; /* the devices of allocations that have been moved, by their ids */
 
 static void *allocate(size_t bytes)
 {
@@ -198,6 +201,23 @@ static char letter_in(const char *variable)
     return letters[ms_world_rank];
 }
 
+/* The last byte of an export is spare, and names the GPU. */
+static int share(struct ms_device *device, void *base, struct ms_export *export)
+{
+    int err = cpu->share(device, base, export);
+
+    export->bytes[sizeof export->bytes - 1] = *device->uuid;
+    return err;
+}
+
+static bool is_cut_off(const struct ms_device *device, const struct ms_export *export)
+{
+    char owner = export->bytes[sizeof export->bytes - 1];
+
+    return owner != *device->uuid &&
+           (owner == TEST_CUT_OFF_GPU || *device->uuid == TEST_CUT_OFF_GPU);
+}
+
 /* The first mapping is of a beacon. TEST_BUS has a letter for each rank: with "v" its mappings lead
  * nowhere, with "r" they are refused, and with "o" every other one is open in another context. */
 static int map(struct ms_device *device, const struct ms_export *export, void **base)
@@ -205,7 +225,8 @@ static int map(struct ms_device *device, const struct ms_export *export, void **
     static atomic_int calls;
     char fault = letter_in("TEST_BUS");
 
-    if (fault == 'v')
+    mappings++;
+    if (fault == 'v' || is_cut_off(device, export))
         return cpu->alloc(device, 64 << 20, base);
     if (fault == 'r' || (fault == 'o' && calls++ % 2))
         return ms_fail(fault == 'r' ? MPI_ERR_OTHER : MPI_ERR_PENDING,
@@ -218,6 +239,7 @@ __attribute__((constructor)) static void fill_table(void)
     struct ms_backend *table = &__wrap_ms_backend_cpu;
 
     *table = *cpu;
+    table->share = share;
     table->map = map;
     table->launch = launch_kernel;
     table->signal = signal_and_wait;
@@ -238,7 +260,40 @@ void __wrap_ms_device_open(struct ms_device *device)
     __real_ms_device_open(device);
 }
 
+int __wrap_ms_guarded_query(const void *at, struct ms_memory *memory)
+{
+    int err = __real_ms_guarded_query(at, memory);
+    struct ms_device *owner = err ? NULL : ms_map_get(&owners, memory->id);
+
+    if (owner)
+        memory->device = owner;
+    return err;
+}
+
 /* ---- The harness's side ---- */
+
+static int count_mappings(void)
+{
+    return mappings;
+}
+
+static void move_to_new_gpu(const void *buffer, char gpu)
+{
+    static struct ms_device devices[8];
+    static atomic_int count;
+    struct ms_device *device = &devices[count++];
+    struct ms_memory memory;
+
+    ms_must(__real_ms_guarded_query(buffer, &memory));
+    *device = (struct ms_device){.ops = &__wrap_ms_backend_cpu,
+                                 .uuid = {gpu},
+                                 .blocks = 1,
+                                 .side_by_side = true,
+                                 .may_spin = true};
+    __real_ms_device_open(device);
+    ms_device_load(device, true);
+    ms_must(ms_map_put(&owners, memory.id, device));
+}
 
 static struct ms_stream *find(MPIX_Stream handle)
 {
@@ -353,4 +408,6 @@ MS_EXPORT const struct test_recorder test_recorder = {
     .launch = launch,
     .retain = retain,
     .release = release,
+    .count_mappings = count_mappings,
+    .move_to_new_gpu = move_to_new_gpu,
 };

@@ -9,6 +9,9 @@
 
 #include <mpistream.h>
 
+/* Other GPUs can map its memory, and it theirs, but no data arrives. */
+#define TEST_CUT_OFF_GPU 'x'
+
 /* A list of work, which does not change once its capture has ended. */
 struct test_recording;
 
@@ -27,6 +30,11 @@ struct test_recorder {
     void (*launch)(struct test_recording *recording, MPIX_Stream stream);
     void (*retain)(struct test_recording *recording);
     void (*release)(struct test_recording *recording);
+
+    /* Makes up one more GPU for this process, and has a fresh allocation lie on it. */
+    void (*move_to_new_gpu)(const void *buffer, char gpu);
+    /* How often this process has asked to map memory of another. */
+    int (*count_mappings)(void);
 };
 
 extern const struct test_recorder test_recorder;

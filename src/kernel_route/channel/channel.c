@@ -77,7 +77,7 @@ static void connect_to(struct ms_channel *channel, int place)
     struct ms_board *board = ms_channel_board(channel);
     struct ms_view inbox;
 
-    if (ms_reach_is_untried(peer->endpoint, ms_home)) {
+    if (ms_reach_is_untried(peer->endpoint, &peer->control->inbox, ms_home)) {
         channel->untried |= 1U << place;
         return;
     }
