@@ -4,9 +4,9 @@
 
 #include "comm/comm.h"
 
-/* For a stream communicator that has been made from base. Without a device, the first use connects.
- */
-int ms_nccl_begin(MPI_Comm base, struct ms_comm *comm, bool has_device);
+/* For a stream communicator that has been made from base. Without may_connect, or if the ranks have
+ * not chosen their GPUs, the first use connects. */
+int ms_nccl_begin(MPI_Comm base, struct ms_comm *comm, bool may_connect);
 
 /* After a constructor, which may have no info. parent is NULL for a plain communicator. */
 int ms_nccl_inherit(const struct ms_comm *parent, enum ms_derivation derivation,

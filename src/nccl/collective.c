@@ -8,12 +8,20 @@
 #include "device/cuda.h"
 #include "nccl/connection.h"
 #include "nccl/library.h"
+#include "util/log.h"
 #include "util/stall.h"
 #include "util/summary.h"
 
 enum {
-    NONE = -1
+    NONE = -1,
+    COSTLY_BYTES = 1 << 20
 };
+
+/* Within a node our own routes serve as well. Between nodes, decline() has a look at the call. */
+static bool may_need_pairs(const struct ms_comm *comm)
+{
+    return comm->connection->use == MS_NCCL_ALL || comm->group->node_count > 1;
+}
 
 bool ms_nccl_has(const struct ms_call *call, const struct ms_comm *comm)
 {
@@ -21,10 +29,11 @@ bool ms_nccl_has(const struct ms_call *call, const struct ms_comm *comm)
         return false;
     switch (call->verb) {
     case MS_ALLTOALL:
-        return call->send.buf != MPI_IN_PLACE;
-    case MS_BCAST:
+        return call->send.buf != MPI_IN_PLACE && may_need_pairs(comm);
     case MS_GATHER:
     case MS_SCATTER:
+        return may_need_pairs(comm);
+    case MS_BCAST:
     case MS_ALLGATHER:
     case MS_REDUCE:
     case MS_ALLREDUCE:
@@ -128,6 +137,28 @@ static char *start_of_row(const struct ms_plan *plan, int rank)
     return is_row ? all : NULL;
 }
 
+static bool needs_pairs(const struct ms_plan *plan, int rank)
+{
+    if (plan->verb == MS_ALLGATHER)
+        return !start_of_row(plan, rank);
+    return plan->verb != MS_BCAST && !ms_verb_has(plan->verb, MS_REDUCES);
+}
+
+/* True for a call that suits NCCL, but not this connection. */
+static bool decline(const char *name, const struct ms_plan *plan, const struct ms_comm *comm)
+{
+    static atomic_bool has_warned;
+
+    if (comm->connection->use == MS_NCCL_ALL || !needs_pairs(plan, comm->group->rank))
+        return false;
+    if (plan->bytes >= COSTLY_BYTES && comm->group->node_count > 1 && !comm->group->rank &&
+        !atomic_exchange(&has_warned, true))
+        ms_warn("%s does not go through NCCL, which would have to connect every pair of ranks; "
+                "MPISTREAM_NCCL=all has it do that",
+                name);
+    return true;
+}
+
 static int launch(const struct ms_plan *plan, const struct ms_comm *comm, void *queue)
 {
     void *nccl = comm->connection->nccl;
@@ -198,7 +229,7 @@ int ms_nccl_collective(const struct ms_call *call, struct ms_comm *comm,
 
     int err = ms_parts_of_collective(call, &parts);
     err = err ? err : ms_plan_create(call, &parts, comm, place->device ? place : NULL, &plan);
-    *is_taken = err || suits(plan);
+    *is_taken = err || (suits(plan) && !decline(call->name, plan, comm));
     if (!err && *is_taken) {
         err = place->device ? put_on(place, plan, comm) : run(call->name, plan, comm);
         ms_summary_add(call->name, MS_CALLS, !err);

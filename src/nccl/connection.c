@@ -10,6 +10,11 @@
 #include "util/memory.h"
 #include "util/runtime.h"
 
+enum {
+    LEAST_WARM_UP_BYTES = 16,
+    MOST_WARM_UP_BYTES = 64 << 20
+};
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ms_list connections;
 
@@ -33,27 +38,76 @@ int ms_nccl_await(struct ms_device *device, void *queue)
     return err;
 }
 
-/* NCCL connects a pair of ranks at their first message. */
-static int greet_all(const struct ms_connection *connection, int ranks)
-{
-    struct ms_device *device = connection->device;
-    struct ms_block *bytes = NULL;
-    void *queue;
+/* One warm-up: NCCL's calls on a buffer whose bytes do not matter. */
+struct warm_up {
+    void *nccl, *queue;
+    char *at;
+    int rank, ranks;
+};
 
-    int err = ms_device_get_queue(device, &queue);
-    if (err)
-        return err;
-    if (!(err = ms_pool_get(&device->arena, (size_t)ranks + 1, &bytes))) {
-        ms_nccl.GroupStart();
-        for (int rank = 0; rank < ranks; rank++) {
-            ms_nccl.Send(bytes->at + ranks, 1, MS_NCCL_INT8, rank, connection->nccl, queue);
-            ms_nccl.Recv(bytes->at + rank, 1, MS_NCCL_INT8, rank, connection->nccl, queue);
-        }
-        err = ms_nccl_result(ms_nccl.GroupEnd(), "connecting");
+static int greet_all(const struct warm_up *run)
+{
+    ms_nccl.GroupStart();
+    for (int rank = 0; rank < run->ranks; rank++) {
+        ms_nccl.Send(run->at + run->ranks, 1, MS_NCCL_INT8, rank, run->nccl, run->queue);
+        ms_nccl.Recv(run->at + rank, 1, MS_NCCL_INT8, rank, run->nccl, run->queue);
     }
-    err = err ? err : ms_nccl_await(device, queue);
-    ms_block_release(bytes);
-    ms_device_put_queue(device, queue);
+    return ms_nccl.GroupEnd();
+}
+
+/* Switches can sum floats, and cannot multiply them, so the two get different algorithms. */
+static int run_collectives(const struct warm_up *run, size_t bytes)
+{
+    static const int ops[] = {MS_NCCL_SUM, MS_NCCL_PROD};
+    size_t count = bytes / sizeof(float);
+    size_t each = count / (size_t)run->ranks;
+    char *own = run->at + (size_t)run->rank * each * sizeof(float);
+    int result = each ? ms_nccl.AllGather(own, run->at, each, MS_NCCL_FLOAT, run->nccl, run->queue)
+                      : MS_NCCL_SUCCESS;
+
+    for (size_t i = 0; i < sizeof ops / sizeof *ops && !result; i++) {
+        result = ms_nccl.AllReduce(run->at, run->at, count, MS_NCCL_FLOAT, ops[i], run->nccl,
+                                   run->queue);
+        if (!result && each)
+            result = ms_nccl.ReduceScatter(run->at, own, each, MS_NCCL_FLOAT, ops[i], run->nccl,
+                                           run->queue);
+    }
+    return result;
+}
+
+/* A broadcast and a reduction always go round the ring. */
+static int run_algorithms(const struct warm_up *run)
+{
+    int result = ms_nccl.Broadcast(run->at, run->at, 1, MS_NCCL_INT8, 0, run->nccl, run->queue);
+
+    for (size_t bytes = LEAST_WARM_UP_BYTES; bytes <= MOST_WARM_UP_BYTES && !result; bytes *= 4)
+        result = run_collectives(run, bytes);
+    return result;
+}
+
+/* NCCL connects ranks for an algorithm, and a pair for messages, at the first use, and then waits
+ * for the peers. An enqueue call may not, so that use is now. NCCL_RUNTIME_CONNECT=0 would do it
+ * for the algorithms, but also for the program's own NCCL. */
+static int warm_up(const struct ms_comm *comm)
+{
+    const struct ms_connection *connection = comm->connection;
+    struct ms_device *device = connection->device;
+    struct warm_up run = {connection->nccl, .rank = comm->group->rank, .ranks = comm->group->size};
+    struct ms_block *block = NULL;
+
+    int err = ms_device_get_queue(device, &run.queue);
+    bool has_queue = !err;
+    err = err ? err : ms_pool_get(&device->arena, MOST_WARM_UP_BYTES, &block);
+    if (!(err = ms_runtime_agree(comm->handle, err))) {
+        run.at = block->at;
+        err = ms_nccl_result(run_algorithms(&run), "connecting");
+    }
+    if (!err && connection->use == MS_NCCL_ALL)
+        err = ms_nccl_result(greet_all(&run), "connecting");
+    err = err ? err : ms_nccl_await(device, run.queue);
+    ms_block_release(block);
+    if (has_queue)
+        ms_device_put_queue(device, run.queue);
     return err;
 }
 
@@ -80,7 +134,7 @@ int ms_nccl_connect(struct ms_comm *comm, struct ms_device *device)
         err = ms_nccl_result(ms_nccl.CommInitRank(&connection->nccl, group->size, id, group->rank),
                              "connecting");
     err = ms_runtime_agree(comm->handle, err);
-    err = err ? err : ms_runtime_agree(comm->handle, greet_all(connection, group->size));
+    err = err ? err : ms_runtime_agree(comm->handle, warm_up(comm));
     if (err && connection->nccl)
         ms_nccl.CommAbort(connection->nccl);
     if (err)
@@ -90,7 +144,7 @@ int ms_nccl_connect(struct ms_comm *comm, struct ms_device *device)
     return err;
 }
 
-int ms_nccl_create(struct ms_comm *comm, bool is_shared)
+int ms_nccl_create(struct ms_comm *comm, enum ms_nccl_use use, bool is_shared)
 {
     struct ms_connection *connection = comm->connection = ms_malloc(sizeof *connection);
 
@@ -99,6 +153,7 @@ int ms_nccl_create(struct ms_comm *comm, bool is_shared)
     *connection = (struct ms_connection){.lock = PTHREAD_MUTEX_INITIALIZER,
                                          .stream = ms_stream_retain(ms_comm_stream(comm, 0)),
                                          .users = 1,
+                                         .use = use,
                                          .is_shared = is_shared};
     pthread_mutex_lock(&lock);
     ms_list_append(&connections, &connection->link);
@@ -132,17 +187,12 @@ void ms_nccl_leave(struct ms_comm *comm)
         comm->connection = NULL;
 }
 
-int ms_nccl_connect_on_stream(struct ms_comm *comm)
+int ms_nccl_connect_on(struct ms_comm *comm, struct ms_device *device)
 {
-    struct ms_place place;
+    struct ms_cuda_scope scope = ms_cuda_enter(device->context, true);
 
-    int err = ms_runtime_agree(comm->handle, ms_stream_place(ms_comm_stream(comm, 0), &place));
-    if (err)
-        return err;
-
-    struct ms_cuda_scope scope = ms_cuda_enter(place.device->context, true);
     pthread_mutex_lock(&comm->connection->lock);
-    err = ms_nccl_connect(comm, place.device);
+    int err = ms_nccl_connect(comm, device);
     pthread_mutex_unlock(&comm->connection->lock);
     ms_cuda_leave(scope);
     return err;

@@ -6,6 +6,7 @@
 #define MS_NCCL_CONNECTION_H
 
 #include "comm/comm.h"
+#include "util/settings.h"
 
 struct ms_connection {
     struct ms_link link;
@@ -15,14 +16,15 @@ struct ms_connection {
     struct ms_stream *stream;
     struct ms_error failure;
     atomic_int users; /* of the program's communicators */
+    enum ms_nccl_use use;
     bool is_shared, is_captured, is_fatal;
 };
 
 /* Gives a communicator a connection that is not connected yet. */
-int ms_nccl_create(struct ms_comm *comm, bool is_shared);
+int ms_nccl_create(struct ms_comm *comm, enum ms_nccl_use use, bool is_shared);
 
-/* Collective: connects it on the device of the communicator's stream. */
-int ms_nccl_connect_on_stream(struct ms_comm *comm);
+/* Collective: connects it. */
+int ms_nccl_connect_on(struct ms_comm *comm, struct ms_device *device);
 
 /* Collective, when the program frees a communicator. Takes NULL. */
 void ms_nccl_leave(struct ms_comm *comm);

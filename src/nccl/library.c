@@ -6,7 +6,6 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "util/error.h"
 
@@ -16,9 +15,6 @@ static char obstacle[MS_ERROR_TEXT];
 
 static void load(void)
 {
-    /* Otherwise NCCL connects for each algorithm when it first uses that, and waits for peers. */
-    setenv("NCCL_RUNTIME_CONNECT", "0", false);
-
     void *library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
     bool ok = library;
 #define BIND(result, name, parameters)                                                             \

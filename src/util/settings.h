@@ -17,6 +17,11 @@ enum {
     MS_OFF,
     MS_ON
 };
+enum ms_nccl_use {
+    MS_NCCL_OFF,
+    MS_NCCL_ON,
+    MS_NCCL_ALL
+};
 enum {
     MS_LOG_WARN,
     MS_LOG_INFO,

@@ -56,6 +56,15 @@ test_launcher_mock_libcuda_la_CPPFLAGS = $(libmpistream_la_CPPFLAGS)
 check_PROGRAMS += test/cuda/two_gpus_exchange
 test_cuda_two_gpus_exchange_LDADD = test/launcher/mock/libcuda.la test/lib/libharness.la \
 	libmpistream.la $(CUDART_LIBS)
+
+check_LTLIBRARIES += test/launcher/mock/libnccl.la
+test_launcher_mock_libnccl_la_SOURCES = test/launcher/mock/nccl.c test/launcher/mock/nccl.h
+test_launcher_mock_libnccl_la_LIBADD = test/launcher/mock/libcuda.la
+test_launcher_mock_libnccl_la_CPPFLAGS = $(libmpistream_la_CPPFLAGS)
+test_launcher_mock_libnccl_la_LDFLAGS = -version-info 2:0:0 -rpath $(abs_builddir)/test/launcher/mock
+check_PROGRAMS += test/cuda/nccl_connects_what_it_needs
+test_cuda_nccl_connects_what_it_needs_LDADD = test/launcher/mock/libnccl.la \
+	$(test_cuda_two_gpus_exchange_LDADD)
 endif
 test_launcher_mock_libcuda_la_LDFLAGS = -version-info 1:0:0 -Wl,--as-needed \
 	-rpath $(abs_builddir)/test/launcher/mock
@@ -74,6 +83,7 @@ EXTRA_DIST += \
 	test/cluster/killed_ranks_leave_nothing.sh \
 	test/cluster/list \
 	test/cuda/misfit_driver_is_named.sh \
+	test/cuda/nccl_connects_what_it_needs.sh \
 	test/cluster/remote_shell.sh \
 	test/cluster/stress_repeats_its_bits.sh \
 	test/launcher/expect.sh \

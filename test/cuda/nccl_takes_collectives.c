@@ -109,7 +109,7 @@ int main(void)
 
     MPI_Info info;
     MPI_Info_create(&info);
-    MPI_Info_set(info, "mpistream_nccl", "on");
+    MPI_Info_set(info, "mpistream_nccl", "all");
     test_barrier();
     long before = test_device_memory();
     OK(MPI_Comm_dup_with_info(MPI_COMM_WORLD, info, &copy));

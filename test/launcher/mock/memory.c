@@ -54,6 +54,26 @@ GIVES(CU_STREAM_CAPTURE_STATUS_NONE, cuStreamIsCapturing, CUstream stream,
       CUstreamCaptureStatus *out)
 GIVES(which == CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, cuDeviceGetAttribute,
       int *out, CUdevice_attribute which, CUdevice device)
+GIVES((CUevent)contexts, cuEventCreate, CUevent *out, unsigned flags)
+
+/* The header has a later version under the plain name. */
+CUresult get_capture_info(CUstream stream,
+                          CUstreamCaptureStatus *status) __asm__("cuStreamGetCaptureInfo_v2");
+
+CUresult get_capture_info(CUstream stream, CUstreamCaptureStatus *status)
+{
+    return cuStreamIsCapturing(stream, status);
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream)
+{
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventQuery(CUevent event)
+{
+    return CUDA_SUCCESS;
+}
 
 CUresult cuCtxPushCurrent(CUcontext context)
 {
