@@ -190,6 +190,8 @@ libmpistream_la_SOURCES = \
 	src/interpose/grequest.h \
 	src/interpose/needs.c \
 	src/interpose/needs.h \
+	src/interpose/network.c \
+	src/interpose/network.h \
 	src/interpose/object.c \
 	src/interpose/object.h \
 	src/interpose/redirect.c \

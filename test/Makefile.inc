@@ -159,6 +159,9 @@ check_LTLIBRARIES += test/launcher/libmpi_other.la
 test_launcher_libmpi_other_la_SOURCES = test/launcher/other_mpi.c
 test_launcher_libmpi_other_la_LDFLAGS = -avoid-version -rpath $(abs_builddir)/test/launcher \
 	-Wl,--as-needed
+check_LTLIBRARIES += test/launcher/libserial_ucx.la
+test_launcher_libserial_ucx_la_SOURCES = test/launcher/serial_ucx.c
+test_launcher_libserial_ucx_la_LDFLAGS = $(test_launcher_libmpi_other_la_LDFLAGS)
 test_launcher_foreigner_LDADD = test/launcher/libmpi_other.la
 test_launcher_foreigner_LDFLAGS = -Wl,--as-needed
 

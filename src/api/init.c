@@ -18,6 +18,7 @@
 #include "engine/progress.h"
 #include "interpose/callback.h"
 #include "interpose/needs.h"
+#include "interpose/network.h"
 #include "interpose/redirect.h"
 #include "kernel_route/channel/channel.h"
 #include "nccl/choice.h"
@@ -127,7 +128,7 @@ static bool is_world_full(void)
     return ms_settings.world_direct.value || ms_settings.world.value == MS_WORLD_CPU;
 }
 
-static int give_world_a_stream(void)
+static int give_world_a_stream(bool may_enqueue)
 {
     MPI_Comm handles[] = {MPI_COMM_WORLD, MPI_COMM_SELF};
     bool full = is_world_full();
@@ -141,6 +142,8 @@ static int give_world_a_stream(void)
         if (!err && (comm->may_enqueue = full))
             err = ms_nccl_begin(handles[i], comm, false);
     }
+    if (stream && stream->kind != MS_STREAM_DEVICE && full && may_enqueue)
+        ms_engine.has_stream = true;
     if (stream)
         stream->freed = true; /* not the program's to free */
     ms_stream_release(stream);
@@ -203,7 +206,12 @@ static const char *why_threads(const struct ms_needs *needs)
     if (ms_settings.thread_multiple.value != MS_AUTO)
         return ms_settings.thread_multiple.value == MS_ON ? "MPISTREAM_THREAD_MULTIPLE is on"
                                                           : NULL;
-    return is_world_full() ? "MPI_COMM_WORLD is a full stream communicator" : needs->threads;
+    if (is_world_full())
+        return "MPI_COMM_WORLD is a full stream communicator";
+    if (!needs->threads || needs->streams || !ms_network_refuses_threads())
+        return needs->threads;
+    ms_info("the thread level stays as it is, since Open MPI would drop UCX, which lacks threads");
+    return NULL;
 }
 
 static int start_bypass(int err)
@@ -224,7 +232,7 @@ MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provid
 
     ms_redirect();
     struct ms_needs needs = ms_needs_find();
-    ms_engine.may_enqueue = needs.streams;
+    bool may_enqueue = needs.streams || needs.may_load_streams;
     ms_bootstrap_begin();
     ms_settings_read();
     ms_error_forget(); /* until there is an MPI to raise it */
@@ -246,10 +254,10 @@ MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provid
     pthread_mutex_unlock(&lock);
     if (why && required != MPI_THREAD_MULTIPLE)
         ms_info("the MPI runs with MPI_THREAD_MULTIPLE: %s", why);
-    if (ms_settings.nccl.value && !needs.streams && !is_world_full() && !ms_world_rank)
+    if (ms_settings.nccl.value && !may_enqueue && !is_world_full() && !ms_world_rank)
         ms_warn("MPISTREAM_NCCL needs a full stream communicator; use mpistream-run --direct");
     err = start_bypass(err);
-    err = err ? err : give_world_a_stream();
+    err = err ? err : give_world_a_stream(may_enqueue);
     if (ms_neighbours.count)
         ms_bypass_attach_world();
     return ms_raise(MPI_COMM_WORLD, err);

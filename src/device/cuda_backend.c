@@ -362,6 +362,7 @@ static void await_graphs(struct ms_device *device)
 const struct ms_backend ms_backend_cuda = {
     .name = "cuda",
     .index = 1,
+    .is_known_to_mpi = true,
     .pin = pin,
     .unpin = unpin,
     .alloc = alloc,

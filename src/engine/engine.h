@@ -36,7 +36,8 @@ struct ms_engine {
     atomic_long captured;              /* those that graphs hold, once the engine has seen them */
     atomic_bool has_legacy_gate;       /* that is not through; enqueued does not count those */
     atomic_bool sweeping;
-    atomic_bool may_enqueue, ever_enqueued;
+    atomic_bool has_stream; /* on which the program could enqueue */
+    atomic_bool ever_enqueued;
     atomic_bool has_destroyed_captured; /* at the end, while their graphs still exist */
 
     _Alignas(64) atomic_int contenders;

@@ -10,6 +10,7 @@
 #include "engine/engine.h"
 #include "engine/escort.h"
 #include "engine/launch.h"
+#include "engine/native.h"
 #include "engine/progress.h"
 #include "engine/submit.h"
 
@@ -122,6 +123,14 @@ static int prepare(const struct ms_gate_spec *spec)
     return err;
 }
 
+void ms_enqueue_begin(void)
+{
+    if (ms_engine.ever_enqueued)
+        return;
+    ms_native_withdraw();
+    ms_engine.ever_enqueued = true;
+}
+
 int ms_enqueue_place(struct ms_comm *comm, struct ms_place *place)
 {
     if (!ms_comm_has_streams(comm))
@@ -131,8 +140,7 @@ int ms_enqueue_place(struct ms_comm *comm, struct ms_place *place)
         return ms_fail(MPI_ERR_COMM, "a stream from MPISTREAM_WORLD takes enqueue calls only with "
                                      "MPISTREAM_WORLD_DIRECT=1 (mpistream-run --direct)");
 
-    if (!ms_engine.ever_enqueued)
-        ms_engine.ever_enqueued = true;
+    ms_enqueue_begin();
 
     int err = ms_progress_start_with_mpi();
     return err ? err : ms_stream_place(ms_comm_stream(comm, 0), place);

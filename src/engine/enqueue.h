@@ -4,6 +4,9 @@
 
 #include "engine/gate.h"
 
+/* For an enqueue call of the program's that does not ask for its place by a communicator. */
+void ms_enqueue_begin(void);
+
 /* Where an enqueue call on the communicator, which may be NULL, goes. */
 int ms_enqueue_place(struct ms_comm *comm, struct ms_place *place);
 

@@ -106,6 +106,7 @@ struct ms_needs ms_needs_find(void)
     unsigned uses = 0;
 
     dl_iterate_phdr(read_imports, &uses);
-    return (struct ms_needs){.streams = uses & (STREAMS | LOADS_CODE) || !(uses & STARTS_MPI),
+    return (struct ms_needs){.streams = uses & STREAMS,
+                             .may_load_streams = uses & LOADS_CODE || !(uses & STARTS_MPI),
                              .threads = why_threads(uses)};
 }

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 struct ms_needs {
-    bool streams;
+    bool streams, may_load_streams;
     const char *threads; /* why it may need the progress thread to call the MPI, or NULL */
 };
 

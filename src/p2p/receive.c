@@ -89,7 +89,7 @@ static void begin_bulk(struct ms_transfer *receive)
 {
     struct ms_transfer_state *state = &receive->state;
     struct ms_view buffer = receive->spec.buffer.view;
-    bool staged = (buffer.device && !ms_transfer_is_native(receive)) || buffer.layout;
+    bool staged = (buffer.device && !ms_transfer_go_native(receive)) || buffer.layout;
     struct ms_view landing = buffer;
 
     int err = staged ? stage_on_host(receive, &landing) : MPI_SUCCESS;

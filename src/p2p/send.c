@@ -107,7 +107,7 @@ static int stage_on_host(struct ms_transfer *send, struct ms_view message, size_
     struct ms_transfer_state *state = &send->state;
     struct ms_view staged = message;
 
-    if ((message.device && !ms_transfer_is_native(send)) || message.layout) {
+    if ((message.device && !ms_transfer_go_native(send)) || message.layout) {
         int err = ms_transfer_stage(send, message.device, bytes, &staged);
         if (err)
             return err;

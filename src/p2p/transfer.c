@@ -122,7 +122,7 @@ bool ms_transfer_estimate(struct ms_task *task, bool sends, int rank,
     bool near = can_map(group, rank, device);
     bool zero_copy = sends && ms_transfer_can_offer(task->comm, rank, buffer, rkey);
     bool native = !near && rank != MPI_ANY_SOURCE && !ms_group_peer(group, rank).endpoint->inbox &&
-                  ms_native_takes_bulk(buffer, rkey, task->blocks, true);
+                  ms_native_suits_bulk(buffer, rkey, task->blocks);
     unsigned launches = near || native || bytes < OVERLAP_FROM ? 1 : MS_BULK_DEPTH;
 
     if (!small || buffer->view.layout)
@@ -196,11 +196,11 @@ void ms_transfer_begin_copy(struct ms_transfer *transfer, struct ms_view to, str
     ms_transfer_count_copied(transfer);
 }
 
-bool ms_transfer_is_native(const struct ms_transfer *transfer)
+bool ms_transfer_go_native(struct ms_transfer *transfer)
 {
     return !transfer->state.peer.endpoint->inbox && !transfer->early &&
            ms_native_takes_bulk(&transfer->spec.buffer, &transfer->spec.rkey, transfer->task.blocks,
-                                false);
+                                &transfer->state.has_begun_native);
 }
 
 /* The host packs all at once, and a ring cannot tell its sender to wait for a piece. */
@@ -260,6 +260,9 @@ void ms_transfer_end(struct ms_transfer *transfer)
         ms_transfer_tell(transfer, (struct ms_envelope){.kind = MS_DONE}, NULL);
     if (state->id)
         ms_map_remove(&enrolled, state->id);
+    if (state->has_begun_native)
+        ms_native_end();
+    state->has_begun_native = false;
     ms_ipc_release(state->mapping);
     if (state->remote_layout)
         ms_ipc_release(state->remote_layout->mapping);

@@ -67,6 +67,8 @@ struct ms_transfer_state {
     size_t total, queued, copied;
     unsigned pending;
     bool shared, is_helped;
+
+    bool has_begun_native; /* see engine/native.h */
 };
 
 struct ms_transfer {
@@ -140,8 +142,8 @@ static inline void ms_transfer_count_copied(struct ms_transfer *transfer)
         transfer->state.copied = transfer->state.queued;
 }
 
-/* Whether the MPI gets the buffer, in device memory, as it is. */
-bool ms_transfer_is_native(const struct ms_transfer *transfer);
+/* Decides whether the MPI gets the buffer, in device memory, as it is. */
+bool ms_transfer_go_native(struct ms_transfer *transfer);
 
 /* Opens the transfer's staging, and gives its first piece. */
 int ms_transfer_stage(struct ms_transfer *transfer, struct ms_device *device, size_t bytes,

@@ -182,6 +182,8 @@ int ms_complete_on_stream(int count, MPI_Request *handles, MPI_Status *statuses)
         comm = request ? ms_request_comm(request) : comm;
         err = check_awaitable(handles[i], request, &cached);
     }
+    if (!err && cached.stream)
+        ms_enqueue_begin();
     for (int i = 0, taken = 0; i < count && !err; i += taken)
         err = await_run(handles + i, count - i,
                         statuses == MPI_STATUSES_IGNORE ? statuses : statuses + i, &cached, &taken);

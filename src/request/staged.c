@@ -5,6 +5,7 @@
 
 #include "bypass/neighbours.h"
 #include "device/nvtx.h"
+#include "staged/aware.h"
 #include "staged/partitioned.h"
 #include "util/summary.h"
 
@@ -13,10 +14,25 @@ static bool misses_bypass(const struct ms_staged *staged)
 {
     size_t bytes = 0;
 
-    for (size_t i = 0; i < staged->count; i++)
+    for (size_t i = 0; i < staged->count && !staged->may_be_native; i++)
         bytes += staged->pieces[i].buffer.bytes;
     return bytes > MS_EAGER_BYTES && (ms_verb_has(staged->call.verb, MS_SENDS) ||
                                       ms_verb_has(staged->call.verb, MS_COLLECTIVE));
+}
+
+/* A persistent message that may be native gets a second request, on the program's buffer. */
+static int forward(const struct ms_call *call, struct ms_staged *staged)
+{
+    int err = call->forward(&staged->call);
+
+    if (!err && staged->is_native && call->timing == MS_NONBLOCKING)
+        ms_aware_has_started(staged);
+    if (err || !staged->may_be_native)
+        return err;
+
+    struct ms_call native = *call;
+    native.request = &staged->native.handle;
+    return call->forward(&native);
 }
 
 int ms_issue_staged(const struct ms_call *call, struct ms_comm *comm, struct ms_staged *staged)
@@ -26,13 +42,13 @@ int ms_issue_staged(const struct ms_call *call, struct ms_comm *comm, struct ms_
     uint64_t range = ms_nvtx_begin(call->name);
 
     staged->call.status = &staged->status;
-    staged->call.request = &staged->inner;
+    staged->call.request = staged->is_native ? &staged->native.handle : &staged->inner;
     int err = has_request && !call->request ? ms_fail(MPI_ERR_ARG, "the request argument is NULL")
                                             : ms_staged_load(staged);
     if (!err && has_request)
         err = ms_request_create(&ms_request_of_staged, call, comm, &request);
     if (!err) {
-        err = call->forward(&staged->call);
+        err = forward(call, staged);
         if (call->timing == MS_BLOCKING)
             err = ms_staged_finish(staged, err, call->status);
     }
@@ -74,6 +90,17 @@ static struct ms_staged *staged_of(const struct ms_request *request)
     return request && request->ops == &ms_request_of_staged ? request->staged : NULL;
 }
 
+static int start_in_mpi(struct ms_staged *staged)
+{
+    if (staged->call.partitions)
+        return ms_staged_start_partitions(staged);
+
+    int code = PMPI_Start(staged->is_native ? &staged->native.handle : &staged->inner);
+    if (!code && staged->is_native)
+        ms_aware_has_started(staged);
+    return code;
+}
+
 static int start(struct ms_request *const *requests, size_t count)
 {
     struct ms_copier copier = {0};
@@ -82,14 +109,13 @@ static int start(struct ms_request *const *requests, size_t count)
     for (size_t i = 0; i < count && !err; i++)
         if (staged_of(requests[i])) {
             ms_staged_catch_up(requests[i]->comm);
+            ms_aware_decide_start(requests[i]->staged);
             err = ms_staged_restart(requests[i]->staged, &copier);
         }
     err = ms_copier_flush(&copier, err);
     for (size_t i = 0; i < count && !err; i++)
         if (staged_of(requests[i]))
-            err = requests[i]->staged->call.partitions
-                      ? ms_staged_start_partitions(requests[i]->staged)
-                      : PMPI_Start(&requests[i]->staged->inner);
+            err = start_in_mpi(requests[i]->staged);
     return err;
 }
 
@@ -125,19 +151,29 @@ static int cancel(struct ms_request *request)
     return ms_staged_cancel(request->staged);
 }
 
+static bool sends(const struct ms_staged *staged)
+{
+    return staged->is_native ? ms_verb_has(staged->call.verb, MS_SENDS) : staged->send.count;
+}
+
+static bool receives(const struct ms_staged *staged)
+{
+    return staged->is_native ? ms_verb_has(staged->call.verb, MS_RECEIVES) : staged->recv.count;
+}
+
 static enum ms_remainder let_go(struct ms_request *request)
 {
     const struct ms_staged *staged = request->staged;
 
     if (staged->done)
         return MS_REMAINS_NOTHING;
-    return staged->send.count && !staged->recv.count ? MS_REMAINS_SENDING : MS_REMAINS_RECEIVE;
+    return sends(staged) && !receives(staged) ? MS_REMAINS_SENDING : MS_REMAINS_RECEIVE;
 }
 
 /* The MPI reads a send's shadow until the message is out. */
 static void abandon(struct ms_request *request)
 {
-    if (!request->staged->send.count)
+    if (!sends(request->staged))
         ms_staged_abandon(request->staged);
 }
 

@@ -6,7 +6,6 @@
 
 #include "coll/half_op.h"
 #include "coll/reducer.h"
-#include "device/cpu.h"
 #include "device/cuda.h"
 #include "engine/native.h"
 #include "util/settings.h"
@@ -36,32 +35,66 @@ static bool suits_as_collective(const struct ms_call *call, const struct ms_part
     return !(parts->in_place && ms_verb_has(call->verb, MS_PERSONALIZED));
 }
 
-bool ms_aware_takes(const struct ms_staged *staged, const struct ms_parts *parts)
+static bool can_take(const struct ms_staged *staged)
 {
-    bool always = ms_settings.native.value == MS_ON;
-    bool is_message = staged->flags & MS_STAGE_MESSAGE;
     /* An op of ours in its hands would read device memory from the host. */
-    bool suits =
-        is_message || (ms_verb_has(staged->call.verb, MS_COLLECTIVE) &&
-                       ms_half_op(staged->call.op, staged->call.send.type) == staged->call.op);
+    bool can = staged->flags & MS_STAGE_MESSAGE ||
+               (ms_verb_has(staged->call.verb, MS_COLLECTIVE) &&
+                ms_half_op(staged->call.op, staged->call.send.type) == staged->call.op);
 
     for (const struct ms_piece *piece = staged->pieces; piece < staged->pieces + staged->count;
          piece++)
-        suits = suits && piece->shadow->device->ops != &ms_backend_cpu &&
-                !piece->shadow->made_count && !piece->buffer.view.is_mixed &&
-                (always || piece->buffer.memory.exportable);
-    if (staged->flags & MS_STAGE_UNAWARE)
+        can = can && piece->shadow->device->ops->is_known_to_mpi && !piece->shadow->made_count &&
+              !piece->buffer.view.is_mixed &&
+              (ms_settings.native.value == MS_ON || piece->buffer.memory.exportable);
+    return can && !(staged->flags & MS_STAGE_UNAWARE);
+}
+
+static bool does_well(const struct ms_staged *staged, const struct ms_parts *parts)
+{
+    bool is_message = staged->flags & MS_STAGE_MESSAGE;
+
+    return (is_message ? suits_as_message(staged) : suits_as_collective(&staged->call, parts)) &&
+           ms_native_cuda_support(&staged->pieces->buffer) >=
+               (is_message ? MS_AWARE_IN_MESSAGES : MS_AWARE);
+}
+
+static struct ms_device *device_of(const struct ms_staged *staged)
+{
+    return staged->pieces->shadow->device;
+}
+
+bool ms_aware_takes(struct ms_staged *staged, const struct ms_call *call,
+                    const struct ms_parts *parts, bool keeps)
+{
+    bool always = ms_settings.native.value == MS_ON;
+    bool blocks = call->timing == MS_BLOCKING;
+
+    if (ms_settings.native.value == MS_OFF || !can_take(staged) ||
+        !(always || (ms_native_is_allowed(blocks) && does_well(staged, parts))))
         return false;
-    if (!suits || !staged->count)
-        return suits;
-    if (!always)
-        suits =
-            ms_settings.native.value == MS_AUTO &&
-            ms_native_is_safe(staged->call.timing == MS_BLOCKING) &&
-            (is_message ? suits_as_message(staged) : suits_as_collective(&staged->call, parts)) &&
-            ms_native_cuda_support(&staged->pieces->buffer) >=
-                (is_message ? MS_AWARE_IN_MESSAGES : MS_AWARE);
-    if (suits)
-        ms_cuda_lend_context(staged->pieces->shadow->device);
-    return suits;
+    ms_cuda_lend_context(device_of(staged));
+    if (!keeps && (always || !ms_native_may_be_overtaken(blocks)))
+        return true;
+
+    if (call->timing == MS_PERSISTENT) {
+        staged->may_be_native = staged->flags & MS_STAGE_MESSAGE;
+    } else if (ms_native_begin(device_of(staged), blocks)) {
+        staged->is_native = staged->owes_native_end = true;
+        ms_staged_drop_shadows(staged, call);
+    }
+    return false;
+}
+
+void ms_aware_decide_start(struct ms_staged *staged)
+{
+    if (staged->may_be_native && !staged->owes_native_end)
+        staged->owes_native_end = ms_native_begin(device_of(staged), false);
+    staged->is_native = staged->owes_native_end;
+}
+
+void ms_aware_has_started(struct ms_staged *staged)
+{
+    staged->owes_native_end = false;
+    ms_native_request_activate(&staged->native);
 }

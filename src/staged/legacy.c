@@ -26,6 +26,7 @@ int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const stru
     bool persistent = call->timing == MS_PERSISTENT;
     /* A persistent request on a stream communicator is ours anyway: its starts synchronize. */
     bool keeps = (persistent && ms_comm_has_streams(comm)) || flags & MS_STAGE_ALWAYS;
+    bool is_for_streams = flags & MS_STAGE_ALWAYS || (keeps && comm->may_enqueue);
 
     *staged = NULL;
     int err = persistent || call->has_synchronized ? MPI_SUCCESS
@@ -34,11 +35,13 @@ int ms_staged_begin(const struct ms_call *call, struct ms_comm *comm, const stru
     if (err || (!ms_memory_has_devices() && !keeps))
         return err;
     err = ms_staged_create(call, parts, flags, NULL, staged);
-    if (!err && !keeps && (!(*staged)->count || ms_aware_takes(*staged, parts))) {
+    if (err || is_for_streams)
+        return err;
+    if ((*staged)->count ? ms_aware_takes(*staged, call, parts, keeps) : !keeps) {
         ms_staged_release(*staged);
         *staged = NULL;
     }
-    return err;
+    return MPI_SUCCESS;
 }
 
 int ms_staged_begin_message(const struct ms_call *call, struct ms_comm *comm, unsigned flags,
@@ -88,10 +91,21 @@ int ms_staged_finish(struct ms_staged *staged, int code, MPI_Status *status)
 int ms_staged_restart(struct ms_staged *staged, struct ms_copier *copier)
 {
     staged->finished = staged->done = false;
+    if (staged->is_native)
+        return MPI_SUCCESS;
+
     int err = ms_staged_prepare(staged, NULL);
     if (staged->arrived)
         memset(staged->arrived, 0, (size_t)staged->call.partitions * sizeof *staged->arrived);
     return err || staged->call.partitions ? err : ms_staged_copy_in(staged, copier, NULL);
+}
+
+static void poll_native(struct ms_staged *staged)
+{
+    if (!(staged->finished = ms_native_request_test(&staged->native)))
+        return;
+    staged->status = staged->native.status;
+    staged->code = staged->native.code;
 }
 
 int ms_staged_poll(struct ms_staged *staged, struct ms_copier *copier)
@@ -100,6 +114,10 @@ int ms_staged_poll(struct ms_staged *staged, struct ms_copier *copier)
 
     if (staged->finished || staged->held_back)
         return MPI_SUCCESS;
+    if (staged->is_native) {
+        poll_native(staged);
+        return MPI_SUCCESS;
+    }
     staged->code = PMPI_Test(&staged->inner, &flag, &staged->status);
     staged->finished = flag || staged->code;
     if (!staged->finished)
@@ -110,6 +128,8 @@ int ms_staged_poll(struct ms_staged *staged, struct ms_copier *copier)
 
 int ms_staged_cancel(struct ms_staged *staged)
 {
+    if (staged->is_native)
+        return ms_native_request_cancel(&staged->native);
     return staged->finished ? MPI_SUCCESS : PMPI_Cancel(&staged->inner);
 }
 

@@ -167,7 +167,7 @@ int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, u
     staged->refs = 1;
     staged->call = *call;
     staged->flags = flags;
-    staged->inner = MPI_REQUEST_NULL;
+    staged->inner = staged->native.handle = MPI_REQUEST_NULL;
 
     int err = add_shadows(staged, parts, place);
     if (!err && call->partitions &&
@@ -189,6 +189,23 @@ int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, u
     }
     *out = staged;
     return MPI_SUCCESS;
+}
+
+static void close_shadows(struct ms_staged *staged)
+{
+    for (size_t i = 0; i < staged->count; i++)
+        ms_buffer_close(&staged->pieces[i].buffer);
+    ms_packed_free_types(&staged->send);
+    ms_packed_free_types(&staged->recv);
+    ms_packed_free_types(&staged->compare);
+}
+
+void ms_staged_drop_shadows(struct ms_staged *staged, const struct ms_call *call)
+{
+    close_shadows(staged);
+    staged->count = 0;
+    staged->send = staged->recv = staged->compare = (struct ms_shadow){0};
+    staged->call = *call;
 }
 
 static void keep_array(void *field, size_t bytes, char **storage)
@@ -432,13 +449,12 @@ void ms_staged_release(struct ms_staged *staged)
         PMPI_Group_free(&staged->call.group);
     if (staged->inner != MPI_REQUEST_NULL)
         PMPI_Request_free(&staged->inner);
+    ms_native_request_free(&staged->native);
+    if (staged->owes_native_end)
+        ms_native_end();
     ms_staged_relinquish(staged);
-    for (size_t i = 0; i < staged->count; i++)
-        ms_buffer_close(&staged->pieces[i].buffer);
+    close_shadows(staged);
     ms_holds_release(&staged->holds);
-    ms_packed_free_types(&staged->send);
-    ms_packed_free_types(&staged->recv);
-    ms_packed_free_types(&staged->compare);
     ms_staged_release(staged->origin);
     free(staged->pieces);
     free(staged->arrays);

@@ -8,6 +8,7 @@
 #include "call/call.h"
 #include "call/parts.h"
 #include "device/copier.h"
+#include "engine/native.h"
 #include "util/hold.h"
 
 struct ms_piece {
@@ -72,11 +73,20 @@ struct ms_staged {
     bool *arrived;         /* the partitions that have been copied out */
     atomic_int unready;    /* partitions of a send that is... */
     atomic_bool held_back; /* ...not started in the MPI yet */
+
+    /* See aware.h. A native operation has no shadows, unless it is persistent: that has a request
+     * for either way. */
+    bool is_native, may_be_native;
+    bool owes_native_end; /* it has begun, and the request below does not stand for it */
+    struct ms_native_request native;
 };
 
 /* Describes the parts that are in device memory. The shadows have no memory yet. */
 int ms_staged_create(const struct ms_call *call, const struct ms_parts *parts, unsigned flags,
                      const struct ms_place *place, struct ms_staged **staged);
+
+/* Has an operation whose shadows have no memory yet do without them. */
+void ms_staged_drop_shadows(struct ms_staged *staged, const struct ms_call *call);
 
 /* Makes the operation independent of the call's handles and arrays. */
 int ms_staged_detach(struct ms_staged *staged, const struct ms_parts *parts);

@@ -1,6 +1,7 @@
 ## Tests of placement and of several hosts, and the stress test.
 
 cluster_tests = \
+	test/cluster/aware_mpi_gets_device_memory \
 	test/cluster/every_gpu_is_tried \
 	test/cluster/floods_are_delivered \
 	test/cluster/helpers_keep_near_gpu \

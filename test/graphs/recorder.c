@@ -239,6 +239,7 @@ __attribute__((constructor)) static void fill_table(void)
     struct ms_backend *table = &__wrap_ms_backend_cpu;
 
     *table = *cpu;
+    table->is_known_to_mpi = getenv("TEST_AWARE_MPI");
     table->share = share;
     table->map = map;
     table->launch = launch_kernel;

@@ -38,6 +38,12 @@ expect 0 'summed, left' env MPISTREAM_THREAD_MULTIPLE=off "${run[@]}" "$dir/by_h
 expect '[1-9]*' 'set MPISTREAM_THREAD_MULTIPLE=on' env MPISTREAM_THREAD_MULTIPLE=off \
     "${run[@]}" --direct "$dir/unthreaded"
 
+# Where Open MPI would drop UCX for it, only a program that is known to need the level gets it.
+ucx=("${launch[@]}" -n 2 env "LD_PRELOAD=$dir/.libs/libserial_ucx.so" "OMPI_MCA_pml=ob1,ucx")
+expect 0 'summed, left' "${ucx[@]}" "${run[-1]}" "$dir/by_handle"
+expect 0 raised "${ucx[@]}" "${run[-1]}" --direct "$dir/unthreaded"
+expect 0 'summed, raised' "${ucx[@]}" OMPI_MCA_pml=ob1 "${run[-1]}" "$dir/by_handle"
+
 # AddressSanitizer would refuse to start behind the preloaded library.
 expect 0 'verify_asan_link_order=0:detect_leaks=0' env ASAN_OPTIONS=detect_leaks=0 \
     "${run[@]}" printenv ASAN_OPTIONS

@@ -1,0 +1,11 @@
+/* A stand-in for a CUDA-aware MPI on the cpu back end, which TEST_AWARE_MPI turns on in the
+ * recorder's library. Tests look the count up by name. */
+#ifndef TEST_AWARE_MPI_H
+#define TEST_AWARE_MPI_H
+
+#include <stdatomic.h>
+
+/* The sends, receives and allreduces that the MPI has started on device memory. */
+extern atomic_int test_aware_operations;
+
+#endif
