@@ -29,6 +29,18 @@ static void pass(char *buffer, int seed, __typeof__(MPI_Send) *send)
     test_barrier();
 }
 
+static void pass_nonblocking(char *buffer, int seed, int sender)
+{
+    bool is_sender = test_rank == sender;
+    MPI_Request request;
+
+    test_fill(q, buffer, BYTES, is_sender ? seed : 0);
+    OK(is_sender ? MPI_Isend(buffer, BYTES, MPI_BYTE, test_peer, 0, MPI_COMM_WORLD, &request)
+                 : MPI_Irecv(buffer, BYTES, MPI_BYTE, test_peer, 0, MPI_COMM_WORLD, &request));
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    EXPECT(q, buffer, BYTES, seed);
+}
+
 /* A trial is the first thing for which a rank maps another's memory. */
 static bool have_both_tried(void)
 {
@@ -63,6 +75,7 @@ static void send_persistently(void)
         test_barrier();
     }
     OK(MPI_Request_free(&request));
+    test_sync(q);
     summary_finish();
     CHECK(!sends || summary_bypassed("MPI_Send_init") >= (long)(ROUNDS - FIRST_ROUNDS) * BYTES);
 }
@@ -85,6 +98,7 @@ static void receive_on_host(void)
         CHECK(round < MOST_ROUNDS);
         pass(buffer, round, MPI_Send);
     }
+    test_sync(q);
     summary_finish();
 }
 
@@ -116,6 +130,7 @@ static void send_beside_graph(void)
     pass(buffer, 1, MPI_Send);
     test_sync(captured);
     test_exec_destroy(exec);
+    test_sync(q);
     summary_finish();
     CHECK(!sends || summary_bypassed("MPI_Send") == BYTES);
 }
@@ -136,22 +151,14 @@ static void send_from_several(void)
         pass(buffers[1], ROUNDS + round, MPI_Ssend);
         pass(buffers[2], 2 * ROUNDS + round, MPI_Send);
     }
-    /* The other way, the sender cannot know to which GPU its message goes. */
-    sends = !sends;
-    for (int round = 1; round <= ROUNDS; round++)
-        for (int i = 0; i < COUNT_OF(buffers); i++) {
-            MPI_Request request;
 
-            test_fill(q, buffers[i], BYTES, sends ? round : 0);
-            OK(sends ? MPI_Isend(buffers[i], BYTES, MPI_BYTE, 0, 0, MPI_COMM_WORLD, &request)
-                     : MPI_Irecv(buffers[i], BYTES, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &request));
-            if (round % 2 && !sends) /* so that the sender pushes */
-                test_barrier();
-            OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
-            if (round % 2 && sends)
-                test_barrier();
-            EXPECT(q, buffers[i], BYTES, round);
-        }
+    /* Now the cut-off GPU is one of the receiver's too, so the sender offers what lies on it. */
+    if (!sends)
+        recorder->move_to_new_gpu(buffers[2] = test_alloc(TEST_DEVICE, BYTES), TEST_CUT_OFF_GPU);
+    for (int round = 1; round <= ROUNDS; round++)
+        for (int i = 0; i < 2 * COUNT_OF(buffers); i++)
+            pass_nonblocking(buffers[i / 2], round + i, i % 2);
+    test_sync(q);
     summary_finish();
     CHECK(test_rank || summary_bypassed("MPI_Send") >= (2L * ROUNDS - FIRST_ROUNDS) * BYTES);
     CHECK(!summary_bypassed("MPI_Ssend"));
