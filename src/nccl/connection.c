@@ -38,14 +38,14 @@ int ms_nccl_await(struct ms_device *device, void *queue)
     return err;
 }
 
-/* One warm-up: NCCL's calls on a buffer whose bytes do not matter. */
-struct warm_up {
+/* Of the calls that warm a connection up, on a buffer whose bytes do not matter. */
+struct arguments {
     void *nccl, *queue;
     char *at;
     int rank, ranks;
 };
 
-static int greet_all(const struct warm_up *run)
+static int greet_all(const struct arguments *run)
 {
     ms_nccl.GroupStart();
     for (int rank = 0; rank < run->ranks; rank++) {
@@ -56,7 +56,7 @@ static int greet_all(const struct warm_up *run)
 }
 
 /* Switches can sum floats, and cannot multiply them, so the two get different algorithms. */
-static int run_collectives(const struct warm_up *run, size_t bytes)
+static int run_collectives(const struct arguments *run, size_t bytes)
 {
     static const int ops[] = {MS_NCCL_SUM, MS_NCCL_PROD};
     size_t count = bytes / sizeof(float);
@@ -76,7 +76,7 @@ static int run_collectives(const struct warm_up *run, size_t bytes)
 }
 
 /* A broadcast and a reduction always go round the ring. */
-static int run_algorithms(const struct warm_up *run)
+static int run_algorithms(const struct arguments *run)
 {
     int result = ms_nccl.Broadcast(run->at, run->at, 1, MS_NCCL_INT8, 0, run->nccl, run->queue);
 
@@ -92,7 +92,8 @@ static int warm_up(const struct ms_comm *comm)
 {
     const struct ms_connection *connection = comm->connection;
     struct ms_device *device = connection->device;
-    struct warm_up run = {connection->nccl, .rank = comm->group->rank, .ranks = comm->group->size};
+    struct arguments run = {connection->nccl, .rank = comm->group->rank,
+                            .ranks = comm->group->size};
     struct ms_block *block = NULL;
 
     int err = ms_device_get_queue(device, &run.queue);
