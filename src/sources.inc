@@ -43,9 +43,9 @@ libmpistream_la_SOURCES = \
 	src/bypass/push.h \
 	src/bypass/receive.c \
 	src/bypass/receive.h \
-	src/bypass/rndv.h \
-	src/bypass/rndv_receive.c \
-	src/bypass/rndv_send.c \
+	src/bypass/rts.h \
+	src/bypass/rts_receive.c \
+	src/bypass/rts_send.c \
 	src/bypass/segment.h \
 	src/bypass/selection.c \
 	src/bypass/selection.h \
@@ -94,6 +94,7 @@ libmpistream_la_SOURCES = \
 	src/datatype/layout.h \
 	src/datatype/locate.h \
 	src/datatype/pack.c \
+	src/datatype/tree.h \
 	src/device/backend.h \
 	src/device/batch.h \
 	src/device/buffer.c \
@@ -238,6 +239,9 @@ libmpistream_la_SOURCES = \
 	src/p2p/probe.h \
 	src/p2p/protocol.h \
 	src/p2p/receive.c \
+	src/p2p/rndv.h \
+	src/p2p/rndv_receive.c \
+	src/p2p/rndv_send.c \
 	src/p2p/send.c \
 	src/p2p/transfer.c \
 	src/p2p/transfer.h \
@@ -295,6 +299,8 @@ libmpistream_la_SOURCES = \
 	src/transport/bulk.h \
 	src/transport/endpoint.c \
 	src/transport/endpoint.h \
+	src/transport/export.c \
+	src/transport/export.h \
 	src/transport/fabric.c \
 	src/transport/fabric.h \
 	src/transport/ipc.c \
@@ -302,6 +308,9 @@ libmpistream_la_SOURCES = \
 	src/transport/pmpi.c \
 	src/transport/reach.c \
 	src/transport/reach.h \
+	src/transport/rndv.h \
+	src/transport/rndv_receive.c \
+	src/transport/rndv_send.c \
 	src/transport/shm.c \
 	src/transport/staging.c \
 	src/transport/staging.h \

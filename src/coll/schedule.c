@@ -9,6 +9,7 @@
 #include "device/cpu.h"
 #include "engine/engine.h"
 #include "engine/user_op.h"
+#include "transport/ipc.h"
 #include "util/memory.h"
 
 enum {
@@ -126,7 +127,7 @@ static void start_transfer(struct ms_schedule *schedule, struct ms_step *step)
     struct ms_transfer_spec spec;
 
     spec.sends = step->kind == MS_STEP_SEND;
-    spec.synchronous = spec.snapshot = false;
+    spec.synchronous = spec.snapshot = spec.persistent = false;
     spec.pattern =
         (struct ms_pattern){schedule->context, step->peer, schedule->tag + step->edge, 0};
     if (spec.sends && ms_send_is_eager(step->from, step->size)) {
@@ -135,7 +136,7 @@ static void start_transfer(struct ms_schedule *schedule, struct ms_step *step)
     }
     spec.buffer =
         (struct ms_buffer){.view = spec.sends ? step->from : step->to, .bytes = step->size};
-    spec.rkey.id = 0;
+    spec.rkey.id = spec.rkey.is_exportable = false;
     if (step->rkey)
         spec.rkey = *step->rkey;
 
@@ -312,7 +313,8 @@ static unsigned serve_transfers(struct ms_schedule *schedule, struct ms_gate *ga
             schedule->steps[i].transfer ? &schedule->steps[i].transfer->task : NULL;
         if (child && !ms_task_is_done(child))
             need |= child->ops->serve(child, gate);
-        if (child && ms_transfer_of(child)->state.pending && schedule->next < schedule->length)
+        if (child && ms_transfer_has_copies(ms_transfer_of(child)) &&
+            schedule->next < schedule->length)
             need |= MS_NEED_HASTE; /* later steps wait for that copy, so no batch can have both */
         if (child)
             adopt_error(schedule, child);

@@ -210,12 +210,12 @@ static bool trusts_network(const struct ms_device *device)
            !ms_settings.pretend_nodes.value && !ms_endpoint_why_hidden;
 }
 
-/* Only cudaMalloc memory has an rkey, and a network card can be given no other for certain. */
+/* A network card can be given only cudaMalloc memory for certain. */
 static bool is_fit(const struct ms_buffer *buffer, const struct ms_rkey *rkey)
 {
     const struct ms_device *device = buffer->view.device;
 
-    return device && device->ops->is_known_to_mpi && rkey->id && !buffer->view.layout &&
+    return device && device->ops->is_known_to_mpi && rkey->is_exportable && !buffer->view.layout &&
            buffer->bytes > MS_EAGER_BYTES && ms_settings.gpudirect.value != MS_OFF;
 }
 
