@@ -9,7 +9,7 @@ hide=LD_PRELOAD=$TEST_BUILD/test/bypass/.libs/libhide_launcher.so
 read -ra launch <<<"${TEST_LAUNCH% -n *}"
 export MPISTREAM_SUMMARY=1
 
-mapped='rank 0: MPI_Send +1 +[0-9]+ +[1-9][0-9]{4} +0 +0 '
+bypassed='rank 0: MPI_Send +1 +(40000 +0|0 +40000) +0 +0 '
 staged='rank 0: MPI_Send +1 +0 +0 +0 +[1-9][0-9]{4} '
 warning='rank 0: device data goes through the host'
 
@@ -28,14 +28,14 @@ under() {
         "$run" "$program" "${@:4}"
 }
 
-under "$mapped" 0 "$hide PALS_APID=$$"' PALS_RANKID=$rank SLURM_STEP_ID=0 SLURM_PROCID=0'
-under "$mapped" 0 "$hide SLURM_STEP_ID=$$"' SLURM_PROCID=$rank'
+under "$bypassed" 0 "$hide PALS_APID=$$"' PALS_RANKID=$rank SLURM_STEP_ID=0 SLURM_PROCID=0'
+under "$bypassed" 0 "$hide SLURM_STEP_ID=$$"' SLURM_PROCID=$rank'
 
 # What an outer srun leaves, of the protocol that this MPI does not speak.
 if "${launch[@]}" -n 1 printenv PMIX_RANK >/dev/null 2>&1; then
-    PMI_FD=99 PMI_RANK=0 PMI_SIZE=1 check "$mapped" 0 -n 2 "$run" "$program"
+    PMI_FD=99 PMI_RANK=0 PMI_SIZE=1 check "$bypassed" 0 -n 2 "$run" "$program"
 else
-    PALS_APID=1 PALS_RANKID=0 check "$mapped" 0 -n 2 "$run" "$program"
+    PALS_APID=1 PALS_RANKID=0 check "$bypassed" 0 -n 2 "$run" "$program"
 fi
 
 # Ranks that only outer launchers name may be of different jobs.

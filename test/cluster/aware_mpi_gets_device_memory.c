@@ -192,6 +192,8 @@ static void receive_from_any(void)
 int main(void)
 {
     const char *name = getenv("TEST_CASE");
+    CHECK(name);
+
     bool is_threaded = !strcmp(name, "threads");
     bool is_direct = !strcmp(name, "direct");
     int provided;
