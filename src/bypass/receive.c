@@ -5,7 +5,9 @@
 #include "bypass/receive.h"
 
 #include "bypass/push.h"
+#include "engine/engine.h"
 #include "engine/progress.h"
+#include "transport/reach.h"
 #include "util/log.h"
 
 enum {
@@ -253,6 +255,11 @@ static enum ms_pull_state pull(struct ms_bypass_op *receive, struct ms_copier *c
 {
     const struct ms_buffer *to = &receive->buffer;
 
+    /* The receive may be older than the sender's beacon, and one into host memory has not looked.
+     */
+    if (!to->view.device ||
+        ms_reach_is_untried(receive->pull.from, &receive->pull.rndv->rkey, to->view.device))
+        ms_engine_look_around();
     return ms_rndv_pull(&receive->pull, to->view, to->bytes, to->view.device, copier);
 }
 

@@ -86,7 +86,7 @@ void ms_receive_in_bulk(struct ms_transfer *receive)
 {
     struct ms_transfer_state *state = &receive->state;
     struct ms_view buffer = rest_of_buffer(receive);
-    bool staged = (buffer.device && !ms_transfer_is_native(receive)) || buffer.layout;
+    bool staged = (buffer.device && !ms_transfer_go_native(receive)) || buffer.layout;
     struct ms_view landing = buffer;
 
     int err = staged ? stage_on_host(receive, &landing) : MPI_SUCCESS;

@@ -102,7 +102,7 @@ int ms_send_stage(struct ms_transfer *send, struct ms_view message, size_t bytes
     struct ms_transfer_state *state = &send->state;
     struct ms_view staged = message;
 
-    if ((message.device && !ms_transfer_is_native(send)) || message.layout) {
+    if ((message.device && !ms_transfer_go_native(send)) || message.layout) {
         int err = ms_transfer_stage(send, message.device, bytes, &staged);
         if (err)
             return err;
