@@ -171,7 +171,8 @@ void ms_rts_begin_serving(struct ms_rts_send *send)
     send->served_at = ms_now_ns();
     ms_lock(&lock);
     bool calls_worker = !has_worker;
-    has_worker = send->has_ring = true;
+    has_worker = true;
+    send->has_ring = true;
     ring_count++;
     ms_unlock(&lock);
     if (calls_worker)

@@ -183,7 +183,8 @@ static void add(const struct ms_memory *memory, const struct ms_rkey *rkey)
     entry->rkey.control = (uint16_t)(entry - table + 1);
     charged += entry->charge;
     ever_used = MS_MAX(ever_used, (size_t)entry->rkey.control);
-    control_of(entry)->has_failed = control_of(entry)->is_revoked = false;
+    control_of(entry)->has_failed = false;
+    control_of(entry)->is_revoked = false;
     control_of(entry)->id = rkey->id;
 }
 

@@ -37,8 +37,9 @@ static void mark_stale(const struct ms_endpoint *owner, uint64_t base, uint64_t 
     MS_EACH(link, &mappings) {
         struct ms_mapping *old = MS_CONTAINER(link, struct ms_mapping, link);
         if (old->owner == owner && old->base < end && base < old->base + old->size)
-            old->stale = ms_self->inbox->has_stale_mappings = true;
+            old->stale = true;
     }
+    ms_self->inbox->has_stale_mappings = true;
 }
 
 /* CUDA refuses to map pages again that an older mapping has. */
