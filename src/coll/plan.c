@@ -43,7 +43,8 @@ static int open_ends(const struct ms_part_list *list, const struct ms_place *pla
     return MPI_SUCCESS;
 }
 
-/* An earlier start may still be reading the rkeys, so they are written only when they change. */
+/* An earlier start may still be reading the rkeys, so they are written only when they change. While
+ * the buffers last, that is a change of the id alone. */
 static void export_ends(struct ms_plan *plan, bool is_declared)
 {
     for (struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++) {

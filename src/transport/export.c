@@ -239,13 +239,22 @@ static bool is_withheld(struct ms_exported *entry)
     return entry->retry_at;
 }
 
+/* For one that has outlived its declared life. Without room it goes, so that it comes back as a new
+ * one, for which room is made. */
+static bool admit(struct ms_exported *entry, const struct ms_memory *memory)
+{
+    entry->charge = find_room(memory);
+    charged += entry->charge;
+    if (!entry->charge)
+        drop_if_unmapped(entry);
+    return entry->charge;
+}
+
 static bool use(struct ms_exported *entry, const struct ms_memory *memory)
 {
     struct ms_export_control *control = control_of(entry);
 
-    if (!entry->charge && !entry->holders)
-        charged += entry->charge = find_room(memory);
-    if (!entry->charge && !entry->holders)
+    if (!entry->charge && !entry->holders && !admit(entry, memory))
         return false;
     if (control->is_revoked) {
         control->is_revoked = false;
@@ -255,27 +264,35 @@ static bool use(struct ms_exported *entry, const struct ms_memory *memory)
     return !is_withheld(entry);
 }
 
+static struct ms_exported *export_allocation(const struct ms_buffer *buffer, bool is_declared,
+                                             struct ms_rkey *rkey)
+{
+    const struct ms_memory *memory = &buffer->memory;
+
+    ms_lock(&lock);
+    struct ms_exported *entry = find(memory);
+    if (!entry)
+        entry = create(memory, is_declared);
+    if (entry) {
+        entry->holders += is_declared;
+        *rkey = entry->rkey;
+        rkey->offset =
+            (uintptr_t)(buffer->view.layout ? buffer->low : buffer->view.at) - rkey->base;
+        if (!use(entry, memory))
+            rkey->id = 0;
+    }
+    ms_unlock(&lock);
+    return entry;
+}
+
 void ms_export_buffer(const struct ms_buffer *buffer, bool with_gaps, struct ms_exported **held,
                       struct ms_rkey *rkey)
 {
-    const struct ms_memory *memory = &buffer->memory;
-    struct ms_exported *entry = NULL;
-
     rkey->id = 0;
     rkey->is_exportable = ms_buffer_is_exportable(buffer, with_gaps);
-    if (rkey->is_exportable && ms_self) {
-        ms_lock(&lock);
-        if (!(entry = find(memory)))
-            entry = create(memory, held);
-        if (entry && held)
-            entry->holders++;
-        if (entry && use(entry, memory))
-            *rkey = entry->rkey;
-        ms_unlock(&lock);
-    }
-    if (rkey->id)
-        rkey->offset =
-            (uintptr_t)(buffer->view.layout ? buffer->low : buffer->view.at) - rkey->base;
+
+    bool may_export = rkey->is_exportable && ms_self;
+    struct ms_exported *entry = may_export ? export_allocation(buffer, held, rkey) : NULL;
     if (held) {
         ms_export_release(*held);
         *held = entry;

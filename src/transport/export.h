@@ -26,7 +26,7 @@ struct ms_exported;
 
 /* On the program's thread. Leaves rkey->id 0 unless neighbours may map the buffer, and it is
  * contiguous or may have gaps. held, if given, declares its life: it gets a reference or NULL, and
- * the one that it had is released. */
+ * the one that it had is released. An rkey that is withheld lacks nothing but its id. */
 void ms_export_buffer(const struct ms_buffer *buffer, bool with_gaps, struct ms_exported **held,
                       struct ms_rkey *rkey);
 

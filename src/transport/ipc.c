@@ -118,7 +118,8 @@ bool ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms
         *view = (struct ms_view){.at = mapping->at + rkey->offset, .device = device};
     }
     ms_unlock(&lock);
-    return (*out = mapping);
+    *out = mapping;
+    return mapping;
 }
 
 bool ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,

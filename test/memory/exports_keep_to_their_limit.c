@@ -87,19 +87,51 @@ static void growing_buffers_are_given_back(void)
 }
 
 /* Its mapping is told from others by its size. */
+static bool has_mapping(long bytes)
+{
+    int has = test_guarded_mappings(bytes) == 2;
+
+    OK(MPI_Allreduce(MPI_IN_PLACE, &has, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD));
+    return has;
+}
+
+static void exchange_until_mapped(char *buffer, long bytes)
+{
+    for (int tries = 0; exchange(buffer, buffer + HALO), !has_mapping(bytes); tries++) {
+        CHECK(tries < TRIES);
+        test_linger();
+    }
+}
+
 static void regrown_buffer_is_mapped(long bytes)
 {
     char *buffer = test_alloc(TEST_DEVICE, bytes);
-    int found = 0;
 
     test_case("a buffer that has been regrown to %ld bytes", bytes);
-    for (int tries = 0; !found; tries++, test_linger()) {
-        CHECK(tries < TRIES);
-        exchange(buffer, buffer + HALO);
-        found = test_guarded_mappings(bytes) == 2;
-        OK(MPI_Allreduce(MPI_IN_PLACE, &found, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD));
-    }
+    exchange_until_mapped(buffer, bytes);
     test_free(buffer);
+}
+
+static void room_passes_to_once_declared_buffer(void)
+{
+    const long first_bytes = 7 * MIB, second_bytes = 5 * MIB + 500 * KIB;
+    char *first = test_alloc(TEST_DEVICE, first_bytes);
+    char *second = test_alloc(TEST_DEVICE, second_bytes);
+    MPI_Request requests[2];
+
+    test_case("a buffer that was beyond the limit while it had persistent requests");
+    exchange_until_mapped(first, first_bytes);
+    OK(MPI_Recv_init(second + HALO, HALO, MPI_BYTE, test_peer, 0, q->comm, &requests[0]));
+    OK(MPI_Send_init(second, HALO, MPI_BYTE, test_peer, 0, q->comm, &requests[1]));
+    OK(MPI_Startall(2, requests));
+    OK(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
+    OK(MPI_Request_free(&requests[0]));
+    OK(MPI_Request_free(&requests[1]));
+    while (has_mapping(second_bytes))
+        test_linger();
+    test_free(first);
+    exchange_until_mapped(second, second_bytes);
+    test_free(second);
 }
 
 int main(int argc, char **argv)
@@ -114,6 +146,7 @@ int main(int argc, char **argv)
     persistent_field_is_mapped();
     growing_buffers_are_given_back();
     regrown_buffer_is_mapped(3 * MIB + 300 * KIB);
+    room_passes_to_once_declared_buffer();
     test_queue_destroy(q);
     summary_finish();
     CHECK(summary_bypassed("MPI_Send_init") > 0);
