@@ -90,7 +90,7 @@ void ms_rts_patrol(void);
  * never will be. */
 void ms_rts_drain(void);
 
-/* The receiver's side, in rndv_receive.c. */
+/* The receiver's side, in rts_receive.c. */
 
 /* Whether any message to this rank may be a placeholder. */
 static inline bool ms_rts_is_expected(void)

@@ -122,7 +122,9 @@ bool ms_rts_serve(struct ms_rts_send *send)
     ms_must(ms_rndv_fill(&send->data, &copier));
     bool copies = spills || !ms_copier_is_empty(&copier);
     ms_must(ms_copier_flush(&copier, MPI_SUCCESS));
-    ms_rndv_fill(&send->data, NULL);
+    ms_rndv_publish(&send->data);
+    if (send->data.rndv->state == MS_RNDV_DONE) /* the program may be far from its wait */
+        ms_rndv_release_ring(&send->data);
     if (spills)
         end_move(send);
     put_back(send);

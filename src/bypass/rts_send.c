@@ -200,7 +200,7 @@ const uint64_t *ms_rts_publish(struct ms_rts_send *send)
     uint32_t older = 0;
 
     rts->rndv = ms_rndv_number(&send->data);
-    ms_rndv_fill(&send->data, NULL);
+    ms_rndv_publish(&send->data);
     send->is_published = true;
     ms_rts_begin_serving(send);
 

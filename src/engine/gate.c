@@ -215,7 +215,9 @@ static bool should_delay(const struct ms_gate *gate, unsigned need)
         return true;
     if (ms_copier_is_empty(&gate->copier))
         return needs_launch(gate, need);
-    return expects_copies(need) && !ms_gate_has_spare_launch(gate) && !(need & MS_NEED_HASTE);
+    if (need & MS_NEED_HASTE || gate->is_helping)
+        return false;
+    return expects_copies(need) && !ms_gate_has_spare_launch(gate);
 }
 
 static void post(struct ms_gate *gate, unsigned need)
@@ -237,6 +239,7 @@ static void post(struct ms_gate *gate, unsigned need)
             count_up(gate);
     }
     gate->launches_left -= leave;
+    gate->is_helping = gate->is_helping && !whole;
     ms_engine.worked = true;
 }
 

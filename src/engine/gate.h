@@ -86,6 +86,7 @@ struct ms_gate {
     enum ms_goal goal;
     enum ms_gate_stage stage;
     struct ms_copier copier;
+    bool is_helping; /* it has queued copies for a task that it does not serve: as MS_NEED_HASTE */
 
     /* The rest is not for a gate in a call. The thread that enqueues it sets these. */
     struct ms_stream *stream;

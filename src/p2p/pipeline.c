@@ -90,10 +90,8 @@ static void queue_step(struct ms_transfer *transfer, struct ms_gate *gate)
     }
 }
 
-static unsigned help_receives(const struct ms_device *device, struct ms_gate *gate)
+static void help_receives(const struct ms_device *device, struct ms_gate *gate)
 {
-    unsigned need = 0;
-
     MS_EACH(link, &receives) {
         struct ms_transfer *receive = MS_CONTAINER(link, struct ms_transfer, posted.link);
         struct ms_transfer_state *state = &receive->state;
@@ -104,9 +102,8 @@ static unsigned help_receives(const struct ms_device *device, struct ms_gate *ga
             continue;
         queue_step(receive, gate);
         state->is_helped = true;
-        need |= state->pending ? MS_NEED_HASTE : 0;
+        gate->is_helping = gate->is_helping || state->pending;
     }
-    return need;
 }
 
 static enum gate_role role_of(const struct ms_gate *gate)
@@ -173,11 +170,9 @@ unsigned ms_pipeline_serve(struct ms_transfer *transfer, struct ms_gate *gate)
         ms_deferred_copies_note(&transfer->task, false);
     slide(transfer, role == BLOCKING_START);
     queue_step(transfer, gate);
-
-    unsigned need = needs_of(transfer, role);
     if (role == BLOCKING_START && !is_all_queued(state))
-        need |= help_receives(transfer->task.device, gate);
-    return need;
+        help_receives(transfer->task.device, gate);
+    return needs_of(transfer, role);
 }
 
 /* Moves the window along between gates, and says whether a worker has to make the copies. */

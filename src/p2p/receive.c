@@ -12,8 +12,8 @@
 #include "util/memory.h"
 
 enum {
-    RIDES_IN_BATCH = 2048
-}; /* so few bytes need no pinned memory */
+    RIDES_IN_BATCH = 2048 /* so few bytes need no pinned memory */
+};
 
 static int prepare(struct ms_task *task, const struct ms_place *place)
 {

@@ -1,11 +1,11 @@
 /* The rendezvous of a transfer: which side copies, at which gate, and when the bulk takes over.
  *
- * A message is long if the receiver has no block for it to land in. Its sender depends on the
- * receiver's copies, and with a ring the receiver on the sender's too. In a process that has never
- * enqueued, a worker makes those while the program is elsewhere. In others that could be stuck, so
- * the start of a send holds its stream until the ring has had the whole message. Any gate that
- * waits for a long send also pulls the device's long receives. Where nothing flows for as long as
- * the bulk would take, the rest goes that way. All of this needs the engine's lock. */
+ * The sender of a long message depends on the receiver's copies unless it can push, and with a ring
+ * the receiver depends on the sender's too. In a process that has never enqueued, a worker makes
+ * those while the program is elsewhere. In others that could be stuck, so the start of a send holds
+ * its stream until the ring has had the whole message. Any gate that waits for a long send helps
+ * the receives that other senders depend on. Where nothing flows for as long as the bulk would
+ * take, the rest goes that way. All of this needs the engine's lock. */
 #ifndef MS_P2P_RNDV_H
 #define MS_P2P_RNDV_H
 
@@ -18,11 +18,6 @@ struct ms_transfer;
 enum {
     MS_HOST_GRACE_NS = 500000
 };
-
-static inline bool ms_rndv_is_long(const struct ms_rndv *rndv)
-{
-    return rndv->is_pipelined || !ms_rndv_may_pack(rndv->capacity);
-}
 
 /* ---- The sender: rndv_send.c ---- */
 
@@ -67,7 +62,8 @@ struct ms_receive_rndv {
     struct ms_rndv_receive data;
     struct ms_link link;
     struct ms_block *landing;
-    uint64_t asked_at; /* or 0 */
+    const struct ms_gate *helper; /* that has queued its latest copies in passing, or NULL */
+    uint64_t asked_at;            /* or 0 */
     bool is_long, has_tried_landing, has_told_refusal;
 };
 
@@ -82,7 +78,8 @@ bool ms_receive_rndv_poll(struct ms_transfer *receive);
 /* Takes an ASK or a DONE. */
 void ms_receive_rndv_hear(struct ms_transfer *receive, const struct ms_envelope *envelope);
 
-/* Has a gate pull the long receives that the device reaches and no other gate serves. */
-unsigned ms_receive_rndv_help(struct ms_device *device, struct ms_gate *gate);
+/* Has a gate pull the long receives whose senders depend on that, if the device reaches them and no
+ * other gate serves them. */
+void ms_receive_rndv_help(struct ms_device *device, struct ms_gate *gate);
 
 #endif

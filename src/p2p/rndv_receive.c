@@ -33,7 +33,8 @@ void ms_receive_rndv_open(struct ms_transfer *receive, const void *payload)
     memcpy(&number, payload, sizeof number);
     ms_rndv_attach(&own->data, receive->state.peer.endpoint, number);
     receive->state.phase = MS_AGREED;
-    if ((own->is_long = ms_rndv_is_long(own->data.rndv))) {
+    own->is_long = own->data.rndv->is_long;
+    if (own->is_long) {
         ms_list_append(&long_receives, &own->link);
         ms_engine_watch(&receive->task);
     }
@@ -107,10 +108,9 @@ static enum ms_pull_state pull(struct ms_transfer *receive, struct ms_gate *gate
     return pulled;
 }
 
-/* Whether the copies that another gate has queued for it are still in flight. */
-static bool is_still_helped(struct ms_transfer_state *state)
+static bool does_sender_depend_on_pull(const struct ms_receive_rndv *own)
 {
-    return state->is_helped = state->is_helped && ms_rndv_is_pulling(&state->receive.data);
+    return own->is_long && (own->data.rndv->is_pipelined || own->asked_at);
 }
 
 unsigned ms_receive_rndv_serve(struct ms_transfer *receive, struct ms_gate *gate)
@@ -118,12 +118,13 @@ unsigned ms_receive_rndv_serve(struct ms_transfer *receive, struct ms_gate *gate
     struct ms_receive_rndv *own = &receive->state.receive;
     struct ms_device *device =
         ms_gate_is_on_stream(gate) ? gate->copier.device : receive->task.device;
-    bool pulls = ms_gate_is_committed(gate) || own->data.rndv->is_pipelined;
+    bool pulls = ms_gate_is_committed(gate) || does_sender_depend_on_pull(own);
 
     if (own->is_long && ms_gate_is_programs(gate))
         ms_deferred_copies_note(&receive->task, false);
-    if (is_still_helped(&receive->state))
+    if (own->helper && own->helper != gate && ms_rndv_is_pulling(&own->data))
         return MS_NEED_COPIES; /* this gate must not end before those of the other */
+    own->helper = NULL;
 
     switch (pull(receive, pulls ? gate : NULL, device)) {
     case MS_PULL_WAITING:
@@ -140,17 +141,17 @@ unsigned ms_receive_rndv_serve(struct ms_transfer *receive, struct ms_gate *gate
 static bool may_help(const struct ms_transfer *receive, const struct ms_device *device,
                      const struct ms_gate *gate)
 {
+    const struct ms_receive_rndv *own = &receive->state.receive;
     const struct ms_gate *server = ms_transfer_server(receive);
     bool is_served = server && (server != gate || gate->goal == MS_GOAL_COMPLETE);
+    bool is_reached = !receive->task.device || receive->task.device == device;
 
-    return !is_served && (!receive->task.device || receive->task.device == device) &&
-           !ms_rndv_is_pulling(&receive->state.receive.data);
+    return does_sender_depend_on_pull(own) && is_reached && !is_served &&
+           !ms_rndv_is_pulling(&own->data);
 }
 
-unsigned ms_receive_rndv_help(struct ms_device *device, struct ms_gate *gate)
+void ms_receive_rndv_help(struct ms_device *device, struct ms_gate *gate)
 {
-    unsigned need = 0;
-
     MS_EACH(link, &long_receives) {
         struct ms_transfer *receive = MS_CONTAINER(link, struct ms_transfer, state.receive.link);
         if (!may_help(receive, device, gate))
@@ -158,14 +159,13 @@ unsigned ms_receive_rndv_help(struct ms_device *device, struct ms_gate *gate)
 
         enum ms_pull_state pulled = pull(receive, gate, device);
         if (pulled == MS_PULL_PARTLY || pulled == MS_PULL_LAST) {
-            receive->state.is_helped = true;
-            need |= MS_NEED_HASTE;
+            receive->state.receive.helper = gate;
+            gate->is_helping = true;
         }
     }
-    return need;
 }
 
-/* For a sender that cannot reach the buffer. */
+/* For a message that is not long, whose sender has asked since it cannot reach the buffer. */
 static void answer_if_due(struct ms_transfer *receive)
 {
     struct ms_receive_rndv *own = &receive->state.receive;
@@ -194,9 +194,11 @@ bool ms_receive_rndv_poll(struct ms_transfer *receive)
         answer_if_due(receive);
         return true;
     }
-    if (pull(receive, NULL, NULL) != MS_PULL_DONE && own->is_long)
-        ms_deferred_copies_note(&receive->task, own->asked_at && !ms_engine.ever_enqueued &&
-                                                    ms_transfer_is_unattended(receive));
+    if (pull(receive, NULL, NULL) == MS_PULL_DONE)
+        return false;
+
+    bool wants_worker = own->is_long && own->asked_at && !ms_engine.ever_enqueued;
+    ms_deferred_copies_note(&receive->task, wants_worker && ms_transfer_is_unattended(receive));
     return false;
 }
 

@@ -11,8 +11,8 @@
 #include "util/log.h"
 
 enum {
-    PULL_GRACE_NS =
-        3000, /* the receiver may be at its wait too, and the two should share the work */
+    /* The receiver may be at its wait too, and the two should share the work. */
+    PULL_GRACE_NS = 3000,
     BULK_BYTES_PER_NS = 8
 };
 
@@ -30,11 +30,11 @@ bool ms_send_rndv_open(struct ms_transfer *send)
         return false;
     if (ms_rndv_may_pack(buffer->bytes))
         packed = ms_pool_take(&device->arena, buffer->bytes);
-    if ((!packed && !device->rings.bytes) || !ms_rndv_open(&own->data, to, buffer, NULL, packed))
-        return false;
-    if (!packed)
+    own->is_relayed =
+        (packed || device->rings.bytes) && ms_rndv_open(&own->data, to, buffer, NULL, packed);
+    if (own->is_relayed && !packed) /* to see when the ring is due to be filled */
         ms_engine_watch(&send->task);
-    return own->is_relayed = true;
+    return own->is_relayed;
 }
 
 void ms_send_rndv_close(struct ms_transfer *send)
@@ -79,6 +79,7 @@ static void withdraw(struct ms_transfer *send)
     size_t rest = (is_matched ? send->state.length : data->bytes) - data->rndv->drained;
     ms_trace("%s: rank %d does not pull, so %zu bytes go through the host", send->task.name,
              send->spec.pattern.source, rest);
+    ms_rndv_release_ring(data);
     ms_send_rndv_stage(send, rest);
     if (is_matched)
         ask(send, true);
@@ -163,13 +164,14 @@ static unsigned move_if_due(struct ms_transfer *send, const struct ms_gate *gate
 
     if (own->target_state == MS_TARGET_MAPPED)
         push(send);
-    else if (ms_rndv_is_long(data->rndv) && (ms_rndv_is_refused(data) || is_overdue(data)))
+    else if (data->rndv->is_long && (ms_rndv_is_refused(data) || is_overdue(data)))
         withdraw(send);
     if (!ms_send_rndv_is_offered(send))
         return 0;
-    return ms_rndv_is_long(data->rndv) ? MS_NEED_COPIES : MS_NEED_ANSWER;
+    return data->rndv->is_long ? MS_NEED_COPIES : MS_NEED_ANSWER;
 }
 
+/* What a gate that stays still needs. */
 static unsigned see_through(struct ms_transfer *send, const struct ms_gate *gate)
 {
     struct ms_rndv_send *data = &send->state.send.data;
@@ -191,7 +193,7 @@ unsigned ms_send_rndv_serve(struct ms_transfer *send, struct ms_gate *gate)
 {
     struct ms_rndv_send *data = &send->state.send.data;
 
-    ms_rndv_fill(data, NULL);
+    ms_rndv_publish(data);
     unsigned need = stays(gate, data) ? see_through(send, gate) : 0;
     if (!ms_send_rndv_is_offered(send))
         return need;
@@ -199,8 +201,8 @@ unsigned ms_send_rndv_serve(struct ms_transfer *send, struct ms_gate *gate)
     ms_must(ms_rndv_fill(data, &gate->copier));
     if (data->rndv->is_pipelined && ms_gate_is_programs(gate))
         ms_deferred_copies_note(&send->task, false);
-    if (need & (MS_NEED_MATCH | MS_NEED_COPIES) && ms_rndv_is_long(data->rndv))
-        need |= ms_receive_rndv_help(data->message.device, gate);
+    if (need & (MS_NEED_MATCH | MS_NEED_COPIES) && data->rndv->is_long)
+        ms_receive_rndv_help(data->message.device, gate);
     return ms_rndv_is_filling(data) ? need | MS_NEED_HASTE : need;
 }
 

@@ -5,6 +5,7 @@
 #include "p2p/transfer.h"
 
 #include "comm/comm.h"
+#include "engine/deferred.h"
 #include "engine/engine.h"
 #include "kernel_route/p2p/fifo.h"
 #include "kernel_route/p2p/suspended.h"
@@ -153,6 +154,17 @@ static void start(struct ms_task *task)
         send_rts(send);
 }
 
+/* A send that was to offer its buffer has had no launch at its start. If it has found no
+ * descriptor, its copy to the host is left to the wait, or to a worker. */
+static void call_for_staging(struct ms_transfer *send)
+{
+    const struct ms_transfer_state *state = &send->state;
+
+    if (send->zero_copy && !state->send.data.rndv)
+        ms_deferred_copies_note(&send->task,
+                                state->queued < state->length && ms_transfer_is_unattended(send));
+}
+
 /* Also called when the message has been packed on the host. */
 static bool poll_send(struct ms_task *task)
 {
@@ -171,6 +183,8 @@ static bool poll_send(struct ms_task *task)
 
     bool in_bulk = state->phase == MS_IN_BULK;
     bool moving = in_bulk && ms_pipeline_poll(send);
+    if (in_bulk)
+        call_for_staging(send);
     if (!in_bulk || send->bulk->finished == state->length)
         ms_transfer_end(send);
     return moving;

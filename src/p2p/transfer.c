@@ -16,8 +16,8 @@
 #include "util/summary.h"
 
 enum {
-    OVERLAP_FROM = 4 << 20
-}; /* bytes; below this, more launches cost more than they hide */
+    OVERLAP_FROM = 4 << 20 /* bytes; below this, more launches cost more than they hide */
+};
 
 _Static_assert(sizeof(struct ms_transfer) <= 1024, "malloc is slower for larger blocks");
 

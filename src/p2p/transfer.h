@@ -30,9 +30,9 @@ struct ms_transfer_state {
     enum ms_phase phase;
     struct ms_peer peer;
     uint64_t id, peer_id;
-    size_t offered,
-        length;    /* the bytes that the sender has, and that the receiver has yet to take */
-    size_t pulled; /* before the rest went another way */
+    size_t offered; /* the bytes that the sender has */
+    size_t length;  /* those that the receiver has yet to take */
+    size_t pulled;  /* before the rest went another way */
     bool in_bulk, owes_done;
     union {
         struct ms_send_rndv send;

@@ -11,7 +11,7 @@
  * instead: into the receive buffer, or to the host. It is for the RTS's protocol to say where.
  *
  * One thread at a time uses each side. Those that take a copier queue copies with it, and have to
- * be called again when these are done. Without one, they only take note of that. */
+ * be called again when these are done. */
 #ifndef MS_TRANSPORT_RNDV_H
 #define MS_TRANSPORT_RNDV_H
 
@@ -46,7 +46,8 @@ struct ms_rndv {
     _Alignas(64) _Atomic enum ms_rndv_state state;
     atomic_bool is_awaited; /* the receiver has come for a ring */
     atomic_bool has_moved;
-    bool is_pipelined;
+    bool is_pipelined;  /* through a ring */
+    bool is_long;       /* it has a ring, or is over a window: no block takes it whole */
     bool is_unmappable; /* after a refusal: nor can the receiver map anything else */
 
     /* Bytes of the message. Each lies at its offset modulo the capacity. */
@@ -89,6 +90,10 @@ bool ms_rndv_open(struct ms_rndv_send *send, struct ms_endpoint *to, const struc
 /* By which the receiver finds the descriptor. */
 uint32_t ms_rndv_number(const struct ms_rndv_send *send);
 
+/* Shows the receiver what has been copied, once that is done. */
+void ms_rndv_publish(struct ms_rndv_send *send);
+
+/* Does that, and queues the next copy if there is room for one. */
 int ms_rndv_fill(struct ms_rndv_send *send, struct ms_copier *copier);
 
 /* A thread in a legacy call counts its copies down without a lock: see ms_copier_run(). */
@@ -121,6 +126,9 @@ uint64_t ms_rndv_idle_ns(struct ms_rndv_send *send);
 bool ms_rndv_begin_move(struct ms_rndv_send *send);
 struct ms_view ms_rndv_rest(const struct ms_rndv_send *send);
 void ms_rndv_end_move(struct ms_rndv_send *send, bool has_moved);
+
+/* With no copy pending, once the receiver pulls no more: leaves its ring, if any, to others. */
+void ms_rndv_release_ring(struct ms_rndv_send *send);
 
 /* When no copy is pending, and the data has moved or the receiver does not look for it. It takes
  * one that is not open, too. */
@@ -158,7 +166,7 @@ static inline bool ms_rndv_is_pulling(const struct ms_rndv_receive *receive)
 }
 
 /* Copies the first bytes of the message. device maps the data, and may be NULL if to is in host
- * memory. */
+ * memory. Without a copier, it only takes note of the copies that are done. */
 enum ms_pull_state ms_rndv_pull(struct ms_rndv_receive *receive, struct ms_view to, size_t bytes,
                                 struct ms_device *device, struct ms_copier *copier);
 

@@ -77,6 +77,7 @@ static bool map(struct ms_rndv_receive *receive, struct ms_device *device)
            (!rndv->layout.unit || map_layout(receive));
 }
 
+/* False if there is nothing new, or the sender is moving the data. */
 static bool claim(struct ms_rndv_receive *receive)
 {
     struct ms_rndv *rndv = receive->rndv;
@@ -84,8 +85,8 @@ static bool claim(struct ms_rndv_receive *receive)
 
     if (rndv->filled == receive->queued && !rndv->has_moved)
         return false;
-    return receive->has_claim =
-               atomic_compare_exchange_strong(&rndv->state, &ready, MS_RNDV_CLAIMED);
+    receive->has_claim = atomic_compare_exchange_strong(&rndv->state, &ready, MS_RNDV_CLAIMED);
+    return receive->has_claim;
 }
 
 static void end_claim(struct ms_rndv_receive *receive, enum ms_rndv_state state)
@@ -107,6 +108,7 @@ static void queue_step(struct ms_rndv_receive *receive, struct ms_view to, size_
     struct ms_copy copy = {ms_view_from(to, receive->queued), ms_view_from(receive->data, offset),
                            MS_MIN(ready, step), .pending = &receive->pending};
 
+    copy.shared = rndv->is_long; /* its wait may be on another stream, while this kernel runs on */
     ms_must(ms_copier_add(copier, &copy));
     receive->queued += copy.bytes;
 }

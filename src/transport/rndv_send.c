@@ -128,6 +128,7 @@ bool ms_rndv_open(struct ms_rndv_send *send, struct ms_endpoint *to, const struc
     }
     *send = (struct ms_rndv_send){rndv, to, buffer->view, packed, .bytes = buffer->bytes};
     rndv->is_pipelined = !rkey && !packed;
+    rndv->is_long = rndv->is_pipelined || !ms_rndv_may_pack(buffer->bytes);
     rndv->capacity = rndv->is_pipelined ? ms_staging_window() : buffer->bytes;
     rndv->layout.unit = 0;
     if (rkey)
@@ -144,6 +145,7 @@ bool ms_rndv_open(struct ms_rndv_send *send, struct ms_endpoint *to, const struc
     return true;
 }
 
+/* Its bytes, or 0 if all are queued or the ring is full. */
 static size_t next_step(const struct ms_rndv_send *send)
 {
     const struct ms_rndv *rndv = send->rndv;
@@ -169,6 +171,12 @@ bool ms_rndv_is_refused(const struct ms_rndv_send *send)
     return is;
 }
 
+static void release_block(struct ms_rndv_send *send)
+{
+    ms_block_release(send->block);
+    send->block = NULL;
+}
+
 /* There are few rings, so a message gets one only when its receiver has come. */
 static bool take_ring(struct ms_rndv_send *send)
 {
@@ -179,19 +187,32 @@ static bool take_ring(struct ms_rndv_send *send)
     return send->block;
 }
 
+void ms_rndv_release_ring(struct ms_rndv_send *send)
+{
+    if (send->rndv->is_pipelined)
+        release_block(send);
+}
+
+void ms_rndv_publish(struct ms_rndv_send *send)
+{
+    struct ms_rndv *rndv = send->rndv;
+
+    if (ms_rndv_is_filling(send) || rndv->filled == send->queued)
+        return;
+    rndv->filled = send->queued; /* the receiver that sees this also sees the rkey */
+    if (rndv->is_pipelined)
+        ring_flowed_at = send->flowed_at = ms_now_ns();
+}
+
 int ms_rndv_fill(struct ms_rndv_send *send, struct ms_copier *copier)
 {
     struct ms_rndv *rndv = send->rndv;
 
     if (ms_rndv_is_filling(send))
         return MPI_SUCCESS;
-    if (rndv->filled != send->queued) {
-        rndv->filled = send->queued; /* the receiver that sees this also sees the rkey */
-        if (rndv->is_pipelined)
-            ring_flowed_at = send->flowed_at = ms_now_ns();
-    }
+    ms_rndv_publish(send);
 
-    size_t step = copier ? next_step(send) : 0;
+    size_t step = next_step(send);
     if (!step || !is_still_offered(rndv) || (!send->block && !take_ring(send)))
         return MPI_SUCCESS;
 
@@ -235,10 +256,8 @@ struct ms_view ms_rndv_rest(const struct ms_rndv_send *send)
 
 void ms_rndv_end_move(struct ms_rndv_send *send, bool has_moved)
 {
-    if (has_moved) {
-        ms_block_release(send->block);
-        send->block = NULL;
-    }
+    if (has_moved)
+        release_block(send);
     send->rndv->has_moved = has_moved;
     send->rndv->state = MS_RNDV_READY;
 }

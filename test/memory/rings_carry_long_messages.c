@@ -1,46 +1,74 @@
 /* Within a node, a long message that its receiver cannot map takes a ring of staging and not its
- * length, in every form, and gets through wherever the two programs are. 2 ranks, with
+ * length, in every form, and gets through wherever the programs are. 2 or 3 ranks, with
  * MPISTREAM_CACHE=0. The argument is 1 for a plain communicator. */
 #include "../lib/summary.h"
 
 enum {
     WINDOW = 16 * MIB,
-    HALF = 20 * MIB + 6, /* the ring goes round more than twice, and ends within a step */
+    HALF = 12 * MIB + 6, /* both halves of the ring are used again, and one for a few bytes */
     BYTES = 2 * HALF,
+    SHORTEST = WINDOW + 1,
     GAP = 100,
+    SLACK = 4 * KIB,
+    MESSAGES = 3, /* a rank has two rings */
     POISON = 99
 };
 
 static struct test_queue *q;
 static char *out, *in;
-static int seed;
+static int next, previous;
+
+/* Each rank's out keeps one pattern, and each case sends it from another place. */
+static int shift;
+
+static void allocate(enum test_kind kind)
+{
+    out = test_alloc(kind, BYTES + SLACK);
+    in = test_alloc(kind, BYTES + 2 * SLACK) + SLACK;
+    test_fill(q, out, BYTES + SLACK, test_rank);
+}
 
 static void begin(const char *name, enum test_form form)
 {
     test_case("%s, %s", name, test_form_names[form]);
-    test_fill(q, out, BYTES, (seed += 2) + test_rank);
+    shift += 16;
     test_sync(q);
     test_barrier();
+}
+
+static void expect(int first, int end, int sender)
+{
+    EXPECT_RANGE(q, in - shift, shift + first, shift + end, sender);
+    test_sync(q);
+}
+
+static void start_send(enum test_form form, int bytes, int to, MPI_Request *request)
+{
+    OK((form == TEST_LEGACY ? MPI_Isend : MPIX_Isend_enqueue)(out + shift, bytes, MPI_BYTE, to, 0,
+                                                              q->comm, request));
+}
+
+static void start_receive(enum test_form form, int from, MPI_Request *request)
+{
+    OK((form == TEST_LEGACY ? MPI_Irecv : MPIX_Irecv_enqueue)(in, BYTES, MPI_BYTE, from, 0, q->comm,
+                                                              request));
 }
 
 static void start(enum test_form form, bool sends, MPI_Request *request)
 {
     if (sends)
-        OK((form == TEST_LEGACY ? MPI_Isend : MPIX_Isend_enqueue)(out, BYTES, MPI_BYTE, test_peer,
-                                                                  0, q->comm, request));
+        start_send(form, BYTES, next, request);
     else
-        OK((form == TEST_LEGACY ? MPI_Irecv : MPIX_Irecv_enqueue)(in, BYTES, MPI_BYTE, test_peer, 0,
-                                                                  q->comm, request));
+        start_receive(form, previous, request);
 }
 
-static void finish(enum test_form form, int count, MPI_Request *requests, bool has_received)
+static void wait_for(enum test_form form, int count, MPI_Request *requests)
 {
     OK((form == TEST_LEGACY ? MPI_Waitall : MPIX_Waitall_enqueue)(count, requests,
                                                                   MPI_STATUSES_IGNORE));
-    if (has_received)
-        EXPECT(q, in, BYTES, seed + test_peer);
-    test_sync(q);
 }
+
+/* ---- Two ranks ---- */
 
 static void exchange(enum test_form form, bool sends_first)
 {
@@ -49,7 +77,8 @@ static void exchange(enum test_form form, bool sends_first)
     begin(sends_first ? "an exchange that sends first" : "an exchange", form);
     start(form, sends_first, &requests[0]);
     start(form, !sends_first, &requests[1]);
-    finish(form, 2, requests, true);
+    wait_for(form, 2, requests);
+    expect(0, BYTES, previous);
 }
 
 static void send_between_post_and_wait(enum test_form form)
@@ -58,63 +87,61 @@ static void send_between_post_and_wait(enum test_form form)
 
     begin("blocking sends to posted receives", form);
     start(form, false, &request);
-    OK(test_send(q, form, out, BYTES, 0));
-    finish(form, 1, &request, true);
+    OK(test_send(q, form, out + shift, BYTES, 0));
+    wait_for(form, 1, &request);
+    expect(0, BYTES, previous);
 }
 
 /* Rank 0 comes to its wait only once rank 1 is through. If it tests first, the flow may stop
  * halfway. */
 static void past_other_wait(enum test_form form, bool sends, bool tests)
 {
+    bool is_sender = sends != test_rank;
     MPI_Request request;
     int done = 0;
 
     begin(sends ? "a sender that is elsewhere" : "a receiver that is elsewhere", form);
-    start(form, sends != test_rank, &request);
+    start(form, is_sender, &request);
     for (int i = 0; i < 3 && tests && !test_rank; i++) {
         OK(MPI_Request_get_status(request, &done, MPI_STATUS_IGNORE));
         test_linger();
     }
-    if (test_rank) {
-        finish(form, 1, &request, sends);
+    if (!test_rank)
         test_barrier();
-    } else {
+    wait_for(form, 1, &request);
+    expect(0, is_sender ? 0 : BYTES, previous);
+    if (test_rank)
         test_barrier();
-        finish(form, 1, &request, !sends);
-    }
 }
 
 static void with_gaps(enum test_form form)
 {
     MPI_Datatype type;
 
-    test_case("gaps on both sides, %s", test_form_names[form]);
+    begin("gaps on both sides", form);
     OK(MPI_Type_vector(2, HALF, HALF + GAP, MPI_BYTE, &type));
     OK(MPI_Type_commit(&type));
-    test_fill(q, out, BYTES + GAP, seed += 2);
-    test_fill(q, in, BYTES + GAP, POISON);
+    test_fill(q, in + HALF, GAP, POISON);
     OK((form == TEST_LEGACY ? MPI_Sendrecv : MPIX_Sendrecv_enqueue)(
-        out, 1, type, test_peer, 0, in, 1, type, test_peer, 0, q->comm, MPI_STATUS_IGNORE));
-    EXPECT(q, in, HALF, seed);
-    EXPECT_RANGE(q, in, HALF, HALF + GAP, POISON);
-    EXPECT_RANGE(q, in, HALF + GAP, BYTES + GAP, seed);
-    test_sync(q);
+        out + shift, 1, type, next, 0, in, 1, type, previous, 0, q->comm, MPI_STATUS_IGNORE));
+    EXPECT(q, in + HALF, GAP, POISON);
+    expect(0, HALF, previous);
+    expect(HALF + GAP, BYTES + GAP, previous);
     OK(MPI_Type_free(&type));
 }
 
 static void truncated(void)
 {
     begin("a receive that is too short", TEST_LEGACY);
-    test_fill(q, in, BYTES, POISON);
     if (!test_rank) {
-        OK(MPI_Ssend(out, BYTES, MPI_BYTE, 1, 0, q->comm));
+        OK(MPI_Ssend(out + shift, BYTES, MPI_BYTE, 1, 0, q->comm));
         return;
     }
+    test_fill(q, in + HALF, GAP, POISON);
     test_return_errors(q->comm);
     CHECK_CLASS(MPI_Recv(in, HALF, MPI_BYTE, 0, 0, q->comm, MPI_STATUS_IGNORE), MPI_ERR_TRUNCATE);
-    EXPECT(q, in, HALF, seed);
-    EXPECT_RANGE(q, in, HALF, BYTES, POISON);
-    test_sync(q);
+    EXPECT(q, in + HALF, GAP, POISON);
+    expect(0, HALF, previous);
 }
 
 static void in_any_order(enum test_form form)
@@ -127,14 +154,23 @@ static void in_any_order(enum test_form form)
     with_gaps(form);
 }
 
-int main(int argc, char **argv)
+/* The wait comes to its send first, when both have been matched. */
+static void late_wait(void)
 {
-    summary_init(MPI_THREAD_MULTIPLE);
-    bool is_plain = test_argument(argc, argv, 1, 0);
-    q = is_plain ? test_queue_create_plain() : test_queue_create(MPI_COMM_WORLD);
-    out = test_alloc(TEST_POOL, BYTES + GAP);
-    in = test_alloc(TEST_POOL, BYTES + GAP);
+    MPI_Request requests[2];
 
+    begin("a late wait for mappable buffers", TEST_ENQUEUED);
+    start(TEST_ENQUEUED, false, &requests[1]);
+    start(TEST_ENQUEUED, true, &requests[0]);
+    test_sync(q);
+    test_barrier();
+    test_linger();
+    wait_for(TEST_ENQUEUED, 2, requests);
+    expect(0, BYTES, previous);
+}
+
+static void on_two_ranks(bool is_plain)
+{
     in_any_order(TEST_LEGACY);
     past_other_wait(TEST_LEGACY, false, true);
     truncated();
@@ -146,9 +182,91 @@ int main(int argc, char **argv)
     test_case("memory");
     if (!test_on_cuda) /* this rank's two buffers, and the two rings of each rank */
         CHECK(test_guarded_memory() < 2 * BYTES + 4 * WINDOW + 16 * MIB);
+    if (!is_plain) {
+        allocate(TEST_DEVICE);
+        late_wait();
+    }
+}
+
+/* ---- Three ranks ---- */
+
+/* Rank 0 is elsewhere, and the others receive in turn. */
+static void more_messages_than_rings(void)
+{
+    MPI_Request requests[MESSAGES];
+
+    begin("more messages than rings", TEST_LEGACY);
+    for (int i = 0; i < MESSAGES && !test_rank; i++)
+        OK(MPI_Issend(out + shift, SHORTEST, MPI_BYTE, 1 + i % 2, 0, q->comm, &requests[i]));
+    for (int i = 0; i < MESSAGES; i++) {
+        if (test_rank == 1 + i % 2) {
+            test_fill(q, in, SHORTEST, POISON);
+            OK(MPI_Recv(in, SHORTEST, MPI_BYTE, 0, 0, q->comm, MPI_STATUS_IGNORE));
+            expect(0, SHORTEST, 0);
+        }
+        test_barrier();
+    }
+    if (!test_rank)
+        wait_for(TEST_LEGACY, MESSAGES, requests);
+}
+
+static void nonblocking_broadcast(void)
+{
+    MPI_Request request;
+
+    begin("a nonblocking broadcast", TEST_LEGACY);
+    OK(MPI_Ibcast(test_rank ? in : out + shift, SHORTEST, MPI_BYTE, 0, q->comm, &request));
+    wait_for(TEST_LEGACY, 1, &request);
+    expect(0, test_rank ? SHORTEST : 0, 0);
+}
+
+static void in_graph(int to, int from)
+{
+    MPI_Request requests[2];
+
+    begin(to == test_rank ? "a graph that sends to itself" : "a graph", TEST_ENQUEUED);
+    test_capture_begin(q);
+    start_receive(TEST_ENQUEUED, from, &requests[1]);
+    start_send(TEST_ENQUEUED, SHORTEST, to, &requests[0]);
+    wait_for(TEST_ENQUEUED, 2, requests);
+
+    struct test_exec *exec = test_instantiate(test_capture_end(q));
+    test_replay(q, exec, 1);
+    test_fill(q, in, SHORTEST, POISON);
+    test_replay(q, exec, 1);
+    expect(0, SHORTEST, from);
+    test_exec_destroy(exec);
+}
+
+static void on_three_ranks(bool is_plain)
+{
+    more_messages_than_rings();
+    if (is_plain)
+        return;
+    nonblocking_broadcast();
+    in_graph(next, previous);
+    in_graph(test_rank, test_rank);
+    nonblocking_broadcast(); /* whose start now blocks */
+}
+
+int main(int argc, char **argv)
+{
+    summary_init(MPI_THREAD_MULTIPLE);
+    bool is_plain = test_argument(argc, argv, 1, 0);
+    q = is_plain ? test_queue_create_plain() : test_queue_create(MPI_COMM_WORLD);
+    next = (test_rank + 1) % test_size;
+    previous = (test_rank + test_size - 1) % test_size;
+    allocate(TEST_POOL);
+
+    (test_size == 2 ? on_two_ranks : on_three_ranks)(is_plain);
+
     test_queue_destroy(q);
     summary_finish();
-    CHECK(summary_relayed("MPI_Isend") > 0);
-    CHECK(is_plain || summary_relayed("MPIX_Isend_enqueue") > 0);
+    if (test_size == 2) {
+        CHECK(summary_relayed("MPI_Isend") > 0);
+        CHECK(is_plain || summary_relayed("MPIX_Isend_enqueue") > 0);
+    } else if (is_plain && !test_rank) { /* only a wait of the sender's gives up on a receiver */
+        CHECK_EQ(summary_relayed("MPI_Issend"), MESSAGES * SHORTEST);
+    }
     return 0;
 }
