@@ -112,6 +112,7 @@ static void regrown_buffer_is_mapped(long bytes)
     test_free(buffer);
 }
 
+/* It comes first, so that the first buffer finds room at once and leaves none. */
 static void room_passes_to_once_declared_buffer(void)
 {
     const long first_bytes = 7 * MIB, second_bytes = 5 * MIB + 500 * KIB;
@@ -140,13 +141,13 @@ int main(int argc, char **argv)
     q = test_argument(argc, argv, 1, 0) ? test_queue_create_plain()
                                         : test_queue_create(MPI_COMM_WORLD);
 
+    room_passes_to_once_declared_buffer();
     for (long bytes = 300 * KIB; bytes < MIB; bytes += 200 * KIB)
         regrown_buffer_is_mapped(bytes);
     large_field_is_not_mapped();
     persistent_field_is_mapped();
     growing_buffers_are_given_back();
     regrown_buffer_is_mapped(3 * MIB + 300 * KIB);
-    room_passes_to_once_declared_buffer();
     test_queue_destroy(q);
     summary_finish();
     CHECK(summary_bypassed("MPI_Send_init") > 0);
