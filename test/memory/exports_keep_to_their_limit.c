@@ -74,7 +74,7 @@ static void growing_buffers_are_given_back(void)
     char *kept[ROUNDS];
 
     for (int round = 0; round < ROUNDS; round++) {
-        char *buffer = test_alloc(TEST_DEVICE, 2 * MIB + round * 64 * KIB);
+        char *buffer = test_alloc(TEST_DEVICE, 2 * MIB + 64 * KIB * round);
 
         test_case("growing buffers, round %d", round);
         exchange(buffer, buffer + HALO);
