@@ -284,6 +284,7 @@ def wrapper(call: Call) -> str:
     text = f"MS_EXPORT\n{call.prototype()}\n{{\n"
     if call.form.timing == "BLOCKING" and not call.form.enqueue and call.family.bypass != "local":
         text += "    MS_HEARS_FROM_PEERS(__func__);\n"
+        text += "    ms_mark_poll(ms_mark);\n" if call.verb == "WIN_TEST" else ""
     if not call.form.extension:
         text += short_cut(call)
 

@@ -8,6 +8,7 @@
 #include "kernel_route/p2p/fifo.h"
 #include "kernel_route/transport/registration.h"
 #include "nccl/connection.h"
+#include "p2p/deadlock.h"
 #include "p2p/flow.h"
 #include "p2p/transfer.h"
 #include "request/freed.h"
@@ -20,6 +21,8 @@ static ms_deliver_fn *const handlers[MS_PROTOCOLS] = {
     [MS_PROTOCOL_CHANNEL] = ms_channel_deliver,
     [MS_PROTOCOL_REGISTRATION] = ms_registration_deliver,
     [MS_PROTOCOL_BULK] = ms_bulk_deliver,
+    [MS_PROTOCOL_CREDIT] = ms_flow_deliver,
+    [MS_PROTOCOL_DEADLOCK] = ms_deadlock_deliver,
 };
 
 static bool deliver(const struct ms_envelope *envelope, const void *payload)
@@ -38,5 +41,5 @@ const struct ms_engine_hooks ms_hooks = {
     .poll = ms_fifo_poll,
     .serve_freed = ms_freed_serve_tasks,
     .patrol = patrol,
-    .regulate = ms_flow_regulate,
+    .regulate = ms_deadlock_patrol,
 };

@@ -11,6 +11,8 @@
 static inline int complete(const char *name, struct ms_completion *call)
 {
     MS_HEARS_FROM_PEERS(name);
+    if (!call->waits)
+        ms_mark_poll(ms_mark);
     return ms_complete_has_ours(call->count, call->handles) ? ms_complete(call)
                                                             : ms_complete_in_mpi(call);
 }
@@ -196,6 +198,7 @@ int ms_pready_list(int length, int partitions[], MPI_Request request)
 MS_EXPORT int MPI_Parrived(MPI_Request request, int partition, int *flag)
 {
     MS_HEARS_FROM_PEERS(__func__);
+    ms_mark_poll(ms_mark);
     struct ms_request *found = ours(&request);
 
     if (!found)
@@ -214,6 +217,7 @@ MS_EXPORT int MPI_Probe(int source, int tag, MPI_Comm comm, MPI_Status *status)
 MS_EXPORT int MPI_Iprobe(int source, int tag, MPI_Comm comm, int *flag, MPI_Status *status)
 {
     MS_HEARS_FROM_PEERS(__func__);
+    ms_mark_poll(ms_mark);
     if (!flag)
         return PMPI_Iprobe(source, tag, comm, flag, status);
     return ms_raise(comm, ms_call_probe(comm, source, tag, flag, NULL, status));
@@ -232,6 +236,7 @@ MS_EXPORT int MPI_Improbe(int source, int tag, MPI_Comm comm, int *flag, MPI_Mes
                           MPI_Status *status)
 {
     MS_HEARS_FROM_PEERS(__func__);
+    ms_mark_poll(ms_mark);
     if (!flag || !message)
         return PMPI_Improbe(source, tag, comm, flag, message, status);
     return ms_raise(comm, ms_call_probe(comm, source, tag, flag, message, status));

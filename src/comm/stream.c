@@ -7,6 +7,7 @@
 #include "device/cuda.h"
 #include "util/log.h"
 #include "util/memory.h"
+#include "util/stall.h"
 
 /* Far from MPICH's own handles, so that its calls refuse ours. */
 enum {
@@ -158,9 +159,14 @@ int ms_stream_wait(struct ms_stream *stream)
 {
     if (stream->kind == MS_STREAM_SERIAL)
         return MPI_SUCCESS;
-    return stream->device
+
+    struct ms_mark *mark = ms_own_mark();
+    atomic_store_explicit(&mark->awaits_stream, true, memory_order_relaxed);
+    int err = stream->device
                ? stream->device->ops->synchronize(stream->device, stream->queue)
                : ms_cuda_synchronize_default(stream->queue, stream->kind == MS_STREAM_DEVICE);
+    atomic_store_explicit(&mark->awaits_stream, false, memory_order_relaxed);
+    return err;
 }
 
 int ms_stream_take_error(struct ms_stream *stream)

@@ -115,5 +115,5 @@ bool ms_engine_is_sending(void)
     for (size_t i = 0; i < MS_TRANSPORTS; i++)
         if (ms_transports[i]->is_sending())
             return true;
-    return false;
+    return ms_engine.pending_sends;
 }

@@ -25,7 +25,7 @@ struct ms_engine_hooks {
 
     /* From the watchdog, without the lock. */
     void (*patrol)(void);                 /* in each of its patrols */
-    void (*regulate)(bool program_waits); /* ten times a second, for flow control */
+    void (*regulate)(void); /* ten times a second, for flow control */
 };
 
 struct ms_engine {
@@ -35,6 +35,7 @@ struct ms_engine {
     _Alignas(64) atomic_long enqueued; /* gates, captured or not, that are still the engine's */
     atomic_long captured;              /* those that graphs hold, once the engine has seen them */
     atomic_bool has_legacy_gate;       /* that is not through; enqueued does not count those */
+    atomic_long pending_sends;         /* that lack credit, and need no receive to complete */
     atomic_bool sweeping;
     atomic_bool may_enqueue, ever_enqueued;
     atomic_bool has_destroyed_captured; /* at the end, while their graphs still exist */

@@ -52,6 +52,7 @@ void ms_watchdog_report(const struct ms_task *task)
 
 struct report {
     bool stalled;
+    bool is_waiting, is_running; /* some stream is, at a gate or towards one */
     struct ms_device *suspect; /* has had a gate waiting for a while */
 };
 
@@ -64,6 +65,7 @@ static void inspect(struct ms_link *link, struct report *report)
         return;
     }
     report->suspect = gate->copier.device;
+    *(ms_gate_is_reached(gate) ? &report->is_waiting : &report->is_running) = true;
     if (gate->stall.is_reported || !ms_stall_is_due(gate->stall.seen_at))
         return;
     gate->stall.is_reported = report->stalled = true;
@@ -83,8 +85,7 @@ static bool has_arrived_gate(const struct ms_gate_queue *queue)
     return false;
 }
 
-/* True if a stream has been waiting. */
-static bool look_at_gates(void)
+static struct report look_at_gates(void)
 {
     struct report report = {0};
 
@@ -107,7 +108,20 @@ static bool look_at_gates(void)
     int err = report.suspect ? report.suspect->ops->check(report.suspect) : MPI_SUCCESS;
     if (err)
         ms_error_abort(ms_fail(err, "enqueued operations cannot finish: %s", ms_error_forget()));
-    return report.suspect;
+    return report;
+}
+
+/* Tells the neighbours whether the program may just be late: see p2p/deadlock.h. A thread that
+ * waits while a stream is running may be waiting for that. */
+static void look_at_program(void)
+{
+    struct report streams = look_at_gates();
+    enum ms_mark_activity threads = ms_stall_look_at_marks();
+    bool waits = streams.is_waiting || ms_engine.waiting_escorts ||
+                 (threads == MS_MARKS_WAIT && !streams.is_running);
+
+    if (ms_self)
+        ms_self->inbox->is_busy = !waits || threads == MS_MARKS_ADVANCE;
 }
 
 /* Since the last look. */
@@ -158,8 +172,8 @@ static void patrol(struct ms_job *job)
     (void)job;
     if (now - last_look >= TICK_NS) {
         last_look = now;
-        bool streams_wait = look_at_gates();
-        ms_engine.hooks->regulate(ms_stall_look_at_marks() || streams_wait);
+        look_at_program();
+        ms_engine.hooks->regulate();
         quiet = is_staging_used() ? 0 : quiet + 1;
     }
     ms_engine.hooks->patrol();

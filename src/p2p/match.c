@@ -6,7 +6,6 @@
 
 #include <mpistream.h>
 
-#include "p2p/flow.h"
 #include "util/map.h"
 #include "util/memory.h"
 
@@ -67,7 +66,7 @@ void ms_match_withdraw(struct ms_posted *posted)
     ms_list_remove(receives_like(&posted->pattern), &posted->link);
 }
 
-struct ms_posted *ms_match_receive(const struct ms_envelope *envelope)
+static inline struct ms_posted *earliest_receive(const struct ms_envelope *envelope)
 {
     struct ms_posted *best = NULL;
 
@@ -82,28 +81,29 @@ struct ms_posted *ms_match_receive(const struct ms_envelope *envelope)
                 break;
         }
     }
-    if (best)
-        ms_match_withdraw(best);
     return best;
 }
 
-static size_t bytes_of(const struct ms_envelope *envelope)
+struct ms_posted *ms_match_receive(const struct ms_envelope *envelope)
 {
-    return sizeof(struct ms_arrival) + envelope->payload_bytes;
+    struct ms_posted *posted = earliest_receive(envelope);
+
+    if (posted)
+        ms_match_withdraw(posted);
+    return posted;
+}
+
+bool ms_match_has_receive(const struct ms_envelope *envelope)
+{
+    return earliest_receive(envelope);
 }
 
 bool ms_match_keep(const struct ms_envelope *envelope, const void *payload)
 {
-    size_t bytes = bytes_of(envelope);
+    struct ms_arrival *arrival = ms_malloc(sizeof *arrival + envelope->payload_bytes);
 
-    if (!ms_flow_admit(bytes))
+    if (!arrival)
         return false;
-
-    struct ms_arrival *arrival = ms_malloc(bytes);
-    if (!arrival) {
-        ms_flow_release(bytes);
-        return false;
-    }
     arrival->envelope = *envelope;
     memcpy(arrival->payload, payload, envelope->payload_bytes);
     for (int i = 0; i < MS_WILDNESSES; i++)
@@ -128,7 +128,6 @@ struct ms_arrival *ms_match_find(const struct ms_pattern *pattern, const struct 
 
 void ms_match_remove(struct ms_arrival *arrival)
 {
-    ms_flow_release(bytes_of(&arrival->envelope));
     for (int i = 0; i < MS_WILDNESSES; i++)
         ms_list_remove(&arrivals[i][bucket_for(&arrival->envelope, i)], &arrival->links[i]);
 }

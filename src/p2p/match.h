@@ -31,8 +31,9 @@ void ms_match_withdraw(struct ms_posted *posted);
 
 /* Removes and gives the earliest posted receive that accepts the message, or NULL. */
 struct ms_posted *ms_match_receive(const struct ms_envelope *envelope);
+bool ms_match_has_receive(const struct ms_envelope *envelope);
 
-/* Keeps a copy of a message. False without memory for it, or if flow control refuses it. */
+/* Keeps a copy of a message. False without memory for it. */
 bool ms_match_keep(const struct ms_envelope *envelope, const void *payload);
 
 /* The earliest kept message that the pattern accepts, and that comes after the given one, if any.

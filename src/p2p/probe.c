@@ -113,7 +113,7 @@ static bool look_at_ours(struct ms_comm *comm, int source, int tag, struct ms_ar
 {
     struct ms_pattern pattern = {comm->context, source, tag, MPIX_ANY_INDEX};
 
-    ms_fifo_drain(comm);
+    ms_fifo_drain(comm, &pattern);
     struct ms_arrival *arrival = first_visible(comm, &pattern);
     if (arrival)
         ms_status_set(status, arrival->envelope.source, arrival->envelope.tag,

@@ -1,6 +1,7 @@
 /* The point-to-point protocol of full stream communicators.
  *
- * A small message is one EAGER. A large one starts with an RTS, and goes one of three ways:
+ * A small message is one EAGER; or without credit, HEADER, FETCH, DATA: see flow.h.
+ * A large one starts with an RTS, and goes one of three ways:
  *
  *   pull    RTS (rkey), CTS, [FILLED], PULLING, the receiver copies, DONE
  *   push    RTS (rkey), CTS, [FILLED], ASK, PUSH, the sender copies, DONE
@@ -17,6 +18,8 @@
 /* Those up to CANCEL carry context, source and tag. The others name their transfer in "to". */
 enum ms_message_kind {
     MS_EAGER,  /* "from" is set if the sender wants a DONE once it is matched */
+    MS_HEADER, /* the payload is a struct ms_flow_address */
+    MS_DATA,   /* "from" as in its HEADER */
     MS_RTS,    /* the payload, if any, is a struct ms_offer */
     MS_CANCEL, /* the payload is a struct ms_return_address */
     MS_CTS,    /* "bytes" is what the receiver takes; the payload, if any, its buffer's rkey */
@@ -26,6 +29,7 @@ enum ms_message_kind {
     MS_CANNOT_PULL,
     MS_PUSH, /* into the receiver's buffer, or the rkey in the payload */
     MS_BULK, /* "bytes" as in CTS, and "tag" for the chunks */
+    MS_FETCH,
     MS_DONE,
     MS_CANCELLED
 };
@@ -34,7 +38,9 @@ enum ms_message_flag {
     MS_IS_FILLED = 1,  /* RTS: no FILLED will follow */
     MS_CAN_PUSH = 2,   /* ASK: the sender has mapped the receiver's buffer */
     MS_CANNOT_MAP = 4, /* ASK: nor could it map the rkey of a PUSH. CANNOT_PULL: nor any other */
-    MS_COUNTED = 8 /* EAGER, RTS: it is pending on a board, and "to" has its stamp: see fifo.h */
+    MS_COUNTED = 8, /* EAGER, RTS: it is pending on a board, and "to" has its stamp: see fifo.h */
+    MS_CHARGED = 16, /* EAGER: it holds credits until it is received */
+    MS_SYNCHRONOUS = 32 /* HEADER: only a receive may fetch it */
 };
 
 struct ms_return_address {

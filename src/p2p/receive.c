@@ -8,6 +8,8 @@
 #include "engine/engine.h"
 #include "kernel_route/p2p/fifo.h"
 #include "kernel_route/p2p/suspended.h"
+#include "p2p/fetch.h"
+#include "p2p/flow.h"
 #include "p2p/protocol.h"
 #include "util/memory.h"
 
@@ -140,6 +142,10 @@ void ms_receive_match(struct ms_transfer *receive, const struct ms_envelope *env
     struct ms_transfer_state *state = &receive->state;
     size_t room = receive->spec.buffer.bytes;
 
+    if (envelope->kind == MS_HEADER) {
+        ms_fetch_match(receive, payload);
+        return;
+    }
     task->source = envelope->source;
     task->tag = envelope->tag;
     task->bytes = state->length = MS_MIN(envelope->bytes, room);
@@ -152,6 +158,10 @@ void ms_receive_match(struct ms_transfer *receive, const struct ms_envelope *env
     if (envelope->from) {
         state->peer = ms_group_peer(task->comm->group, envelope->source);
         state->peer_id = envelope->from;
+    }
+    if (envelope->flags & MS_CHARGED) {
+        struct ms_peer sender = ms_group_peer(task->comm->group, envelope->source);
+        ms_flow_release(&sender, envelope->bytes);
     }
 
     if (envelope->from && (envelope->kind == MS_EAGER || !state->length))

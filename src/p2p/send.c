@@ -11,6 +11,8 @@
 #include "engine/engine.h"
 #include "kernel_route/p2p/fifo.h"
 #include "kernel_route/p2p/suspended.h"
+#include "p2p/flow.h"
+#include "p2p/pending.h"
 #include "p2p/protocol.h"
 #include "util/log.h"
 #include "util/summary.h"
@@ -48,6 +50,8 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
     ms_transfer_refresh(send, place);
 
     int err = ms_buffer_prepare(&spec->buffer, place);
+    if (!err && small && ms_pending_prepare(send, place))
+        return MPI_SUCCESS;
     if (!err && packs)
         err = ms_pool_get_host(task->device, spec->buffer.bytes, &send->early);
     else if (!err)
@@ -77,26 +81,39 @@ static struct ms_envelope envelope_of(const struct ms_transfer *send, enum ms_me
     return envelope;
 }
 
-void ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *pattern,
+static inline bool try_eager(const struct ms_task *task, const struct ms_peer *peer,
+                      const struct ms_pattern *pattern, struct ms_view message, size_t bytes,
+                      uint64_t id)
+{
+    if (!ms_flow_charge(peer, bytes, task->comm->is_hidden))
+        return false;
+
+    struct ms_envelope envelope = address(task->comm, pattern, bytes, MS_EAGER);
+    envelope.from = id;
+    envelope.flags = MS_CHARGED;
+    envelope.payload_bytes = (uint16_t)bytes;
+    ms_fifo_stamp(task->comm, pattern->source, &envelope);
+    ms_summary_add(task->name, peer->endpoint->inbox ? MS_BYTES_SHARED : MS_BYTES_MPI, bytes);
+    ms_must(ms_peer_send(peer, &envelope, message));
+    return true;
+}
+
+bool ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *pattern,
                      struct ms_view message, size_t bytes, uint64_t id)
 {
     struct ms_peer peer = ms_group_peer(task->comm->group, pattern->source);
-    struct ms_envelope envelope = address(task->comm, pattern, bytes, MS_EAGER);
 
-    envelope.from = id;
-    envelope.payload_bytes = (uint16_t)bytes;
-    ms_fifo_stamp(task->comm, pattern->source, &envelope);
-    ms_summary_add(task->name, peer.endpoint->inbox ? MS_BYTES_SHARED : MS_BYTES_MPI, bytes);
-    ms_must(ms_peer_send(&peer, &envelope, message));
+    return try_eager(task, &peer, pattern, message, bytes, id);
 }
 
 static void send_eagerly(struct ms_transfer *send)
 {
     if (send->spec.synchronous)
         ms_transfer_enroll(send);
-    ms_send_eagerly(&send->task, &send->spec.pattern, message_of(send), send->spec.buffer.bytes,
-                    send->state.id);
-    if (!send->spec.synchronous)
+    if (!try_eager(&send->task, &send->state.peer, &send->spec.pattern, message_of(send),
+                   send->spec.buffer.bytes, send->state.id))
+        ms_pending_start(send);
+    else if (!send->spec.synchronous)
         ms_transfer_end(send);
 }
 
@@ -179,6 +196,8 @@ static void start(struct ms_task *task)
     send->state.peer = ms_group_peer(task->comm->group, destination);
     if (ms_send_is_eager(message_of(send), send->spec.buffer.bytes))
         send_eagerly(send);
+    else if (send->lacks_credit)
+        ms_pending_start(send);
     else
         make_offer(send);
 }
@@ -240,8 +259,11 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 {
     struct ms_transfer *send = ms_transfer_of(task);
     struct ms_transfer_state *state = &send->state;
-    unsigned need = ms_pipeline_serve(send, gate);
 
+    if (state->is_pending)
+        return ms_pending_serve(send, gate);
+
+    unsigned need = ms_pipeline_serve(send, gate);
     tell_if_filled(send);
     if (state->phase == MS_ENDED || (state->phase == MS_COPYING && state->copied == state->total))
         ms_transfer_end(send);

@@ -11,6 +11,8 @@
 #include "engine/engine.h"
 #include "engine/native.h"
 #include "kernel_route/p2p/fifo.h"
+#include "p2p/fetch.h"
+#include "p2p/pending.h"
 #include "p2p/pipeline.h"
 #include "p2p/protocol.h"
 #include "transport/reach.h"
@@ -318,9 +320,11 @@ static void cancel_arrival(const struct ms_envelope *envelope, const void *paylo
 
     struct ms_peer peer = ms_fabric_peer(fabric, (int)address.rank);
     struct ms_envelope reply = {.kind = MS_CANCELLED, .to = envelope->from};
-    ms_fifo_remove(arrival);
-    free(arrival);
-    ms_must(ms_peer_send(&peer, &reply, ms_view_of_host(NULL)));
+    if (ms_fetch_cancel(&peer, arrival)) {
+        ms_fifo_remove(arrival);
+        free(arrival);
+        ms_must(ms_peer_send(&peer, &reply, ms_view_of_host(NULL)));
+    }
     fabric->unsent--;
 }
 
@@ -332,10 +336,14 @@ bool ms_transfer_deliver(const struct ms_envelope *envelope, const void *payload
     }
     if (envelope->kind == MS_EAGER || envelope->kind == MS_RTS)
         return ms_fifo_deliver(envelope, payload);
+    if (envelope->kind == MS_HEADER || envelope->kind == MS_DATA)
+        return ms_fetch_deliver(envelope, payload);
 
     /* An ASK may find that the receiver has pulled the message and gone. */
     struct ms_transfer *transfer = ms_map_get(&enrolled, envelope->to);
-    if (transfer && transfer->spec.sends)
+    if (transfer && transfer->state.is_pending)
+        ms_pending_hear(transfer, envelope);
+    else if (transfer && transfer->spec.sends)
         ms_send_hear(transfer, envelope, payload);
     else if (transfer)
         ms_receive_hear(transfer, envelope);
@@ -346,4 +354,5 @@ void ms_transfer_close(void)
 {
     ms_map_clear(&enrolled, NULL);
     ms_match_close();
+    ms_fetch_close();
 }

@@ -19,6 +19,7 @@ struct ms_transfer_spec {
 
 enum ms_phase {
     MS_UNMATCHED,
+    MS_FETCHING, /* the data of a pending send has been asked for */
     MS_AGREED,   /* matched, and nobody has claimed the copy */
     MS_ASKED,    /* the sender waits for the receiver's decision */
     MS_AWAITING, /* the peer makes the copy */
@@ -55,6 +56,7 @@ struct ms_transfer_state {
     uint64_t id, peer_id;
     size_t offered, length; /* the bytes that the sender has, and that the receiver takes */
     bool has_rkey, in_bulk, filled, owes_done, cannot_pull, said_cannot_pull, cannot_land;
+    bool is_pending;      /* see pending.h */
     uint64_t waits_since; /* for its own pull, or for its window to slide */
     struct ms_rkey remote;
     struct ms_remote_layout *remote_layout;
@@ -73,9 +75,10 @@ struct ms_transfer {
     struct ms_task task;
     struct ms_transfer_spec spec;
     bool zero_copy;                   /* a send that offers the buffer itself */
+    bool lacks_credit; /* a small send that is not packed ahead: see pending.h */
     struct ms_block *early;           /* the message, packed before the start */
     struct ms_arrival *message;       /* for a receive, one that a matched probe has taken */
-    struct ms_posted posted;          /* the link also serves while it is suspended, or in bulk */
+    struct ms_posted posted;          /* the link also serves while it is suspended, pending or in bulk */
     uint64_t epoch;                   /* if it is suspended at its start... */
     const struct ms_gate *hurried_by; /* in a graph, the start that tries to complete it */
     uint8_t ordinal;                  /* ...and its place in that */
@@ -99,14 +102,15 @@ bool ms_transfer_can_offer(const struct ms_comm *comm, int rank, const struct ms
 bool ms_transfer_estimate(struct ms_task *task, bool sends, int rank,
                           const struct ms_buffer *buffer, const struct ms_rkey *rkey);
 
-/* Such a message is gone as soon as it is sent, so it can do without a transfer. */
+/* Such a message is gone as soon as it is sent, so with credit it can do without a transfer. */
 static inline bool ms_send_is_eager(struct ms_view message, size_t bytes)
 {
     return bytes <= MS_EAGER_BYTES && !message.device;
 }
 
-/* With the engine's lock. id is that of a transfer that wants to hear of the match, or 0. */
-void ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *pattern,
+/* With the engine's lock. id is that of a transfer that wants to hear of the match, or 0. False,
+ * with nothing sent, if it has no credit. */
+bool ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *pattern,
                      struct ms_view message, size_t bytes, uint64_t id);
 
 ms_deliver_fn ms_transfer_deliver;

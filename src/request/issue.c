@@ -5,16 +5,8 @@
 
 #include "engine/enqueue.h"
 #include "engine/legacy.h"
-#include "p2p/flow.h"
 #include "request/tasks.h"
 #include "util/summary.h"
-
-/* The selections of a plain communicator keep a rank from running far ahead on its node
- * communicator, whose other ranks may not even have a progress thread yet. */
-static bool has_flow_control(const struct ms_comm *comm)
-{
-    return !comm || !comm->is_hidden || comm->may_enqueue;
-}
 
 int ms_issue_begin(struct ms_issue *issue, const struct ms_call *call, struct ms_comm *comm,
                    int index)
@@ -22,8 +14,6 @@ int ms_issue_begin(struct ms_issue *issue, const struct ms_call *call, struct ms
     *issue = (struct ms_issue){.comm = comm, .stream = ms_comm_stream(comm, index)};
     if (call->timing != MS_BLOCKING && !call->request)
         return ms_refuse_null("request");
-    if (call->verb != MS_RECV && has_flow_control(comm))
-        ms_flow_hold_back();
     if (call->enqueue)
         return ms_enqueue_place(comm, &issue->place);
     if (call->rides_stream)

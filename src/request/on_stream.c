@@ -5,7 +5,6 @@
 
 #include "engine/enqueue.h"
 #include "kernel_route/engine/attempt.h"
-#include "p2p/flow.h"
 #include "request/in_mpi.h"
 #include "request/tasks.h"
 
@@ -104,7 +103,6 @@ int ms_start(int count, MPI_Request *handles, bool enqueue)
         err = requests[0] ? MPI_SUCCESS : ms_request_check_foreign(handles[i]);
         err = err ? err : check_startable(requests[0], enqueue, &checked);
     }
-    ms_flow_hold_back();
     for (int i = 0; i < count && !err;) {
         size_t found = gather(handles + i, count - i, enqueue, requests);
         err = found ? start_run(requests, found, enqueue) : ms_start_in_mpi(1, &handles[i]);

@@ -131,9 +131,14 @@ static bool send_packets(struct operation *op, struct ms_gate *gate, unsigned *n
 {
     struct ms_rma *rma = ms_win_of(&op->task)->rma;
     struct ms_access *access = &op->access;
+    struct ms_peer peer = ms_fabric_peer(rma->fabric, op->rank);
     size_t on_host = op->head.words * sizeof(int64_t) +
                      (access->writes && !access->origin.device ? access->bytes : 0);
 
+    if (!op->filling && ms_peer_is_congested(&peer)) {
+        *need = MS_NEED_COPIES;
+        return false;
+    }
     if (!op->filling)
         ms_rma_step_start(&access->step, fill_packets, on_host > MS_EAGER_BYTES);
     op->filling = true;

@@ -22,7 +22,6 @@
 const struct ms_transport *const ms_transports[MS_TRANSPORTS] = {&ms_transport_shm,
                                                                  &ms_transport_pmpi};
 
-atomic_size_t ms_transport_backlog;
 _Atomic(struct ms_endpoint *) ms_endpoints;
 _Atomic(struct ms_endpoint *) ms_self;
 _Atomic(const char *) ms_endpoint_why_hidden;
@@ -238,6 +237,7 @@ void ms_endpoint_close_all(void)
     if (!ms_self)
         return;
     ms_self->inbox->closed = true;
+    ms_self->inbox->is_busy = false;
     ms_self = NULL;
     announced = 0;
     ms_map_clear(&met, NULL);

@@ -48,6 +48,8 @@ struct ms_inbox {
     atomic_bool map_cache_full; /* it has mapped too many of their buffers */
     atomic_bool has_sent_all;   /* it is ending, and its sends are complete */
     atomic_bool closed;
+    atomic_bool has_progress_thread;
+    atomic_bool is_busy; /* its program does something other than wait for peers */
     char uuid[MS_BACKENDS][MS_UUID_BYTES];
     struct ms_beacon_card beacons[MS_BACKENDS];
 
@@ -78,12 +80,29 @@ enum ms_path {
     MS_PATH_NATIVE   /* out of the program's device buffer, through a CUDA-aware MPI */
 };
 
+/* Flow control between this process and a peer, in bytes: see p2p/flow.h. It starts zeroed, and
+ * only the engine writes it. */
+struct ms_credits {
+    /* For our sends. */
+    _Atomic int64_t spent; /* what has been charged, less what has been granted */
+    uint32_t grants_received;
+
+    /* For the peer's. */
+    uint32_t grants_sent;
+    int64_t balance;  /* credits that we have yet to return; if negative, its debt to the pool */
+    int32_t widening; /* of its window */
+    bool is_revoked;
+    struct ms_list requests;
+};
+
 /* A peer process: the way to it, and what has been agreed with it. */
 struct ms_endpoint {
     uint64_t id;
     const struct ms_transport *transport;
     struct ms_inbox *inbox;                       /* NULL on another node */
     struct ms_list backlog;                       /* messages that its ring had no room for */
+    size_t backlog_bytes;
+    struct ms_credits credits;
     atomic_bool unmappable;                       /* mapping its device memory has failed */
     _Atomic(const struct ms_device *) tried_from; /* if it is on another GPU... */
     _Atomic(const char *) obstacle;               /* ...and why that has failed, or NULL */

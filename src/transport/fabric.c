@@ -23,6 +23,7 @@ static void destroy(struct ms_fabric *fabric)
     PMPI_Group_free(&fabric->group);
     ms_map_clear(&fabric->neighbours, NULL);
     free(fabric->nodes);
+    free(fabric->credits);
     free(fabric);
 }
 
@@ -67,6 +68,9 @@ static int group_by_node(struct ms_fabric *fabric, const struct ms_card *cards)
             err = ms_map_put(&fabric->neighbours, (uint64_t)rank, ms_endpoint_meet(&cards[rank]));
         else
             fabric->spans_nodes = true;
+    if (!err && fabric->spans_nodes &&
+        !(fabric->credits = ms_calloc((size_t)fabric->size, sizeof *fabric->credits)))
+        err = ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
     return err;
 }
 
@@ -195,12 +199,26 @@ struct ms_fabric *ms_fabric_find(uint64_t id)
     return fabric;
 }
 
+struct ms_fabric *ms_fabric_next(struct ms_fabric *fabric)
+{
+    ms_lock(&list_lock);
+    struct ms_fabric *next = fabric ? fabric->next : ms_fabrics;
+    if (next)
+        next->unsent++;
+    if (fabric)
+        fabric->unsent--;
+    ms_unlock(&list_lock);
+    return next;
+}
+
 /* A peer may have freed the request of a receive, which it has to serve for as long as we may send.
  * Within a node, it reads that in our inbox. */
 static bool leave(struct ms_fabric *fabric)
 {
     int done = 1;
 
+    if (!fabric->has_left && fabric->posted) /* see is_unsolicited() in pmpi.c */
+        return false;
     if (fabric->spans_nodes && !fabric->has_left)
         ms_must(ms_error_from_mpi(PMPI_Ibarrier(fabric->comm, &fabric->leaving),
                                   "leaving a communicator"));

@@ -23,7 +23,12 @@ struct ms_fabric {
     struct ms_map neighbours; /* struct ms_endpoint by rank */
     bool spans_nodes;
 
-    int last_tag;      /* the engine's */
+    /* The engine's. */
+    int last_tag;
+    struct ms_credits *credits; /* by rank, for those on other nodes */
+    int64_t widening;           /* of all their windows */
+
+    atomic_size_t backlog_bytes;
     atomic_int unsent; /* messages, which keep it from being swept */
 
     /* Guarded by ms_mpi_lock. */
@@ -57,6 +62,10 @@ void ms_fabric_release(struct ms_fabric *fabric);
 
 /* The fabric with an id, or NULL. The caller counts unsent down when it has sent its message. */
 struct ms_fabric *ms_fabric_find(uint64_t id);
+
+/* The fabric after one, the first after NULL, and NULL after the last. Each stays until the next
+ * call, so a loop has to go to the end. */
+struct ms_fabric *ms_fabric_next(struct ms_fabric *fabric);
 
 /* With ms_mpi_lock: tells the ranks of each fabric that spans nodes that this one sends no more.
  * True once all of them have said so. */

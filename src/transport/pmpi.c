@@ -61,7 +61,7 @@ static int send_message(const struct ms_peer *peer, const struct ms_envelope *en
     message->peer = *peer;
     message->envelope = *envelope;
     ms_copy_on_host(ms_view_of_host(message->payload), payload, envelope->payload_bytes);
-    ms_transport_backlog += sizeof *message + envelope->payload_bytes;
+    peer->fabric->backlog_bytes += sizeof *message + envelope->payload_bytes;
     peer->fabric->unsent++;
     unsent++;
     enqueue(&outgoing, message);
@@ -116,20 +116,48 @@ static void sort_outgoing(uint64_t now)
     }
 }
 
+static void forget(struct ms_pmpi_message *message)
+{
+    struct ms_fabric *fabric = message->peer.fabric;
+
+    fabric->backlog_bytes -= sizeof *message + message->envelope.payload_bytes;
+    free(message);
+    fabric->unsent--;
+    unsent--;
+}
+
+/* Nothing at its receiver waits for such a message, which would be left in the MPI if the fabric
+ * ended first. So this rank leaves only once it has been received, and then sends no more. */
+static bool is_unsolicited(const struct ms_pmpi_message *message)
+{
+    return message->envelope.protocol == MS_PROTOCOL_CREDIT ||
+           message->envelope.protocol == MS_PROTOCOL_DEADLOCK;
+}
+
+static void post(struct ms_fabric *fabric, struct ms_pmpi_message *message)
+{
+    int bytes = (int)sizeof message->envelope + message->envelope.payload_bytes;
+
+    /* The receiver's MPI would buffer without a bound what the engine there is slow to take. */
+    fabric->unchecked += sizeof *message + message->envelope.payload_bytes;
+    bool checks = fabric->unchecked > MOST_UNCHECKED || is_unsolicited(message);
+    fabric->unchecked %= MOST_UNCHECKED + 1;
+    must((checks ? PMPI_Issend : PMPI_Isend)(&message->envelope, bytes, MPI_BYTE, message->peer.rank,
+                                             MS_CONTROL_TAG, fabric->comm, &message->request));
+    ms_list_append(&fabric->sent, &message->link);
+    fabric->posted++;
+}
+
 static void post_sends(struct ms_fabric *fabric)
 {
-    for (; fabric->waiting.first && fabric->posted < MOST_POSTED; fabric->posted++) {
+    while (fabric->waiting.first && fabric->posted < MOST_POSTED) {
         struct ms_pmpi_message *message = message_of(fabric->waiting.first);
-        int bytes = (int)sizeof message->envelope + message->envelope.payload_bytes;
-        /* The receiver's MPI would buffer without a bound what the engine there has no room for. */
-        fabric->unchecked += sizeof *message + message->envelope.payload_bytes;
-        bool checks = fabric->unchecked > MOST_UNCHECKED;
-        fabric->unchecked %= MOST_UNCHECKED + 1;
-        must((checks ? PMPI_Issend : PMPI_Isend)(&message->envelope, bytes, MPI_BYTE,
-                                                 message->peer.rank, MS_CONTROL_TAG, fabric->comm,
-                                                 &message->request));
+
         ms_list_remove(&fabric->waiting, &message->link);
-        ms_list_append(&fabric->sent, &message->link);
+        if (fabric->has_left && is_unsolicited(message))
+            forget(message);
+        else
+            post(fabric, message);
     }
 }
 
@@ -146,11 +174,8 @@ static void reap(struct ms_fabric *fabric)
 {
     for (struct ms_pmpi_message *message; is_done(message = message_of(fabric->sent.first));) {
         ms_list_remove(&fabric->sent, &message->link);
-        ms_transport_backlog -= sizeof *message + message->envelope.payload_bytes;
-        free(message);
         fabric->posted--;
-        fabric->unsent--;
-        unsent--;
+        forget(message);
     }
 }
 
@@ -223,6 +248,11 @@ static bool is_sending(void)
     return unsent;
 }
 
+static size_t backlog_of(const struct ms_peer *peer)
+{
+    return peer->fabric->backlog_bytes;
+}
+
 void ms_transport_pmpi_close(struct ms_fabric *fabric)
 {
     if (fabric->arriving)
@@ -236,5 +266,6 @@ const struct ms_transport ms_transport_pmpi = {
     .send = send_message,
     .poll = deliver_all,
     .is_sending = is_sending,
+    .backlog = backlog_of,
     .progress = progress,
 };

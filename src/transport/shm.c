@@ -87,7 +87,7 @@ static int send_message(const struct ms_peer *peer, const struct ms_envelope *en
     ms_copy_on_host(ms_view_of_host(waiting->payload), payload, envelope->payload_bytes);
     ms_list_append(&endpoint->backlog, &waiting->link);
     backlog++;
-    ms_transport_backlog += sizeof *waiting + envelope->payload_bytes;
+    endpoint->backlog_bytes += sizeof *waiting + envelope->payload_bytes;
     return MPI_SUCCESS;
 }
 
@@ -101,7 +101,7 @@ static bool flush(struct ms_endpoint *endpoint)
             !push(endpoint->inbox, &waiting->envelope, ms_view_of_host(waiting->payload)))
             break;
         ms_list_remove(&endpoint->backlog, link);
-        ms_transport_backlog -= sizeof *waiting + waiting->envelope.payload_bytes;
+        endpoint->backlog_bytes -= sizeof *waiting + waiting->envelope.payload_bytes;
         free(waiting);
         backlog--;
         moved = true;
@@ -144,9 +144,15 @@ static bool is_sending(void)
     return backlog;
 }
 
+static size_t backlog_of(const struct ms_peer *peer)
+{
+    return peer->endpoint->backlog_bytes;
+}
+
 const struct ms_transport ms_transport_shm = {
     .name = "shared memory",
     .send = send_message,
     .poll = poll_all,
     .is_sending = is_sending,
+    .backlog = backlog_of,
 };

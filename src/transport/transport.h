@@ -16,6 +16,8 @@ enum ms_protocol {
     MS_PROTOCOL_CHANNEL,
     MS_PROTOCOL_REGISTRATION,
     MS_PROTOCOL_BULK,
+    MS_PROTOCOL_CREDIT,
+    MS_PROTOCOL_DEADLOCK,
     MS_PROTOCOLS
 };
 
@@ -40,7 +42,8 @@ struct ms_peer {
     struct ms_endpoint *endpoint;
 };
 
-/* Takes a message, whose payload lasts only for the call. False leaves it for a later poll. */
+/* Takes a message, whose payload lasts only for the call. False leaves it for a later poll, and
+ * halts all behind it, so that is only for an obstacle that passes by itself. */
 typedef bool ms_deliver_fn(const struct ms_envelope *envelope, const void *payload);
 
 /* All but progress are called with the engine's lock. */
@@ -52,24 +55,30 @@ struct ms_transport {
     /* True if anything happened. */
     bool (*poll)(ms_deliver_fn *deliver);
     bool (*is_sending)(void);
+    /* The bytes that it has yet to pass on, and that a message to the peer would wait behind. */
+    size_t (*backlog)(const struct ms_peer *peer);
     /* Makes the transport's calls into the MPI, with ms_mpi_lock. May be NULL. */
     void (*progress)(void);
 };
 
 enum {
-    MS_TRANSPORTS = 2
+    MS_TRANSPORTS = 2,
+    MS_MOST_BACKLOG = 4 << 20
 };
 
 extern const struct ms_transport ms_transport_shm, ms_transport_pmpi;
 extern const struct ms_transport *const ms_transports[MS_TRANSPORTS];
 
-/* The bytes that the transports hold of messages which their receivers have not taken. */
-extern atomic_size_t ms_transport_backlog;
-
 static inline int ms_peer_send(const struct ms_peer *peer, const struct ms_envelope *envelope,
                                struct ms_view payload)
 {
     return peer->endpoint->transport->send(peer, envelope, payload);
+}
+
+/* Data that credits do not bound should then stay where it is. */
+static inline bool ms_peer_is_congested(const struct ms_peer *peer)
+{
+    return peer->endpoint->transport->backlog(peer) >= MS_MOST_BACKLOG;
 }
 
 #endif

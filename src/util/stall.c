@@ -21,23 +21,35 @@ uint64_t ms_marks_current_call(void)
     return 0;
 }
 
-bool ms_stall_look_at_marks(void)
+/* The counts are since the last look. A test may have been counted as a call and not yet as a poll. */
+static enum ms_mark_activity activity_of(const struct ms_mark *mark, unsigned calls, unsigned polls)
+{
+    if (calls)
+        return polls && calls <= polls + 1 ? MS_MARKS_WAIT : MS_MARKS_ADVANCE;
+    return mark->call && !mark->awaits_stream ? MS_MARKS_WAIT : MS_MARKS_ELSEWHERE;
+}
+
+enum ms_mark_activity ms_stall_look_at_marks(void)
 {
     static struct {
-        unsigned calls;
+        unsigned calls, polls;
         uint64_t since; /* 0 once it has been reported */
     } seen[1 << MS_MARK_BITS];
-    bool has_any = false;
+    enum ms_mark_activity most = MS_MARKS_ELSEWHERE;
 
     for (size_t i = 0; i < sizeof seen / sizeof *seen; i++) {
         const char *call = ms_marks[i].call;
         unsigned calls = ms_marks[i].calls;
+        unsigned polls = ms_marks[i].polls;
+        enum ms_mark_activity activity =
+            activity_of(&ms_marks[i], calls - seen[i].calls, polls - seen[i].polls);
 
-        has_any = has_any || call || calls != seen[i].calls;
+        most = activity > most ? activity : most;
+        seen[i].polls = polls;
         if (calls != seen[i].calls) {
             seen[i].calls = calls;
             seen[i].since = ms_now_ns();
-        } else if (call && ms_stall_is_due(seen[i].since)) {
+        } else if (call && calls != ms_marks[i].reported && ms_stall_is_due(seen[i].since)) {
             seen[i].since = 0;
             ms_warn(
                 "stall: %s has waited over %zu s; likely another rank has not made the matching "
@@ -46,5 +58,5 @@ bool ms_stall_look_at_marks(void)
             ms_stall_conclude();
         }
     }
-    return has_any;
+    return most;
 }

@@ -22,7 +22,9 @@ void ms_stall_conclude(void);
  * Threads that share one only blur it. */
 struct ms_mark {
     _Alignas(64) _Atomic(const char *) call;
-    atomic_uint calls;
+    atomic_uint calls, polls; /* the second are those that only test */
+    atomic_uint reported; /* the call whose thread has reported its own stall */
+    atomic_bool awaits_stream;
 };
 
 enum {
@@ -56,18 +58,34 @@ static inline void ms_mark_clear(struct ms_mark *const *mark)
 #define MS_WAITS_IN(call)                                                                          \
     __attribute__((cleanup(ms_mark_clear))) struct ms_mark *const ms_mark = ms_mark_set(call)
 
+/* For such a call that only asks. */
+static inline void ms_mark_poll(struct ms_mark *mark)
+{
+    unsigned polls = atomic_load_explicit(&mark->polls, memory_order_relaxed);
+
+    atomic_store_explicit(&mark->polls, polls + 1, memory_order_relaxed);
+}
+
 /* For a thread that has reported its own stall. */
 static inline void ms_stall_is_reported(void)
 {
-    ms_mark_clear(&(struct ms_mark *){ms_own_mark()});
+    struct ms_mark *mark = ms_own_mark();
+
+    mark->reported = mark->calls;
 }
 
 /* Where one thread at a time is in MPI: a number that tells its call from earlier ones, or 0 if no
  * mark is set. */
 uint64_t ms_marks_current_call(void);
 
-/* For the watchdog: reports the calls that stall. True if a thread has been in any since the last
- * look. */
-bool ms_stall_look_at_marks(void);
+/* What the threads have done since the last look. Of several, the last counts. */
+enum ms_mark_activity {
+    MS_MARKS_ELSEWHERE,
+    MS_MARKS_WAIT,   /* one has stayed in a call, or has only tested */
+    MS_MARKS_ADVANCE /* one has gone on to further calls that wait */
+};
+
+/* For the watchdog: reports the calls that stall. */
+enum ms_mark_activity ms_stall_look_at_marks(void);
 
 #endif

@@ -297,11 +297,15 @@ int __wrap_ms_transfer_create(struct ms_comm *comm, const char *name,
     return MPI_SUCCESS;
 }
 
-void __wrap_ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *pattern,
+/* Any send may lack credit. */
+bool __wrap_ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *pattern,
                             struct ms_view message, size_t bytes, uint64_t id)
 {
     CHECK(task == ranks[current].task && !id);
+    if (trial.rendezvous && random_below(4))
+        return false;
     post(true, NULL, pattern, message, bytes);
+    return true;
 }
 
 int __wrap_ms_copier_add(struct ms_copier *copier, const struct ms_copy *copy)

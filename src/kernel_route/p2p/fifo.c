@@ -5,6 +5,7 @@
 
 #include "engine/engine.h"
 #include "kernel_route/p2p/suspended.h"
+#include "p2p/flow.h"
 #include "p2p/protocol.h"
 
 enum extent {
@@ -68,12 +69,28 @@ static bool match_or_keep(const struct ms_channel *channel, struct ms_envelope e
     }
 
     bool counts = channel && channel->counts && !was_counted;
-    envelope.flags |= counts ? MS_COUNTED : 0;
+    bool is_put = channel && envelope.kind == MS_EAGER && !(envelope.flags & MS_CHARGED);
+    envelope.flags |= (counts ? MS_COUNTED : 0) | (is_put ? MS_CHARGED : 0);
     if (!ms_match_keep(&envelope, payload))
         return false;
     if (counts)
         count_pending(channel, 1);
+    if (is_put) {
+        struct ms_peer peer = ms_group_peer(channel->comm->group, envelope.source);
+        ms_flow_absorb(&peer, envelope.bytes);
+    }
     return true;
+}
+
+static struct ms_envelope envelope_of(const struct ms_channel *channel, int place,
+                                      const struct ms_descriptor *message)
+{
+    return (struct ms_envelope){.context = channel->comm->context,
+                                .bytes = message->bytes,
+                                .source = channel->comm->group->local[place],
+                                .tag = message->tag,
+                                .kind = MS_EAGER,
+                                .payload_bytes = (uint16_t)message->bytes};
 }
 
 static bool take_message(const struct ms_channel *channel, int place,
@@ -81,14 +98,8 @@ static bool take_message(const struct ms_channel *channel, int place,
 {
     const char *fifo = channel->peers[place].outbox->host.fifos.payload +
                        ms_fifo_start((unsigned)channel->ranks, (unsigned)channel->rank);
-    struct ms_envelope envelope = {.context = channel->comm->context,
-                                   .bytes = message->bytes,
-                                   .source = channel->comm->group->local[place],
-                                   .tag = message->tag,
-                                   .kind = MS_EAGER,
-                                   .payload_bytes = (uint16_t)message->bytes};
 
-    return match_or_keep(channel, envelope, fifo + message->source.at);
+    return match_or_keep(channel, envelope_of(channel, place, message), fifo + message->source.at);
 }
 
 /* Gives the head after the messages that it has taken. The sender of an offer sends nothing more
@@ -138,17 +149,50 @@ static bool take(const struct ms_channel *channel, int place, uint64_t until, en
     return ms_cursor_count(own) >= until;
 }
 
-/* While an envelope is on its way, some of the messages may be later than that. */
-static void take_unasked(const struct ms_channel *channel, int place, enum extent extent)
+/* The count after the last of a peer's messages that a posted receive or the probe accepts, or 0.
+ * Should a kernel take some meanwhile, the answer may be wrong, and the next pass makes up for it. */
+static uint64_t last_wanted(const struct ms_channel *channel, int place, uint64_t until,
+                            const struct ms_pattern *probe)
+{
+    const struct ms_board *board = ms_channel_board(channel);
+    const struct ms_descriptor *messages =
+        channel->peers[place].outbox->host.fifos.messages[channel->rank];
+    uint64_t head = ms_cursor_count(ms_cursor_later(ms_board_get(&board->engine.heads[place]),
+                                                    ms_board_get(&board->kernel_heads[place])));
+
+    for (; until > head; until--) {
+        struct ms_envelope envelope =
+            envelope_of(channel, place, &messages[(until - 1) % MS_FIFO_MESSAGES]);
+        if (ms_match_has_receive(&envelope) ||
+            (probe && ms_pattern_accepts(probe, envelope.context, envelope.source, envelope.tag)))
+            return until;
+    }
+    return 0;
+}
+
+/* The count of a peer's messages that no envelope has asked for, or 0. While an envelope is on its
+ * way, some of the messages may be later than that. */
+static uint64_t unasked(const struct ms_channel *channel, int place)
 {
     const struct ms_channel_peer *peer = &channel->peers[place];
 
     if (!peer->control)
-        return;
+        return 0;
 
     uint64_t tail = ms_board_get(&peer->outbox->host.tails[channel->rank]);
-    if (peer->outbox->envelopes[channel->rank] == peer->delivered)
-        take(channel, place, ms_cursor_count(tail), extent);
+    return peer->outbox->envelopes[channel->rank] == peer->delivered ? ms_cursor_count(tail) : 0;
+}
+
+/* Kernels know nothing of credits: what holds them back is a full FIFO. So once the pool is empty,
+ * messages stay there until they are wanted. probe may be NULL. */
+static void take_unasked(const struct ms_channel *channel, int place, const struct ms_pattern *probe)
+{
+    uint64_t until = unasked(channel, place);
+
+    if (until && ms_flow_is_pool_empty())
+        until = last_wanted(channel, place, until, probe);
+    if (until)
+        take(channel, place, until, probe ? ALL : WHILE_POSTED);
 }
 
 bool ms_fifo_deliver(const struct ms_envelope *envelope, const void *payload)
@@ -165,12 +209,12 @@ bool ms_fifo_deliver(const struct ms_envelope *envelope, const void *payload)
     return true;
 }
 
-void ms_fifo_drain(const struct ms_comm *comm)
+void ms_fifo_drain(const struct ms_comm *comm, const struct ms_pattern *probe)
 {
     struct ms_channel *channel = comm->channel;
 
     for (int place = 0; channel && place < channel->ranks; place++)
-        take_unasked(channel, place, ALL);
+        take_unasked(channel, place, probe);
     if (channel)
         ms_suspended_poll(channel);
 }
@@ -200,7 +244,7 @@ static void answer_knock(const struct ms_channel *channel)
         uint64_t priority =
             __atomic_exchange_n(&board->urgent[place], MS_PATIENT, __ATOMIC_SEQ_CST);
         if (priority == MS_INSISTING || (priority == MS_ASKING && ms_suspended_has_any(channel)))
-            take_unasked(channel, place, ALL);
+            take(channel, place, unasked(channel, place), ALL);
     }
 }
 
@@ -213,7 +257,7 @@ void ms_fifo_poll(void)
             start_counting(channel);
         ms_suspended_poll(channel);
         for (int place = 0; place < channel->ranks && channel->comm->posted; place++)
-            take_unasked(channel, place, WHILE_POSTED);
+            take_unasked(channel, place, NULL);
         if (ms_board_get(&ms_channel_board(channel)->knock))
             answer_knock(channel);
     }

@@ -9,10 +9,10 @@
 #include "kernel_route/channel/channel.h"
 #include "p2p/transfer.h"
 
-/* For an EAGER or an RTS that is about to be sent. */
+/* For an EAGER, a HEADER or an RTS that is about to be sent. */
 void ms_fifo_stamp(const struct ms_comm *comm, int rank, struct ms_envelope *envelope);
 
-/* Matches or keeps an EAGER or an RTS. */
+/* Matches or keeps an EAGER, a HEADER or an RTS. */
 ms_deliver_fn ms_fifo_deliver;
 
 /* Removes a kept message from matching. The caller then frees it. */
@@ -22,7 +22,7 @@ void ms_fifo_remove(struct ms_arrival *arrival);
 void ms_fifo_count_posted(const struct ms_transfer *receive, int change);
 
 /* Takes what is in the FIFOs, so that a probe finds it. */
-void ms_fifo_drain(const struct ms_comm *comm);
+void ms_fifo_drain(const struct ms_comm *comm, const struct ms_pattern *probe);
 
 /* The channels' part of a pass. */
 void ms_fifo_poll(void);
