@@ -45,6 +45,8 @@ harness_tests = \
 	test/p2p/datatypes_match_pack \
 	test/p2p/enqueue_delivers_data \
 	test/p2p/fast_senders_are_held_back \
+	test/p2p/late_rank_costs_no_memory \
+	test/p2p/sends_wait_for_credit \
 	test/p2p/huge_message_arrives \
 	test/p2p/messages_keep_order \
 	test/p2p/multiplex_routes_by_index \

@@ -5,7 +5,8 @@ harness_tests += \
 	test/graphs/graph_accesses_per_launch \
 	test/graphs/graph_communicates_per_launch \
 	test/graphs/graph_frees_what_it_held \
-	test/graphs/graph_stays_current
+	test/graphs/graph_stays_current \
+	test/graphs/graph_waits_for_credit
 
 ## It has the library's soname, so that the loader takes it in the library's place.
 check_LTLIBRARIES += test/graphs/libmpistream.la
