@@ -163,8 +163,8 @@ int ms_stream_wait(struct ms_stream *stream)
     struct ms_mark *mark = ms_own_mark();
     atomic_store_explicit(&mark->awaits_stream, true, memory_order_relaxed);
     int err = stream->device
-               ? stream->device->ops->synchronize(stream->device, stream->queue)
-               : ms_cuda_synchronize_default(stream->queue, stream->kind == MS_STREAM_DEVICE);
+                  ? stream->device->ops->synchronize(stream->device, stream->queue)
+                  : ms_cuda_synchronize_default(stream->queue, stream->kind == MS_STREAM_DEVICE);
     atomic_store_explicit(&mark->awaits_stream, false, memory_order_relaxed);
     return err;
 }

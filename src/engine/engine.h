@@ -24,7 +24,7 @@ struct ms_engine_hooks {
     void (*serve_freed)(void);
 
     /* From the watchdog, without the lock. */
-    void (*patrol)(void);                 /* in each of its patrols */
+    void (*patrol)(void);   /* in each of its patrols */
     void (*regulate)(void); /* ten times a second, for flow control */
 };
 

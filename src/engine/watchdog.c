@@ -53,7 +53,7 @@ void ms_watchdog_report(const struct ms_task *task)
 struct report {
     bool stalled;
     bool is_waiting, is_running; /* some stream is, at a gate or towards one */
-    struct ms_device *suspect; /* has had a gate waiting for a while */
+    struct ms_device *suspect;   /* has had a gate waiting for a while */
 };
 
 static void inspect(struct ms_link *link, struct report *report)

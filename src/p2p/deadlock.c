@@ -28,14 +28,14 @@ static int stretches;
 
 static void tell(const struct ms_peer *peer, enum kind kind)
 {
-    ms_flow_tell(peer, (struct ms_envelope){.protocol = MS_PROTOCOL_DEADLOCK, .kind = (uint8_t)kind});
+    ms_flow_tell(peer,
+                 (struct ms_envelope){.protocol = MS_PROTOCOL_DEADLOCK, .kind = (uint8_t)kind});
 }
 
-static bool is_node_busy(struct ms_fabric *fabric)
+static bool is_node_busy(const struct ms_fabric *fabric)
 {
     for (int rank = 0; rank < fabric->size; rank++)
-        if (fabric->nodes[rank] == fabric->nodes[fabric->rank] &&
-            ms_fabric_peer(fabric, rank).endpoint->inbox->is_busy)
+        if (fabric->neighbours[rank] && fabric->neighbours[rank]->inbox->is_busy)
             return true;
     return false;
 }
@@ -53,7 +53,7 @@ static void query_other_nodes(void)
 {
     for (struct ms_fabric *fabric = NULL; (fabric = ms_fabric_next(fabric));)
         for (int rank = 0; rank < fabric->size; rank++)
-            if (fabric->nodes[rank] == rank && rank != fabric->nodes[fabric->rank])
+            if (fabric->nodes[rank] == rank && !fabric->neighbours[rank])
                 tell(&(struct ms_peer){fabric, rank, &ms_remote}, QUERY);
 }
 

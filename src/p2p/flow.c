@@ -111,7 +111,8 @@ static void add_to_balance(struct ms_credits *credits, int64_t bytes)
 static void grant(const struct ms_peer *peer, int64_t bytes)
 {
     ms_flow_credits(peer)->grants_sent++;
-    ms_flow_tell(peer, (struct ms_envelope){.protocol = MS_PROTOCOL_CREDIT, .bytes = (uint64_t)bytes});
+    ms_flow_tell(peer,
+                 (struct ms_envelope){.protocol = MS_PROTOCOL_CREDIT, .bytes = (uint64_t)bytes});
 }
 
 /* Gives the credits that the sender gains. */

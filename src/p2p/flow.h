@@ -51,7 +51,8 @@ static inline int64_t ms_flow_first_window(const struct ms_peer *peer)
 /* Sends a message whose payload is our address. */
 void ms_flow_tell(const struct ms_peer *peer, struct ms_envelope envelope);
 
-/* False if the sender is unknown. Otherwise its fabric, if it needs one, stays until it is let go. */
+/* False if the sender is unknown. Otherwise its fabric, if it needs one, stays until it is let go.
+ */
 bool ms_flow_find_peer(const struct ms_flow_address *address, struct ms_peer *peer);
 void ms_flow_let_go(const struct ms_peer *peer);
 

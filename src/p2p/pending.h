@@ -9,7 +9,8 @@
 bool ms_pending_prepare_slow(struct ms_transfer *send, const struct ms_place *place);
 
 /* For prepare, without the lock. A small send is usually packed ahead, and no stream waits for it.
- * True, with the estimate, if this one is neither, since its credits have run out. With data on a device, it is then pending whatever it has by its start. */
+ * True, with the estimate, if this one is neither, since its credits have run out. With data on a
+ * device, it is then pending whatever it has by its start. */
 static inline bool ms_pending_prepare(struct ms_transfer *send, const struct ms_place *place)
 {
     send->lacks_credit = atomic_load_explicit(&ms_engine.pending_sends, memory_order_relaxed) &&
@@ -25,7 +26,8 @@ unsigned ms_pending_serve(struct ms_transfer *send, struct ms_gate *gate);
 /* Takes a FETCH or a CANCELLED. */
 void ms_pending_hear(struct ms_transfer *send, const struct ms_envelope *envelope);
 
-/* Sends what may overdraw by now. True if some send is left whose receiver has no progress thread. */
+/* Sends what may overdraw by now. True if some send is left whose receiver has no progress thread.
+ */
 bool ms_pending_patrol(void);
 
 #endif

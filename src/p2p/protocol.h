@@ -38,7 +38,7 @@ enum ms_message_flag {
     MS_IS_FILLED = 1,  /* RTS: no FILLED will follow */
     MS_CAN_PUSH = 2,   /* ASK: the sender has mapped the receiver's buffer */
     MS_CANNOT_MAP = 4, /* ASK: nor could it map the rkey of a PUSH. CANNOT_PULL: nor any other */
-    MS_COUNTED = 8, /* EAGER, RTS: it is pending on a board, and "to" has its stamp: see fifo.h */
+    MS_COUNTED = 8,  /* EAGER, RTS: it is pending on a board, and "to" has its stamp: see fifo.h */
     MS_CHARGED = 16, /* EAGER: it holds credits until it is received */
     MS_SYNCHRONOUS = 32 /* HEADER: only a receive may fetch it */
 };

@@ -82,8 +82,8 @@ static struct ms_envelope envelope_of(const struct ms_transfer *send, enum ms_me
 }
 
 static inline bool try_eager(const struct ms_task *task, const struct ms_peer *peer,
-                      const struct ms_pattern *pattern, struct ms_view message, size_t bytes,
-                      uint64_t id)
+                             const struct ms_pattern *pattern, struct ms_view message, size_t bytes,
+                             uint64_t id)
 {
     if (!ms_flow_charge(peer, bytes, task->comm->is_hidden))
         return false;

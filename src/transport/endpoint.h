@@ -99,8 +99,8 @@ struct ms_credits {
 struct ms_endpoint {
     uint64_t id;
     const struct ms_transport *transport;
-    struct ms_inbox *inbox;                       /* NULL on another node */
-    struct ms_list backlog;                       /* messages that its ring had no room for */
+    struct ms_inbox *inbox; /* NULL on another node */
+    struct ms_list backlog; /* messages that its ring had no room for */
     size_t backlog_bytes;
     struct ms_credits credits;
     atomic_bool unmappable;                       /* mapping its device memory has failed */

@@ -21,7 +21,7 @@ static void destroy(struct ms_fabric *fabric)
     if (fabric->comm != MPI_COMM_NULL)
         PMPI_Comm_free(&fabric->comm);
     PMPI_Group_free(&fabric->group);
-    ms_map_clear(&fabric->neighbours, NULL);
+    free(fabric->neighbours);
     free(fabric->nodes);
     free(fabric->credits);
     free(fabric);
@@ -65,7 +65,7 @@ static int group_by_node(struct ms_fabric *fabric, const struct ms_card *cards)
 
     for (int rank = 0; rank < fabric->size && !err; rank++)
         if (fabric->nodes[rank] == fabric->nodes[fabric->rank])
-            err = ms_map_put(&fabric->neighbours, (uint64_t)rank, ms_endpoint_meet(&cards[rank]));
+            fabric->neighbours[rank] = ms_endpoint_meet(&cards[rank]);
         else
             fabric->spans_nodes = true;
     if (!err && fabric->spans_nodes &&
@@ -94,7 +94,8 @@ static int connect_ranks(struct ms_fabric *fabric)
     struct ms_card *cards = ms_calloc((size_t)fabric->size, sizeof *cards);
 
     fabric->nodes = ms_calloc((size_t)fabric->size, sizeof *fabric->nodes);
-    int err = all && cards && fabric->nodes
+    fabric->neighbours = ms_calloc((size_t)fabric->size, sizeof(struct ms_endpoint *));
+    int err = all && cards && fabric->nodes && fabric->neighbours
                   ? ms_endpoint_card(&own.card)
                   : ms_fail(MPI_ERR_NO_MEM, "no host memory for a stream communicator");
     err = ms_runtime_agree(fabric->comm, err);
@@ -146,7 +147,10 @@ int ms_fabric_create(MPI_Comm comm, struct ms_fabric **out)
         return err;
     }
 
-    ms_info("%zu of %d ranks are on this node", (size_t)fabric->neighbours.count, fabric->size);
+    int here = 0;
+    for (int rank = 0; rank < fabric->size; rank++)
+        here += fabric->neighbours[rank] != NULL;
+    ms_info("%d of %d ranks are on this node", here, fabric->size);
     enlist(*out = fabric);
     return MPI_SUCCESS;
 }
@@ -156,27 +160,29 @@ int ms_fabric_create_local(struct ms_endpoint *const *endpoints, const int *worl
 {
     struct ms_fabric *fabric = ms_malloc(sizeof *fabric);
     int *nodes = ms_calloc((size_t)size, sizeof *nodes);
+    struct ms_endpoint **neighbours = ms_calloc((size_t)size, sizeof(struct ms_endpoint *));
     MPI_Group world;
-    int err = MPI_SUCCESS;
 
-    if (!fabric || !nodes) {
+    if (!fabric || !nodes || !neighbours) {
         free(fabric);
         free(nodes);
+        free(neighbours);
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for the ranks of this node");
     }
-    *fabric = (struct ms_fabric){
-        .refs = 1, .comm = MPI_COMM_NULL, .id = endpoints[0]->id, .size = size, .nodes = nodes};
+    *fabric = (struct ms_fabric){.refs = 1,
+                                 .comm = MPI_COMM_NULL,
+                                 .id = endpoints[0]->id,
+                                 .size = size,
+                                 .nodes = nodes,
+                                 .neighbours = neighbours};
     PMPI_Comm_group(MPI_COMM_WORLD, &world);
     PMPI_Group_incl(world, size, world_ranks, &fabric->group);
     PMPI_Group_free(&world);
     PMPI_Group_rank(fabric->group, &fabric->rank);
-    for (int rank = 0; rank < size && !err; rank++)
-        err = ms_map_put(&fabric->neighbours, (uint64_t)rank, endpoints[rank]);
-    if (err)
-        destroy(fabric);
-    else
-        enlist(*out = fabric);
-    return err;
+    for (int rank = 0; rank < size; rank++)
+        neighbours[rank] = endpoints[rank];
+    enlist(*out = fabric);
+    return MPI_SUCCESS;
 }
 
 void ms_fabric_release(struct ms_fabric *fabric)

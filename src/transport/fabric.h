@@ -19,8 +19,8 @@ struct ms_fabric {
     MPI_Group group;
     uint64_t id;
     int rank, size;
-    int *nodes;               /* for each rank, the lowest rank on its node */
-    struct ms_map neighbours; /* struct ms_endpoint by rank */
+    int *nodes;                      /* for each rank, the lowest rank on its node */
+    struct ms_endpoint **neighbours; /* for each rank, NULL if it is on another node */
     bool spans_nodes;
 
     /* The engine's. */
@@ -76,7 +76,7 @@ void ms_fabric_sweep(bool all);
 
 static inline struct ms_peer ms_fabric_peer(struct ms_fabric *fabric, int rank)
 {
-    struct ms_endpoint *neighbour = ms_map_get(&fabric->neighbours, (uint64_t)rank);
+    struct ms_endpoint *neighbour = fabric->neighbours[rank];
 
     return (struct ms_peer){fabric, rank, neighbour ? neighbour : &ms_remote};
 }

@@ -142,8 +142,9 @@ static void post(struct ms_fabric *fabric, struct ms_pmpi_message *message)
     fabric->unchecked += sizeof *message + message->envelope.payload_bytes;
     bool checks = fabric->unchecked > MOST_UNCHECKED || is_unsolicited(message);
     fabric->unchecked %= MOST_UNCHECKED + 1;
-    must((checks ? PMPI_Issend : PMPI_Isend)(&message->envelope, bytes, MPI_BYTE, message->peer.rank,
-                                             MS_CONTROL_TAG, fabric->comm, &message->request));
+    must((checks ? PMPI_Issend : PMPI_Isend)(&message->envelope, bytes, MPI_BYTE,
+                                             message->peer.rank, MS_CONTROL_TAG, fabric->comm,
+                                             &message->request));
     ms_list_append(&fabric->sent, &message->link);
     fabric->posted++;
 }

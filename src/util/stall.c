@@ -21,7 +21,8 @@ uint64_t ms_marks_current_call(void)
     return 0;
 }
 
-/* The counts are since the last look. A test may have been counted as a call and not yet as a poll. */
+/* The counts are since the last look. A test may have been counted as a call and not yet as a poll.
+ */
 static enum ms_mark_activity activity_of(const struct ms_mark *mark, unsigned calls, unsigned polls)
 {
     if (calls)

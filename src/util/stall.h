@@ -23,7 +23,7 @@ void ms_stall_conclude(void);
 struct ms_mark {
     _Alignas(64) _Atomic(const char *) call;
     atomic_uint calls, polls; /* the second are those that only test */
-    atomic_uint reported; /* the call whose thread has reported its own stall */
+    atomic_uint reported;     /* the call whose thread has reported its own stall */
     atomic_bool awaits_stream;
 };
 

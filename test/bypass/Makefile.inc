@@ -2,6 +2,7 @@
 
 harness_tests += \
 	test/bypass/collectives_go_one_way \
+	test/bypass/collectives_outrun_credit \
 	test/bypass/failed_collectives_keep_step \
 	test/bypass/freed_requests_complete \
 	test/bypass/messages_match_model \

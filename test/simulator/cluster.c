@@ -50,7 +50,9 @@ void cluster_open(void)
         fabrics[rank] = (struct ms_fabric){
             .refs = 1, .comm = MPI_COMM_WORLD, .size = trial.ranks, .nodes = node_of};
         PMPI_Comm_group(MPI_COMM_WORLD, &fabrics[rank].group);
-        CHECK(!ms_map_put(&fabrics[node_of[rank]].neighbours, (uint64_t)rank, &nearby));
+        fabrics[rank].neighbours = calloc((size_t)trial.ranks, sizeof(struct ms_endpoint *));
+        CHECK(fabrics[rank].neighbours);
+        fabrics[node_of[rank]].neighbours[rank] = &nearby;
     }
     for (current = 0; current < trial.ranks; current++) {
         comms[current] = (struct ms_comm){.refs = 1, .context = 4};
@@ -63,7 +65,7 @@ void cluster_close(void)
     for (int rank = 0; rank < trial.ranks; rank++) {
         CHECK(comms[rank].refs == 1); /* or a task was never destroyed */
         ms_group_release(comms[rank].group);
-        ms_map_clear(&fabrics[rank].neighbours, NULL);
+        free(fabrics[rank].neighbours);
         PMPI_Group_free(&fabrics[rank].group);
     }
 }

@@ -150,7 +150,8 @@ static bool take(const struct ms_channel *channel, int place, uint64_t until, en
 }
 
 /* The count after the last of a peer's messages that a posted receive or the probe accepts, or 0.
- * Should a kernel take some meanwhile, the answer may be wrong, and the next pass makes up for it. */
+ * Should a kernel take some meanwhile, the answer may be wrong, and the next pass makes up for it.
+ */
 static uint64_t last_wanted(const struct ms_channel *channel, int place, uint64_t until,
                             const struct ms_pattern *probe)
 {
@@ -185,7 +186,8 @@ static uint64_t unasked(const struct ms_channel *channel, int place)
 
 /* Kernels know nothing of credits: what holds them back is a full FIFO. So once the pool is empty,
  * messages stay there until they are wanted. probe may be NULL. */
-static void take_unasked(const struct ms_channel *channel, int place, const struct ms_pattern *probe)
+static void take_unasked(const struct ms_channel *channel, int place,
+                         const struct ms_pattern *probe)
 {
     uint64_t until = unasked(channel, place);
 
