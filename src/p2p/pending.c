@@ -1,5 +1,5 @@
 /* A pending send is MS_UNMATCHED until it is fetched, MS_FETCHING until its data is on the host,
- * and then MS_AWAITING until the transport has room for it. */
+ * and then MS_READY until the transport has room for it. */
 #include "config.h"
 
 #include "p2p/pending.h"
@@ -134,7 +134,7 @@ static void send_if_ready(struct ms_transfer *send)
     ms_transfer_count_copied(send);
     if (send->state.phase != MS_FETCHING || is_on_device(send) || is_being_packed(send))
         return;
-    send->state.phase = MS_AWAITING;
+    send->state.phase = MS_READY;
     ms_list_append(&ready, &send->posted.link);
     ms_engine_watch(&poller);
     ms_engine.worked = true;
