@@ -104,8 +104,6 @@ static int start(void)
     int err = ms_thread_start("mpistream", run, NULL, &thread);
     if (err)
         running = false;
-    if (!err && ms_self)
-        ms_self->inbox->has_progress_thread = true;
     ms_thread_keep_placed(err ? NULL : &thread);
     return err;
 }

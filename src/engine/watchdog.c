@@ -120,8 +120,10 @@ static void look_at_program(void)
     bool waits = streams.is_waiting || ms_engine.waiting_escorts ||
                  (threads == MS_MARKS_WAIT && !streams.is_running);
 
-    if (ms_self)
-        ms_self->inbox->is_busy = !waits || threads == MS_MARKS_ADVANCE;
+    if (!ms_self)
+        return;
+    ms_self->inbox->has_progress_thread = true;
+    ms_self->inbox->is_busy = !waits || threads == MS_MARKS_ADVANCE;
 }
 
 /* Since the last look. */

@@ -1,7 +1,8 @@
 /* The point-to-point protocol of full stream communicators.
  *
  * A small message is one EAGER; or without credit, HEADER, FETCH, DATA: see flow.h. A large one
- * starts with an RTS, which within a node names a rendezvous: see transport/rndv.h. It goes one of three ways:
+ * starts with an RTS, which within a node names a rendezvous: see transport/rndv.h. It goes one of
+ * three ways:
  *
  *   pull    RTS, CTS, the receiver copies, DONE
  *   push    RTS, CTS, [ASK, CTS], the sender copies, DONE
@@ -32,10 +33,10 @@ enum ms_message_kind {
 };
 
 enum ms_message_flag {
-    MS_ONLY_BULK = 1, /* ASK: the sender has no other way left */
-    MS_CHARGED = 2, /* EAGER: it holds credits until it is received */
+    MS_ONLY_BULK = 1,   /* ASK: the sender has no other way left */
+    MS_CHARGED = 2,     /* EAGER: it holds credits until it is received */
     MS_SYNCHRONOUS = 4, /* HEADER: only a receive may fetch it */
-    MS_COUNTED = 8    /* EAGER, RTS: it is pending on a board, and "to" has its stamp: see fifo.h */
+    MS_COUNTED = 8 /* EAGER, RTS: it is pending on a board, and "to" has its stamp: see fifo.h */
 };
 
 struct ms_return_address {

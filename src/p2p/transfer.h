@@ -20,9 +20,9 @@ struct ms_transfer_spec {
 enum ms_phase {
     MS_UNMATCHED,
     MS_FETCHING, /* the data of a pending send has been asked for... */
-    MS_READY, /* ...and its sender has that on the host */
-    MS_AGREED,  /* matched, with a rendezvous */
-    MS_COPYING, /* this side makes the last copy */
+    MS_READY,    /* ...and its sender has that on the host */
+    MS_AGREED,   /* matched, with a rendezvous */
+    MS_COPYING,  /* this side makes the last copy */
     MS_IN_BULK,
     MS_ENDED /* only copies in flight are left */
 };

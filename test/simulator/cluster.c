@@ -1,6 +1,8 @@
 /* The simulated ranks: their nodes, their topology, and the memory that they can get or map. */
 #include "simulator.h"
 
+#include <stdlib.h>
+
 struct ms_comm comms[MOST_RANKS];
 int node_of[MOST_RANKS];
 int current;
