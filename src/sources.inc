@@ -224,14 +224,14 @@ libmpistream_la_SOURCES = \
 	src/nccl/library.h \
 	src/p2p/call.c \
 	src/p2p/call.h \
-	src/p2p/deadlock.c \
-	src/p2p/deadlock.h \
 	src/p2p/expected.c \
 	src/p2p/expected.h \
 	src/p2p/fetch.c \
 	src/p2p/fetch.h \
 	src/p2p/flow.c \
 	src/p2p/flow.h \
+	src/p2p/growth.c \
+	src/p2p/growth.h \
 	src/p2p/match.c \
 	src/p2p/match.h \
 	src/p2p/pending.c \

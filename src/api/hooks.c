@@ -8,8 +8,8 @@
 #include "kernel_route/p2p/fifo.h"
 #include "kernel_route/transport/registration.h"
 #include "nccl/connection.h"
-#include "p2p/deadlock.h"
 #include "p2p/flow.h"
+#include "p2p/growth.h"
 #include "p2p/transfer.h"
 #include "request/freed.h"
 #include "rma/packet.h"
@@ -22,7 +22,7 @@ static ms_deliver_fn *const handlers[MS_PROTOCOLS] = {
     [MS_PROTOCOL_REGISTRATION] = ms_registration_deliver,
     [MS_PROTOCOL_BULK] = ms_bulk_deliver,
     [MS_PROTOCOL_CREDIT] = ms_flow_deliver,
-    [MS_PROTOCOL_DEADLOCK] = ms_deadlock_deliver,
+    [MS_PROTOCOL_GROWTH] = ms_growth_deliver,
 };
 
 static bool deliver(const struct ms_envelope *envelope, const void *payload)
@@ -41,5 +41,5 @@ const struct ms_engine_hooks ms_hooks = {
     .poll = ms_fifo_poll,
     .serve_freed = ms_freed_serve_tasks,
     .patrol = patrol,
-    .regulate = ms_deadlock_patrol,
+    .regulate = ms_growth_patrol,
 };

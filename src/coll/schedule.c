@@ -131,7 +131,7 @@ static void start_transfer(struct ms_schedule *schedule, struct ms_step *step)
     spec.pattern =
         (struct ms_pattern){schedule->context, step->peer, schedule->tag + step->edge, 0};
     if (spec.sends && ms_send_is_eager(step->from, step->size) &&
-        ms_send_eagerly(task, &spec.pattern, step->from, step->size, 0))
+        ms_send_eagerly(task, &spec.pattern, step->from, step->size))
         return;
     spec.buffer =
         (struct ms_buffer){.view = spec.sends ? step->from : step->to, .bytes = step->size};

@@ -111,7 +111,7 @@ static struct report look_at_gates(void)
     return report;
 }
 
-/* Tells the neighbours whether the program may just be late: see p2p/deadlock.h. A thread that
+/* Tells the neighbours whether the program may just be late: see p2p/growth.h. A thread that
  * waits while a stream is running may be waiting for that. */
 static void look_at_program(void)
 {

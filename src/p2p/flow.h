@@ -6,7 +6,7 @@
  * message back, and matching sees every send in order.
  *
  * The receiver fetches at once for a receive that has matched. It fetches ahead with the sender's
- * own credits, or with a loan from its pool, which all senders share. deadlock.h grows that. */
+ * own credits, or with a loan from its pool, which all senders share. growth.h grows that. */
 #ifndef MS_P2P_FLOW_H
 #define MS_P2P_FLOW_H
 
@@ -102,7 +102,7 @@ void ms_flow_enqueue(struct ms_flow_request *request);
 void ms_flow_fetch(struct ms_flow_request *request);
 void ms_flow_withdraw(struct ms_flow_request *request);
 
-/* ---- For deadlock.c ---- */
+/* ---- For growth.c ---- */
 
 /* Since the last look. */
 struct ms_flow_news {

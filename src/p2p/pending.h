@@ -13,9 +13,8 @@ bool ms_pending_prepare_slow(struct ms_transfer *send, const struct ms_place *pl
  * device, it is then pending whatever it has by its start. */
 static inline bool ms_pending_prepare(struct ms_transfer *send, const struct ms_place *place)
 {
-    send->lacks_credit = atomic_load_explicit(&ms_engine.pending_sends, memory_order_relaxed) &&
-                         ms_pending_prepare_slow(send, place);
-    return send->lacks_credit;
+    return atomic_load_explicit(&ms_engine.pending_sends, memory_order_relaxed) &&
+           ms_pending_prepare_slow(send, place);
 }
 
 /* Sends the HEADER. */

@@ -47,7 +47,8 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
     ms_transfer_refresh(send, place);
 
     int err = ms_buffer_prepare(&spec->buffer, place);
-    if (!err && small && ms_pending_prepare(send, place))
+    send->lacks_credit = !err && small && ms_pending_prepare(send, place);
+    if (send->lacks_credit)
         return MPI_SUCCESS;
     if (!err && packs)
         err = ms_pool_get_host(task->device, spec->buffer.bytes, &send->early);
@@ -78,6 +79,7 @@ static struct ms_envelope envelope_of(const struct ms_transfer *send, enum ms_me
     return envelope;
 }
 
+/* id is that of a transfer that wants to hear of the match, or 0. */
 static inline bool try_eager(const struct ms_task *task, const struct ms_peer *peer,
                              const struct ms_pattern *pattern, struct ms_view message, size_t bytes,
                              uint64_t id)
@@ -96,11 +98,11 @@ static inline bool try_eager(const struct ms_task *task, const struct ms_peer *p
 }
 
 bool ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *pattern,
-                     struct ms_view message, size_t bytes, uint64_t id)
+                     struct ms_view message, size_t bytes)
 {
     struct ms_peer peer = ms_group_peer(task->comm->group, pattern->source);
 
-    return try_eager(task, &peer, pattern, message, bytes, id);
+    return try_eager(task, &peer, pattern, message, bytes, 0);
 }
 
 static void send_eagerly(struct ms_transfer *send)

@@ -91,10 +91,9 @@ static inline bool ms_send_is_eager(struct ms_view message, size_t bytes)
     return bytes <= MS_EAGER_BYTES && !message.device;
 }
 
-/* With the engine's lock. id is that of a transfer that wants to hear of the match, or 0. False,
- * with nothing sent, if it has no credit. */
+/* With the engine's lock. False, with nothing sent, if it has no credit. */
 bool ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *pattern,
-                     struct ms_view message, size_t bytes, uint64_t id);
+                     struct ms_view message, size_t bytes);
 
 ms_deliver_fn ms_transfer_deliver;
 

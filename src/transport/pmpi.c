@@ -131,7 +131,7 @@ static void forget(struct ms_pmpi_message *message)
 static bool is_unsolicited(const struct ms_pmpi_message *message)
 {
     return message->envelope.protocol == MS_PROTOCOL_CREDIT ||
-           message->envelope.protocol == MS_PROTOCOL_DEADLOCK;
+           message->envelope.protocol == MS_PROTOCOL_GROWTH;
 }
 
 static void post(struct ms_fabric *fabric, struct ms_pmpi_message *message)

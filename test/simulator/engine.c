@@ -299,9 +299,9 @@ int __wrap_ms_transfer_create(struct ms_comm *comm, const char *name,
 
 /* Any send may lack credit. */
 bool __wrap_ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *pattern,
-                            struct ms_view message, size_t bytes, uint64_t id)
+                            struct ms_view message, size_t bytes)
 {
-    CHECK(task == ranks[current].task && !id);
+    CHECK(task == ranks[current].task);
     if (trial.rendezvous && random_below(4))
         return false;
     post(true, NULL, pattern, message, bytes);

@@ -2,7 +2,7 @@
  * lowest rank of a node answers for it to the other nodes. */
 #include "config.h"
 
-#include "p2p/deadlock.h"
+#include "p2p/growth.h"
 
 #include "p2p/flow.h"
 #include "p2p/pending.h"
@@ -23,13 +23,12 @@ enum kind {
 
 /* The engine's lock guards these. */
 static int all_waiting; /* patrols in a row; negative after another node has been busy */
-static uint64_t stuck;  /* likewise */
+static uint64_t stuck;  /* patrols in a row in which a send has lacked credit */
 static int stretches;
 
 static void tell(const struct ms_peer *peer, enum kind kind)
 {
-    ms_flow_tell(peer,
-                 (struct ms_envelope){.protocol = MS_PROTOCOL_DEADLOCK, .kind = (uint8_t)kind});
+    ms_flow_tell(peer, (struct ms_envelope){.protocol = MS_PROTOCOL_GROWTH, .kind = (uint8_t)kind});
 }
 
 static bool is_node_busy(const struct ms_fabric *fabric)
@@ -82,7 +81,7 @@ static void stretch_if_overdue(bool is_stuck, bool is_relaxed)
     ms_flow_stretch_pool((int64_t)stretches * MS_FIRST_POOL);
 }
 
-void ms_deadlock_patrol(void)
+void ms_growth_patrol(void)
 {
     ms_engine_lock();
     struct ms_flow_news news = ms_flow_look();
@@ -93,7 +92,7 @@ void ms_deadlock_patrol(void)
     ms_engine_unlock();
 }
 
-bool ms_deadlock_deliver(const struct ms_envelope *envelope, const void *payload)
+bool ms_growth_deliver(const struct ms_envelope *envelope, const void *payload)
 {
     struct ms_peer peer;
 

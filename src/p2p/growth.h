@@ -3,15 +3,15 @@
  * Such a program has a pending send, and every rank waits. While some rank is busy, it may merely
  * be late. But it may also wait in a way that we cannot see, so the pool then stretches a little,
  * at ever longer intervals. */
-#ifndef MS_P2P_DEADLOCK_H
-#define MS_P2P_DEADLOCK_H
+#ifndef MS_P2P_GROWTH_H
+#define MS_P2P_GROWTH_H
 
 #include "transport/transport.h"
 
 /* For the watchdog, ten times a second, without the engine's lock. */
-void ms_deadlock_patrol(void);
+void ms_growth_patrol(void);
 
-/* The handler of MS_PROTOCOL_DEADLOCK. */
-ms_deliver_fn ms_deadlock_deliver;
+/* The handler of MS_PROTOCOL_GROWTH. */
+ms_deliver_fn ms_growth_deliver;
 
 #endif
