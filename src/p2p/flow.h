@@ -38,6 +38,7 @@ struct ms_flow_request {
 
 static inline struct ms_credits *ms_flow_credits(const struct ms_peer *peer)
 {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only a neighbour may lack a fabric
     return peer->endpoint->inbox ? &peer->endpoint->credits : &peer->fabric->credits[peer->rank];
 }
 

@@ -48,7 +48,7 @@ int main(void)
     test_free(buffers);
     test_queue_destroy(q);
     summary_finish();
-    CHECK(test_rank || summary_bypassed("MPI_Bcast") == AHEAD * TEST_INLINE);
-    CHECK(test_rank || summary_bypassed("MPI_Ibcast") == AHEAD * TEST_INLINE);
+    CHECK(test_rank || summary_bypassed("MPI_Bcast") == (long)AHEAD * TEST_INLINE);
+    CHECK(test_rank || summary_bypassed("MPI_Ibcast") == (long)AHEAD * TEST_INLINE);
     return 0;
 }

@@ -292,7 +292,7 @@ int __wrap_ms_transfer_create(struct ms_comm *comm, const char *name,
     CHECK(transfer);
     transfer->task = (struct ms_task){.device = spec->buffer.view.device};
     transfer->spec = *spec;
-    transfer->state.pending = 0;
+    transfer->state = (struct ms_transfer_state){0};
     ms_task_init(&transfer->task, &ops, comm, name);
     return MPI_SUCCESS;
 }
