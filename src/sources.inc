@@ -44,8 +44,10 @@ libmpistream_la_SOURCES = \
 	src/bypass/receive.c \
 	src/bypass/receive.h \
 	src/bypass/rts.h \
+	src/bypass/rts_move.c \
 	src/bypass/rts_receive.c \
 	src/bypass/rts_send.c \
+	src/bypass/rts_send.h \
 	src/bypass/segment.h \
 	src/bypass/selection.c \
 	src/bypass/selection.h \
@@ -94,6 +96,7 @@ libmpistream_la_SOURCES = \
 	src/datatype/layout.h \
 	src/datatype/locate.h \
 	src/datatype/pack.c \
+	src/datatype/tree.h \
 	src/device/backend.h \
 	src/device/batch.h \
 	src/device/buffer.c \
@@ -190,6 +193,8 @@ libmpistream_la_SOURCES = \
 	src/interpose/grequest.h \
 	src/interpose/needs.c \
 	src/interpose/needs.h \
+	src/interpose/network.c \
+	src/interpose/network.h \
 	src/interpose/object.c \
 	src/interpose/object.h \
 	src/interpose/redirect.c \
@@ -302,6 +307,8 @@ libmpistream_la_SOURCES = \
 	src/transport/bulk.h \
 	src/transport/endpoint.c \
 	src/transport/endpoint.h \
+	src/transport/export.c \
+	src/transport/export.h \
 	src/transport/fabric.c \
 	src/transport/fabric.h \
 	src/transport/ipc.c \

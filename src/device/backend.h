@@ -40,7 +40,8 @@ struct ms_rows {
 /* A queue is an in-order stream of work: a CUstream, or a thread. */
 struct ms_backend {
     const char *name;
-    int index; /* below MS_BACKENDS */
+    int index;            /* below MS_BACKENDS */
+    bool is_known_to_mpi; /* a CUDA-aware MPI can take its memory */
 
     /* These may be stuck while a stream waits, so the progress thread calls none of them. Those
      * that give something back may also wait for every stream of the device. */
@@ -62,7 +63,7 @@ struct ms_backend {
     /* Whether the device is well, and runs no kernel. Waits for none. For one thread at a time. */
     bool (*is_idle)(struct ms_device *device);
 
-    /* Safe on the progress thread. MPI_ERR_PENDING says that another context has it mapped. */
+    /* Safe on the progress thread. MPI_ERR_PENDING says that another mapping is in the way. */
     int (*map)(struct ms_device *device, const struct ms_export *export, void **base);
 
     /* These append to a queue. signal sets *doorbell to 1, then waits until *flag has counted up to

@@ -37,7 +37,8 @@ struct ms_engine {
     atomic_bool has_legacy_gate;       /* that is not through; enqueued does not count those */
     atomic_long pending_sends;         /* that lack credit, and need no receive to complete */
     atomic_bool sweeping;
-    atomic_bool may_enqueue, ever_enqueued;
+    atomic_bool has_stream; /* on which the program could enqueue */
+    atomic_bool ever_enqueued;
     atomic_bool has_destroyed_captured; /* at the end, while their graphs still exist */
 
     _Alignas(64) atomic_int contenders;
@@ -83,6 +84,9 @@ void ms_engine_pause(enum ms_activity activity, struct ms_backoff *backoff);
 
 /* For the program's threads: tells the neighbours of our devices, and tries the way to theirs. */
 void ms_engine_look_around(void);
+
+/* The same for a call that sets something up, which waits a while if a worker makes the trials. */
+void ms_engine_await_trials(void);
 
 /* ---- The lock, and work that is kept out from under it: lock.c ---- */
 

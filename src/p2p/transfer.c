@@ -57,6 +57,7 @@ void ms_transfer_destroy(struct ms_task *task)
 {
     struct ms_transfer *transfer = ms_transfer_of(task);
 
+    ms_export_release(transfer->exported);
     ms_buffer_close(&transfer->spec.buffer);
     ms_block_release(transfer->early);
     free(transfer->message);
@@ -114,7 +115,7 @@ bool ms_transfer_estimate(struct ms_task *task, bool sends, int rank,
     bool near = can_map(group, rank, device);
     bool zero_copy = sends && ms_transfer_can_offer(task->comm, rank, buffer, rkey);
     bool native = !near && rank != MPI_ANY_SOURCE && !ms_group_peer(group, rank).endpoint->inbox &&
-                  ms_native_takes_bulk(buffer, rkey, task->blocks, true);
+                  ms_native_suits_bulk(buffer, rkey, task->blocks);
     unsigned launches = near || native || bytes < OVERLAP_FROM ? 1 : MS_BULK_DEPTH;
 
     if (!small || buffer->view.layout)
@@ -135,10 +136,13 @@ bool ms_transfer_estimate(struct ms_task *task, bool sends, int rank,
 void ms_transfer_refresh(struct ms_transfer *transfer, const struct ms_place *place)
 {
     struct ms_transfer_spec *spec = &transfer->spec;
+    bool is_captured = place && place->capture;
 
-    if ((spec->rkey.id || spec->buffer.view.pinned) &&
-        ms_buffer_refresh(&spec->buffer, place && place->capture) && spec->rkey.id)
-        ms_buffer_rkey(&spec->buffer, spec->sends, &spec->rkey);
+    if (spec->persistent || is_captured)
+        ms_buffer_refresh(&spec->buffer, is_captured);
+    if (spec->buffer.bytes > MS_EAGER_BYTES && !spec->snapshot)
+        ms_export_buffer(&spec->buffer, spec->sends,
+                         spec->persistent || is_captured ? &transfer->exported : NULL, &spec->rkey);
 }
 
 void ms_transfer_enroll(struct ms_transfer *transfer)
@@ -194,11 +198,11 @@ bool ms_transfer_has_copies(const struct ms_transfer *transfer)
                                                    : ms_rndv_is_pulling(&state->receive.data));
 }
 
-bool ms_transfer_is_native(const struct ms_transfer *transfer)
+bool ms_transfer_go_native(struct ms_transfer *transfer)
 {
     return !transfer->state.peer.endpoint->inbox && !transfer->early &&
            ms_native_takes_bulk(&transfer->spec.buffer, &transfer->spec.rkey, transfer->task.blocks,
-                                false);
+                                &transfer->state.has_begun_native);
 }
 
 /* The host packs all at once, and a ring cannot tell its sender to wait for a piece. */
@@ -271,6 +275,9 @@ void ms_transfer_end(struct ms_transfer *transfer)
         ms_transfer_tell(transfer, (struct ms_envelope){.kind = MS_DONE}, NULL);
     if (state->id)
         ms_map_remove(&enrolled, state->id);
+    if (state->has_begun_native)
+        ms_native_end();
+    state->has_begun_native = false;
     (transfer->spec.sends ? ms_send_rndv_close : ms_receive_rndv_close)(transfer);
     ms_pipeline_end(transfer);
     ms_task_complete(&transfer->task);

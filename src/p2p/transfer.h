@@ -10,7 +10,7 @@
 
 struct ms_transfer_spec {
     bool sends;
-    bool synchronous;
+    bool synchronous, persistent;
     bool snapshot;             /* the buffer is read before the call returns; legacy calls only */
     struct ms_pattern pattern; /* for a send, source is the destination */
     struct ms_buffer buffer;
@@ -49,17 +49,20 @@ struct ms_transfer_state {
     size_t total, queued, copied;
     unsigned pending;
     bool shared, is_helped;
+
+    bool has_begun_native; /* see engine/native.h */
 };
 
 struct ms_transfer {
     struct ms_task task;
     struct ms_transfer_spec spec;
-    bool zero_copy;             /* a send that offers the buffer itself */
-    bool lacks_credit;          /* a small send that is not packed ahead: see pending.h */
-    struct ms_block *early;     /* the message, packed before the start */
-    struct ms_arrival *message; /* for a receive, one that a matched probe has taken */
-    struct ms_posted posted;    /* the link also serves while it is suspended, pending or in bulk */
-    uint64_t epoch;             /* if it is suspended at its start... */
+    struct ms_exported *exported; /* if the life of its buffer is declared */
+    bool zero_copy;               /* a send that offers the buffer itself */
+    bool lacks_credit;            /* a small send that is not packed ahead: see pending.h */
+    struct ms_block *early;       /* the message, packed before the start */
+    struct ms_arrival *message;   /* for a receive, one that a matched probe has taken */
+    struct ms_posted posted; /* the link also serves while it is suspended, pending or in bulk */
+    uint64_t epoch;          /* if it is suspended at its start... */
     const struct ms_gate *hurried_by; /* in a graph, the start that tries to complete it */
     uint8_t ordinal;                  /* ...and its place in that */
     struct ms_bulk *bulk;             /* made when first needed */
@@ -117,7 +120,7 @@ static inline bool ms_transfer_is_unattended(const struct ms_transfer *transfer)
     return !ms_transfer_server(transfer) || transfer->task.deferred_at;
 }
 
-/* For prepare: brings what is known of the buffer up to date. */
+/* For prepare: brings what is known of the buffer up to date, and exports it. */
 void ms_transfer_refresh(struct ms_transfer *transfer, const struct ms_place *place);
 
 /* Gives the transfer an id that messages can name. */
@@ -137,8 +140,8 @@ static inline void ms_transfer_count_copied(struct ms_transfer *transfer)
         transfer->state.copied = transfer->state.queued;
 }
 
-/* Whether the MPI gets the buffer, in device memory, as it is. */
-bool ms_transfer_is_native(const struct ms_transfer *transfer);
+/* Decides whether the MPI gets the buffer, in device memory, as it is. */
+bool ms_transfer_go_native(struct ms_transfer *transfer);
 
 /* Opens the transfer's staging, and gives its first piece. */
 int ms_transfer_stage(struct ms_transfer *transfer, struct ms_device *device, size_t bytes,
