@@ -101,10 +101,13 @@ static void flood(enum test_kind kind, enum test_form form, long memory)
     test_case("%s, %s", test_kind_names[kind], test_form_names[form]);
     for (long seed = 0; seed < SEEDS; seed++)
         test_fill(q, out + seed * TEST_INLINE, TEST_INLINE, (int)seed);
-    for (long i = 0; i < MESSAGES && test_rank == 1; i++)
+    for (long i = 0; i < MESSAGES && test_rank == 1; i++) {
         OK((form == TEST_LEGACY ? MPI_Isend : MPIX_Isend_enqueue)(out + i % SEEDS * TEST_INLINE,
                                                                   TEST_INLINE, MPI_BYTE, 0, (int)i,
                                                                   q->comm, &requests[i]));
+        if (i % 256 == 0) /* so the host is never further ahead than on a GPU */
+            test_sync(q);
+    }
     if (test_rank == 1)
         send_behind_flood(out);
     else if (test_rank == 0)
