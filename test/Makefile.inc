@@ -37,6 +37,7 @@ harness_tests = \
 	test/memory/cpu_stream_fits_limits \
 	test/memory/datatypes_span_memories \
 	test/memory/exports_keep_to_their_limit \
+	test/memory/long_collectives_need_little_staging \
 	test/memory/long_messages_need_little_staging \
 	test/memory/long_run_stays_flat \
 	test/memory/restarts_see_new_memory \

@@ -94,6 +94,10 @@ void ms_team_allgather(struct ms_schedule *schedule, struct ms_team team, void *
 /* The part of bytes that a member reduces, which is empty for those past the owners. */
 struct ms_range ms_reduce_share(const struct ms_plan *plan, size_t bytes, int owners, int index);
 
+/* Whether a reduction that has been selected can do with one window of staging, however long it is.
+ */
+bool ms_reduce_may_take_rounds(const struct ms_plan *plan, const struct ms_group *group);
+
 /* Host memory for packed bytes of the reduction's elements. */
 struct ms_view ms_reduce_scratch(struct ms_schedule *schedule, size_t bytes, bool pinned);
 

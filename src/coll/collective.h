@@ -35,6 +35,7 @@ struct ms_plan {
     /* A long collective is cut into segments, whose copies and messages overlap. */
     size_t bytes; /* of a broadcast, or of the input of a reduction */
     int segments;
+    bool may_take_rounds; /* see reduce_rounds.c */
 
     struct ms_reducer reducer;
     int owners;              /* the ranks of each node that reduce a share */

@@ -110,8 +110,13 @@ static void build_tree(struct ms_schedule *schedule)
 
 const struct ms_algorithm ms_algorithm_tree = {ms_collective_estimate_broadcast, build_tree};
 
+static bool can_map(const struct ms_group *group, const struct ms_end *end)
+{
+    return ms_endpoint_can_map(ms_group_peer(group, end->peer).endpoint, end->buffer.view.device);
+}
+
 /* Whether a send is read from a copy: because a receive will overwrite it, or so that bytes that go
- * to several ranks which cannot map them are staged once. */
+ * to several ranks which cannot map them are staged once. On the device, a long one takes rings. */
 static bool needs_copy(const struct ms_plan *plan, const struct ms_comm *comm,
                        const struct ms_end *end)
 {
@@ -119,17 +124,18 @@ static bool needs_copy(const struct ms_plan *plan, const struct ms_comm *comm,
         return false;
     if (plan->in_place && ms_verb_has(plan->verb, MS_PERSONALIZED))
         return true;
-    return end->buffer.view.device && plan->send_count > 2 &&
-           ms_end_repeats(&plan->sends[1], plan->sends) &&
-           !ms_transfer_can_offer(comm, end->peer, &end->buffer, &end->rkey);
+    if (!end->buffer.view.device || plan->send_count <= 2 ||
+        !ms_end_repeats(&plan->sends[1], plan->sends) ||
+        ms_transfer_can_offer(comm, end->peer, &end->buffer, &end->rkey))
+        return false;
+    return ms_rndv_may_pack(end->buffer.bytes) || !can_map(comm->group, end);
 }
 
 static bool copies_on_device(const struct ms_plan *plan, const struct ms_group *group,
                              const struct ms_end *end)
 {
     return (plan->blocking || !ms_verb_has(plan->verb, MS_PERSONALIZED)) &&
-           end->buffer.view.device &&
-           ms_endpoint_can_map(ms_group_peer(group, end->peer).endpoint, end->buffer.view.device);
+           end->buffer.view.device && can_map(group, end);
 }
 
 static void estimate_exchange(struct ms_collective *collective)

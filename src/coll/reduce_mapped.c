@@ -6,10 +6,12 @@
  *
  * In a nonblocking reduction a rank's kernel runs only at its wait, which may come after that of
  * others has ended. So a rank votes when it gets there, or as absent soon after another has. Those
- * that are present reduce the shares of those that are not. */
+ * that are present reduce the shares of those that are not.
+ *
+ * Where peers cannot map a buffer, a block of ours stands in for it: see also reduce_rounds.c. */
 #include "config.h"
 
-#include "coll/algorithm.h"
+#include "coll/reduce_mapped.h"
 
 #include <string.h>
 
@@ -27,25 +29,9 @@ enum vote {
     PRESENT
 };
 
-/* What a rank tells the others of its buffers. */
-struct offer {
-    uint64_t willing;
-    struct ms_rkey in, out;
-};
-
 /* Whether a rank takes part, and for which of its buffers a block of the arena stands in. */
 struct role {
     bool willing, copies_in, copies_out;
-};
-
-struct state {
-    struct offer offers[MS_REDUCE_RANKS];
-    struct ms_view in[MS_REDUCE_RANKS], out[MS_REDUCE_RANKS];
-    uint8_t votes[MS_REDUCE_RANKS];
-    uint64_t urged_at;       /* by a rank that is present */
-    struct ms_view stand_in; /* our own memory, in place of an output that peers cannot map */
-    struct ms_range own;     /* the share that this rank reduces... */
-    struct ms_view share;    /* ...and its place on the host, for the other nodes */
 };
 
 static const struct ms_end *output(const struct ms_plan *plan)
@@ -97,11 +83,16 @@ static void estimate(struct ms_collective *collective)
     size_t each = plan->bytes / (size_t)plan->segments + (plan->segments > 1 ? 64 << 10 : 0);
     struct role role = take_role(plan, group);
     unsigned copies = role.copies_in + role.copies_out;
+    unsigned passes = (unsigned)plan->segments;
 
     if (!role.willing) {
         ms_algorithm_host.estimate(collective);
         task->estimate.reduces = true; /* a peer may have shown its device by the start */
         return;
+    }
+    if (copies && plan->may_take_rounds) {
+        each = ms_staging_window();
+        passes = (unsigned)(plan->bytes / each + 1);
     }
     for (int i = 0; i < plan->segments; i++) {
         if (copies)
@@ -113,12 +104,12 @@ static void estimate(struct ms_collective *collective)
     }
     if (!plan->blocking) /* the input is copied by the launch that every such start has */
         copies = role.copies_out;
-    task->estimate = (struct ms_estimate){
-        .wait_launches = (unsigned)plan->segments * (copies + (group->node_count > 1 ? 2 : 1)),
-        .blocks = ms_copier_blocks(task->device, 2 * plan->bytes, false),
-        .bytes = plan->bytes,
-        .outlasts = true,
-        .reduces = true};
+    task->estimate =
+        (struct ms_estimate){.wait_launches = passes * (copies + (group->node_count > 1 ? 2 : 1)),
+                             .blocks = ms_copier_blocks(task->device, 2 * plan->bytes, false),
+                             .bytes = plan->bytes,
+                             .outlasts = true,
+                             .reduces = true};
 }
 
 struct ms_reduction *ms_reduce_add_kernel(struct ms_schedule *schedule, size_t bytes, int sources)
@@ -148,34 +139,45 @@ static bool gets_result(const struct ms_plan *plan, int rank)
     return plan->verb != MS_REDUCE || rank == plan->root;
 }
 
-static void add_reduction(struct ms_schedule *schedule, const struct state *state, int owner)
+void ms_reduce_mapped_add(struct ms_schedule *schedule, size_t bytes, char *const *in,
+                          char *const *out, char *sole_target)
+{
+    struct ms_reduction *reduction = ms_reduce_add_kernel(schedule, bytes, schedule->node.size);
+
+    for (int i = 0; i < schedule->node.size; i++)
+        reduction->at[i] = (uintptr_t)in[i];
+    if (sole_target)
+        add_target(reduction, (uintptr_t)sole_target);
+    for (int i = 0; i < schedule->node.size && !sole_target; i++)
+        if (gets_result(schedule->plan, schedule->node.ranks[i]))
+            add_target(reduction, (uintptr_t)out[i]);
+
+    ms_summary_add(schedule->task->name, MS_BYTES_MAPPED,
+                   (size_t)(reduction->sources + reduction->targets - 2) * bytes);
+}
+
+static void add_reduction(struct ms_schedule *schedule, const struct ms_mapped_state *state,
+                          int owner)
 {
     const struct ms_plan *plan = schedule->plan;
     struct ms_range share = ms_reduce_share(plan, schedule->range.bytes, plan->owners, owner);
     size_t offset = offset_of(plan, share.first);
+    char *in[MS_REDUCE_RANKS], *out[MS_REDUCE_RANKS];
+    char *sole_target = state->share.at;
 
     if (!share.bytes)
         return;
-
-    struct ms_reduction *reduction =
-        ms_reduce_add_kernel(schedule, share.bytes, schedule->node.size);
-    char *sole_target = state->share.at;
+    for (int i = 0; i < schedule->node.size; i++) {
+        in[i] = state->in[i].at + offset;
+        out[i] = (char *)((uintptr_t)state->out[i].at + offset);
+    }
     if (plan->blocks)
         sole_target = plan->blocking ? plan->receives->at : state->out[owner].at;
-    for (int i = 0; i < schedule->node.size; i++)
-        reduction->at[i] = (uintptr_t)state->in[i].at + offset;
-    if (sole_target)
-        add_target(reduction, (uintptr_t)sole_target);
-    for (int i = 0; i < schedule->node.size && !sole_target; i++)
-        if (gets_result(plan, schedule->node.ranks[i]))
-            add_target(reduction, (uintptr_t)state->out[i].at + offset);
-
-    ms_summary_add(schedule->task->name, MS_BYTES_MAPPED,
-                   (size_t)(reduction->sources + reduction->targets - 2) * share.bytes);
+    ms_reduce_mapped_add(schedule, share.bytes, in, out, sole_target);
 }
 
 /* The ranks that are present take turns at the shares of the absent. */
-static void add_reductions(struct ms_schedule *schedule, const struct state *state)
+static void add_reductions(struct ms_schedule *schedule, const struct ms_mapped_state *state)
 {
     struct ms_team node = schedule->node;
 
@@ -189,7 +191,7 @@ static void add_reductions(struct ms_schedule *schedule, const struct state *sta
     ms_schedule_fence(schedule);
 }
 
-static void finish_across_nodes(struct ms_schedule *schedule, const struct state *state)
+static void finish_across_nodes(struct ms_schedule *schedule, const struct ms_mapped_state *state)
 {
     ms_reduce_across_nodes(schedule, state->share, state->share, state->own.bytes);
     for (int i = 0; i < schedule->node.size; i++)
@@ -206,16 +208,30 @@ static void finish_across_nodes(struct ms_schedule *schedule, const struct state
 
 static bool has_vote(const struct ms_schedule *schedule, enum vote vote)
 {
-    return memchr(((const struct state *)schedule->state)->votes, vote,
+    return memchr(((const struct ms_mapped_state *)schedule->state)->votes, vote,
                   (size_t)schedule->node.size);
+}
+
+static bool takes_rounds(const struct ms_schedule *schedule)
+{
+    const struct ms_mapped_state *state = schedule->state;
+    bool takes = false;
+
+    for (int i = 0; i < schedule->node.size; i++)
+        takes = takes || state->offers[i].in_has_rounds || state->offers[i].out_has_rounds;
+    return takes;
 }
 
 static void count_votes(struct ms_schedule *schedule)
 {
-    struct state *state = schedule->state;
+    struct ms_mapped_state *state = schedule->state;
 
     if (has_vote(schedule, UNABLE)) {
         ms_algorithm_host.build(schedule);
+        return;
+    }
+    if (takes_rounds(schedule)) {
+        ms_reduce_add_round(schedule);
         return;
     }
     add_reductions(schedule, state);
@@ -243,7 +259,7 @@ static bool map(struct ms_schedule *schedule, int rank, const struct ms_rkey *rk
 
 static bool may_vote(struct ms_schedule *schedule, const struct ms_gate *gate)
 {
-    struct state *state = schedule->state;
+    struct ms_mapped_state *state = schedule->state;
 
     if (!gate && !schedule->is_timed && (schedule->is_timed = has_vote(schedule, PRESENT)))
         state->urged_at = ms_now_ns();
@@ -256,7 +272,7 @@ static bool may_vote(struct ms_schedule *schedule, const struct ms_gate *gate)
 
 static void vote(struct ms_schedule *schedule)
 {
-    struct state *state = schedule->state;
+    struct ms_mapped_state *state = schedule->state;
     struct ms_team node = schedule->node;
     bool able = true;
 
@@ -293,13 +309,28 @@ static struct ms_block *take_block(struct ms_schedule *schedule, size_t bytes)
     return block && block->region->exported ? block : NULL;
 }
 
-static void make_offer(struct ms_schedule *schedule, struct state *state, struct offer *offer)
+static void offer_rounds(struct ms_schedule *schedule, struct role role,
+                         struct ms_mapped_offer *offer)
+{
+    struct ms_block *block = take_block(schedule, ms_staging_window());
+
+    if (!(offer->willing = block))
+        return;
+    ((struct ms_mapped_state *)schedule->state)->round = ms_view_of_block(block);
+    if ((offer->in_has_rounds = role.copies_in))
+        ms_rkey_of_block(block, &offer->in);
+    if ((offer->out_has_rounds = role.copies_out))
+        ms_rkey_of_block(block, &offer->out);
+}
+
+static void make_offer(struct ms_schedule *schedule, struct ms_mapped_state *state,
+                       struct ms_mapped_offer *offer)
 {
     const struct ms_plan *plan = schedule->plan;
     struct role role = take_role(plan, schedule->task->comm->group);
     struct ms_range range = schedule->range;
 
-    *offer = (struct offer){.willing = role.willing};
+    *offer = (struct ms_mapped_offer){.willing = role.willing};
     if (!offer->willing)
         return;
     offer->in = plan->sends->rkey;
@@ -309,6 +340,10 @@ static void make_offer(struct ms_schedule *schedule, struct state *state, struct
     offer->out.offset += offset_of(plan, range.first);
     if (!role.copies_in && !role.copies_out)
         return;
+    if (plan->may_take_rounds) {
+        offer_rounds(schedule, role, offer);
+        return;
+    }
 
     /* One block serves both ways, where each element of the result takes the place of its input. */
     struct ms_block *in = take_block(schedule, range.bytes);
@@ -335,11 +370,12 @@ static void make_offer(struct ms_schedule *schedule, struct state *state, struct
 static void build(struct ms_schedule *schedule)
 {
     const struct ms_plan *plan = schedule->plan;
-    struct state *state = (void *)ms_schedule_scratch(schedule, sizeof *state, false).at;
+    struct ms_mapped_state *state = (void *)ms_schedule_scratch(schedule, sizeof *state, false).at;
 
     schedule->state = state;
     state->own = ms_reduce_share(plan, schedule->range.bytes, plan->owners, schedule->node.self);
     state->stand_in.at = state->share.at = NULL;
+    state->reduced = 0;
     make_offer(schedule, state, &state->offers[schedule->node.self]);
     if (!state->offers[schedule->node.self].willing) {
         ms_team_tell(schedule, schedule->node, state->offers, sizeof *state->offers);
