@@ -6,7 +6,7 @@
 
 enum {
     MESSAGES = 72 * MIB / TEST_INLINE,
-    MOST_GROWTH = 56 * MIB,
+    MOST_GROWTH = 68 * MIB, /* the pool, which the sender holds while the receiver has no core */
     LATE_US = 700000
 };
 
