@@ -75,6 +75,8 @@ libmpistream_la_SOURCES = \
 	src/coll/reduce_across.c \
 	src/coll/reduce_cube.c \
 	src/coll/reduce_mapped.c \
+	src/coll/reduce_mapped.h \
+	src/coll/reduce_rounds.c \
 	src/coll/reducer.c \
 	src/coll/reducer.h \
 	src/coll/relay.c \
@@ -231,10 +233,16 @@ libmpistream_la_SOURCES = \
 	src/p2p/call.h \
 	src/p2p/expected.c \
 	src/p2p/expected.h \
+	src/p2p/fetch.c \
+	src/p2p/fetch.h \
 	src/p2p/flow.c \
 	src/p2p/flow.h \
+	src/p2p/growth.c \
+	src/p2p/growth.h \
 	src/p2p/match.c \
 	src/p2p/match.h \
+	src/p2p/pending.c \
+	src/p2p/pending.h \
 	src/p2p/pipeline.c \
 	src/p2p/pipeline.h \
 	src/p2p/probe.c \

@@ -1,7 +1,8 @@
 /* The point-to-point protocol of full stream communicators.
  *
- * A small message is one EAGER. A large one starts with an RTS, which within a node names a
- * rendezvous: see transport/rndv.h. It goes one of three ways:
+ * A small message is one EAGER; or without credit, HEADER, FETCH, DATA: see flow.h. A large one
+ * starts with an RTS, which within a node names a rendezvous: see transport/rndv.h. It goes one of
+ * three ways:
  *
  *   pull    RTS, CTS, the receiver copies, DONE
  *   push    RTS, CTS, [ASK, CTS], the sender copies, DONE
@@ -18,19 +19,24 @@
 /* Those up to CANCEL carry context, source and tag. The others name their transfer in "to". */
 enum ms_message_kind {
     MS_EAGER,  /* "from" is set if the sender wants a DONE once it is matched */
+    MS_HEADER, /* the payload is a struct ms_flow_address */
+    MS_DATA,   /* "from" as in its HEADER */
     MS_RTS,    /* the payload, if any, is the number of its rendezvous */
     MS_CANCEL, /* the payload is a struct ms_return_address */
     MS_CTS,    /* "bytes" is what the receiver takes. The rendezvous has a new target */
     MS_ASK,
     MS_CANNOT_PULL, /* wakes a sender whose rendezvous has been refused */
     MS_BULK,        /* "bytes" is what it has yet to get, and "tag" for the chunks */
+    MS_FETCH,
     MS_DONE,
     MS_CANCELLED
 };
 
 enum ms_message_flag {
-    MS_ONLY_BULK = 1, /* ASK: the sender has no other way left */
-    MS_COUNTED = 8    /* EAGER, RTS: it is pending on a board, and "to" has its stamp: see fifo.h */
+    MS_ONLY_BULK = 1,   /* ASK: the sender has no other way left */
+    MS_CHARGED = 2,     /* EAGER: it holds credits until it is received */
+    MS_SYNCHRONOUS = 4, /* HEADER: only a receive may fetch it */
+    MS_COUNTED = 8 /* EAGER, RTS: it is pending on a board, and "to" has its stamp: see fifo.h */
 };
 
 struct ms_return_address {

@@ -19,8 +19,10 @@ struct ms_transfer_spec {
 
 enum ms_phase {
     MS_UNMATCHED,
-    MS_AGREED,  /* matched, with a rendezvous */
-    MS_COPYING, /* this side makes the last copy */
+    MS_FETCHING, /* the data of a pending send has been asked for... */
+    MS_READY,    /* ...and its sender has that on the host */
+    MS_AGREED,   /* matched, with a rendezvous */
+    MS_COPYING,  /* this side makes the last copy */
     MS_IN_BULK,
     MS_ENDED /* only copies in flight are left */
 };
@@ -34,6 +36,7 @@ struct ms_transfer_state {
     size_t length;  /* those that the receiver has yet to take */
     size_t pulled;  /* before the rest went another way */
     bool in_bulk, owes_done;
+    bool is_pending; /* see pending.h */
     union {
         struct ms_send_rndv send;
         struct ms_receive_rndv receive;
@@ -53,12 +56,13 @@ struct ms_transfer_state {
 struct ms_transfer {
     struct ms_task task;
     struct ms_transfer_spec spec;
-    struct ms_exported *exported;     /* if the life of its buffer is declared */
-    bool zero_copy;                   /* a send that offers the buffer itself */
-    struct ms_block *early;           /* the message, packed before the start */
-    struct ms_arrival *message;       /* for a receive, one that a matched probe has taken */
-    struct ms_posted posted;          /* the link also serves while it is suspended, or in bulk */
-    uint64_t epoch;                   /* if it is suspended at its start... */
+    struct ms_exported *exported; /* if the life of its buffer is declared */
+    bool zero_copy;               /* a send that offers the buffer itself */
+    bool lacks_credit;            /* a small send that is not packed ahead: see pending.h */
+    struct ms_block *early;       /* the message, packed before the start */
+    struct ms_arrival *message;   /* for a receive, one that a matched probe has taken */
+    struct ms_posted posted; /* the link also serves while it is suspended, pending or in bulk */
+    uint64_t epoch;          /* if it is suspended at its start... */
     const struct ms_gate *hurried_by; /* in a graph, the start that tries to complete it */
     uint8_t ordinal;                  /* ...and its place in that */
     struct ms_bulk *bulk;             /* made when first needed */
@@ -84,15 +88,15 @@ bool ms_transfer_estimate(struct ms_task *task, bool sends, int rank,
 /* Whether copies that it has queued are not done. */
 bool ms_transfer_has_copies(const struct ms_transfer *transfer);
 
-/* Such a message is gone as soon as it is sent, so it can do without a transfer. */
+/* Such a message is gone as soon as it is sent, so with credit it can do without a transfer. */
 static inline bool ms_send_is_eager(struct ms_view message, size_t bytes)
 {
     return bytes <= MS_EAGER_BYTES && !message.device;
 }
 
-/* With the engine's lock. id is that of a transfer that wants to hear of the match, or 0. */
-void ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *pattern,
-                     struct ms_view message, size_t bytes, uint64_t id);
+/* With the engine's lock. False, with nothing sent, if it has no credit. */
+bool ms_send_eagerly(const struct ms_task *task, const struct ms_pattern *pattern,
+                     struct ms_view message, size_t bytes);
 
 ms_deliver_fn ms_transfer_deliver;
 

@@ -73,6 +73,8 @@ struct ms_inbox {
     atomic_bool has_device[MS_BACKENDS], has_kernels[MS_BACKENDS];
     atomic_bool has_sent_all; /* it is ending, and its sends are complete */
     atomic_bool closed;
+    atomic_bool has_progress_thread;
+    atomic_bool is_busy; /* its program does something other than wait for peers */
     struct ms_gpus gpus;
 
     atomic_bool has_stale_mappings; /* a neighbour may have revoked some */
@@ -104,12 +106,29 @@ enum ms_path {
     MS_PATH_NATIVE   /* out of the program's device buffer, through a CUDA-aware MPI */
 };
 
+/* Flow control between this process and a peer, in bytes: see p2p/flow.h. It starts zeroed, and
+ * only the engine writes it. */
+struct ms_credits {
+    /* For our sends. */
+    _Atomic int64_t spent; /* what has been charged, less what has been granted */
+    uint32_t grants_received;
+
+    /* For the peer's. */
+    uint32_t grants_sent;
+    int64_t balance;  /* credits that we have yet to return; if negative, its debt to the pool */
+    int32_t widening; /* of its window */
+    bool is_revoked;
+    struct ms_list requests;
+};
+
 /* A peer process: the way to it, and what has been agreed with it. */
 struct ms_endpoint {
     uint64_t id;
     const struct ms_transport *transport;
-    struct ms_inbox *inbox;         /* NULL on another node */
-    struct ms_list backlog;         /* messages that its ring had no room for */
+    struct ms_inbox *inbox; /* NULL on another node */
+    struct ms_list backlog; /* messages that its ring had no room for */
+    size_t backlog_bytes;
+    struct ms_credits credits;
     atomic_bool unmappable;         /* mapping its memory has failed lately */
     _Atomic(const char *) obstacle; /* why a trial has failed, or NULL */
     atomic_uint explored;           /* the changes of its GPUs and ours that the trials have seen */

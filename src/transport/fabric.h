@@ -19,11 +19,16 @@ struct ms_fabric {
     MPI_Group group;
     uint64_t id;
     int rank, size;
-    int *nodes;               /* for each rank, the lowest rank on its node */
-    struct ms_map neighbours; /* struct ms_endpoint by rank */
+    int *nodes;                      /* for each rank, the lowest rank on its node */
+    struct ms_endpoint **neighbours; /* for each rank, NULL if it is on another node */
     bool spans_nodes;
 
-    int last_tag;      /* the engine's */
+    /* The engine's. */
+    int last_tag;
+    struct ms_credits *credits; /* by rank, for those on other nodes */
+    int64_t widening;           /* of all their windows */
+
+    atomic_size_t backlog_bytes;
     atomic_int unsent; /* messages, which keep it from being swept */
 
     /* Guarded by ms_mpi_lock. */
@@ -58,6 +63,10 @@ void ms_fabric_release(struct ms_fabric *fabric);
 /* The fabric with an id, or NULL. The caller counts unsent down when it has sent its message. */
 struct ms_fabric *ms_fabric_find(uint64_t id);
 
+/* The fabric after one, the first after NULL, and NULL after the last. Each stays until the next
+ * call, so a loop has to go to the end. */
+struct ms_fabric *ms_fabric_next(struct ms_fabric *fabric);
+
 /* With ms_mpi_lock: tells the ranks of each fabric that spans nodes that this one sends no more.
  * True once all of them have said so. */
 bool ms_fabric_leave_all(void);
@@ -67,7 +76,7 @@ void ms_fabric_sweep(bool all);
 
 static inline struct ms_peer ms_fabric_peer(struct ms_fabric *fabric, int rank)
 {
-    struct ms_endpoint *neighbour = ms_map_get(&fabric->neighbours, (uint64_t)rank);
+    struct ms_endpoint *neighbour = fabric->neighbours[rank];
 
     return (struct ms_peer){fabric, rank, neighbour ? neighbour : &ms_remote};
 }
