@@ -130,6 +130,15 @@ static void with_gaps(enum test_form form)
     OK(MPI_Type_free(&type));
 }
 
+static void to_oneself(enum test_form form)
+{
+    begin("a message to oneself", form);
+    OK((form == TEST_LEGACY ? MPI_Sendrecv : MPIX_Sendrecv_enqueue)(
+        out + shift, BYTES, MPI_BYTE, test_rank, 0, in, BYTES, MPI_BYTE, test_rank, 0, q->comm,
+        MPI_STATUS_IGNORE));
+    expect(0, BYTES, test_rank);
+}
+
 static void truncated(void)
 {
     begin("a receive that is too short", TEST_LEGACY);
@@ -152,6 +161,7 @@ static void in_any_order(enum test_form form)
     past_other_wait(form, true, false);
     past_other_wait(form, false, false);
     with_gaps(form);
+    to_oneself(form);
 }
 
 /* The wait comes to its send first, when both have been matched. */
@@ -249,6 +259,20 @@ static void on_three_ranks(bool is_plain)
     nonblocking_broadcast(); /* whose start now blocks */
 }
 
+/* A rank that is kept from its core is taken to be elsewhere, so most messages may have gone
+ * through the host. Not so those to oneself, nor those of a bypass whose sender does not wait. */
+static void check_routes(bool is_plain)
+{
+    if (test_size == 2 && !is_plain) {
+        CHECK(summary_relayed("MPI_Sendrecv") > 0);
+        CHECK(summary_relayed("MPIX_Sendrecv_enqueue") > 0);
+    }
+    if (test_size == 2 && is_plain && !test_rank)
+        CHECK(summary_relayed("MPI_Isend") >= BYTES);
+    if (test_size == 3 && is_plain && !test_rank)
+        CHECK_EQ(summary_relayed("MPI_Issend"), MESSAGES * SHORTEST);
+}
+
 int main(int argc, char **argv)
 {
     summary_init(MPI_THREAD_MULTIPLE);
@@ -262,11 +286,6 @@ int main(int argc, char **argv)
 
     test_queue_destroy(q);
     summary_finish();
-    if (test_size == 2) {
-        CHECK(summary_relayed("MPI_Isend") > 0);
-        CHECK(is_plain || summary_relayed("MPIX_Isend_enqueue") > 0);
-    } else if (is_plain && !test_rank) { /* only a wait of the sender's gives up on a receiver */
-        CHECK_EQ(summary_relayed("MPI_Issend"), MESSAGES * SHORTEST);
-    }
+    check_routes(is_plain);
     return 0;
 }
