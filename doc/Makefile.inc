@@ -24,8 +24,9 @@ doc_examples_pipeline_SOURCES = doc/examples/pipeline.c $(example_sources)
 doc_examples_pipeline_CPPFLAGS = $(example_cppflags)
 doc_examples_pipeline_LDADD = $(example_libs)
 
-## The manual quotes these two.
-check_PROGRAMS += doc/examples/ring
+## The manual quotes these.
+check_PROGRAMS += doc/examples/halo doc/examples/ring
+doc_examples_halo_LDADD = libmpistream.la
 doc_examples_ring_LDADD = libmpistream.la
 
 if HAVE_CUDA

@@ -69,6 +69,17 @@ int MPIX_Stream_synchronize(MPIX_Stream stream);
  * CUDA, nor wait for its own stream. */
 int MPIX_Host_func_enqueue(void (*fn)(void *), void *arg, MPIX_Stream stream);
 
+/* Makes one launch of the point-to-point enqueue calls in between. They act as if all were started,
+ * in their order, before any is waited for. Neither call waits for the stream or a peer, and peers
+ * need no groups. Groups nest, and nothing starts before the outermost end.
+ *
+ * A group takes sends, receives, starts of persistent messages and enqueued waits, on any
+ * communicators of the stream. Until its end, the thread that has started it puts no other work on
+ * the stream, and other threads put none. A call that breaks this rule fails, and leaves the group
+ * as it was. A graph capture has to contain the whole group. */
+int MPIX_Stream_group_start(MPIX_Stream stream);
+int MPIX_Stream_group_end(MPIX_Stream stream);
+
 /* Makes a communicator whose calls follow a stream. Collective over comm. Ranks may pass different
  * streams, or MPIX_STREAM_NULL. MPI_Comm_free frees the result. */
 int MPIX_Stream_comm_create(MPI_Comm comm, MPIX_Stream stream, MPI_Comm *newcomm);

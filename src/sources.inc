@@ -171,6 +171,8 @@ libmpistream_la_SOURCES = \
 	src/engine/private_queue.h \
 	src/engine/progress.c \
 	src/engine/progress.h \
+	src/engine/stream_group.c \
+	src/engine/stream_group.h \
 	src/engine/submit.c \
 	src/engine/submit.h \
 	src/engine/task.c \

@@ -71,6 +71,8 @@ harness_tests = \
 	test/rma/windows_take_derived_types \
 	test/streams/enqueue_never_waits \
 	test/streams/finalize_drains \
+	test/streams/group_misuse_is_refused \
+	test/streams/groups_start_together \
 	test/streams/handles_may_go_early \
 	test/streams/null_stream_takes_part \
 	test/streams/pending_recv_survives_stalls \

@@ -34,6 +34,7 @@ _lines: dict[object, deque[_Held]] = {}  # by queue or number of a capture, olde
 _orphans: deque[tuple[MPI.Request, list[Array], object]] = deque()
 _parked: list[Array] = []
 _parked_bytes = 0
+open_groups: set[object] = set()  # whose requests may not be tested yet
 
 
 def hold(queue: CpuQueue | CudaQueue, arrays: list[Array], others: object) -> None:
@@ -66,7 +67,7 @@ def _take_finished() -> list[Array]:
             del _lines[key]
     for _ in range(len(_orphans)):
         request, arrays, others = _orphans.popleft()
-        if _is_complete(request):
+        if not open_groups and _is_complete(request):
             finished += arrays
         else:
             _orphans.append((request, arrays, others))

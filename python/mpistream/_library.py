@@ -115,6 +115,8 @@ _SIGNATURES = {
     "Stream_create": "f*",
     "Stream_free": "*",
     "Stream_synchronize": "i",
+    "Stream_group_start": "i",
+    "Stream_group_end": "i",
     "Stream_comm_create": "ciC",
     "Comm_get_stream": "ci*",
     "Type_get_half": "DD",

@@ -7,7 +7,10 @@ import ctypes
 import itertools
 import os
 import sys
+import threading
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Callable
 
 from mpi4py import MPI
@@ -75,6 +78,15 @@ def _finish_functions() -> None:
         stream.Synchronize()
 
 
+class _Group:
+    """What the calls of an open group use. The stream gets to them only after its end."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self.arrays: list[Array] = []
+        self.others: list[object] = []
+
+
 class Stream:
     """An MPIX_Stream.
 
@@ -95,11 +107,16 @@ class Stream:
         self._source = source
         self._queue = CpuQueue(handle) if cuda_stream is None else CudaQueue(cuda_stream)
         self._failure: BaseException | None = None
+        self._groups: dict[int, _Group] = {}  # by thread
         _streams[handle] = self
         _unfreed.add(self)
 
     def _hold(self, arrays: list[Array], other: object) -> None:
         """After the call that ends the use of the arrays."""
+        if self._groups and (group := self._groups.get(threading.get_ident())):
+            group.arrays += arrays
+            group.others.append(other)
+            return
         _keeper.hold(self._queue, arrays, (self, other))
         if isinstance(self._queue, CudaQueue):
             for stream in {array.stream for array in arrays if array.stream is not None}:
@@ -120,6 +137,48 @@ class Stream:
             self._hold(arrays, other)
             raise
         self._hold(arrays, other)
+
+    def Group_start(self) -> None:
+        """For a group that a with statement cannot enclose."""
+        call("Stream_group_start", self._handle)
+        group = self._groups.setdefault(threading.get_ident(), _Group())
+        group.depth += 1
+        _keeper.open_groups.add(group)
+
+    def Group_end(self) -> None:
+        stays_open = False
+        try:
+            call("Stream_group_end", self._handle)
+        except MPI.Exception as error:
+            stays_open = error.Get_error_class() == MPI.ERR_PENDING
+            raise
+        finally:
+            if not stays_open:
+                self._leave_group()
+
+    def _leave_group(self) -> None:
+        group = self._groups.get(threading.get_ident())
+        if group is None:
+            return
+        group.depth -= 1
+        if not group.depth:
+            del self._groups[threading.get_ident()]
+            _keeper.open_groups.remove(group)
+            if group.others:
+                self._hold(group.arrays, group.others)
+
+    @contextmanager
+    def group(self) -> Iterator[None]:
+        """Makes one launch of the point-to-point enqueue calls in the with statement.
+
+        They act as if all were started before any is waited for. After an exception, those that
+        were made are still enqueued.
+        """
+        self.Group_start()
+        try:
+            yield
+        finally:
+            self.Group_end()
 
     def Synchronize(self) -> None:
         """Blocks until the stream is idle, then raises its first deferred error, once."""

@@ -62,6 +62,7 @@ static void shut_down(void)
 {
     if (!atomic_exchange(&is_up, false))
         return;
+    ms_must(ms_stream_check_all_ungrouped()); /* a delete callback may have left one open */
     ms_freed_close_in_mpi();
     ms_rts_drain();
     quiesce();
@@ -284,8 +285,11 @@ static void leave_world(void)
 MS_EXPORT int MPI_Finalize(void)
 {
     MS_WAITS_IN(__func__);
-    int err = ms_progress_is_running() ? ms_callbacks_delete_self_attributes() : MPI_SUCCESS;
+    int err = ms_stream_check_all_ungrouped();
+    if (err)
+        return ms_raise(MPI_COMM_WORLD, err);
 
+    err = ms_progress_is_running() ? ms_callbacks_delete_self_attributes() : MPI_SUCCESS;
     ms_callbacks_close();
     if (is_up && sessions) {
         leave_world();
@@ -328,6 +332,10 @@ MS_EXPORT int MPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Ses
 MS_EXPORT int MPI_Session_finalize(MPI_Session *session)
 {
     MS_WAITS_IN(__func__);
+    int err = sessions == 1 && !has_world ? ms_stream_check_all_ungrouped() : MPI_SUCCESS;
+    if (err)
+        return ms_raise(MPI_COMM_NULL, err);
+
     if (--sessions == 0 && !has_world) {
         shut_down();
         ms_layout_forget_all();

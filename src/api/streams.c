@@ -15,6 +15,7 @@
 #include "dispatch/dispatch.h"
 #include "engine/engine.h"
 #include "engine/progress.h"
+#include "engine/stream_group.h"
 #include "nccl/choice.h"
 #include "request/catch_up.h"
 #include "util/export.h"
@@ -111,6 +112,9 @@ MS_EXPORT int MPIX_Stream_free(MPIX_Stream *stream)
     struct ms_stream *found;
 
     int err = stream ? find_real(*stream, &found) : ms_refuse_null("stream");
+    if (!err && ms_stream_has_groups(found))
+        err = ms_fail(MPI_ERR_OTHER, "a group is open on the stream, and could not be ended without "
+                                     "its handle; call MPIX_Stream_group_end first");
     if (!err && atomic_exchange(&found->freed, true))
         err = ms_fail(MPI_ERR_ARG, "stream 0x%x was freed already, or is the library's",
                       (unsigned)*stream);
@@ -126,6 +130,7 @@ MS_EXPORT int MPIX_Stream_synchronize(MPIX_Stream stream)
     struct ms_stream *found;
 
     int err = ms_stream_find(stream, &found);
+    err = err ? err : ms_stream_check_ungrouped(found);
     if (!err && found)
         err = ms_stream_wait(found);
     if (err || !found)
@@ -144,6 +149,22 @@ MS_EXPORT int MPIX_Host_func_enqueue(void (*fn)(void *), void *arg, MPIX_Stream 
     if (!err)
         err = ms_stream_place(found, &place);
     return raise_on_world(err ? err : place.device->ops->call(place.device, place.queue, fn, arg));
+}
+
+MS_EXPORT int MPIX_Stream_group_start(MPIX_Stream stream)
+{
+    struct ms_stream *found;
+    int err = find_real(stream, &found);
+
+    return raise_on_world(err ? err : ms_stream_group_start(found));
+}
+
+MS_EXPORT int MPIX_Stream_group_end(MPIX_Stream stream)
+{
+    struct ms_stream *found;
+    int err = find_real(stream, &found);
+
+    return raise_on_world(err ? err : ms_stream_group_end(found));
 }
 
 static int duplicate(MPI_Comm comm, struct ms_stream *const *streams, int count, bool multiplex,

@@ -40,4 +40,9 @@ static inline bool ms_verb_has(enum ms_verb verb, unsigned traits)
     return (traits_of[verb] & traits) == traits;
 }
 
+static inline bool ms_verb_is_message(enum ms_verb verb)
+{
+    return ms_verb_has(verb, MS_SENDS) || ms_verb_has(verb, MS_RECEIVES);
+}
+
 #endif

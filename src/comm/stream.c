@@ -17,6 +17,8 @@ enum {
 static struct ms_lock lock = {.rank = MS_LOCK_TABLE};
 static struct ms_map streams;
 static MPIX_Stream newest = FIRST_HANDLE;
+static atomic_int open_groups;
+static _Thread_local struct ms_list own_groups;
 
 int ms_stream_create(enum ms_stream_kind kind, void *queue, struct ms_stream **out)
 {
@@ -125,6 +127,61 @@ void ms_stream_release(struct ms_stream *stream)
     destroy(stream);
 }
 
+static int refuse_other_thread(void)
+{
+    return ms_fail(MPI_ERR_OTHER, "another thread has a group open on the stream; only that thread "
+                                  "may use the stream until its MPIX_Stream_group_end");
+}
+
+int ms_stream_find_group(struct ms_stream *stream, struct ms_open_group **group)
+{
+    MS_EACH(link, &own_groups) {
+        *group = MS_CONTAINER(link, struct ms_open_group, link);
+        if ((*group)->stream == stream)
+            return MPI_SUCCESS;
+    }
+    *group = NULL;
+    return stream->groups && !stream->per_thread ? refuse_other_thread() : MPI_SUCCESS;
+}
+
+int ms_stream_open_group(struct ms_stream *stream, struct ms_open_group *group)
+{
+    if (stream->per_thread)
+        stream->groups++;
+    else if (atomic_exchange(&stream->groups, 1))
+        return refuse_other_thread();
+    open_groups++;
+    group->stream = ms_stream_retain(stream);
+    ms_list_append(&own_groups, &group->link);
+    return MPI_SUCCESS;
+}
+
+void ms_stream_close_group(struct ms_open_group *group)
+{
+    ms_list_remove(&own_groups, &group->link);
+    open_groups--;
+    group->stream->groups--;
+    ms_stream_release(group->stream);
+}
+
+int ms_stream_check_ungrouped(struct ms_stream *stream)
+{
+    struct ms_open_group *group = NULL;
+    int err = ms_stream_has_groups(stream) ? ms_stream_find_group(stream, &group) : MPI_SUCCESS;
+
+    return group ? ms_fail(MPI_ERR_OTHER,
+                           "a group is open on the stream, and takes only point-to-point enqueue "
+                           "calls; call MPIX_Stream_group_end first")
+                 : err;
+}
+
+int ms_stream_check_all_ungrouped(void)
+{
+    return open_groups ? ms_fail(MPI_ERR_OTHER, "a group is open on a stream, so its calls have "
+                                                "not started; call MPIX_Stream_group_end first")
+                       : MPI_SUCCESS;
+}
+
 /* Each context has a default stream of its own. */
 static bool is_in_other_context(struct ms_stream *stream, struct ms_device *device)
 {
@@ -139,7 +196,7 @@ static bool is_in_other_context(struct ms_stream *stream, struct ms_device *devi
            first != device;
 }
 
-int ms_stream_place(struct ms_stream *stream, struct ms_place *place)
+int ms_stream_locate(struct ms_stream *stream, struct ms_place *place)
 {
     if (!stream || stream->kind == MS_STREAM_SERIAL || stream->kind == MS_STREAM_DEVICE)
         return ms_fail(MPI_ERR_OTHER, "there is no queue to enqueue on; create the stream with the "
@@ -148,10 +205,18 @@ int ms_stream_place(struct ms_stream *stream, struct ms_place *place)
     place->device = stream->device;
     place->queue = stream->queue;
     place->blocks = stream->blocks;
+    place->is_grouped = false;
     int err = place->device ? MPI_SUCCESS : ms_cuda_device_of(stream->queue, place);
     place->is_apart = stream->per_thread ||
                       (!err && !stream->device && is_in_other_context(stream, place->device));
     return err ? err : place->device->ops->capture(place->device, place->queue, &place->capture);
+}
+
+int ms_stream_place(struct ms_stream *stream, struct ms_place *place)
+{
+    int err = ms_stream_check_ungrouped(stream);
+
+    return err ? err : ms_stream_locate(stream, place);
 }
 
 int ms_stream_wait(struct ms_stream *stream)
@@ -177,9 +242,12 @@ int ms_stream_take_error(struct ms_stream *stream)
 
 int ms_stream_synchronize(struct ms_stream *stream)
 {
-    int err = stream ? ms_stream_wait(stream) : MPI_SUCCESS;
+    if (!stream)
+        return MPI_SUCCESS;
 
-    return err || !stream ? err : ms_stream_take_error(stream);
+    int err = ms_stream_check_ungrouped(stream);
+    err = err ? err : ms_stream_wait(stream);
+    return err ? err : ms_stream_take_error(stream);
 }
 
 void ms_stream_defer(struct ms_stream *stream, int code)

@@ -24,6 +24,12 @@ struct ms_open_node {
     const struct ms_gate *gate;
 };
 
+/* A thread's open group, as far as its stream knows it: see engine/stream_group.h. */
+struct ms_open_group {
+    struct ms_link link; /* among those of the thread */
+    struct ms_stream *stream;
+};
+
 enum ms_stream_kind {
     MS_STREAM_SERIAL,  /* MPICH's plain context: nothing to wait for, nothing to enqueue on */
     MS_STREAM_QUEUE,   /* a cpu stream, or a CUDA stream that the program created */
@@ -39,6 +45,7 @@ struct ms_stream {
     void *queue;
     unsigned blocks;        /* likewise: see struct ms_place */
     _Atomic(void *) escort; /* a cpu queue: see engine/escort.h */
+    atomic_int groups; /* that are open. Only a per-thread stream can have several */
     bool per_thread;
     bool in_background;                       /* other streams compute beside it */
     _Atomic(struct ms_device *) first_device; /* for MS_STREAM_DEFAULT, once it has had a gate */
@@ -60,11 +67,28 @@ int ms_stream_create(enum ms_stream_kind kind, void *queue, struct ms_stream **s
 /* Gives NULL for MPIX_STREAM_NULL. */
 int ms_stream_find(MPIX_Stream handle, struct ms_stream **stream);
 
-/* All of these take NULL, which stands for MPIX_STREAM_NULL. */
+/* All of these take NULL, which stands for MPIX_STREAM_NULL. The last three fail inside a group. */
 struct ms_stream *ms_stream_retain(struct ms_stream *stream);
 void ms_stream_release(struct ms_stream *stream);
+int ms_stream_locate(struct ms_stream *stream, struct ms_place *place);
 int ms_stream_place(struct ms_stream *stream, struct ms_place *place);
 int ms_stream_synchronize(struct ms_stream *stream);
+int ms_stream_check_ungrouped(struct ms_stream *stream);
+
+static inline bool ms_stream_has_groups(const struct ms_stream *stream)
+{
+    return stream && atomic_load_explicit(&stream->groups, memory_order_relaxed);
+}
+
+/* Gives this thread's group, or NULL. It fails if another thread's has the stream to itself. */
+int ms_stream_find_group(struct ms_stream *stream, struct ms_open_group **group);
+
+/* An open group holds a reference to its stream. */
+int ms_stream_open_group(struct ms_stream *stream, struct ms_open_group *group);
+void ms_stream_close_group(struct ms_open_group *group);
+
+/* For the end of the library: fails if any thread has a group open. */
+int ms_stream_check_all_ungrouped(void);
 
 /* The two halves of ms_stream_synchronize(). */
 int ms_stream_wait(struct ms_stream *stream);

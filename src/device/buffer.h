@@ -45,6 +45,7 @@ struct ms_place {
     uint64_t capture;
     unsigned blocks; /* that fill its part of the device, or 0 if it has all */
     bool is_apart;   /* from the stream's other queues: those of other threads or contexts */
+    bool is_grouped; /* the call is one of a group: see engine/stream_group.h */
 };
 
 /* A layout's words in device memory. */

@@ -46,8 +46,11 @@ int ms_call_coll(struct ms_call *call)
     if (!ms_bypass_of(comm))
         return ms_route_collective(call, comm);
 
+    struct ms_stream *stream = ms_comm_stream(comm, 0);
     call->has_synchronized = !call->enqueue && call->timing != MS_PERSISTENT;
-    int err = call->has_synchronized ? ms_stream_synchronize(ms_comm_stream(comm, 0)) : MPI_SUCCESS;
+    int err = call->has_synchronized ? ms_stream_synchronize(stream) : MPI_SUCCESS;
+    if (call->enqueue) /* before the other ranks hear of the call */
+        err = ms_stream_check_ungrouped(stream);
     if (err)
         return err;
     select_way(call, comm->bypass);

@@ -53,6 +53,10 @@ int ms_call_probe(MPI_Comm handle, int source, int tag, int *flag, MPI_Message *
 
     if (comm && !status && MPI_STATUS_IGNORE)
         return ms_refuse_null("status");
+    /* It could not skip the messages of the group's receives. */
+    int err = ms_stream_check_ungrouped(ms_comm_stream(comm, 0));
+    if (err)
+        return err;
     if (ms_bypass_may_hear(comm, source))
         return ms_bypass_probe(comm, source, tag, flag, message, status);
     return ms_comm_has_streams(comm) ? ms_probe(comm, source, tag, flag, message, status)

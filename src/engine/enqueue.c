@@ -12,6 +12,7 @@
 #include "engine/launch.h"
 #include "engine/native.h"
 #include "engine/progress.h"
+#include "engine/stream_group.h"
 #include "engine/submit.h"
 
 /* A stream that is not one queue to all threads, and a graph, ring with tickets: the device orders
@@ -111,6 +112,18 @@ static int escort(const struct ms_gate_spec *spec)
     return err ? err : ms_escort(gate, spec->place);
 }
 
+/* MPI_Startall promises no order, but the calls of a group have one. */
+static void keep_order(const struct ms_gate_spec *spec)
+{
+    bool follows = false;
+
+    for (size_t i = 0; i < spec->count && spec->entries[i].starts; i++) {
+        struct ms_estimate *estimate = &spec->entries[i].task->estimate;
+        estimate->follows = follows;
+        follows = follows || estimate->start_launches;
+    }
+}
+
 static int prepare(const struct ms_gate_spec *spec)
 {
     int err = MPI_SUCCESS;
@@ -120,6 +133,8 @@ static int prepare(const struct ms_gate_spec *spec)
             err = ms_task_prepare(spec->entries[i].task, spec->place);
     for (size_t i = 0; i < spec->count && spec->goal == MS_GOAL_COMPLETE; i++)
         ms_task_unreserve(spec->entries[i].task);
+    if (spec->place->is_grouped)
+        keep_order(spec);
     return err;
 }
 
@@ -131,7 +146,7 @@ void ms_enqueue_begin(void)
     ms_engine.ever_enqueued = true;
 }
 
-int ms_enqueue_place(struct ms_comm *comm, struct ms_place *place)
+int ms_enqueue_place(struct ms_comm *comm, bool is_message, struct ms_place *place)
 {
     if (!ms_comm_has_streams(comm))
         return ms_fail(MPI_ERR_COMM, "this is not a stream communicator; make one with "
@@ -143,25 +158,34 @@ int ms_enqueue_place(struct ms_comm *comm, struct ms_place *place)
     ms_enqueue_begin();
 
     int err = ms_progress_start_with_mpi();
-    return err ? err : ms_stream_place(ms_comm_stream(comm, 0), place);
+    if (err)
+        return err;
+    return (is_message ? ms_stream_group_place : ms_stream_place)(ms_comm_stream(comm, 0), place);
+}
+
+int ms_enqueue_gate(const struct ms_gate_spec *spec)
+{
+    bool has_one_order = !spec->place->is_apart || spec->stream->per_thread;
+    int err;
+
+    ms_deferred_starts_flush(false);
+    for (size_t i = 0; i < spec->count && !has_one_order; i++) /* plans count on that */
+        spec->entries[i].task->comm->shuns_kernels = true;
+    if (needs_escort(spec))
+        err = escort(spec);
+    else if (!(err = prepare(spec)))
+        err = put_on_stream(spec);
+    if (!err)
+        ms_engine_collect();
+    for (size_t i = 0; i < spec->count && err; i++)
+        ms_task_fail_to_start(spec->entries[i].task);
+    return err;
 }
 
 int ms_enqueue(struct ms_stream *stream, const struct ms_place *place,
                const struct ms_entry *entries, size_t count, enum ms_goal goal)
 {
     const struct ms_gate_spec spec = {stream, place, entries, count, goal};
-    int err;
 
-    ms_deferred_starts_flush(false);
-    if (place->is_apart && !stream->per_thread) /* plans count on one order */
-        entries->task->comm->shuns_kernels = true;
-    if (needs_escort(&spec))
-        err = escort(&spec);
-    else if (!(err = prepare(&spec)))
-        err = put_on_stream(&spec);
-    if (!err)
-        ms_engine_collect();
-    for (size_t i = 0; i < count && err; i++)
-        ms_task_fail_to_start(entries[i].task);
-    return err;
+    return place->is_grouped ? ms_stream_group_add(&spec) : ms_enqueue_gate(&spec);
 }

@@ -31,14 +31,21 @@ static void start(struct ms_gate *gate)
     ms_engine_unlock();
 }
 
+/* Each wait completes by itself, so a group's many can be cut anywhere. */
 static void finish(struct ms_gate *gate)
 {
-    struct ms_task *tasks[2 * MS_PARTS];
+    enum {
+        AT_ONCE = 2 * MS_PARTS
+    };
+    struct ms_task *tasks[AT_ONCE];
 
-    for (size_t i = 0; i < gate->count; i++)
-        tasks[i] = gate->entries[i].task;
     ms_engine.waiting_escorts++;
-    ms_must(ms_legacy_wait(tasks, gate->count));
+    for (size_t first = 0; first < gate->count; first += AT_ONCE) {
+        size_t count = MS_MIN(gate->count - first, AT_ONCE);
+        for (size_t i = 0; i < count; i++)
+            tasks[i] = gate->entries[first + i].task;
+        ms_must(ms_legacy_wait(tasks, count));
+    }
     ms_engine.waiting_escorts--;
     ms_gate_report(gate);
 }

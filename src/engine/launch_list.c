@@ -147,8 +147,13 @@ static int launch_early(struct ms_gate *gate, struct ms_launch_list *launches,
     return MPI_SUCCESS;
 }
 
-/* A graph has one node for a gate that spins, however many copies come first. And the host's
- * copies have to wait for the stream. */
+/* In a graph or a group, a gate that spins is one launch, however many copies come first. */
+static bool must_be_one_launch(const struct ms_gate *gate, const struct ms_launch_list *launches)
+{
+    return launches->spin && (ms_gate_is_captured(gate) || launches->place->is_grouped);
+}
+
+/* The host's copies have to wait for the stream. */
 static int pack(struct ms_gate *gate, struct ms_launch_list *launches)
 {
     struct ms_copier early = {.is_early = true};
@@ -157,8 +162,8 @@ static int pack(struct ms_gate *gate, struct ms_launch_list *launches)
     for (size_t i = 0; i < gate->count && !err; i++)
         if (gate->entries[i].starts)
             err = ms_task_pack(gate->entries[i].task, &early);
-    gate->plan.packs_late = early.has_mixed || (ms_gate_is_captured(gate) && launches->spin &&
-                                                early.count > MS_LAUNCH_MOVES);
+    gate->plan.packs_late =
+        early.has_mixed || (early.count > MS_LAUNCH_MOVES && must_be_one_launch(gate, launches));
     if (gate->plan.packs_late)
         launches->launches = MS_MAX(launches->launches, 1);
     else if (!err)

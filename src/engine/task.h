@@ -37,6 +37,7 @@ struct ms_estimate {
     bool reduces;
     bool instant; /* it is complete, as far as the program can tell, once started */
     bool vacuous; /* it does nothing, so it can start before the stream gets there */
+    bool follows; /* in a group, a task that needs a start launch, which it must not overtake */
 };
 
 struct ms_task_ops {
@@ -91,6 +92,7 @@ struct ms_task {
     /* How the latest start was enqueued. These are not the engine's to change. */
     atomic_bool attempted; /* a wait may look while another thread makes a deferred start */
     bool is_suspended, is_cancelling;
+    uint32_t grouped_at; /* among the starts of an open group that has no wait for it, from 1 */
 
     struct ms_error error;
     int source, tag;

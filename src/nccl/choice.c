@@ -91,7 +91,7 @@ static int connect_if_gpus_are_chosen(struct ms_comm *comm)
     struct ms_place place;
     int will_change;
 
-    int err = ms_runtime_agree(comm->handle, ms_stream_place(ms_comm_stream(comm, 0), &place));
+    int err = ms_runtime_agree(comm->handle, ms_stream_locate(ms_comm_stream(comm, 0), &place));
     err = err ? err : find_gpu_to_change(comm, place.device, &will_change);
     return err || will_change ? err : ms_nccl_connect_on(comm, place.device);
 }

@@ -79,6 +79,8 @@ static int split_up(struct split *split)
         if (!split->ours[i])
             continue;
         split->reports_to = ms_request_comm(request);
+        if ((err = ms_request_check_enqueued(request)))
+            return err;
         if (request->capture)
             return ms_fail(MPI_ERR_REQUEST,
                            "the request was started in a graph capture; complete it "

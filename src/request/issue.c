@@ -25,7 +25,7 @@ int ms_issue_begin(struct ms_issue *issue, const struct ms_call *call, struct ms
     if (call->verb != MS_RECV && has_flow_control(comm))
         ms_flow_hold_back();
     if (call->enqueue)
-        return ms_enqueue_place(comm, &issue->place);
+        return ms_enqueue_place(comm, ms_verb_is_message(call->verb), &issue->place);
     if (call->rides_stream)
         return ms_stream_place(issue->stream, &issue->place);
     if (call->timing == MS_PERSISTENT || call->has_synchronized)

@@ -22,8 +22,8 @@ struct cached_place {
 
 static int locate(struct ms_stream *stream, struct cached_place *cached)
 {
-    int err =
-        stream && stream == cached->stream ? MPI_SUCCESS : ms_stream_place(stream, &cached->place);
+    int err = stream && stream == cached->stream ? MPI_SUCCESS
+                                                 : ms_stream_group_place(stream, &cached->place);
 
     cached->stream = stream;
     return err;
@@ -43,6 +43,23 @@ static int refuse_foreign(void)
                    "that takes enqueue calls");
 }
 
+/* A group's tasks are prepared at its end, which is too late to refuse one of them. */
+static int check_groupable(const struct ms_request *request)
+{
+    struct ms_place place;
+
+    int err = ms_enqueue_place(request->comm, request->is_message, &place);
+    if (err || !place.is_grouped)
+        return err;
+    if (request->buffered)
+        return ms_fail(MPI_ERR_REQUEST, "a buffered send cannot be started in a group; "
+                                        "use MPI_Send_init");
+    if (request->group == ms_stream_group_id(request->stream))
+        return ms_fail(MPI_ERR_REQUEST, "the group has a wait for this request, and its starts "
+                                        "come before its waits; end the group first");
+    return MPI_SUCCESS;
+}
+
 /* checked is a communicator that is known to take enqueue calls. */
 static int check_startable(const struct ms_request *request, bool enqueue,
                            const struct ms_comm **checked)
@@ -53,10 +70,12 @@ static int check_startable(const struct ms_request *request, bool enqueue,
         return enqueue ? refuse_foreign() : MPI_SUCCESS;
     if (!request->persistent || request->active)
         return ms_fail(MPI_ERR_REQUEST, "only an inactive persistent request can be started");
+    if (ms_stream_has_groups(request->stream))
+        return enqueue ? check_groupable(request) : ms_stream_check_ungrouped(request->stream);
     if (!enqueue || (request->comm && request->comm == *checked))
         return MPI_SUCCESS;
     *checked = request->comm;
-    return ms_enqueue_place(request->comm, &place);
+    return ms_enqueue_place(request->comm, request->is_message, &place);
 }
 
 /* An attempt takes many messages, or one collective. */
@@ -84,7 +103,7 @@ static size_t gather(const MPI_Request *handles, int count, bool enqueue,
 static int start_run(struct ms_request *const *requests, size_t count, bool enqueue)
 {
     struct ms_place place;
-    int err = enqueue ? ms_stream_place(requests[0]->stream, &place)
+    int err = enqueue ? ms_stream_group_place(requests[0]->stream, &place)
                       : ms_stream_synchronize(requests[0]->stream);
 
     if (err)
@@ -126,6 +145,8 @@ static int check_awaitable(MPI_Request handle, const struct ms_request *request,
     if (!request->tasks[0]->attempted) /* the engine has had it */
         ms_prefetch(request->tasks[0], offsetof(struct ms_task, server));
     int err = locate(request->stream, cached);
+    if (!err && request->tasks[0]->grouped_at)
+        err = ms_stream_group_check_task(request->tasks[0], request->stream);
     if (err || cached->place.capture == request->capture)
         return err;
     return ms_fail(MPI_ERR_REQUEST, "the request crosses the edge of a graph capture; start it and "
@@ -162,10 +183,14 @@ static int await_run(MPI_Request *handles, int count, MPI_Status *statuses,
     int err = total ? locate(stream, cached) : MPI_SUCCESS;
     if (total && !err)
         err = ms_enqueue(stream, &cached->place, entries, total, MS_GOAL_COMPLETE);
+
+    uint64_t group = total && !err && cached->place.is_grouped ? ms_stream_group_id(stream) : 0;
     while (!err && i--) {
         struct ms_request *request = ms_request_find(handles[i]);
-        if (request && request->active)
+        if (request && request->active) {
+            request->group = group;
             ms_request_retire(request, &handles[i]);
+        }
     }
     return err;
 }

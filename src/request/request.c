@@ -133,7 +133,8 @@ int ms_request_create(const struct ms_request_ops *ops, const struct ms_call *ca
                                    .stream = ms_comm_stream(comm, 0),
                                    .reports_to = call->comm ? call->comm : MPI_COMM_NULL,
                                    .persistent = call->timing == MS_PERSISTENT,
-                                   .buffered = call->verb == MS_BSEND};
+                                   .buffered = call->verb == MS_BSEND,
+ .is_message = ms_verb_is_message(call->verb) && !call->partitions};
     request->comm = ms_comm_retain(comm);
     *out = request;
     return MPI_SUCCESS;

@@ -8,6 +8,7 @@
 #include "call/call.h"
 #include "comm/comm.h"
 #include "engine/engine.h"
+#include "engine/stream_group.h"
 
 enum {
     MS_EARLIER_ROUNDS = 8
@@ -56,8 +57,10 @@ struct ms_request {
     struct ms_stream *stream; /* comm keeps it alive */
     MPI_Comm reports_to;
     bool persistent, buffered, active;
+    bool is_message; /* and not a partitioned one */
     bool borrows_handle; /* of a persistent request of the MPI's, for one round */
     uint64_t capture;    /* that it was started in, or 0 */
+    uint64_t group; /* the latest that has waited for it, or 0 */
     struct ms_task *tasks[2];
     size_t count;
     struct ms_task *earlier[MS_EARLIER_ROUNDS]; /* of a persistent request, which has one task */
@@ -120,9 +123,19 @@ int ms_request_progress(struct ms_request *const *requests, size_t count, struct
  * its handle nulled. */
 void ms_request_retire(struct ms_request *request, MPI_Request *handle);
 
+/* For the host's waits, tests and cancellations: fails if an open group has yet to start it. */
+static inline int ms_request_check_enqueued(const struct ms_request *request)
+{
+    return request->count && request->tasks[0]->grouped_at
+               ? ms_stream_group_check_task(request->tasks[0], NULL)
+               : MPI_SUCCESS;
+}
+
 static inline int ms_request_cancel(struct ms_request *request)
 {
-    return request->active ? request->ops->cancel(request) : MPI_SUCCESS;
+    int err = ms_request_check_enqueued(request);
+
+    return err || !request->active ? err : request->ops->cancel(request);
 }
 
 /* The communicator whose handler gets the request's errors. Takes NULL. */

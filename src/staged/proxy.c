@@ -43,7 +43,7 @@ static bool is_persistent(const struct proxy *proxy)
 
 static bool is_message(const struct ms_staged *staged)
 {
-    return ms_verb_has(staged->call.verb, MS_SENDS) || ms_verb_has(staged->call.verb, MS_RECEIVES);
+    return ms_verb_is_message(staged->call.verb);
 }
 
 static bool has_copies(const struct ms_staged *staged, bool in)
@@ -125,6 +125,12 @@ static void issue(struct proxy *proxy)
         ms_engine_call_mpi(&proxy->task, call_nonblocking);
 }
 
+/* A send is issued after its copies, so one that has none could overtake it. */
+static bool waits_its_turn(const struct proxy *proxy)
+{
+    return proxy->task.estimate.follows && ms_verb_has(proxy->staged->call.verb, MS_SENDS);
+}
+
 static void start(struct ms_task *task)
 {
     struct proxy *proxy = proxy_of(task);
@@ -140,7 +146,7 @@ static void start(struct ms_task *task)
     ms_error_keep(&task->error, err);
     if (err)
         ms_task_complete(task);
-    else if (!has_copies(proxy->staged, true))
+    else if (!has_copies(proxy->staged, true) && !waits_its_turn(proxy))
         issue(proxy);
 }
 
@@ -175,6 +181,11 @@ static bool poll_mpi(struct ms_task *task)
     return false;
 }
 
+static bool awaits_copies(const struct proxy *proxy, const struct ms_gate *gate)
+{
+    return proxy->pending || (waits_its_turn(proxy) && !ms_copier_is_empty(&gate->copier));
+}
+
 static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 {
     struct proxy *proxy = proxy_of(task);
@@ -183,7 +194,7 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
         proxy->phase = COPYING_IN;
         ms_must(ms_staged_copy_in(proxy->staged, &gate->copier, &proxy->pending));
     }
-    if (proxy->phase == COPYING_IN && proxy->pending)
+    if (proxy->phase == COPYING_IN && awaits_copies(proxy, gate))
         return MS_NEED_HASTE | MS_NEED_COPIES; /* later operations must not overtake this one */
     if (proxy->phase == COPYING_IN)
         issue(proxy);
@@ -323,8 +334,9 @@ int ms_proxy_of_message(const struct ms_call *call, struct ms_comm *comm,
     struct ms_parts parts = {.sends = {&part, sends && moves},
                              .receives = {&part, !sends && moves}};
     struct ms_call half = *call;
+    bool may_block = !sends && !(place && place->is_grouped); /* workers keep no order */
 
-    half.timing = requests_fail_on_world && !sends ? call->timing : MS_NONBLOCKING;
+    half.timing = requests_fail_on_world && may_block ? call->timing : MS_NONBLOCKING;
     half.forward = forward_message;
     if (call->verb == MS_SENDRECV)
         half.verb = sends ? MS_SEND : MS_RECV;

@@ -5,6 +5,7 @@ harness_tests += \
 	test/channel/suspended_messages_progress \
 	test/channel/engine_may_lag \
 	test/channel/graphs_mix_routes \
+	test/channel/group_is_one_launch \
 	test/channel/kernels_need_no_engine \
 	test/channel/legacy_calls_take_kernels \
 	test/channel/memory_is_bounded \
@@ -12,6 +13,7 @@ harness_tests += \
 
 freeze_sources = test/channel/freeze.c test/channel/freeze.h
 test_channel_engine_may_lag_SOURCES = test/channel/engine_may_lag.c $(freeze_sources)
+test_channel_group_is_one_launch_SOURCES = test/channel/group_is_one_launch.c $(freeze_sources)
 test_channel_kernels_need_no_engine_SOURCES = test/channel/kernels_need_no_engine.c $(freeze_sources)
 test_channel_memory_is_bounded_SOURCES = test/channel/memory_is_bounded.c $(freeze_sources)
 

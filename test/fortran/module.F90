@@ -95,6 +95,16 @@ contains
         CHECK(e == MPI_SUCCESS .and. TAG_AT(statuses, 2) == 3)
         EXPECT(b, n, 10 + peer, 1)
 
+        PRODUCE(a, n, 15 + rank)
+        call MPIX_Stream_group_start(stream, e)
+        CHECK(e == MPI_SUCCESS)
+        call MPIX_Recv_enqueue(b, n, MPI_INTEGER, peer, MPI_ANY_TAG, comm, status)
+        call MPIX_Ssend_enqueue(a, n, MPI_INTEGER, peer, 9, comm)
+        call MPIX_Stream_group_end(stream)
+        call MPIX_Stream_synchronize(stream)
+        CHECK(TAG_OF(status) == 9)
+        EXPECT(b, n, 15 + peer, 1)
+
         PRODUCE(a, n, 20 + rank)
         call MPIX_Sendrecv_enqueue(a(half + 1), half, MPI_INTEGER, peer, 4, b(:half), half, &
             MPI_INTEGER, peer, 4, comm, status)

@@ -67,6 +67,7 @@ void __real_ms_device_open(struct ms_device *device);
 int __real_ms_guarded_query(const void *at, struct ms_memory *memory);
 
 static const struct ms_backend *const cpu = &__real_ms_backend_cpu;
+static _Thread_local int launches;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ms_list members;
 static atomic_int mappings;
@@ -137,6 +138,7 @@ static int launch_kernel(struct ms_device *device, void *queue, const struct ms_
     struct node node = {KERNEL, .kernel.is_attempt = kernel->attempt,
                         .kernel.reduces = kernel->reduces};
 
+    launches++;
     if (kernel->attempt)
         memcpy(&node.kernel.attempt, kernel->attempt,
                ms_attempt_bytes(kernel->attempt->part_count));
@@ -156,6 +158,7 @@ static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *door
     struct node wait = {MEMORY_OPERATION, .memory = {.flag = flag, .value = value}};
     int err = doorbell ? append(device, queue, ring) : MPI_SUCCESS;
 
+    launches++;
     return err || !flag ? err : append(device, queue, wait);
 }
 
@@ -276,6 +279,11 @@ int __wrap_ms_guarded_query(const void *at, struct ms_memory *memory)
 static int count_mappings(void)
 {
     return mappings;
+}
+
+static int count_launches(void)
+{
+    return launches;
 }
 
 static void move_to_new_gpu(const void *buffer, char gpu)
@@ -410,5 +418,6 @@ MS_EXPORT const struct test_recorder test_recorder = {
     .retain = retain,
     .release = release,
     .count_mappings = count_mappings,
+    .count_launches = count_launches,
     .move_to_new_gpu = move_to_new_gpu,
 };

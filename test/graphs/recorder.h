@@ -35,6 +35,8 @@ struct test_recorder {
     void (*move_to_new_gpu)(const void *buffer, char gpu);
     /* How often this process has asked to map memory of another. */
     int (*count_mappings)(void);
+    /* The kernels and stream memory operations that this thread has launched or captured. */
+    int (*count_launches)(void);
 };
 
 extern const struct test_recorder test_recorder;

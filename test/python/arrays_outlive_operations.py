@@ -1,10 +1,12 @@
 """An array lives as long as an operation needs it, and not much longer."""
 
+import contextlib
+import functools
 import time
 import weakref
 
 import mpistream
-from harness import RANK, WORLD, kinds, run, same, window
+from harness import RANK, WORLD, kinds, refused, run, same, window
 
 import numpy as np
 from mpi4py import MPI
@@ -66,6 +68,32 @@ def case_enqueued_wait(kind):
 
     send_late(kind, send)
     send_late(kind, lambda array: kind.comm.Waitall_enqueue([kind.comm.Issend_enqueue(array, 1)]))
+
+
+def case_group(kind):
+    def send(array, call):
+        with kind.stream.group():
+            with kind.stream.group():
+                call(array, 1)
+            del array
+            stir(kind)
+            with refused(MPI.ERR_OTHER, "a group is open"):
+                kind.stream.Synchronize()
+
+    for call in kind.comm.Ssend_enqueue, kind.comm.Issend_enqueue:  # whose request is dropped
+        send_late(kind, functools.partial(send, call=call))
+
+
+def case_group_ends_after_exception(kind):
+    sent, result, status = kind.put(VALUES), kind.put(0 * VALUES), MPI.Status()
+    with contextlib.suppress(KeyError), kind.stream.group():
+        kind.comm.Recv_enqueue(result, 1 - RANK, status=status)
+        kind.comm.Ssend_enqueue(sent, 1 - RANK, 5)
+        raise KeyError
+    same(kind.get(result), VALUES)
+    assert status.tag == 5
+    with refused(MPI.ERR_OTHER, "no group is open"):
+        kind.stream.Group_end()
 
 
 def case_legacy_wait(kind):

@@ -3,9 +3,11 @@
 import copy
 import threading
 import weakref
+from contextlib import contextmanager
 from datetime import timedelta
 from unittest import TestCase, mock
 
+import mpistream
 from harness import NEXT, ON_CUDA, PREVIOUS, RANK, SIZE, refused, run
 
 import torch
@@ -142,6 +144,32 @@ def case_messages_go_in_any_order(device):
     (pending or dist.all_reduce(of(RANK, device), async_op=True)).wait()
 
 
+@contextmanager
+def counting_groups():
+    """Gives a list that gets an entry for each group of the library's."""
+    ends, end = [], mpistream.Stream.Group_end
+    with mock.patch.object(mpistream.Stream, "Group_end", lambda s: ends.append(end(s))):
+        yield ends
+
+
+def case_batch_is_one_group(device):
+    for waits_on_stream in False, True:
+        sent = [late(of(RANK, device, n, 7)).t() for n in (3, 20000, 5)]
+        got = [torch.zeros(7, n, device=device) for n in (3, 20000, 5)]
+        ops = [dist.P2POp(dist.irecv, x, PREVIOUS) for x in got]
+        ops += [dist.P2POp(dist.isend, x, NEXT) for x in sent]
+        with counting_groups() as groups:
+            works = dist.batch_isend_irecv(ops)
+            assert len(groups) == 1 and len(works) == len(ops)
+            if waits_on_stream:  # which is what a wait for CUDA tensors does
+                works[-1]._end()
+                assert len(groups) == 2 and not any(work._request for work in works)
+            for work in works:
+                work.wait()
+            assert len(groups) == 1 + (waits_on_stream or device == "cuda")
+        same(got, [of(PREVIOUS, device, n, 7).t() for n in (3, 20000, 5)])
+
+
 def case_work_is_asynchronous(device):
     x = of(RANK, device)
     if RANK != 0:
@@ -233,10 +261,11 @@ def case_methods_have_short_forms(device):
 
 def case_operations_coalesce(device):
     sent, got, x = of(RANK, device, 20000), of(0, device, 20000), of(RANK, device)
-    with dist._coalescing_manager(device=torch.device(device)):
+    with counting_groups() as groups, dist._coalescing_manager(device=torch.device(device)):
         dist.recv(got, PREVIOUS)
         dist.send(sent, NEXT)
         dist.all_reduce(x)
+    assert len(groups) == 1 + (device == "cuda")
     same([got, x], [of(PREVIOUS, device, 20000), sum(of(r, device) for r in range(SIZE))])
 
     parts = [[torch.empty(n, device=device) for n in (2, 5)] for _ in range(SIZE)]

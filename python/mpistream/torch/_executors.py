@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from typing import Any, Callable
@@ -31,6 +32,7 @@ class HostExecutor:
 
     def __init__(self, comm: Comm) -> None:
         self.comm = comm
+        self.lock = threading.RLock()  # keeps other threads' messages out of a group
         self._watch = Watch("an operation on the host", is_fatal=False)
 
     def on_device(self) -> AbstractContextManager[Any]:
@@ -57,6 +59,7 @@ class CudaExecutor:
     def __init__(self, comm: Comm, stream: torch.cuda.Stream) -> None:
         self.comm, self.device, self._index = comm, stream.device, stream.device_index
         self._stream = torch.Stream(stream.stream_id, stream.device_index, stream.device_type)
+        self.lock = threading.RLock()  # as in HostExecutor
         self._event = torch.Event(self.device)
         self._watch = Watch(f"an operation on {self.device}", polling=self._polling)
         self._captured: list[Tensors] = []

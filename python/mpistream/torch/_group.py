@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any, Callable, NoReturn
@@ -16,7 +19,7 @@ from .._error import refuse
 from . import NAME
 from ._collectives import Collectives
 from ._executors import CudaExecutor, HostExecutor, stream_comm
-from ._messages import CudaMessages, MessageWork
+from ._messages import Batch, CudaMessages, MessageWork
 from ._operation import Operation
 from ._watchdog import deadline
 from ._work import CoalescedWork, RegisteredWork, Tensors, Work, poll, timed_out
@@ -48,6 +51,22 @@ def _comm_of(parent: MPI.Intracomm, members: list[int]) -> MPI.Intracomm:
     group.Free()
     everyone.Free()
     return comm
+
+
+@functools.cache
+def _wrap_batch_isend_irecv() -> None:
+    """PyTorch tells only groups of its own class where a batch begins and ends."""
+    unwrapped = dist.batch_isend_irecv
+
+    @functools.wraps(unwrapped)
+    def batch_isend_irecv(p2p_op_list: list[dist.P2POp]) -> list[dist.Work]:
+        first = p2p_op_list[0] if isinstance(p2p_op_list, list) and p2p_op_list else None
+        group = getattr(first, "group", None) or dist.group.WORLD
+        with group._batching() if isinstance(group, ProcessGroup) else nullcontext():
+            works: list[dist.Work] = unwrapped(p2p_op_list)
+        return works
+
+    dist.batch_isend_irecv = dist.distributed_c10d.batch_isend_irecv = batch_isend_irecv
 
 
 def _refusal(name: str, cause: str) -> Callable[..., NoReturn]:
@@ -91,7 +110,9 @@ class ProcessGroup(Collectives):
         self._cuda_messages = CudaMessages(comm)
         self._backend = Backend(self, supports_splitting=True)
         self._coalesced: list[Work] | None = None
+        self._batches: dict[int, Batch] = {}  # that are open, by thread
         self._monitored_barriers = 0
+        _wrap_batch_isend_irecv()
 
     @classmethod
     def create(cls, options: Any) -> ProcessGroup:
@@ -215,9 +236,12 @@ class ProcessGroup(Collectives):
 
     def _start_coalescing(self, device: torch.device) -> None:
         self._coalesced = []
+        self._batches.setdefault(threading.get_ident(), Batch())
 
     def _end_coalescing(self, device: torch.device) -> Work:
         works, self._coalesced = self._coalesced, None
+        if batch := self._batches.pop(threading.get_ident(), None):
+            batch.start()
         return CoalescedWork(works or [])
 
     start_coalescing, end_coalescing = _start_coalescing, _end_coalescing
@@ -229,6 +253,19 @@ class ProcessGroup(Collectives):
 
     # Messages.
 
+    @contextmanager
+    def _batching(self) -> Iterator[None]:
+        """While coalescing, the messages join that batch."""
+        thread = threading.get_ident()
+        if thread in self._batches:
+            yield
+            return
+        self._batches[thread] = Batch()
+        try:
+            yield
+        finally:
+            self._batches.pop(thread).start()
+
     def _message(self, tensors: Tensors, sends: bool, peer: int, tag: int) -> Work | None:
         """While coalescing there is no Work, so that dist.send and dist.recv do not wait."""
         self._check_alive()
@@ -237,8 +274,10 @@ class ProcessGroup(Collectives):
         executor: HostExecutor | CudaExecutor = self._host_messages
         if tensors[0].is_cuda:
             executor = self._cuda_messages.executor(tensors[0].device)
-        operation = Operation(executor, self._timeout)
-        work = self._issued(MessageWork(operation, tensors, sends, peer, tag))
+        batch = self._batches.get(threading.get_ident())
+        with executor.lock:
+            operation = Operation(executor, self._timeout)
+            work = self._issued(MessageWork(operation, tensors, sends, peer, tag, batch))
         return work if self._coalesced is None else None
 
     def send(self, tensors: Tensors, dst: int, tag: int = 0) -> Work | None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
 from array import array
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from typing import Any
 
@@ -11,9 +13,9 @@ from mpi4py import MPI
 
 from .. import _keeper
 from .._error import refuse
-from .._library import call
+from .._library import bind, call
 from .._queues import LEGACY, has_current_context
-from ._executors import CudaExecutor, stream_comm
+from ._executors import CudaExecutor, HostExecutor, stream_comm
 from ._operation import Operation, as_bytes
 from ._work import Tensors, Work, poll, timed_out
 
@@ -65,41 +67,99 @@ class CudaMessages:
         return self._executor
 
 
+def _in_groups(works: Iterable[MessageWork], enqueue: Callable[[MessageWork], None]) -> None:
+    """Makes one launch for each stream."""
+    by_executor: dict[HostExecutor | CudaExecutor, list[MessageWork]] = {}
+    for work in works:
+        by_executor.setdefault(work._executor, []).append(work)
+    for executor, members in by_executor.items():
+        with executor.lock, executor.on_device(), executor.comm.stream.group():
+            for work in members:
+                enqueue(work)
+
+
+class Batch:
+    """Messages that start in one launch. As in NCCL, a stream that waits for one waits for all."""
+
+    def __init__(self) -> None:
+        self._unstarted: list[MessageWork] = []
+        self._members: list[weakref.ref[MessageWork]] = []
+
+    def add(self, work: MessageWork) -> None:
+        self._unstarted.append(work)
+        self._members.append(weakref.ref(work))
+
+    def start(self) -> None:
+        works, self._unstarted = self._unstarted, []
+        _in_groups(works, lambda work: work._start())
+
+    def end(self, executor: HostExecutor | CudaExecutor) -> None:
+        """With the executor's lock."""
+        alive = [work for member in self._members if (work := member())]
+        works = [work for work in alive if work._executor is executor]
+        _in_groups(works, MessageWork._enqueue_wait)
+        for work in works:
+            work._end()
+
+
 class MessageWork(Work):
     """A message holds its stream only from its wait on, so sends and receives go in any order."""
 
     def __init__(
-        self, operation: Operation, tensors: Tensors, sends: bool, peer: int, tag: int
+        self,
+        operation: Operation,
+        tensors: Tensors,
+        sends: bool,
+        peer: int,
+        tag: int,
+        batch: Batch | None,
     ) -> None:
+        """With the executor's lock."""
         super().__init__(tensors)
         self._operation, self._executor, self._peer = operation, operation.executor, peer
-        self._request = MPI.Request()
+        self._request, self._batch = MPI.Request(), batch
         self._status = MPI.Status() if peer == MPI.ANY_SOURCE else None
         self._ended: Work | None = None
 
         (tensor,) = tensors
         buffer = as_bytes(operation.flat(tensor, reads=sends, writes=not sends))
         name = "Isend_enqueue" if sends else "Irecv_enqueue"
+        self._start = bind(name, *buffer, peer, tag, self._executor.comm, self._request)
         with self._executor.on_device():
             self._executor.comm.stream._collect()
-            call(name, *buffer, peer, tag, self._executor.comm, self._request)
+            if batch:
+                batch.add(self)
+            else:
+                self._start()
 
     def __del__(self) -> None:
         if self._request:
             _keeper.adopt(self._request, [], self._operation)
 
+    def _is_under_way(self) -> bool:
+        """A program may ask before its batch is over."""
+        if self._batch:
+            self._batch.start()
+        return bool(self._request)
+
+    def _enqueue_wait(self) -> None:
+        if self._request:
+            call("Wait_enqueue", self._request, self._status)
+            if self._status is not None:
+                self._executor.comm.stream._hold([], self._status)
+
     def _end(self) -> Work:
-        if self._ended is None:
-            with self._executor.on_device():
-                if self._request:
-                    call("Wait_enqueue", self._request, self._status)
-                    if self._status is not None:
-                        self._executor.comm.stream._hold([], self._status)
+        with self._executor.lock, self._executor.on_device():
+            if self._is_under_way() and self._batch:
+                self._batch.end(self._executor)
+            if self._ended is None:
+                self._enqueue_wait()
                 self._ended = self._operation.end(self._result)
         return self._ended
 
     def _has_arrived(self) -> bool:
-        return not self._request or self._request.Test(self._status)
+        with self._executor.lock:
+            return not self._is_under_way() or self._request.Test(self._status)
 
     def is_completed(self) -> bool:
         return self._has_arrived() and bool(self._end().is_completed())

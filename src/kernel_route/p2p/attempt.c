@@ -190,7 +190,8 @@ static bool add_send(struct ms_gate_builder *builder, const struct ms_channel *c
     return (part->before + grains) * MS_GRAIN <= ms_fifo_bytes(attempt->ranks);
 }
 
-/* The sends come first, so that no part moves once it has its number. */
+/* The sends come first, so that no part moves once it has its number. The kernel takes puts or
+ * offers, but not both, as a group may have. */
 static bool add_messages(struct ms_gate_builder *builder, const struct ms_channel *channel,
                          struct ms_entry *const *entries, size_t count)
 {
@@ -200,7 +201,7 @@ static bool add_messages(struct ms_gate_builder *builder, const struct ms_channe
     for (size_t i = 0; i < count; i++)
         if (!ms_transfer_of(entries[i]->task)->spec.sends)
             add_receive(builder, entries[i]);
-    return true;
+    return !builder->attempt.puts || builder->attempt.puts == builder->attempt.sends;
 }
 
 static void suspend(struct ms_gate_builder *builder, struct ms_message_epoch *epoch,
