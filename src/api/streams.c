@@ -113,8 +113,9 @@ MS_EXPORT int MPIX_Stream_free(MPIX_Stream *stream)
 
     int err = stream ? find_real(*stream, &found) : ms_refuse_null("stream");
     if (!err && ms_stream_has_groups(found))
-        err = ms_fail(MPI_ERR_OTHER, "a group is open on the stream, and could not be ended without "
-                                     "its handle; call MPIX_Stream_group_end first");
+        err =
+            ms_fail(MPI_ERR_OTHER, "a group is open on the stream, and could not be ended without "
+                                   "its handle; call MPIX_Stream_group_end first");
     if (!err && atomic_exchange(&found->freed, true))
         err = ms_fail(MPI_ERR_ARG, "stream 0x%x was freed already, or is the library's",
                       (unsigned)*stream);

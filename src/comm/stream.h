@@ -45,7 +45,7 @@ struct ms_stream {
     void *queue;
     unsigned blocks;        /* likewise: see struct ms_place */
     _Atomic(void *) escort; /* a cpu queue: see engine/escort.h */
-    atomic_int groups; /* that are open. Only a per-thread stream can have several */
+    atomic_int groups;      /* that are open. Only a per-thread stream can have several */
     bool per_thread;
     bool in_background;                       /* other streams compute beside it */
     _Atomic(struct ms_device *) first_device; /* for MS_STREAM_DEFAULT, once it has had a gate */

@@ -128,13 +128,14 @@ int ms_request_create(const struct ms_request_ops *ops, const struct ms_call *ca
     int err = get_spare(&request);
     if (err)
         return err;
-    *request = (struct ms_request){.ops = ops,
-                                   .handle = request->handle,
-                                   .stream = ms_comm_stream(comm, 0),
-                                   .reports_to = call->comm ? call->comm : MPI_COMM_NULL,
-                                   .persistent = call->timing == MS_PERSISTENT,
-                                   .buffered = call->verb == MS_BSEND,
- .is_message = ms_verb_is_message(call->verb) && !call->partitions};
+    *request =
+        (struct ms_request){.ops = ops,
+                            .handle = request->handle,
+                            .stream = ms_comm_stream(comm, 0),
+                            .reports_to = call->comm ? call->comm : MPI_COMM_NULL,
+                            .persistent = call->timing == MS_PERSISTENT,
+                            .buffered = call->verb == MS_BSEND,
+                            .is_message = ms_verb_is_message(call->verb) && !call->partitions};
     request->comm = ms_comm_retain(comm);
     *out = request;
     return MPI_SUCCESS;

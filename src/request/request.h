@@ -57,10 +57,10 @@ struct ms_request {
     struct ms_stream *stream; /* comm keeps it alive */
     MPI_Comm reports_to;
     bool persistent, buffered, active;
-    bool is_message; /* and not a partitioned one */
+    bool is_message;     /* and not a partitioned one */
     bool borrows_handle; /* of a persistent request of the MPI's, for one round */
     uint64_t capture;    /* that it was started in, or 0 */
-    uint64_t group; /* the latest that has waited for it, or 0 */
+    uint64_t group;      /* the latest that has waited for it, or 0 */
     struct ms_task *tasks[2];
     size_t count;
     struct ms_task *earlier[MS_EARLIER_ROUNDS]; /* of a persistent request, which has one task */

@@ -169,7 +169,9 @@ static bool poll_mpi(struct ms_task *task)
     ms_error_keep(&task->error, ms_error_from_mpi(staged->code, "in the MPI's own call"));
     if (is_message(staged))
         task->bytes = ms_staged_received(staged, &task->cancelled);
-    if (staged->call.verb == MS_RECV && !task->cancelled) {
+    if (staged->call.verb == MS_RECV && staged->call.recv.rank == MPI_PROC_NULL) {
+        task->source = MPI_PROC_NULL; /* MPICH 4.0 leaves it out of a request's status */
+    } else if (staged->call.verb == MS_RECV && !task->cancelled) {
         task->source = staged->status.MPI_SOURCE;
         task->tag = staged->status.MPI_TAG;
     }

@@ -140,7 +140,8 @@ static void check(const struct exchange *e, enum form form, bool is_captured)
 int main(void)
 {
     static const struct exchange exchanges[] = {
-        {26, {SMALL, 8}, true},     {4, {LARGE, LARGE - 4}, true},
+        {26, {SMALL, 8}, true},
+        {4, {LARGE, LARGE - 4}, true},
         {4, {SMALL, LARGE}, false}, /* the kernel takes puts or offers */
         {MOST, {SMALL, 8}, false},  /* and 64 parts */
         {0, {0, 0}, false}};

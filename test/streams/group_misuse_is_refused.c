@@ -1,4 +1,5 @@
-/* A call that has no place in a group fails with its cause, and the group's messages still arrive. */
+/* A call that has no place in a group fails with its cause, and the group's messages still arrive.
+ */
 #include <pthread.h>
 #include <string.h>
 

@@ -24,8 +24,10 @@ struct link {
 
 static struct link links[3];
 
-#define SEND(link, i, bytes) out + (size_t)(i)*STRIDE, bytes, MPI_BYTE, (link)->peer, 7, (link)->comm
-#define RECEIVE(link, i) in + (size_t)(i)*STRIDE, TEST_LARGE, MPI_BYTE, (link)->peer, 7, (link)->comm
+#define SEND(link, i, bytes)                                                                       \
+    out + (size_t)(i)*STRIDE, bytes, MPI_BYTE, (link)->peer, 7, (link)->comm
+#define RECEIVE(link, i)                                                                           \
+    in + (size_t)(i)*STRIDE, TEST_LARGE, MPI_BYTE, (link)->peer, 7, (link)->comm
 
 static void produce(int seed)
 {
