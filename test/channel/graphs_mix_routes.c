@@ -1,5 +1,6 @@
 /* Random rounds of messages and an allreduce deliver every byte, while each rank by itself launches
- * a graph of them, enqueues them, or makes legacy calls. Argument: the number of rounds.
+ * a graph of them, enqueues them, or makes legacy calls. Groups enclose some of the calls.
+ * Argument: the number of rounds.
  *
  * A rank starts all its messages before it waits for any, so a hang is the library's. */
 #include "../lib/harness.h"
@@ -16,6 +17,7 @@ struct message {
 
 static struct message messages[MOST_MESSAGES];
 static int message_count;
+static bool is_grouped;
 static struct test_queue *q;
 static struct test_pair device, host, sum;
 
@@ -32,9 +34,20 @@ static void draw_round(uint64_t *common)
             lengths[length < 0 ? test_random(common, COUNT_OF(lengths)) : length]};
 }
 
-/* Work between two calls keeps them in nodes of their own. */
-static void separate(uint64_t *own)
+static void set_grouped(bool grouped)
 {
+    if (grouped != is_grouped)
+        OK((grouped ? MPIX_Stream_group_start : MPIX_Stream_group_end)(q->stream));
+    is_grouped = grouped;
+}
+
+/* Work between two calls keeps them in nodes of their own. */
+static void separate(uint64_t *own, bool enqueue)
+{
+    if (enqueue && !test_random(own, 20))
+        set_grouped(!is_grouped);
+    if (is_grouped)
+        return;
     if (!test_random(own, 60))
         test_slow(q);
     else if (!test_random(own, 6))
@@ -47,7 +60,7 @@ static void wait_for(uint64_t *own, bool enqueue, MPI_Request *requests, int cou
 
     for (int some; count; requests += some, count -= some) {
         some = test_random(own, 8) ? count : 1 + test_random(own, count);
-        separate(own);
+        separate(own, enqueue);
         OK((enqueue ? MPIX_Waitall_enqueue : MPI_Waitall)(
             some, requests, test_random(own, 5) ? MPI_STATUSES_IGNORE : statuses));
     }
@@ -63,19 +76,21 @@ static void make_calls(uint64_t *own, bool enqueue)
     for (long i = 0; i < message_count; i++)
         if (messages[i].from == test_rank && messages[i].bytes)
             test_fill(q, pair.out + i * ROOM, messages[i].bytes, (int)i);
+    set_grouped(enqueue && !test_random(own, 3));
     for (long i = 0; i < message_count; i++) {
         const struct message *message = &messages[i];
         if (message->to == test_rank)
             OK((enqueue ? MPIX_Irecv_enqueue : MPI_Irecv)(
                 pair.in + i * ROOM, ROOM, MPI_BYTE, message->from,
                 test_random(own, 40) ? message->tag : MPI_ANY_TAG, q->comm, &requests[count++]));
-        separate(own);
+        separate(own, enqueue);
         if (message->from == test_rank)
             OK((enqueue ? MPIX_Isend_enqueue : MPI_Isend)(pair.out + i * ROOM, message->bytes,
                                                           MPI_BYTE, message->to, message->tag,
                                                           q->comm, &requests[count++]));
     }
     wait_for(own, enqueue, requests, count);
+    set_grouped(false);
     for (long i = 0; i < message_count; i++)
         if (messages[i].to == test_rank && messages[i].bytes)
             EXPECT(q, pair.in + i * ROOM, messages[i].bytes, (int)i);

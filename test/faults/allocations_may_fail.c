@@ -159,6 +159,24 @@ static void pass_messages(MPI_Comm comm, struct array out, struct array in, int 
     MPI_Type_free(&strided);
 }
 
+/* If the end fails, the group's requests are complete with its error. */
+static void pass_in_group(MPI_Comm comm, struct array out, struct array in)
+{
+    MPI_Request requests[2];
+    bool has_failed;
+
+    fill(out.twin, FEW, FEW);
+    do {
+        RETRY(MPIX_Stream_group_start(stream));
+        RETRY(MPIX_Irecv_enqueue(in.at, FEW, MPI_INT, test_rank, 0, comm, &requests[0]));
+        RETRY(MPIX_Isend_enqueue(out.at, FEW, MPI_INT, test_rank, 0, comm, &requests[1]));
+        has_failed = is_refused(MPIX_Stream_group_end(stream));
+        for (int i = 0; i < 2; i++)
+            CHECK_EQ(is_refused(MPI_Wait(&requests[i], MPI_STATUS_IGNORE)), has_failed);
+    } while (has_failed);
+    expect(in.twin, FEW, 1, FEW, 1);
+}
+
 /* More than the peer's ring holds, with handles freed early or waited for all at once. */
 static void pass_many(MPI_Comm comm, struct array out, struct array in)
 {
@@ -330,6 +348,7 @@ static void use_everything(void)
         pass_messages(comm, hidden_out, hidden_in, test_lengths[i] / 4);
         run_collectives(comm, out, in, test_lengths[i] / 4);
     }
+    pass_in_group(comm, out, in);
     pass_many(comm, out, in);
     use_wire_format(out, in);
     use_rarer_calls(comm, out, in);

@@ -206,20 +206,24 @@ static void several_communicators(void)
     test_sync(q);
 }
 
-static void thousands_of_calls(const struct link *link)
+static void thousands_of_calls(const struct link *link, enum test_kind kind, int bytes)
 {
-    test_case("thousands of calls, %s", link->name);
-    produce(80);
+    struct test_pair pair = test_pair_alloc(kind, THOUSANDS * bytes);
+
+    test_case("thousands of calls, %s, %s, %d bytes", link->name, test_kind_names[kind], bytes);
+    test_produce(q, pair.out, pair.bytes, 80 + test_rank);
     OK(MPIX_Stream_group_start(q->stream));
     for (long i = 0; i < THOUSANDS; i++)
-        OK(MPIX_Recv_enqueue(in + 8 * i, 8, MPI_BYTE, link->peer, 7, link->comm, &statuses[i]));
+        OK(MPIX_Recv_enqueue(pair.in + i * bytes, bytes, MPI_BYTE, link->peer, 7, link->comm,
+                             &statuses[i]));
     for (long i = 0; i < THOUSANDS; i++)
-        OK(MPIX_Send_enqueue(out + 8 * i, 8, MPI_BYTE, link->peer, 7, link->comm));
+        OK(MPIX_Send_enqueue(pair.out + i * bytes, bytes, MPI_BYTE, link->peer, 7, link->comm));
     OK(MPIX_Stream_group_end(q->stream));
-    expect(0, 8 * THOUSANDS, 80);
+    EXPECT(q, pair.in, pair.bytes, 80 + test_peer);
     test_sync(q);
     for (int i = 0; i < THOUSANDS; i++)
-        CHECK_STATUS(&statuses[i], link->peer, 7, 8);
+        CHECK_STATUS(&statuses[i], link->peer, 7, bytes);
+    test_pair_free(pair);
 }
 
 static void make_links(void)
@@ -255,8 +259,10 @@ int main(int argc, char **argv)
             cases[i / 2](link, test_lengths[i % 2]);
         }
     several_communicators();
-    thousands_of_calls(&links[0]);
-    thousands_of_calls(&links[2]);
+    thousands_of_calls(&links[0], TEST_DEVICE, 8);
+    thousands_of_calls(&links[0], TEST_DEVICE, TEST_INLINE + 4);
+    thousands_of_calls(&links[0], TEST_POOL, TEST_INLINE + 4);
+    thousands_of_calls(&links[2], TEST_DEVICE, 8);
 
     OK(MPI_Comm_free(&links[1].comm));
     OK(MPI_Comm_free(&links[2].comm));
