@@ -112,7 +112,7 @@ class MessageWork(Work):
         sends: bool,
         peer: int,
         tag: int,
-        batch: Batch | None,
+        batch: Batch | None = None,
     ) -> None:
         """With the executor's lock."""
         super().__init__(tensors)
