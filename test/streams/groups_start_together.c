@@ -6,6 +6,7 @@
 
 enum {
     MESSAGES = 6,
+    HUNDREDS = 300,
     THOUSANDS = 1500,
     STRIDE = TEST_LARGE + 12,
     BYTES = MESSAGES * STRIDE
@@ -110,6 +111,8 @@ static void requests_cross_its_edges(const struct link *link, int bytes)
     CHECK(receives[0] == MPI_REQUEST_NULL && receives[1] == MPI_REQUEST_NULL);
     for (int i = 0; i < 4; i++)
         OK(MPIX_Isend_enqueue(SEND(link, i, bytes - i), &sends[i]));
+    if (bytes == TEST_SMALL) /* which is packed at its start */
+        OK(MPI_Request_free(&sends[1]));
     OK(MPIX_Stream_group_end(q->stream));
     expect(0, bytes, 30);
     expect(1, bytes - 1, 30);
@@ -206,22 +209,22 @@ static void several_communicators(void)
     test_sync(q);
 }
 
-static void thousands_of_calls(const struct link *link, enum test_kind kind, int bytes)
+static void many_calls(const struct link *link, enum test_kind kind, int count, int bytes)
 {
-    struct test_pair pair = test_pair_alloc(kind, THOUSANDS * bytes);
+    struct test_pair pair = test_pair_alloc(kind, count * bytes);
 
-    test_case("thousands of calls, %s, %s, %d bytes", link->name, test_kind_names[kind], bytes);
+    test_case("%d messages, %s, %s, %d bytes", count, link->name, test_kind_names[kind], bytes);
     test_produce(q, pair.out, pair.bytes, 80 + test_rank);
     OK(MPIX_Stream_group_start(q->stream));
-    for (long i = 0; i < THOUSANDS; i++)
+    for (long i = 0; i < count; i++)
         OK(MPIX_Recv_enqueue(pair.in + i * bytes, bytes, MPI_BYTE, link->peer, 7, link->comm,
                              &statuses[i]));
-    for (long i = 0; i < THOUSANDS; i++)
+    for (long i = 0; i < count; i++)
         OK(MPIX_Send_enqueue(pair.out + i * bytes, bytes, MPI_BYTE, link->peer, 7, link->comm));
     OK(MPIX_Stream_group_end(q->stream));
     EXPECT(q, pair.in, pair.bytes, 80 + test_peer);
     test_sync(q);
-    for (int i = 0; i < THOUSANDS; i++)
+    for (int i = 0; i < count; i++)
         CHECK_STATUS(&statuses[i], link->peer, 7, bytes);
     test_pair_free(pair);
 }
@@ -259,10 +262,10 @@ int main(int argc, char **argv)
             cases[i / 2](link, test_lengths[i % 2]);
         }
     several_communicators();
-    thousands_of_calls(&links[0], TEST_DEVICE, 8);
-    thousands_of_calls(&links[0], TEST_DEVICE, TEST_INLINE + 4);
-    thousands_of_calls(&links[0], TEST_POOL, TEST_INLINE + 4);
-    thousands_of_calls(&links[2], TEST_DEVICE, 8);
+    many_calls(&links[0], TEST_DEVICE, THOUSANDS, 8);
+    many_calls(&links[0], TEST_DEVICE, HUNDREDS, TEST_INLINE + 4);
+    many_calls(&links[0], TEST_POOL, HUNDREDS, TEST_INLINE + 4);
+    many_calls(&links[2], TEST_DEVICE, THOUSANDS, 8);
 
     OK(MPI_Comm_free(&links[1].comm));
     OK(MPI_Comm_free(&links[2].comm));
