@@ -167,8 +167,11 @@ int ms_stream_group_add(const struct ms_gate_spec *spec)
 /* ---- The end ---- */
 
 /* The calls have returned, so a wait for one of their requests has to find it done. */
-static void fail_starts(const struct group *group, int err)
+static int fail_starts(const struct group *group, int err)
 {
+    struct ms_error error = {0};
+
+    ms_error_keep(&error, err);
     for (size_t i = 0; i < group->starts.count; i++) {
         const struct ms_entry *entry = &group->starts.at[i];
         struct ms_task *task = entry->task;
@@ -181,6 +184,7 @@ static void fail_starts(const struct group *group, int err)
         ms_task_set_attempted(task, false);
         task->state = MS_TASK_DONE;
     }
+    return ms_error_take(&error);
 }
 
 static int enqueue(const struct group *group, const struct entries *entries, enum ms_goal goal)
@@ -192,24 +196,21 @@ static int enqueue(const struct group *group, const struct entries *entries, enu
 }
 
 /* A gate has one goal for all its tasks. So a group that waits for only some of its operations, or
- * for earlier ones too, is a gate of starts and then a gate of waits. err is a failure to find
- * the place for them. */
-static int enqueue_all(const struct group *group, int err)
+ * for earlier ones too, is a gate of starts and then a gate of waits. Those waits cannot fail and
+ * be made again, since the program has given up their requests. */
+static int enqueue_all(const struct group *group)
 {
     bool has_earlier_waits = group->waits.count > group->awaited;
     bool is_one_gate = group->awaited == group->starts.count && !has_earlier_waits;
-    struct ms_error error = {0};
-    bool has_place = !err;
 
-    if (has_place)
-        err = enqueue(group, &group->starts, is_one_gate ? MS_GOAL_COMPLETE : MS_GOAL_UNDERWAY);
-    ms_error_keep(&error, err);
+    int err = enqueue(group, &group->starts, is_one_gate ? MS_GOAL_COMPLETE : MS_GOAL_UNDERWAY);
+    if (err && has_earlier_waits)
+        ms_error_abort(err);
     if (err)
-        fail_starts(group, err);
-    /* Peers wait for operations that are under way, and the program has no requests for them. */
-    if (has_place && (!err || has_earlier_waits) && !is_one_gate)
+        return fail_starts(group, err);
+    if (!is_one_gate)
         ms_must(enqueue(group, &group->waits, MS_GOAL_COMPLETE));
-    return ms_error_take(&error);
+    return MPI_SUCCESS;
 }
 
 static void release(struct entries *entries)
@@ -246,7 +247,7 @@ int ms_stream_group_end(struct ms_stream *stream)
     err = check_place(group);
     if (err == MPI_ERR_PENDING)
         return err;
-    err = enqueue_all(group, err);
+    err = err ? fail_starts(group, err) : enqueue_all(group);
     destroy(group);
     return err;
 }
