@@ -67,6 +67,17 @@ static void revoke_export(const struct ms_exported *entry)
         endpoint->inbox->has_stale_mappings = true;
 }
 
+/* A mapping holds whole pages, which small allocations share. One of them pays for the page. */
+static struct ms_exported *find_on_page(uintptr_t at, bool pays)
+{
+    for (struct ms_exported *entry = table; entry < table + ever_used; entry++)
+        if (entry->rkey.id && entry->charge && (entry->charge >= MS_DEVICE_PAGE) == pays &&
+            entry->rkey.base / MS_DEVICE_PAGE == at / MS_DEVICE_PAGE &&
+            !(pays && control_of(entry)->is_revoked))
+            return entry;
+    return NULL;
+}
+
 static void drop_if_unmapped(struct ms_exported *entry)
 {
     struct ms_export_control *control = control_of(entry);
@@ -79,6 +90,13 @@ static void drop_if_unmapped(struct ms_exported *entry)
     ms_map_remove(&by_key, key_of(entry->rkey.id, entry->rkey.device));
     charged -= entry->charge;
     entry->rkey.id = 0;
+
+    struct ms_exported *heir =
+        entry->charge >= MS_DEVICE_PAGE ? find_on_page(entry->rkey.base, false) : NULL;
+    if (heir) {
+        charged += MS_DEVICE_PAGE - heir->charge;
+        heir->charge = MS_DEVICE_PAGE;
+    }
 }
 
 static bool is_freed(const struct ms_rkey *rkey)
@@ -122,16 +140,10 @@ static void reclaim(void)
 
 /* ---- Taking room ---- */
 
-/* A mapping holds whole pages, which small allocations share. */
 static size_t charge_for(const struct ms_memory *memory)
 {
-    uintptr_t page = (uintptr_t)memory->base / MS_DEVICE_PAGE;
-
-    for (const struct ms_exported *entry = table;
-         entry < table + ever_used && memory->size < MS_DEVICE_PAGE; entry++)
-        if (entry->rkey.id && entry->charge && entry->rkey.base / MS_DEVICE_PAGE == page &&
-            !control_of(entry)->is_revoked)
-            return memory->size;
+    if (memory->size < MS_DEVICE_PAGE && find_on_page((uintptr_t)memory->base, true))
+        return memory->size;
     return (memory->size + MS_DEVICE_PAGE - 1) / MS_DEVICE_PAGE * MS_DEVICE_PAGE;
 }
 
