@@ -307,6 +307,8 @@ libmpistream_la_SOURCES = \
 	src/transport/fabric.h \
 	src/transport/ipc.c \
 	src/transport/ipc.h \
+	src/transport/obstacle.c \
+	src/transport/obstacle.h \
 	src/transport/pmpi.c \
 	src/transport/reach.c \
 	src/transport/reach.h \
@@ -323,6 +325,8 @@ libmpistream_la_SOURCES = \
 	src/util/error.c \
 	src/util/error.h \
 	src/util/export.h \
+	src/util/fallback.c \
+	src/util/fallback.h \
 	src/util/fd_server.c \
 	src/util/fd_server.h \
 	src/util/hint.h \

@@ -60,6 +60,9 @@ harness_tests = \
 	test/requests/partitions_leave_when_ready \
 	test/requests/persistent_requests_rearm \
 	test/requests/waits_take_mixed_requests \
+	test/reports/every_call_is_counted \
+	test/reports/fallbacks_warn_once \
+	test/reports/trace_follows_bypass \
 	test/rma/accesses_of_any_length \
 	test/rma/accumulates_are_atomic \
 	test/rma/bad_accesses_are_refused \

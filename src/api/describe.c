@@ -8,6 +8,7 @@
 #include "api/init.h"
 #include "comm/comm.h"
 #include "engine/engine.h"
+#include "transport/obstacle.h"
 #include "transport/reach.h"
 #include "util/error.h"
 #include "util/export.h"
@@ -105,17 +106,9 @@ static const char *find_remedy(const struct ms_endpoint *peer, const struct ms_d
     if (path == MS_PATH_RELAYED)
         return "use cudaMalloc memory within MPISTREAM_MAP_LIMIT, and leave MPISTREAM_MAP_BUFFERS "
                "on";
-    if (path != MS_PATH_HOST)
-        return "";
-    if (!peer->inbox)
-        return ms_endpoint_why_hidden ? ms_endpoint_why_hidden
-                                      : "over a network with GPUDirect, use a CUDA-aware MPI and "
-                                        "MPISTREAM_GPUDIRECT=on, or MPISTREAM_NCCL=on";
-    if (peer->obstacle)
-        return peer->obstacle;
-    if (device && !(device->has_kernels && peer->inbox->has_kernels[device->ops->index]))
-        return "one of the two has not loaded the kernels; MPISTREAM_LOG=info says why";
-    return peer->unmappable ? "CUDA IPC has failed; MPISTREAM_LOG=info says why" : "";
+
+    const char *obstacle = path == MS_PATH_HOST ? ms_obstacle_find(peer, device) : NULL;
+    return obstacle ? obstacle : "";
 }
 
 static void put_route(MPI_Info info, struct ms_peer peer, const struct ms_stream *stream)

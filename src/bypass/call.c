@@ -62,7 +62,7 @@ static int forward_recv(const struct ms_call *call)
 /* Gives the call that the MPI is to get: this one, or that of the shadow. */
 static int stage(struct ms_call **call, struct ms_bypass_op *op, unsigned flags)
 {
-    int err = ms_staged_begin_message(*call, NULL, flags, &op->staged);
+    int err = ms_staged_begin_message(*call, NULL, flags | MS_STAGE_SIDE, &op->staged);
     if (err || !op->staged)
         return err;
     ms_engine_look_around();
@@ -75,8 +75,11 @@ static int try_rndv(struct ms_bypass_op *send, const struct ms_call *call)
     const struct ms_side *side = &call->send;
     struct ms_copier copier = {0};
 
-    if (call->verb == MS_BSEND || !ms_bypass_peer(send->comm, send->rank))
+    if (call->verb == MS_BSEND || !ms_bypass_peer(send->comm, send->rank)) {
+        ms_send_trace_fallback(send, call->verb == MS_BSEND ? "the MPI buffers it"
+                                                            : "that is no neighbour");
         return MPI_SUCCESS;
+    }
 
     int err = ms_buffer_open(side->buf, side->count, side->type, NULL, &send->buffer);
     if (err || !send->buffer.view.device || call->timing == MS_PERSISTENT)
@@ -138,6 +141,8 @@ static int issue_send_side(const struct ms_call *both, struct ms_bypass_op *send
         return is_host(&call.send) ? send_in_mpi(&call, send) : issue_send(&call, send);
 
     int err = stage(&staged, send, MS_STAGE_UNAWARE);
+    if (send->staged)
+        ms_send_trace_fallback(send, "the call also receives into its buffer");
     if (!err && !send->staged)
         err = take_snapshot(&staged->send, &send->snapshot);
     staged->request = &send->inner;
@@ -220,9 +225,15 @@ static int issue_receive(struct ms_call *call, struct ms_bypass_op *receive)
     return code;
 }
 
-static bool has_device_data(const struct ms_bypass_op *op)
+static bool has_device_data(const struct ms_call *call)
 {
-    return op && (op->rts_send || op->staged);
+    return (sends(call) && !is_host(&call->send)) || (receives(call) && !is_host(&call->recv));
+}
+
+static void count_call(const struct ms_call *call, const struct ms_comm *comm, int err)
+{
+    if (ms_settings.summary.value && !err && (comm->has_streams || has_device_data(call)))
+        ms_summary_add(call->name, MS_CALLS, 1);
 }
 
 static int run_send(struct ms_call *call, struct ms_comm *comm)
@@ -231,7 +242,7 @@ static int run_send(struct ms_call *call, struct ms_comm *comm)
 
     ms_bypass_init(&send, comm, call, true);
     int err = issue_send(call, &send);
-    ms_summary_add(call->name, MS_CALLS, !err && (has_device_data(&send) || comm->has_streams));
+    count_call(call, comm, err);
     ms_bypass_wait(&send);
     ms_bypass_clear(&send);
     return err;
@@ -255,8 +266,7 @@ static int run_with_receive(struct ms_call *call, struct ms_comm *comm)
     int err = prepare_receive(&in_mpi, &receive);
     if (!err && send)
         err = issue_send_side(call, send);
-    ms_summary_add(call->name, MS_CALLS,
-                   !err && (receive.staged || has_device_data(send) || comm->has_streams));
+    count_call(call, comm, err);
     if (!err)
         run_receive(in_mpi, &receive);
     if (send) {
@@ -301,9 +311,7 @@ int ms_bypass_issue(struct ms_call *call, struct ms_comm *comm, struct ms_bypass
         err = issue_with_receive(call, comm, ops);
     else if (!err && !(err = ms_bypass_create(comm, call, true, ops)))
         err = issue_send(call, *ops);
-    ms_summary_add(call->name, MS_CALLS,
-                   !err &&
-                       (has_device_data(ops[0]) || has_device_data(ops[1]) || comm->has_streams));
+    count_call(call, comm, err);
     return err;
 }
 

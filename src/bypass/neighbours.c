@@ -11,6 +11,7 @@
 
 #include "bypass/launcher.h"
 #include "util/error.h"
+#include "util/fallback.h"
 #include "util/log.h"
 
 struct card {
@@ -27,8 +28,8 @@ struct ms_neighbours ms_neighbours;
 
 static struct card cards[MS_MOST_NEIGHBOURS];
 
-/* Why there is no bypass, if the user could do something about it and has not been told. */
-static _Atomic(const char *) unsaid_objection;
+/* Why there is no bypass, if the user could do something about it. */
+static char kept_objection[MS_ERROR_TEXT];
 
 static const char unknown_launcher[] =
     "the launcher's variables do not say which processes are this job's; start it with the MPI's "
@@ -161,14 +162,6 @@ static bool is_loss(const char *objection)
     return objection != none_willing && (objection == alone ? local_size > 1 : local_size != 1);
 }
 
-static void keep_for_warning(const char *objection)
-{
-    static char text[MS_ERROR_TEXT];
-
-    snprintf(text, sizeof text, "%s", objection);
-    unsaid_objection = text;
-}
-
 int ms_neighbours_meet(bool is_world_full, const char *objection)
 {
     bool is_willing = !objection;
@@ -179,7 +172,7 @@ int ms_neighbours_meet(bool is_world_full, const char *objection)
     if (!objection && members < 2)
         objection = members ? alone : unknown_launcher;
     if (is_willing && objection && is_loss(objection))
-        keep_for_warning(objection);
+        snprintf(kept_objection, sizeof kept_objection, "%s", objection);
     if (err || objection)
         ms_neighbours_close();
     if (objection)
@@ -191,18 +184,12 @@ int ms_neighbours_meet(bool is_world_full, const char *objection)
     return err;
 }
 
-void ms_neighbours_warn_of_staging(MPI_Comm comm)
+void ms_neighbours_note_staging(MPI_Comm comm, size_t bytes)
 {
     int size = 0;
 
-    if (!unsaid_objection || PMPI_Comm_size(comm, &size) || size < 2)
-        return;
-
-    const char *objection = atomic_exchange(&unsaid_objection, NULL);
-    if (objection)
-        ms_warn("device data goes through the host even within a node, which takes several times "
-                "as long: %s",
-                objection);
+    if (*kept_objection && !PMPI_Comm_size(comm, &size) && size > 1)
+        ms_fallback_note(MS_FALLBACK_NO_NEIGHBOURS, bytes, "%s", kept_objection);
 }
 
 void ms_neighbours_end_sends(void)

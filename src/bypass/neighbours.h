@@ -30,9 +30,8 @@ extern struct ms_neighbours ms_neighbours;
  * fails if they differ in whether MPI_COMM_WORLD is to be full. */
 int ms_neighbours_meet(bool is_world_full, const char *objection);
 
-/* For a call that stages much device data: says once why there is no bypass, if that has a remedy.
- */
-void ms_neighbours_warn_of_staging(MPI_Comm comm);
+/* For a call that stages so many bytes for want of a bypass: see util/fallback.h. */
+void ms_neighbours_note_staging(MPI_Comm comm, size_t bytes);
 
 /* For MPI_Finalize. The first says that this rank's sends are complete, and the second whether all
  * neighbours have said so. */

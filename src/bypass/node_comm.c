@@ -107,12 +107,56 @@ static bool is_plainly_wrong(const struct ms_bypass_comm *bypass, const struct m
            (!call->recv.buf || !call->send.buf || call->recv.buf == MPI_IN_PLACE);
 }
 
+static const char *why_never(const struct ms_local_group *group, const struct ms_call *call)
+{
+    if (!group->is_whole)
+        return "not all of its ranks are neighbours";
+    if (call->verb == MS_BARRIER)
+        return "it has no data";
+    if (!ms_verb_has(call->verb, MS_REDUCES) || (call->enqueue && !group->has_streams))
+        return "it cannot be enqueued on this communicator";
+    if (!ms_reducer_has(call->op, call->send.type))
+        return "the kernels lack its op or its datatype";
+    return group->lacks_threads ? "some rank runs without MPI_THREAD_MULTIPLE, or it is refused"
+                                : "its arguments are refused, or it is a scan between groups";
+}
+
+static const char *explain(const struct ms_bypass_comm *bypass, const struct ms_call *call,
+                           enum rule rule)
+{
+    bool is_ours = call->selection == MS_SELECTION_NODE_COMM;
+
+    if (rule == NEVER)
+        return why_never(&bypass->group, call);
+    if (rule == ALWAYS)
+        return bypass->group.has_streams ? "its communicator has streams" : "it reduces halves";
+    if (!call->is_numbered)
+        return "the node has had too many communicators at once";
+    if (call->selection == MS_SELECTION_PENDING)
+        return "some rank has not come yet";
+    if (rule == BY_VOTE)
+        return is_ours ? "all ranks have device data" : "some rank has no device data";
+    return is_ours ? "the first rank to come had device data"
+                   : "the first rank to come had no device data, or was far ahead";
+}
+
+static void trace(const struct ms_bypass_comm *bypass, const struct ms_call *call, enum rule rule)
+{
+    static const char *const ways[] = {[MS_SELECTION_PENDING] = "waits for votes",
+                                       [MS_SELECTION_MPI] = "goes through the MPI",
+                                       [MS_SELECTION_NODE_COMM] = "bypasses the MPI"};
+
+    ms_trace("%s: %s: %s", call->name, ways[call->selection], explain(bypass, call, rule));
+}
+
 void ms_node_comm_select(struct ms_bypass_comm *bypass, struct ms_call *call)
 {
     struct ms_collective_kind kind = {call->verb, call->timing, call->op, call->send.type};
 
     if (call->selection == MS_SELECTION_PENDING) {
         call->selection = ms_selection_by_vote(bypass, true);
+        if (call->selection != MS_SELECTION_PENDING)
+            trace(bypass, call, BY_VOTE);
         return;
     }
 
@@ -126,6 +170,7 @@ void ms_node_comm_select(struct ms_bypass_comm *bypass, struct ms_call *call)
         call->selection = decide(bypass, rule, has_device_data(bypass, call));
     else
         call->selection = rule == ALWAYS ? MS_SELECTION_NODE_COMM : MS_SELECTION_MPI;
+    trace(bypass, call, rule);
 }
 
 /* Such a call has not met the other ranks, and may be made again. */

@@ -8,6 +8,7 @@
 
 #include "bypass/receive.h"
 #include "bypass/unexpected.h"
+#include "util/summary.h"
 
 struct probe {
     struct ms_comm *comm;
@@ -119,6 +120,7 @@ int ms_bypass_receive_probed(struct ms_call *call, struct ms_message *message,
     ms_bypass_lock();
     ms_unexpected_receive(message->unexpected, *op);
     ms_bypass_unlock();
+    ms_summary_add(call->name, MS_CALLS, buffer.view.device || message->comm->has_streams);
     message->unexpected = NULL;
     ms_message_free(call->message);
     return MPI_SUCCESS;

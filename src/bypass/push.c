@@ -8,6 +8,7 @@
 
 #include "device/chunks.h"
 #include "transport/ipc.h"
+#include "util/log.h"
 
 static size_t listed, latest;
 
@@ -133,5 +134,8 @@ void ms_push(struct ms_rts *rts, struct ms_view data, struct ms_neighbour *to)
         rts->head = push.head;
         rts->place = MS_RTS_PUSHED_TAIL;
     }
+    ms_trace("the receiver has not pulled %zu bytes with tag %d, and a push into its %s buffer %s",
+             bytes, rts->tag, posted.rkey.id ? "device" : "host",
+             rts->place == MS_RTS_ON_DEVICE ? "has failed" : "has moved them");
     ms_error_forget(); /* the data can still be pulled or spilled */
 }

@@ -9,6 +9,7 @@
 
 #include "bypass/push.h"
 #include "bypass/spill.h"
+#include "util/log.h"
 #include "util/worker.h"
 
 enum {
@@ -69,6 +70,8 @@ static bool begin_spill(struct ms_rts_send *send, struct ms_copier *copier)
     struct ms_copy copy = {ms_rts_inline_view(rts), ms_rndv_rest(&send->data),
                            .bytes = rts->bytes - send->data.rndv->drained};
     bool fits = copy.bytes <= MS_RTS_INLINE_BYTES;
+    ms_trace("the receiver has not pulled %zu bytes with tag %d, so they spill to shared memory",
+             copy.bytes, rts->tag);
     ms_must(fits ? ms_copier_add(copier, &copy)
                  : ms_spill_write(copy.from, copy.bytes, &rts->spill));
     rts->place = fits ? MS_RTS_INLINE : MS_RTS_IN_FILE;

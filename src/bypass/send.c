@@ -6,6 +6,7 @@
 
 #include "bypass/send.h"
 
+#include "transport/obstacle.h"
 #include "util/log.h"
 
 /* A receiver gets about as long to pull as the sender's way would cost more. */
@@ -25,12 +26,46 @@ static bool needs_receive(const struct ms_bypass_op *send)
     return send->synchronous || !is_small(send);
 }
 
+void ms_send_trace_fallback(const struct ms_bypass_op *send, const char *why)
+{
+    ms_trace("%s: goes through the MPI to rank %d: %s", send->name, send->rank, why);
+}
+
+static const char *why_not_offered(const struct ms_bypass_op *send, const struct ms_endpoint *to)
+{
+    const char *obstacle = ms_obstacle_find(to, send->buffer.view.device);
+
+    if (ms_settings.native.value == MS_ON)
+        return "MPISTREAM_NATIVE is on";
+    if (send->buffer.bytes < MS_PLACEHOLDER_BYTES)
+        return "it is shorter than a placeholder";
+    if (obstacle)
+        return obstacle;
+    if (!ms_endpoint_can_map(to, send->buffer.view.device))
+        return "the trial between the two GPUs has not been made yet";
+    return send->buffer.bytes <= MS_EAGER_BYTES
+               ? "it is small, and its allocation is new or cannot be mapped as it is"
+               : "too many sends are under way, or there is no device staging for it";
+}
+
 int ms_send_prepare(struct ms_bypass_op *send, struct ms_copier *copier)
 {
-    return send->buffer.view.device
-               ? ms_rts_prepare(send->comm, send->rank, send->tag, &send->buffer,
-                                ms_bypass_export_holder(send), copier, &send->rts_send)
-               : MPI_SUCCESS;
+    const struct ms_buffer *buffer = &send->buffer;
+
+    if (!buffer->view.device)
+        return MPI_SUCCESS;
+
+    int err = ms_rts_prepare(send->comm, send->rank, send->tag, buffer,
+                             ms_bypass_export_holder(send), copier, &send->rts_send);
+    const struct ms_neighbour *to =
+        err || send->rts_send ? NULL : ms_bypass_peer(send->comm, send->rank);
+    if (!to)
+        return err;
+    if (ms_settings.log.value >= MS_LOG_TRACE)
+        ms_send_trace_fallback(send, why_not_offered(send, to->endpoint));
+    if (ms_settings.native.value != MS_ON)
+        ms_obstacle_note(to->endpoint, buffer->view.device, buffer->bytes);
+    return MPI_SUCCESS;
 }
 
 void ms_send_post(struct ms_bypass_op *send)

@@ -18,4 +18,7 @@ void ms_send_deliver(struct ms_bypass_op *send);
  * one that nobody waits for is left to its receiver. */
 void ms_send_progress(struct ms_bypass_op *const *ops, size_t count, bool are_awaited);
 
+/* Traces that a send of device memory falls back to the MPI. */
+void ms_send_trace_fallback(const struct ms_bypass_op *send, const char *why);
+
 #endif

@@ -18,6 +18,16 @@ static inline struct ms_part ms_part_of(const struct ms_side *side)
     return (struct ms_part){.at = side->buf, .count = side->count, .type = side->type};
 }
 
+/* Of a part whose datatype is known to be valid. */
+static inline size_t ms_part_bytes(const struct ms_part *part)
+{
+    MPI_Count size = 0;
+
+    if (part->count > 0)
+        PMPI_Type_size_x(part->type, &size);
+    return (size_t)(part->count * size);
+}
+
 struct ms_part_list {
     struct ms_part *items;
     size_t count, room;

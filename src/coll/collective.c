@@ -125,6 +125,8 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
         ms_plan_refresh(collective->plan, place && place->capture);
     if (!task->device)
         return MPI_SUCCESS;
+    if (plan->reducer.is_user_defined && task->comm->group->local_count > 1)
+        ms_reducer_note_op(task->name, plan->reducer.op, plan->bytes);
     for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count && !err;
          end++)
         if (!ms_end_repeats(end, plan->ends))

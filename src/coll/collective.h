@@ -47,7 +47,7 @@ struct ms_collective {
     struct ms_plan *plan;
     struct ms_block *early;
     unsigned number;               /* of those that the communicator has issued */
-    size_t moved;                  /* bytes that its attempt sends, for the summary */
+    size_t moved, relayed;         /* bytes that its attempt sends, for the summary */
     struct ms_schedule *offloaded; /* the segment that the task's offloaded work is for */
     struct ms_user_op user_op;
     struct ms_schedule segments[];

@@ -14,6 +14,7 @@
 #include <string.h>
 
 #include "transport/ipc.h"
+#include "transport/obstacle.h"
 #include "util/summary.h"
 
 enum {
@@ -42,6 +43,7 @@ struct state {
     struct offer offers[MS_REDUCE_RANKS];
     struct ms_view in[MS_REDUCE_RANKS], out[MS_REDUCE_RANKS];
     uint8_t votes[MS_REDUCE_RANKS];
+    bool is_relayed;         /* our own memory stands in for the input or the output */
     uint64_t urged_at;       /* by a rank that is present */
     struct ms_view stand_in; /* our own memory, in place of an output that peers cannot map */
     struct ms_range own;     /* the share that this rank reduces... */
@@ -77,6 +79,8 @@ static struct role take_role(const struct ms_plan *plan, const struct ms_group *
     for (int i = 0; i < group->local_count && role.willing; i++) {
         const struct ms_endpoint *endpoint = ms_group_peer(group, group->local[i]).endpoint;
         role.willing = ms_endpoint_can_map(endpoint, plan->sends->buffer.view.device);
+        if (!role.willing)
+            ms_obstacle_note(endpoint, plan->sends->buffer.view.device, plan->bytes);
     }
     /* In place, a reduce-scatter would write over blocks that others still read. */
     role.copies_in = !plan->sends->rkey.id || (plan->in_place && plan->blocks);
@@ -148,6 +152,14 @@ static bool gets_result(const struct ms_plan *plan, int rank)
     return plan->verb != MS_REDUCE || rank == plan->root;
 }
 
+static void count_mapped(const struct ms_schedule *schedule, size_t bytes)
+{
+    const struct state *state = schedule->state;
+
+    ms_summary_add(schedule->task->name, MS_BYTES_MAPPED, bytes);
+    ms_summary_add(schedule->task->name, MS_BYTES_RELAYED, state->is_relayed ? bytes : 0);
+}
+
 static void add_reduction(struct ms_schedule *schedule, const struct state *state, int owner)
 {
     const struct ms_plan *plan = schedule->plan;
@@ -170,8 +182,7 @@ static void add_reduction(struct ms_schedule *schedule, const struct state *stat
         if (gets_result(plan, schedule->node.ranks[i]))
             add_target(reduction, (uintptr_t)state->out[i].at + offset);
 
-    ms_summary_add(schedule->task->name, MS_BYTES_MAPPED,
-                   (size_t)(reduction->sources + reduction->targets - 2) * share.bytes);
+    count_mapped(schedule, (size_t)(reduction->sources + reduction->targets - 2) * share.bytes);
 }
 
 /* The ranks that are present take turns at the shares of the absent. */
@@ -201,6 +212,9 @@ static void finish_across_nodes(struct ms_schedule *schedule, const struct state
                                              .to = ms_view_from(state->out[i], state->own.first),
                                              .from = state->share,
                                              .size = state->own.bytes});
+    for (int i = 0; i < schedule->node.size; i++)
+        if (i != schedule->node.self && gets_result(schedule->plan, schedule->node.ranks[i]))
+            count_mapped(schedule, state->own.bytes);
     ms_schedule_fence(schedule);
 }
 
@@ -307,7 +321,7 @@ static void make_offer(struct ms_schedule *schedule, struct state *state, struct
         offer->out = output(plan)->rkey;
     offer->in.offset += offset_of(plan, range.first);
     offer->out.offset += offset_of(plan, range.first);
-    if (!role.copies_in && !role.copies_out)
+    if (!(state->is_relayed = role.copies_in || role.copies_out))
         return;
 
     /* One block serves both ways, where each element of the result takes the place of its input. */
@@ -315,6 +329,8 @@ static void make_offer(struct ms_schedule *schedule, struct state *state, struct
     struct ms_block *out =
         plan->blocks && role.copies_out ? take_block(schedule, state->own.bytes) : in;
     offer->willing = in && out;
+    if (!offer->willing)
+        ms_obstacle_note(ms_self, schedule->task->device, range.bytes);
     if (offer->willing && role.copies_in) {
         ms_rkey_of_block(in, &offer->in);
         ms_schedule_add(

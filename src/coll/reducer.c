@@ -10,6 +10,7 @@
 #include "device/copier.h"
 #include "device/cpu.h"
 #include "util/error.h"
+#include "util/fallback.h"
 #include "util/list.h"
 #include "util/runtime.h"
 
@@ -121,6 +122,16 @@ bool ms_reducer_knows_op(MPI_Op op, enum ms_reduce_op *reduction)
     if (row >= 0)
         *reduction = ops[row].reduction;
     return row >= 0;
+}
+
+void ms_reducer_note_op(const char *name, MPI_Op op, size_t bytes)
+{
+    if (find_op(op) < 0)
+        ms_fallback_note(
+            MS_FALLBACK_USER_OP, bytes,
+            "%s has a user-defined op, which the GPU cannot run; use a predefined one, "
+            "or gather the operands and reduce them in a kernel",
+            name);
 }
 
 bool ms_reducer_has(MPI_Op op, MPI_Datatype type)

@@ -35,6 +35,10 @@ bool ms_reducer_knows_op(MPI_Op op, enum ms_reduce_op *reduction);
 /* Whether our kernels, and our code on the host, compute this pair. */
 bool ms_reducer_has(MPI_Op op, MPI_Datatype type);
 
+/* For a call that reduces so many bytes of device memory on the host, where with a predefined op
+ * the kernels would: see util/fallback.h. */
+void ms_reducer_note_op(const char *name, MPI_Op op, size_t bytes);
+
 /* Of such a pair: whether its result can depend on the order of the operands. */
 bool ms_reducer_is_floating(MPI_Op op, MPI_Datatype type);
 

@@ -10,7 +10,7 @@
 
 #include "device/cuda_driver.h"
 #include "util/error.h"
-#include "util/log.h"
+#include "util/fallback.h"
 
 enum {
     LONGEST_CENSUS_NS = 10000000
@@ -112,13 +112,15 @@ static void warn_of_misfit(CUresult result)
 
     ms_cu.cuDriverGetVersion(&driver);
     if (result == CUDA_ERROR_NO_BINARY_FOR_GPU)
-        ms_warn("the kernels are for " MS_CUDA_ARCHS ", so this GPU gets slower copies; configure "
-                "--with-cuda-arch for it, with CUDA 12 for a V100");
+        ms_fallback_warn(MS_FALLBACK_NO_KERNELS,
+                         "the kernels are for " MS_CUDA_ARCHS "; configure --with-cuda-arch for "
+                         "this GPU, with CUDA 12 for a V100");
     else if (result != CUDA_ERROR_OUT_OF_MEMORY && driver < CUDA_VERSION)
-        ms_warn(
-            "the driver is for CUDA %d.%d and too old for kernels from CUDA %d.%d, so copies are "
-            "slower; update it, or build mpistream with an older toolkit",
-            driver / 1000, driver % 1000 / 10, CUDA_VERSION / 1000, CUDA_VERSION % 1000 / 10);
+        ms_fallback_warn(MS_FALLBACK_NO_KERNELS,
+                         "the driver is for CUDA %d.%d and too old for kernels from CUDA %d.%d; "
+                         "update it, or build mpistream with an older toolkit",
+                         driver / 1000, driver % 1000 / 10, CUDA_VERSION / 1000,
+                         CUDA_VERSION % 1000 / 10);
 }
 
 /* Where CUDA cannot be asked, only the first try takes the risk of waiting. */

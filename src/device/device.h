@@ -70,7 +70,7 @@ struct ms_device {
 
     /* Without them, the driver makes the copies, nothing is mapped and the host reduces. */
     atomic_bool has_kernels;
-    bool has_failed_to_load;
+    atomic_bool has_failed_to_load;
     uint64_t next_load;
 
     struct ms_lock lock;          /* for the rest */

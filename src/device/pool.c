@@ -10,6 +10,7 @@
 
 #include "device/device.h"
 #include "util/error.h"
+#include "util/fallback.h"
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/settings.h"
@@ -78,10 +79,13 @@ static int make_region(struct ms_pool *pool, size_t size, struct ms_region **out
         return ms_fail(MPI_ERR_NO_MEM, "no host memory to track staging");
     int err =
         pool->on_device ? device->ops->alloc(device, size, &base) : map_pinned(device, size, &base);
+    pool->has_failed = err;
     if (err) {
         free(region);
         return err;
     }
+    ms_fallback_end(pool->on_device ? MS_FALLBACK_NO_DEVICE_STAGING
+                                    : MS_FALLBACK_NO_PINNED_STAGING);
 
     region->base = base;
     region->size = size;
@@ -306,6 +310,11 @@ int ms_block_take_host(struct ms_pool *pinned, size_t bytes, struct ms_block **b
     *block = pinned ? ms_pool_take(pinned, bytes) : NULL;
     if (*block)
         return MPI_SUCCESS;
+    if (pinned && pinned->has_failed)
+        ms_fallback_note(
+            MS_FALLBACK_NO_PINNED_STAGING, bytes,
+            "no more host memory can be pinned; give the job more, or have the program "
+            "pin less");
     *block = bytes <= largest ? alloc_pageable(bytes) : NULL;
     if (!*block)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for %zu bytes of staging", bytes);

@@ -49,7 +49,8 @@ struct ms_pool {
     struct ms_list regions;
     struct ms_region *slab; /* small blocks are cut from this one */
     atomic_bool missed_any;
-    atomic_size_t bytes; /* of its regions */
+    atomic_bool has_failed; /* to grow, when it last tried */
+    atomic_size_t bytes;    /* of its regions */
     atomic_bool is_busy; /* since the watchdog last looked: it has grown, or a large block moved */
     struct {
         struct ms_block *free;

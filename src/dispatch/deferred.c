@@ -11,6 +11,7 @@
 #include "dispatch/route.h"
 #include "engine/deferred.h"
 #include "request/staged.h"
+#include "util/log.h"
 #include "util/memory.h"
 #include "util/thread.h"
 
@@ -281,6 +282,7 @@ int ms_deferred_add(const struct ms_call *call, struct ms_comm *comm)
     request->deferred = deferred;
     request->active = true;
     *call->request = request->handle;
+    ms_trace("%s: deferred until its way is selected", call->name);
     append(deferred);
     return MPI_SUCCESS;
 }

@@ -16,8 +16,11 @@ static int run(const struct ms_call *call, const struct ms_copy *copy)
 
     int err = ms_copier_flush(&copier, ms_copier_add(&copier, copy));
     ms_nvtx_end(range);
-    if (ms_copy_device(copy))
-        ms_summary_add(call->name, MS_CALLS, !err);
+    if (!err && ms_copy_device(copy)) {
+        bool stays = copy->reduction || (copy->to.device && copy->from.device);
+        ms_summary_add(call->name, MS_CALLS, 1);
+        ms_summary_add(call->name, stays ? MS_BYTES_ON_DEVICE : MS_BYTES_STAGED, copy->bytes);
+    }
     return err;
 }
 
@@ -120,7 +123,10 @@ static int reduce_staged(const struct ms_call *call)
     struct ms_part inout = ms_part_of(&call->recv);
     struct ms_parts parts = {.sends = {&in, 1}, .receives = {&inout, 1}};
 
-    return ms_stage_and_issue(call, NULL, &parts, MS_STAGE_BOTH_WAYS);
+    int err = ms_stage_and_issue(call, NULL, &parts, MS_STAGE_BOTH_WAYS);
+    if (!err && ms_memory_is_device(in.at) && ms_memory_is_device(inout.at))
+        ms_reducer_note_op(call->name, call->op, ms_part_bytes(&in));
+    return err;
 }
 
 static bool kernel_reaches(const struct ms_device *device, const struct ms_buffer *operand,

@@ -59,11 +59,12 @@ static int issue_lazily(const struct ms_call *call, struct ms_win *win, struct m
 /* The operation is seen through to its local completion, so its request is a complete one. */
 static int give_request(const struct ms_call *call, struct ms_win *win)
 {
+    const struct ms_call step = {.verb = call->verb, .status = MPI_STATUS_IGNORE};
     struct ms_issue issue = {.count = 1};
     int err = MPI_SUCCESS;
 
     if (ms_verb_has(call->verb, MS_FETCHES) && call->target.rank != MPI_PROC_NULL)
-        err = ms_issue_end(&issue, call, ms_rma_sync(call, win, issue.tasks));
+        err = ms_issue_end(&issue, &step, ms_rma_sync(call, win, issue.tasks));
     return err ? err : ms_rma_complete_request(call->request);
 }
 

@@ -13,6 +13,7 @@
 #include "request/issue.h"
 #include "request/staged.h"
 #include "staged/proxy.h"
+#include "util/log.h"
 #include "util/thread.h"
 
 /* comm is NULL for a communicator without a record. */
@@ -190,6 +191,9 @@ int ms_route_staged(struct ms_call *call, struct ms_comm *comm)
     int err = ms_staged_begin_message(call, comm, 0, &staged);
     if (err)
         return err;
+    if (staged && staged->count && ms_verb_has(call->verb, MS_SENDS))
+        ms_trace("%s: goes through the MPI to rank %d: %s", call->name, call->send.rank,
+                 ms_bypass_of(comm) ? "that is no neighbour" : "the communicator has no bypass");
     return staged ? ms_issue_staged(call, comm, staged) : call->forward(call);
 }
 
@@ -232,9 +236,26 @@ int ms_call_p2p(struct ms_call *call)
     return err ? err : choose(call, comm)->message(call, comm);
 }
 
+/* For a collective that the bypass has left to the MPI, which has found nothing wrong with it. */
+static void note_op(const struct ms_call *call, const struct ms_local_group *group)
+{
+    struct ms_parts parts;
+
+    if (!ms_verb_has(call->verb, MS_REDUCES) || !group->is_whole || group->count < 2 ||
+        !(ms_memory_is_device(call->send.buf) || ms_memory_is_device(call->recv.buf)))
+        return;
+    if (ms_parts_of_collective(call, &parts))
+        ms_error_forget();
+    else if (parts.sends.count)
+        ms_reducer_note_op(call->name, call->op, ms_part_bytes(parts.sends.items));
+    ms_parts_destroy(&parts);
+}
+
 int ms_route_collective(struct ms_call *call, struct ms_comm *comm)
 {
     int err = choose(call, comm)->collective(call, comm);
 
+    if (!err && call->selection == MS_SELECTION_MPI)
+        note_op(call, &comm->bypass->group);
     return err && ms_bypass_of(comm) ? ms_node_comm_take_back(comm->bypass, call, err) : err;
 }

@@ -8,13 +8,12 @@
 #include "device/cuda.h"
 #include "nccl/connection.h"
 #include "nccl/library.h"
-#include "util/log.h"
+#include "util/fallback.h"
 #include "util/stall.h"
 #include "util/summary.h"
 
 enum {
-    NONE = -1,
-    COSTLY_BYTES = 1 << 20
+    NONE = -1
 };
 
 /* Within a node our own routes serve as well. Between nodes, decline() has a look at the call. */
@@ -147,15 +146,13 @@ static bool needs_pairs(const struct ms_plan *plan, int rank)
 /* True for a call that suits NCCL, but not this connection. */
 static bool decline(const char *name, const struct ms_plan *plan, const struct ms_comm *comm)
 {
-    static atomic_bool has_warned;
-
     if (comm->connection->use == MS_NCCL_ALL || !needs_pairs(plan, comm->group->rank))
         return false;
-    if (plan->bytes >= COSTLY_BYTES && comm->group->node_count > 1 && !comm->group->rank &&
-        !atomic_exchange(&has_warned, true))
-        ms_warn("%s does not go through NCCL, which would have to connect every pair of ranks; "
-                "MPISTREAM_NCCL=all has it do that",
-                name);
+    if (comm->group->node_count > 1 && !comm->group->rank)
+        ms_fallback_note(MS_FALLBACK_NO_NCCL, plan->bytes,
+                         "%s does not go through NCCL, which would have to connect every pair of "
+                         "ranks; MPISTREAM_NCCL=all has it do that",
+                         name);
     return true;
 }
 
@@ -221,6 +218,16 @@ static int run(const char *name, const struct ms_plan *plan, struct ms_comm *com
     return err;
 }
 
+/* Like the other columns, the bytes are those that this rank contributes. */
+static void count(const char *name, const struct ms_plan *plan)
+{
+    ms_summary_add(name, MS_CALLS, 1);
+    ms_summary_add(name, MS_BY_NCCL, 1);
+    for (const struct ms_end *end = plan->sends; end < plan->sends + plan->send_count; end++)
+        if (!ms_end_repeats(end, plan->sends))
+            ms_summary_add(name, MS_BYTES_ON_DEVICE, end->buffer.bytes);
+}
+
 int ms_nccl_collective(const struct ms_call *call, struct ms_comm *comm,
                        const struct ms_place *place, bool *is_taken)
 {
@@ -232,8 +239,8 @@ int ms_nccl_collective(const struct ms_call *call, struct ms_comm *comm,
     *is_taken = err || (suits(plan) && !decline(call->name, plan, comm));
     if (!err && *is_taken) {
         err = place->device ? put_on(place, plan, comm) : run(call->name, plan, comm);
-        ms_summary_add(call->name, MS_CALLS, !err);
-        ms_summary_add(call->name, MS_BY_NCCL, !err);
+        if (!err)
+            count(call->name, plan);
     }
     ms_plan_release(plan);
     ms_parts_destroy(&parts);

@@ -9,6 +9,7 @@
 #include "kernel_route/p2p/fifo.h"
 #include "kernel_route/p2p/suspended.h"
 #include "p2p/protocol.h"
+#include "transport/obstacle.h"
 #include "util/log.h"
 #include "util/summary.h"
 
@@ -116,6 +117,9 @@ static void send_rts(struct ms_transfer *send)
 {
     struct ms_view message = message_of(send);
     bool has_rndv = message.device && ms_send_rndv_open(send);
+
+    if (message.device && !has_rndv)
+        ms_obstacle_note(send->state.peer.endpoint, message.device, send->spec.buffer.bytes);
 
     int err = has_rndv ? MPI_SUCCESS : ms_send_stage(send, message, send->spec.buffer.bytes);
     if (err) {

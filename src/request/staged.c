@@ -9,15 +9,17 @@
 #include "staged/partitioned.h"
 #include "util/summary.h"
 
-/* A small message gains little by it. */
-static bool misses_bypass(const struct ms_staged *staged)
+static void note_missed_bypass(const struct ms_staged *staged)
 {
+    enum ms_verb verb = staged->call.verb;
     size_t bytes = 0;
 
-    for (size_t i = 0; i < staged->count && !staged->may_be_native; i++)
+    if (staged->may_be_native || staged->call.fh ||
+        !(ms_verb_has(verb, MS_SENDS) || ms_verb_has(verb, MS_COLLECTIVE)))
+        return;
+    for (size_t i = 0; i < staged->count; i++)
         bytes += staged->pieces[i].buffer.bytes;
-    return bytes > MS_EAGER_BYTES && (ms_verb_has(staged->call.verb, MS_SENDS) ||
-                                      ms_verb_has(staged->call.verb, MS_COLLECTIVE));
+    ms_neighbours_note_staging(staged->call.comm, bytes);
 }
 
 /* A persistent message that may be native gets a second request, on the program's buffer. */
@@ -54,8 +56,8 @@ int ms_issue_staged(const struct ms_call *call, struct ms_comm *comm, struct ms_
     }
     ms_nvtx_end(range);
     ms_summary_add(call->name, MS_CALLS, !err);
-    if (!err && !ms_neighbours.count && misses_bypass(staged))
-        ms_neighbours_warn_of_staging(call->comm);
+    if (!err && !ms_neighbours.count)
+        note_missed_bypass(staged);
 
     if (request) {
         request->staged = staged;

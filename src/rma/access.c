@@ -67,14 +67,14 @@ bool ms_access_reduces(const struct ms_access *access)
            !(((uintptr_t)access->target.at | (uintptr_t)access->origin.at) % reducer->alignment);
 }
 
-static bool computes_on_host(const struct ms_access *access)
+bool ms_access_computes_on_host(const struct ms_access *access)
 {
     return access->compares || (access->reducer && !ms_access_reduces(access));
 }
 
 unsigned ms_access_launches(const struct ms_access *access)
 {
-    return computes_on_host(access) || (access->reads && access->writes) ? 2 : 1;
+    return ms_access_computes_on_host(access) || (access->reads && access->writes) ? 2 : 1;
 }
 
 static void copy_target(struct ms_access *access, struct ms_view other, bool writes)
@@ -114,7 +114,7 @@ static struct ms_view array(const struct ms_access *access, int which)
 
 int ms_access_reserve(struct ms_access *access)
 {
-    if (access->scratch || !computes_on_host(access))
+    if (access->scratch || !ms_access_computes_on_host(access))
         return MPI_SUCCESS;
     access->scratch = ms_malloc((access->compares ? ARRAYS : EXPECTED) * array_bytes(access));
     return access->scratch
@@ -126,7 +126,7 @@ static void queue_reads(struct ms_rma_step *step)
 {
     struct ms_access *access = MS_CONTAINER(step, struct ms_access, step);
 
-    if (!access->scratch && !computes_on_host(access)) {
+    if (!access->scratch && !ms_access_computes_on_host(access)) {
         if (access->reads)
             copy_target(access, access->result, false);
         return;
@@ -185,7 +185,8 @@ static bool is_slow(const struct ms_access *access)
                                                      (access->reads && !access->result.device));
 
     return (access->reducer && !access->reducer->is_ours) ||
-           (access->bytes > MS_EAGER_BYTES && (copies_on_host || computes_on_host(access)));
+           (access->bytes > MS_EAGER_BYTES &&
+            (copies_on_host || ms_access_computes_on_host(access)));
 }
 
 bool ms_access_serve(struct ms_access *access, struct ms_gate *gate, unsigned *need)
@@ -202,7 +203,7 @@ bool ms_access_serve(struct ms_access *access, struct ms_gate *gate, unsigned *n
         access->phase = begins ? READING : WRITING;
         ms_rma_step_start(&access->step, begins ? queue_reads : queue_writes,
                           is_slow(access) &&
-                              (!begins || access->reads || computes_on_host(access)));
+                              (!begins || access->reads || ms_access_computes_on_host(access)));
     }
     if (*need) {
         if (access->phase == last && !(*need & MS_NEED_ANSWER))

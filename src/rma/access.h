@@ -43,6 +43,7 @@ struct ms_access {
 
 /* Whether a kernel does the arithmetic. If not, the host does, between a read and a write. */
 bool ms_access_reduces(const struct ms_access *access);
+bool ms_access_computes_on_host(const struct ms_access *access);
 
 /* The launches of the copy kernel that it takes. */
 unsigned ms_access_launches(const struct ms_access *access);

@@ -18,6 +18,7 @@
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/runtime.h"
+#include "util/summary.h"
 
 static const char kinds_key[] = "mpi_assert_memory_alloc_kinds";
 
@@ -134,11 +135,15 @@ static int make_direct(const struct ms_win_spec *spec, struct ms_win *win)
 /* The other ranks make the constructor that the program called, so this one has to as well. */
 static int make_mirrored(const struct ms_win_spec *spec, struct ms_win *win)
 {
+    const char *name =
+        spec->flavor == MPI_WIN_FLAVOR_CREATE ? "MPI_Win_create" : "MPI_Win_allocate";
     struct ms_win_spec on_host = *spec;
     char *public = NULL;
     int err;
 
     ms_info("window: mirroring %zu bytes of device memory on the host", win->memory.bytes);
+    ms_summary_add(name, MS_CALLS, 1);
+    ms_summary_add(name, MS_BYTES_STAGED, win->memory.bytes);
     win->model = MPI_WIN_SEPARATE;
     if (spec->flavor == MPI_WIN_FLAVOR_CREATE) {
         if ((err = ms_mirror_create(&win->memory, NULL, &win->mirror)))
@@ -243,8 +248,10 @@ static int free_listed(struct ms_win *win, MPI_Win *handle)
         return err;
     }
     win->handle = MPI_WIN_NULL;
+    if (win->mirror)
+        ms_summary_add("MPI_Win_free", MS_CALLS, 1);
     if (!win->owns_memory)
-        err = ms_mirror_reconcile(win->mirror, false);
+        err = ms_mirror_reconcile(win->mirror, "MPI_Win_free", false);
     ms_win_close(win);
     return ms_raise(MPI_COMM_WORLD, err);
 }

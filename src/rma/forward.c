@@ -101,7 +101,7 @@ static int run(struct ms_staged *staged, struct ms_win *win)
     int err = ms_staged_load(staged);
     if (!err && win->mirror && ms_verb_has(call->verb, MS_PUBLISHES)) {
         pthread_mutex_lock(&win->lock);
-        err = ms_mirror_reconcile(win->mirror, true);
+        err = ms_mirror_reconcile(win->mirror, call->name, true);
         pthread_mutex_unlock(&win->lock);
     }
     err = err ? err : call_mpi(staged, win);
@@ -114,7 +114,7 @@ static int run(struct ms_staged *staged, struct ms_win *win)
     err = ms_staged_finish(staged, MPI_SUCCESS, MPI_STATUS_IGNORE);
     if (!err && ms_verb_has(call->verb, MS_REFRESHES) &&
         (call->verb != MS_WIN_TEST || ms_ints_get(call->flag, 0)))
-        err = ms_mirror_reconcile(win->mirror, false);
+        err = ms_mirror_reconcile(win->mirror, call->name, false);
     pthread_mutex_unlock(&win->lock);
     return err;
 }

@@ -4,7 +4,9 @@
 #include "rma/mirror.h"
 
 #include "device/copier.h"
+#include "util/fallback.h"
 #include "util/memory.h"
+#include "util/summary.h"
 
 enum {
     PIECE = 4 << 20, /* read from the device at a time */
@@ -69,15 +71,16 @@ static bool merge(const char *private, char *public, char *agreed, size_t bytes)
     return memcmp(agreed, private, bytes) != 0;
 }
 
-static int write_back(const struct ms_mirror *mirror, size_t from, size_t to,
+static int write_back(const struct ms_mirror *mirror, const char *name, size_t from, size_t to,
                       struct ms_copier *copier)
 {
+    ms_summary_add(name, MS_BYTES_STAGED, to - from);
     return ms_copier_add(copier, &(struct ms_copy){.to = ms_view_from(mirror->private, from),
                                                    .from = ms_view_of_host(mirror->agreed + from),
                                                    .bytes = to - from});
 }
 
-static int reconcile_piece(struct ms_mirror *mirror, size_t first, size_t end,
+static int reconcile_piece(struct ms_mirror *mirror, const char *name, size_t first, size_t end,
                            const struct ms_block *block)
 {
     struct ms_copier copier = {0};
@@ -89,21 +92,27 @@ static int reconcile_piece(struct ms_mirror *mirror, size_t first, size_t end,
         size_t bytes = MS_MIN(GRAIN, end - at);
         if (merge(block->at + (at - first), mirror->public + at, mirror->agreed + at, bytes))
             continue;
-        err = write_back(mirror, stale, at, &copier);
+        err = write_back(mirror, name, stale, at, &copier);
         stale = at + bytes;
     }
-    return ms_copier_flush(&copier, err ? err : write_back(mirror, stale, end, &copier));
+    return ms_copier_flush(&copier, err ? err : write_back(mirror, name, stale, end, &copier));
 }
 
-int ms_mirror_reconcile(struct ms_mirror *mirror, bool publishes)
+int ms_mirror_reconcile(struct ms_mirror *mirror, const char *name, bool publishes)
 {
     struct ms_block *block = NULL;
 
     if (!mirror || (!publishes && !memcmp(mirror->public, mirror->agreed, mirror->bytes)))
         return MPI_SUCCESS;
+    ms_summary_add(name, MS_BYTES_STAGED, mirror->bytes);
+    ms_fallback_note(MS_FALLBACK_MIRROR, mirror->bytes,
+                     "%s reads all its %zu bytes from the device; create it with the info "
+                     "mpistream_direct=true on every rank, or use mpistream-run --direct",
+                     name, mirror->bytes);
+
     int err = ms_pool_get(&mirror->private.device->pinned, MS_MIN(mirror->bytes, PIECE), &block);
     for (size_t first = 0; first < mirror->bytes && !err; first += PIECE)
-        err = reconcile_piece(mirror, first, MS_MIN(first + PIECE, mirror->bytes), block);
+        err = reconcile_piece(mirror, name, first, MS_MIN(first + PIECE, mirror->bytes), block);
     ms_block_release(block);
     return err;
 }

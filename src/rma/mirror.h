@@ -23,7 +23,7 @@ int ms_mirror_create(const struct ms_buffer *memory, char *public, struct ms_mir
 void ms_mirror_destroy(struct ms_mirror *mirror);
 
 /* Gives each copy the bytes that have changed in the other. Unless the caller publishes, it does so
- * only if the public copy has changed. Takes NULL too. */
-int ms_mirror_reconcile(struct ms_mirror *mirror, bool publishes);
+ * only if the public copy has changed. Takes NULL too. name is the call's. */
+int ms_mirror_reconcile(struct ms_mirror *mirror, const char *name, bool publishes);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "datatype/half.h"
 #include "rma/packet.h"
+#include "transport/obstacle.h"
 #include "util/memory.h"
 #include "util/summary.h"
 
@@ -85,6 +86,32 @@ static int pack(struct ms_task *task, struct ms_copier *early)
     return operation_of(task)->early ? ms_copier_add(early, &copy) : MPI_SUCCESS;
 }
 
+static void count_access(const struct operation *op)
+{
+    const struct ms_access *access = &op->access;
+    size_t crossings = 0; /* between a device and the host */
+
+    if (ms_access_computes_on_host(access))
+        for (int i = 0; i < BUFFERS; i++)
+            crossings += op->buffers[i].view.device ? 1U + (i == TARGET) : 0;
+    ms_summary_add(op->task.name, MS_BYTES_MAPPED,
+                   (size_t)(access->reads + access->writes) * access->bytes);
+    ms_summary_add(op->task.name, MS_BYTES_STAGED, crossings * access->bytes);
+}
+
+/* The origin also counts what the target sends back. */
+static void count_packets(const struct operation *op)
+{
+    const struct ms_access *access = &op->access;
+    const struct ms_rma *rma = ms_win_of(&op->task)->rma;
+    size_t sent = (size_t)(access->writes + access->compares) * access->bytes;
+    size_t fetched = access->reads ? access->bytes : 0;
+    size_t layout_bytes = op->head.words * sizeof(int64_t);
+
+    ms_summary_add(op->task.name, ms_packet_column(rma, op->rank, layout_bytes + sent), sent);
+    ms_summary_add(op->task.name, ms_packet_column(rma, op->rank, fetched), fetched);
+}
+
 static void start(struct ms_task *task)
 {
     struct operation *op = operation_of(task);
@@ -93,7 +120,8 @@ static void start(struct ms_task *task)
         return;
     for (int i = 0; i < BUFFERS; i++)
         ms_buffer_prepared(&op->buffers[i]);
-    ms_summary_add(task->name, op->mapped ? MS_BYTES_MAPPED : MS_BYTES_MPI, op->access.bytes);
+    if (ms_settings.summary.value)
+        (op->mapped ? count_access : count_packets)(op);
     op->filling = false;
     if (op->early)
         ms_task_complete(task);
@@ -127,6 +155,16 @@ static void fill_packets(struct ms_rma_step *step)
     }
 }
 
+static void note_obstacle(const struct operation *op)
+{
+    const struct ms_access *access = &op->access;
+    struct ms_device *device = access->writes ? access->origin.device : access->result.device;
+    struct ms_peer target = ms_fabric_peer(ms_win_of(&op->task)->rma->fabric, op->rank);
+
+    if (device && !ms_endpoint_can_map(target.endpoint, device))
+        ms_obstacle_note(target.endpoint, device, access->bytes);
+}
+
 static bool send_packets(struct operation *op, struct ms_gate *gate, unsigned *need)
 {
     struct ms_rma *rma = ms_win_of(&op->task)->rma;
@@ -134,8 +172,10 @@ static bool send_packets(struct operation *op, struct ms_gate *gate, unsigned *n
     size_t on_host = op->head.words * sizeof(int64_t) +
                      (access->writes && !access->origin.device ? access->bytes : 0);
 
-    if (!op->filling)
+    if (!op->filling) {
+        note_obstacle(op);
         ms_rma_step_start(&access->step, fill_packets, on_host > MS_EAGER_BYTES);
+    }
     op->filling = true;
     if ((*need = ms_rma_step_serve(&access->step, gate)))
         return false;

@@ -66,11 +66,24 @@ static bool is_in_transit(const struct ms_packet *packet)
     return packet && packet->bulk.finished < packet->bulk.ready;
 }
 
+static bool is_eager(size_t body_bytes)
+{
+    return sizeof(struct ms_packet_head) + body_bytes <= MS_EAGER_BYTES;
+}
+
+enum ms_column ms_packet_column(const struct ms_rma *rma, int rank, size_t body_bytes)
+{
+    struct ms_bulk bulk = {.peer = ms_fabric_peer(rma->fabric, rank)};
+    bool is_shared = is_eager(body_bytes) ? !!bulk.peer.endpoint->inbox : ms_bulk_is_local(&bulk);
+
+    return is_shared ? MS_BYTES_SHARED : MS_BYTES_MPI;
+}
+
 void ms_packet_send(struct ms_rma *rma, struct ms_packet *packet)
 {
     const struct ms_packet_head *head = &packet->head;
     struct ms_peer peer = ms_fabric_peer(rma->fabric, packet->peer);
-    bool eager = sizeof *head + packet->bulk.bytes <= MS_EAGER_BYTES;
+    bool eager = is_eager(packet->bulk.bytes);
     struct ms_envelope envelope = {
         .protocol = MS_PROTOCOL_RMA,
         .context = rma->fabric->id,

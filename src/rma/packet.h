@@ -9,6 +9,7 @@
 #include "rma/access.h"
 #include "rma/direct.h"
 #include "transport/bulk.h"
+#include "util/summary.h"
 
 enum ms_packet_kind {
     MS_PACKET_ACCESS,
@@ -69,6 +70,9 @@ struct ms_packet *ms_packet_new(int peer, struct ms_packet_head head, size_t bod
 
 /* Takes the packet. */
 void ms_packet_send(struct ms_rma *rma, struct ms_packet *packet);
+
+/* The summary's column for the way that such a packet takes, to or from the rank. */
+enum ms_column ms_packet_column(const struct ms_rma *rma, int rank, size_t body_bytes);
 
 /* Sends one without a body. A signal or an unlock goes straight to a control block that is mapped.
  */

@@ -8,7 +8,9 @@
 #include "coll/reducer.h"
 #include "device/cuda.h"
 #include "engine/native.h"
+#include "util/log.h"
 #include "util/settings.h"
+#include "util/summary.h"
 
 enum {
     MESSAGES_FROM = 32 << 10 /* smaller ones are quicker through our staging */
@@ -64,6 +66,19 @@ static struct ms_device *device_of(const struct ms_staged *staged)
     return staged->pieces->shadow->device;
 }
 
+/* Like the other columns, the bytes are those that this rank contributes. */
+static void count_start(const struct ms_staged *staged)
+{
+    bool is_only_kept =
+        staged->flags & MS_STAGE_BOTH_WAYS && !(staged->flags & MS_STAGE_ONE_BUFFER);
+
+    ms_trace("%s: the MPI gets the device memory", staged->call.name);
+    for (const struct ms_piece *piece = staged->pieces; piece < staged->pieces + staged->count;
+         piece++)
+        if (piece->in && !(piece->out && is_only_kept))
+            ms_summary_add(staged->call.name, MS_BYTES_MPI, piece->buffer.bytes);
+}
+
 bool ms_aware_takes(struct ms_staged *staged, const struct ms_call *call,
                     const struct ms_parts *parts, bool keeps)
 {
@@ -74,13 +89,18 @@ bool ms_aware_takes(struct ms_staged *staged, const struct ms_call *call,
         !(always || (ms_native_is_allowed(blocks) && does_well(staged, parts))))
         return false;
     ms_cuda_lend_context(device_of(staged));
-    if (!keeps && (always || !ms_native_may_be_overtaken(blocks)))
+    if (!keeps && (always || !ms_native_may_be_overtaken(blocks))) {
+        ms_summary_add(call->name, MS_CALLS, !(staged->flags & MS_STAGE_SIDE));
+        if (call->timing != MS_PERSISTENT) /* whose starts are the MPI's alone */
+            count_start(staged);
         return true;
+    }
 
     if (call->timing == MS_PERSISTENT) {
         staged->may_be_native = staged->flags & MS_STAGE_MESSAGE;
     } else if (ms_native_begin(device_of(staged), blocks)) {
         staged->is_native = staged->owes_native_end = true;
+        count_start(staged);
         ms_staged_drop_shadows(staged, call);
     }
     return false;
@@ -91,6 +111,8 @@ void ms_aware_decide_start(struct ms_staged *staged)
     if (staged->may_be_native && !staged->owes_native_end)
         staged->owes_native_end = ms_native_begin(device_of(staged), false);
     staged->is_native = staged->owes_native_end;
+    if (staged->is_native)
+        count_start(staged);
 }
 
 void ms_aware_has_started(struct ms_staged *staged)

@@ -4,6 +4,7 @@
 #include "staged/partitioned.h"
 
 #include "util/runtime.h"
+#include "util/summary.h"
 
 static int start_in_mpi(struct ms_staged *staged)
 {
@@ -34,6 +35,7 @@ static int queue_copy(const struct ms_staged *staged, int first, int count,
     size_t each = staged->pieces->buffer.bytes / (size_t)staged->call.partitions;
     struct ms_copy copy = ms_piece_copy(staged->pieces, staged->pieces->in, (size_t)first * each,
                                         (size_t)count * each);
+    ms_summary_add(staged->call.name, MS_BYTES_STAGED, copy.bytes);
     return ms_copier_add(copier, &copy);
 }
 

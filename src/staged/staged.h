@@ -36,7 +36,8 @@ enum ms_staging_flag {
     MS_STAGE_BOTH_WAYS = 4,  /* what it writes is also copied in: it may not write all of it */
     MS_STAGE_ALWAYS = 8,     /* the request is ours even without device memory */
     MS_STAGE_COMPARE = 16,   /* the call's compare buffer is staged too */
-    MS_STAGE_UNAWARE = 32    /* as if the MPI were not CUDA-aware */
+    MS_STAGE_UNAWARE = 32,   /* as if the MPI were not CUDA-aware */
+    MS_STAGE_SIDE = 64       /* of a call that the summary has counted */
 };
 
 /* The shadows of a one-sided operation, which the MPI uses until a later call completes it. */

@@ -8,6 +8,7 @@
 
 #include "transport/reach.h"
 #include "util/error.h"
+#include "util/fallback.h"
 #include "util/log.h"
 #include "util/map.h"
 #include "util/memory.h"
@@ -86,6 +87,7 @@ static int add(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_
         return err;
     }
     ms_list_append(&mappings, &mapping->link);
+    ms_fallback_end(MS_FALLBACK_NO_IPC);
     *out = mapping;
     return MPI_SUCCESS;
 }
@@ -137,8 +139,13 @@ bool ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct m
                                  .device = device};
         return rkey->device == (uintptr_t)device;
     }
-    return device->has_kernels && ms_reach_extends_to(owner, rkey, device) &&
-           ms_ipc_map(owner, rkey, device, view, out);
+    if (!device->has_kernels || !ms_reach_extends_to(owner, rkey, device))
+        return false;
+    if (!ms_ipc_map(owner, rkey, device, view, out) && owner->unmappable)
+        ms_fallback_note(MS_FALLBACK_NO_IPC, rkey->size,
+                         "CUDA IPC keeps failing, and MPISTREAM_LOG=info says why; start "
+                         "containers with the host's IPC and PID namespaces");
+    return *out;
 }
 
 void ms_ipc_release(struct ms_mapping *mapping)

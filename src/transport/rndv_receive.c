@@ -5,6 +5,7 @@
 
 #include "transport/ipc.h"
 #include "util/error.h"
+#include "util/log.h"
 #include "util/memory.h"
 
 /* Stands for the sender's layout, of which the copy kernel needs only the words and the unit. */
@@ -127,6 +128,7 @@ static enum ms_pull_state begin_step(struct ms_rndv_receive *receive, struct ms_
         unmap(receive);
         rndv->is_unmappable = receive->from->unmappable;
         receive->has_refused = true;
+        ms_trace("refusing %zu bytes, since the sender's memory cannot be mapped here", bytes);
         end_claim(receive, MS_RNDV_REFUSED);
         return MS_PULL_WAITING;
     }

@@ -3,9 +3,26 @@
 
 #include "util/summary.h"
 
+#include <stdio.h>
+
 #include "util/log.h"
 #include "util/map.h"
 #include "util/memory.h"
+
+static const struct {
+    const char *heading;
+    int width;
+} columns[MS_COLUMNS] = {
+    [MS_CALLS] = {"calls", 10},
+    [MS_BYTES_SHARED] = {"shared memory", 14},
+    [MS_BYTES_MAPPED] = {"mapped", 14},
+    [MS_BYTES_MPI] = {"through MPI", 14},
+    [MS_BYTES_STAGED] = {"staged", 14},
+    [MS_BY_KERNELS] = {"by kernels", 10},
+    [MS_BY_NCCL] = {"by NCCL", 10},
+    [MS_BYTES_RELAYED] = {"relayed", 14},
+    [MS_BYTES_ON_DEVICE] = {"on device", 14},
+};
 
 struct row {
     const char *name;
@@ -51,20 +68,26 @@ void ms_summary_count(const char *name, enum ms_column column, size_t amount)
         ms_warn("no host memory to count %s for the summary", name);
 }
 
+/* Prints the heading if row is NULL. */
+static void print(const struct row *row)
+{
+    char text[MS_COLUMNS * sizeof " 18446744073709551615"];
+    char *end = text;
+
+    for (int i = 0; i < MS_COLUMNS; i++)
+        end += row ? sprintf(end, " %*zu", columns[i].width, (size_t)row->counts[i])
+                   : sprintf(end, " %*s", columns[i].width, columns[i].heading);
+    ms_warn("%-36s%s", row ? row->name : "summary", text);
+}
+
 void ms_summary_close(void)
 {
     if (ms_settings.summary.value)
-        ms_warn("%-36s %10s %14s %14s %14s %14s %10s %10s %14s", "summary", "calls",
-                "shared memory", "mapped", "through MPI", "staged", "by kernels", "by NCCL",
-                "relayed");
+        print(NULL);
     ms_map_clear(&by_address, NULL);
     while (rows) {
         struct row *row = rows;
-        ms_warn("%-36s %10zu %14zu %14zu %14zu %14zu %10zu %10zu %14zu", row->name,
-                (size_t)row->counts[MS_CALLS], (size_t)row->counts[MS_BYTES_SHARED],
-                (size_t)row->counts[MS_BYTES_MAPPED], (size_t)row->counts[MS_BYTES_MPI],
-                (size_t)row->counts[MS_BYTES_STAGED], (size_t)row->counts[MS_BY_KERNELS],
-                (size_t)row->counts[MS_BY_NCCL], (size_t)row->counts[MS_BYTES_RELAYED]);
+        print(row);
         rows = row->next;
         free(row);
     }

@@ -35,20 +35,20 @@ run
 MPISTREAM_SUMMARY=yes MPISTREAM_KERNEL_ROUTE=0 run
 
 if [[ -z ${MPISTREAM_PRETEND_NODES-} ]]; then
-    expect 'MPI_Allreduce 1 40 0 0 0 0 0 0'
-    expect 'MPIX_Sendrecv_enqueue 3 3000 0 0 0 0 0 0'
-    expect 'MPI_Sendrecv 1 0 200004 0 0 0 0 0'
-    expect 'MPIX_Put_enqueue 1 0 64 0 0 0 0 0'
+    expect 'MPI_Allreduce 1 40 0 0 0 0 0 0 0'
+    expect 'MPIX_Sendrecv_enqueue 3 3000 0 0 0 0 0 0 0'
+    expect 'MPI_Sendrecv 1 0 200004 0 0 0 0 0 0'
+    expect 'MPIX_Put_enqueue 1 0 64 0 0 0 0 0 0'
 else
-    expect 'MPI_Allreduce 1 0 0 0 80 0 0 0'
-    expect 'MPIX_Sendrecv_enqueue 3 0 0 3000 0 0 0 0'
-    expect 'MPI_Sendrecv 1 0 0 200004 0 0 0 0'
-    expect 'MPIX_Put_enqueue 1 0 0 64 0 0 0 0'
+    expect 'MPI_Allreduce 1 0 0 0 80 0 0 0 0'
+    expect 'MPIX_Sendrecv_enqueue 3 0 0 3000 0 0 0 0 0'
+    expect 'MPI_Sendrecv 1 0 0 200004 0 0 0 0 0'
+    expect 'MPIX_Put_enqueue 1 0 0 64 0 0 0 0 0'
 fi
 count_ranges
 
 # The first exchange connects the kernels, where those may spin.
 [[ -z ${MPISTREAM_PRETEND_NODES-} ]] || exit 0
 MPISTREAM_SUMMARY=yes MPISTREAM_SPIN=on run
-expect 'MPIX_Sendrecv_enqueue 3 (1000 2000|2000 1000) 0 0 [1-4] 0 0'
+expect 'MPIX_Sendrecv_enqueue 3 (1000 2000 0 0 [1-4] 0 2000|2000 1000 0 0 [1-4] 0 1000) 0'
 count_ranges

@@ -234,12 +234,45 @@ static int map(struct ms_device *device, const struct ms_export *export, void **
     return cpu->map(device, export, base);
 }
 
+/* TEST_FULL has a letter for each rank: with "k" the kernels find no room, with "d" large device
+ * staging finds none, and with "p" large pinned staging. */
+static int refuse_if_full(char letter, size_t bytes)
+{
+    return letter_in("TEST_FULL") == letter && bytes >= 4 << 20
+               ? ms_fail(MPI_ERR_NO_MEM, "the test has no room")
+               : MPI_SUCCESS;
+}
+
+static int load(struct ms_device *device, bool may_wait)
+{
+    int err = refuse_if_full('k', SIZE_MAX);
+
+    return err || !cpu->load ? err : cpu->load(device, may_wait);
+}
+
+static int alloc(struct ms_device *device, size_t bytes, void **at)
+{
+    int err = refuse_if_full('d', bytes);
+
+    return err ? err : cpu->alloc(device, bytes, at);
+}
+
+static int pin(struct ms_device *device, void *host, size_t bytes)
+{
+    int err = refuse_if_full('p', bytes);
+
+    return err ? err : cpu->pin(device, host, bytes);
+}
+
 __attribute__((constructor)) static void fill_table(void)
 {
     struct ms_backend *table = &__wrap_ms_backend_cpu;
 
     *table = *cpu;
     table->is_known_to_mpi = getenv("TEST_AWARE_MPI");
+    table->load = load;
+    table->alloc = alloc;
+    table->pin = pin;
     table->share = share;
     table->map = map;
     table->launch = launch_kernel;

@@ -1,4 +1,4 @@
-/* Catches the standard error of MPI_Finalize. */
+/* Catches standard error in a file in memory. */
 #include "summary.h"
 
 #include <stdio.h>
@@ -7,18 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum column {
-    CALLS,
-    SHARED,
-    MAPPED,
-    THROUGH_MPI,
-    STAGED,
-    BY_KERNELS,
-    BY_NCCL,
-    RELAYED
-};
-
-static char text[64 * KIB];
+static char text[256 * KIB];
+static int caught, original;
 
 void summary_init(int thread_level)
 {
@@ -38,21 +28,52 @@ void summary_init(int thread_level)
     test_free(device);
 }
 
-void summary_finish(void)
+void log_begin(void)
 {
-    int caught = memfd_create("summary", 0);
-    int original = dup(STDERR_FILENO);
-
-    test_case("MPI_Finalize");
+    caught = memfd_create("log", 0);
+    original = dup(STDERR_FILENO);
     dup2(caught, STDERR_FILENO);
-    int code = MPI_Finalize();
-    dup2(original, STDERR_FILENO);
-    CHECK(pread(caught, text, sizeof text - 1, 0) > 0);
-    CHECK_EQ(code, MPI_SUCCESS);
-    test_case("the summary:\n%.2000s", text);
 }
 
-static long count(const char *call, enum column column)
+static void read_log(void)
+{
+    ssize_t length = pread(caught, text, sizeof text - 1, 0);
+
+    text[length > 0 ? length : 0] = '\0';
+}
+
+void log_end(void)
+{
+    dup2(original, STDERR_FILENO);
+    read_log();
+    close(caught);
+    close(original);
+    caught = 0;
+    test_case("the log:\n%.2000s", text);
+}
+
+int log_count(const char *phrase)
+{
+    int count = 0;
+
+    if (caught)
+        read_log();
+    for (const char *at = text; (at = strstr(at, phrase)); at++)
+        count++;
+    return count;
+}
+
+void summary_finish(void)
+{
+    test_case("MPI_Finalize");
+    log_begin();
+    int code = MPI_Finalize();
+    log_end();
+    CHECK(*text);
+    CHECK_EQ(code, MPI_SUCCESS);
+}
+
+long summary_count(const char *call, enum summary_column column)
 {
     char label[64];
     long value = 0;
@@ -62,22 +83,22 @@ static long count(const char *call, enum column column)
     if (!at)
         return 0;
     at += strlen(label);
-    for (int i = CALLS; i <= (int)column; i++)
+    for (int i = SUMMARY_CALLS; i <= (int)column; i++)
         value = strtol(at, &at, 10);
     return value;
 }
 
 long summary_bypassed(const char *call)
 {
-    return count(call, SHARED) + count(call, MAPPED);
+    return summary_count(call, SUMMARY_SHARED) + summary_count(call, SUMMARY_MAPPED);
 }
 
 long summary_staged(const char *call)
 {
-    return count(call, STAGED);
+    return summary_count(call, SUMMARY_STAGED);
 }
 
 long summary_relayed(const char *call)
 {
-    return count(call, RELAYED);
+    return summary_count(call, SUMMARY_RELAYED);
 }

@@ -24,6 +24,7 @@ struct writer {
     const struct ms_plan *plan;
     size_t put[MS_CHANNEL_RANKS]; /* bytes so far */
     size_t moved;                 /* bytes that leave this rank, or that it writes to others */
+    size_t relayed;               /* those of them that are put */
     bool failed;
 };
 
@@ -77,11 +78,15 @@ static void offer(struct writer *writer, int peer, int lane, const struct ms_end
 static void send(struct writer *writer, int peer, int lane, const struct ms_end *end,
                  struct ms_range range, bool is_overwritten)
 {
-    if (!is_overwritten && can_offer(writer, peer, end))
+    const bool offers = !is_overwritten && can_offer(writer, peer, end);
+    const size_t leaving = peer == writer->channel->rank ? 0 : range.bytes;
+
+    if (offers)
         offer(writer, peer, lane, end, range);
     else
         put(writer, peer, lane, ms_view_from(end->buffer.view, range.first), range.bytes);
-    writer->moved += peer == writer->channel->rank ? 0 : range.bytes;
+    writer->moved += leaving;
+    writer->relayed += offers ? 0 : leaving;
 }
 
 /* ---- Moving data ---- */
@@ -292,6 +297,7 @@ static enum ms_gate_path plan_start(struct ms_gate_builder *builder, struct ms_t
     else if (plan->bytes)
         add_shots(&writer);
     collective->moved = writer.moved;
+    collective->relayed = writer.relayed;
     return writer.failed ? MS_GATE_PATH_GENERAL : MS_GATE_PATH_ATTEMPT;
 }
 
@@ -333,6 +339,7 @@ static void conclude(struct ms_gate *gate, enum ms_attempt_result result,
         for (size_t i = 0; i < plan->send_count + plan->receive_count; i++)
             ms_buffer_prepared(&plan->ends[i].buffer);
         ms_summary_add(entry->task->name, MS_BYTES_MAPPED, ms_collective_of(entry->task)->moved);
+        ms_summary_add(entry->task->name, MS_BYTES_RELAYED, ms_collective_of(entry->task)->relayed);
         ms_task_finish(entry->task);
         entry->is_taken = true;
     }

@@ -392,6 +392,8 @@ static void finish(struct ms_entry *entry, bool is_asked, size_t bytes)
     ms_buffer_prepared(&spec->buffer);
     if (spec->sends) {
         ms_summary_add(task->name, MS_BYTES_MAPPED, spec->buffer.bytes);
+        ms_summary_add(task->name, MS_BYTES_RELAYED,
+                       task->estimate.instant ? spec->buffer.bytes : 0);
     } else if (is_asked) {
         task->source = spec->pattern.source;
         task->tag = spec->pattern.tag;
