@@ -117,8 +117,8 @@ static const char *why_never(const struct ms_local_group *group, const struct ms
         return "it cannot be enqueued on this communicator";
     if (!ms_reducer_has(call->op, call->send.type))
         return "the kernels lack its op or its datatype";
-    return group->lacks_threads ? "some rank runs without MPI_THREAD_MULTIPLE, or it is refused"
-                                : "its arguments are refused, or it is a scan between groups";
+    return group->lacks_threads ? "some rank runs without MPI_THREAD_MULTIPLE"
+                                : "its arguments are wrong";
 }
 
 static const char *explain(const struct ms_bypass_comm *bypass, const struct ms_call *call,

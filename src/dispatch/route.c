@@ -184,6 +184,14 @@ static int bypass_collective(struct ms_call *call, struct ms_comm *comm)
     return err ? err : engine_collective(call, node_comm);
 }
 
+static const char *why_no_bypass(const struct ms_comm *comm)
+{
+    if (!ms_bypass_of(comm))
+        return "the communicator has no bypass";
+    return comm->bypass->group.has_streams ? "a rank of the communicator may enqueue"
+                                           : "that is no neighbour";
+}
+
 int ms_route_staged(struct ms_call *call, struct ms_comm *comm)
 {
     struct ms_staged *staged;
@@ -193,13 +201,16 @@ int ms_route_staged(struct ms_call *call, struct ms_comm *comm)
         return err;
     if (staged && staged->count && ms_verb_has(call->verb, MS_SENDS))
         ms_trace("%s: goes through the MPI to rank %d: %s", call->name, call->send.rank,
-                 ms_bypass_of(comm) ? "that is no neighbour" : "the communicator has no bypass");
+                 why_no_bypass(comm));
     return staged ? ms_issue_staged(call, comm, staged) : call->forward(call);
 }
 
 static int stage_collective(struct ms_call *call, struct ms_comm *comm)
 {
     struct ms_parts parts = {0};
+
+    if (call->selection == MS_SELECTION_NONE) /* or the selection has said why */
+        ms_trace("%s: goes through the MPI: %s", call->name, why_no_bypass(comm));
 
     int err = ms_memory_has_devices() ? ms_parts_of_collective(call, &parts) : MPI_SUCCESS;
     if (!err)

@@ -69,7 +69,8 @@ static bool has_cost_enough(const struct policy *policy, struct tally *tally, si
         return false;
 
     bool lasts = !policy->may_pass || has_lasted(tally);
-    return (tally->bytes += bytes) >= policy->total && lasts;
+    tally->bytes += bytes;
+    return lasts && tally->bytes >= policy->total;
 }
 
 __attribute__((format(printf, 2, 0))) static void warn(enum ms_fallback kind, const char *format,

@@ -335,9 +335,10 @@ static void check(const char *call, const char *cell)
 
 static enum setting find_setting(void)
 {
+    const char *name = getenv("TEST_CASE");
     enum setting setting = BYPASS;
 
-    while (strcmp(setting_names[setting], getenv("TEST_CASE")) != 0)
+    while (name && strcmp(setting_names[setting], name) != 0)
         CHECK(++setting < SETTINGS);
     return setting;
 }

@@ -118,9 +118,10 @@ static void repeat_until_warned(const struct scene *scene)
 
 int main(void)
 {
+    const char *name = getenv("TEST_CASE");
     const struct scene *scene = scenes;
 
-    while (strcmp(scene->name, getenv("TEST_CASE")) != 0)
+    while (name && strcmp(scene->name, name) != 0)
         CHECK(++scene < scenes + COUNT_OF(scenes));
     for (int i = 0; i < COUNT_OF(scene->settings) && scene->settings[i]; i++)
         putenv(scene->settings[i]);
