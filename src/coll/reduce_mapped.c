@@ -318,6 +318,8 @@ static struct ms_block *take_block(struct ms_schedule *schedule, size_t bytes)
 {
     struct ms_block *block = ms_pool_take(&schedule->task->device->arena, bytes);
 
+    if (!block)
+        ms_obstacle_note(ms_self, schedule->task->device, bytes);
     ms_schedule_keep(schedule, block, NULL);
     return block && block->region->exported ? block : NULL;
 }
@@ -363,8 +365,6 @@ static void make_offer(struct ms_schedule *schedule, struct ms_mapped_state *sta
     struct ms_block *out =
         plan->blocks && role.copies_out ? take_block(schedule, state->own.bytes) : in;
     offer->willing = in && out;
-    if (!offer->willing)
-        ms_obstacle_note(ms_self, schedule->task->device, range.bytes);
     if (offer->willing && role.copies_in) {
         ms_rkey_of_block(in, &offer->in);
         ms_schedule_add(
