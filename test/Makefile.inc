@@ -56,6 +56,7 @@ harness_tests = \
 	test/p2p/multiplex_routes_by_index \
 	test/p2p/probe_skips_claimed_messages \
 	test/p2p/send_wait_comes_first \
+	test/p2p/sends_outnumber_descriptors \
 	test/p2p/ssend_waits_for_receiver \
 	test/requests/finished_requests_cost_nothing \
 	test/requests/freed_receives_end \
@@ -77,6 +78,8 @@ harness_tests = \
 	test/rma/windows_take_derived_types \
 	test/streams/enqueue_never_waits \
 	test/streams/finalize_drains \
+	test/streams/group_misuse_is_refused \
+	test/streams/groups_start_together \
 	test/streams/handles_may_go_early \
 	test/streams/null_stream_takes_part \
 	test/streams/pending_recv_survives_stalls \

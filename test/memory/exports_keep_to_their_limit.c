@@ -74,7 +74,7 @@ static void growing_buffers_are_given_back(void)
     char *kept[ROUNDS];
 
     for (int round = 0; round < ROUNDS; round++) {
-        char *buffer = test_alloc(TEST_DEVICE, 2 * MIB + round * 64 * KIB);
+        char *buffer = test_alloc(TEST_DEVICE, 2 * MIB + 64 * KIB * round);
 
         test_case("growing buffers, round %d", round);
         exchange(buffer, buffer + HALO);
@@ -87,19 +87,52 @@ static void growing_buffers_are_given_back(void)
 }
 
 /* Its mapping is told from others by its size. */
+static bool has_mapping(long bytes)
+{
+    int has = test_guarded_mappings(bytes) == 2;
+
+    OK(MPI_Allreduce(MPI_IN_PLACE, &has, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD));
+    return has;
+}
+
+static void exchange_until_mapped(char *buffer, long bytes)
+{
+    for (int tries = 0; exchange(buffer, buffer + HALO), !has_mapping(bytes); tries++) {
+        CHECK(tries < TRIES);
+        test_linger();
+    }
+}
+
 static void regrown_buffer_is_mapped(long bytes)
 {
     char *buffer = test_alloc(TEST_DEVICE, bytes);
-    int found = 0;
 
     test_case("a buffer that has been regrown to %ld bytes", bytes);
-    for (int tries = 0; !found; tries++, test_linger()) {
-        CHECK(tries < TRIES);
-        exchange(buffer, buffer + HALO);
-        found = test_guarded_mappings(bytes) == 2;
-        OK(MPI_Allreduce(MPI_IN_PLACE, &found, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD));
-    }
+    exchange_until_mapped(buffer, bytes);
     test_free(buffer);
+}
+
+/* It comes first, so that the first buffer finds room at once and leaves none. */
+static void room_passes_to_once_declared_buffer(void)
+{
+    const long first_bytes = 7 * MIB, second_bytes = 5 * MIB + 500 * KIB;
+    char *first = test_alloc(TEST_DEVICE, first_bytes);
+    char *second = test_alloc(TEST_DEVICE, second_bytes);
+    MPI_Request requests[2];
+
+    test_case("a buffer that was beyond the limit while it had persistent requests");
+    exchange_until_mapped(first, first_bytes);
+    OK(MPI_Recv_init(second + HALO, HALO, MPI_BYTE, test_peer, 0, q->comm, &requests[0]));
+    OK(MPI_Send_init(second, HALO, MPI_BYTE, test_peer, 0, q->comm, &requests[1]));
+    OK(MPI_Startall(2, requests));
+    OK(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
+    OK(MPI_Request_free(&requests[0]));
+    OK(MPI_Request_free(&requests[1]));
+    while (has_mapping(second_bytes))
+        test_linger();
+    test_free(first);
+    exchange_until_mapped(second, second_bytes);
+    test_free(second);
 }
 
 int main(int argc, char **argv)
@@ -108,6 +141,7 @@ int main(int argc, char **argv)
     q = test_argument(argc, argv, 1, 0) ? test_queue_create_plain()
                                         : test_queue_create(MPI_COMM_WORLD);
 
+    room_passes_to_once_declared_buffer();
     for (long bytes = 300 * KIB; bytes < MIB; bytes += 200 * KIB)
         regrown_buffer_is_mapped(bytes);
     large_field_is_not_mapped();
