@@ -16,6 +16,7 @@
 #include <string.h>
 
 #include "transport/ipc.h"
+#include "transport/obstacle.h"
 #include "util/summary.h"
 
 enum {
@@ -63,6 +64,8 @@ static struct role take_role(const struct ms_plan *plan, const struct ms_group *
     for (int i = 0; i < group->local_count && role.willing; i++) {
         const struct ms_endpoint *endpoint = ms_group_peer(group, group->local[i]).endpoint;
         role.willing = ms_endpoint_can_map(endpoint, plan->sends->buffer.view.device);
+        if (!role.willing)
+            ms_obstacle_note(endpoint, plan->sends->buffer.view.device, plan->bytes);
     }
     /* In place, a reduce-scatter would write over blocks that others still read. */
     role.copies_in = !plan->sends->rkey.id || (plan->in_place && plan->blocks);
@@ -139,6 +142,14 @@ static bool gets_result(const struct ms_plan *plan, int rank)
     return plan->verb != MS_REDUCE || rank == plan->root;
 }
 
+static void count_mapped(const struct ms_schedule *schedule, size_t bytes)
+{
+    const struct ms_mapped_state *state = schedule->state;
+
+    ms_summary_add(schedule->task->name, MS_BYTES_MAPPED, bytes);
+    ms_summary_add(schedule->task->name, MS_BYTES_RELAYED, state->is_relayed ? bytes : 0);
+}
+
 void ms_reduce_mapped_add(struct ms_schedule *schedule, size_t bytes, char *const *in,
                           char *const *out, char *sole_target)
 {
@@ -152,8 +163,7 @@ void ms_reduce_mapped_add(struct ms_schedule *schedule, size_t bytes, char *cons
         if (gets_result(schedule->plan, schedule->node.ranks[i]))
             add_target(reduction, (uintptr_t)out[i]);
 
-    ms_summary_add(schedule->task->name, MS_BYTES_MAPPED,
-                   (size_t)(reduction->sources + reduction->targets - 2) * bytes);
+    count_mapped(schedule, (size_t)(reduction->sources + reduction->targets - 2) * bytes);
 }
 
 static void add_reduction(struct ms_schedule *schedule, const struct ms_mapped_state *state,
@@ -203,6 +213,9 @@ static void finish_across_nodes(struct ms_schedule *schedule, const struct ms_ma
                                              .to = ms_view_from(state->out[i], state->own.first),
                                              .from = state->share,
                                              .size = state->own.bytes});
+    for (int i = 0; i < schedule->node.size; i++)
+        if (i != schedule->node.self && gets_result(schedule->plan, schedule->node.ranks[i]))
+            count_mapped(schedule, state->own.bytes);
     ms_schedule_fence(schedule);
 }
 
@@ -305,6 +318,8 @@ static struct ms_block *take_block(struct ms_schedule *schedule, size_t bytes)
 {
     struct ms_block *block = ms_pool_take(&schedule->task->device->arena, bytes);
 
+    if (!block)
+        ms_obstacle_note(ms_self, schedule->task->device, bytes);
     ms_schedule_keep(schedule, block, NULL);
     return block && block->region->exported ? block : NULL;
 }
@@ -338,7 +353,7 @@ static void make_offer(struct ms_schedule *schedule, struct ms_mapped_state *sta
         offer->out = output(plan)->rkey;
     offer->in.offset += offset_of(plan, range.first);
     offer->out.offset += offset_of(plan, range.first);
-    if (!role.copies_in && !role.copies_out)
+    if (!(state->is_relayed = role.copies_in || role.copies_out))
         return;
     if (plan->may_take_rounds) {
         offer_rounds(schedule, role, offer);

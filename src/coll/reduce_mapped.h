@@ -15,6 +15,7 @@ struct ms_mapped_state {
     struct ms_mapped_offer offers[MS_REDUCE_RANKS];
     struct ms_view in[MS_REDUCE_RANKS], out[MS_REDUCE_RANKS];
     uint8_t votes[MS_REDUCE_RANKS];
+    bool is_relayed;         /* our own memory stands in for the input or the output */
     uint64_t urged_at;       /* by a rank that is present */
     struct ms_view stand_in; /* our own memory, in place of an output that peers cannot map */
     struct ms_range own;     /* the share that this rank reduces... */

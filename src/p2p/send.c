@@ -12,6 +12,7 @@
 #include "p2p/flow.h"
 #include "p2p/pending.h"
 #include "p2p/protocol.h"
+#include "transport/obstacle.h"
 #include "util/log.h"
 #include "util/summary.h"
 
@@ -136,6 +137,9 @@ static void send_rts(struct ms_transfer *send)
 {
     struct ms_view message = message_of(send);
     bool has_rndv = message.device && ms_send_rndv_open(send);
+
+    if (message.device && !has_rndv)
+        ms_obstacle_note(send->state.peer.endpoint, message.device, send->spec.buffer.bytes);
 
     int err = has_rndv ? MPI_SUCCESS : ms_send_stage(send, message, send->spec.buffer.bytes);
     if (err) {
