@@ -153,14 +153,15 @@ static void count_mapped(const struct ms_schedule *schedule, size_t bytes)
 void ms_reduce_mapped_add(struct ms_schedule *schedule, size_t bytes, char *const *in,
                           char *const *out, char *sole_target)
 {
-    struct ms_reduction *reduction = ms_reduce_add_kernel(schedule, bytes, schedule->node.size);
+    struct ms_team node = schedule->node;
+    struct ms_reduction *reduction = ms_reduce_add_kernel(schedule, bytes, node.size);
 
-    for (int i = 0; i < schedule->node.size; i++)
+    for (int i = 0; i < node.size; i++)
         reduction->at[i] = (uintptr_t)in[i];
     if (sole_target)
         add_target(reduction, (uintptr_t)sole_target);
-    for (int i = 0; i < schedule->node.size && !sole_target; i++)
-        if (gets_result(schedule->plan, schedule->node.ranks[i]))
+    for (int i = 0; i < node.size && !sole_target; i++)
+        if (gets_result(schedule->plan, node.ranks[i]))
             add_target(reduction, (uintptr_t)out[i]);
 
     count_mapped(schedule, (size_t)(reduction->sources + reduction->targets - 2) * bytes);

@@ -30,9 +30,9 @@ enum ms_target_state {
 
 struct ms_send_rndv {
     struct ms_rndv_send data;
-    enum ms_target_state target_state;
     char *target;
     struct ms_mapping *mapping;
+    enum ms_target_state target_state;
     bool is_landing; /* the target is a block of the receiver's */
     bool is_relayed; /* through device memory of either side's */
     bool is_staged;  /* the rest has gone to the host, for the bulk */

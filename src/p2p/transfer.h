@@ -30,13 +30,14 @@ enum ms_phase {
 /* What changes while a transfer runs. */
 struct ms_transfer_state {
     enum ms_phase phase;
+    bool in_bulk, owes_done;
+    bool is_pending;       /* see pending.h */
+    bool has_begun_native; /* see engine/native.h */
     struct ms_peer peer;
     uint64_t id, peer_id;
     size_t offered; /* the bytes that the sender has */
     size_t length;  /* those that the receiver has yet to take */
     size_t pulled;  /* before the rest went another way */
-    bool in_bulk, owes_done;
-    bool is_pending; /* see pending.h */
     union {
         struct ms_send_rndv send;
         struct ms_receive_rndv receive;
@@ -49,8 +50,6 @@ struct ms_transfer_state {
     size_t total, queued, copied;
     unsigned pending;
     bool shared, is_helped;
-
-    bool has_begun_native; /* see engine/native.h */
 };
 
 struct ms_transfer {
