@@ -146,7 +146,7 @@ static int give_world_a_stream(bool may_enqueue)
             err = ms_nccl_begin(handles[i], comm, false);
     }
     if (stream && stream->kind != MS_STREAM_DEVICE && full && may_enqueue)
-        ms_engine.has_stream = true;
+        ms_engine.may_enqueue = true;
     if (stream)
         stream->freed = true; /* not the program's to free */
     ms_stream_release(stream);
@@ -236,6 +236,8 @@ MS_EXPORT int MPI_Init_thread(int *argc, char ***argv, int required, int *provid
     ms_redirect();
     struct ms_needs needs = ms_needs_find();
     bool may_enqueue = needs.streams || needs.may_load_streams;
+    if (needs.streams)
+        ms_engine.may_enqueue = true;
     ms_bootstrap_begin();
     ms_settings_read();
     ms_error_forget(); /* until there is an MPI to raise it */

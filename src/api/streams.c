@@ -95,7 +95,7 @@ MS_EXPORT int MPIX_Stream_create(MPI_Info info, MPIX_Stream *stream)
         created->in_background = ms_hint_is(info, "mpistream_background", "true");
         *stream = created->handle;
     }
-    ms_engine.has_stream = true;
+    ms_engine.may_enqueue = true;
     ms_endpoint_announce();
     return raise_on_world(err);
 }

@@ -65,7 +65,7 @@ bool ms_native_may_be_overtaken(bool blocks)
 
 bool ms_native_is_allowed(bool blocks)
 {
-    return !is_withdrawn && !(ms_engine.has_stream && ms_native_may_be_overtaken(blocks));
+    return !is_withdrawn && !(ms_engine.may_enqueue && ms_native_may_be_overtaken(blocks));
 }
 
 /* This counts and then looks, and ms_native_withdraw() does the reverse. */

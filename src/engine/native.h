@@ -1,9 +1,9 @@
 /* When device memory may be handed to a CUDA-aware MPI. Such an operation is called native.
  *
  * The MPI makes copies of its own, which can be stuck while a stream waits, and with them the
- * progress thread that the stream waits for. So once the program has a stream, only operations that
- * no enqueue call can overtake are native. Its first enqueue call ends that too, and first sees
- * those through that are under way. */
+ * progress thread that the stream waits for. So once the program has a stream, or from the start if
+ * it imports the calls for one, only operations that no enqueue call can overtake are native. Its
+ * first enqueue call ends that too, and first sees those through that are under way. */
 #ifndef MS_ENGINE_NATIVE_H
 #define MS_ENGINE_NATIVE_H
 

@@ -1,6 +1,6 @@
-/* Between nodes, a CUDA-aware MPI gets device memory until the program has a stream, whatever it
- * imports. The first enqueue call sees through what the MPI then still has, and waits for no peer
- * that waits for it. Each rank's peer is on the other of two nodes. */
+/* Between nodes, a CUDA-aware MPI gets device memory until the program has a stream, unless it
+ * imports the calls for one. The first enqueue call sees through what the MPI then still has, and
+ * waits for no peer that waits for it. Each rank's peer is on the other of two nodes. */
 #include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
@@ -189,6 +189,24 @@ static void receive_from_any(void)
     test_queue_destroy(q);
 }
 
+/* No enqueue call can then find a receive in the MPI. */
+static void import_streams(void)
+{
+    MPI_Request requests[2];
+
+    post(requests);
+    finish(requests, 0);
+    block(2);
+}
+
+static void forget_imports(void)
+{
+    __typeof__(&test_aware_forget_imports) forget;
+
+    CHECK((*(void **)&forget = dlsym(RTLD_DEFAULT, "test_aware_forget_imports")));
+    forget();
+}
+
 int main(void)
 {
     const char *name = getenv("TEST_CASE");
@@ -205,7 +223,12 @@ int main(void)
     source = peer = (test_rank + test_size / 2) % test_size;
     out = test_alloc(TEST_DEVICE, BYTES);
     in = test_alloc(TEST_DEVICE, BYTES);
-    if (!strcmp(name, "unmatched"))
+    if (strcmp(name, "imports") != 0)
+        forget_imports();
+
+    if (!strcmp(name, "imports"))
+        import_streams();
+    else if (!strcmp(name, "unmatched"))
         leave_unmatched();
     else if (!strcmp(name, "wildcard"))
         receive_from_any();

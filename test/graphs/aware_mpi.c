@@ -10,6 +10,7 @@
 #include "device/device.h"
 #include "device/guarded.h"
 #include "engine/cuda_support.h"
+#include "engine/engine.h"
 #include "util/error.h"
 #include "util/export.h"
 #include "util/map.h"
@@ -17,6 +18,11 @@
 MS_EXPORT atomic_int test_aware_operations;
 
 static struct ms_map persistent; /* the requests that are on device memory */
+
+MS_EXPORT void test_aware_forget_imports(void)
+{
+    ms_engine.may_enqueue = false;
+}
 
 static bool is_taken(const void *buf)
 {

@@ -1,5 +1,5 @@
 /* A stand-in for a CUDA-aware MPI on the cpu back end, which TEST_AWARE_MPI turns on in the
- * recorder's library. Tests look the count up by name. */
+ * recorder's library. Tests look these up by name. */
 #ifndef TEST_AWARE_MPI_H
 #define TEST_AWARE_MPI_H
 
@@ -7,5 +7,8 @@
 
 /* The sends, receives and allreduces that the MPI has started on device memory. */
 extern atomic_int test_aware_operations;
+
+/* After MPI_Init: makes the program one whose code for streams is loaded later. */
+void test_aware_forget_imports(void);
 
 #endif
