@@ -129,6 +129,6 @@ int main(void)
 
     summary_finish();
     CHECK(summary_bypassed("MPI_Allreduce") > 0 && summary_bypassed("MPI_Iallreduce") > 0);
-    CHECK_EQ(summary_staged("MPI_Allreduce"), test_rank % 2 * 2 * test_size * 2 * sizeof *terms);
+    CHECK_EQ(summary_staged("MPI_Allreduce"), sizeof *terms * (test_rank % 2) * 2 * test_size * 2);
     return 0;
 }

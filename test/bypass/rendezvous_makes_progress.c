@@ -289,6 +289,6 @@ int main(void)
     }
     test_queue_destroy(q);
     summary_finish();
-    CHECK(test_rank || getenv("TEST_REFUSE") || summary_bypassed("MPI_Send") > 12 * 3 * MIB);
+    CHECK(test_rank || getenv("TEST_REFUSE") || summary_bypassed("MPI_Send") > 3 * MIB * 12);
     return 0;
 }

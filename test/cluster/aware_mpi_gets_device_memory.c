@@ -57,6 +57,7 @@ static void finish(MPI_Request *requests, int native)
     OK(MPI_Waitall(2, requests, statuses));
     CHECK_STATUS(statuses, peer, 0, BYTES);
     CHECK(has_arrived());
+    test_barrier(); /* a send that was freed has then been made too */
     expect_native(native);
 }
 
@@ -88,7 +89,6 @@ static void cancel_and_free(void)
     post(requests);
     OK(MPI_Request_free(&requests[1]));
     finish(requests, 2);
-    test_barrier();
 }
 
 /* Gives whether the first enqueue call has warned. */

@@ -13,7 +13,8 @@ enum {
 
 /* The flood's tags are below these. */
 enum tag {
-    CANCELLED = MESSAGES,
+    SETTLE = MESSAGES,
+    CANCELLED,
     SYNCHRONOUS,
     BUFFERED,
     EMPTY,
@@ -66,6 +67,7 @@ static void receive_behind_flood(void)
     MPI_Status status;
     int flag;
 
+    OK(MPI_Recv(NULL, 0, MPI_BYTE, 1, SETTLE, q->comm, MPI_STATUS_IGNORE));
     OK(MPI_Recv(NULL, 0, MPI_BYTE, 1, EMPTY, q->comm, MPI_STATUS_IGNORE));
     OK(MPI_Iprobe(1, CANCELLED, q->comm, &flag, MPI_STATUS_IGNORE));
     CHECK(!flag);
@@ -102,6 +104,8 @@ static void flood(enum test_kind kind, enum test_form form, long memory)
     for (long seed = 0; seed < SEEDS; seed++)
         test_fill(q, out + seed * TEST_INLINE, TEST_INLINE, (int)seed);
     for (long i = 0; i < MESSAGES && test_rank == 1; i++) {
+        if (i == MESSAGES - 1) /* from here on, no credits are on their way */
+            OK(MPI_Ssend(NULL, 0, MPI_BYTE, 0, SETTLE, q->comm));
         OK((form == TEST_LEGACY ? MPI_Isend : MPIX_Isend_enqueue)(out + i % SEEDS * TEST_INLINE,
                                                                   TEST_INLINE, MPI_BYTE, 0, (int)i,
                                                                   q->comm, &requests[i]));
