@@ -8,7 +8,8 @@
 enum {
     MESSAGES = 80 * MIB / TEST_INLINE,
     MOST_GROWTH = 56 * MIB,
-    SEEDS = 7
+    SEEDS = 7,
+    BURST = 256
 };
 
 /* The flood's tags are below these. */
@@ -33,6 +34,14 @@ static bool is_complete(MPI_Request request)
 
     OK(MPI_Request_get_status(request, &flag, MPI_STATUS_IGNORE));
     return flag;
+}
+
+/* Keeps the host no further ahead than on a GPU, and lets the credits that have been granted
+ * arrive, so that the flood uses them all. */
+static void settle(void)
+{
+    test_sync(q);
+    OK(MPI_Ssend(NULL, 0, MPI_BYTE, 0, SETTLE, q->comm));
 }
 
 static void send_behind_flood(const char *out)
@@ -67,7 +76,8 @@ static void receive_behind_flood(void)
     MPI_Status status;
     int flag;
 
-    OK(MPI_Recv(NULL, 0, MPI_BYTE, 1, SETTLE, q->comm, MPI_STATUS_IGNORE));
+    for (int i = 0; i < MESSAGES; i += BURST)
+        OK(MPI_Recv(NULL, 0, MPI_BYTE, 1, SETTLE, q->comm, MPI_STATUS_IGNORE));
     OK(MPI_Recv(NULL, 0, MPI_BYTE, 1, EMPTY, q->comm, MPI_STATUS_IGNORE));
     OK(MPI_Iprobe(1, CANCELLED, q->comm, &flag, MPI_STATUS_IGNORE));
     CHECK(!flag);
@@ -104,13 +114,11 @@ static void flood(enum test_kind kind, enum test_form form, long memory)
     for (long seed = 0; seed < SEEDS; seed++)
         test_fill(q, out + seed * TEST_INLINE, TEST_INLINE, (int)seed);
     for (long i = 0; i < MESSAGES && test_rank == 1; i++) {
-        if (i == MESSAGES - 1) /* from here on, no credits are on their way */
-            OK(MPI_Ssend(NULL, 0, MPI_BYTE, 0, SETTLE, q->comm));
         OK((form == TEST_LEGACY ? MPI_Isend : MPIX_Isend_enqueue)(out + i % SEEDS * TEST_INLINE,
                                                                   TEST_INLINE, MPI_BYTE, 0, (int)i,
                                                                   q->comm, &requests[i]));
-        if (i % 256 == 0) /* so the host is never further ahead than on a GPU */
-            test_sync(q);
+        if (i % BURST == 0)
+            settle();
     }
     if (test_rank == 1)
         send_behind_flood(out);
