@@ -31,13 +31,28 @@ static bool may_pack_late(const struct ms_transfer *send, const struct ms_place 
     return !send->spec.snapshot && !send->task.blocks && !ms_engine.ever_enqueued;
 }
 
+/* The pending sends count too. Otherwise each grant would let all that the host has enqueued ahead
+ * join them. */
+static bool is_likely_to_have_credit(const struct ms_peer *peer, size_t bytes)
+{
+    return ms_flow_left_after(peer, bytes) >= ms_flow_credits(peer)->pending;
+}
+
+static void count_pending(const struct ms_transfer *send, int sign)
+{
+    if (send->spec.synchronous)
+        return;
+    ms_engine.pending_sends += sign;
+    ms_flow_credits(&send->state.peer)->pending += sign * (int64_t)send->spec.buffer.bytes;
+}
+
 bool ms_pending_prepare_slow(struct ms_transfer *send, const struct ms_place *place)
 {
     const struct ms_buffer *buffer = &send->spec.buffer;
     struct ms_peer peer = ms_group_peer(send->task.comm->group, send->spec.pattern.source);
     struct ms_estimate *estimate = &send->task.estimate;
 
-    if (!may_pack_late(send, place) || ms_flow_left_after(&peer, buffer->bytes) >= 0)
+    if (!may_pack_late(send, place) || is_likely_to_have_credit(&peer, buffer->bytes))
         return false;
     ms_block_release(send->early);
     send->early = NULL;
@@ -67,7 +82,7 @@ void ms_pending_start(struct ms_transfer *send)
         ms_transfer_enroll(send);
     send->state.is_pending = true;
     ms_list_append(&unfetched, &send->posted.link);
-    ms_engine.pending_sends += !send->spec.synchronous;
+    count_pending(send, 1);
 
     struct ms_envelope header = envelope_of(send, MS_HEADER);
     header.flags = send->spec.synchronous ? MS_SYNCHRONOUS : 0;
@@ -78,7 +93,7 @@ void ms_pending_start(struct ms_transfer *send)
 static void end(struct ms_transfer *send)
 {
     send->state.is_pending = false;
-    ms_engine.pending_sends -= !send->spec.synchronous;
+    count_pending(send, -1);
     ms_transfer_end(send);
 }
 

@@ -110,7 +110,8 @@ enum ms_path {
  * only the engine writes it. */
 struct ms_credits {
     /* For our sends. */
-    _Atomic int64_t spent; /* what has been charged, less what has been granted */
+    _Atomic int64_t spent;   /* what has been charged, less what has been granted */
+    _Atomic int64_t pending; /* bytes of pending sends, but for the synchronous ones */
     uint32_t grants_received;
 
     /* For the peer's. */

@@ -199,14 +199,6 @@ static void import_streams(void)
     block(2);
 }
 
-static void forget_imports(void)
-{
-    __typeof__(&test_aware_forget_imports) forget;
-
-    CHECK((*(void **)&forget = dlsym(RTLD_DEFAULT, "test_aware_forget_imports")));
-    forget();
-}
-
 int main(void)
 {
     const char *name = getenv("TEST_CASE");
@@ -224,7 +216,7 @@ int main(void)
     out = test_alloc(TEST_DEVICE, BYTES);
     in = test_alloc(TEST_DEVICE, BYTES);
     if (strcmp(name, "imports") != 0)
-        forget_imports();
+        aware_mpi_forget_imports();
 
     if (!strcmp(name, "imports"))
         import_streams();

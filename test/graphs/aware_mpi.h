@@ -3,12 +3,21 @@
 #ifndef TEST_AWARE_MPI_H
 #define TEST_AWARE_MPI_H
 
+#include <dlfcn.h>
 #include <stdatomic.h>
 
 /* The sends, receives and allreduces that the MPI has started on device memory. */
 extern atomic_int test_aware_operations;
 
-/* After MPI_Init: makes the program one whose code for streams is loaded later. */
 void test_aware_forget_imports(void);
+
+/* After MPI_Init: makes the program one whose code for streams is loaded later. */
+static inline void aware_mpi_forget_imports(void)
+{
+    __typeof__(&test_aware_forget_imports) forget;
+
+    *(void **)&forget = dlsym(RTLD_DEFAULT, "test_aware_forget_imports");
+    forget();
+}
 
 #endif

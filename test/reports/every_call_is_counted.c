@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../graphs/aware_mpi.h"
 #include "../lib/summary.h"
 
 enum {
@@ -353,6 +354,8 @@ int main(void)
     if (setting == STAGED)
         setenv("MPISTREAM_NATIVE", "off", 1);
     summary_init(MPI_THREAD_MULTIPLE);
+    if (setting == AWARE)
+        aware_mpi_forget_imports();
 
     struct test_queue *q = setting >= FULL ? test_queue_create(MPI_COMM_WORLD) : NULL;
     OK(MPI_Comm_dup(q ? q->comm : MPI_COMM_WORLD, &comm));
