@@ -60,6 +60,7 @@ static struct fetch *create(const struct ms_envelope *header, const struct ms_fl
     fetch->request.send = header->from;
     fetch->request.bytes = (uint32_t)header->bytes;
     fetch->request.grants = address->grants;
+    fetch->request.has_credit = header->flags & MS_HAS_CREDIT;
     fetch->header = *header;
     fetch->header.payload_bytes = sizeof(struct fetch *);
     if (!ms_map_put(&fetches, key_of(header), fetch))

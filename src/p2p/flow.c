@@ -127,16 +127,16 @@ static int64_t widen(const struct ms_peer *peer, int64_t window)
 }
 
 /* Whether the sender was out of credit although it had all that has been granted. */
-static bool is_up_to_date(const struct ms_flow_request *request)
+static bool needs_grant(const struct ms_flow_request *request)
 {
-    return request->grants == ms_flow_credits(&request->peer)->grants_sent;
+    return !request->has_credit && request->grants == ms_flow_credits(&request->peer)->grants_sent;
 }
 
 void ms_flow_widen(const struct ms_flow_request *request)
 {
     const struct ms_peer *peer = &request->peer;
     int64_t window = MS_MIN(MS_MAX(2 * window_of(peer), MS_FIRST_WINDOW), WIDEST_WINDOW);
-    int64_t gain = is_up_to_date(request) ? widen(peer, window) : 0;
+    int64_t gain = needs_grant(request) ? widen(peer, window) : 0;
 
     if (gain)
         grant(peer, gain);
@@ -180,7 +180,7 @@ static void lend(void)
         struct ms_flow_request *request = oldest_request();
         const struct ms_peer *peer = &request->peer;
 
-        if (!request->peer_link.next && is_up_to_date(request)) {
+        if (!request->peer_link.next && needs_grant(request)) {
             add_to_balance(ms_flow_credits(peer), -window_of(peer));
             grant(peer, window_of(peer));
         }

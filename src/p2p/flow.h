@@ -33,7 +33,7 @@ struct ms_flow_request {
     struct ms_peer peer;
     uint64_t send; /* its id */
     uint32_t bytes, grants;
-    bool is_queued, is_charged;
+    bool has_credit, is_queued, is_charged;
 };
 
 static inline struct ms_credits *ms_flow_credits(const struct ms_peer *peer)

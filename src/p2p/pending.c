@@ -86,6 +86,8 @@ void ms_pending_start(struct ms_transfer *send)
 
     struct ms_envelope header = envelope_of(send, MS_HEADER);
     header.flags = send->spec.synchronous ? MS_SYNCHRONOUS : 0;
+    if (ms_flow_left_after(&send->state.peer, send->spec.buffer.bytes) >= 0)
+        header.flags |= MS_HAS_CREDIT;
     ms_fifo_stamp(send->task.comm, send->spec.pattern.source, &header);
     ms_flow_tell(&send->state.peer, header);
 }

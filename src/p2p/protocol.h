@@ -36,7 +36,8 @@ enum ms_message_flag {
     MS_ONLY_BULK = 1,   /* ASK: the sender has no other way left */
     MS_CHARGED = 2,     /* EAGER: it holds credits until it is received */
     MS_SYNCHRONOUS = 4, /* HEADER: only a receive may fetch it */
-    MS_COUNTED = 8 /* EAGER, RTS: it is pending on a board, and "to" has its stamp: see fifo.h */
+    MS_COUNTED = 8, /* EAGER, RTS: it is pending on a board, and "to" has its stamp: see fifo.h */
+    MS_HAS_CREDIT = 16 /* HEADER: it is pending only because it was not packed ahead */
 };
 
 struct ms_return_address {

@@ -40,6 +40,16 @@ static void enqueue_send(enum form form)
     OK(MPIX_Wait_enqueue(&request, MPI_STATUS_IGNORE));
 }
 
+/* Keeps the host no further ahead than on a GPU. The probe does the engine's part, in case the
+ * progress thread has no core. */
+static void catch_up(void)
+{
+    int flag;
+
+    test_sync(q);
+    OK(MPI_Iprobe(1, END, q->comm, &flag, MPI_STATUS_IGNORE));
+}
+
 static void send_flood(enum form form)
 {
     struct test_exec *exec = NULL;
@@ -54,8 +64,8 @@ static void send_flood(enum form form)
             test_replay(q, exec, 1);
         else
             enqueue_send(form);
-        if (i % 256 == 0) /* so the host is never further ahead than on a GPU */
-            test_sync(q);
+        if (i % 256 == 0)
+            catch_up();
     }
     test_sync(q);
     OK(MPI_Send(NULL, 0, MPI_BYTE, 1, END, q->comm));
