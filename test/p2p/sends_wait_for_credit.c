@@ -44,9 +44,9 @@ static void settle(void)
     OK(MPI_Ssend(NULL, 0, MPI_BYTE, 0, SETTLE, q->comm));
 }
 
-static void send_behind_flood(const char *out)
+static void cancel_behind_flood(const char *out)
 {
-    MPI_Request cancelled, others[3], reply;
+    MPI_Request cancelled;
     MPI_Status status;
     int flag;
 
@@ -55,6 +55,11 @@ static void send_behind_flood(const char *out)
     OK(MPI_Wait(&cancelled, &status));
     OK(MPI_Test_cancelled(&status, &flag));
     CHECK(flag);
+}
+
+static void send_behind_flood(const char *out)
+{
+    MPI_Request others[3], reply;
 
     OK(MPI_Issend(out, TEST_INLINE, MPI_BYTE, 0, SYNCHRONOUS, q->comm, &others[0]));
     memset(on_host, 'b', sizeof on_host);
@@ -120,6 +125,9 @@ static void flood(enum test_kind kind, enum test_form form, long memory)
         if (i % BURST == 0)
             settle();
     }
+    /* Enqueued sends that are pending leave credits unused, which a later send may take. */
+    if (test_rank == 1 && form == TEST_LEGACY)
+        cancel_behind_flood(out);
     if (test_rank == 1)
         send_behind_flood(out);
     else if (test_rank == 0)
