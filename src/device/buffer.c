@@ -280,6 +280,15 @@ static void drop_copies(struct ms_layout *layout)
     }
 }
 
+/* Threads, unlike kernels, may not write even the same bytes at once. So the cpu back end gets a
+ * layout before any queue can see it. */
+static void upload_at_once(struct ms_layout_copy *copy, size_t bytes)
+{
+    struct ms_rows rows = {copy->words->at, copy->source->at, bytes, .count = 1};
+
+    copy->arrived = !copy->device->ops->copy(copy->device, NULL, &rows);
+}
+
 static int make_copy(struct ms_layout *layout, struct ms_device *device)
 {
     static struct ms_lock lock;
@@ -297,6 +306,8 @@ static int make_copy(struct ms_layout *layout, struct ms_device *device)
     bool wanted = !err && !ms_layout_copy_on(layout, device);
     if (wanted) {
         memcpy(copy->source->at, layout->words, bytes);
+        if (device->ops == &ms_backend_cpu)
+            upload_at_once(copy, bytes);
         copy->next = layout->copies;
         layout->drop_copies = drop_copies;
         layout->copies = copy;
@@ -320,6 +331,8 @@ static int upload(struct ms_layout *layout, const struct ms_place *place)
                            layout->word_count * sizeof *layout->words, .count = 1};
     struct ms_launch launch = {.moves = 1};
 
+    if (copy->arrived)
+        return MPI_SUCCESS;
     if (!place->device->has_kernels) /* it may have by the time of the copy */
         return place->device->ops->copy(place->device, place->queue, &rows);
     launch.move[0] = (struct ms_move){
