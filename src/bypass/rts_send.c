@@ -134,14 +134,10 @@ static bool open_relayed(struct ms_rts_send *send, const struct ms_buffer *buffe
 {
     struct ms_device *device = buffer->view.device;
     struct ms_reservation staging = ms_rndv_staging_for(device, buffer->bytes);
-    struct ms_block *packed = NULL;
 
     if (staging.pool && !ms_pool_reserve(staging.pool, staging.bytes))
         send->staging = staging;
-    if (ms_rndv_may_pack(buffer->bytes))
-        packed = ms_pool_take(&device->arena, buffer->bytes);
-    send->is_relayed = (packed || device->rings.bytes) &&
-                       ms_rndv_open(&send->data, send->to->endpoint, buffer, NULL, packed) &&
+    send->is_relayed = ms_rndv_open_relayed(&send->data, send->to->endpoint, buffer) &&
                        !ms_rndv_fill(&send->data, copier);
     ms_error_forget();
     return send->is_relayed;
@@ -157,7 +153,7 @@ static bool open_data(struct ms_rts_send *send, const struct ms_buffer *buffer,
 
     ms_export_buffer(buffer, is_large, held, &rkey);
     if (ms_rndv_can_offer(to, buffer, &rkey))
-        return ms_rndv_open(&send->data, to, buffer, &rkey, NULL);
+        return ms_rndv_open(&send->data, to, buffer, &rkey);
     return is_large && open_relayed(send, buffer, copier);
 }
 

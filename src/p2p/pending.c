@@ -62,19 +62,6 @@ bool ms_pending_prepare_slow(struct ms_transfer *send, const struct ms_place *pl
     return true;
 }
 
-static struct ms_envelope envelope_of(const struct ms_transfer *send, enum ms_message_kind kind)
-{
-    const struct ms_pattern *pattern = &send->spec.pattern;
-
-    return (struct ms_envelope){.context = pattern->context,
-                                .from = send->state.id,
-                                .bytes = send->spec.buffer.bytes,
-                                .source = send->task.comm->group->rank,
-                                .tag = pattern->tag,
-                                .index = (int16_t)pattern->index,
-                                .kind = (uint8_t)kind};
-}
-
 void ms_pending_start(struct ms_transfer *send)
 {
     ms_trace("%s: no credit at rank %d", send->task.name, send->spec.pattern.source);
@@ -84,7 +71,7 @@ void ms_pending_start(struct ms_transfer *send)
     ms_list_append(&unfetched, &send->posted.link);
     count_pending(send, 1);
 
-    struct ms_envelope header = envelope_of(send, MS_HEADER);
+    struct ms_envelope header = ms_send_envelope(send, MS_HEADER);
     header.flags = send->spec.synchronous ? MS_SYNCHRONOUS : 0;
     if (ms_flow_left_after(&send->state.peer, send->spec.buffer.bytes) >= 0)
         header.flags |= MS_HAS_CREDIT;
@@ -103,7 +90,7 @@ static void send_data(struct ms_transfer *send)
 {
     const struct ms_peer *peer = &send->state.peer;
     struct ms_view data = send->early ? ms_view_of_block(send->early) : send->spec.buffer.view;
-    struct ms_envelope envelope = envelope_of(send, MS_DATA);
+    struct ms_envelope envelope = ms_send_envelope(send, MS_DATA);
 
     envelope.payload_bytes = (uint16_t)envelope.bytes;
     ms_summary_add(send->task.name, peer->endpoint->inbox ? MS_BYTES_SHARED : MS_BYTES_MPI,

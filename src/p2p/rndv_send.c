@@ -22,17 +22,14 @@ bool ms_send_rndv_open(struct ms_transfer *send)
     struct ms_endpoint *to = send->state.peer.endpoint;
     const struct ms_buffer *buffer = &send->spec.buffer;
     struct ms_device *device = buffer->view.device;
-    struct ms_block *packed = NULL;
 
     if (send->zero_copy)
-        return ms_rndv_open(&own->data, to, buffer, &send->spec.rkey, NULL);
+        return ms_rndv_open(&own->data, to, buffer, &send->spec.rkey);
     if (!ms_endpoint_can_map(to, device))
         return false;
-    if (ms_rndv_may_pack(buffer->bytes))
-        packed = ms_pool_take(&device->arena, buffer->bytes);
-    own->is_relayed =
-        (packed || device->rings.bytes) && ms_rndv_open(&own->data, to, buffer, NULL, packed);
-    if (own->is_relayed && !packed) /* to see when the ring is due to be filled */
+    own->is_relayed = ms_rndv_open_relayed(&own->data, to, buffer);
+    if (own->is_relayed &&
+        own->data.rndv->is_pipelined) /* to see when the ring is due to be filled */
         ms_engine_watch(&send->task);
     return own->is_relayed;
 }

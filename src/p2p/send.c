@@ -72,7 +72,7 @@ static struct ms_envelope address(const struct ms_comm *comm, const struct ms_pa
                                 .kind = (uint8_t)kind};
 }
 
-static struct ms_envelope envelope_of(const struct ms_transfer *send, enum ms_message_kind kind)
+struct ms_envelope ms_send_envelope(const struct ms_transfer *send, enum ms_message_kind kind)
 {
     struct ms_envelope envelope =
         address(send->task.comm, &send->spec.pattern, send->spec.buffer.bytes, kind);
@@ -150,7 +150,7 @@ static void send_rts(struct ms_transfer *send)
              send->spec.pattern.source, has_rndv ? "in device memory" : "from the host");
 
     uint32_t number = has_rndv ? ms_rndv_number(&send->state.send.data) : 0;
-    struct ms_envelope envelope = envelope_of(send, MS_RTS);
+    struct ms_envelope envelope = ms_send_envelope(send, MS_RTS);
 
     envelope.payload_bytes = has_rndv ? sizeof number : 0;
     ms_transfer_enroll(send);
@@ -265,7 +265,7 @@ static void cancel(struct ms_task *task)
     struct ms_transfer *send = ms_transfer_of(task);
     const struct ms_peer *peer = &send->state.peer;
     struct ms_return_address address = {peer->fabric->id, peer->fabric->rank};
-    struct ms_envelope envelope = envelope_of(send, MS_CANCEL);
+    struct ms_envelope envelope = ms_send_envelope(send, MS_CANCEL);
 
     envelope.payload_bytes = sizeof address;
     if (send->state.phase == MS_UNMATCHED)

@@ -5,6 +5,7 @@
 
 #include "engine/task.h"
 #include "p2p/match.h"
+#include "p2p/protocol.h"
 #include "p2p/rndv.h"
 #include "transport/bulk.h"
 
@@ -168,6 +169,7 @@ int ms_send_stage(struct ms_transfer *send, struct ms_view message, size_t bytes
 void ms_receive_copy(struct ms_transfer *receive, struct ms_view from);
 void ms_receive_in_bulk(struct ms_transfer *receive);
 
+struct ms_envelope ms_send_envelope(const struct ms_transfer *send, enum ms_message_kind kind);
 void ms_send_hear(struct ms_transfer *send, const struct ms_envelope *envelope);
 void ms_receive_match(struct ms_transfer *receive, const struct ms_envelope *envelope,
                       const void *payload);

@@ -12,7 +12,7 @@
 #include "util/settings.h"
 
 enum {
-    REFUSALS = 256,
+    MISSES = 256,
     RECLAIM_EVERY_NS = 1000000,
     LONGEST_IDLE_NS = 1000000000, /* while others wait for room */
     FIRST_RETRY_NS = 10000000,
@@ -36,9 +36,9 @@ static size_t ever_used, charged;
 static uint64_t reclaimed_at;
 
 /* Allocations that were refused lately, since each question costs a search of the table. */
-static struct refusal {
+static struct miss {
     uint64_t id, until;
-} refusals[REFUSALS];
+} misses[MISSES];
 
 static uint64_t key_of(uint64_t id, uintptr_t device)
 {
@@ -213,12 +213,12 @@ static void explain_limit(const struct ms_memory *memory)
 /* Called with the lock, which it drops meanwhile. */
 static struct ms_exported *create(const struct ms_memory *memory, bool is_declared)
 {
-    struct refusal *refusal = &refusals[memory->id % REFUSALS];
+    struct miss *miss = &misses[memory->id % MISSES];
     struct ms_rkey rkey = {0};
 
-    if (!is_declared && refusal->id == memory->id && ms_now_ns() < refusal->until)
+    if (!is_declared && miss->id == memory->id && ms_now_ns() < miss->until)
         return NULL;
-    *refusal = (struct refusal){memory->id, ms_now_ns() + FIRST_RETRY_NS};
+    *miss = (struct miss){memory->id, ms_now_ns() + FIRST_RETRY_NS};
     revoke_replaced(memory);
     if (!may_add(memory, false) && memory->size <= ms_settings.map_limit.value)
         reclaim();

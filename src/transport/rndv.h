@@ -82,10 +82,13 @@ bool ms_rndv_may_pack(size_t bytes);
  * the pools. That is a packed copy, or else a ring, or nothing where all rings are there. */
 struct ms_reservation ms_rndv_staging_for(struct ms_device *device, size_t bytes);
 
-/* Offers the buffer if rkey is given, the packed copy if that is, and else a ring. It takes the
- * block over, also when it gives false for want of a descriptor. */
+/* The first offers the buffer itself. The second offers a packed copy, or else a ring, from what
+ * its device's pools have. Each gives false without a descriptor, and the second also without
+ * either. */
 bool ms_rndv_open(struct ms_rndv_send *send, struct ms_endpoint *to, const struct ms_buffer *buffer,
-                  const struct ms_rkey *rkey, struct ms_block *packed);
+                  const struct ms_rkey *rkey);
+bool ms_rndv_open_relayed(struct ms_rndv_send *send, struct ms_endpoint *to,
+                          const struct ms_buffer *buffer);
 
 /* By which the receiver finds the descriptor. */
 uint32_t ms_rndv_number(const struct ms_rndv_send *send);

@@ -117,8 +117,10 @@ static void offer_buffer(struct ms_rndv_send *send, const struct ms_rkey *rkey)
                      &rndv->layout.words);
 }
 
-bool ms_rndv_open(struct ms_rndv_send *send, struct ms_endpoint *to, const struct ms_buffer *buffer,
-                  const struct ms_rkey *rkey, struct ms_block *packed)
+/* Takes the block over, also when it fails. */
+static bool open_send(struct ms_rndv_send *send, struct ms_endpoint *to,
+                      const struct ms_buffer *buffer, const struct ms_rkey *rkey,
+                      struct ms_block *packed)
 {
     struct ms_rndv *rndv = take_descriptor();
 
@@ -143,6 +145,22 @@ bool ms_rndv_open(struct ms_rndv_send *send, struct ms_endpoint *to, const struc
     atomic_store_explicit(&rndv->drained, 0, memory_order_relaxed);
     atomic_store_explicit(&rndv->state, MS_RNDV_READY, memory_order_release);
     return true;
+}
+
+bool ms_rndv_open(struct ms_rndv_send *send, struct ms_endpoint *to, const struct ms_buffer *buffer,
+                  const struct ms_rkey *rkey)
+{
+    return open_send(send, to, buffer, rkey, NULL);
+}
+
+bool ms_rndv_open_relayed(struct ms_rndv_send *send, struct ms_endpoint *to,
+                          const struct ms_buffer *buffer)
+{
+    struct ms_device *device = buffer->view.device;
+    struct ms_block *packed =
+        ms_rndv_may_pack(buffer->bytes) ? ms_pool_take(&device->arena, buffer->bytes) : NULL;
+
+    return (packed || device->rings.bytes) && open_send(send, to, buffer, NULL, packed);
 }
 
 /* Its bytes, or 0 if all are queued or the ring is full. */

@@ -45,32 +45,32 @@ static const struct policy {
 };
 
 /* Threads that race may miscount an operation, but only one of them warns. */
-static struct tally {
+static struct cost {
     atomic_size_t bytes;
     _Atomic uint64_t first_ns, last_ns; /* last_ns is 0 while there is no failure */
     atomic_bool has_warned;
-} tallies[MS_FALLBACKS];
+} costs[MS_FALLBACKS];
 
-static bool has_lasted(struct tally *tally)
+static bool has_lasted(struct cost *cost)
 {
     uint64_t now = ms_now_ns();
-    uint64_t last = atomic_exchange(&tally->last_ns, now);
+    uint64_t last = atomic_exchange(&cost->last_ns, now);
 
     if (!last || now > last + forgotten_ns) {
-        tally->first_ns = now;
-        tally->bytes = 0;
+        cost->first_ns = now;
+        cost->bytes = 0;
     }
-    return tally->first_ns && now > tally->first_ns + lasting_ns;
+    return cost->first_ns && now > cost->first_ns + lasting_ns;
 }
 
-static bool has_cost_enough(const struct policy *policy, struct tally *tally, size_t bytes)
+static bool has_cost_enough(const struct policy *policy, struct cost *cost, size_t bytes)
 {
-    if (tally->has_warned || bytes < policy->each)
+    if (cost->has_warned || bytes < policy->each)
         return false;
 
-    bool lasts = !policy->may_pass || has_lasted(tally);
-    tally->bytes += bytes;
-    return lasts && tally->bytes >= policy->total;
+    bool lasts = !policy->may_pass || has_lasted(cost);
+    cost->bytes += bytes;
+    return lasts && cost->bytes >= policy->total;
 }
 
 __attribute__((format(printf, 2, 0))) static void warn(enum ms_fallback kind, const char *format,
@@ -78,7 +78,7 @@ __attribute__((format(printf, 2, 0))) static void warn(enum ms_fallback kind, co
 {
     char text[2 * MS_ERROR_TEXT];
 
-    if (atomic_exchange(&tallies[kind].has_warned, true))
+    if (atomic_exchange(&costs[kind].has_warned, true))
         return;
     vsnprintf(text, sizeof text, format, args);
     ms_warn("%s, which takes several times as long: %s", policies[kind].what, text);
@@ -89,7 +89,7 @@ void ms_fallback_note(enum ms_fallback kind, size_t bytes, const char *format, .
     va_list args;
 
     va_start(args, format);
-    if (has_cost_enough(&policies[kind], &tallies[kind], bytes))
+    if (has_cost_enough(&policies[kind], &costs[kind], bytes))
         warn(kind, format, args);
     va_end(args);
 }
@@ -105,6 +105,6 @@ void ms_fallback_warn(enum ms_fallback kind, const char *format, ...)
 
 void ms_fallback_end(enum ms_fallback kind)
 {
-    tallies[kind].first_ns = 0;
-    tallies[kind].last_ns = 0;
+    costs[kind].first_ns = 0;
+    costs[kind].last_ns = 0;
 }

@@ -77,16 +77,6 @@ static int put_group(const struct exchange *e, enum form form)
     return count_launches() - before;
 }
 
-static bool all_agree(bool claim)
-{
-    int own = claim, all;
-    MPI_Request request;
-
-    BARE(Iallreduce)(&own, &all, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD, &request);
-    test_await_bare(&request);
-    return all;
-}
-
 /* True if the kernels have needed no engine. */
 static bool step(const struct exchange *e, enum form form, struct test_exec *exec, int try)
 {
@@ -106,7 +96,7 @@ static bool step(const struct exchange *e, enum form form, struct test_exec *exe
     }
     test_sync(q);
 
-    bool was_alone = freezes && all_agree(thaw_engine());
+    bool was_alone = freezes && test_all_agree(thaw_engine());
     for (int i = 0; i < e->messages; i++)
         EXPECT(q, in + (size_t)i * LARGE, e->lengths[i % 2], 1 + try + i + peer_at(i, -1));
     test_fill(q, in, (size_t)e->messages * LARGE, 0);

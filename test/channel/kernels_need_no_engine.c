@@ -39,16 +39,6 @@ struct operation {
     int request_count;
 };
 
-static bool all_agree(bool claim)
-{
-    int own = claim, all;
-    MPI_Request request;
-
-    BARE(Iallreduce)(&own, &all, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD, &request);
-    test_await_bare(&request);
-    return all;
-}
-
 static void enqueue(struct operation *operation)
 {
     if (operation->form != PERSISTENT) {
@@ -87,7 +77,7 @@ static void check(struct operation *operation)
         else
             enqueue(operation);
         test_sync(q);
-        was_alone = all_agree(thaw_engine());
+        was_alone = test_all_agree(thaw_engine());
         EXPECT_SAME(q, in, expected, BYTES);
         test_sync(q);
     }

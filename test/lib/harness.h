@@ -51,6 +51,8 @@ void *mpistream_bare(const char *name);
 void test_barrier(void);
 /* Completes a request of the bare MPI, and leaves the core to other ranks meanwhile. */
 void test_await_bare(MPI_Request *request);
+/* Whether the claim holds on every rank. It too uses the bare MPI. */
+bool test_all_agree(bool claim);
 /* Sleeps long enough for other ranks and streams to get as far as they can. */
 void test_linger(void);
 /* Makes errors return, on `comm` and from calls that have no communicator. */

@@ -85,6 +85,16 @@ void test_barrier(void)
     test_await_bare(&request);
 }
 
+bool test_all_agree(bool claim)
+{
+    int own = claim, all;
+    MPI_Request request;
+
+    BARE(Iallreduce)(&own, &all, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD, &request);
+    test_await_bare(&request);
+    return all;
+}
+
 void test_linger(void)
 {
     nanosleep(&(struct timespec){.tv_nsec = 20000000}, NULL);
