@@ -37,11 +37,13 @@ endif
 
 kernel_sources = src/device/kernels.cu src/device/copy_kernel.cuh src/device/moves.cuh \
 	src/device/reduce.cuh src/device/slot.cuh src/device/sum.cuh \
-	src/kernel_route/device/attempt_kernel.cuh
+	src/kernel_route/device/attempt_kernel.cuh src/kernel_route/device/collective_kernel.cuh
 src/device/kernels.fatbin: $(kernel_sources) src/datatype/locate.h src/device/batch.h \
 		src/device/reduce_ops.h src/kernel_route/device/attempt.h \
 		src/kernel_route/device/attempt_kernel.h src/kernel_route/device/collective_kernel.h \
-		src/kernel_route/device/message_kernel.h
+		src/kernel_route/device/cells.h src/kernel_route/device/large_kernel.h \
+		src/kernel_route/device/message_kernel.h src/kernel_route/device/one_shot_kernel.h \
+		src/kernel_route/device/relay_kernel.h src/kernel_route/device/plain_kernel.h
 	@$(MKDIR_P) $(@D)
 	$(AM_V_NVCC)$(NVCC) -I$(top_srcdir)/src $(AM_NVCCFLAGS) $(NVCCFLAGS) $(CUDA_GENCODE) \
 		-fmad=false -fatbin -o $@ $(top_srcdir)/src/device/kernels.cu

@@ -208,9 +208,16 @@ libmpistream_la_SOURCES = \
 	src/kernel_route/channel/parts.c \
 	src/kernel_route/channel/parts.h \
 	src/kernel_route/coll/attempt.c \
+	src/kernel_route/coll/edges.c \
+	src/kernel_route/coll/edges.h \
 	src/kernel_route/device/attempt.h \
 	src/kernel_route/device/attempt_kernel.h \
+	src/kernel_route/device/cells.h \
 	src/kernel_route/device/collective_kernel.h \
+	src/kernel_route/device/large_kernel.h \
+	src/kernel_route/device/one_shot_kernel.h \
+	src/kernel_route/device/plain_kernel.h \
+	src/kernel_route/device/relay_kernel.h \
 	src/kernel_route/device/cpu_attempt.c \
 	src/kernel_route/device/message_kernel.h \
 	src/kernel_route/engine/attempt.c \

@@ -119,7 +119,7 @@ void ms_bypass_progress(struct ms_bypass_op *const *ops, size_t count, enum ms_w
     else if (mode != MS_AWAITS_NONE && (pending.message || pending.copy || pending.receiver))
         ms_receive_progress(mode == MS_AWAITS_ALL && pending.message);
     if (pending.receiver)
-        ms_send_progress(ops, count, mode != MS_AWAITS_NONE);
+        ms_send_progress(ops, count, mode != MS_AWAITS_NONE, mode == MS_AWAITS_ALL && pending.message);
     if (mode != MS_AWAITS_NONE && !pending.message && (pending.copy || pending.receiver))
         ms_runtime_poke();
 }

@@ -121,14 +121,14 @@ static bool is_spill_overdue(const struct ms_bypass_op *send, uint64_t waited, b
 }
 
 /* One launch spills all the small ones. */
-static void move_overdue(struct ms_bypass_op *const *ops, size_t count, bool are_awaited)
+static void move_overdue(struct ms_bypass_op *const *ops, size_t count, bool moves_small, bool moves_large)
 {
     struct ms_copier copier = {0};
     struct ms_list spilling = {0};
 
     for (size_t i = 0; i < count; i++) {
         struct ms_bypass_op *send = ops[i];
-        if (!send->sends || send->state != MS_BYPASS_SENDING || (!are_awaited && !is_small(send)))
+        if (!send->sends || send->state != MS_BYPASS_SENDING || !(is_small(send) ? moves_small : moves_large))
             continue;
 
         uint64_t waited = ms_rts_idle_ns(send->rts_send);
@@ -145,10 +145,10 @@ static void move_overdue(struct ms_bypass_op *const *ops, size_t count, bool are
     }
 }
 
-void ms_send_progress(struct ms_bypass_op *const *ops, size_t count, bool are_awaited)
+void ms_send_progress(struct ms_bypass_op *const *ops, size_t count, bool are_awaited, bool awaits_messages)
 {
     for (size_t i = 0; i < count; i++)
         if (ops[i]->sends)
             poll(ops[i]);
-    move_overdue(ops, count, are_awaited);
+    move_overdue(ops, count, !awaits_messages, are_awaited);
 }

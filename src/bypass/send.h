@@ -15,8 +15,10 @@ void ms_send_post(struct ms_bypass_op *send);
 void ms_send_deliver(struct ms_bypass_op *send);
 
 /* Completes the sends among these whose data has left, and moves that of the overdue ones. A large
- * one that nobody waits for is left to its receiver. */
-void ms_send_progress(struct ms_bypass_op *const *ops, size_t count, bool are_awaited);
+ * one that nobody waits for is left to its receiver. So is a small one while its wait has to go on
+ * for messages anyway, since their sender is mostly about to pull. */
+void ms_send_progress(struct ms_bypass_op *const *ops, size_t count, bool are_awaited,
+                      bool awaits_messages);
 
 /* Traces that a send of device memory falls back to the MPI. */
 void ms_send_trace_fallback(const struct ms_bypass_op *send, const char *why);

@@ -123,8 +123,10 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
         ms_user_op_assign(&collective->user_op, task, place);
     if (plan->persistent || (place && place->capture))
         ms_plan_refresh(collective->plan, place && place->capture);
-    if (!task->device)
-        return MPI_SUCCESS;
+    if (task->comm->captured_attempts && task->comm->channel && (!place || place->device != ms_home))
+        err = ms_channel_demand_looks(task->comm->channel);
+    if (err || !task->device)
+        return err;
     if (plan->reducer.is_user_defined && task->comm->group->local_count > 1)
         ms_reducer_note_op(task->name, plan->reducer.op, plan->bytes);
     for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count && !err;

@@ -133,7 +133,9 @@ const struct ms_choice *ms_select_for_team(int ranks, size_t bytes, bool widens)
     return row;
 }
 
-bool ms_select_one_shot(size_t bytes)
+size_t ms_select_one_shot_bytes(int ranks)
 {
-    return bytes < LARGE;
+    static const uint32_t by_ranks[] = {0, 256 << 10, 256 << 10, 64 << 10, 64 << 10, 32 << 10, 32 << 10, 32 << 10, 32 << 10};
+
+    return ms_tune("MSX_ONE", by_ranks[ranks]);
 }

@@ -128,6 +128,8 @@ struct ms_counters {
     uint32_t finished; /* blocks of a launch without a mailbox */
     uint32_t unused;
     uint64_t has_failed; /* the last attempt in a hurry */
+    /* Of the blocks of a collective's attempt, and 0 between those. */
+    uint64_t verdict, arrivals;
 };
 
 /* A slot, as a kernel sees it. */
@@ -156,6 +158,7 @@ struct ms_doorbell_view {
 struct ms_launch {
     struct ms_slot_view slot;
     struct ms_doorbell_view doorbell;
+    uint64_t count;  /* a word in device memory to count up before ringing */
     uint64_t rewind; /* a word to set to rewind_to before ringing */
     /* After ringing, give the host a moment to change this word from rewind_to. A time-sliced GPU
      * switches to another process as soon as it meets a stream memory wait that is not over. */

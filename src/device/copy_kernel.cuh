@@ -29,6 +29,8 @@ static __device__ __forceinline__ void pack_and_ring(const ms_launch &launch)
             return;
     }
 
+    if (launch.count)
+        atomicAdd((unsigned long long *)launch.count, 1);
     if (launch.rewind)
         *(volatile uint32_t *)launch.rewind = launch.rewind_to;
     if (launch.moves && launch.move->flags & MS_MOVE_INLINE)

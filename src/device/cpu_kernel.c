@@ -217,6 +217,8 @@ void ms_cpu_kernel(const struct ms_launch *launch)
                          __ATOMIC_RELEASE);
     for (uint32_t i = 0; i < launch->moves; i++)
         ms_cpu_run_move(&launch->move[i], launch);
+    if (launch->count)
+        __atomic_fetch_add((uint64_t *)ms_guarded_open(launch->count), 1, __ATOMIC_SEQ_CST);
     if (launch->rewind)
         __atomic_store_n((uint32_t *)launch->rewind, launch->rewind_to, __ATOMIC_RELAXED);
     if (launch->doorbell.at)

@@ -135,10 +135,18 @@ static int check(struct ms_device *device)
 
 static CUfunction function_of(const struct ms_cuda_device *device, const struct ms_kernel *kernel)
 {
-    if (!kernel->attempt)
+#define TAKES(name, kind, parts) {kind, parts},
+    static const struct {
+        uint8_t kind, parts;
+    } takes[] = {MS_ATTEMPT_KERNELS(TAKES)};
+    const struct ms_attempt *attempt = kernel->attempt;
+    size_t i = 0;
+
+    if (!attempt)
         return kernel->reduces ? device->reduce_kernel : device->copy_kernel;
-    return device->attempt_kernels[2 * (kernel->attempt->kind == MS_ATTEMPT_MESSAGES) +
-                                   (kernel->attempt->part_count > MS_FEW_PARTS)];
+    while (takes[i].kind != attempt->kind || takes[i].parts < attempt->part_count)
+        i++;
+    return device->attempt_kernels[i];
 }
 
 static int launch(struct ms_device *device, void *queue, const struct ms_kernel *kernel)

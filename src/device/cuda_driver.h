@@ -97,7 +97,7 @@ struct ms_cuda_device {
     CUmodule module;
     CUfunction copy_kernel, reduce_kernel, census_kernel;
     CUfunction
-        attempt_kernels[4]; /* for collectives and for messages, with few parts and with many */
+        attempt_kernels[MS_ATTEMPT_KERNEL_COUNT];
     unsigned census_blocks; /* as many as the GPU can hold */
     CUstream probe;         /* nearly always idle; asking about it shows the state of the context */
     bool overlaps;          /* the kernels wait for the one before them by themselves */

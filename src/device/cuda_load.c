@@ -79,8 +79,8 @@ static CUresult load_kernel(CUmodule module, const char *name, CUfunction *kerne
 
 static CUresult load_all(struct ms_cuda_device *gpu)
 {
-    static const char *const attempts[] = {"ms_collective_kernel", "ms_wide_collective_kernel",
-                                           "ms_message_kernel", "ms_wide_message_kernel"};
+#define NAME(name, kind, parts) #name,
+    static const char *const attempts[] = {MS_ATTEMPT_KERNELS(NAME)};
     int architecture = 0;
     int each = 0;
 

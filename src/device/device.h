@@ -27,7 +27,7 @@ struct ms_slot {
 /* Device memory that is zero when the kernels are loaded. */
 struct ms_zeroed {
     struct ms_counters counters[MS_SLOTS];
-    uint64_t channel_locks[MS_CHANNELS];
+    struct ms_route_state route;
     uint32_t ticket_counter, unused[3];
 };
 

@@ -1,6 +1,6 @@
 /* The entry points of all the kernels. */
 #include "device/copy_kernel.cuh"
-#include "kernel_route/device/attempt_kernel.cuh"
+#include "kernel_route/device/collective_kernel.cuh"
 
 extern "C" __global__ void __launch_bounds__(MS_THREADS, 3)
     ms_copy_kernel(const __grid_constant__ ms_launch launch)
@@ -14,29 +14,27 @@ extern "C" __global__ void __launch_bounds__(MS_THREADS, 3)
     copy<true>(launch);
 }
 
-extern "C" __global__ void __launch_bounds__(MS_THREADS, 2)
-    ms_collective_kernel(const __grid_constant__ attempt_argument<MS_FEW_PARTS> argument)
+/* The start of a struct ms_attempt. */
+template <unsigned Parts> struct attempt_argument {
+    uint64_t words[(offsetof(ms_attempt, parts) + Parts * sizeof(ms_attempt_part)) / 8];
+};
+
+template <ms_attempt_kind Kind, unsigned Parts>
+static __device__ __forceinline__ void attempt(const attempt_argument<Parts> &argument)
 {
-    attempt<false>(argument);
+    if constexpr (Kind == MS_ATTEMPT_MESSAGES || Kind == MS_ATTEMPT_COMPLETION)
+        attempt_with_helpers<Kind == MS_ATTEMPT_MESSAGES>((const ms_attempt *)&argument);
+    else
+        attempt_collective<Kind, Parts>((const ms_attempt *)&argument);
 }
 
-extern "C" __global__ void __launch_bounds__(MS_THREADS, 2)
-    ms_wide_collective_kernel(const __grid_constant__ attempt_argument<MS_PARTS / 2> argument)
-{
-    attempt<false>(argument);
-}
-
-extern "C" __global__ void __launch_bounds__(MS_THREADS, 2)
-    ms_message_kernel(const __grid_constant__ attempt_argument<MS_FEW_PARTS> argument)
-{
-    attempt<true>(argument);
-}
-
-extern "C" __global__ void __launch_bounds__(MS_THREADS, 2)
-    ms_wide_message_kernel(const __grid_constant__ attempt_argument<MS_PARTS> argument)
-{
-    attempt<true>(argument);
-}
+#define MS_DEFINE_KERNEL(name, kind, parts) \
+    extern "C" __global__ void __launch_bounds__(MS_THREADS, 2) \
+        name(const __grid_constant__ attempt_argument<parts> argument) \
+    { \
+        attempt<kind>(argument); \
+    }
+MS_ATTEMPT_KERNELS(MS_DEFINE_KERNEL)
 
 /* Sets *is_busy unless all its blocks get to run at once. */
 extern "C" __global__ void __launch_bounds__(MS_THREADS)

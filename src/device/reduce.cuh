@@ -194,54 +194,101 @@ static __device__ __noinline__ void do_odd_vector(const ms_reduction *reduction,
         scan_vector<Sum>(reduction, offset, in_bytes{words.bytes});
 }
 
-template <class Sum>
-static __device__ __forceinline__ uint4 reduce_pair(const ms_reduction *reduction, uint4 left,
-                                                    uint4 right)
+template <class Sum, int Sources, int Vectors>
+static __device__ __forceinline__ void fold_each(const uint4 (&values)[Vectors][Sources],
+                                                 int sources, int type, int op, uint4 *results)
 {
-    Sum sum;
-
-    sum.start(right);
-    sum.take(reduction->type, reduction->op, left);
-    return sum.result();
-}
-
-/* With only two sources, two vectors keep as many loads in flight. */
-template <class Sum>
-static __device__ __forceinline__ void reduce_two_by_two(const ms_reduction *reduction,
-                                                         uint64_t one, uint64_t other)
-{
-    const in_words whole = {16, true};
-    const uint4 values[] = {whole.load(reduction->at[0] + one), whole.load(reduction->at[1] + one),
-                            whole.load(reduction->at[0] + other),
-                            whole.load(reduction->at[1] + other)};
-    const uint4 sums[] = {reduce_pair<Sum>(reduction, values[0], values[1]),
-                          reduce_pair<Sum>(reduction, values[2], values[3])};
-
-#pragma unroll 1
-    for (int t = 0; t < reduction->targets; t++) {
-        whole.store(reduction->at[2 + t] + one, sums[0]);
-        whole.store(reduction->at[2 + t] + other, sums[1]);
+#pragma unroll
+    for (int k = 0; k < Vectors; k++) {
+        Sum sum;
+        sum.start(values[k][0]);
+#pragma unroll
+        for (int s = 1; s < Sources; s++)
+            if (s < sources)
+                sum.take(type, op, values[k][s]);
+        results[k] = sum.result();
     }
 }
 
+/* A sum of floats asks once what it is, and has no code of other ops in its way. */
+template <class Sum, int Sources, int Vectors>
+static __device__ __forceinline__ void fold_vectors(const uint4 (&values)[Vectors][Sources],
+                                                    int sources, int type, int op, uint4 *results)
+{
+    if (__builtin_expect(op == MS_SUM && type == MS_F32, true))
+        fold_each<as_is>(values, sources, MS_F32, MS_SUM, results);
+    else
+        fold_each<Sum>(values, sources, type, op, results);
+}
+
+/* Whole vectors, from at most so many sources. A thread has all the loads of several in flight. */
+template <class Sum, int Sources, int Vectors>
+static __device__ __forceinline__ void reduce_vectors(const ms_reduction *reduction, uint64_t first,
+                                                      uint64_t step, uint64_t end)
+{
+    const int type = reduction->type, op = reduction->op, sources = reduction->sources;
+
+#pragma unroll 1
+    for (uint64_t offset = first; offset < end; offset += Vectors * step) {
+        uint4 values[Vectors][Sources] = {};
+#pragma unroll
+        for (int s = 0; s < Sources; s++) {
+            const uint64_t at = reduction->at[max(sources - 1 - s, 0)] + offset;
+#pragma unroll
+            for (int k = 0; k < Vectors; k++)
+                if (s < sources && offset + k * step < end)
+                    values[k][s] = __ldcv((const uint4 *)(at + k * step));
+        }
+
+        uint4 results[Vectors];
+        fold_vectors<Sum>(values, sources, type, op, results);
+#pragma unroll 1
+        for (int t = 0; t < reduction->targets; t++) {
+            const uint64_t at = reduction->at[sources + t] + offset;
+#pragma unroll
+            for (int k = 0; k < Vectors; k++)
+                if (offset + k * step < end)
+                    __stwb((uint4 *)(at + k * step), results[k]);
+        }
+    }
+}
+
+/* Gives the bytes that it has reduced: none if there are more sources than loads. */
+template <class Sum, int Loads>
+static __device__ __forceinline__ uint64_t reduce_whole_vectors(const ms_reduction *reduction,
+                                                                uint64_t length, uint64_t first,
+                                                                uint64_t step)
+{
+    const uint64_t end = length / 16 * 16;
+
+    if (reduction->sources == 2)
+        reduce_vectors<Sum, 2, Loads / 2>(reduction, first, step, end);
+    else if (Loads == DEPTH || reduction->sources > Loads)
+        return 0;
+    else if (reduction->sources == 1)
+        reduce_vectors<as_is, 1, Loads>(reduction, first, step, end);
+    else if (reduction->sources <= Loads / 2)
+        reduce_vectors<Sum, Loads / 2, 2>(reduction, first, step, end);
+    else
+        reduce_vectors<Sum, Loads, 1>(reduction, first, step, end);
+    return end;
+}
+
 /* 16 bytes a thread, in the largest pieces that the addresses and the length allow. */
-template <class Sum, bool IsLong>
+template <class Sum, int Loads>
 static __device__ __forceinline__ void reduce_dense(const ms_reduction *reduction, uint64_t length,
                                                     uint64_t first, uint64_t step)
 {
     const unsigned lane = threadIdx.x % WARP;
     const unsigned count = reduction->sources + reduction->targets;
-    const unsigned bits =
-        (lane < count ? (unsigned)reduction->at[lane] : 0) |
-        (IsLong && lane + WARP < count ? (unsigned)reduction->at[lane + WARP] : 0);
+    const unsigned bits = (lane < count ? (unsigned)reduction->at[lane] : 0) |
+                          (lane + WARP < count ? (unsigned)reduction->at[lane + WARP] : 0);
     const bool has_vectors = !__any_sync(~0U, bits % 16);
     const bool has_words = !__any_sync(~0U, bits % 4);
     uint64_t offset = first * 16;
 
-    if (IsLong && has_vectors && reduction->sources == 2 && reduction->mode == MS_REDUCE_ALL)
-#pragma unroll 1
-        for (; offset + (step + 1) * 16 <= length; offset += step * 32)
-            reduce_two_by_two<Sum>(reduction, offset, offset + step * 16);
+    if (has_vectors && reduction->mode == MS_REDUCE_ALL)
+        offset += reduce_whole_vectors<Sum, Loads>(reduction, length, offset, step * 16);
 #pragma unroll 1
     for (; offset < length; offset += step * 16) {
         const unsigned bytes = (unsigned)min(length - offset, (uint64_t)16);
@@ -271,10 +318,10 @@ static __device__ constexpr unsigned dense_code(unsigned size)
     return size ? 1 + dense_code(size / 2) : 0;
 }
 
-/* For whole warps. The calling thread is number first of step. Unless it may be long, the reduction
- * has no padding, and at most a warp's addresses. The halves are inlined too, since
- * the registers that a call needs would be spilled from the loops of float. */
-template <bool IsLong>
+/* For whole warps. The calling thread is number first of step, and keeps so many loads in flight.
+ * The halves are inlined too, since the registers that a call needs would be spilled from the loops
+ * of float. */
+template <int Loads>
 static __device__ __forceinline__ void run_reduction(const ms_reduction *reduction, uint64_t first,
                                                      uint64_t step)
 {
@@ -285,13 +332,13 @@ static __device__ __forceinline__ void run_reduction(const ms_reduction *reducti
     const unsigned size = is_lone_half ? 2 : 1U << (codes >> 3 * reduction->type & 7) >> 1;
 
     if (size)
-        reduce_dense<as_is, IsLong>(reduction, reduction->count * size, first, step);
+        reduce_dense<as_is, Loads>(reduction, reduction->count * size, first, step);
     else if (reduction->type == MS_F16)
-        reduce_dense<in_floats<__half2>, IsLong>(reduction, reduction->count * 2, first, step);
+        reduce_dense<in_floats<__half2>, Loads>(reduction, reduction->count * 2, first, step);
     else if (reduction->type == MS_BF16)
-        reduce_dense<in_floats<__nv_bfloat162>, IsLong>(reduction, reduction->count * 2, first,
+        reduce_dense<in_floats<__nv_bfloat162>, Loads>(reduction, reduction->count * 2, first,
                                                         step);
-    else if (IsLong)
+    else
         reduce_padded(reduction, first, step);
 }
 

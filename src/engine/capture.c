@@ -53,7 +53,7 @@ static bool awaits_without_status(const struct ms_gate_spec *spec, const struct 
 bool ms_capture_awaits_open_node(const struct ms_gate_spec *spec)
 {
     const struct ms_gate *gate = spec->stream->open_node.gate;
-    bool awaits = !spec->entries->starts && is_node_open(spec) && gate->route;
+    bool awaits = !spec->entries->starts && is_node_open(spec);
 
     for (size_t i = 0; awaits && i < gate->count; i++) {
         const struct ms_task *task = gate->entries[i].task;

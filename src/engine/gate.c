@@ -220,19 +220,32 @@ static bool should_delay(const struct ms_gate *gate, unsigned need)
     return expects_copies(need) && !ms_gate_has_spare_launch(gate);
 }
 
+static void dismiss_tasks(struct ms_gate *gate)
+{
+    for (size_t i = 0; i < gate->count; i++)
+        if (gate->entries[i].task->server == gate)
+            gate->entries[i].task->server = NULL;
+}
+
+/* A legacy start need not see its sends through, so they may want more copies whenever they are
+ * served. Its gate thus ends with an empty batch, and serves them no more. */
 static void post(struct ms_gate *gate, unsigned need)
 {
+    bool is_legacy = ms_gate_is_private(gate);
+    bool may_leave = !is_legacy || ms_copier_is_empty(&gate->copier);
     bool whole;
 
     if (should_delay(gate, need) || !ms_copier_fill(&gate->copier, &whole))
         return;
 
     bool spare = ms_gate_has_spare_launch(gate);
-    bool leave = whole && (spare || !needs_launch(gate, need));
+    bool leave = whole && may_leave && (spare || !needs_launch(gate, need));
     bool releases = leave && !spare && !(need & MS_NEED_PEER);
     if (releases)
         settle(gate);
-    post_filled(gate, leave, ms_gate_is_private(gate));
+    if (releases && is_legacy)
+        dismiss_tasks(gate);
+    post_filled(gate, leave, is_legacy);
     if (releases) {
         gate->wait = MS_WAIT_RELEASED;
         if (gate->plan.has_tail)
@@ -284,9 +297,7 @@ static bool serve(struct ms_gate *gate)
         gate->wait = MS_WAIT_RELEASED;
         count_up(gate);
     }
-    for (size_t i = 0; i < gate->count; i++)
-        if (gate->entries[i].task->server == gate)
-            gate->entries[i].task->server = NULL;
+    dismiss_tasks(gate);
     return true;
 }
 

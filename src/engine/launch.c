@@ -50,7 +50,7 @@ static enum ms_gate_path plan(struct ms_gate_builder *builder, struct ms_gate *g
     builder->may_attempt = launches->may_spin && !launches->place->is_apart;
     builder->replaces = launches->replaces;
     builder->is_awaited = is_awaited;
-    builder->put = builder->offered = builder->received = 0;
+    builder->put = builder->offered = builder->received = builder->blocks = 0;
     return ms_attempt_plan(builder, holds);
 }
 

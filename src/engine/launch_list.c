@@ -50,7 +50,7 @@ void ms_launch_list_plan_attempt(struct ms_launch_list *launches, struct ms_gate
     launches->bytes = ms_gate_builder_weight(builder);
     launches->spin = true;
     launches->launches = 1;
-    launches->blocks = fit_grid(launches, ms_attempt_blocks(builder));
+    launches->blocks = fit_grid(launches, ms_attempt_blocks(builder, launches->sharers));
 }
 
 static bool needs_spin(const struct ms_place *place)
@@ -66,6 +66,8 @@ void ms_launch_list_plan(struct ms_launch_list *launches, const struct ms_gate *
     unsigned wait_launches = 0;
     bool outlasts = false;
 
+    if (holds)
+        launches->ring.count = (uintptr_t)&launches->place->device->zeroed->route.general_gates;
     launches->vacuous = true;
     for (size_t i = 0; i < gate->count; i++) {
         const struct ms_entry *entry = &gate->entries[i];
@@ -188,7 +190,7 @@ static int only_ring(struct ms_launch_list *launches, bool needs_kernel)
 int ms_launch_list_perform(struct ms_launch_list *launches)
 {
     bool needs_kernel = launches->ring.moves || launches->ring.inline_words ||
-                        launches->ring.doorbell.counter || launches->ring.linger;
+                        launches->ring.doorbell.counter || launches->ring.linger || launches->ring.count;
     int err = MPI_SUCCESS;
 
     if (launches->attempt) {

@@ -7,6 +7,7 @@ harness_tests += \
 	test/channel/graphs_mix_routes \
 	test/channel/group_is_one_launch \
 	test/channel/kernels_need_no_engine \
+	test/channel/kernels_take_rounds \
 	test/channel/legacy_calls_take_kernels \
 	test/channel/memory_is_bounded \
 	test/channel/waiting_kernel_is_seen

@@ -1,7 +1,9 @@
 /* Ordinary operations between the ranks of a node end while every progress thread is stopped, with
- * the bits that a legacy call gives. Where streams may spin. */
+ * the bits that a legacy call gives. Where streams may spin. The arguments are the length of a block,
+ * and 1 for memory that peers cannot map. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "../lib/collective.h"
 #include "freeze.h"
@@ -10,7 +12,7 @@ enum {
     TRIES = 60, /* the first ones connect and register, and a late rank makes a start give up */
     MESSAGES = 6,
     GAP = 24,
-    BYTES = MIB
+    LATE_US = 3000 /* most blocks of a waiting kernel have left by then */
 };
 
 enum form {
@@ -23,6 +25,8 @@ enum form {
 static struct test_queue *q;
 static char *out, *in;
 static char *expected;
+static size_t room;
+static bool is_mappable;
 
 /* A graph lives on a communicator of its own, since it changes what eager calls may do. */
 static MPI_Comm comms[FORMS];
@@ -34,7 +38,7 @@ struct operation {
     enum test_collective collective;
     struct test_arguments arguments;
     MPI_Datatype type;
-    bool is_shuffled;
+    bool is_shuffled, has_late_rank;
     MPI_Request requests[2 * MESSAGES];
     int request_count;
 };
@@ -54,11 +58,11 @@ static void check(struct operation *operation)
     struct test_exec *exec = NULL;
     bool was_alone = false;
 
-    test_fill(q, in, BYTES, 1);
+    test_fill(q, in, room, 1);
     operation->call(operation, false);
-    const void *result = test_download(q, in, BYTES);
+    const void *result = test_download(q, in, room);
     test_sync(q);
-    memcpy(expected, result, BYTES);
+    memcpy(expected, result, room);
 
     if (operation->form == CAPTURED) {
         test_capture_begin(q);
@@ -67,22 +71,28 @@ static void check(struct operation *operation)
     }
     for (int try = 0; !was_alone; try++) {
         CHECK(try < TRIES);
-        test_fill(q, in, BYTES, 1);
+        test_fill(q, in, room, 1);
         test_sync(q);
         if (try > 1)
             freeze_engine();
         test_barrier();
+        if (operation->has_late_rank && test_rank == test_size - 1)
+            usleep(LATE_US);
         if (exec)
             test_replay(q, exec, 1);
         else
             enqueue(operation);
         test_sync(q);
         was_alone = test_all_agree(thaw_engine());
-        EXPECT_SAME(q, in, expected, BYTES);
+        EXPECT_SAME(q, in, expected, room);
         test_sync(q);
     }
     if (exec)
         test_exec_destroy(exec);
+}
+
+static void free_requests(struct operation *operation)
+{
     for (int i = 0; i < operation->request_count; i++)
         OK(MPI_Request_free(&operation->requests[i]));
 }
@@ -141,16 +151,21 @@ static void check_collective(enum form form, enum test_collective collective, in
         OK(test_collective_call(collective, TEST_PERSISTENT, false, &operation.arguments,
                                 &operation.requests[operation.request_count++]));
     check(&operation);
+    free_requests(&operation);
+
+    operation.has_late_rank = true;
+    if (form == EAGER)
+        check(&operation);
 }
 
 /* ---- Messages ---- */
 
 /* Message i goes i ranks up, so some share their peer and their tag, and some stay at home. */
 #define SEND(operation, i)                                                                         \
-    out + (size_t)(i)*BYTES / MESSAGES / 16 * 16, 1, (operation)->type,                            \
+    out + (size_t)(i)*room / MESSAGES / 16 * 16, 1, (operation)->type,                            \
         (test_rank + (i)) % test_size, (i) % 4, comms[(operation)->form]
 #define RECEIVE(operation, i)                                                                      \
-    in + (size_t)(i)*BYTES / MESSAGES / 16 * 16, 1, (operation)->type,                             \
+    in + (size_t)(i)*room / MESSAGES / 16 * 16, 1, (operation)->type,                             \
         (test_rank + MESSAGES * test_size - (i)) % test_size, (i) % 4, comms[(operation)->form]
 
 static int nth_send(const struct operation *operation, int n)
@@ -171,7 +186,7 @@ static void call_halo(const struct operation *operation, bool enqueue)
         OK((enqueue ? MPIX_Isend_enqueue : MPI_Isend)(SEND(operation, nth_send(operation, i)),
                                                       &requests[i]));
     if (enqueue && operation->is_shuffled) /* so the starts and the wait cannot be done as one */
-        test_fill(q, out + BYTES, 4, 0);
+        test_fill(q, out + room, 4, 0);
     OK((enqueue ? MPIX_Waitall_enqueue : MPI_Waitall)(2 * MESSAGES, requests, MPI_STATUSES_IGNORE));
 }
 
@@ -196,7 +211,9 @@ static void check_messages(enum form form, int bytes, bool is_strided, bool is_s
         OK(MPI_Send_init(SEND(&operation, nth_send(&operation, i)),
                          &operation.requests[operation.request_count++]));
     }
-    check(&operation);
+    if (is_mappable || (form == CAPTURED && !is_shuffled)) /* else a start has to pack */
+        check(&operation);
+    free_requests(&operation);
 
     operation.call = call_sendrecv;
     if (form != PERSISTENT && !is_shuffled)
@@ -210,34 +227,35 @@ static void write_input(void)
     uint64_t random = test_seed(test_rank);
     float *values = (float *)expected;
 
-    for (size_t i = 0; i < BYTES / sizeof *values; i++)
+    for (size_t i = 0; i < room / sizeof *values; i++)
         values[i] =
             (float)(test_random(&random, 2000) - 1000) / (float)(1 + test_random(&random, 999));
-    test_upload(q, out, values, BYTES);
+    test_upload(q, out, values, room);
     test_sync(q);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-    static const int lengths[] = {1004, 40004};
+    const int bytes = (int)test_argument(argc, argv, 1, TEST_SMALL + 4);
     int periodic = 1;
 
     test_init();
     q = test_queue_create(MPI_COMM_WORLD);
-    out = test_alloc(TEST_DEVICE, BYTES + 4);
-    in = test_alloc(TEST_DEVICE, BYTES);
-    CHECK((expected = malloc(BYTES)));
+    room = (size_t)(test_size > MESSAGES ? test_size : MESSAGES) * (size_t)(bytes / 16 * 16 + 1024);
+    is_mappable = !test_argument(argc, argv, 2, false);
+    out = test_alloc(is_mappable ? TEST_DEVICE : TEST_POOL, room + 4);
+    in = test_alloc(is_mappable ? TEST_DEVICE : TEST_POOL, room);
+    CHECK((expected = malloc(room)));
     write_input();
     if (ranks_take_turns())
         test_skip("needs MPS");
 
     for (int form = 0; form < FORMS; form++) {
         OK(MPI_Cart_create(q->comm, 1, &test_size, &periodic, false, &comms[form]));
-        for (int i = 0; i < 4 * COUNT_OF(lengths); i++)
-            check_messages(form, lengths[i / 4], i & 1, i & 2);
-        for (int collective = 0; collective < TEST_COLLECTIVES; collective++)
-            for (int i = 0; i < COUNT_OF(lengths); i++)
-                check_collective(form, collective, lengths[i]);
+        for (int i = 0; i < 4; i++)
+            check_messages(form, bytes, i & 1, i & 2);
+        for (int collective = TEST_COLLECTIVES; collective--;) /* a barrier opens no channel */
+            check_collective(form, collective, bytes);
         OK(MPI_Comm_free(&comms[form]));
     }
     free(expected);

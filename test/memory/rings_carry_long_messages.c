@@ -190,8 +190,8 @@ static void on_two_ranks(bool is_plain)
     }
 
     test_case("memory");
-    if (!test_on_cuda) /* this rank's two buffers, and the two rings of each rank */
-        CHECK(test_guarded_memory() < 2 * BYTES + 4 * WINDOW + 16 * MIB);
+    if (!test_on_cuda) /* this rank's two buffers, and the two rings of each rank and its kernels' one */
+        CHECK(test_guarded_memory() < 2 * BYTES + 6 * WINDOW + 20 * MIB);
     if (!is_plain) {
         allocate(TEST_DEVICE);
         late_wait();

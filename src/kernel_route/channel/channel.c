@@ -27,6 +27,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ms_block *inboxes[MS_CHANNELS];
 static bool is_outbox_pinned[MS_CHANNELS];
 static uint16_t generations[MS_CHANNELS];
+static _Atomic(struct ms_block *) ring;
 
 struct ms_channel *ms_channel_find(uint64_t context)
 {
@@ -49,6 +50,36 @@ void ms_channel_publish(const struct ms_comm *comm)
     ms_board_set(&ms_channel_board(channel)->running, comm->running);
     for (int sequence = 0; sequence < MS_SEQUENCES; sequence++)
         ms_board_set(&ms_channel_board(channel)->started[sequence], comm->started[sequence]);
+}
+
+int ms_channel_demand_looks(struct ms_channel *channel)
+{
+    struct ms_channel_state *state = (struct ms_channel_state *)channel->model->lock;
+    const uint64_t generation = channel->model->mark >> 16;
+
+    if (channel->always_looks)
+        return MPI_SUCCESS;
+
+    int err = ms_copy_now(
+        (struct ms_view){.at = (char *)&state->collective.always_looks, .device = ms_home},
+        ms_view_of_host(&generation), sizeof generation);
+    channel->always_looks = !err;
+    return err;
+}
+
+const struct ms_block *ms_channel_ring(void)
+{
+    struct ms_block *block;
+
+    if (!ring) {
+        pthread_mutex_lock(&lock);
+        if (!ring && !ms_pool_get(&ms_home->arena, MS_KERNEL_RING_BYTES, &block))
+            ring = block;
+        pthread_mutex_unlock(&lock);
+        ms_error_forget();
+    }
+    block = ring;
+    return block && block->region->exported ? block : NULL;
 }
 
 /* ---- Connecting ---- */
@@ -205,6 +236,7 @@ void ms_channel_close_all(void)
         ms_block_release(inboxes[i]);
         inboxes[i] = NULL;
     }
+    ms_block_release(atomic_exchange(&ring, NULL));
     for (struct ms_endpoint *endpoint = ms_endpoints; endpoint; endpoint = endpoint->next)
         if (is_alive && endpoint->are_controls_pinned)
             home->ops->unpin(home, endpoint->inbox->controls);
@@ -267,7 +299,8 @@ static void take_control(struct ms_channel *channel, long index)
         .board = (uintptr_t)&control->board,
         .outbox = (uintptr_t)channel->outbox,
         .registrations = (uintptr_t)ms_registration_table,
-        .lock = (uintptr_t)&ms_home->zeroed->channel_locks[index],
+        .lock = (uintptr_t)&ms_home->zeroed->route.channels[index],
+        .route = (uintptr_t)&ms_home->zeroed->route,
         .mark = (uint32_t)(generations[index] = generations[index] % (UINT16_MAX - 1) + 1) << 16,
         .flags = has_far_peer(channel) ? MS_FAR : 0,
         .rank = (uint8_t)channel->rank,

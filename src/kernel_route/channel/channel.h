@@ -45,6 +45,7 @@ struct ms_channel {
     atomic_uint connected;   /* a bit for each peer */
     atomic_uint untried;     /* peers that have been met before the trial of their GPU */
     atomic_bool has_greeted; /* so the other peers have no channel, or none that we can map */
+    atomic_bool always_looks;
     struct ms_channel_peer peers[MS_CHANNEL_RANKS];
 
     /* The stream's order guards these: the eager epoch, the captured one, and that one as it was
@@ -65,6 +66,13 @@ bool ms_channel_is_possible(const struct ms_comm *comm, const struct ms_device *
 
 /* With the stream's order: the communicator's channel on the device, or NULL. */
 struct ms_channel *ms_channel_get(struct ms_comm *comm, struct ms_device *device, bool may_open);
+
+/* Before a call has the engine start a collective with no gate on the channel's device, while graphs
+ * hold attempts: has those read the engine's count from now on. */
+int ms_channel_demand_looks(struct ms_channel *channel);
+
+/* The process's ring for buffers that peers cannot map, or NULL. The first call allocates it. */
+const struct ms_block *ms_channel_ring(void);
 
 /* The place of a rank of the communicator among those of this node, or -1. */
 static inline int ms_channel_place(const struct ms_comm *comm, int rank)

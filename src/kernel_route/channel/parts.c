@@ -18,6 +18,11 @@ static const struct ms_block *words_of(struct ms_view view)
     return ms_layout_copy_on(view.layout, view.device)->words;
 }
 
+static size_t weight_of(struct ms_view view, size_t bytes)
+{
+    return bytes * (view.layout ? 8 : 1);
+}
+
 struct ms_attempt_part *ms_attempt_add(struct ms_gate_builder *builder, enum ms_role role, int peer,
                                        struct ms_view view, size_t bytes)
 {
@@ -40,8 +45,23 @@ struct ms_attempt_part *ms_attempt_add(struct ms_gate_builder *builder, enum ms_
     if (view.layout)
         part->source.layout = (uintptr_t)words_of(view)->at + view.layout->unit;
     if (role != MS_ROLE_OFFER || peer != attempt->rank)
-        *weights[role] += bytes * (view.layout ? 8 : 1);
+        *weights[role] += weight_of(view, bytes);
     return part;
+}
+
+/* Turns an address into the peer's if that is known, which spares the kernel a read of host memory.
+ * Else it gives the registration by which the kernel will. False if there is none. */
+static bool translate(struct ms_gate_builder *builder, struct ms_endpoint *peer,
+                      const struct ms_rkey *rkey, uint64_t *at, uint16_t *registration)
+{
+    const uint16_t number = ms_registration_take(peer, rkey, &builder->gate->registrations);
+    const uint64_t shift = number ? ms_registration_table[number] : 0;
+
+    if (shift)
+        *at += shift - 1;
+    else
+        *registration = number;
+    return number;
 }
 
 struct ms_attempt_part *ms_attempt_offer(struct ms_gate_builder *builder,
@@ -56,11 +76,36 @@ struct ms_attempt_part *ms_attempt_offer(struct ms_gate_builder *builder,
     if (peer == channel->rank)
         return part;
     builder->attempt.flags |= MS_OFFERS;
-    part->registration = ms_registration_take(endpoint, rkey, &builder->gate->registrations);
-    if (part->registration && view.layout) {
-        ms_rkey_of_block(words_of(view), &words);
-        part->layout_registration =
-            ms_registration_take(endpoint, &words, &builder->gate->registrations);
-    }
-    return part->registration && (part->layout_registration || !view.layout) ? part : NULL;
+    if (!translate(builder, endpoint, rkey, &part->source.at, &part->registration))
+        return NULL;
+    if (!view.layout)
+        return part;
+    ms_rkey_of_block(words_of(view), &words);
+    return translate(builder, endpoint, &words, &part->source.layout, &part->layout_registration)
+               ? part
+               : NULL;
+}
+
+struct ms_attempt_part *ms_attempt_relay(struct ms_gate_builder *builder,
+                                         const struct ms_channel *channel, int peer,
+                                         struct ms_view view, size_t bytes)
+{
+    const struct ms_block *ring = ms_channel_ring();
+    struct ms_attempt *attempt = &builder->attempt;
+    struct ms_rkey rkey;
+
+    if (!ring)
+        return NULL;
+    attempt->ring = (uintptr_t)ring->at;
+    attempt->messages.relayed |= UINT64_C(1) << attempt->sends;
+    builder->put += weight_of(view, bytes);
+
+    struct ms_attempt_part *part = ms_attempt_add(builder, MS_ROLE_OFFER, peer, view, bytes);
+    if (peer == channel->rank)
+        return part;
+    ms_rkey_of_block(ring, &rkey);
+    attempt->flags |= MS_OFFERS;
+    part->registration =
+        ms_registration_take(channel->peers[peer].endpoint, &rkey, &builder->gate->registrations);
+    return part->registration ? part : NULL;
 }

@@ -23,6 +23,11 @@ struct ms_attempt_part *ms_attempt_offer(struct ms_gate_builder *builder,
                                          struct ms_view view, size_t bytes,
                                          const struct ms_rkey *rkey);
 
+/* Likewise for a message that is offered through the ring. NULL also if there is none. */
+struct ms_attempt_part *ms_attempt_relay(struct ms_gate_builder *builder,
+                                         const struct ms_channel *channel, int peer,
+                                         struct ms_view view, size_t bytes);
+
 /* False if the attempt would surely decline, for want of these peers. A graph may outlive that. */
 static inline bool ms_attempt_has_hope(const struct ms_gate_builder *builder,
                                        const struct ms_channel *channel, unsigned peers)

@@ -14,13 +14,10 @@
 #include "device/batch.h"
 
 enum {
-    MS_CHANNELS = 20, /* with the kernels' code and the slots, under 32 MiB of device memory */
+    MS_CHANNELS = 20,
     MS_CHANNEL_RANKS = 8,
-    MS_FEW_PARTS = 16, /* a launch costs by the size of its argument, so there are two sizes */
     MS_PARTS = 64,
-    MS_LANES = 2,              /* parts that a collective may have from one rank to another */
     MS_GRAIN = 32,             /* bytes; what is put into an inbox starts at a multiple */
-    MS_LANE_BYTES = 128 << 10, /* for one collective, from all ranks together */
     MS_FIFO_MESSAGES = 128,
     MS_FIFO_BYTES = 512 << 10,  /* from all ranks together */
     MS_FIFO_OVERHANG = 16 << 10 /* the longest payload, which may start at a FIFO's last grain */
@@ -38,8 +35,11 @@ struct ms_descriptor {
     struct ms_source source; /* of a put, the offset of its payload in the FIFO */
     int32_t tag;
     uint32_t bytes;
-    uint32_t end; /* the position after it */
-    uint32_t is_offer;
+    union {
+        uint32_t end;    /* the position after it */
+        uint32_t number; /* in a receiver's own copy: the messages before it */
+    };
+    uint32_t step; /* 0 for a put. An offer is there in steps of so many bytes: see relay_kernel.h */
 };
 
 /* A FIFO for each rank. Every message is written twice: to the receiver's device for its kernels,
@@ -96,20 +96,51 @@ enum ms_sequence {
     MS_SEQUENCES
 };
 
-/* What each rank tells each other. A cell has 32 bits under the collective's tag, so that it is its
- * own flag. */
-enum ms_cell {
-    MS_CELL_HEADER, /* its signature, over a bit for each lane that has an offer and not a put */
-    MS_CELL_RESULT,
-    MS_CELL_DONE,
-    MS_CELLS
+enum {
+    MS_LANES = 2, /* edges that a collective may have between two ranks */
+    MS_EDGES = MS_LANES * MS_CHANNEL_RANKS,
+    MS_SMALL_GRID = 48, /* blocks */
+    MS_ONE_SHOT_BYTES = 512 << 10, /* that an inbox takes from all ranks together */
+    MS_DATA_CELLS = MS_ONE_SHOT_BYTES / 4, /* see cells.h */
+    MS_WARP_BYTES = 512, /* that a warp moves at a time */
+    MS_OFFER_CELLS = 2 * MS_WARP_BYTES / 4,
+    MS_HALF_CELLS = MS_OFFER_CELLS + MS_DATA_CELLS,
+    MS_KERNEL_RING_BYTES = 16 << 20,
+    MS_RING_CHANNELS = 64
 };
 
-/* What one rank may put to another. Its first lane starts that, and its second ends it. */
-MS_SHARED_CODE uint32_t ms_lane_bytes(unsigned ranks)
-{
-    return ms_fifo_bytes(ranks) / (MS_FIFO_BYTES / MS_LANE_BYTES);
-}
+/* What each rank tells each other, in one cell. */
+enum ms_notice {
+    MS_NOTICE_HEADER,
+    MS_NOTICE_VOTE,
+    MS_NOTICE_DONE,
+    MS_NOTICES
+};
+
+/* What a rank may offer on an edge. Each is a vector among the first cells of the peer's inbox. */
+enum ms_offer_kind {
+    MS_OFFER_OF_RECEIVE,
+    MS_OFFER_OF_SEND,
+    MS_OFFER_OF_RING,
+    MS_OFFER_KINDS
+};
+
+/* Each edge from another rank has a place in the cells of an inbox, and in a ring. */
+struct ms_inbox_half {
+    uint64_t notices[MS_NOTICES][MS_CHANNEL_RANKS];
+    uint64_t unused[8];
+    uint64_t cells[MS_HALF_CELLS];
+};
+
+/* Only the holder of the lock writes this, but for always_looks. */
+struct ms_collective_state {
+    uint64_t lock;       /* the count of collectives that kernels have done, over its holder or 0 */
+    uint64_t generation; /* the channel's, once all its ranks are connected */
+    uint64_t started;    /* as last read on the board... */
+    uint64_t general_gates; /* ...and the device's count before that */
+    uint64_t always_looks;  /* the generation, once a legacy call has met with a graph */
+    uint64_t declined;      /* the tag of the last persistent one that was, over the generation */
+};
 
 /* ---- A channel's memory ---- */
 
@@ -128,10 +159,26 @@ struct ms_channel_cache {
 struct ms_device_inbox {
     struct ms_channel_cache cache;
     uint64_t unused[30];
-    uint64_t cells[2][MS_CELLS][MS_CHANNEL_RANKS];
-    struct ms_source offered[2][MS_CHANNEL_RANKS][MS_LANES];
+    uint64_t ring_steps[MS_RING_CHANNELS][MS_CHANNEL_RANKS]; /* that each peer has made */
+    /* Of a relayed message, by peer and place in the FIFO: its bytes so far, under its number. */
+    uint64_t filled[MS_CHANNEL_RANKS][MS_FIFO_MESSAGES], drained[MS_CHANNEL_RANKS][MS_FIFO_MESSAGES];
+    struct ms_inbox_half halves[2];
     struct ms_fifos fifos;
-    char lanes[2][MS_LANE_BYTES];
+};
+
+/* These two are in device memory that is zero at first, and outlasts the channels. */
+struct ms_channel_state {
+    /* For messages and for connecting: the mark of its last holder, in the upper half. A mark is
+     * the channel's generation, over 16 bits that stand for a capture. */
+    uint64_t lock;
+    uint64_t unused;
+    struct ms_collective_state collective;
+};
+
+struct ms_route_state {
+    struct ms_channel_state channels[MS_CHANNELS];
+    uint64_t general_gates; /* that have had the engine start what an attempt could overtake */
+    uint64_t ring_lock;
 };
 
 /* Of a sender's kernel whose offers have no answer yet. */
@@ -175,30 +222,61 @@ struct ms_board {
 
 /* ---- The attempt ---- */
 
-/* The parts of an attempt are in this order. */
+/* The parts of an attempt are in this order. Those of a collective are the two ends of each of its
+ * edges, which count as puts, and then its offers. */
 enum ms_role {
     MS_ROLE_PUT,    /* is copied into the peer's inbox */
     MS_ROLE_OFFER,  /* stays where it is, and the peer gets its address */
-    MS_ROLE_RECEIVE /* gets what the peer has put or offered, or in a reduction, stands for that */
+    MS_ROLE_RECEIVE /* gets what the peer has put or offered */
 };
 
 struct ms_attempt_part {
     struct ms_source source;
     uint32_t bytes;
-    int32_t tag;
-    uint16_t registration, layout_registration; /* of an offer to another process: see
-                                                   kernel_route/transport/registration.h */
-    /* In a collective, the grains before its lane. Of a send, those that earlier puts to the peer
-     * take. Of a receive, the earlier receives from the peer that have its tag. */
-    uint16_t before;
+    union {
+        int32_t tag;
+        uint32_t place; /* in a collective: of its edge at the receiver, or an offer's vector */
+    };
+    /* Of an offer whose address in the peer is not known yet: see
+     * kernel_route/transport/registration.h. */
+    uint16_t registration, layout_registration;
+    union {
+        /* Of a send, the grains that earlier puts to the peer take. Of a receive, the earlier
+         * receives from the peer that have its tag. */
+        uint16_t before;
+        bool is_offered; /* in a collective: the peer offers the other end */
+    };
     uint8_t lane; /* of a message, the earlier ones that go the same way */
     uint8_t peer;
 };
 
 enum ms_attempt_kind {
-    MS_ATTEMPT_MESSAGES, /* which may be none, and then it needs no channel */
-    MS_ATTEMPT_COLLECTIVE,
-    MS_ATTEMPT_COMPLETION /* a wait for tasks that were attempted at their start */
+    MS_ATTEMPT_MESSAGES,   /* which may be none, and then it needs no channel */
+    MS_ATTEMPT_COMPLETION, /* a wait for tasks that were attempted at their start */
+    MS_ATTEMPT_ONE_SHOT_MOVE,
+    MS_ATTEMPT_ONE_SHOT_REDUCTION,
+    MS_ATTEMPT_LARGE_COLLECTIVE
+};
+
+/* X(name, kind, the most parts). The first that takes an attempt gets it. A launch costs by the
+ * size of its argument, and a collective by the ranks that it has registers for. */
+#define MS_ATTEMPT_KERNELS(X)                                                                      \
+    X(ms_message_kernel, MS_ATTEMPT_MESSAGES, 16)                                                  \
+    X(ms_wide_message_kernel, MS_ATTEMPT_MESSAGES, MS_PARTS)                                       \
+    X(ms_completion_kernel, MS_ATTEMPT_COMPLETION, 0)                                              \
+    X(ms_move_of_2_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * 2) \
+    X(ms_move_of_4_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * 4)                                             \
+    X(ms_wide_move_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * MS_EDGES)                             \
+    X(ms_reduction_of_2_kernel, MS_ATTEMPT_ONE_SHOT_REDUCTION, 2 * 2)                              \
+    X(ms_reduction_of_4_kernel, MS_ATTEMPT_ONE_SHOT_REDUCTION, 2 * 4)                              \
+    X(ms_reduction_of_8_kernel, MS_ATTEMPT_ONE_SHOT_REDUCTION, 2 * 8)                              \
+    X(ms_large_of_2_kernel, MS_ATTEMPT_LARGE_COLLECTIVE, 4 * 2) \
+    X(ms_large_of_4_kernel, MS_ATTEMPT_LARGE_COLLECTIVE, 4 * 4)                                            \
+    X(ms_wide_large_kernel, MS_ATTEMPT_LARGE_COLLECTIVE, MS_PARTS)
+
+#define MS_NUMBER_KERNEL(name, kind, parts) name##_number,
+enum {
+    MS_ATTEMPT_KERNELS(MS_NUMBER_KERNEL) MS_ATTEMPT_KERNEL_COUNT
 };
 
 enum ms_attempt_flag {
@@ -213,20 +291,40 @@ enum ms_attempt_flag {
     MS_HELPED_RECEIVES = 128
 };
 
+enum ms_collective_trait {
+    MS_IS_NUMBERED = 1,
+    MS_REDUCES_DATA = 2,
+    MS_SCATTERS = 4, /* each rank reduces a part of the inputs for itself */
+    MS_PUSHES = 8,   /* between mapped buffers, it writes to the peers' */
+    MS_HAS_SHORT_EDGES = 16,
+    MS_RECEIVES_LONG = 32, /* from another rank */
+    MS_CANNOT_OFFER = 64,
+    MS_OFFERS_RING = 128,
+    MS_IS_PLAIN = 256, /* see plain_kernel.h */
+    MS_HAS_SMALL_GRID = 512 /* at most MS_SMALL_GRID blocks, with little to do for each */
+};
+
 struct ms_collective_attempt {
-    uint64_t count;     /* the elements that this rank reduces */
-    uint32_t signature; /* those of all ranks add up to 0 if their calls agree */
-    uint32_t number;    /* if is_numbered, the collectives of its sequence that come before it */
-    bool is_numbered;
-    uint16_t offers; /* a bit for each lane to each peer */
-    uint8_t sequence, type, op, mode;
-    uint8_t operands; /* the receives after these stand for results */
+    uint64_t started; /* ordered collectives that the engine had, when this was planned */
+    uint32_t signature;      /* those of all ranks add up to 0 if their calls agree */
+    uint32_t number;         /* if it is numbered, the collectives that come before it */
+    uint32_t one_shot_bytes; /* a longer part is offered, or goes through the rings */
+    uint32_t longest; /* of the parts, or in a large reduction, of all shares */
+    uint16_t copied; /* a bit for each edge whose copy between mapped buffers this rank makes */
+    uint16_t traits;
+    uint8_t sequence;
+    uint8_t places_shift; /* how many an inbox is divided into */
+    uint8_t type, op, mode, element_shift;
+    uint8_t operands; /* they are from the first so many ranks. 1 too where all get our block */
+    /* A bit for each rank. The targets get our data in one shot, and else our share's result. */
+    uint8_t targets, offered_to, offered_by;
 };
 
 /* Its sends are all puts, or all offers. */
 struct ms_messages_attempt {
     uint64_t sends, receives; /* 8 bits for each peer */
     uint64_t grains[2];       /* 16 bits for each */
+    uint64_t relayed;         /* a bit for each offer that goes through the ring */
     uint64_t claims;          /* an eager epoch, or anything but 0 for the captured one */
     uint32_t expects, leaves; /* ms_channel_cache.open before and after */
 };
@@ -234,9 +332,8 @@ struct ms_messages_attempt {
 /* The attempt kernel's argument. Only the parts in use are passed. */
 struct ms_attempt {
     uint64_t inbox, board, outbox, registrations;
-    /* In device memory: the mark of its last holder, over the count of collectives that kernels
-     * have done. A mark is the channel's generation, over 16 bits that stand for a capture. */
-    uint64_t lock;
+    uint64_t lock, route; /* the struct ms_channel_state, and the struct ms_route_state */
+    uint64_t ring;        /* if it offers that */
     uint32_t mark;
     uint8_t kind, flags, rank, ranks;
     uint8_t needs; /* a bit for each peer that has to be connected */
@@ -255,6 +352,28 @@ struct ms_attempt {
 MS_SHARED_CODE size_t ms_attempt_bytes(unsigned parts)
 {
     return offsetof(struct ms_attempt, parts) + parts * sizeof(struct ms_attempt_part);
+}
+
+MS_SHARED_CODE unsigned ms_edge_count(const struct ms_attempt *attempt)
+{
+    return attempt->puts / 2U;
+}
+
+/* Where an edge's ends are among the parts. */
+MS_SHARED_CODE unsigned ms_send_of(unsigned edge)
+{
+    return 2 * edge;
+}
+
+MS_SHARED_CODE unsigned ms_receive_of(unsigned edge)
+{
+    return 2 * edge + 1;
+}
+
+/* Of an edge at its receiver, where the ranks have one each. */
+MS_SHARED_CODE unsigned ms_place_of(unsigned from, unsigned to)
+{
+    return from - (from > to);
 }
 
 enum ms_attempt_result {

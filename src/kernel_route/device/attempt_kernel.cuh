@@ -1,4 +1,5 @@
-/* The attempt kernel on a GPU: the first block runs attempt_kernel.h, and the others help. */
+/* The primitives of attempt_kernel.h on a GPU, and the attempts that the first block makes while
+ * the others help. */
 #ifndef MS_KERNEL_ROUTE_DEVICE_ATTEMPT_KERNEL_CUH
 #define MS_KERNEL_ROUTE_DEVICE_ATTEMPT_KERNEL_CUH
 
@@ -9,6 +10,7 @@
 #define MS_FIRST (threadIdx.x % WARP == 0)
 #define MS_LOCKS (threadIdx.x == 2 * WARP)
 #define MS_FOR(i, count) for (unsigned i = threadIdx.x, once = 1; once && i < (count); once = 0)
+#define MS_FOR_MANY(i, count) for (unsigned i = threadIdx.x; i < (count); i += MS_THREADS)
 #define MS_FOR_LANES(i, count)                                                                     \
     for (unsigned i = threadIdx.x % WARP, once = 1; once && i < (count); once = 0)
 #define MS_FOR_TILES(i, count)                                                                     \
@@ -23,37 +25,10 @@ static __device__ __forceinline__ unsigned tile_shift(unsigned parts)
     return parts > 4 ? 5 : parts > 2 ? 6 : parts > 1 ? 7 : 8;
 }
 
-#include "kernel_route/device/attempt_kernel.h"
+#include "kernel_route/device/message_kernel.h"
 
 static __shared__ __align__(16) ms_run the_run;
 static __shared__ relay_state the_relay_state;
-
-MS_SHARED_CODE uint64_t ms_peek(const uint64_t *word)
-{
-    uint64_t value;
-
-    asm volatile("ld.volatile.global.u64 %0, [%1];" : "=l"(value) : "l"(word));
-    return value;
-}
-
-MS_SHARED_CODE void ms_poke(uint64_t *word, uint64_t value)
-{
-    asm volatile("st.volatile.global.u64 [%0], %1;" : : "l"(word), "l"(value));
-}
-
-MS_SHARED_CODE void ms_peek_two(const void *words, uint64_t *first, uint64_t *second)
-{
-    asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
-                 : "=l"(*first), "=l"(*second)
-                 : "l"(words));
-}
-
-MS_SHARED_CODE void ms_poke_two(void *words, uint64_t first, uint64_t second)
-{
-    asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};"
-                 :
-                 : "l"(words), "l"(first), "l"(second));
-}
 
 MS_SHARED_CODE uint64_t ms_swap(uint64_t *word, uint64_t value)
 {
@@ -64,6 +39,11 @@ MS_SHARED_CODE uint64_t ms_swap(uint64_t *word, uint64_t value)
 MS_SHARED_CODE uint32_t ms_add(uint32_t *in_run, uint32_t amount)
 {
     return atomicAdd(in_run, amount);
+}
+
+MS_SHARED_CODE unsigned ms_count_bits(uint64_t bits)
+{
+    return __popcll(bits);
 }
 
 MS_SHARED_CODE void ms_fence(bool beyond_device)
@@ -167,11 +147,6 @@ MS_SHARED_CODE void ms_copy(ms_tile tile, ms_source to, uint64_t also_to, ms_sou
         copy_brief<uint4>(tile, (char *)to.at, (char *)also_to, (const char *)from.at, bytes);
 }
 
-MS_SHARED_CODE bool ms_has_share(ms_tile tile, ms_source from, uint32_t bytes)
-{
-    return from.layout || from.at % 16 || tile.thread / WARP * WARP * DEPTH * 16 < bytes;
-}
-
 MS_SHARED_CODE bool ms_warp_any(bool claim)
 {
     __syncwarp();
@@ -223,17 +198,12 @@ MS_SHARED_CODE void ms_load_parts(const ms_attempt *attempt, ms_run *run)
     }
 }
 
-MS_SHARED_CODE void ms_reduce(const ms_reduction *reduction)
-{
-    run_reduction<false>(reduction, threadIdx.x, MS_THREADS);
-}
-
 template <bool Reduces> MS_ASIDE void do_batch(ms_slot_view slot)
 {
     share_out<Reduces>(slot, &the_run.batch, &the_relay_state);
 }
 
-template <bool Reduces> MS_ASIDE void run_batch(ms_slot_view slot, uint32_t flags)
+MS_ASIDE void run_batch(ms_slot_view slot, uint32_t flags)
 {
     const bool is_last = flags & MS_BATCH_LEAVE;
     ms_batch *batch = &the_run.batch;
@@ -244,7 +214,7 @@ template <bool Reduces> MS_ASIDE void run_batch(ms_slot_view slot, uint32_t flag
         batch->flags = flags;
     }
     __syncthreads();
-    do_batch<Reduces>(slot);
+    do_batch<false>(slot);
     __syncthreads();
     if (threadIdx.x == 0) {
         batch->moves = batch->bytes = 0;
@@ -252,15 +222,12 @@ template <bool Reduces> MS_ASIDE void run_batch(ms_slot_view slot, uint32_t flag
     }
 }
 
-MS_SHARED_CODE void ms_run_batch(const ms_attempt *attempt, ms_run *, bool is_last, bool may_reduce)
+MS_SHARED_CODE void ms_run_batch(const ms_attempt *attempt, ms_run *, bool is_last)
 {
     const uint32_t flags =
         (is_last ? MS_BATCH_LEAVE : 0) | (attempt->flags & MS_FAR ? MS_BATCH_FAR : 0);
 
-    if (may_reduce)
-        run_batch<true>(attempt->slot, flags);
-    else
-        run_batch<false>(attempt->slot, flags);
+    run_batch(attempt->slot, flags);
 }
 
 MS_ASIDE void dismiss_helpers(ms_slot_view slot)
@@ -292,22 +259,16 @@ static __device__ __forceinline__ void help_or_serve(const ms_slot_view &slot)
     } while (!blockIdx.x && finish_batch(slot, &the_run.batch, number));
 }
 
-/* The start of a struct ms_attempt. */
-template <unsigned Parts> struct attempt_argument {
-    uint64_t words[(offsetof(ms_attempt, parts) + Parts * sizeof(ms_attempt_part)) / 8];
-};
-
-template <bool HasMessages, unsigned Parts>
-static __device__ __forceinline__ void attempt(const attempt_argument<Parts> &argument)
+template <bool HasMessages>
+static __device__ __forceinline__ void attempt_with_helpers(const ms_attempt *attempt)
 {
-    const ms_attempt *attempt = (const ms_attempt *)&argument;
-
     await_earlier_kernel();
     if (threadIdx.x == MS_THREADS - WARP - 1)
         begin_relay_state(attempt->slot, &the_relay_state);
-    if (blockIdx.x || attempt->kind == MS_ATTEMPT_COMPLETION || !attempt->lock)
+    if (blockIdx.x || !HasMessages || !attempt->lock)
         __syncthreads(); /* as the others soon do */
-    if (blockIdx.x || ms_run_attempt(attempt, &the_run, HasMessages))
+    if (blockIdx.x ||
+        (HasMessages ? ms_attempt_messages(attempt, &the_run) : ms_check_completion(attempt, &the_run)))
         help_or_serve<!HasMessages>(attempt->slot);
 }
 

@@ -11,14 +11,17 @@
  *   MS_FIRST                   it is the first of its warp
  *   MS_LOCKS                   it is the one that takes the lock
  *   MS_FOR(i, count)           shares up to 256 values among the threads
+ *   MS_FOR_MANY(i, count)      shares any number
  *   MS_FOR_LANES(i, count)     shares up to 32 among those of a warp
  *   MS_FOR_TILES(i, count)     shares any number among tiles, and declares a struct ms_tile tile */
 #ifndef MS_KERNEL_ROUTE_DEVICE_ATTEMPT_KERNEL_H
 #define MS_KERNEL_ROUTE_DEVICE_ATTEMPT_KERNEL_H
 
+#include <assert.h>
 #include <stdbool.h>
 
 #include "kernel_route/device/attempt.h"
+#include "kernel_route/device/cells.h"
 
 /* Times, in clock ticks. */
 enum {
@@ -32,9 +35,16 @@ enum {
  * code misses the instruction caches, and costs half as much as a load. */
 #ifdef __CUDACC__
 #define MS_ASIDE static __device__ __noinline__
+#define MS_ROLLED _Pragma("unroll 1")
+#define MS_UNROLLED _Pragma("unroll")
+#define MS_ZERO {}
 #else
 #define MS_ASIDE static
+#define MS_ROLLED
+#define MS_UNROLLED
+#define MS_ZERO {0}
 #endif
+#define MS_USUALLY(claim) __builtin_expect(!!(claim), true)
 
 #define MS_LOCKED UINT64_MAX
 
@@ -43,10 +53,12 @@ struct ms_tile {
     unsigned thread, threads;
 };
 
-struct ms_collective_state {
-    uint32_t tag_to_return;           /* the tag, if offers have been made either way */
-    uint8_t offers[MS_CHANNEL_RANKS]; /* from each peer, a bit for each lane */
-    struct ms_source offered[MS_CHANNEL_RANKS][MS_LANES];
+struct ms_collective_run {
+    struct ms_collective_state state; /* these two as they have been loaded */
+    uint64_t general_gates;
+    uint64_t verdict, undone; /* from the leader to the block */
+    bool has_looked;          /* at the board */
+    bool has_ring;
 };
 
 /* Of the messages to and from one peer. */
@@ -65,6 +77,20 @@ struct ms_messages_state {
     uint8_t found[MS_PARTS]; /* where its message is kept, in the round that takes that */
     bool is_matched[MS_PARTS];
     uint32_t done[MS_PARTS]; /* as in the report */
+
+    uint32_t relayed[MS_PARTS]; /* by part: the bytes that have been filled or drained */
+    bool is_fill_due, has_steps_to_drain;
+};
+
+struct ms_plain_end {
+    uint64_t at;
+    uint32_t bytes;
+};
+
+/* What the blocks of a plain collective copy, by edge. With operands, it is those sources that are
+ * combined, and every target gets the result. */
+struct ms_plain_copies {
+    struct ms_plain_end from[MS_CHANNEL_RANKS], to[MS_CHANNEL_RANKS];
 };
 
 /* An attempt as it runs, in the block's shared memory. */
@@ -72,11 +98,12 @@ struct ms_run {
     struct ms_batch batch;
     struct ms_attempt_part parts[MS_PARTS];
     struct ms_source offers[MS_PARTS]; /* by part, in the peer's addresses */
+    struct ms_plain_copies plain;
     struct ms_channel_cache cache;
     uint64_t lock;
     bool has_rung;
     union {
-        struct ms_collective_state collective;
+        struct ms_collective_run collective;
         struct ms_messages_state messages;
     };
 };
@@ -89,20 +116,15 @@ struct ms_spin {
 
 /* ---- Primitives: for any one thread, for a warp, and for the block ---- */
 
-MS_SHARED_CODE uint64_t ms_peek(const uint64_t *word);
-MS_SHARED_CODE void ms_poke(uint64_t *word, uint64_t value);
-MS_SHARED_CODE void ms_peek_two(const void *words, uint64_t *first, uint64_t *second);
-MS_SHARED_CODE void ms_poke_two(void *words, uint64_t first, uint64_t second);
 MS_SHARED_CODE uint64_t ms_swap(uint64_t *word, uint64_t value);
 MS_SHARED_CODE uint32_t ms_add(uint32_t *in_run, uint32_t amount); /* gives the value before */
+MS_SHARED_CODE unsigned ms_count_bits(uint64_t bits);
 /* Orders what the block did before its last ms_sync(), too, with what this thread does next. */
 MS_SHARED_CODE void ms_fence(bool beyond_device);
 MS_SHARED_CODE void ms_ring(const struct ms_doorbell_view *doorbell, uint32_t state);
 /* The thread's part of a copy to one place, or to two. */
 MS_SHARED_CODE void ms_copy(struct ms_tile tile, struct ms_source to, uint64_t also_to,
                             struct ms_source from, uint32_t bytes);
-MS_SHARED_CODE bool ms_has_share(struct ms_tile tile, struct ms_source from,
-                                 uint32_t bytes); /* or may have */
 
 MS_SHARED_CODE bool ms_warp_any(bool claim); /* its lanes then see each other's writes to the run */
 MS_SHARED_CODE uint32_t ms_warp_sum(uint32_t term);
@@ -113,10 +135,8 @@ MS_SHARED_CODE void ms_dismiss_helpers(const struct ms_attempt *attempt);
 MS_SHARED_CODE void ms_sync(void);
 MS_SHARED_CODE bool ms_any(bool claim); /* also a ms_sync() */
 MS_SHARED_CODE void ms_load_parts(const struct ms_attempt *attempt, struct ms_run *run);
-MS_SHARED_CODE void ms_reduce(const struct ms_reduction *reduction);
 /* Does the batch with the other blocks, which leave after the last. Starts with a ms_sync(). */
-MS_SHARED_CODE void ms_run_batch(const struct ms_attempt *attempt, struct ms_run *run, bool is_last,
-                                 bool may_reduce);
+MS_SHARED_CODE void ms_run_batch(const struct ms_attempt *attempt, struct ms_run *run, bool is_last);
 MS_SHARED_CODE void
 ms_stop_waiting(void); /* says that the rest needs nothing of a peer or the host */
 
@@ -165,11 +185,42 @@ MS_SHARED_CODE void ms_add_or_copy(struct ms_run *run, struct ms_tile tile, bool
         ms_add_moves(run, to, also_to, from, bytes);
 }
 
+/* Of so many bytes of one part, from an offset on. */
+struct ms_chunk {
+    uint32_t first, bytes;
+};
+
+/* For one thread. A source with a layout counts from its start, and any other from the chunk's. */
+MS_SHARED_CODE void ms_add_move(struct ms_run *run, struct ms_source to, struct ms_source from,
+                                struct ms_chunk chunk)
+{
+    if (!chunk.bytes)
+        return;
+
+    struct ms_move *move = &run->batch.move[ms_add(&run->batch.moves, 1)];
+    ms_describe_move(move, to, from, chunk.bytes);
+    move->skip = to.layout | from.layout ? chunk.first : 0;
+}
+
+MS_SHARED_CODE struct ms_source ms_in_buffer(const struct ms_attempt_part *part,
+                                             struct ms_chunk chunk)
+{
+    struct ms_source source = part->source;
+
+    source.at += source.layout ? 0 : chunk.first;
+    return source;
+}
+
 /* ---- The channel ---- */
 
 MS_SHARED_CODE struct ms_device_inbox *ms_own_inbox(const struct ms_attempt *attempt)
 {
     return (struct ms_device_inbox *)attempt->inbox;
+}
+
+MS_SHARED_CODE struct ms_route_state *ms_route_of(const struct ms_attempt *attempt)
+{
+    return (struct ms_route_state *)attempt->route;
 }
 
 MS_SHARED_CODE struct ms_board *ms_own_board(const struct ms_attempt *attempt)
@@ -203,8 +254,8 @@ MS_SHARED_CODE bool ms_load_cache(const struct ms_attempt *attempt, struct ms_ru
 /* Peers connect only once they have seen ready. */
 MS_SHARED_CODE void ms_clear_inbox(const struct ms_attempt *attempt, struct ms_run *run)
 {
-    MS_FOR(i, offsetof(struct ms_device_inbox, offered) / sizeof(uint64_t))
-        ms_poke((uint64_t *)attempt->inbox + i, 0);
+    MS_FOR_MANY(i, offsetof(struct ms_device_inbox, fifos) / (2 * sizeof(uint64_t)))
+        ms_poke_two((uint64_t *)attempt->inbox + 2L * i, 0, 0);
     ms_sync();
     if (MS_LEADS && MS_FIRST) {
         run->lock = 0;
@@ -286,9 +337,9 @@ MS_ASIDE enum ms_entry_result ms_enter_afresh(const struct ms_attempt *attempt, 
 
 /* Takes the lock and loads the cache in one trip. That is enough if the last holder had our mark,
  * since it has then ended before we began. */
-MS_SHARED_CODE enum ms_entry_result ms_enter(const struct ms_attempt *attempt, struct ms_run *run)
+MS_SHARED_CODE enum ms_entry_result ms_enter(const struct ms_attempt *attempt, struct ms_run *run, bool offers)
 {
-    const bool lacks = MS_LEADS && attempt->flags & MS_OFFERS && !ms_translate(attempt, run);
+    const bool lacks = MS_LEADS && offers && !ms_translate(attempt, run);
     bool is_odd = lacks;
 
     if (MS_LOCKS) {
@@ -301,12 +352,22 @@ MS_SHARED_CODE enum ms_entry_result ms_enter(const struct ms_attempt *attempt, s
 }
 
 /* The leader's. */
-MS_SHARED_CODE void ms_leave(const struct ms_attempt *attempt, const struct ms_run *run,
-                             uint32_t collectives)
+MS_SHARED_CODE void ms_leave(const struct ms_attempt *attempt)
 {
     if (MS_FIRST)
-        ms_poke((uint64_t *)attempt->lock,
-                (uint64_t)attempt->mark << 32 | (uint32_t)(run->lock + collectives));
+        ms_poke((uint64_t *)attempt->lock, (uint64_t)attempt->mark << 32);
+}
+
+/* The leader's. The process has one ring, so this is false while another stream's kernel has it. */
+MS_SHARED_CODE bool ms_lock_ring(const struct ms_attempt *attempt)
+{
+    return ms_warp_any(MS_FIRST && !ms_swap(&ms_route_of(attempt)->ring_lock, 1));
+}
+
+/* For one thread. */
+MS_SHARED_CODE void ms_unlock_ring(const struct ms_attempt *attempt)
+{
+    ms_poke(&ms_route_of(attempt)->ring_lock, 0);
 }
 
 /* ---- Waiting. All of this is the leader's. ---- */
@@ -349,8 +410,23 @@ MS_ASIDE void ms_report_stall(const struct ms_attempt *attempt, struct ms_run *r
     ms_ring_once(attempt, run);
 }
 
-#include "kernel_route/device/collective_kernel.h"
-#include "kernel_route/device/message_kernel.h"
+/* ---- Ending ---- */
+
+/* The leader's, of messages. */
+MS_SHARED_CODE void ms_report_parts(const struct ms_attempt *attempt, const struct ms_run *run)
+{
+    uint64_t *report = ((struct ms_report *)attempt->report)->parts;
+
+    for (unsigned first = 0; first < attempt->part_count; first += 32)
+        MS_FOR_LANES(lane, 32) {
+            const unsigned i = first + lane;
+            const struct ms_attempt_part *part = &run->parts[i];
+            if (i < attempt->sends)
+                ms_poke(&report[i], part->lane < run->messages.flows[part->peer].delivered);
+            else if (i < attempt->part_count)
+                ms_poke(&report[i], run->messages.done[i - attempt->sends]);
+        }
+}
 
 /* The leader's: whoever sees what it writes next also sees the results, and the report's parts. */
 MS_ASIDE void ms_publish_results(const struct ms_attempt *attempt, const struct ms_run *run)
@@ -374,7 +450,7 @@ MS_ASIDE void ms_tell_engine(const struct ms_attempt *attempt, struct ms_run *ru
 
 /* The leader's: says how the attempt has ended. True if the kernel has to serve the slot. */
 MS_SHARED_CODE bool ms_conclude(const struct ms_attempt *attempt, struct ms_run *run,
-                                enum ms_attempt_result result)
+                                enum ms_attempt_result result, bool has_helpers)
 {
     if (attempt->flags & MS_HURRIED && MS_FIRST)
         ms_poke(&((struct ms_counters *)attempt->slot.counters)->has_failed,
@@ -384,7 +460,8 @@ MS_SHARED_CODE bool ms_conclude(const struct ms_attempt *attempt, struct ms_run 
         ms_tell_engine(attempt, run, result);
         return true;
     }
-    ms_dismiss_helpers(attempt);
+    if (has_helpers)
+        ms_dismiss_helpers(attempt);
     if (attempt->flags & MS_FENCES)
         ms_publish_results(attempt, run);
     if (MS_FIRST && !attempt->doorbell.counter) /* a graph need not say anything */
@@ -392,23 +469,19 @@ MS_SHARED_CODE bool ms_conclude(const struct ms_attempt *attempt, struct ms_run 
     return false;
 }
 
-/* True if the kernel has to go on and serve the slot. Only the leader's result counts. */
-MS_SHARED_CODE bool ms_run_attempt(const struct ms_attempt *attempt, struct ms_run *run,
-                                   bool has_messages)
+/* A wait for tasks that were attempted at their start. True if the kernel has to serve the slot. */
+MS_SHARED_CODE bool ms_check_completion(const struct ms_attempt *attempt, struct ms_run *run)
 {
-    enum ms_attempt_result result = MS_SUCCEEDED;
+    bool serves = false;
 
-    if (MS_LEADS && MS_FIRST) {
-        run->batch.moves = run->batch.bytes = 0;
-        run->has_rung = false;
+    if (MS_LEADS) {
+        const bool is_unfinished =
+            ms_warp_any(MS_FIRST && ms_peek((const uint64_t *)attempt->unfinished));
+        if (MS_FIRST)
+            run->has_rung = false;
+        serves = ms_conclude(attempt, run, is_unfinished ? MS_DECLINED : MS_SUCCEEDED, true);
     }
-    if (has_messages)
-        result = attempt->lock ? ms_run_messages(attempt, run) : MS_SUCCEEDED;
-    else if (attempt->kind == MS_ATTEMPT_COLLECTIVE)
-        result = ms_run_collective(attempt, run);
-    else if (MS_LEADS && ms_warp_any(MS_FIRST && ms_peek((const uint64_t *)attempt->unfinished)))
-        result = MS_DECLINED;
-    return ms_any(MS_LEADS && ms_conclude(attempt, run, result));
+    return ms_any(serves);
 }
 
 #endif

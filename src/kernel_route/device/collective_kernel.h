@@ -1,346 +1,522 @@
-/* The attempt at a collective. Part of attempt_kernel.h.
+/* What the attempts at collectives share: how the blocks and the ranks agree to go ahead, and how
+ * they end. one_shot_kernel.h and large_kernel.h move the data.
  *
- * Each rank puts or offers its sends, and gives every other a header. A rank that has the headers
- * of all goes ahead, so either all do or none: one that takes the general route gives no header,
- * and its engine's count of started collectives tells the others that none will come. */
+ * Each rank sends a header to all. A block goes ahead when it sees the headers of all ranks, so
+ * either all do or none: a rank on the general route sends no header, and its engine's count of
+ * started collectives tells the others that none will come. In plain_kernel.h each block
+ * sees that for itself. Here the first block decides, and tells the others in its verdict. */
 #ifndef MS_KERNEL_ROUTE_DEVICE_COLLECTIVE_KERNEL_H
 #define MS_KERNEL_ROUTE_DEVICE_COLLECTIVE_KERNEL_H
 
-/* The half of the inboxes that this collective uses. A rank gets through a collective only once all
- * have begun it, so nobody still reads the half of the one before the last. */
-MS_SHARED_CODE unsigned ms_half(const struct ms_run *run)
+#include "kernel_route/device/attempt_kernel.h"
+
+enum {
+    MS_LINGER_TICKS = 2000000,  /* that the blocks of a small grid all wait for the peers */
+    MS_FINISHED_BITS = 16,      /* of the count of finished blocks; above it, those that have left */
+    MS_SIGNATURE_SHIFT = 2
+};
+
+static_assert(MS_FINISHED_BITS + MS_SMALL_GRID <= 64, "each block of a small grid has a bit");
+
+/* A verdict is a cell with the collective's tag, over these. It only gains bits. */
+enum ms_verdict_bit {
+    MS_ODD_HALF = 1,
+    MS_ENTERED = 2, /* the launch has the lock, and may write to its peers */
+    MS_LATE = 4,    /* a peer keeps us waiting, so most blocks are to leave */
+    MS_GO = 8,
+    MS_NO_GO = 16,
+    MS_BY_RINGS = 32
+};
+
+/* A header is a cell with the collective's tag, over a signature and these. */
+enum ms_header_bit {
+    MS_NEEDS_RINGS = 1,
+    MS_LACKS_RING = 2
+};
+
+/* What the headers of all ranks amount to, in one lane of the leader or in all. */
+struct ms_headers {
+    uint32_t missing; /* a bit for each rank */
+    uint32_t signatures, bits;
+};
+
+/* ---- Primitives: for any one thread, and the last for a warp ---- */
+
+MS_SHARED_CODE unsigned ms_block(void);
+MS_SHARED_CODE unsigned ms_blocks(void);
+MS_SHARED_CODE unsigned ms_staying_blocks(void); /* the first ones, which wait however long */
+MS_SHARED_CODE void ms_await_stream(void);       /* whose earlier work may overlap the launch */
+MS_SHARED_CODE void ms_set_if_zero(uint64_t *word, uint32_t value); /* on its lower half */
+MS_SHARED_CODE void ms_count_up(uint64_t *word, uint64_t amount);
+MS_SHARED_CODE unsigned ms_lowest_bit(uint64_t bits);
+MS_SHARED_CODE uint32_t ms_warp_or(uint32_t bits);
+
+/* ---- Where things are ---- */
+
+MS_SHARED_CODE struct ms_collective_state *ms_state_of(const struct ms_attempt *attempt)
 {
-    return run->lock % 2;
+    return &((struct ms_channel_state *)attempt->lock)->collective;
 }
 
-/* The same on all ranks at one collective, never 0, and different for the next. The sum of what was
- * started tells apart ranks that have started the same number of persistent ones. */
-MS_SHARED_CODE uint32_t ms_make_tag(const struct ms_attempt *attempt, const struct ms_run *run,
-                                    uint64_t started)
+MS_SHARED_CODE struct ms_counters *ms_counters_of(const struct ms_attempt *attempt)
 {
-    const uint32_t number =
-        attempt->collective.is_numbered
-            ? attempt->collective.number
-            : (uint32_t)run->lock + (uint32_t)started + (uint32_t)(started >> 32);
-
-    return number << 2 | (uint32_t)attempt->collective.sequence << 1 | 1;
+    return (struct ms_counters *)attempt->slot.counters;
 }
 
-/* These four are for one thread. */
-MS_SHARED_CODE const char *ms_lane(const struct ms_attempt *attempt, const struct ms_run *run,
-                                   const struct ms_device_inbox *inbox, unsigned sender,
-                                   const struct ms_attempt_part *part)
+MS_SHARED_CODE bool ms_collective_has(const struct ms_attempt *attempt, unsigned traits)
 {
-    return inbox->lanes[ms_half(run)] +
-           (sender * ms_lane_bytes(attempt->ranks) + part->before * (unsigned)MS_GRAIN);
+    return attempt->collective.traits & traits;
 }
 
-/* What the peer has sent for a part. */
-MS_SHARED_CODE struct ms_source ms_sent(const struct ms_attempt *attempt, const struct ms_run *run,
-                                        const struct ms_attempt_part *part)
+/* A rank gets through a collective only once all have begun it, so nobody still reads the half of
+ * the one before the last. */
+MS_SHARED_CODE struct ms_inbox_half *ms_half_of(struct ms_device_inbox *inbox, uint64_t verdict)
 {
-    if (run->collective.offers[part->peer] >> part->lane & 1)
-        return run->collective.offered[part->peer][part->lane];
-    return ms_plain(ms_lane(attempt, run, ms_own_inbox(attempt), part->peer, part));
+    return &inbox->halves[verdict & MS_ODD_HALF];
 }
 
-MS_SHARED_CODE void ms_put_cell(const struct ms_attempt *attempt, const struct ms_run *run,
-                                unsigned peer, enum ms_cell cell, uint32_t tag, uint32_t value)
+MS_SHARED_CODE struct ms_inbox_half *ms_own_half(const struct ms_attempt *attempt, uint64_t verdict)
 {
-    ms_poke(&ms_inbox_of(run, peer)->cells[ms_half(run)][cell][attempt->rank],
-            (uint64_t)tag << 32 | value);
+    return ms_half_of(ms_own_inbox(attempt), verdict);
 }
 
-MS_SHARED_CODE uint64_t ms_get_cell(const struct ms_attempt *attempt, const struct ms_run *run,
-                                    unsigned peer, enum ms_cell cell)
+/* The leader's. */
+MS_SHARED_CODE void ms_notify(const struct ms_attempt *attempt, const struct ms_run *run,
+                              uint64_t verdict, enum ms_notice notice, unsigned peers,
+                              uint32_t data)
 {
-    return ms_peek(&ms_own_inbox(attempt)->cells[ms_half(run)][cell][peer]);
+    MS_FOR_LANES(peer, attempt->ranks)
+        if (peers >> peer & 1)
+            ms_poke(&ms_half_of(ms_inbox_of(run, peer), verdict)->notices[notice][attempt->rank],
+                    ms_cell(ms_cell_tag(verdict), data));
 }
 
-/* A bit for each lane. */
-MS_SHARED_CODE uint32_t ms_offers_to(const struct ms_attempt *attempt, unsigned peer)
+/* The first block's leader's. */
+MS_SHARED_CODE void ms_publish_verdict(const struct ms_attempt *attempt, uint64_t verdict)
 {
-    return attempt->collective.offers >> peer * MS_LANES & ((1U << MS_LANES) - 1);
+    if (MS_FIRST && ms_blocks() > 1)
+        ms_poke(&ms_counters_of(attempt)->verdict, verdict);
 }
 
-/* For one thread. */
-MS_SHARED_CODE void ms_offer(const struct ms_run *run, unsigned rank, unsigned index)
-{
-    const struct ms_attempt_part *part = &run->parts[index];
+/* ---- Entering ---- */
 
-    ms_poke_two(&ms_inbox_of(run, part->peer)->offered[ms_half(run)][rank][part->lane],
-                run->offers[index].at, run->offers[index].layout);
+/* No two launches that run at once have the same slot. */
+MS_SHARED_CODE uint32_t ms_launch_id(const struct ms_attempt *attempt)
+{
+    return (uint32_t)attempt->slot.counters | 1;
 }
 
-/* Whoever sees a header that follows also sees the sends. */
-MS_SHARED_CODE void ms_send_parts(const struct ms_attempt *attempt, struct ms_run *run)
+MS_SHARED_CODE bool ms_has_lock(const struct ms_attempt *attempt, const struct ms_collective_run *run)
 {
-    const bool is_helped = attempt->flags & MS_HELPED_SENDS;
-    bool has_sent = false;
+    return (uint32_t)run->state.lock == ms_launch_id(attempt);
+}
 
-    MS_FOR_TILES(i, attempt->puts) {
-        const struct ms_attempt_part *part = &run->parts[i];
-        const char *lane = ms_lane(attempt, run, ms_inbox_of(run, part->peer), attempt->rank, part);
-        ms_add_or_copy(run, tile, is_helped, ms_plain(lane), NULL, part->source, part->bytes);
-        has_sent = has_sent || ms_has_share(tile, part->source, part->bytes);
-    }
-    if (is_helped) {
-        ms_run_batch(attempt, run, false, false);
-        ms_sync();
-        has_sent = MS_LEADS;
-    }
-    if (MS_LEADS)
-        MS_FOR_LANES(i, (unsigned)attempt->sends - attempt->puts) {
-            const struct ms_attempt_part *part = &run->parts[attempt->puts + i];
-            if (part->peer == attempt->rank)
-                run->collective.offered[part->peer][part->lane] = part->source;
-            else
-                ms_offer(run, attempt->rank, attempt->puts + i);
-            has_sent = has_sent || part->peer != attempt->rank;
+MS_SHARED_CODE void ms_try_lock(const struct ms_attempt *attempt)
+{
+    MS_FOR(i, !ms_block()) /* the thread that will load it */
+        ms_set_if_zero(&ms_state_of(attempt)->lock, ms_launch_id(attempt));
+}
+
+/* In one trip. */
+MS_SHARED_CODE void ms_load_state(const struct ms_attempt *attempt, struct ms_run *run)
+{
+    const unsigned words = sizeof run->collective.state / sizeof(uint64_t);
+
+    MS_FOR(i, words + MS_CHANNEL_RANKS + 1) {
+        const uint64_t *from = (const uint64_t *)ms_state_of(attempt) + i;
+        uint64_t *to = (uint64_t *)&run->collective.state + i;
+        if (i >= words) {
+            from = &ms_own_inbox(attempt)->cache.inboxes[0] + (i - words);
+            to = &run->cache.inboxes[0] + (i - words);
         }
-    if (has_sent)
-        ms_fence(attempt->flags & MS_FAR);
+        if (i == words + MS_CHANNEL_RANKS) {
+            from = &ms_route_of(attempt)->general_gates;
+            to = &run->collective.general_gates;
+        }
+        *to = ms_peek(from);
+    }
     ms_sync();
 }
 
-/* ---- The leader's ---- */
+/* Whether the device knows how many collectives the engine has started. A gate or an attempt that
+ * has the engine start one says so first. A legacy call does not, and so is either known to the
+ * launch or has made all later ones look. */
+MS_SHARED_CODE bool ms_knows_started(const struct ms_attempt *attempt, const struct ms_collective_run *run)
+{
+    const struct ms_collective_state *state = &run->state;
+
+    return (attempt->collective.sequence == MS_SEQUENCE_ORDERED) &
+           (state->general_gates == run->general_gates) &
+           (state->always_looks != state->generation);
+}
+
+MS_SHARED_CODE bool ms_is_connected(const struct ms_attempt *attempt, const struct ms_collective_run *run)
+{
+    return run->state.generation == attempt->mark >> 16;
+}
+
+MS_SHARED_CODE bool ms_is_routine(const struct ms_attempt *attempt,
+                                  const struct ms_collective_run *run)
+{
+    return ms_has_lock(attempt, run) & ms_is_connected(attempt, run) &
+           (ms_collective_has(attempt, MS_IS_NUMBERED) | ms_knows_started(attempt, run));
+}
+
+/* The collectives of its sequence that the engine has started, as on the board. */
+MS_SHARED_CODE uint64_t ms_started(const struct ms_attempt *attempt, const struct ms_collective_run *run)
+{
+    const struct ms_collective_state *state = &run->state;
+
+    if (ms_collective_has(attempt, MS_IS_NUMBERED))
+        return attempt->collective.number - (uint32_t)(state->lock >> 32);
+    return state->started > attempt->collective.started ? state->started
+                                                        : attempt->collective.started;
+}
+
+/* The tag is the same on all ranks at one collective, never 0, and different for the next. The sum
+ * of what was started tells apart ranks that have started the same number of persistent ones. */
+MS_SHARED_CODE uint64_t ms_first_verdict(const struct ms_attempt *attempt, const struct ms_collective_run *run)
+{
+    const uint32_t sequence = attempt->collective.sequence;
+    const uint32_t done = (uint32_t)(run->state.lock >> 32);
+    const uint64_t started = ms_started(attempt, run);
+    const uint32_t number = done + (uint32_t)started + (uint32_t)(started >> 32) * sequence;
+
+    return ms_cell(number << 2 | sequence << 1 | 1, MS_ENTERED | done % 2);
+}
+
+/* The first block's: takes the channel's own lock, under which peers are learnt. */
+MS_SHARED_CODE bool ms_connect(const struct ms_attempt *attempt, struct ms_run *run)
+{
+    const enum ms_entry_result access = ms_enter(attempt, run, false);
+
+    if (MS_LEADS && access != MS_BUSY)
+        ms_leave(attempt);
+    if (MS_LEADS && MS_FIRST) {
+        run->collective.state.lock = ms_launch_id(attempt);
+        run->collective.state.generation = access == MS_CONNECTED ? attempt->mark >> 16 : 0;
+    }
+    return access == MS_CONNECTED;
+}
+
+/* The first block's. A persistent collective of another stream's may have been declined under our
+ * tag, and not be counted yet. */
+MS_SHARED_CODE uint64_t ms_enter_by_board(const struct ms_attempt *attempt, struct ms_run *run)
+{
+    struct ms_collective_state *state = &run->collective.state;
+
+    ms_try_lock(attempt);
+    ms_load_state(attempt, run);
+    if (!ms_has_lock(attempt, &run->collective))
+        return MS_NO_GO;
+
+    const bool is_connected = ms_is_connected(attempt, &run->collective) || ms_connect(attempt, run);
+    if (MS_LEADS && MS_FIRST) {
+        state->started = ms_peek(&ms_own_board(attempt)->started[attempt->collective.sequence]);
+        run->collective.has_looked = true;
+    }
+    ms_sync();
+
+    const uint64_t verdict = ms_first_verdict(attempt, &run->collective);
+    return is_connected && state->declined != ms_cell(ms_cell_tag(verdict), attempt->mark >> 16)
+               ? verdict
+               : (uint64_t)MS_NO_GO;
+}
+
+/* The leader's, in the other blocks. */
+MS_SHARED_CODE uint64_t ms_await_verdict(const struct ms_attempt *attempt, unsigned bits)
+{
+    uint32_t tag = 0;
+    uint32_t data = 0;
+
+    for (ms_pause(true); !(data & bits); ms_pause(false)) {
+        const uint64_t verdict = MS_FIRST ? ms_peek(&ms_counters_of(attempt)->verdict) : 0;
+        tag = ms_warp_or(ms_cell_tag(verdict));
+        data = ms_warp_or((uint32_t)verdict);
+    }
+    return ms_cell(tag, data);
+}
+
+/* Gives the leader's to the block. */
+MS_SHARED_CODE uint64_t ms_share_verdict(struct ms_run *run, uint64_t verdict)
+{
+    ms_sync();
+    if (MS_LEADS && MS_FIRST)
+        run->collective.verdict = verdict;
+    ms_sync();
+    return run->collective.verdict;
+}
+
+MS_ASIDE uint64_t ms_enter_slowly(const struct ms_attempt *attempt, struct ms_run *run)
+{
+    uint64_t verdict = 0;
+
+    ms_sync();
+    if (!ms_block()) {
+        verdict = ms_enter_by_board(attempt, run);
+        ms_fence(false); /* the others load the peers' inboxes once they have the verdict */
+        return verdict;
+    }
+    if (MS_LEADS)
+        verdict = ms_await_verdict(attempt, MS_ENTERED | MS_NO_GO);
+    verdict = ms_share_verdict(run, verdict);
+    ms_load_state(attempt, run);
+    return verdict & ~(uint64_t)(MS_LATE | MS_GO | MS_NO_GO | MS_BY_RINGS);
+}
+
+/* Gives the first verdict. Without MS_ENTERED in that, the attempt declines. */
+MS_SHARED_CODE uint64_t ms_enter_collective(const struct ms_attempt *attempt, struct ms_run *run)
+{
+    ms_try_lock(attempt);
+    ms_load_parts(attempt, run);
+    if (MS_LEADS && MS_FIRST)
+        run->has_rung = run->collective.has_looked = run->collective.has_ring = false;
+    ms_await_stream();
+    ms_load_state(attempt, run);
+
+    return ms_is_routine(attempt, &run->collective) ? ms_first_verdict(attempt, &run->collective)
+                                                    : ms_enter_slowly(attempt, run);
+}
+
+MS_SHARED_CODE uint32_t ms_header(const struct ms_attempt *attempt, uint32_t bits)
+{
+    return attempt->collective.signature << MS_SIGNATURE_SHIFT | bits;
+}
+
+/* ---- The headers. All of this is the leader's. ---- */
+
+/* The first block's. Its own rank gets the header too, for the other blocks. */
+MS_SHARED_CODE void ms_send_headers(const struct ms_attempt *attempt, const struct ms_run *run,
+                                    uint64_t verdict, uint32_t bits)
+{
+    ms_notify(attempt, run, verdict, MS_NOTICE_HEADER, ~0U, ms_header(attempt, bits));
+    ms_publish_verdict(attempt, verdict);
+}
+
+MS_SHARED_CODE struct ms_headers ms_read_headers(const struct ms_attempt *attempt, uint64_t verdict)
+{
+    struct ms_headers headers = {0, 0, 0};
+
+    MS_FOR_LANES(peer, attempt->ranks) {
+        const uint64_t cell =
+            ms_peek(&ms_own_half(attempt, verdict)->notices[MS_NOTICE_HEADER][peer]);
+        headers.missing |= ms_cell_tag(cell) != ms_cell_tag(verdict) ? 1U << peer : 0;
+        headers.signatures += (uint32_t)cell >> MS_SIGNATURE_SHIFT << MS_SIGNATURE_SHIFT;
+        headers.bits |= (uint32_t)cell % (1U << MS_SIGNATURE_SHIFT);
+    }
+    return headers;
+}
+
+MS_SHARED_CODE uint32_t ms_judge_headers(struct ms_headers headers)
+{
+    const uint32_t bits = ms_warp_or(headers.bits);
+
+    if (ms_warp_sum(headers.signatures) || bits == (MS_NEEDS_RINGS | MS_LACKS_RING))
+        return MS_NO_GO;
+    return bits & MS_NEEDS_RINGS ? MS_GO | MS_BY_RINGS : MS_GO;
+}
 
 /* Whether a peer has started this collective on the general route. One that has gone ahead with
  * ours and started a later one has the same count, but its header was there before that. */
 MS_SHARED_CODE bool ms_is_refused(const struct ms_attempt *attempt, const struct ms_run *run,
-                                  uint64_t own, uint32_t tag)
+                                  uint64_t verdict)
 {
     bool refused = false;
 
-    if (attempt->collective.is_numbered)
-        own = attempt->collective.number - (uint32_t)run->lock;
     MS_FOR_LANES(peer, attempt->ranks) {
+        const struct ms_board *board =
+            (const struct ms_board *)ms_peek(&ms_own_inbox(attempt)->cache.boards[peer]);
         if (peer == attempt->rank ||
-            (int32_t)(ms_peek(&ms_board_of(run, peer)->started[attempt->collective.sequence]) -
-                      own) <= 0)
+            (int32_t)(ms_peek(&board->started[attempt->collective.sequence]) -
+                      ms_started(attempt, &run->collective)) <= 0)
             continue;
         ms_fence(true);
-        refused = refused || ms_get_cell(attempt, run, peer, MS_CELL_HEADER) >> 32 != tag;
+        const uint64_t header =
+            ms_peek(&ms_own_half(attempt, verdict)->notices[MS_NOTICE_HEADER][peer]);
+        refused = refused || ms_cell_tag(header) != ms_cell_tag(verdict);
     }
     return ms_warp_any(refused);
 }
 
-MS_ASIDE bool ms_gives_up(const struct ms_attempt *attempt, struct ms_run *run, uint64_t started,
-                          uint32_t tag, uint64_t waited, uint32_t missing)
+MS_SHARED_CODE bool ms_is_small_grid(const struct ms_attempt *attempt)
 {
-    if (ms_is_refused(attempt, run, started, tag) ||
-        (attempt->flags & MS_HURRIED && waited > MS_HURRIED_TICKS))
-        return true;
-    if (waited > MS_STALL_TICKS)
-        ms_report_stall(attempt, run, missing);
-    return false;
+    return ms_collective_has(attempt, MS_HAS_SMALL_GRID);
 }
 
-/* The last parts stand for the reduction's operands and then its results. */
-MS_SHARED_CODE void ms_locate_operands(const struct ms_attempt *attempt, struct ms_run *run)
+/* The first block's. Spinning blocks could starve the work that they wait for, so most leave. */
+MS_SHARED_CODE uint64_t ms_await_headers(const struct ms_attempt *attempt, struct ms_run *run,
+                                         uint64_t verdict)
 {
-    struct ms_reduction *reduction = (struct ms_reduction *)&run->batch.move[1];
-
-    MS_FOR_LANES(i, (unsigned)attempt->part_count - attempt->sends)
-        reduction->at[i] = ms_sent(attempt, run, &run->parts[attempt->sends + i]).at;
-}
-
-MS_SHARED_CODE void ms_describe_reduction(const struct ms_attempt *attempt, struct ms_run *run)
-{
-    const struct ms_collective_attempt *collective = &attempt->collective;
-    const unsigned count = (unsigned)attempt->part_count - attempt->sends;
-    struct ms_reduction *reduction = (struct ms_reduction *)&run->batch.move[1];
-
-    ms_locate_operands(attempt, run);
-    if (!MS_FIRST)
-        return;
-    reduction->count = collective->count;
-    reduction->type = collective->type;
-    reduction->op = collective->op;
-    reduction->mode = collective->mode;
-    reduction->sources = collective->operands;
-    reduction->targets = (uint8_t)(count - collective->operands);
-    if (!(attempt->flags & MS_HELPED_RECEIVES))
-        return;
-    run->batch.moves = 1;
-    run->batch.bytes = sizeof *reduction;
-    run->batch.move->bytes = run->parts[attempt->sends].bytes;
-    run->batch.move->src = offsetof(struct ms_batch, move[1]);
-    run->batch.move->flags = MS_MOVE_REDUCE;
-}
-
-/* False if some header will not come, or not in time, or if the calls do not agree. */
-MS_SHARED_CODE bool ms_exchange_headers(const struct ms_attempt *attempt, struct ms_run *run,
-                                        uint64_t started, uint32_t tag)
-{
-    const uint32_t signature = attempt->collective.signature << MS_LANES;
-
-    MS_FOR_LANES(peer, attempt->ranks) {
-        if (peer != attempt->rank)
-            ms_put_cell(attempt, run, peer, MS_CELL_HEADER, tag,
-                        signature | ms_offers_to(attempt, peer));
-        run->collective.offers[peer] =
-            peer == attempt->rank ? (uint8_t)ms_offers_to(attempt, peer) : 0;
-    }
-    /* While those are on their way. It is right unless a peer makes an offer. */
-    if (attempt->collective.count) {
-        ms_warp_any(false);
-        ms_describe_reduction(attempt, run);
-    }
+    const uint32_t linger = ms_is_small_grid(attempt) ? (uint32_t)MS_LINGER_TICKS : attempt->slot.timeout;
 
     for (struct ms_spin spin = ms_spin_begin();;) {
-        uint32_t missing = 0;
-        uint32_t sum = 0;
+        const struct ms_headers headers = ms_read_headers(attempt, verdict);
 
-        MS_FOR_LANES(peer, attempt->ranks) {
-            const uint64_t cell =
-                peer == attempt->rank
-                    ? (uint64_t)tag << 32 | signature | ms_offers_to(attempt, peer)
-                    : ms_get_cell(attempt, run, peer, MS_CELL_HEADER);
-            missing |= cell >> 32 != tag ? 1U << peer : 0;
-            run->collective.offers[peer] = cell % (1U << MS_LANES);
-            sum += (uint32_t)cell >> MS_LANES << MS_LANES;
-        }
-        if (!ms_warp_any(missing))
-            return !ms_warp_sum(sum);
-        if (ms_spin_is_due(&spin) && ms_gives_up(attempt, run, started, tag, spin.waited, missing))
-            return false;
+        if (!ms_warp_any(headers.missing))
+            return verdict | ms_judge_headers(headers);
+        if (!ms_spin_is_due(&spin))
+            continue;
+        if (ms_is_refused(attempt, run, verdict) ||
+            (attempt->flags & MS_HURRIED && spin.waited > MS_HURRIED_TICKS))
+            return verdict | MS_NO_GO;
+        if (spin.waited > linger && !(verdict & MS_LATE))
+            ms_publish_verdict(attempt, verdict |= MS_LATE);
+        if (spin.waited > MS_STALL_TICKS)
+            ms_report_stall(attempt, run, headers.missing);
     }
 }
 
 /* A rank in a hurry may give up after it has sent its header, so all say whether they will go on.
  * One whose header has been overwritten has given up. */
-MS_ASIDE bool ms_all_go_on(const struct ms_attempt *attempt, const struct ms_run *run, uint32_t tag,
-                           bool goes_on)
+MS_SHARED_CODE bool ms_all_go_on(const struct ms_attempt *attempt, const struct ms_run *run,
+                                 uint64_t verdict)
 {
-    MS_FOR_LANES(peer, attempt->ranks)
-        ms_put_cell(attempt, run, peer, MS_CELL_RESULT, tag, goes_on);
+    const struct ms_inbox_half *half = ms_own_half(attempt, verdict);
+    const uint32_t tag = ms_cell_tag(verdict);
+    bool goes_on = verdict & MS_GO;
 
+    ms_notify(attempt, run, verdict, MS_NOTICE_VOTE, ~(1U << attempt->rank), goes_on);
     for (bool lacks = true; goes_on && ms_warp_any(lacks); ms_pause(false)) {
         bool gave_up = lacks = false;
 
         MS_FOR_LANES(peer, attempt->ranks) {
             if (peer == attempt->rank)
                 continue;
-            const uint64_t cell = ms_get_cell(attempt, run, peer, MS_CELL_RESULT);
-            const bool has_said = cell >> 32 == tag;
-            lacks = lacks || !has_said;
-            gave_up = gave_up ||
-                      (has_said ? !(uint32_t)cell
-                                : ms_get_cell(attempt, run, peer, MS_CELL_HEADER) >> 32 != tag);
+            const uint64_t header = ms_peek(&half->notices[MS_NOTICE_HEADER][peer]);
+            const uint64_t vote = ms_peek(&half->notices[MS_NOTICE_VOTE][peer]);
+            const bool has_voted = ms_cell_tag(vote) == tag;
+            lacks = lacks || !has_voted;
+            gave_up = gave_up || (has_voted ? !(uint32_t)vote : ms_cell_tag(header) != tag);
         }
         goes_on = !ms_warp_any(gave_up);
     }
     return goes_on;
 }
 
-MS_SHARED_CODE bool ms_has_offers(const struct ms_attempt *attempt, const struct ms_run *run)
+/* The first block's. */
+MS_SHARED_CODE uint64_t ms_decide(const struct ms_attempt *attempt, struct ms_run *run,
+                                  uint64_t verdict)
 {
-    bool has = false;
-
-    MS_FOR_LANES(peer, attempt->ranks)
-        has = has || (peer != attempt->rank && run->collective.offers[peer]);
-    return ms_warp_any(has);
-}
-
-MS_SHARED_CODE void ms_fetch_offers(const struct ms_attempt *attempt, struct ms_run *run)
-{
-    MS_FOR_LANES(i, attempt->ranks * (unsigned)MS_LANES) {
-        const unsigned peer = i / MS_LANES;
-        struct ms_source *source = &run->collective.offered[peer][i % MS_LANES];
-        if (peer != attempt->rank)
-            ms_peek_two(&ms_own_inbox(attempt)->offered[ms_half(run)][peer][i % MS_LANES],
-                        &source->at, &source->layout);
+    if (verdict & MS_ENTERED && !(verdict & MS_NO_GO)) {
+        verdict = ms_await_headers(attempt, run, verdict);
+        if (attempt->flags & MS_HURRIED && !ms_all_go_on(attempt, run, verdict))
+            verdict = (verdict & ~(uint64_t)MS_GO) | MS_NO_GO;
     }
-    ms_warp_any(false);
-    if (attempt->collective.count)
-        ms_locate_operands(attempt, run);
+    ms_publish_verdict(attempt, verdict);
+    return verdict;
 }
 
-/* True if all ranks go ahead. */
-MS_SHARED_CODE bool ms_meet(const struct ms_attempt *attempt, struct ms_run *run, uint64_t started)
-{
-    const uint32_t tag = ms_make_tag(attempt, run, started);
-    bool goes_on = ms_exchange_headers(attempt, run, started, tag);
+/* ---- The block's ---- */
 
-    if (attempt->flags & MS_HURRIED)
-        goes_on = ms_all_go_on(attempt, run, tag, goes_on);
-    const bool has_offers = goes_on && ms_has_offers(attempt, run);
-    if (has_offers)
-        ms_fetch_offers(attempt, run);
-    run->collective.tag_to_return = has_offers || attempt->flags & MS_OFFERS ? tag : 0;
-    return goes_on;
+MS_SHARED_CODE bool ms_has_to_leave(uint64_t verdict)
+{
+    return verdict & MS_LATE && ms_block() >= ms_staying_blocks();
 }
 
-/* Gives the peers their offers back, and waits for our own. */
-MS_SHARED_CODE void ms_return_offers(const struct ms_attempt *attempt, struct ms_run *run,
-                                     uint32_t tag)
+/* Waits for the first block's verdict. That has no MS_GO in a block that has to leave. */
+MS_SHARED_CODE uint64_t ms_meet(const struct ms_attempt *attempt, struct ms_run *run, uint64_t verdict)
 {
-    MS_FOR_LANES(peer, attempt->ranks)
-        if (peer != attempt->rank && run->collective.offers[peer]) {
-            if (attempt->collective.count)
-                ms_fence(attempt->flags & MS_FAR); /* it has written results there */
-            ms_put_cell(attempt, run, peer, MS_CELL_DONE, tag, 0);
-        }
+    const unsigned ends = MS_GO | MS_NO_GO | (ms_block() >= ms_staying_blocks() ? MS_LATE : 0);
 
-    for (struct ms_spin spin = ms_spin_begin();;) {
-        uint32_t missing = 0;
-
-        MS_FOR_LANES(peer, attempt->ranks)
-            if (peer != attempt->rank && ms_offers_to(attempt, peer) &&
-                ms_get_cell(attempt, run, peer, MS_CELL_DONE) >> 32 != tag)
-                missing |= 1U << peer;
-        if (!ms_warp_any(missing))
-            return;
-        if (ms_spin_is_due(&spin) && spin.waited > MS_STALL_TICKS)
-            ms_report_stall(attempt, run, missing);
-    }
-}
-
-/* ---- The whole ---- */
-
-MS_SHARED_CODE void ms_receive_parts(const struct ms_attempt *attempt, struct ms_run *run)
-{
-    const bool is_helped = attempt->flags & MS_HELPED_RECEIVES;
-
-    if (!attempt->collective.count)
-        MS_FOR_TILES(i, (unsigned)attempt->part_count - attempt->sends) {
-            const struct ms_attempt_part *part = &run->parts[attempt->sends + i];
-            ms_add_or_copy(run, tile, is_helped, part->source, NULL, ms_sent(attempt, run, part),
-                           part->bytes);
-        }
-    else if (!is_helped)
-        ms_reduce((const struct ms_reduction *)&run->batch.move[1]);
-    if (is_helped)
-        ms_run_batch(attempt, run, true, true);
-    ms_sync();
-}
-
-MS_SHARED_CODE enum ms_attempt_result ms_run_collective(const struct ms_attempt *attempt,
-                                                        struct ms_run *run)
-{
-    /* Asked for first, since it takes as long as all that comes before the headers. */
-    const struct ms_collective_attempt *collective = &attempt->collective;
-    const uint64_t started = MS_LEADS && !collective->is_numbered
-                                 ? ms_peek(&ms_own_board(attempt)->started[collective->sequence])
-                                 : 0;
-    const enum ms_entry_result access = ms_enter(attempt, run);
-
-    if (access == MS_BUSY)
-        return MS_DECLINED;
-
-    if (access == MS_CONNECTED)
-        ms_send_parts(attempt, run);
-
-    const bool goes_on =
-        access == MS_CONNECTED && ms_any(MS_LEADS && ms_meet(attempt, run, started));
-    if (goes_on)
-        ms_receive_parts(attempt, run);
-    if (MS_LEADS && goes_on && run->collective.tag_to_return)
-        ms_return_offers(attempt, run, run->collective.tag_to_return);
     if (MS_LEADS)
-        ms_leave(attempt, run, goes_on);
-    return goes_on ? MS_SUCCEEDED : MS_DECLINED;
+        verdict = ms_block() ? ms_await_verdict(attempt, ends) : ms_decide(attempt, run, verdict);
+    verdict = ms_share_verdict(run, verdict);
+    return ms_has_to_leave(verdict) ? verdict & ~(uint64_t)(MS_GO | MS_NO_GO) : verdict;
+}
+
+/* For one thread of each block. The first block waits for the others, and gets a bit for each that
+ * has left its share undone. */
+MS_SHARED_CODE uint64_t ms_arrive(const struct ms_attempt *attempt, bool has_left)
+{
+    struct ms_counters *counters = ms_counters_of(attempt);
+    uint64_t arrivals = 0;
+
+    if (ms_block()) {
+        ms_count_up(&counters->arrivals,
+                    1 | (uint64_t)has_left << MS_FINISHED_BITS << ms_block() % 64);
+        return 0;
+    }
+    while (arrivals % (1 << MS_FINISHED_BITS) != ms_blocks() - 1)
+        arrivals = ms_peek(&counters->arrivals);
+    ms_poke_two(&counters->verdict, 0, 0);
+    return arrivals >> MS_FINISHED_BITS;
+}
+
+/* Ends a block's share. In the first block of a small grid, it gives the shares that are left. */
+MS_SHARED_CODE uint64_t ms_finish_share(const struct ms_attempt *attempt, struct ms_run *run,
+                                        uint64_t verdict, bool has_written_to_peers)
+{
+    const bool is_one = MS_LEADS && MS_FIRST;
+
+    ms_sync();
+    if (is_one && (has_written_to_peers || (ms_block() && attempt->flags & (MS_FENCES | MS_TELLS))))
+        ms_fence(attempt->flags & MS_FAR);
+    if (is_one && ms_blocks() > 1)
+        run->collective.undone =
+            ms_arrive(attempt, ms_has_to_leave(verdict) && ms_is_small_grid(attempt));
+    if (ms_blocks() == 1 || ms_block() || !(verdict & MS_LATE))
+        return 0;
+    ms_sync();
+    return verdict & MS_GO ? run->collective.undone : 0;
+}
+
+/* ---- Leaving. This is for one thread of the first block. ---- */
+
+/* Tags come round again, so each collective clears two cells that have had their use. */
+MS_SHARED_CODE void ms_unlock_collective(const struct ms_attempt *attempt,
+                                         const struct ms_collective_run *run, uint64_t verdict)
+{
+    const uint32_t done = (uint32_t)(run->state.lock >> 32);
+    const bool has_gone = verdict & MS_GO;
+
+    if (has_gone)
+        ms_poke_two(ms_own_half(attempt, verdict)->cells + done / 2 * 2 % MS_HALF_CELLS, 0, 0);
+    ms_poke(&ms_state_of(attempt)->lock, (uint64_t)(done + has_gone) << 32);
+}
+
+/* After anything but a routine success. */
+MS_ASIDE void ms_update_state(const struct ms_attempt *attempt, const struct ms_run *run,
+                              uint64_t verdict)
+{
+    struct ms_collective_state *state = ms_state_of(attempt);
+    const bool is_ordered = attempt->collective.sequence == MS_SEQUENCE_ORDERED;
+
+    if (!(verdict & MS_GO))
+        ms_count_up(&ms_route_of(attempt)->general_gates, 1);
+    if (!ms_has_lock(attempt, &run->collective))
+        return;
+    if (run->collective.has_looked) {
+        ms_poke(&state->generation, run->collective.state.generation);
+        ms_poke(&state->started, run->collective.state.started);
+        ms_poke(&state->general_gates, run->collective.general_gates - !is_ordered);
+    }
+    if (!is_ordered && verdict & MS_ENTERED && !(verdict & MS_GO))
+        ms_poke(&state->declined, ms_cell(ms_cell_tag(verdict), attempt->mark >> 16));
+    ms_fence(false); /* for the next holder of the lock */
+}
+
+/* ---- The whole block's ---- */
+
+/* Gives the number of blocks that go on to serve the slot, or 0 if this one does not.
+ */
+MS_SHARED_CODE unsigned ms_end_collective(const struct ms_attempt *attempt, struct ms_run *run,
+                                          uint64_t verdict)
+{
+    const unsigned servers = verdict & MS_LATE ? ms_staying_blocks() : ms_blocks();
+    const bool has_gone = verdict & MS_GO;
+
+    if (ms_block())
+        return verdict & MS_NO_GO ? servers : 0;
+    if (MS_LEADS)
+        ms_warp_any(false); /* its other lanes may have been waiting for their peers */
+    if (MS_LEADS && MS_FIRST && (!has_gone || run->collective.has_looked))
+        ms_update_state(attempt, run, verdict);
+    if (MS_LEADS && MS_FIRST && ms_has_lock(attempt, &run->collective))
+        ms_unlock_collective(attempt, &run->collective, verdict);
+    if (!ms_any(MS_LEADS &&
+                ms_conclude(attempt, run, has_gone ? MS_SUCCEEDED : MS_DECLINED, false)))
+        return 0;
+    return has_gone ? 1 : servers;
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* The attempt at point-to-point messages. Part of attempt_kernel.h.
+/* The attempt at point-to-point messages.
  *
  * Sends are appended to the FIFOs, all or none. Receives take the oldest messages there, for as
  * long as each has a receive here and the engine holds nothing that they could overtake. An offer
@@ -6,6 +6,8 @@
  * be sent again on the general route. */
 #ifndef MS_KERNEL_ROUTE_DEVICE_MESSAGE_KERNEL_H
 #define MS_KERNEL_ROUTE_DEVICE_MESSAGE_KERNEL_H
+
+#include "kernel_route/device/relay_kernel.h"
 
 /* What the leader still waits for. */
 struct ms_message_wait {
@@ -63,7 +65,7 @@ MS_SHARED_CODE void ms_ask_for_matching(const struct ms_attempt *attempt, struct
     if (!MS_FIRST)
         return;
     run->messages.has_epoch = !attempt->messages.claims;
-    run->messages.is_shuffled = false;
+    run->messages.is_shuffled = run->messages.has_steps_to_drain = false;
     if (attempt->messages.claims)
         ms_poke(&board->claimed[!!attempt->messages.expects], ms_epoch(attempt, run));
 }
@@ -171,6 +173,23 @@ MS_ASIDE bool ms_await_room(const struct ms_attempt *attempt, struct ms_run *run
     return false;
 }
 
+/* A tile's: fills the first step of a relayed send. Gives the ring's address in the peer, which
+ * has been translated as if it were the buffer's. */
+MS_ASIDE uint64_t ms_begin_relay(const struct ms_attempt *attempt, struct ms_run *run,
+                                 struct ms_tile tile, unsigned index)
+{
+    const struct ms_attempt_part *part = &run->parts[index];
+    const uint64_t steps = ms_steps_of(attempt, index);
+    const uint32_t bytes =
+        part->bytes < ms_step_bytes(attempt) ? part->bytes : ms_step_bytes(attempt);
+
+    ms_add_or_copy(run, tile, attempt->flags & MS_HELPED_SENDS, ms_plain((char *)steps), NULL,
+                   part->source, bytes);
+    if (!tile.thread)
+        run->messages.relayed[index] = bytes;
+    return steps + (part->registration ? run->offers[index].at - part->source.at : 0);
+}
+
 /* A tile's. */
 MS_SHARED_CODE void ms_append(const struct ms_attempt *attempt, struct ms_run *run,
                               struct ms_tile tile, unsigned index)
@@ -182,7 +201,8 @@ MS_SHARED_CODE void ms_append(const struct ms_attempt *attempt, struct ms_run *r
     struct ms_fifos *on_device = &ms_inbox_of(run, peer)->fifos;
     struct ms_fifos *on_host = &((struct ms_host_fifos *)attempt->outbox)->fifos;
     uint32_t end = (uint32_t)tail + part->before * (uint32_t)MS_GRAIN;
-    struct ms_source source = part->registration ? run->offers[index] : part->source;
+    struct ms_source source = attempt->flags & MS_OFFERS ? run->offers[index] : part->source;
+    uint32_t step = attempt->puts ? 0 : UINT32_MAX;
 
     if (attempt->puts) {
         const uint32_t offset = end & (ms_fifo_bytes(attempt->ranks) - 1);
@@ -192,6 +212,9 @@ MS_SHARED_CODE void ms_append(const struct ms_attempt *attempt, struct ms_run *r
             on_host->payload + (ms_fifo_start(attempt->ranks, peer) + offset), source, part->bytes);
         source.at = offset;
         end += (part->bytes + MS_GRAIN - 1) / MS_GRAIN * MS_GRAIN;
+    } else if (ms_is_relayed(attempt, index)) {
+        source = ms_plain((char *)ms_begin_relay(attempt, run, tile, index));
+        step = ms_step_bytes(attempt);
     }
     if (tile.thread != (tile.threads - 1) / 2) /* which has the least to copy, and does not lead */
         return;
@@ -201,7 +224,7 @@ MS_SHARED_CODE void ms_append(const struct ms_attempt *attempt, struct ms_run *r
     for (int i = 0; i < 2; i++) {
         ms_poke_two(&copies[i]->source, source.at, source.layout);
         ms_poke_two(&copies[i]->tag, (uint64_t)part->bytes << 32 | (uint32_t)part->tag,
-                    (uint64_t)!attempt->puts << 32 | end);
+                    (uint64_t)step << 32 | end);
     }
 }
 
@@ -329,12 +352,18 @@ MS_SHARED_CODE struct ms_message_wait ms_tend(const struct ms_attempt *attempt, 
     return watch;
 }
 
-/* The leader's. True when there are messages to match, and false when all waiting is over. */
+/* The leader's. True when there are messages to match or steps to fill, and false when all waiting
+ * is over. */
 MS_SHARED_CODE bool ms_await_news(const struct ms_attempt *attempt, struct ms_run *run,
                                   struct ms_message_wait *watch, bool has_tails)
 {
     for (bool reads = !has_tails; watch->receives || watch->offers; reads = true) {
-        if (watch->receives && ms_poll_tails(attempt, run, reads))
+        const bool has_messages = watch->receives && ms_poll_tails(attempt, run, reads);
+        const bool fills = !has_messages && attempt->messages.relayed && ms_is_fill_due(attempt, run);
+
+        if (MS_FIRST)
+            run->messages.is_fill_due = fills;
+        if (has_messages || fills)
             return true;
 
         const bool is_due = ms_spin_is_due(&watch->spin);
@@ -368,16 +397,17 @@ MS_SHARED_CODE bool ms_match_in_order(const struct ms_attempt *attempt, struct m
         state->found[i] = place < flow->arrived ? (uint8_t)i : (uint8_t)MS_PARTS;
         if (place >= flow->arrived)
             continue;
+        const uint32_t number = (uint32_t)ms_cursor_count(run->cache.heads[part->peer]) + place;
         const struct ms_descriptor *sent =
-            &ms_own_inbox(attempt)
-                 ->fifos
-                 .messages[part->peer][(ms_cursor_count(run->cache.heads[part->peer]) + place) %
-                                       MS_FIFO_MESSAGES];
+            &ms_own_inbox(attempt)->fifos.messages[part->peer][number % MS_FIFO_MESSAGES];
         ms_peek_two(&sent->tag, &words[0], &words[1]);
         ms_peek_two(&sent->source, &message->source.at, &message->source.layout);
         message->tag = (int32_t)words[0];
         message->bytes = (uint32_t)(words[0] >> 32);
-        message->is_offer = (uint32_t)(words[1] >> 32);
+        message->step = (uint32_t)(words[1] >> 32);
+        message->number = number;
+        if (message->step && message->step < message->bytes)
+            state->has_steps_to_drain = true;
         if (place + 1 == flow->arrived)
             flow->end = (uint32_t)words[1];
         is_odd = is_odd || state->is_shuffled || message->tag != part->tag ||
@@ -451,14 +481,18 @@ MS_SHARED_CODE void ms_take_messages(const struct ms_attempt *attempt, struct ms
         const struct ms_descriptor *message = &run->messages.messages[run->messages.found[i]];
         const char *fifo =
             ms_own_inbox(attempt)->fifos.payload + ms_fifo_start(attempt->ranks, part->peer);
-        ms_add_or_copy(run, tile, is_helped, part->source, NULL,
-                       message->is_offer ? message->source : ms_plain(fifo + message->source.at),
-                       message->bytes);
+        if (!message->step || message->step >= message->bytes)
+            ms_add_or_copy(run, tile, is_helped, part->source, NULL,
+                           message->step ? message->source : ms_plain(fifo + message->source.at),
+                           message->bytes);
         if (!tile.thread)
             run->messages.done[i] = message->bytes + 1;
     }
-    if (is_helped)
-        ms_run_batch(attempt, run, !ms_wants_more(attempt, run), false);
+    if (!MS_USUALLY(!run->messages.has_steps_to_drain))
+        while (ms_make_steps(attempt, run, true))
+            ;
+    else if (is_helped)
+        ms_run_batch(attempt, run, !ms_wants_more(attempt, run) && !attempt->messages.relayed);
 }
 
 /* The leader's. */
@@ -503,22 +537,6 @@ MS_SHARED_CODE bool ms_receive_some(const struct ms_attempt *attempt, struct ms_
 
 /* ---- The whole ---- */
 
-/* The leader's. */
-MS_SHARED_CODE void ms_report_parts(const struct ms_attempt *attempt, const struct ms_run *run)
-{
-    uint64_t *report = ((struct ms_report *)attempt->report)->parts;
-
-    for (unsigned first = 0; first < attempt->part_count; first += 32)
-        MS_FOR_LANES(lane, 32) {
-            const unsigned i = first + lane;
-            const struct ms_attempt_part *part = &run->parts[i];
-            if (i < attempt->sends)
-                ms_poke(&report[i], part->lane < run->messages.flows[part->peer].delivered);
-            else if (i < attempt->part_count)
-                ms_poke(&report[i], run->messages.done[i - attempt->sends]);
-        }
-}
-
 MS_SHARED_CODE enum ms_attempt_result ms_exchange(const struct ms_attempt *attempt,
                                                   struct ms_run *run)
 {
@@ -545,7 +563,7 @@ MS_SHARED_CODE enum ms_attempt_result ms_exchange(const struct ms_attempt *attem
     MS_FOR_TILES(i, attempt->sends)
         ms_append(attempt, run, tile, i);
     if (attempt->flags & MS_HELPED_SENDS)
-        ms_run_batch(attempt, run, !receives, false);
+        ms_run_batch(attempt, run, !receives && !attempt->messages.relayed);
     ms_sync();
     if (MS_LEADS)
         ms_publish(attempt, run);
@@ -554,9 +572,12 @@ MS_SHARED_CODE enum ms_attempt_result ms_exchange(const struct ms_attempt *attem
 
     struct ms_message_wait watch = {ms_spin_begin(), receives, offers, false};
     bool has_tails = !attempt->sends;
-    while (ms_any(MS_LEADS && ms_await_news(attempt, run, &watch, has_tails)) &&
-           ms_receive_some(attempt, run, &watch))
-        has_tails = false;
+    for (; ms_any(MS_LEADS && ms_await_news(attempt, run, &watch, has_tails)); has_tails = false) {
+        if (!MS_USUALLY(!run->messages.is_fill_due))
+            ms_make_steps(attempt, run, false);
+        else if (!ms_receive_some(attempt, run, &watch))
+            break;
+    }
     return watch.has_failed ? MS_HALTED : MS_SUCCEEDED;
 }
 
@@ -580,23 +601,38 @@ MS_SHARED_CODE enum ms_attempt_result ms_run_messages(const struct ms_attempt *a
                                                       struct ms_run *run)
 {
     MS_FOR(i, MS_PARTS)
-        run->messages.done[i] = 0;
+        run->messages.done[i] = run->messages.relayed[i] = 0;
 
-    const enum ms_entry_result access = ms_enter(attempt, run);
+    const enum ms_entry_result access = ms_enter(attempt, run, attempt->flags & MS_OFFERS);
     if (access == MS_BUSY)
         return MS_DECLINED;
 
-    const enum ms_attempt_result result =
-        access == MS_CONNECTED && run->cache.open == attempt->messages.expects
-            ? ms_exchange(attempt, run)
-            : MS_DECLINED;
+    const bool relays = attempt->messages.relayed;
+    const bool may_go = access == MS_CONNECTED && run->cache.open == attempt->messages.expects &&
+                        (MS_USUALLY(!relays) || ms_any(MS_LEADS && ms_lock_ring(attempt)));
+    const enum ms_attempt_result result = may_go ? ms_exchange(attempt, run) : MS_DECLINED;
     if (!MS_LEADS)
         return result;
 
+    if (MS_FIRST && may_go && relays)
+        ms_unlock_ring(attempt);
     if (MS_FIRST)
         ms_show_epoch(attempt, run, result);
-    ms_leave(attempt, run, 0);
+    ms_leave(attempt);
     return result;
+}
+
+/* True if the kernel has to go on and serve the slot. Only the leader's result counts. */
+MS_SHARED_CODE bool ms_attempt_messages(const struct ms_attempt *attempt, struct ms_run *run)
+{
+    if (MS_LEADS && MS_FIRST) {
+        run->batch.moves = run->batch.bytes = 0;
+        run->has_rung = false;
+    }
+
+    const enum ms_attempt_result result =
+        attempt->lock ? ms_run_messages(attempt, run) : MS_SUCCEEDED;
+    return ms_any(MS_LEADS && ms_conclude(attempt, run, result, true));
 }
 
 #endif

@@ -77,10 +77,15 @@ enum ms_gate_path ms_attempt_plan(struct ms_gate_builder *builder, bool *holds)
     return path;
 }
 
-unsigned ms_attempt_blocks(const struct ms_gate_builder *builder)
+/* A small grid lingers, so those of all processes have to leave some SMs free. */
+unsigned ms_attempt_blocks(const struct ms_gate_builder *builder, unsigned sharers)
 {
     size_t weight = ms_gate_builder_weight(builder);
 
+    if (builder->blocks > MS_SMALL_GRID)
+        return builder->blocks;
+    if (builder->blocks)
+        return MS_MIN(builder->blocks, builder->gate->copier.device->blocks / 4 / MS_MAX(sharers, 1));
     return weight < HELP_FROM ? 1 : ms_copier_blocks(builder->gate->copier.device, weight, false);
 }
 

@@ -23,6 +23,7 @@ struct ms_gate_builder {
     bool replaces;                 /* the gate before it, whose entries it begins with */
     bool is_awaited;               /* nothing lies between it and a wait for all its tasks */
     size_t put, offered, received; /* about the bytes that a plain copy moves in the time of each */
+    unsigned blocks;               /* 0, unless the route knows better than those say */
     struct ms_attempt attempt;
 };
 
@@ -56,8 +57,8 @@ struct ms_kernel_route {
 /* Sets gate->route and the attempt, or on the general route, whether the gate holds the stream. */
 enum ms_gate_path ms_attempt_plan(struct ms_gate_builder *builder, bool *holds);
 
-/* The grid that an attempt needs, also should it decline. */
-unsigned ms_attempt_blocks(const struct ms_gate_builder *builder);
+/* The grid that an attempt needs, also should it decline, on a GPU with so many processes. */
+unsigned ms_attempt_blocks(const struct ms_gate_builder *builder, unsigned sharers);
 
 /* With the engine's lock: acts on the result of a gate that has rung. False while there is none.
  */

@@ -2,7 +2,8 @@
  *
  * A small send is put at its start. A receive or a large send is suspended until its wait, and that
  * wait is attempted only if it is for all that are: a kernel that waited for some could keep the
- * others from a peer that needs them first. */
+ * others from a peer that needs them first. A large send that its peer cannot map is never
+ * suspended, since the engine could not wake it without a copy. */
 #include "config.h"
 
 #include "engine/launch_list.h"
@@ -31,12 +32,22 @@ struct scan {
     uint8_t actions[MS_PARTS];
     unsigned counts[ACTIONS];
     unsigned peers; /* a bit for each */
-    bool has_device;
+    bool has_device, relays;
 };
 
 static int place_of(const struct ms_transfer *transfer)
 {
     return ms_channel_place(transfer->task.comm, transfer->spec.pattern.source);
+}
+
+static bool needs_relay(const struct ms_transfer *transfer)
+{
+    return transfer->spec.sends && !transfer->task.estimate.instant && !transfer->zero_copy;
+}
+
+static bool may_relay(const struct ms_transfer_spec *spec)
+{
+    return spec->buffer.bytes > MS_EAGER_BYTES && !spec->snapshot;
 }
 
 static enum action action_at_start(const struct ms_gate *gate, const struct ms_transfer *transfer)
@@ -50,7 +61,7 @@ static enum action action_at_start(const struct ms_gate *gate, const struct ms_t
         return UNFIT;
     if (transfer->task.estimate.instant)
         return PUT;
-    if (spec->sends ? !transfer->zero_copy : spec->pattern.tag == MPI_ANY_TAG)
+    if (spec->sends ? needs_relay(transfer) && !may_relay(spec) : spec->pattern.tag == MPI_ANY_TAG)
         return UNFIT;
     return gate->goal == MS_GOAL_COMPLETE ? MEET : SUSPEND;
 }
@@ -77,6 +88,7 @@ static void scan_gate(const struct ms_gate *gate, struct scan *scan)
         scan->counts[action]++;
         scan->peers |= action > NONE ? 1U << place_of(transfer) : 0;
         scan->has_device = scan->has_device || (action > NONE && entry->task->device);
+        scan->relays = scan->relays || (action == SUSPEND && needs_relay(transfer));
     }
 }
 
@@ -167,19 +179,30 @@ static void add_receive(struct ms_gate_builder *builder, struct ms_entry *entry)
     entry->part = attempt->part_count;
 }
 
+static struct ms_attempt_part *add_send_part(struct ms_gate_builder *builder,
+                                             const struct ms_channel *channel,
+                                             const struct ms_transfer *transfer)
+{
+    const struct ms_buffer *buffer = &transfer->spec.buffer;
+    const int peer = place_of(transfer);
+
+    if (transfer->task.estimate.instant)
+        return ms_attempt_add(builder, MS_ROLE_PUT, peer, buffer->view, buffer->bytes);
+    if (needs_relay(transfer))
+        return ms_attempt_relay(builder, channel, peer, buffer->view, buffer->bytes);
+    return ms_attempt_offer(builder, channel, peer, buffer->view, buffer->bytes,
+                            &transfer->spec.rkey);
+}
+
 static bool add_send(struct ms_gate_builder *builder, const struct ms_channel *channel,
                      struct ms_entry *entry)
 {
     const struct ms_transfer *transfer = ms_transfer_of(entry->task);
-    const struct ms_buffer *buffer = &transfer->spec.buffer;
     const int peer = place_of(transfer);
-    const unsigned grains = entry->task->estimate.instant ? ms_grains(buffer->bytes) : 0;
+    const unsigned grains =
+        entry->task->estimate.instant ? ms_grains(transfer->spec.buffer.bytes) : 0;
     struct ms_attempt *attempt = &builder->attempt;
-    struct ms_attempt_part *part =
-        entry->task->estimate.instant
-            ? ms_attempt_add(builder, MS_ROLE_PUT, peer, buffer->view, buffer->bytes)
-            : ms_attempt_offer(builder, channel, peer, buffer->view, buffer->bytes,
-                               &transfer->spec.rkey);
+    struct ms_attempt_part *part = add_send_part(builder, channel, transfer);
 
     if (!part)
         return false;
@@ -328,6 +351,8 @@ static enum ms_gate_path plan_messages(struct ms_gate_builder *builder, struct m
     ms_attempt_begin(builder, channel, MS_ATTEMPT_MESSAGES);
     if (builder->is_awaited && !before.count)
         hurry(builder, scan);
+    if (scan->relays && scan->counts[SUSPEND])
+        return MS_GATE_PATH_GENERAL;
     if (ms_gate_is_private(builder->gate) && !suits_legacy_call(channel, scan))
         return MS_GATE_PATH_GENERAL;
     if (!add_parts(builder, channel, scan, &after))
@@ -394,7 +419,7 @@ static void finish(struct ms_entry *entry, bool is_asked, size_t bytes)
     if (spec->sends) {
         ms_summary_add(task->name, MS_BYTES_MAPPED, spec->buffer.bytes);
         ms_summary_add(task->name, MS_BYTES_RELAYED,
-                       task->estimate.instant ? spec->buffer.bytes : 0);
+                       ms_transfer_of(task)->zero_copy ? 0 : spec->buffer.bytes);
     } else if (is_asked) {
         task->source = spec->pattern.source;
         task->tag = spec->pattern.tag;

@@ -114,7 +114,7 @@ static uint64_t take_messages(const struct ms_channel *channel, int place, uint6
         const struct ms_descriptor *message =
             &host->fifos.messages[channel->rank][count % MS_FIFO_MESSAGES];
 
-        if (message->is_offer) {
+        if (message->step) {
             ms_board_set(&ms_channel_board(channel)->bounced[place], count + 1);
             return ms_board_get(&host->tails[channel->rank]);
         }

@@ -1,0 +1,341 @@
+/* The primitives of the collectives' kernels on a GPU. */
+#ifndef MS_KERNEL_ROUTE_DEVICE_COLLECTIVE_KERNEL_CUH
+#define MS_KERNEL_ROUTE_DEVICE_COLLECTIVE_KERNEL_CUH
+
+#include "kernel_route/device/attempt_kernel.cuh"
+
+#define MS_BLOCK_THREADS MS_THREADS
+#define MS_WARP_THREADS WARP
+
+#include "kernel_route/device/plain_kernel.h"
+
+enum {
+    LARGE_DEPTH = 2 * DEPTH /* these kernels have the registers for it */
+};
+
+MS_SHARED_CODE unsigned ms_thread(void)
+{
+    return threadIdx.x;
+}
+
+MS_SHARED_CODE unsigned ms_block(void)
+{
+    return blockIdx.x;
+}
+
+MS_SHARED_CODE unsigned ms_blocks(void)
+{
+    return gridDim.x;
+}
+
+MS_SHARED_CODE unsigned ms_staying_blocks(void)
+{
+    return stayers();
+}
+
+MS_SHARED_CODE void ms_await_stream(void)
+{
+    await_earlier_kernel();
+}
+
+MS_SHARED_CODE void ms_set_if_zero(uint64_t *word, uint32_t value)
+{
+    asm volatile("{ .reg .b32 old; atom.global.cas.b32 old, [%0], 0, %1; }"
+                 :
+                 : "l"(word), "r"(value));
+}
+
+MS_SHARED_CODE void ms_count_up(uint64_t *word, uint64_t amount)
+{
+    asm volatile("red.global.add.u64 [%0], %1;" : : "l"(word), "l"(amount));
+}
+
+MS_SHARED_CODE uint32_t ms_warp_or(uint32_t bits)
+{
+#if __CUDA_ARCH__ >= 800
+    return __reduce_or_sync(~0U, bits);
+#else
+    for (int reach = WARP / 2; reach; reach /= 2)
+        bits |= __shfl_xor_sync(~0U, bits, reach);
+    return bits;
+#endif
+}
+
+MS_SHARED_CODE unsigned ms_lowest_bit(uint64_t bits)
+{
+    return __ffsll(bits) - 1;
+}
+
+/* ---- Vectors ---- */
+
+static __device__ __forceinline__ ms_vector as_vector(uint4 value)
+{
+    return {{value.x, value.y, value.z, value.w}};
+}
+
+static __device__ __forceinline__ uint4 as_uint4(ms_vector vector)
+{
+    return {vector.words[0], vector.words[1], vector.words[2], vector.words[3]};
+}
+
+/* Loads or stores a vector that has gaps, or is not in whole words. */
+MS_ASIDE uint4 access_in_bytes(ms_source source, uint32_t first, unsigned bytes, bool stores,
+                               uint4 value)
+{
+    const unsigned unit = source.layout ? source.layout % MS_GRAIN : MS_VECTOR_BYTES;
+    char pieces[MS_VECTOR_BYTES];
+    char *at = nullptr;
+
+    memcpy(pieces, &value, sizeof pieces);
+#pragma unroll
+    for (unsigned k = 0; k < sizeof pieces; k++, at++) {
+        if (k >= bytes)
+            continue;
+        if (!(k & (unit - 1)))
+            at = (char *)source.at + place(source.layout / MS_GRAIN * MS_GRAIN, 0, first + k);
+        if (stores)
+            __stwb(at, pieces[k]);
+        else
+            pieces[k] = __ldcv(at);
+    }
+    memcpy(&value, pieces, sizeof pieces);
+    return value;
+}
+
+/* How a vector of a part is reached. */
+struct vector_access {
+    uint64_t at;
+    in_words words;
+    bool has_words;
+
+    __device__ vector_access(const ms_attempt_part *part, uint32_t index)
+    {
+        const unsigned bytes = min(part->bytes - index * MS_VECTOR_BYTES, (unsigned)MS_VECTOR_BYTES);
+
+        at = part->source.at + index * MS_VECTOR_BYTES;
+        words = {bytes, (at | bytes) % MS_VECTOR_BYTES == 0};
+        has_words = !part->source.layout && (at | bytes) % sizeof(uint32_t) == 0;
+    }
+};
+
+MS_SHARED_CODE ms_vector ms_load_vector(const ms_attempt_part *part, uint32_t index)
+{
+    const vector_access access(part, index);
+
+    return as_vector(MS_USUALLY(access.has_words)
+                         ? access.words.load(access.at)
+                         : access_in_bytes(part->source, index * MS_VECTOR_BYTES,
+                                           access.words.bytes, false, {}));
+}
+
+MS_SHARED_CODE void ms_store_vector(const ms_attempt_part *part, uint32_t index, ms_vector vector)
+{
+    const vector_access access(part, index);
+
+    if (MS_USUALLY(access.has_words))
+        access.words.store(access.at, as_uint4(vector));
+    else
+        access_in_bytes(part->source, index * MS_VECTOR_BYTES, access.words.bytes, true,
+                        as_uint4(vector));
+}
+
+/* These two have predicates, and no branches. A load waits for any earlier one into its registers,
+ * so the two kinds have their own. */
+MS_SHARED_CODE ms_vector ms_load_plain(const ms_attempt_part *part, uint32_t index)
+{
+    uint4 whole = {}, words = {};
+
+    asm volatile("{ .reg .pred v, p;\n"
+                 "setp.ge.s32 v, %9, 16; setp.eq.and.u32 v, %10, 0, v;\n"
+                 "@v ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%8];\n"
+                 "setp.gt.and.s32 p, %9, 0, !v; @p ld.volatile.global.u32 %4, [%8];\n"
+                 "setp.gt.and.s32 p, %9, 4, !v; @p ld.volatile.global.u32 %5, [%8 + 4];\n"
+                 "setp.gt.and.s32 p, %9, 8, !v; @p ld.volatile.global.u32 %6, [%8 + 8];\n"
+                 "setp.gt.and.s32 p, %9, 12, !v; @p ld.volatile.global.u32 %7, [%8 + 12]; }"
+                 : "+r"(whole.x), "+r"(whole.y), "+r"(whole.z), "+r"(whole.w), "+r"(words.x),
+                   "+r"(words.y), "+r"(words.z), "+r"(words.w)
+                 : "l"(part->source.at + index * MS_VECTOR_BYTES),
+                   "r"(part->bytes - index * MS_VECTOR_BYTES),
+                   "r"((uint32_t)part->source.at % MS_VECTOR_BYTES));
+    return {{whole.x | words.x, whole.y | words.y, whole.z | words.z, whole.w | words.w}};
+}
+
+MS_SHARED_CODE void ms_store_plain(const ms_attempt_part *part, uint32_t index, ms_vector vector)
+{
+    asm volatile("{ .reg .pred v, p;\n"
+                 "setp.ge.s32 v, %5, 16; setp.eq.and.u32 v, %6, 0, v;\n"
+                 "@v st.global.v4.u32 [%4], {%0, %1, %2, %3};\n"
+                 "setp.gt.and.s32 p, %5, 0, !v; @p st.global.u32 [%4], %0;\n"
+                 "setp.gt.and.s32 p, %5, 4, !v; @p st.global.u32 [%4 + 4], %1;\n"
+                 "setp.gt.and.s32 p, %5, 8, !v; @p st.global.u32 [%4 + 8], %2;\n"
+                 "setp.gt.and.s32 p, %5, 12, !v; @p st.global.u32 [%4 + 12], %3; }"
+                 :
+                 : "r"(vector.words[0]), "r"(vector.words[1]), "r"(vector.words[2]),
+                   "r"(vector.words[3]), "l"(part->source.at + index * MS_VECTOR_BYTES),
+                   "r"(part->bytes - index * MS_VECTOR_BYTES),
+                   "r"((uint32_t)part->source.at % MS_VECTOR_BYTES));
+}
+
+template <class Sum>
+static __device__ __forceinline__ uint4 fold(const ms_vector *operands, unsigned count,
+                                             unsigned most, int type, int op)
+{
+    Sum sum;
+
+    sum.start(as_uint4(operands[0]));
+#pragma unroll
+    for (unsigned k = 1; k < most; k++)
+        if (k < count)
+            sum.take(type, op, as_uint4(operands[k]));
+    return sum.result();
+}
+
+/* A lone operand is copied: widening it would lose a NaN's bits. */
+MS_ASIDE uint4 fold_any(const ms_vector *operands, unsigned count, int type, int op)
+{
+    if (type == MS_F16 && count > 1)
+        return fold<in_floats<__half2>>(operands, count, count, type, op);
+    if (type == MS_BF16 && count > 1)
+        return fold<in_floats<__nv_bfloat162>>(operands, count, count, type, op);
+    return fold<as_is>(operands, count, count, type, op);
+}
+
+MS_SHARED_CODE ms_vector ms_combine(const ms_collective_attempt *collective,
+                                    const ms_vector *operands, unsigned most)
+{
+    const unsigned count = collective->operands;
+    ms_vector in_memory[MS_CHANNEL_RANKS];
+
+    if (MS_USUALLY(collective->op == MS_SUM && collective->type == MS_F32))
+        return as_vector(fold<as_is>(operands, count, most, MS_F32, MS_SUM));
+    if (MS_USUALLY(collective->op == MS_SUM && collective->type == MS_F64))
+        return as_vector(fold<as_is>(operands, count, most, MS_F64, MS_SUM));
+#pragma unroll
+    for (unsigned k = 0; k < most; k++)
+        in_memory[k] = operands[k];
+    return as_vector(fold_any(in_memory, count, collective->type, collective->op));
+}
+
+/* ---- Shares of large data ---- */
+
+MS_ASIDE void run_share_of_moves(unsigned share, unsigned shares)
+{
+    run_moves<false, LARGE_DEPTH>(the_run.batch.move, the_run.batch.moves, nullptr, share, shares);
+}
+
+MS_ASIDE void run_share_of_reduction(unsigned share, unsigned shares)
+{
+    run_reduction<LARGE_DEPTH>(ms_reduction_of(&the_run), share * MS_THREADS + threadIdx.x,
+                               shares * MS_THREADS);
+}
+
+MS_SHARED_CODE void ms_run_moves(const ms_batch *, unsigned share, unsigned shares)
+{
+    __syncthreads();
+    run_share_of_moves(share, shares);
+}
+
+MS_SHARED_CODE void ms_run_reduction(const ms_reduction *, unsigned share, unsigned shares)
+{
+    __syncthreads();
+    run_share_of_reduction(share, shares);
+}
+
+template <unsigned Most>
+static __device__ __forceinline__ void copy_plain(const ms_collective_attempt *collective,
+                                                  const ms_plain_copies *copies, unsigned ranks)
+{
+    constexpr unsigned vectors = LARGE_DEPTH / Most;
+    const unsigned step = gridDim.x * MS_THREADS * MS_VECTOR_BYTES;
+    const unsigned sources = collective->operands ? collective->operands : ranks;
+
+#pragma unroll 1
+    for (unsigned first = (blockIdx.x * MS_THREADS + threadIdx.x) * MS_VECTOR_BYTES;
+         first < collective->longest; first += vectors * step) {
+        ms_vector values[vectors][Most] = {};
+
+#pragma unroll
+        for (unsigned k = 0; k < Most; k++) {
+            const ms_plain_end from = copies->from[k];
+#pragma unroll
+            for (unsigned v = 0; v < vectors; v++)
+                if (k < sources && first + v * step < from.bytes)
+                    values[v][k] = as_vector(__ldcv((const uint4 *)(from.at + (first + v * step))));
+        }
+
+        const bool sums_floats = collective->op == MS_SUM && collective->type == MS_F32;
+        ms_vector results[vectors];
+#pragma unroll
+        for (unsigned v = 0; v < vectors; v++)
+            results[v] = as_vector(fold<as_is>(values[v], sources, Most, MS_F32, MS_SUM));
+        if (!sums_floats)
+#pragma unroll
+            for (unsigned v = 0; v < vectors; v++)
+                results[v] = ms_combine(collective, values[v], Most);
+
+#pragma unroll
+        for (unsigned k = 0; k < Most; k++) {
+            const ms_plain_end to = copies->to[k];
+#pragma unroll
+            for (unsigned v = 0; v < vectors; v++)
+                if (k < ranks && first + v * step < to.bytes)
+                    __stwb((uint4 *)(to.at + (first + v * step)),
+                           as_uint4(collective->operands ? results[v] : values[v][k]));
+        }
+    }
+}
+
+MS_SHARED_CODE void ms_copy_plain(const ms_attempt *attempt, const ms_run *run, unsigned most)
+{
+    if (most == 2)
+        copy_plain<2>(&attempt->collective, &run->plain, attempt->ranks);
+    else if (most == 4)
+        copy_plain<4>(&attempt->collective, &run->plain, attempt->ranks);
+    else
+        copy_plain<8>(&attempt->collective, &run->plain, attempt->ranks);
+}
+
+/* ---- The whole ---- */
+
+/* One load from each line of the constant cache. */
+MS_SHARED_CODE void ms_fetch_argument(const ms_attempt *attempt, unsigned parts)
+{
+    uint32_t any = 0;
+
+#pragma unroll
+    for (unsigned at = 0; at < ms_attempt_bytes(parts); at += 64)
+        any |= *(const uint32_t *)((const char *)attempt + at);
+    if (any == UINT32_MAX) /* which only keeps the loads */
+        __nanosleep(0);
+}
+
+/* The first so many blocks go on as the copy kernel. */
+template <bool Reduces> MS_ASIDE void serve_after_collective(ms_slot_view slot, unsigned servers)
+{
+    if (threadIdx.x == 0) {
+        begin_relay_state(slot, &the_relay_state);
+        the_relay_state.helpers = servers - 1;
+        the_relay_state.shares = servers > 1 ? gridDim.x : 1;
+    }
+    __syncthreads();
+    help_or_serve<Reduces>(slot);
+}
+
+template <ms_attempt_kind Kind, unsigned Parts>
+static __device__ __forceinline__ void attempt_collective(const ms_attempt *attempt)
+{
+    constexpr bool is_large = Kind == MS_ATTEMPT_LARGE_COLLECTIVE;
+    constexpr bool reduces = Kind == MS_ATTEMPT_ONE_SHOT_REDUCTION;
+    constexpr unsigned ranks = Parts / (is_large ? 4 : 2);
+    constexpr unsigned most = ranks < MS_CHANNEL_RANKS ? ranks : (unsigned)MS_CHANNEL_RANKS;
+
+    if (is_large ? ms_try_mapped(attempt, &the_run, most) : ms_try_one_shot(attempt, reduces, most))
+        return;
+
+    const unsigned servers = is_large ? ms_run_large_collective(attempt, &the_run)
+                                      : ms_run_one_shot(attempt, &the_run, reduces, most);
+    if (servers)
+        serve_after_collective<is_large || reduces>(attempt->slot, servers);
+}
+
+#endif

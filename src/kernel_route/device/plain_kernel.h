@@ -1,0 +1,345 @@
+/* The usual collective, in a straight line: its data is contiguous, nothing has happened on the
+ * channel since the last one, and its peers are about to come. A step in a graph costs by the
+ * instructions and the jumps on its way, and this has a fifth of those of the full kernels.
+ *
+ * It sends what they would, so any block of any rank may take either. Until it knows that all go
+ * ahead, it writes nothing but that. So whatever it does not expect, it gives false, and the block
+ * begins again in the full kernel. In all of these, most is a constant, and at least the ranks.
+ * Edge r is with rank r. */
+#ifndef MS_KERNEL_ROUTE_DEVICE_PLAIN_KERNEL_H
+#define MS_KERNEL_ROUTE_DEVICE_PLAIN_KERNEL_H
+
+#include "kernel_route/device/large_kernel.h"
+
+enum {
+    MS_LOCK_POLLS = 4,
+    MS_PLAIN_POLLS = 64
+};
+
+/* ---- Primitives ---- */
+
+/* For one thread: as ms_load_vector() and ms_store_vector(), of a contiguous part in whole words.
+ * Nothing is read or written past its end. */
+MS_SHARED_CODE struct ms_vector ms_load_plain(const struct ms_attempt_part *part, uint32_t index);
+MS_SHARED_CODE void ms_store_plain(const struct ms_attempt_part *part, uint32_t index,
+                                   struct ms_vector vector);
+
+/* The block's share of run->plain. */
+MS_SHARED_CODE void ms_copy_plain(const struct ms_attempt *attempt, const struct ms_run *run,
+                                  unsigned most);
+
+/* Has the launch's argument at hand by the time that the stream's earlier work has ended. */
+MS_SHARED_CODE void ms_fetch_argument(const struct ms_attempt *attempt, unsigned parts);
+
+/* ---- For one thread ---- */
+
+MS_SHARED_CODE bool ms_is_plain(const struct ms_attempt *attempt)
+{
+    return ms_collective_has(attempt, MS_IS_PLAIN) && !(attempt->flags & (MS_TELLS | MS_FENCES));
+}
+
+/* Gives the first verdict, or 0. The other blocks may look before the first has taken the lock. */
+MS_SHARED_CODE uint64_t ms_enter_plainly(const struct ms_attempt *attempt,
+                                         struct ms_collective_run *run)
+{
+    const struct ms_collective_state *from = ms_state_of(attempt);
+    struct ms_collective_state *state = &run->state;
+    unsigned polls = MS_LOCK_POLLS;
+
+    MS_ROLLED
+    do {
+        ms_peek_two(&from->lock, &state->lock, &state->generation);
+        ms_peek_two(&from->started, &state->started, &state->general_gates);
+        state->always_looks = ms_peek(&from->always_looks);
+        run->general_gates = ms_peek(&ms_route_of(attempt)->general_gates);
+    } while (!ms_has_lock(attempt, run) && --polls);
+    return ms_is_routine(attempt, run) ? ms_first_verdict(attempt, run) : 0;
+}
+
+MS_SHARED_CODE struct ms_device_inbox *ms_load_inbox(const struct ms_attempt *attempt,
+                                                     unsigned peer)
+{
+    return (struct ms_device_inbox *)ms_peek(&ms_own_inbox(attempt)->cache.inboxes[peer]);
+}
+
+/* The first block's, once all have finished. */
+MS_SHARED_CODE void ms_leave_plainly(const struct ms_attempt *attempt,
+                                     const struct ms_collective_run *run, uint64_t verdict)
+{
+    ms_unlock_collective(attempt, run, verdict | MS_GO);
+    if (!attempt->doorbell.counter)
+        ms_ring(&attempt->doorbell, MS_DOORBELL_PASSED);
+}
+
+/* Whether all ranks are there, agree, and need nothing decided. */
+MS_SHARED_CODE bool ms_sees_all_go(const struct ms_attempt *attempt, uint64_t verdict,
+                                   unsigned most)
+{
+    const uint64_t *notices = ms_own_half(attempt, verdict)->notices[MS_NOTICE_HEADER];
+    uint64_t headers[MS_CHANNEL_RANKS];
+    uint32_t doubts = 0;
+    uint32_t signatures = 0;
+
+    MS_UNROLLED
+    for (unsigned rank = 0; rank < most; rank += 2)
+        ms_peek_two(&notices[rank], &headers[rank], &headers[rank + 1]);
+    MS_UNROLLED
+    for (unsigned rank = 0; rank < most; rank++) {
+        const uint64_t header =
+            rank < 2 || rank < attempt->ranks ? headers[rank] : ms_cell(ms_cell_tag(verdict), 0);
+        doubts |= (ms_cell_tag(header) ^ ms_cell_tag(verdict)) | (header & MS_NEEDS_RINGS);
+        signatures += (uint32_t)header >> MS_SIGNATURE_SHIFT << MS_SIGNATURE_SHIFT;
+    }
+    return !(doubts | signatures);
+}
+
+MS_SHARED_CODE void ms_send_header(const struct ms_attempt *attempt, struct ms_device_inbox *inbox,
+                                   uint64_t verdict, uint32_t bits)
+{
+    ms_poke(&ms_half_of(inbox, verdict)->notices[MS_NOTICE_HEADER][attempt->rank],
+            ms_cell(ms_cell_tag(verdict), ms_header(attempt, bits)));
+}
+
+/* ---- In one shot. A thread has one vector of every edge. ---- */
+
+struct ms_shot {
+    struct ms_vector sent[MS_CHANNEL_RANKS];
+    struct ms_device_inbox *inboxes[MS_CHANNEL_RANKS];
+    struct ms_cells read[MS_CHANNEL_RANKS]; /* in a reduction, from the last rank down */
+};
+
+MS_SHARED_CODE bool ms_has_vector(const struct ms_attempt_part *part, uint32_t index)
+{
+    return index * MS_VECTOR_BYTES < part->bytes;
+}
+
+MS_SHARED_CODE void ms_load_shot(const struct ms_attempt *attempt, uint32_t index, bool reduces,
+                                 unsigned most, struct ms_shot *shot)
+{
+    MS_UNROLLED
+    for (unsigned rank = 0; rank < most; rank++) {
+        const struct ms_attempt_part *send = &attempt->parts[ms_send_of(rank)];
+
+        if (reduces && rank)
+            shot->sent[rank] = shot->sent[0];
+        else if (rank < 2 || rank < attempt->ranks)
+            shot->sent[rank] = ms_load_plain(send, index);
+        shot->inboxes[rank] = ms_load_inbox(attempt, rank);
+    }
+}
+
+MS_SHARED_CODE void ms_push_shot(const struct ms_attempt *attempt, uint64_t verdict, uint32_t index,
+                                 bool reduces, unsigned most, const struct ms_shot *shot)
+{
+    MS_UNROLLED
+    for (unsigned rank = 0; rank < most; rank++) {
+        const struct ms_attempt_part *send = &attempt->parts[ms_send_of(reduces ? 0 : rank)];
+
+        if (!index && rank < attempt->ranks)
+            ms_send_header(attempt, shot->inboxes[rank], verdict, 0);
+        if (attempt->collective.targets >> rank & 1 && ms_has_vector(send, index))
+            ms_put_vector(ms_cells_at(attempt, shot->inboxes[rank], verdict,
+                                      ms_place_of(attempt->rank, rank)),
+                          index, ms_cell_tag(verdict), shot->sent[rank]);
+    }
+}
+
+/* True if the thread's vectors have come, and all ranks go ahead. */
+MS_SHARED_CODE bool ms_poll_shot(const struct ms_attempt *attempt, uint64_t verdict, uint32_t index,
+                                 bool reduces, unsigned most, struct ms_shot *shot)
+{
+    MS_UNROLLED
+    for (unsigned k = 0; k < most; k++) {
+        const unsigned rank = reduces ? attempt->ranks - 1 - k : k;
+        const struct ms_attempt_part *receive =
+            &attempt->parts[ms_receive_of(reduces ? attempt->rank : k)];
+
+        if (k < attempt->ranks && rank != attempt->rank && ms_has_vector(receive, index))
+            shot->read[k] = ms_read_cells(ms_cells_at(attempt, ms_own_inbox(attempt), verdict,
+                                                      ms_place_of(rank, attempt->rank)),
+                                          index);
+    }
+
+    bool is_ready = ms_sees_all_go(attempt, verdict, most);
+    MS_UNROLLED
+    for (unsigned k = 0; k < most; k++)
+        is_ready &= ms_has_arrived(shot->read[k], ms_cell_tag(verdict));
+    return is_ready;
+}
+
+MS_SHARED_CODE bool ms_exchange_shot(const struct ms_attempt *attempt, uint64_t verdict,
+                                     uint32_t index, bool reduces, unsigned most,
+                                     struct ms_shot *shot)
+{
+    unsigned polls = MS_PLAIN_POLLS;
+
+    ms_push_shot(attempt, verdict, index, reduces, most, shot);
+    MS_UNROLLED
+    for (unsigned k = 0; k < most; k++) /* which stays where nothing has to come */
+        shot->read[k] = ms_cells_of(ms_cell_tag(verdict), shot->sent[k]);
+    MS_ROLLED
+    while (!ms_poll_shot(attempt, verdict, index, reduces, most, shot) && --polls)
+        ;
+    return polls;
+}
+
+MS_SHARED_CODE void ms_store_shot(const struct ms_attempt *attempt, uint32_t index, bool reduces,
+                                  unsigned most, const struct ms_shot *shot)
+{
+    struct ms_vector operands[MS_CHANNEL_RANKS];
+
+    MS_UNROLLED
+    for (unsigned k = 0; k < most; k++) {
+        operands[k] = ms_vector_of(shot->read[k]);
+        if (!reduces && (k < 2 || k < attempt->ranks))
+            ms_store_plain(&attempt->parts[ms_receive_of(k)], index, operands[k]);
+    }
+    if (reduces)
+        ms_store_plain(&attempt->parts[ms_receive_of(attempt->rank)], index,
+                       ms_combine(&attempt->collective, operands, most));
+}
+
+MS_SHARED_CODE bool ms_try_one_shot(const struct ms_attempt *attempt, bool reduces, unsigned most)
+{
+    const uint32_t longest = attempt->collective.longest;
+    const uint32_t index = ms_block() * MS_BLOCK_THREADS + ms_thread();
+    const bool takes_part = !ms_thread() || index * MS_VECTOR_BYTES < longest;
+    struct ms_collective_run entry = MS_ZERO;
+    struct ms_shot shot = MS_ZERO;
+    uint64_t verdict = 0;
+    bool is_ready = true;
+
+    if (!ms_is_plain(attempt) || longest > ms_blocks() * MS_BLOCK_THREADS * MS_VECTOR_BYTES)
+        return false;
+    ms_try_lock(attempt);
+    ms_fetch_argument(attempt, 2 * most);
+    ms_await_stream();
+    if (takes_part) {
+        ms_load_shot(attempt, index, reduces, most, &shot);
+        verdict = ms_enter_plainly(attempt, &entry);
+        is_ready = verdict && ms_exchange_shot(attempt, verdict, index, reduces, most, &shot);
+    }
+    if (ms_any(!is_ready))
+        return false;
+
+    if (takes_part)
+        ms_store_shot(attempt, index, reduces, most, &shot);
+    if (ms_thread())
+        return true;
+    if (ms_blocks() > 1) {
+        if (!ms_block())
+            ms_poke(&ms_counters_of(attempt)->verdict, verdict | MS_GO);
+        ms_arrive(attempt, false);
+    }
+    if (!ms_block())
+        ms_leave_plainly(attempt, &entry, verdict);
+    return true;
+}
+
+/* ---- Between mapped buffers. A thread of the first warp has each part. ---- */
+
+/* Gives the first verdict, or 0. */
+MS_SHARED_CODE uint64_t ms_offer_plainly(const struct ms_attempt *attempt, struct ms_run *run,
+                                         unsigned index)
+{
+    const bool has_offer = attempt->puts + index < attempt->sends;
+    const struct ms_attempt_part *offer = &attempt->parts[has_offer ? attempt->puts + index : 0];
+    struct ms_device_inbox *offered_to = ms_load_inbox(attempt, offer->peer);
+    struct ms_device_inbox *inbox = ms_load_inbox(attempt, index / 2);
+    struct ms_collective_run entry;
+    const uint64_t verdict = ms_enter_plainly(attempt, &entry);
+
+    if (verdict && !ms_block() && has_offer)
+        ms_put_vector(ms_half_of(offered_to, verdict)->cells, offer->place, ms_cell_tag(verdict),
+                      ms_vector_of_source(offer->source));
+    if (verdict && !ms_block() && index % 2)
+        ms_send_header(attempt, inbox, verdict,
+                       ms_collective_has(attempt, MS_RECEIVES_LONG) ? MS_LACKS_RING : 0);
+    if (index % 2)
+        run->cache.inboxes[index / 2] = (uintptr_t)inbox;
+    if (!index) {
+        run->collective.state.lock = entry.state.lock;
+        run->collective.verdict = verdict;
+    }
+    return verdict;
+}
+
+/* The part whose length a copy on the edge has. A rank that pushes sends the same to all, though in
+ * place not to itself. */
+MS_SHARED_CODE unsigned ms_counted_part(const struct ms_attempt *attempt, unsigned index)
+{
+    if (ms_collective_has(attempt, MS_REDUCES_DATA))
+        return ms_send_of(attempt->rank);
+    if (!ms_collective_has(attempt, MS_PUSHES))
+        return ms_receive_of(index / 2);
+    return index % 2 ? ms_send_of(!attempt->rank) : index;
+}
+
+/* Finds where a send goes, or where a receive comes from. False if that is not plain, or is not
+ * known in time. */
+MS_SHARED_CODE bool ms_locate_plainly(const struct ms_attempt *attempt, struct ms_run *run,
+                                      uint64_t verdict, unsigned index, unsigned most)
+{
+    const bool reduces = ms_collective_has(attempt, MS_REDUCES_DATA);
+    const bool is_source = index % 2;
+    const unsigned rank = index / 2;
+    const unsigned counted = ms_counted_part(attempt, index);
+    const unsigned own = is_source && attempt->collective.operands ? counted : index ^ 1;
+    const bool is_used = !reduces || is_source || attempt->collective.targets >> rank & 1;
+    const uint32_t bytes = is_used ? attempt->parts[counted].bytes : 0;
+    struct ms_plain_end *end = is_source
+                                   ? &run->plain.from[reduces ? attempt->ranks - 1 - rank : rank]
+                                   : &run->plain.to[rank];
+    struct ms_cells read =
+        ms_cells_of(ms_cell_tag(verdict), ms_vector_of_source(attempt->parts[own].source));
+    unsigned polls = MS_PLAIN_POLLS;
+
+    MS_ROLLED
+    do {
+        if (attempt->parts[index].is_offered)
+            read = ms_read_cells(ms_own_half(attempt, verdict)->cells,
+                                 ms_place_of(rank, attempt->rank) * MS_OFFER_KINDS + is_source);
+    } while (!(ms_sees_all_go(attempt, verdict, most) & ms_has_arrived(read, ms_cell_tag(verdict))) &&
+             --polls);
+
+    const struct ms_source source = ms_source_of_cells(read);
+    end->at = source.at;
+    end->bytes = bytes;
+    return polls && (!bytes || !(source.layout | source.at % MS_VECTOR_BYTES));
+}
+
+MS_SHARED_CODE bool ms_try_mapped(const struct ms_attempt *attempt, struct ms_run *run,
+                                  unsigned most)
+{
+    uint64_t verdict = 0;
+    bool is_ready = true;
+
+    if (!ms_is_plain(attempt) || attempt->ranks > most) /* it may have few offers */
+        return false;
+    ms_try_lock(attempt);
+    ms_fetch_argument(attempt, 4 * most);
+    ms_await_stream();
+    MS_FOR(i, attempt->puts) {
+        verdict = ms_offer_plainly(attempt, run, i);
+        is_ready = is_ready && verdict;
+    }
+    MS_FOR(i, attempt->puts)
+        is_ready = is_ready && ms_locate_plainly(attempt, run, verdict, i, most);
+    if (ms_any(!is_ready))
+        return false;
+
+    verdict = run->collective.verdict | MS_GO;
+    if (MS_LEADS && !ms_block())
+        ms_publish_verdict(attempt, verdict);
+    ms_copy_plain(attempt, run, most);
+    ms_finish_share(attempt, run, verdict, ms_collective_has(attempt, MS_PUSHES));
+    if (!MS_LEADS || ms_block())
+        return true;
+    ms_return_offers(attempt, run, verdict);
+    ms_warp_any(false);
+    if (MS_FIRST)
+        ms_leave_plainly(attempt, &run->collective, verdict);
+    return true;
+}
+
+#endif
