@@ -168,7 +168,7 @@ int ms_rts_prepare(struct ms_comm *comm, int rank, int tag, const struct ms_buff
     if (!to || !may_bypass(to, tag, buffer))
         return MPI_SUCCESS;
     int err = ms_progress_start(); /* for the patrol */
-    err = err ? err : ms_buffer_prepare(buffer, NULL);
+    err = err ? err : (held ? ms_buffer_prepare : ms_buffer_prepare_new)(buffer, NULL);
     if (err || !(send = take_unused(buffer)))
         return err;
 

@@ -60,8 +60,6 @@ const struct ms_choice *ms_select_for_team(int ranks, size_t bytes, bool widens)
 
 /* The most that the kernels of so many ranks push to each other in one shot. */
 size_t ms_select_one_shot_bytes(int ranks);
-#include <stdlib.h>
-#define ms_tune(name, value) ({ static long v = -1; if (v == -1) v = getenv(name) ? atol(getenv(name)) : -2; v == -2 ? (size_t)(value) : (size_t)v; })
 
 /* The rank of a member. Indices go round. */
 static inline int ms_team_rank(struct ms_team team, long index)

@@ -133,9 +133,10 @@ const struct ms_choice *ms_select_for_team(int ranks, size_t bytes, bool widens)
     return row;
 }
 
+/* Cells take twice the bytes, and in a reduction every rank gets all inputs. */
 size_t ms_select_one_shot_bytes(int ranks)
 {
-    static const uint32_t by_ranks[] = {0, 256 << 10, 256 << 10, 64 << 10, 64 << 10, 32 << 10, 32 << 10, 32 << 10, 32 << 10};
+    static const uint8_t kib_by_ranks[] = {[1] = 192, [2] = 192, [3] = 128, [4] = 64, [5] = 64, [6] = 32, [7] = 32, [8] = 32};
 
-    return ms_tune("MSX_ONE", by_ranks[ranks]);
+    return (size_t)kib_by_ranks[ranks] << 10;
 }

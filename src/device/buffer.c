@@ -363,10 +363,15 @@ static int prepare_on(const struct ms_buffer *buffer, const struct ms_place *pla
 
 int ms_buffer_prepare(const struct ms_buffer *buffer, const struct ms_place *place)
 {
-    struct ms_place now = {.device = buffer->view.device};
-
     if (!place)
         ms_buffer_sync_memops(buffer);
+    return ms_buffer_prepare_new(buffer, place);
+}
+
+int ms_buffer_prepare_new(const struct ms_buffer *buffer, const struct ms_place *place)
+{
+    struct ms_place now = {.device = buffer->view.device};
+
     if (!needs_prefetch(buffer) && !needs_upload(&buffer->view))
         return MPI_SUCCESS;
     /* A graph gets no upload, or capturing the same calls again would give it another shape. */

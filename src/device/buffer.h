@@ -92,6 +92,9 @@ void ms_buffer_sync_memops(const struct ms_buffer *buffer);
  * and a prefetch of managed memory. Without a place, does it now, after ms_buffer_sync_memops(). */
 int ms_buffer_prepare(const struct ms_buffer *buffer, const struct ms_place *place);
 
+/* Likewise in the call that has opened the buffer, and so has waited for plain copies on it. */
+int ms_buffer_prepare_new(const struct ms_buffer *buffer, const struct ms_place *place);
+
 /* Says that the queue has got past what ms_buffer_prepare() put there. */
 void ms_buffer_prepared(const struct ms_buffer *buffer);
 

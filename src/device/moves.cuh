@@ -33,8 +33,8 @@ static __device__ __forceinline__ void copy_units(const ms_move &move, const cha
             (const T *)(src + place(move.src_layout, move.skip, at)), move.flags & MS_MOVE_INLINE);
 }
 
-/* Copies the tiles first, first + step, ... of a move; a tile is one warp's Depth loads. */
-template <class T, int Depth = DEPTH>
+/* Copies the tiles first, first + step, ... of a move; a tile is one warp's DEPTH loads. */
+template <class T>
 static __device__ __forceinline__ void copy_tiles(const ms_move &move, const char *src,
                                                   unsigned first, unsigned step)
 {
@@ -43,14 +43,14 @@ static __device__ __forceinline__ void copy_tiles(const ms_move &move, const cha
     const unsigned lane = threadIdx.x % WARP;
     char *dst = (char *)move.dst;
 
-    for (uint64_t i = first * WARP * Depth + lane; i < units; i += step * WARP * Depth) {
-        T value[Depth];
+    for (uint64_t i = first * WARP * DEPTH + lane; i < units; i += step * WARP * DEPTH) {
+        T value[DEPTH];
 #pragma unroll
-        for (int k = 0; k < Depth; k++)
+        for (int k = 0; k < DEPTH; k++)
             if (i + k * WARP < units)
                 value[k] = load((const T *)src + i + k * WARP, in_batch);
 #pragma unroll
-        for (int k = 0; k < Depth; k++)
+        for (int k = 0; k < DEPTH; k++)
             if (i + k * WARP < units)
                 ((T *)dst)[i + k * WARP] = value[k];
     }
@@ -141,14 +141,13 @@ static __device__ __forceinline__ void copy_laid_move(const ms_move &move, const
 }
 
 /* Each further case takes registers, which the attempts around this code would spill. */
-template <int Depth>
 static __device__ __forceinline__ void copy_move(const ms_move &move, const char *src,
                                                  unsigned first, unsigned step)
 {
     if (move.dst_layout | move.src_layout)
         copy_laid_move(move, src, first, step);
     else if (move.unit == 16)
-        copy_tiles<uint4, Depth>(move, src, first, step);
+        copy_tiles<uint4>(move, src, first, step);
     else if (move.bytes >= REALIGN_FROM)
         copy_realigned(move, first, step);
     else if (move.unit >= 4)
@@ -159,7 +158,7 @@ static __device__ __forceinline__ void copy_move(const ms_move &move, const char
 
 /* Does one block's share of the moves. Each move starts at the warp after the last that the one
  * before it needs, so that their latencies overlap. */
-template <bool Reduces, int Depth = DEPTH>
+template <bool Reduces>
 static __device__ __forceinline__ void run_moves(const ms_move *moves, unsigned count,
                                                  const char *batch, unsigned share, unsigned shares)
 {
@@ -182,7 +181,7 @@ static __device__ __forceinline__ void run_moves(const ms_move *moves, unsigned 
             __ffs(move.dst_layout | move.src_layout ? move.unit * WARP : least * WARP * DEPTH) - 1;
         const unsigned used = (unsigned)min(((move.bytes - 1) >> tile) + 1, (uint64_t)step);
         if (first < used)
-            copy_move<Depth>(move, (move.flags & MS_MOVE_INLINE ? batch : nullptr) + move.src, first,
+            copy_move(move, (move.flags & MS_MOVE_INLINE ? batch : nullptr) + move.src, first,
                       step);
         first = first >= used ? first - used : first + step - used;
     }

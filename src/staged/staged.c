@@ -335,7 +335,7 @@ int ms_staged_prepare(struct ms_staged *staged, const struct ms_place *place)
     int err = MPI_SUCCESS;
 
     for (size_t i = 0; i < staged->count && !err; i++)
-        err = ms_buffer_prepare(&staged->pieces[i].buffer, place);
+        err = (staged->call.timing == MS_PERSISTENT ? ms_buffer_prepare : ms_buffer_prepare_new)(&staged->pieces[i].buffer, place);
     return err;
 }
 

@@ -8,6 +8,7 @@ harness_tests += \
 	test/channel/group_is_one_launch \
 	test/channel/kernels_need_no_engine \
 	test/channel/kernels_take_rounds \
+	test/channel/late_ranks_miss_nothing \
 	test/channel/legacy_calls_take_kernels \
 	test/channel/memory_is_bounded \
 	test/channel/waiting_kernel_is_seen

@@ -11,7 +11,8 @@
 
 enum {
     ONE_SHOT_BLOCK_BYTES = MS_THREADS / 32 * MS_WARP_BYTES,
-    LARGE_BLOCK_BYTES = 32 << 10, /* that a block has in flight */
+    LARGE_BLOCK_BYTES = 16 << 10,
+    SMALL_GRID_BYTES = 6 << 20, /* up to which its quicker start outweighs more blocks */
     STRIDED_WEIGHT = 8,
     VECTOR_BYTES = 16
 };
@@ -200,15 +201,15 @@ static unsigned blocks_for(size_t bytes, size_t each)
 static void choose_one_shot(struct writer *writer, enum ms_attempt_kind kind)
 {
     writer->builder->attempt.kind = (uint8_t)kind;
-    writer->builder->blocks = MS_MIN(blocks_for(writer->load, ms_tune("MSX_OB", ONE_SHOT_BLOCK_BYTES)), MS_SMALL_GRID);
+    writer->builder->blocks = MS_MIN(blocks_for(writer->load, ONE_SHOT_BLOCK_BYTES), MS_SMALL_GRID);
 }
 
 static void choose_large(struct writer *writer, bool may_be_plain)
 {
-    const unsigned blocks = blocks_for(writer->load, ms_tune("MSX_LB", LARGE_BLOCK_BYTES));
+    const unsigned blocks = blocks_for(writer->load, LARGE_BLOCK_BYTES);
 
     writer->builder->attempt.kind = MS_ATTEMPT_LARGE_COLLECTIVE;
-    writer->builder->blocks = blocks <= 4 * MS_SMALL_GRID ? MS_MIN(blocks, MS_SMALL_GRID) : MS_MIN(blocks, ms_tune("MSX_MB", 1000));
+    writer->builder->blocks = writer->load <= SMALL_GRID_BYTES ? MS_MIN(blocks, MS_SMALL_GRID) : blocks;
     if (!expects_rings(writer)) {
         if (may_be_plain && writer->builder->blocks <= MS_SMALL_GRID &&
             knows_all_offers(&writer->builder->attempt))
@@ -217,7 +218,7 @@ static void choose_large(struct writer *writer, bool may_be_plain)
     }
     if (writer->attempt->traits & MS_RECEIVES_LONG)
         offer_ring(writer);
-    writer->builder->blocks = MS_MIN(4 * blocks, MS_RING_CHANNELS);
+    writer->builder->blocks = MS_MIN(2 * blocks, MS_RING_CHANNELS);
     if (writer->attempt->traits & MS_CANNOT_OFFER)
         writer->pushed = writer->moved;
 }

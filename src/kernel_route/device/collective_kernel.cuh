@@ -220,7 +220,34 @@ MS_SHARED_CODE ms_vector ms_combine(const ms_collective_attempt *collective,
 
 MS_ASIDE void run_share_of_moves(unsigned share, unsigned shares)
 {
-    run_moves<false, LARGE_DEPTH>(the_run.batch.move, the_run.batch.moves, nullptr, share, shares);
+    run_moves<false>(the_run.batch.move, the_run.batch.moves, nullptr, share, shares);
+}
+
+/* A function of its own, which has the registers for its loads. */
+MS_ASIDE void copy_share_of_vectors(unsigned share, unsigned shares)
+{
+    const unsigned step = shares * MS_THREADS;
+
+#pragma unroll 1
+    for (const ms_move *move = the_run.batch.move; move < the_run.batch.move + the_run.batch.moves;
+         move++) {
+        const unsigned count = (unsigned)move->bytes / MS_VECTOR_BYTES;
+        const uint4 *from = (const uint4 *)move->src;
+        uint4 *to = (uint4 *)move->dst;
+
+#pragma unroll 1
+        for (unsigned i = share * MS_THREADS + threadIdx.x; i < count; i += LARGE_DEPTH * step) {
+            uint4 values[LARGE_DEPTH] = {};
+#pragma unroll
+            for (unsigned k = 0; k < LARGE_DEPTH; k++)
+                if (i + k * step < count)
+                    values[k] = __ldcv(from + (i + k * step));
+#pragma unroll
+            for (unsigned k = 0; k < LARGE_DEPTH; k++)
+                if (i + k * step < count)
+                    __stwb(to + (i + k * step), values[k]);
+        }
+    }
 }
 
 MS_ASIDE void run_share_of_reduction(unsigned share, unsigned shares)
@@ -229,10 +256,18 @@ MS_ASIDE void run_share_of_reduction(unsigned share, unsigned shares)
                                shares * MS_THREADS);
 }
 
-MS_SHARED_CODE void ms_run_moves(const ms_batch *, unsigned share, unsigned shares)
+MS_SHARED_CODE void ms_run_moves(const ms_batch *batch, unsigned share, unsigned shares)
 {
+    const ms_move *move = &batch->move[threadIdx.x % WARP];
+
+    static_assert(2 * MS_EDGES <= WARP, "a lane looks at each move");
     __syncthreads();
-    run_share_of_moves(share, shares);
+    if (__any_sync(~0U, threadIdx.x % WARP < batch->moves &&
+                            (move->dst_layout | move->src_layout ||
+                             (move->dst | move->src | move->bytes) % MS_VECTOR_BYTES)))
+        run_share_of_moves(share, shares);
+    else
+        copy_share_of_vectors(share, shares);
 }
 
 MS_SHARED_CODE void ms_run_reduction(const ms_reduction *, unsigned share, unsigned shares)

@@ -12,7 +12,8 @@ enum {
     MS_CHUNK_GRAIN = 8 << 10
 };
 
-/* ---- Primitives: for the block. Each does one of so many shares, after a ms_sync(). ---- */
+/* ---- Primitives: for the block. Each does one of so many shares, after a ms_sync(). Data in whole
+ * vectors is shared out as in plain_kernel.h. ---- */
 
 MS_SHARED_CODE void ms_run_moves(const struct ms_batch *batch, unsigned share, unsigned shares);
 MS_SHARED_CODE void ms_run_reduction(const struct ms_reduction *reduction, unsigned share,

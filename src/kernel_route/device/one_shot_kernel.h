@@ -62,7 +62,7 @@ MS_SHARED_CODE struct ms_cells ms_poll_edge(const struct ms_attempt *attempt,
                          index);
 }
 
-/* ---- Moving data. The edges are dealt out to the warps of a grid. ---- */
+/* ---- Moving data. The edges are dealt out to the warps of a grid, unless some of its blocks may be in plain_kernel.h. ---- */
 
 /* A thread's vectors: the same ones of every so many edges. */
 struct ms_turns {
@@ -75,7 +75,8 @@ MS_SHARED_CODE struct ms_turns ms_turns_of(const struct ms_attempt *attempt, uns
 {
     const unsigned warps = shares * (MS_BLOCK_THREADS / MS_WARP_THREADS);
     const unsigned warp = (share * MS_BLOCK_THREADS + ms_thread()) / MS_WARP_THREADS;
-    const unsigned rows = ms_edge_count(attempt) < warps ? ms_edge_count(attempt) : warps;
+    const unsigned edges = ms_collective_has(attempt, MS_IS_PLAIN) ? 1 : ms_edge_count(attempt);
+    const unsigned rows = edges < warps ? edges : warps;
     const struct ms_turns turns = {warp % rows, rows,
                                    warp / rows * MS_WARP_THREADS + ms_thread() % MS_WARP_THREADS,
                                    (warps - warp % rows + rows - 1) / rows * MS_WARP_THREADS};

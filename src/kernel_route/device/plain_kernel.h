@@ -2,7 +2,8 @@
  * channel since the last one, and its peers are about to come. A step in a graph costs by the
  * instructions and the jumps on its way, and this has a fifth of those of the full kernels.
  *
- * It sends what they would, so any block of any rank may take either. Until it knows that all go
+ * It sends what they would, and they share out plain data as it does: vector v is that of thread v,
+ * modulo those of the grid. So any block of any rank may take either. Until it knows that all go
  * ahead, it writes nothing but that. So whatever it does not expect, it gives false, and the block
  * begins again in the full kernel. In all of these, most is a constant, and at least the ranks.
  * Edge r is with rank r. */
