@@ -26,7 +26,8 @@ libmpistream_la_SOURCES += \
 	src/device/cuda_driver.h \
 	src/device/cuda_image.c \
 	src/device/cuda_load.c \
-	src/device/cuda_memops.c
+	src/device/cuda_memops.c \
+	src/device/cuda_vmm.c
 BUILT_SOURCES += src/device/kernels.fatbin
 ## Automake would drop its own rule for a target that it can see here.
 kernel_image = src/device/libmpistream_la-cuda_image.lo

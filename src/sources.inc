@@ -126,6 +126,8 @@ libmpistream_la_SOURCES = \
 	src/device/reduce_ops.h \
 	src/device/trial.c \
 	src/device/trial.h \
+	src/device/vmm.c \
+	src/device/vmm.h \
 	src/dispatch/arguments.c \
 	src/dispatch/arguments.h \
 	src/dispatch/collective.c \
@@ -329,6 +331,8 @@ libmpistream_la_SOURCES = \
 	src/transport/staging.c \
 	src/transport/staging.h \
 	src/transport/transport.h \
+	src/transport/vmm_charge.c \
+	src/transport/vmm_charge.h \
 	src/util/arithmetic.h \
 	src/util/cores.c \
 	src/util/cores.h \

@@ -69,7 +69,7 @@ static bool is_long_whole_reduction(const struct ms_plan *plan)
 void ms_plan_refresh(struct ms_plan *plan, bool for_good)
 {
     for (struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++)
-        if (end->rkey.is_exportable || end->buffer.view.pinned)
+        if (end->rkey.is_exportable || end->buffer.memory.is_vmm || end->buffer.view.pinned)
             ms_buffer_refresh(&end->buffer, for_good);
     export_ends(plan, true);
 }

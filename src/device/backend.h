@@ -10,6 +10,7 @@
 #include "kernel_route/device/attempt.h"
 
 struct ms_device;
+struct ms_vmm_ops;
 
 enum {
     MS_BACKENDS = 2,
@@ -40,8 +41,9 @@ struct ms_rows {
 /* A queue is an in-order stream of work: a CUstream, or a thread. */
 struct ms_backend {
     const char *name;
-    int index;            /* below MS_BACKENDS */
-    bool is_known_to_mpi; /* a CUDA-aware MPI can take its memory */
+    int index;                    /* below MS_BACKENDS */
+    bool is_known_to_mpi;         /* a CUDA-aware MPI can take its memory */
+    const struct ms_vmm_ops *vmm; /* NULL if it has no such memory */
 
     /* These may be stuck while a stream waits, so the progress thread calls none of them. Those
      * that give something back may also wait for every stream of the device. */

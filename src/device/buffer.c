@@ -172,8 +172,9 @@ void ms_buffer_close(struct ms_buffer *buffer)
 void ms_buffer_refresh(struct ms_buffer *buffer, bool for_good)
 {
     struct ms_memory now = {0};
+    bool may_be_mapped = buffer->memory.exportable || buffer->memory.is_vmm;
 
-    if (!buffer->view.pinned && (for_good || !buffer->memory.exportable))
+    if (!buffer->view.pinned && (for_good || !may_be_mapped))
         return;
     if (!for_good && ms_memory_query(buffer->low, &now))
         ms_error_forget();
@@ -226,9 +227,9 @@ bool ms_buffer_is_exportable(const struct ms_buffer *buffer, bool with_gaps)
 {
     const struct ms_memory *memory = &buffer->memory;
 
-    return memory->exportable && ms_settings.map_buffers.value &&
-           memory->device == buffer->view.device && (with_gaps || !buffer->view.layout) &&
-           is_in_one_allocation(buffer);
+    return (memory->is_vmm || (memory->exportable && is_in_one_allocation(buffer))) &&
+           ms_settings.map_buffers.value && memory->device == buffer->view.device &&
+           (with_gaps || !buffer->view.layout);
 }
 
 struct ms_view ms_view_of_block(const struct ms_block *block)

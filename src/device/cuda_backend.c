@@ -363,6 +363,7 @@ const struct ms_backend ms_backend_cuda = {
     .name = "cuda",
     .index = 1,
     .is_known_to_mpi = true,
+    .vmm = &ms_cuda_vmm,
     .pin = pin,
     .unpin = unpin,
     .alloc = alloc,

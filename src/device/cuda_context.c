@@ -7,6 +7,7 @@
 #include "device/cuda.h"
 #include "device/cuda_driver.h"
 #include "device/trial.h"
+#include "device/vmm.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/memory.h"
@@ -268,7 +269,10 @@ int ms_cuda_query(const void *at, struct ms_memory *memory)
     memory->managed = managed;
     memory->exportable = exportable && !managed && memory->id;
     int err = device_of_context(context_for(context, ordinal, managed), &memory->device);
-    if (!err)
-        ms_device_load(memory->device, false);
-    return err;
+    if (err)
+        return err;
+    ms_device_load(memory->device, false);
+    memory->is_vmm =
+        !exportable && !managed && ms_cuda_vmm.find(memory->device, at, &(struct ms_vmm_piece){0});
+    return MPI_SUCCESS;
 }

@@ -46,10 +46,19 @@
     X(cuIpcOpenMemHandle)                                                                          \
     X(cuLaunchHostFunc)                                                                            \
     X(cuLaunchKernelEx)                                                                            \
+    X(cuMemAddressFree)                                                                            \
+    X(cuMemAddressReserve)                                                                         \
     X(cuMemAlloc)                                                                                  \
+    X(cuMemExportToShareableHandle)                                                                \
     X(cuMemFree)                                                                                   \
     X(cuMemHostRegister)                                                                           \
     X(cuMemHostUnregister)                                                                         \
+    X(cuMemImportFromShareableHandle)                                                              \
+    X(cuMemMap)                                                                                    \
+    X(cuMemRelease)                                                                                \
+    X(cuMemRetainAllocationHandle)                                                                 \
+    X(cuMemSetAccess)                                                                              \
+    X(cuMemUnmap)                                                                                  \
     X(cuMemcpy2DAsync)                                                                             \
     X(cuMemcpyAsync)                                                                               \
     X(cuModuleGetFunction)                                                                         \
@@ -105,6 +114,7 @@ struct ms_cuda_device {
 };
 
 extern const struct ms_backend ms_backend_cuda;
+extern const struct ms_vmm_ops ms_cuda_vmm;
 
 /* The back end's load and is_idle. */
 int ms_cuda_load(struct ms_device *device, bool may_wait);

@@ -11,7 +11,8 @@ struct ms_memory {
     const struct ms_backend *pinned; /* the back end that reaches this host memory, if any */
     bool managed;
     bool syncs_memops; /* the asking thread's cudaMemcpy and cudaMemset wait for the GPU already */
-    bool exportable;   /* then the rest describes the allocation */
+    bool is_vmm;       /* and made for export, which is by pieces: see vmm.h */
+    bool exportable;   /* as a whole; then the rest describes the allocation */
     uint64_t id;       /* never used again in this process */
     char *base;
     size_t size;
@@ -30,6 +31,7 @@ struct ms_rkey {
     uint16_t backend;   /* its index */
     uint16_t control;   /* from 1: see transport/export.h. 0 for the library's own memory */
     bool is_exportable; /* with or without an id: it is cudaMalloc memory */
+    bool is_vmm;        /* then the export is the owner's process id */
     struct ms_export export;
 };
 

@@ -179,6 +179,7 @@ static void patrol(struct ms_job *job)
     (void)job;
     if (now - last_look >= TICK_NS) {
         last_look = now;
+        ms_export_check_pieces();
         look_at_program();
         ms_engine.hooks->regulate();
         ms_ipc_retry(now);

@@ -25,6 +25,7 @@ const struct ms_transport *const ms_transports[MS_TRANSPORTS] = {&ms_transport_s
 _Atomic(struct ms_endpoint *) ms_endpoints;
 _Atomic(struct ms_endpoint *) ms_self;
 _Atomic(const char *) ms_endpoint_why_hidden;
+atomic_bool ms_endpoints_span_networks;
 struct ms_endpoint ms_remote = {.transport = &ms_transport_pmpi, .path = MS_PATH_HOST};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -53,6 +54,7 @@ static void identify(struct ms_card *card)
     char name[256] = "";
     struct stat pids = {0};
     struct stat users = {0};
+    struct stat network = {0};
     int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
 
     gethostname(name, sizeof name - 1);
@@ -61,11 +63,13 @@ static void identify(struct ms_card *card)
         close(fd);
     stat("/proc/self/ns/pid", &pids);
     stat("/proc/self/ns/user", &users);
+    stat("/proc/self/ns/net", &network);
 
     card->id = ms_random_id();
     card->machine = ms_mix_text(1, has_boot ? boot : name);
     card->host = ms_mix(ms_mix_text(card->machine, name), pids.st_ino);
     card->users = users.st_ino;
+    card->network = network.st_ino;
     card->pretend_node =
         pretend->value ? pretend->items[(size_t)MS_MAX(ms_world_rank, 0) % pretend->value] : 0;
 }
@@ -112,6 +116,8 @@ static int add(const struct ms_card *card, struct ms_endpoint **out)
         free(endpoint);
         return err;
     }
+    if (card->network != own_card.network)
+        ms_endpoints_span_networks = true;
     endpoint->id = card->id;
     endpoint->transport = &ms_transport_shm;
     endpoint->inbox = inbox;

@@ -92,6 +92,7 @@ struct ms_card {
     uint64_t machine; /* the same for processes under one kernel... */
     uint64_t host;    /* ...and this, if they also have one host name and can see each other */
     uint64_t users;   /* its user namespace */
+    uint64_t network; /* its network namespace */
     struct ms_shared_name inbox;
     int64_t pretend_node;
     struct ms_cores cores;
@@ -146,6 +147,20 @@ extern _Atomic(struct ms_endpoint *) ms_self;
 /* Stands for every process on another node, since nothing is agreed with those. */
 extern struct ms_endpoint ms_remote;
 
+/* NULL for the memory of the owner's library. */
+static inline struct ms_export_control *ms_endpoint_export_control(const struct ms_endpoint *owner,
+                                                                   const struct ms_rkey *rkey)
+{
+    return rkey->control ? &owner->inbox->exports[rkey->control - 1] : NULL;
+}
+
+/* A mapping of VMM memory is good while this stays what it was before the mapping was made. */
+static inline unsigned ms_endpoint_export_version(const struct ms_endpoint *owner,
+                                                  const struct ms_rkey *rkey)
+{
+    return rkey->is_vmm ? ms_endpoint_export_control(owner, rkey)->version : 0;
+}
+
 int ms_endpoint_card(struct ms_card *card);
 
 /* The neighbour behind a card, or NULL if it shares no memory with us. */
@@ -162,6 +177,9 @@ bool ms_endpoint_can_map(const struct ms_endpoint *endpoint, struct ms_device *d
 
 /* Why some process on this machine shares no memory with us, or NULL. */
 extern _Atomic(const char *) ms_endpoint_why_hidden;
+
+/* Whether some neighbour is in another network namespace, and so cannot reach our fd server. */
+extern atomic_bool ms_endpoints_span_networks;
 
 /* The processes that may be using the device, this one included. */
 unsigned ms_endpoint_sharers(const struct ms_device *device);

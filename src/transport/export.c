@@ -3,16 +3,21 @@
 
 #include "transport/export.h"
 
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "transport/endpoint.h"
+#include "transport/vmm_charge.h"
 #include "util/error.h"
+#include "util/fd_server.h"
 #include "util/log.h"
 #include "util/map.h"
 #include "util/settings.h"
 
 enum {
     MISSES = 256,
+    LEAST_BYTES_IN_PIECE = 64 << 10, /* on average, or looking at each costs more than a copy */
     RECLAIM_EVERY_NS = 1000000,
     LONGEST_IDLE_NS = 1000000000, /* while others wait for room */
     FIRST_RETRY_NS = 10000000,
@@ -20,8 +25,9 @@ enum {
 };
 
 struct ms_exported {
-    struct ms_rkey rkey; /* with no id if the entry is free */
-    size_t charge;       /* what counts toward the limit; 0 if it is beyond that */
+    struct ms_rkey rkey;         /* with no id if the entry is free */
+    size_t charge;               /* what counts toward the limit; 0 if it is beyond that */
+    struct ms_vmm_pieces pieces; /* of VMM memory. Its charge is less those that others have too */
     unsigned holders;
     bool was_used; /* since the last look at idle_since */
     uint64_t idle_since;
@@ -55,6 +61,17 @@ static struct ms_export_control *control_of(const struct ms_exported *entry)
     return &ms_self->inbox->exports[entry - table];
 }
 
+static void charge(struct ms_exported *entry, size_t bytes)
+{
+    entry->charge = bytes;
+    charged += bytes && entry->rkey.is_vmm ? ms_vmm_charge(&entry->pieces) : bytes;
+}
+
+static void refund(const struct ms_exported *entry)
+{
+    charged -= entry->charge && entry->rkey.is_vmm ? ms_vmm_refund(&entry->pieces) : entry->charge;
+}
+
 /* ---- Giving room back ---- */
 
 static void revoke_export(const struct ms_exported *entry)
@@ -67,12 +84,17 @@ static void revoke_export(const struct ms_exported *entry)
         endpoint->inbox->has_stale_mappings = true;
 }
 
+static bool is_on_page(const struct ms_exported *entry, uintptr_t at)
+{
+    return entry->rkey.id && !entry->rkey.is_vmm &&
+           entry->rkey.base / MS_DEVICE_PAGE == at / MS_DEVICE_PAGE;
+}
+
 /* A mapping holds whole pages, which small allocations share. One of them pays for the page. */
 static struct ms_exported *find_on_page(uintptr_t at, bool pays)
 {
     for (struct ms_exported *entry = table; entry < table + ever_used; entry++)
-        if (entry->rkey.id && entry->charge && (entry->charge >= MS_DEVICE_PAGE) == pays &&
-            entry->rkey.base / MS_DEVICE_PAGE == at / MS_DEVICE_PAGE &&
+        if (is_on_page(entry, at) && entry->charge && (entry->charge >= MS_DEVICE_PAGE) == pays &&
             !(pays && control_of(entry)->is_revoked))
             return entry;
     return NULL;
@@ -88,8 +110,10 @@ static void drop_if_unmapped(struct ms_exported *entry)
     if (control->mappings)
         return;
     ms_map_remove(&by_key, key_of(entry->rkey.id, entry->rkey.device));
-    charged -= entry->charge;
+    refund(entry);
     entry->rkey.id = 0;
+    free(entry->pieces.items);
+    entry->pieces = (struct ms_vmm_pieces){0};
 
     struct ms_exported *heir =
         entry->charge >= MS_DEVICE_PAGE ? find_on_page(entry->rkey.base, false) : NULL;
@@ -99,13 +123,22 @@ static void drop_if_unmapped(struct ms_exported *entry)
     }
 }
 
-static bool is_freed(const struct ms_rkey *rkey)
+static struct ms_device *device_of(const struct ms_rkey *rkey)
 {
+    return (struct ms_device *)(uintptr_t)rkey->device;
+}
+
+/* Of what is now at the addresses, or 0. */
+static uint64_t current_id(const struct ms_rkey *rkey)
+{
+    const char *base = (const char *)(uintptr_t)rkey->base;
     struct ms_memory now = {0};
 
-    if (ms_memory_query((const void *)(uintptr_t)rkey->base, &now))
+    if (rkey->is_vmm)
+        return ms_vmm_find_range(device_of(rkey), base, rkey->size, SIZE_MAX, &now) ? now.id : 0;
+    if (ms_memory_query(base, &now))
         ms_error_forget();
-    return now.id != rkey->id;
+    return now.id;
 }
 
 static bool is_idle(struct ms_exported *entry, uint64_t now)
@@ -130,12 +163,114 @@ static void reclaim(void)
             continue;
 
         ms_unlock(&lock);
-        bool is_gone = is_freed(&rkey);
+        bool is_gone = current_id(&rkey) != rkey.id;
         ms_lock(&lock);
         if (entry->rkey.id == rkey.id && (is_idle(entry, now) || is_gone))
             revoke_export(entry);
         drop_if_unmapped(entry);
     }
+}
+
+/* ---- The pieces of VMM memory ---- */
+
+/* Runs on the fd server's thread, wherever the program is. */
+static int open_piece(const struct ms_piece_name *name, uint64_t *bytes)
+{
+    const struct ms_exported *entry = &table[(name->number - 1) % MS_EXPORTS];
+    struct ms_vmm_piece piece = {0};
+    int fd;
+
+    ms_lock(&lock);
+    struct ms_device *device = device_of(&entry->rkey);
+    const struct ms_vmm_piece *found = ms_vmm_piece_at(&entry->pieces, (char *)name->base);
+    if (found && entry->rkey.id == name->id)
+        piece = *found;
+    ms_unlock(&lock);
+
+    *bytes = piece.size;
+    if (piece.size && !ms_vmm_share(device, &piece, &fd))
+        return fd;
+    ms_error_forget();
+    return -1;
+}
+
+/* Some memory shows only by a try that it cannot be exported, such as another process's. */
+static int prepare_to_serve(struct ms_device *device, const struct ms_vmm_pieces *pieces)
+{
+    int fd;
+
+    if (ms_endpoints_span_networks || !ms_fd_server_start(open_piece))
+        return ms_fail(MPI_ERR_OTHER, "no socket can pass descriptors to every neighbour, which "
+                                      "takes one network namespace and a user other than nobody");
+    int err = ms_vmm_share(device, pieces->items, &fd);
+    if (!err)
+        close(fd);
+    return err;
+}
+
+/* Like ms_memory_rkey(). */
+static void make_vmm_rkey(const struct ms_memory *range, const struct ms_vmm_pieces *pieces,
+                          struct ms_rkey *rkey)
+{
+    static atomic_bool has_explained;
+    int32_t pid = getpid();
+
+    *rkey = (struct ms_rkey){.id = range->id,
+                             .base = (uintptr_t)range->base,
+                             .size = range->size,
+                             .device = (uintptr_t)range->device,
+                             .backend = (uint16_t)range->device->ops->index,
+                             .is_vmm = true};
+    memcpy(&rkey->export, &pid, sizeof pid);
+    if (!prepare_to_serve(range->device, pieces))
+        return;
+
+    const char *cause = ms_error_forget();
+    if (!atomic_exchange(&has_explained, true))
+        ms_info("peers cannot map the VMM memory at %p: %s", (void *)range->base, cause);
+    rkey->id = 0;
+}
+
+/* Gives the old pieces back in place of the new. Neighbours may keep those mapped, as they may
+ * whatever is declared, so the export no longer counts toward the limit. */
+static void replace_pieces(struct ms_exported *entry, struct ms_vmm_pieces *pieces)
+{
+    struct ms_vmm_pieces old = entry->pieces;
+
+    refund(entry);
+    entry->charge = 0;
+    entry->pieces = *pieces;
+    *pieces = old;
+    control_of(entry)->version++;
+}
+
+/* Called with the lock, which it drops meanwhile. */
+static void check_pieces(struct ms_exported *entry)
+{
+    struct ms_rkey rkey = entry->rkey;
+    struct ms_vmm_pieces now = {0};
+    uint64_t known = entry->pieces.id;
+
+    ms_unlock(&lock);
+    bool has_changed = current_id(&rkey) != known;
+    if (has_changed)
+        now = ms_vmm_list_pieces(device_of(&rkey), (char *)(uintptr_t)rkey.base, rkey.size);
+    ms_lock(&lock);
+    if (has_changed && entry->rkey.id == rkey.id && !entry->holders)
+        revoke_export(entry);
+    else if (has_changed && entry->rkey.id == rkey.id && now.id != known)
+        replace_pieces(entry, &now);
+    free(now.items);
+    drop_if_unmapped(entry);
+}
+
+void ms_export_check_pieces(void)
+{
+    ms_lock(&lock);
+    for (struct ms_exported *entry = table; entry < table + ever_used; entry++)
+        if (entry->rkey.id && entry->rkey.is_vmm)
+            check_pieces(entry);
+    ms_unlock(&lock);
 }
 
 /* ---- Taking room ---- */
@@ -148,11 +283,12 @@ static size_t charge_for(const struct ms_memory *memory)
 }
 
 /* Gives the charge, or 0. */
-static size_t find_room(const struct ms_memory *memory)
+static size_t find_room(const struct ms_memory *memory, const struct ms_vmm_pieces *pieces)
 {
-    size_t charge = charge_for(memory);
+    size_t bytes = charge_for(memory);
+    size_t more = memory->is_vmm ? ms_vmm_estimate_charge(pieces) : bytes;
 
-    return charged + charge <= ms_settings.map_limit.value ? charge : 0;
+    return charged + more <= ms_settings.map_limit.value ? bytes : 0;
 }
 
 static struct ms_exported *find_free_entry(void)
@@ -163,26 +299,30 @@ static struct ms_exported *find_free_entry(void)
     return NULL;
 }
 
-/* An allocation at the addresses of an older one shows that the older one has been freed. */
+/* An allocation at the addresses of an older one shows that the older one has been freed. Ranges
+ * of VMM memory may just overlap. */
 static void revoke_replaced(const struct ms_memory *memory)
 {
     uintptr_t base = (uintptr_t)memory->base;
 
     for (struct ms_exported *entry = table; entry < table + ever_used; entry++) {
         const struct ms_rkey *old = &entry->rkey;
-        if (old->id && old->id != memory->id && old->base < base + memory->size &&
-            base < old->base + old->size)
+        bool overlaps = old->base < base + memory->size && base < old->base + old->size;
+        if (old->id && old->id != memory->id && overlaps && !(old->is_vmm && memory->is_vmm))
             revoke_export(entry);
         drop_if_unmapped(entry);
     }
 }
 
-static bool may_add(const struct ms_memory *memory, bool is_declared)
+static bool may_add(const struct ms_memory *memory, const struct ms_vmm_pieces *pieces,
+                    bool is_declared)
 {
-    return by_key.count < MS_EXPORTS && (is_declared || find_room(memory));
+    return by_key.count < MS_EXPORTS && (is_declared || find_room(memory, pieces));
 }
 
-static void add(const struct ms_memory *memory, const struct ms_rkey *rkey)
+/* Takes the pieces over. */
+static void add(const struct ms_memory *memory, const struct ms_rkey *rkey,
+                struct ms_vmm_pieces *pieces)
 {
     struct ms_exported *entry = find_free_entry();
 
@@ -190,10 +330,10 @@ static void add(const struct ms_memory *memory, const struct ms_rkey *rkey)
         ms_error_forget();
         return;
     }
-    *entry = (struct ms_exported){.charge = find_room(memory)};
-    entry->rkey = *rkey;
+    *entry = (struct ms_exported){.rkey = *rkey, .pieces = *pieces};
+    *pieces = (struct ms_vmm_pieces){0};
     entry->rkey.control = (uint16_t)(entry - table + 1);
-    charged += entry->charge;
+    charge(entry, find_room(memory, &entry->pieces));
     ever_used = MS_MAX(ever_used, (size_t)entry->rkey.control);
     control_of(entry)->has_failed = false;
     control_of(entry)->is_revoked = false;
@@ -211,27 +351,45 @@ static void explain_limit(const struct ms_memory *memory)
 }
 
 /* Called with the lock, which it drops meanwhile. */
+static void try_to_add(const struct ms_memory *memory, struct ms_vmm_pieces *pieces,
+                       bool is_declared)
+{
+    struct ms_rkey rkey = {0};
+
+    revoke_replaced(memory);
+    if (!may_add(memory, pieces, false) && memory->size <= ms_settings.map_limit.value)
+        reclaim();
+
+    bool may = may_add(memory, pieces, is_declared);
+    ms_unlock(&lock);
+    if (!may)
+        explain_limit(memory);
+    else if (memory->is_vmm)
+        make_vmm_rkey(memory, pieces, &rkey);
+    else
+        ms_memory_rkey(memory, &rkey);
+    ms_lock(&lock);
+    if (rkey.id && !find(memory) && may_add(memory, pieces, is_declared))
+        add(memory, &rkey, pieces);
+}
+
+/* Likewise. */
 static struct ms_exported *create(const struct ms_memory *memory, bool is_declared)
 {
     struct miss *miss = &misses[memory->id % MISSES];
-    struct ms_rkey rkey = {0};
+    struct ms_vmm_pieces pieces = {0};
 
     if (!is_declared && miss->id == memory->id && ms_now_ns() < miss->until)
         return NULL;
     *miss = (struct miss){memory->id, ms_now_ns() + FIRST_RETRY_NS};
-    revoke_replaced(memory);
-    if (!may_add(memory, false) && memory->size <= ms_settings.map_limit.value)
-        reclaim();
-
-    bool may = may_add(memory, is_declared);
-    ms_unlock(&lock);
-    if (may)
-        ms_memory_rkey(memory, &rkey);
-    else
-        explain_limit(memory);
-    ms_lock(&lock);
-    if (rkey.id && !find(memory) && may_add(memory, is_declared))
-        add(memory, &rkey);
+    if (memory->is_vmm) {
+        ms_unlock(&lock);
+        pieces = ms_vmm_list_pieces(memory->device, memory->base, memory->size);
+        ms_lock(&lock);
+    }
+    if (!memory->is_vmm || pieces.id == memory->id)
+        try_to_add(memory, &pieces, is_declared);
+    free(pieces.items);
     return find(memory);
 }
 
@@ -255,8 +413,7 @@ static bool is_withheld(struct ms_exported *entry)
  * one, for which room is made. */
 static bool admit(struct ms_exported *entry, const struct ms_memory *memory)
 {
-    entry->charge = find_room(memory);
-    charged += entry->charge;
+    charge(entry, find_room(memory, &entry->pieces));
     if (!entry->charge)
         drop_if_unmapped(entry);
     return entry->charge;
@@ -266,6 +423,8 @@ static bool use(struct ms_exported *entry, const struct ms_memory *memory)
 {
     struct ms_export_control *control = control_of(entry);
 
+    if (memory->is_vmm && entry->pieces.id != memory->id) /* it has moved on to others */
+        return false;
     if (!entry->charge && !entry->holders && !admit(entry, memory))
         return false;
     if (control->is_revoked) {
@@ -276,11 +435,10 @@ static bool use(struct ms_exported *entry, const struct ms_memory *memory)
     return !is_withheld(entry);
 }
 
-static struct ms_exported *export_allocation(const struct ms_buffer *buffer, bool is_declared,
+static struct ms_exported *export_allocation(const struct ms_buffer *buffer,
+                                             const struct ms_memory *memory, bool is_declared,
                                              struct ms_rkey *rkey)
 {
-    const struct ms_memory *memory = &buffer->memory;
-
     ms_lock(&lock);
     struct ms_exported *entry = find(memory);
     if (!entry)
@@ -297,14 +455,30 @@ static struct ms_exported *export_allocation(const struct ms_buffer *buffer, boo
     return entry;
 }
 
+/* Any piece may have been replaced since the last use, so each use looks at all that it touches. */
+static struct ms_exported *export_pieces(const struct ms_buffer *buffer, bool is_declared,
+                                         struct ms_rkey *rkey)
+{
+    size_t most = 2 + buffer->bytes / LEAST_BYTES_IN_PIECE;
+    struct ms_memory range;
+
+    return ms_vmm_find_range(buffer->memory.device, buffer->low, buffer->span, most, &range)
+               ? export_allocation(buffer, &range, is_declared, rkey)
+               : NULL;
+}
+
 void ms_export_buffer(const struct ms_buffer *buffer, bool with_gaps, struct ms_exported **held,
                       struct ms_rkey *rkey)
 {
-    rkey->id = 0;
-    rkey->is_exportable = ms_buffer_is_exportable(buffer, with_gaps);
+    const struct ms_memory *memory = &buffer->memory;
+    bool is_exportable = ms_buffer_is_exportable(buffer, with_gaps);
+    struct ms_exported *entry = NULL;
 
-    bool may_export = rkey->is_exportable && ms_self;
-    struct ms_exported *entry = may_export ? export_allocation(buffer, held, rkey) : NULL;
+    rkey->id = 0;
+    rkey->is_exportable = is_exportable && !memory->is_vmm;
+    if (is_exportable && ms_self)
+        entry = memory->is_vmm ? export_pieces(buffer, held, rkey)
+                               : export_allocation(buffer, memory, held, rkey);
     if (held) {
         ms_export_release(*held);
         *held = entry;
@@ -323,7 +497,12 @@ void ms_export_release(struct ms_exported *held)
 
 void ms_export_forget_all(void)
 {
+    ms_lock(&lock); /* against the fd server, which stays */
+    for (struct ms_exported *entry = table; entry < table + ever_used; entry++)
+        free(entry->pieces.items);
     memset(table, 0, ever_used * sizeof *table);
     ms_map_clear(&by_key, NULL);
+    ms_vmm_forget_charges();
     ever_used = charged = 0;
+    ms_unlock(&lock);
 }

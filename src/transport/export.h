@@ -3,7 +3,10 @@
  * A mapping keeps its memory allocated after the program has freed it, and we do not see that call.
  * So exports have a limit, MPISTREAM_MAP_LIMIT. To make room, those that have been freed or are
  * idle are revoked, but they count until the neighbours have closed their mappings. An allocation
- * whose life the program has declared is exported beyond the limit, until that life ends. */
+ * whose life the program has declared is exported beyond the limit, until that life ends.
+ *
+ * Of VMM memory, the pieces that a buffer touches are exported as if they were one allocation. A
+ * neighbour that maps them asks the fd server for each, so an export holds no descriptor. */
 #ifndef MS_TRANSPORT_EXPORT_H
 #define MS_TRANSPORT_EXPORT_H
 
@@ -18,6 +21,7 @@ enum {
 struct ms_export_control {
     _Atomic uint64_t id; /* of the rkeys that may be mapped, or 0 */
     atomic_uint mappings;
+    atomic_uint version; /* counts the times that other pieces have come under a declared export */
     atomic_bool is_revoked; /* mappings are to be closed as soon as they are not in use */
     atomic_bool has_failed; /* a neighbour could not map it, so it is withheld for a while */
 };
@@ -32,6 +36,10 @@ void ms_export_buffer(const struct ms_buffer *buffer, bool with_gaps, struct ms_
 
 /* On any thread. Takes NULL too. */
 void ms_export_release(struct ms_exported *held);
+
+/* For the watchdog: revokes VMM memory that the program has unmapped. An export whose life is
+ * declared moves on to the pieces that have taken its place, since a graph keeps its rkey. */
+void ms_export_check_pieces(void);
 
 /* At the end, when the inbox goes. */
 void ms_export_forget_all(void);

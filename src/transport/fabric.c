@@ -81,7 +81,7 @@ static int call_fd_servers(const struct ms_fabric *fabric, const struct ms_card 
 
     for (int rank = 0; rank < fabric->size; rank++)
         if (cards[rank].host == own->host && cards[rank].users != own->users)
-            ms_fd_server_start();
+            ms_fd_server_start(NULL);
     return ms_runtime_agree(fabric->comm, MPI_SUCCESS);
 }
 

@@ -6,9 +6,13 @@
 
 #include "transport/ipc.h"
 
+#include <unistd.h>
+
+#include "device/vmm.h"
 #include "transport/reach.h"
 #include "util/error.h"
 #include "util/fallback.h"
+#include "util/fd_server.h"
 #include "util/log.h"
 #include "util/map.h"
 #include "util/memory.h"
@@ -23,6 +27,9 @@ struct ms_mapping {
     struct ms_device *device;
     uint64_t key, base, size; /* base is the owner's address */
     char *at;
+    bool is_vmm;
+    size_t mapped;    /* of VMM memory: the bytes that have their pieces so far */
+    unsigned version; /* of its export */
     atomic_int users;
     bool stale;
     bool touched; /* since the last look at idle_since */
@@ -32,6 +39,12 @@ struct ms_mapping {
 static struct ms_lock lock = {.rank = MS_LOCK_TABLE};
 static struct ms_map by_key;
 static struct ms_list mappings;
+
+static uint64_t key_of(const struct ms_endpoint *owner, const struct ms_rkey *rkey,
+                       const struct ms_device *device, unsigned version)
+{
+    return ms_mix(ms_mix(owner->id + version, rkey->id), (uintptr_t)device);
+}
 
 static void mark_stale(const struct ms_endpoint *owner, uint64_t base, uint64_t end)
 {
@@ -43,25 +56,52 @@ static void mark_stale(const struct ms_endpoint *owner, uint64_t base, uint64_t 
     ms_self->inbox->has_stale_mappings = true;
 }
 
+/* What it has mapped before a failure stays for the next try, since unmapping can be stuck. */
+static int map_pieces(struct ms_mapping *mapping, const struct ms_rkey *rkey)
+{
+    int32_t owner;
+
+    memcpy(&owner, &rkey->export, sizeof owner);
+    while (mapping->mapped < mapping->size) {
+        struct ms_piece_name name = {rkey->id, rkey->control, rkey->base + mapping->mapped};
+        uint64_t bytes;
+        int fd;
+
+        int err = ms_fd_server_fetch_piece(owner, &name, &fd, &bytes);
+        if (err)
+            return err;
+        err = mapping->device->ops->vmm->map(mapping->device, fd, mapping->at + mapping->mapped,
+                                             bytes);
+        close(fd);
+        if (err)
+            return err;
+        mapping->mapped += bytes;
+    }
+    ms_fallback_end(MS_FALLBACK_NO_VMM);
+    return MPI_SUCCESS;
+}
+
 /* CUDA refuses to map pages again that an older mapping has. */
 static int map(struct ms_mapping *mapping, const struct ms_rkey *rkey)
 {
     const uint64_t page = MS_DEVICE_PAGE;
     uint64_t end = rkey->base + rkey->size;
 
+    if (rkey->is_vmm)
+        return mapping->device->ops->vmm->reserve(mapping->device, rkey->size,
+                                                  (void **)&mapping->at);
+
     int err = mapping->device->ops->map(mapping->device, &rkey->export, (void **)&mapping->at);
     if (err == MPI_ERR_PENDING)
         mark_stale(mapping->owner, rkey->base / page * page, (end + page - 1) / page * page);
-    if (err && mapping->control)
-        mapping->control->has_failed = true;
     return err;
 }
 
 static int add(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
-               uint64_t key, struct ms_mapping **out)
+               unsigned version, struct ms_mapping **out)
 {
-    struct ms_export_control *control =
-        rkey->control ? &owner->inbox->exports[rkey->control - 1] : NULL;
+    struct ms_export_control *control = ms_endpoint_export_control(owner, rkey);
+    uint64_t key = key_of(owner, rkey, device, version);
     struct ms_mapping *mapping = ms_malloc(sizeof *mapping);
 
     if (!mapping)
@@ -71,14 +111,17 @@ static int add(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_
                                    .device = device,
                                    .key = key,
                                    .base = rkey->base,
-                                   .size = rkey->size};
+                                   .size = rkey->size,
+                                   .is_vmm = rkey->is_vmm,
+                                   .version = version};
 
     int err = ms_map_put(&by_key, key, mapping);
     if (control)
         control->mappings++;
     if (!err && control && control->id != rkey->id)
         err = ms_fail(MPI_ERR_PENDING, "a peer has revoked its buffer, to make room for others");
-    err = err ? err : map(mapping, rkey);
+    if (!err && (err = map(mapping, rkey)) && control)
+        control->has_failed = true;
     if (err) {
         if (control)
             control->mappings--;
@@ -87,7 +130,8 @@ static int add(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_
         return err;
     }
     ms_list_append(&mappings, &mapping->link);
-    ms_fallback_end(MS_FALLBACK_NO_IPC);
+    if (!rkey->is_vmm)
+        ms_fallback_end(MS_FALLBACK_NO_IPC);
     *out = mapping;
     return MPI_SUCCESS;
 }
@@ -100,20 +144,44 @@ static bool has_mappings_of(const struct ms_endpoint *owner)
     return false;
 }
 
+static int find_or_add(struct ms_endpoint *owner, const struct ms_rkey *rkey,
+                       struct ms_device *device, struct ms_mapping **out)
+{
+    unsigned version = ms_endpoint_export_version(owner, rkey);
+    struct ms_mapping *mapping = ms_map_get(&by_key, key_of(owner, rkey, device, version));
+
+    int err = mapping ? MPI_SUCCESS : add(owner, rkey, device, version, &mapping);
+    if (!err && mapping->is_vmm && mapping->mapped < mapping->size &&
+        (err = map_pieces(mapping, rkey)))
+        mapping->control->has_failed = mapping->touched = true;
+    *out = err ? NULL : mapping;
+    return err;
+}
+
+/* A failure with VMM memory says nothing of CUDA IPC, by which the owner then relays its data. */
+static void note_failure(struct ms_endpoint *owner, const struct ms_rkey *rkey, int err)
+{
+    const char *cause = ms_error_forget();
+
+    ms_info("staging through the host: %s", cause);
+    if (err == MPI_ERR_PENDING)
+        return;
+    if (rkey->is_vmm)
+        ms_fallback_note(MS_FALLBACK_NO_VMM, rkey->size,
+                         "%s; raise ulimit -n, or use cudaMalloc memory", cause);
+    else if (!has_mappings_of(owner))
+        owner->unmappable = true;
+}
+
 bool ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
                 struct ms_view *view, struct ms_mapping **out)
 {
-    uint64_t key = ms_mix(ms_mix(owner->id, rkey->id), (uintptr_t)device);
+    struct ms_mapping *mapping;
 
     ms_lock(&lock);
-    struct ms_mapping *mapping = ms_map_get(&by_key, key);
-    int err = mapping ? MPI_SUCCESS : add(owner, rkey, device, key, &mapping);
-    if (err) {
-        const char *cause = ms_error_forget();
-        ms_info("staging through the host: %s", cause);
-        if (err != MPI_ERR_PENDING && !has_mappings_of(owner))
-            owner->unmappable = true;
-    }
+    int err = find_or_add(owner, rkey, device, &mapping);
+    if (err)
+        note_failure(owner, rkey, err);
     if (mapping) {
         mapping->users++;
         mapping->touched = true;
@@ -163,7 +231,9 @@ static bool is_stale(struct ms_mapping *mapping, const struct ms_device *device,
         mapping->idle_since = now;
     mapping->touched = false;
 
-    bool is_revoked = mapping->control && mapping->control->is_revoked;
+    const struct ms_export_control *control = mapping->control;
+    bool is_revoked = control && (control->is_revoked ||
+                                  (mapping->is_vmm && control->version != mapping->version));
     return !mapping->users &&
            (mapping->stale || is_revoked || now - mapping->idle_since > longest_idle_ns);
 }
@@ -178,6 +248,18 @@ bool ms_ipc_has_stale(const struct ms_device *device)
         found |= is_stale(MS_CONTAINER(link, struct ms_mapping, link), device, now);
     ms_unlock(&lock);
     return found;
+}
+
+/* A context takes its IPC mappings with it, but VMM ones are the process's. */
+static void unmap(const struct ms_mapping *mapping)
+{
+    struct ms_device *device = mapping->device;
+
+    if (mapping->is_vmm)
+        device->ops->vmm->unmap(device, mapping->at, mapping->mapped, mapping->size);
+    else if (!device->ops->check(device))
+        device->ops->unmap(device, mapping->at);
+    ms_error_forget();
 }
 
 void ms_ipc_sweep(const struct ms_device *device)
@@ -200,9 +282,7 @@ void ms_ipc_sweep(const struct ms_device *device)
 
     MS_EACH(link, &stale) {
         struct ms_mapping *mapping = MS_CONTAINER(link, struct ms_mapping, link);
-        if (!mapping->device->ops->check(mapping->device))
-            mapping->device->ops->unmap(mapping->device, mapping->at);
-        ms_error_forget();
+        unmap(mapping);
         if (mapping->control)
             mapping->control->mappings--;
         free(mapping);

@@ -34,6 +34,7 @@ static const struct policy {
     [MS_FALLBACK_NO_NEIGHBOURS] = {through_host, SMALL + 1},
     [MS_FALLBACK_NO_PEER_ACCESS] = {through_host, SMALL + 1, MUCH},
     [MS_FALLBACK_NO_IPC] = {through_host, .may_pass = true},
+    [MS_FALLBACK_NO_VMM] = {"a peer's VMM memory is not mapped", .may_pass = true},
     [MS_FALLBACK_NO_KERNELS] = {"the driver makes the copies, and the host reduces", SMALL + 1,
                                 MUCH, true},
     [MS_FALLBACK_NO_DEVICE_STAGING] = {through_host, SMALL + 1, MUCH, true},

@@ -11,7 +11,7 @@ harness_tests += \
 ## It has the library's soname, so that the loader takes it in the library's place.
 check_LTLIBRARIES += test/graphs/libmpistream.la
 test_graphs_libmpistream_la_SOURCES = test/graphs/aware_mpi.c test/graphs/aware_mpi.h \
-	test/graphs/recorder.c test/graphs/recorder.h
+	test/graphs/recorder.c test/graphs/recorder.h test/graphs/vmm.c test/graphs/vmm.h
 test_graphs_libmpistream_la_CPPFLAGS = $(libmpistream_la_CPPFLAGS)
 test_graphs_libmpistream_la_CFLAGS = $(libmpistream_la_CFLAGS)
 test_graphs_libmpistream_la_LIBADD = test/lib/libinternals.la

@@ -15,6 +15,7 @@
 #include "util/export.h"
 #include "util/log.h"
 #include "util/memory.h"
+#include "vmm.h"
 
 enum kind {
     KERNEL,
@@ -273,6 +274,7 @@ __attribute__((constructor)) static void fill_table(void)
 
     *table = *cpu;
     table->is_known_to_mpi = getenv("TEST_AWARE_MPI");
+    table->vmm = &mock_vmm;
     table->load = load;
     table->alloc = alloc;
     table->pin = pin;
@@ -304,6 +306,8 @@ int __wrap_ms_guarded_query(const void *at, struct ms_memory *memory)
 
     if (owner)
         memory->device = owner;
+    if (!err && !memory->exportable)
+        memory->is_vmm = mock_vmm.find(memory->device, at, &(struct ms_vmm_piece){0});
     return err;
 }
 
@@ -452,5 +456,8 @@ MS_EXPORT const struct test_recorder test_recorder = {
     .release = release,
     .count_mappings = count_mappings,
     .count_launches = count_launches,
+    .map_piece = mock_vmm_map,
+    .unmap_pieces = mock_vmm_unmap,
+    .count_imported = mock_vmm_count_imported,
     .move_to_new_gpu = move_to_new_gpu,
 };

@@ -6,6 +6,7 @@
 #define TEST_RECORDER_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 #include <mpistream.h>
 
@@ -37,6 +38,11 @@ struct test_recorder {
     int (*count_mappings)(void);
     /* The kernels and stream memory operations that this thread has launched or captured. */
     int (*count_launches)(void);
+
+    /* VMM memory, in an allocation that is unexportable: see test_vmm_map() and what follows it. */
+    void (*map_piece)(char *at, size_t bytes, const char *same_as);
+    void (*unmap_pieces)(char *at, size_t bytes);
+    long (*count_imported)(void);
 };
 
 extern const struct test_recorder test_recorder;

@@ -12,6 +12,10 @@ struct test_backend {
     /* Neither sees pageable memory. */
     void *(*alloc)(enum test_kind kind, size_t bytes);
     void (*free)(enum test_kind kind, void *buffer, size_t bytes);
+    void *(*vmm_reserve)(size_t bytes);
+    void (*vmm_map)(char *at, size_t bytes, const char *same_as);
+    void (*vmm_unmap)(char *at, size_t bytes);
+    long (*vmm_imported)(void); /* may be NULL */
     long (*device_memory)(void);
     void (*copy)(void *to, const void *from, size_t bytes);
     void (*set)(void *buffer, int value, size_t bytes);

@@ -48,6 +48,28 @@ static void release(enum test_kind kind, void *buffer, size_t bytes)
         free(buffer);
 }
 
+static void *vmm_reserve(size_t bytes)
+{
+    if (!recorder)
+        test_fail(HERE, "this library has no VMM memory: mark the entry 'recorder'");
+    return alloc(TEST_VMM, bytes);
+}
+
+static void vmm_map(char *at, size_t bytes, const char *same_as)
+{
+    recorder->map_piece(at, bytes, same_as);
+}
+
+static void vmm_unmap(char *at, size_t bytes)
+{
+    recorder->unmap_pieces(at, bytes);
+}
+
+static long vmm_imported(void)
+{
+    return recorder->count_imported();
+}
+
 static char *host_view(const void *buffer)
 {
     return (char *)buffer + (is_guarded(test_kind_of(buffer)) ? MPIX_GUARDED_TWIN : 0);
@@ -183,6 +205,10 @@ const struct test_backend test_backend_cpu = {
     .start = start,
     .alloc = alloc,
     .free = release,
+    .vmm_reserve = vmm_reserve,
+    .vmm_map = vmm_map,
+    .vmm_unmap = vmm_unmap,
+    .vmm_imported = vmm_imported,
     .device_memory = test_host_memory,
     .copy = copy_now,
     .set = set_now,

@@ -33,20 +33,38 @@ static size_t vmm_round_up(size_t bytes)
     return (bytes + unit - 1) / unit * unit;
 }
 
-static void *vmm_alloc(size_t bytes)
+static void *vmm_reserve(size_t bytes)
+{
+    CUdeviceptr address;
+
+    DRIVER(cuMemAddressReserve, &address, bytes, 0, 0, 0);
+    return (void *)address;
+}
+
+static void map_piece(char *at, size_t bytes, const char *same_as, CUmemAllocationHandleType type)
 {
     CUmemAllocationProp properties = vmm_properties();
     CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CUmemGenericAllocationHandle handle;
-    CUdeviceptr address;
 
-    bytes = vmm_round_up(bytes);
-    DRIVER(cuMemCreate, &handle, bytes, &properties, 0);
-    DRIVER(cuMemAddressReserve, &address, bytes, 0, 0, 0);
-    DRIVER(cuMemMap, address, bytes, 0, handle, 0);
+    properties.requestedHandleTypes = type;
+    if (same_as)
+        DRIVER(cuMemRetainAllocationHandle, &handle, (void *)same_as);
+    else
+        DRIVER(cuMemCreate, &handle, bytes, &properties, 0);
+    DRIVER(cuMemMap, (CUdeviceptr)at, bytes, 0, handle, 0);
     DRIVER(cuMemRelease, handle);
-    DRIVER(cuMemSetAccess, address, bytes, &access, 1);
-    return (void *)address;
+    DRIVER(cuMemSetAccess, (CUdeviceptr)at, bytes, &access, 1);
+}
+
+static void vmm_map(char *at, size_t bytes, const char *same_as)
+{
+    map_piece(at, bytes, same_as, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+}
+
+static void vmm_unmap(char *at, size_t bytes)
+{
+    DRIVER(cuMemUnmap, (CUdeviceptr)at, bytes);
 }
 
 static void *alloc(enum test_kind kind, size_t bytes)
@@ -62,7 +80,8 @@ static void *alloc(enum test_kind kind, size_t bytes)
         CUDA(cudaMallocHost(&buffer, bytes));
         break;
     case TEST_VMM:
-        buffer = vmm_alloc(bytes);
+        buffer = vmm_reserve(vmm_round_up(bytes));
+        map_piece(buffer, vmm_round_up(bytes), NULL, CU_MEM_HANDLE_TYPE_NONE);
         break;
     case TEST_MANAGED:
         CUDA(cudaMallocManaged(&buffer, bytes, cudaMemAttachGlobal));
@@ -76,7 +95,7 @@ static void *alloc(enum test_kind kind, size_t bytes)
 static void release(enum test_kind kind, void *buffer, size_t bytes)
 {
     if (kind == TEST_VMM) {
-        DRIVER(cuMemUnmap, (CUdeviceptr)buffer, vmm_round_up(bytes));
+        vmm_unmap(buffer, vmm_round_up(bytes));
         DRIVER(cuMemAddressFree, (CUdeviceptr)buffer, vmm_round_up(bytes));
     } else if (kind == TEST_PINNED) {
         CUDA(cudaFreeHost(buffer));
@@ -233,6 +252,9 @@ const struct test_backend test_backend_cuda = {
     .start = start,
     .alloc = alloc,
     .free = release,
+    .vmm_reserve = vmm_reserve,
+    .vmm_map = vmm_map,
+    .vmm_unmap = vmm_unmap,
     .device_memory = device_memory,
     .copy = copy,
     .set = set,

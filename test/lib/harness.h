@@ -114,6 +114,15 @@ long test_device_memory(void);
 long test_guarded_memory(void);
 long test_guarded_mappings(long bytes);
 
+/* VMM memory that can be exported, unlike TEST_VMM; on the cpu back end it needs the recorder. A
+ * reservation stays until the end. Each call of test_vmm_map() maps one piece: a new one, or the
+ * one that is at `same_as`. */
+char *test_vmm_reserve(size_t bytes);
+void test_vmm_map(char *at, size_t bytes, const char *same_as);
+void test_vmm_unmap(char *at, size_t bytes);
+/* The bytes of peers' pieces that this process has mapped. Always 0 on a GPU. */
+long test_vmm_imported(void);
+
 /* Message lengths on both sides of the limit up to which a message travels inline. */
 enum {
     TEST_SMALL = 1000,

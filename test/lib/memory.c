@@ -30,22 +30,44 @@ static struct buffer **find(const void *address)
     return link;
 }
 
-char *test_alloc(enum test_kind kind, size_t bytes)
+static char *add(enum test_kind kind, char *base, size_t bytes)
 {
     struct buffer *buffer = malloc(sizeof *buffer);
 
-    CHECK(buffer);
-    buffer->kind = kind;
-    buffer->bytes = bytes ? bytes : 1;
-    buffer->base =
-        kind == TEST_PAGEABLE ? malloc(buffer->bytes) : test_backend->alloc(kind, buffer->bytes);
-    CHECK(buffer->base);
-
+    CHECK(buffer && base);
+    *buffer = (struct buffer){.base = base, .bytes = bytes, .kind = kind};
     pthread_mutex_lock(&lock);
     buffer->next = buffers;
     buffers = buffer;
     pthread_mutex_unlock(&lock);
-    return buffer->base;
+    return base;
+}
+
+char *test_alloc(enum test_kind kind, size_t bytes)
+{
+    bytes = bytes ? bytes : 1;
+    return add(kind, kind == TEST_PAGEABLE ? malloc(bytes) : test_backend->alloc(kind, bytes),
+               bytes);
+}
+
+char *test_vmm_reserve(size_t bytes)
+{
+    return add(TEST_VMM, test_backend->vmm_reserve(bytes), bytes);
+}
+
+void test_vmm_map(char *at, size_t bytes, const char *same_as)
+{
+    test_backend->vmm_map(at, bytes, same_as);
+}
+
+void test_vmm_unmap(char *at, size_t bytes)
+{
+    test_backend->vmm_unmap(at, bytes);
+}
+
+long test_vmm_imported(void)
+{
+    return test_backend->vmm_imported ? test_backend->vmm_imported() : 0;
 }
 
 void test_free(void *base)

@@ -33,6 +33,7 @@ struct registration {
     struct ms_endpoint *peer;
     struct ms_rkey rkey;
     uint64_t key, mapping;
+    unsigned version; /* of the export */
     atomic_int holders;
     _Atomic enum state state; /* the engine changes it */
     uint16_t number;
@@ -76,6 +77,7 @@ static struct registration *add(struct ms_endpoint *peer, const struct ms_rkey *
     *registration =
         (struct registration){.peer = peer, .rkey = *rkey, .key = key, .number = last_number};
     registration->rkey.offset = 0;
+    registration->version = ms_endpoint_export_version(ms_self, rkey);
     return by_number[last_number] = registration;
 }
 
@@ -133,18 +135,31 @@ void ms_registrations_ask(const struct ms_registrations *registrations)
     }
 }
 
+/* The peer's mapping has other pieces than the program by now. It stays, since an offer may still
+ * be on its way, but later ones are left to the general route. */
+static void withdraw_if_remapped(struct registration *registration)
+{
+    if (registration->state != GRANTED ||
+        registration->version == ms_endpoint_export_version(ms_self, &registration->rkey))
+        return;
+    ms_registration_table[registration->number] = 0;
+    registration->state = REFUSED;
+}
+
 void ms_registration_expire(void)
 {
     ms_lock(&lock);
     for (size_t number = 1; number < REGISTRATIONS && by_key.count; number++) {
         struct registration *registration = by_number[number];
+        if (registration)
+            withdraw_if_remapped(registration);
         if (!registration || registration->holders || registration->state == ASKED)
             continue;
         if (registration->was_taken) {
             registration->was_taken = false;
             continue;
         }
-        if (registration->state == GRANTED)
+        if (registration->mapping)
             tell(registration->peer,
                  (struct ms_envelope){.kind = END, .context = registration->mapping}, NULL);
         ms_registration_table[number] = 0;

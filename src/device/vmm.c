@@ -1,0 +1,74 @@
+/* Walks the pieces of VMM memory. */
+#include "config.h"
+
+#include "device/vmm.h"
+
+#include <unistd.h>
+
+#include "device/device.h"
+#include "util/error.h"
+#include "util/memory.h"
+
+/* Never 0. */
+static uint64_t extend_id(uint64_t id, const struct ms_vmm_piece *piece)
+{
+    return MS_MAX(ms_mix(ms_mix(id, (uintptr_t)piece->base), piece->id), 1);
+}
+
+bool ms_vmm_find_range(struct ms_device *device, const char *at, size_t bytes, size_t most,
+                       struct ms_memory *range)
+{
+    struct ms_vmm_piece piece;
+
+    *range = (struct ms_memory){.device = device, .is_vmm = true};
+    for (const char *end = at + bytes; at < end; at = piece.base + piece.size) {
+        if (!most-- || !device->ops->vmm->find(device, at, &piece))
+            return false;
+        range->id = extend_id(range->id, &piece);
+        range->base = range->size ? range->base : piece.base;
+        range->size += piece.size;
+    }
+    return true;
+}
+
+struct ms_vmm_pieces ms_vmm_list_pieces(struct ms_device *device, const char *base, size_t size)
+{
+    struct ms_vmm_pieces pieces = {0};
+    struct ms_vmm_piece piece;
+    const char *at = base;
+
+    for (; at < base + size; at += piece.size) {
+        if (!device->ops->vmm->find(device, at, &piece) || piece.base != at ||
+            ms_make_room(&pieces.items, &pieces.room, pieces.count, sizeof piece))
+            break;
+        pieces.items[pieces.count++] = piece;
+        pieces.id = extend_id(pieces.id, &piece);
+    }
+    if (at == base + size)
+        return pieces;
+    ms_error_forget();
+    free(pieces.items);
+    return (struct ms_vmm_pieces){0};
+}
+
+const struct ms_vmm_piece *ms_vmm_piece_at(const struct ms_vmm_pieces *pieces, const char *base)
+{
+    const struct ms_vmm_piece *piece = pieces->items;
+
+    for (size_t n = pieces->count; n > 1; n -= n / 2)
+        if (piece[n / 2].base <= base)
+            piece += n / 2;
+    return pieces->count && piece->base == base ? piece : NULL;
+}
+
+/* The back end exports whatever is at the address, so the look comes afterwards. */
+int ms_vmm_share(struct ms_device *device, const struct ms_vmm_piece *piece, int *fd)
+{
+    struct ms_vmm_piece now;
+
+    int err = device->ops->vmm->share(device, piece, fd);
+    if (err || (device->ops->vmm->find(device, piece->base, &now) && now.id == piece->id))
+        return err;
+    close(*fd);
+    return ms_fail(MPI_ERR_BUFFER, "the memory at %p has been unmapped", (void *)piece->base);
+}

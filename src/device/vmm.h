@@ -1,0 +1,49 @@
+/* VMM memory: pieces from cuMemCreate, which the program maps side by side at addresses that it has
+ * reserved, and may replace one by one. A peer gets each piece as a file descriptor. */
+#ifndef MS_DEVICE_VMM_H
+#define MS_DEVICE_VMM_H
+
+#include "device/memory.h"
+
+struct ms_vmm_piece {
+    uint64_t id; /* other memory at these addresses has another */
+    char *base;
+    size_t size;
+};
+
+/* Adjacent pieces, in order. A zeroed list is empty. */
+struct ms_vmm_pieces {
+    uint64_t id; /* of the range that they make */
+    struct ms_vmm_piece *items;
+    size_t count, room;
+};
+
+/* A back end's part. All but unmap are safe on the progress thread. */
+struct ms_vmm_ops {
+    /* False unless the address is in a piece that is on this GPU and was made for export. */
+    bool (*find)(struct ms_device *device, const void *at, struct ms_vmm_piece *piece);
+    /* The descriptor keeps the piece allocated. */
+    int (*share)(struct ms_device *device, const struct ms_vmm_piece *piece, int *fd);
+
+    int (*reserve)(struct ms_device *device, size_t bytes, void **base);
+    /* Maps a whole piece at reserved addresses, for this device. Leaves the descriptor open. */
+    int (*map)(struct ms_device *device, int fd, void *at, size_t bytes);
+    /* Unmaps the first bytes of a reservation, and frees that. May wait for every stream. */
+    void (*unmap)(struct ms_device *device, void *base, size_t mapped, size_t reserved);
+};
+
+/* Describes the pieces that some bytes touch as one allocation, whose id covers each of them. False
+ * if they are more than most, or some of the bytes are in none. */
+bool ms_vmm_find_range(struct ms_device *device, const char *at, size_t bytes, size_t most,
+                       struct ms_memory *range);
+
+/* The pieces that now fill a range exactly, or none. The caller frees the items. */
+struct ms_vmm_pieces ms_vmm_list_pieces(struct ms_device *device, const char *base, size_t size);
+
+/* The piece that begins at an address, or NULL. */
+const struct ms_vmm_piece *ms_vmm_piece_at(const struct ms_vmm_pieces *pieces, const char *base);
+
+/* Fails if the program has replaced the piece. */
+int ms_vmm_share(struct ms_device *device, const struct ms_vmm_piece *piece, int *fd);
+
+#endif

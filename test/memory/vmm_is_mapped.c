@@ -1,0 +1,345 @@
+/* Peers map VMM memory piece by piece, and see the pieces that are there at each use. Each case has
+ * a call to itself, so that the summary shows its way. 2 ranks. The argument is 1 for a plain
+ * communicator, and 2 where MPISTREAM_MAP_LIMIT is LIMIT units. */
+#include <dirent.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "../lib/summary.h"
+
+enum mode {
+    STREAM,
+    PLAIN,
+    LIMITED
+};
+
+enum {
+    LIMIT = 8,
+    MANY = 100,
+    SPARE_FILES = 20,
+    ODD = 4100 /* into a piece */
+};
+
+static struct test_queue *q;
+static int unit, seed;
+
+/* Its pieces have 1, 3, 2 and 1 units. The buffers begin in the first and end in the last. */
+static char *make_segment(void)
+{
+    static const int units[] = {1, 3, 2, 1};
+    char *segment = test_vmm_reserve(64L * unit), *at = segment;
+
+    for (int i = 0; i < 4; at += units[i++] * unit)
+        test_vmm_map(at, (size_t)units[i] * unit, NULL);
+    return segment + ODD;
+}
+
+static struct test_pair make_pair(void)
+{
+    return (struct test_pair){make_segment(), make_segment(), 6 * unit};
+}
+
+static void unmap_pair(struct test_pair pair)
+{
+    test_sync(q);
+    test_vmm_unmap(pair.out - ODD, 7L * unit);
+    test_vmm_unmap(pair.in - ODD, 7L * unit);
+}
+
+/* The first and the last piece stay. Those between become two others, or one. */
+static void remap_middle(struct test_pair pair, int round)
+{
+    char *middles[] = {pair.out - ODD + unit, pair.in - ODD + unit};
+    int first = round % 2 ? 5 : 2;
+
+    test_sync(q);
+    for (int i = 0; i < 2; i++) {
+        test_vmm_unmap(middles[i], 5L * unit);
+        test_vmm_map(middles[i], (size_t)first * unit, NULL);
+        if (first < 5)
+            test_vmm_map(middles[i] + first * unit, (size_t)(5 - first) * unit, NULL);
+    }
+}
+
+static void fill(struct test_pair pair)
+{
+    test_fill(q, pair.out, pair.bytes, (seed += 2) + test_rank);
+}
+
+static void check(struct test_pair pair)
+{
+    EXPECT(q, pair.in, pair.bytes, seed + test_peer);
+    test_sync(q);
+}
+
+/* Often enough for the kernel route to take over. */
+static void steps_follow_remaps(enum test_form form)
+{
+    struct test_pair pair = make_pair();
+
+    for (int round = 0; round < 3; round++) {
+        test_case("%s steps, round %d", test_form_names[form], round);
+        for (int step = 0; step < 4; step++) {
+            test_exchange(q, q->comm, form, pair, ++seed);
+            test_allreduce(q, q->comm, form, pair, ++seed);
+            test_sync(q);
+        }
+        remap_middle(pair, round);
+    }
+    unmap_pair(pair);
+}
+
+static void starts_follow_remaps(void)
+{
+    struct test_pair pair = make_pair();
+    MPI_Request requests[2];
+
+    OK(MPI_Recv_init(pair.in, pair.bytes, MPI_BYTE, test_peer, 0, q->comm, &requests[0]));
+    OK(MPI_Send_init(pair.out, pair.bytes, MPI_BYTE, test_peer, 0, q->comm, &requests[1]));
+    for (int round = 0; round < 3; round++) {
+        test_case("persistent requests, round %d", round);
+        fill(pair);
+        OK(MPI_Startall(2, requests));
+        OK(MPI_Waitall(2, requests, MPI_STATUSES_IGNORE));
+        check(pair);
+        remap_middle(pair, round);
+    }
+    OK(MPI_Request_free(&requests[0]));
+    OK(MPI_Request_free(&requests[1]));
+    unmap_pair(pair);
+}
+
+/* The library has to have seen the new pieces, which it looks for every 0.1 s. */
+static void graph_follows_remap(void)
+{
+    struct test_pair pair = make_pair();
+
+    test_capture_begin(q);
+    OK(MPIX_Sendrecv_enqueue(pair.out, pair.bytes, MPI_BYTE, test_peer, 0, pair.in, pair.bytes,
+                             MPI_BYTE, test_peer, 0, q->comm, MPI_STATUS_IGNORE));
+    struct test_exec *exec = test_instantiate(test_capture_end(q));
+    for (int launch = 0; launch < 8; launch++) {
+        test_case("a graph, launch %d", launch);
+        if (launch == 6) {
+            remap_middle(pair, 0);
+            usleep(600000);
+        }
+        fill(pair);
+        test_replay(q, exec, 1);
+        check(pair);
+    }
+    test_exec_destroy(exec);
+    unmap_pair(pair);
+}
+
+static void window_is_mapped(void)
+{
+    struct test_pair pair = make_pair();
+    MPI_Win win;
+
+    test_case("a window");
+    fill(pair);
+    OK(MPI_Win_create(pair.in, pair.bytes, 1, MPI_INFO_NULL, q->comm, &win));
+    OK(MPI_Win_fence(0, win));
+    OK(MPI_Put(pair.out, pair.bytes, MPI_BYTE, test_peer, 0, pair.bytes, MPI_BYTE, win));
+    OK(MPI_Win_fence(0, win));
+    check(pair);
+    OK(MPI_Win_free(&win));
+    unmap_pair(pair);
+}
+
+/* The pieces are exported and mapped while both programs are held up in CUDA. */
+static void owner_may_be_anywhere(bool frees)
+{
+    char *other = test_alloc(TEST_DEVICE, 4 * MIB);
+    struct test_pair pair = make_pair();
+
+    test_case("the owner %s", frees ? "frees memory" : "loads a kernel");
+    test_slow(q);
+    test_exchange(q, q->comm, TEST_ENQUEUED, pair, ++seed);
+    if (!frees)
+        test_launch_new_kernel(q);
+    test_free(other);
+    unmap_pair(pair);
+}
+
+typedef int send_fn(const void *, int, MPI_Datatype, int, int, MPI_Comm);
+
+/* From rank 0 to rank 1. */
+static void pass(send_fn *send, char *buffer, int bytes)
+{
+    seed++;
+    if (test_rank == 0) {
+        test_fill(q, buffer, bytes, seed);
+        OK(send(buffer, bytes, MPI_BYTE, 1, 0, q->comm));
+    } else {
+        OK(MPI_Recv(buffer, bytes, MPI_BYTE, 0, 0, q->comm, MPI_STATUS_IGNORE));
+        EXPECT(q, buffer, bytes, seed);
+    }
+    test_sync(q);
+}
+
+static char *map_units(int count, int reserved)
+{
+    char *segment = test_vmm_reserve((size_t)reserved * unit);
+
+    for (long i = 0; i < count; i++)
+        test_vmm_map(segment + i * unit, unit, NULL);
+    return segment;
+}
+
+static void piece_may_be_mapped_twice(void)
+{
+    char *segment = map_units(1, 2);
+
+    test_case("a ring buffer, of one piece that is mapped twice");
+    test_vmm_map(segment + unit, unit, segment);
+    pass(MPI_Ssend, segment + unit / 2, unit);
+    test_vmm_unmap(segment, 2L * unit);
+}
+
+static int count_files(void)
+{
+    DIR *files = opendir("/proc/self/fd");
+    int count = 0;
+
+    CHECK(files);
+    while (readdir(files))
+        count++;
+    closedir(files);
+    return count;
+}
+
+/* Gives the old limit. */
+static rlim_t limit_files(rlim_t count)
+{
+    struct rlimit limit;
+
+    CHECK(!getrlimit(RLIMIT_NOFILE, &limit));
+    CHECK(!setrlimit(RLIMIT_NOFILE, &(struct rlimit){count, limit.rlim_max}));
+    return limit.rlim_cur;
+}
+
+static void pieces_hold_no_descriptors(void)
+{
+    char *segment = map_units(MANY, MANY);
+    int before = count_files();
+    rlim_t limit = limit_files(before + SPARE_FILES);
+
+    test_case("more pieces than descriptors");
+    pass(MPI_Ssend, segment, MANY * unit);
+    test_barrier();
+    for (double began = MPI_Wtime(); count_files() > before; test_linger())
+        CHECK(MPI_Wtime() - began < 10);
+    limit_files(limit);
+    test_vmm_unmap(segment, (size_t)MANY * unit);
+}
+
+/* The first failure is heard of at the next use, and the buffer is then withheld for a while. */
+static void failure_passes(int starved)
+{
+    char *segment = map_units(2, 2);
+
+    test_case("rank %d is out of descriptors", starved);
+    rlim_t limit = test_rank == starved ? limit_files(3) : 0;
+    test_barrier();
+    pass(MPI_Send, segment, 2 * unit);
+    test_barrier();
+    if (limit)
+        limit_files(limit);
+    test_barrier();
+    pass(MPI_Send, segment, 2 * unit);
+    usleep(100000);
+    pass(MPI_Ssend, segment, 2 * unit);
+    test_vmm_unmap(segment, 2L * unit);
+}
+
+static void unmapped_pieces_are_given_back(void)
+{
+    test_case("the end");
+    for (double began = MPI_Wtime(); test_vmm_imported(); test_linger())
+        CHECK(MPI_Wtime() - began < 4); /* any idle mapping is closed after 5 s */
+    test_barrier();
+}
+
+static void limit_counts_pieces_once(void)
+{
+    char *segment = map_units(LIMIT + 1, 1000);
+
+    for (int count = 1; count <= 3; count++)
+        for (int first = 0; first + count <= LIMIT; first++) {
+            test_case("%d pieces from number %d", count, first);
+            pass(MPI_Ssend, segment + first * unit + ODD, count * unit - ODD);
+        }
+    test_case("more pieces than the limit");
+    pass(MPI_Send, segment, (LIMIT + 1) * unit);
+    test_vmm_unmap(segment, (LIMIT + 1L) * unit);
+}
+
+static void check_mapped(const char *call)
+{
+    test_case("the summary of %s", call);
+    CHECK(summary_count(call, SUMMARY_MAPPED) >= unit);
+    CHECK_EQ(summary_relayed(call), 0);
+    CHECK(summary_count(call, SUMMARY_SHARED) < unit / 2); /* a reduction's votes */
+    CHECK_EQ(summary_count(call, SUMMARY_THROUGH_MPI) + summary_staged(call), 0);
+}
+
+static void check_summary(enum mode mode)
+{
+    if (test_rank == 0)
+        check_mapped("MPI_Ssend");
+    if (mode == LIMITED) {
+        CHECK_EQ(summary_relayed("MPI_Send"), test_rank ? 0 : (LIMIT + 1L) * unit);
+        return;
+    }
+    check_mapped("MPI_Sendrecv");
+    check_mapped("MPI_Allreduce");
+    check_mapped("MPI_Send_init");
+    if (mode == PLAIN)
+        return;
+    check_mapped("MPI_Put");
+    check_mapped("MPIX_Isend_enqueue");
+    check_mapped("MPIX_Allreduce_enqueue");
+    check_mapped("MPIX_Sendrecv_enqueue");
+    if (test_on_cuda) /* where the kernel route needs MPS */
+        return;
+    CHECK(summary_count("MPIX_Sendrecv_enqueue", SUMMARY_BY_KERNELS) > 0);
+    CHECK(summary_count("MPIX_Allreduce_enqueue", SUMMARY_BY_KERNELS) > 0);
+    CHECK(test_rank || summary_relayed("MPI_Send") > 0); /* of the failures */
+}
+
+static void run_on_stream(void)
+{
+    steps_follow_remaps(TEST_ENQUEUED);
+    graph_follows_remap();
+    window_is_mapped();
+    owner_may_be_anywhere(true);
+    owner_may_be_anywhere(false);
+    for (int starved = 0; starved < 2 && !test_on_cuda; starved++)
+        failure_passes(starved);
+}
+
+int main(int argc, char **argv)
+{
+    enum mode mode = (enum mode)test_argument(argc, argv, 1, STREAM);
+
+    summary_init(MPI_THREAD_MULTIPLE);
+    unit = test_on_cuda ? 2 * MIB : 128 * KIB;
+    q = mode == PLAIN ? test_queue_create_plain() : test_queue_create(MPI_COMM_WORLD);
+    if (mode == LIMITED) {
+        limit_counts_pieces_once();
+    } else {
+        steps_follow_remaps(TEST_LEGACY);
+        starts_follow_remaps();
+        piece_may_be_mapped_twice();
+        pieces_hold_no_descriptors();
+    }
+    if (mode == STREAM)
+        run_on_stream();
+    unmapped_pieces_are_given_back();
+    test_queue_destroy(q);
+    summary_finish();
+    check_summary(mode);
+    return 0;
+}
