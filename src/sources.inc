@@ -331,8 +331,10 @@ libmpistream_la_SOURCES = \
 	src/transport/staging.c \
 	src/transport/staging.h \
 	src/transport/transport.h \
-	src/transport/vmm_charge.c \
-	src/transport/vmm_charge.h \
+	src/transport/vmm_share.c \
+	src/transport/vmm_share.h \
+	src/transport/vmm_usage.c \
+	src/transport/vmm_usage.h \
 	src/util/arithmetic.h \
 	src/util/cores.c \
 	src/util/cores.h \

@@ -31,7 +31,7 @@ struct ms_rkey {
     uint16_t backend;   /* its index */
     uint16_t control;   /* from 1: see transport/export.h. 0 for the library's own memory */
     bool is_exportable; /* with or without an id: it is cudaMalloc memory */
-    bool is_vmm;        /* then the export is the owner's process id */
+    bool is_vmm;        /* see transport/vmm_share.h */
     struct ms_export export;
 };
 

@@ -5,12 +5,11 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "transport/endpoint.h"
-#include "transport/vmm_charge.h"
+#include "transport/vmm_share.h"
+#include "transport/vmm_usage.h"
 #include "util/error.h"
-#include "util/fd_server.h"
 #include "util/log.h"
 #include "util/map.h"
 #include "util/settings.h"
@@ -194,43 +193,6 @@ static int open_piece(const struct ms_piece_name *name, uint64_t *bytes)
     return -1;
 }
 
-/* Some memory shows only by a try that it cannot be exported, such as another process's. */
-static int prepare_to_serve(struct ms_device *device, const struct ms_vmm_pieces *pieces)
-{
-    int fd;
-
-    if (ms_endpoints_span_networks || !ms_fd_server_start(open_piece))
-        return ms_fail(MPI_ERR_OTHER, "no socket can pass descriptors to every neighbour, which "
-                                      "takes one network namespace and a user other than nobody");
-    int err = ms_vmm_share(device, pieces->items, &fd);
-    if (!err)
-        close(fd);
-    return err;
-}
-
-/* Like ms_memory_rkey(). */
-static void make_vmm_rkey(const struct ms_memory *range, const struct ms_vmm_pieces *pieces,
-                          struct ms_rkey *rkey)
-{
-    static atomic_bool has_explained;
-    int32_t pid = getpid();
-
-    *rkey = (struct ms_rkey){.id = range->id,
-                             .base = (uintptr_t)range->base,
-                             .size = range->size,
-                             .device = (uintptr_t)range->device,
-                             .backend = (uint16_t)range->device->ops->index,
-                             .is_vmm = true};
-    memcpy(&rkey->export, &pid, sizeof pid);
-    if (!prepare_to_serve(range->device, pieces))
-        return;
-
-    const char *cause = ms_error_forget();
-    if (!atomic_exchange(&has_explained, true))
-        ms_info("peers cannot map the VMM memory at %p: %s", (void *)range->base, cause);
-    rkey->id = 0;
-}
-
 /* Gives the old pieces back in place of the new. Neighbours may keep those mapped, as they may
  * whatever is declared, so the export no longer counts toward the limit. */
 static void replace_pieces(struct ms_exported *entry, struct ms_vmm_pieces *pieces)
@@ -365,7 +327,7 @@ static void try_to_add(const struct ms_memory *memory, struct ms_vmm_pieces *pie
     if (!may)
         explain_limit(memory);
     else if (memory->is_vmm)
-        make_vmm_rkey(memory, pieces, &rkey);
+        ms_vmm_rkey(memory, pieces, open_piece, &rkey);
     else
         ms_memory_rkey(memory, &rkey);
     ms_lock(&lock);

@@ -6,13 +6,10 @@
 
 #include "transport/ipc.h"
 
-#include <unistd.h>
-
-#include "device/vmm.h"
 #include "transport/reach.h"
+#include "transport/vmm_share.h"
 #include "util/error.h"
 #include "util/fallback.h"
-#include "util/fd_server.h"
 #include "util/log.h"
 #include "util/map.h"
 #include "util/memory.h"
@@ -59,29 +56,17 @@ static void mark_stale(const struct ms_endpoint *owner, uint64_t base, uint64_t 
 /* What it has mapped before a failure stays for the next try, since unmapping can be stuck. */
 static int map_pieces(struct ms_mapping *mapping, const struct ms_rkey *rkey)
 {
-    int32_t owner;
+    int err = ms_vmm_import(mapping->device, rkey, mapping->at, &mapping->mapped);
 
-    memcpy(&owner, &rkey->export, sizeof owner);
-    while (mapping->mapped < mapping->size) {
-        struct ms_piece_name name = {rkey->id, rkey->control, rkey->base + mapping->mapped};
-        uint64_t bytes;
-        int fd;
-
-        int err = ms_fd_server_fetch_piece(owner, &name, &fd, &bytes);
-        if (err)
-            return err;
-        err = mapping->device->ops->vmm->map(mapping->device, fd, mapping->at + mapping->mapped,
-                                             bytes);
-        close(fd);
-        if (err)
-            return err;
-        mapping->mapped += bytes;
-    }
-    ms_fallback_end(MS_FALLBACK_NO_VMM);
-    return MPI_SUCCESS;
+    if (err)
+        mapping->control->has_failed = mapping->touched = true;
+    else
+        ms_fallback_end(MS_FALLBACK_NO_VMM);
+    return err;
 }
 
-/* CUDA refuses to map pages again that an older mapping has. */
+/* CUDA refuses to map pages again that an older mapping has. VMM memory gets only its addresses
+ * here. */
 static int map(struct ms_mapping *mapping, const struct ms_rkey *rkey)
 {
     const uint64_t page = MS_DEVICE_PAGE;
@@ -151,9 +136,8 @@ static int find_or_add(struct ms_endpoint *owner, const struct ms_rkey *rkey,
     struct ms_mapping *mapping = ms_map_get(&by_key, key_of(owner, rkey, device, version));
 
     int err = mapping ? MPI_SUCCESS : add(owner, rkey, device, version, &mapping);
-    if (!err && mapping->is_vmm && mapping->mapped < mapping->size &&
-        (err = map_pieces(mapping, rkey)))
-        mapping->control->has_failed = mapping->touched = true;
+    if (!err && mapping->is_vmm && mapping->mapped < mapping->size)
+        err = map_pieces(mapping, rkey);
     *out = err ? NULL : mapping;
     return err;
 }

@@ -1,7 +1,7 @@
 /* Counts the exports that have each piece. */
 #include "config.h"
 
-#include "transport/vmm_charge.h"
+#include "transport/vmm_usage.h"
 
 #include "util/error.h"
 #include "util/map.h"

@@ -1,7 +1,7 @@
 /* What exports of VMM memory count toward their limit. Several may have one piece, which counts
  * once. All of this needs the lock of the exports. */
-#ifndef MS_TRANSPORT_VMM_CHARGE_H
-#define MS_TRANSPORT_VMM_CHARGE_H
+#ifndef MS_TRANSPORT_VMM_USAGE_H
+#define MS_TRANSPORT_VMM_USAGE_H
 
 #include "device/vmm.h"
 
