@@ -276,26 +276,33 @@ static void limit_counts_pieces_once(void)
     test_vmm_unmap(segment, (LIMIT + 1L) * unit);
 }
 
-static void check_mapped(const char *call)
+/* On the bypass, a sender whose receiver is late may spill, or push into the receive buffer. */
+static void check_not_relayed(const char *call)
 {
     test_case("the summary of %s", call);
-    CHECK(summary_count(call, SUMMARY_MAPPED) >= unit);
+    CHECK(summary_bypassed(call) >= unit);
     CHECK_EQ(summary_relayed(call), 0);
-    CHECK(summary_count(call, SUMMARY_SHARED) < unit / 2); /* a reduction's votes */
     CHECK_EQ(summary_count(call, SUMMARY_THROUGH_MPI) + summary_staged(call), 0);
+}
+
+static void check_mapped(const char *call)
+{
+    check_not_relayed(call);
+    CHECK(summary_count(call, SUMMARY_SHARED) < unit / 2); /* a reduction's votes */
 }
 
 static void check_summary(enum mode mode)
 {
-    if (test_rank == 0)
+    if (test_rank == 0 && mode != PLAIN)
         check_mapped("MPI_Ssend");
     if (mode == LIMITED) {
         CHECK_EQ(summary_relayed("MPI_Send"), test_rank ? 0 : (LIMIT + 1L) * unit);
         return;
     }
-    check_mapped("MPI_Sendrecv");
+    (mode == PLAIN ? check_not_relayed : check_mapped)("MPI_Sendrecv");
+    (mode == PLAIN ? check_not_relayed : check_mapped)("MPI_Send_init");
+    CHECK(summary_count("MPI_Sendrecv", SUMMARY_MAPPED) > 0);
     check_mapped("MPI_Allreduce");
-    check_mapped("MPI_Send_init");
     if (mode == PLAIN)
         return;
     check_mapped("MPI_Put");
@@ -311,6 +318,8 @@ static void check_summary(enum mode mode)
 
 static void run_on_stream(void)
 {
+    piece_may_be_mapped_twice();
+    pieces_hold_no_descriptors();
     steps_follow_remaps(TEST_ENQUEUED);
     graph_follows_remap();
     window_is_mapped();
@@ -332,8 +341,6 @@ int main(int argc, char **argv)
     } else {
         steps_follow_remaps(TEST_LEGACY);
         starts_follow_remaps();
-        piece_may_be_mapped_twice();
-        pieces_hold_no_descriptors();
     }
     if (mode == STREAM)
         run_on_stream();
