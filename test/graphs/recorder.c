@@ -459,5 +459,6 @@ MS_EXPORT const struct test_recorder test_recorder = {
     .map_piece = mock_vmm_map,
     .unmap_pieces = mock_vmm_unmap,
     .count_imported = mock_vmm_count_imported,
+    .refuse_piece = mock_vmm_refuse,
     .move_to_new_gpu = move_to_new_gpu,
 };

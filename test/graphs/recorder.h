@@ -43,6 +43,8 @@ struct test_recorder {
     void (*map_piece)(char *at, size_t bytes, const char *same_as);
     void (*unmap_pieces)(char *at, size_t bytes);
     long (*count_imported)(void);
+    /* Refuses to map the nth of the peers' pieces from now on, or with 0, none. */
+    void (*refuse_piece)(int nth);
 };
 
 extern const struct test_recorder test_recorder;

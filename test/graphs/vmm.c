@@ -1,6 +1,6 @@
 /* A reservation is guarded memory, and a piece is a part of a file that is mapped over it. A
- * piece's descriptor is that file, opened anew at the piece's position. As in CUDA, only whole
- * pieces can be mapped, and a peer's mapping keeps what the owner has unmapped. */
+ * piece's descriptor is that file, opened anew at the piece's position. As in CUDA, a peer's
+ * mapping keeps what the owner has unmapped. */
 #include "config.h"
 
 #include "vmm.h"
@@ -28,7 +28,7 @@ static struct piece {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ms_shared_name file;
 static off_t file_size;
-static atomic_long imported;
+static atomic_long imported, until_refusal;
 
 static struct piece look_up(const void *at)
 {
@@ -86,6 +86,11 @@ long mock_vmm_count_imported(void)
     return imported;
 }
 
+void mock_vmm_refuse(int nth)
+{
+    until_refusal = nth;
+}
+
 /* ---- The library's side ---- */
 
 static bool find(struct ms_device *device, const void *at, struct ms_vmm_piece *piece)
@@ -115,7 +120,8 @@ static int reserve(struct ms_device *device, size_t bytes, void **base)
 
 static int map(struct ms_device *device, int fd, void *at, size_t bytes)
 {
-    int err = map_file(fd, lseek(fd, 0, SEEK_CUR), at, bytes);
+    int err = --until_refusal ? map_file(fd, lseek(fd, 0, SEEK_CUR), at, bytes)
+                              : ms_fail(MPI_ERR_OTHER, "the test refuses a piece");
 
     (void)device;
     imported += err ? 0 : (long)bytes;

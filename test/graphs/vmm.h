@@ -10,5 +10,6 @@ extern const struct ms_vmm_ops mock_vmm;
 void mock_vmm_map(char *at, size_t bytes, const char *same_as);
 void mock_vmm_unmap(char *at, size_t bytes);
 long mock_vmm_count_imported(void);
+void mock_vmm_refuse(int nth);
 
 #endif

@@ -2,9 +2,11 @@
  * a call to itself, so that the summary shows its way. 2 ranks. The argument is 1 for a plain
  * communicator, and 2 where MPISTREAM_MAP_LIMIT is LIMIT units. */
 #include <dirent.h>
+#include <dlfcn.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "../graphs/recorder.h"
 #include "../lib/summary.h"
 
 enum mode {
@@ -26,7 +28,7 @@ static int unit, seed;
 /* Its pieces have 1, 3, 2 and 1 units. The buffers begin in the first and end in the last. */
 static char *make_segment(void)
 {
-    static const int units[] = {1, 3, 2, 1};
+    static const long units[] = {1, 3, 2, 1};
     char *segment = test_vmm_reserve(64L * unit), *at = segment;
 
     for (int i = 0; i < 4; at += units[i++] * unit)
@@ -50,7 +52,7 @@ static void unmap_pair(struct test_pair pair)
 static void remap_middle(struct test_pair pair, int round)
 {
     char *middles[] = {pair.out - ODD + unit, pair.in - ODD + unit};
-    int first = round % 2 ? 5 : 2;
+    long first = round % 2 ? 5 : 2;
 
     test_sync(q);
     for (int i = 0; i < 2; i++) {
@@ -198,6 +200,34 @@ static void piece_may_be_mapped_twice(void)
     test_vmm_unmap(segment, 2L * unit);
 }
 
+typedef int isend_fn(const void *, int, MPI_Datatype, int, int, MPI_Comm, MPI_Request *);
+
+/* Two blocks, in the first piece and in the last. */
+static void gaps_may_span_pieces(isend_fn *isend, bool has_hole)
+{
+    struct test_pair pair = make_pair();
+    int block = unit / 2;
+    MPI_Datatype ends;
+    MPI_Request request;
+
+    test_case("a datatype whose gap is %s", has_hole ? "not mapped" : "mapped");
+    if (has_hole)
+        test_vmm_unmap(pair.out - ODD + unit, 3L * unit);
+    OK(MPI_Type_vector(2, block, pair.bytes, MPI_BYTE, &ends));
+    OK(MPI_Type_commit(&ends));
+    test_fill(q, pair.out, block, test_rank);
+    test_fill(q, pair.out + pair.bytes, block, 2 + test_rank);
+    OK(isend(pair.out, 1, ends, test_peer, 0, q->comm, &request));
+    OK(MPI_Recv(pair.in, 2 * block, MPI_BYTE, test_peer, 0, q->comm, MPI_STATUS_IGNORE));
+    OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    EXPECT(q, pair.in, block, test_peer);
+    EXPECT(q, pair.in + block, block, 2 + test_peer);
+    OK(MPI_Type_free(&ends));
+    if (has_hole)
+        test_vmm_map(pair.out - ODD + unit, 3L * unit, NULL);
+    unmap_pair(pair);
+}
+
 static int count_files(void)
 {
     DIR *files = opendir("/proc/self/fd");
@@ -235,8 +265,17 @@ static void pieces_hold_no_descriptors(void)
     test_vmm_unmap(segment, (size_t)MANY * unit);
 }
 
-/* The first failure is heard of at the next use, and the buffer is then withheld for a while. */
-static void failure_passes(int starved)
+/* A failure is heard of at the next use, and the buffer is then withheld for a while. */
+static void recover(char *segment)
+{
+    test_barrier();
+    pass(MPI_Send, segment, 2 * unit);
+    usleep(100000);
+    pass(MPI_Ssend, segment, 2 * unit);
+    test_vmm_unmap(segment, 2L * unit);
+}
+
+static void lack_of_descriptors_passes(int starved)
 {
     char *segment = map_units(2, 2);
 
@@ -247,11 +286,19 @@ static void failure_passes(int starved)
     test_barrier();
     if (limit)
         limit_files(limit);
-    test_barrier();
+    recover(segment);
+}
+
+static void mapping_resumes(void)
+{
+    const struct test_recorder *recorder = dlsym(RTLD_DEFAULT, "test_recorder");
+    char *segment = map_units(2, 2);
+
+    test_case("the second piece is refused once");
+    recorder->refuse_piece(2);
     pass(MPI_Send, segment, 2 * unit);
-    usleep(100000);
-    pass(MPI_Ssend, segment, 2 * unit);
-    test_vmm_unmap(segment, 2L * unit);
+    recorder->refuse_piece(0);
+    recover(segment);
 }
 
 static void unmapped_pieces_are_given_back(void)
@@ -269,7 +316,7 @@ static void limit_counts_pieces_once(void)
     for (int count = 1; count <= 3; count++)
         for (int first = 0; first + count <= LIMIT; first++) {
             test_case("%d pieces from number %d", count, first);
-            pass(MPI_Ssend, segment + first * unit + ODD, count * unit - ODD);
+            pass(MPI_Ssend, segment + (long)first * unit + ODD, count * unit - ODD);
         }
     test_case("more pieces than the limit");
     pass(MPI_Send, segment, (LIMIT + 1) * unit);
@@ -305,6 +352,8 @@ static void check_summary(enum mode mode)
     check_mapped("MPI_Allreduce");
     if (mode == PLAIN)
         return;
+    CHECK_EQ(summary_relayed("MPI_Issend"), unit);
+    check_mapped("MPI_Isend");
     check_mapped("MPI_Put");
     check_mapped("MPIX_Isend_enqueue");
     check_mapped("MPIX_Allreduce_enqueue");
@@ -325,8 +374,13 @@ static void run_on_stream(void)
     window_is_mapped();
     owner_may_be_anywhere(true);
     owner_may_be_anywhere(false);
-    for (int starved = 0; starved < 2 && !test_on_cuda; starved++)
-        failure_passes(starved);
+    gaps_may_span_pieces(MPI_Isend, false);
+    gaps_may_span_pieces(MPI_Issend, true);
+    if (test_on_cuda)
+        return;
+    lack_of_descriptors_passes(0);
+    lack_of_descriptors_passes(1);
+    mapping_resumes();
 }
 
 int main(int argc, char **argv)
