@@ -7,7 +7,6 @@
 #include "device/cuda.h"
 #include "device/cuda_driver.h"
 #include "device/trial.h"
-#include "device/vmm.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/memory.h"
@@ -239,12 +238,17 @@ static CUcontext context_for(CUcontext owner, CUdevice ordinal, bool managed)
 
 int ms_cuda_query(const void *at, struct ms_memory *memory)
 {
-    CUpointer_attribute asked[] = {
-        CU_POINTER_ATTRIBUTE_MEMORY_TYPE,      CU_POINTER_ATTRIBUTE_IS_MANAGED,
-        CU_POINTER_ATTRIBUTE_CONTEXT,          CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-        CU_POINTER_ATTRIBUTE_BUFFER_ID,        CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
-        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-        CU_POINTER_ATTRIBUTE_DEVICE_POINTER,   CU_POINTER_ATTRIBUTE_SYNC_MEMOPS};
+    CUpointer_attribute asked[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                   CU_POINTER_ATTRIBUTE_CONTEXT,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                   CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                                   CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                                   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                                   CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                                   CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+                                   CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+                                   CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES};
     unsigned type = 0;
     unsigned managed = 0;
     unsigned exportable = 0;
@@ -253,8 +257,10 @@ int ms_cuda_query(const void *at, struct ms_memory *memory)
     CUcontext context = NULL;
     int ordinal = 0;
     void *on_device = NULL;
-    void *answers[] = {&type,       &managed,      &context,      &ordinal,   &memory->id,
-                       &exportable, &memory->base, &memory->size, &on_device, &syncs_memops};
+    uint64_t handle_types = 0;
+    void *answers[] = {&type,       &managed,      &context,      &ordinal,
+                       &memory->id, &exportable,   &memory->base, &memory->size,
+                       &on_device,  &syncs_memops, &handle_types};
 
     if (!ms_cuda_has_driver() ||
         ms_cu.cuPointerGetAttributes(sizeof asked / sizeof *asked, asked, answers, (CUdeviceptr)at))
@@ -268,11 +274,10 @@ int ms_cuda_query(const void *at, struct ms_memory *memory)
     memory->syncs_memops = syncs_memops && context && (!current || current == context);
     memory->managed = managed;
     memory->exportable = exportable && !managed && memory->id;
-    int err = device_of_context(context_for(context, ordinal, managed), &memory->device);
-    if (err)
-        return err;
-    ms_device_load(memory->device, false);
     memory->is_vmm =
-        !exportable && !managed && ms_cuda_vmm.find(memory->device, at, &(struct ms_vmm_piece){0});
-    return MPI_SUCCESS;
+        !exportable && !managed && handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    int err = device_of_context(context_for(context, ordinal, managed), &memory->device);
+    if (!err)
+        ms_device_load(memory->device, false);
+    return err;
 }

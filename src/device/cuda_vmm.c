@@ -67,12 +67,23 @@ static int reserve(struct ms_device *device, size_t bytes, void **base)
     return ms_cuda_result(result, "reserving addresses for a peer's VMM memory");
 }
 
+/* CUDA does not tell at which offset a part of an allocation is mapped. So far it maps only whole
+ * ones, and so refuses this. */
+static bool is_larger(CUmemGenericAllocationHandle handle, CUdeviceptr at, size_t bytes)
+{
+    if (ms_cu.cuMemMap(at, bytes, MS_DEVICE_PAGE, handle, 0))
+        return false;
+    ms_cu.cuMemUnmap(at, bytes);
+    return true;
+}
+
 static CUresult map_handle(struct ms_device *device, CUmemGenericAllocationHandle handle,
                            CUdeviceptr at, size_t bytes)
 {
     CUmemAccessDesc access = {{.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = ordinal_of(device)},
                               CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    CUresult result = ms_cu.cuMemMap(at, bytes, 0, handle, 0);
+    CUresult result = is_larger(handle, at, bytes) ? CUDA_ERROR_NOT_SUPPORTED
+                                                   : ms_cu.cuMemMap(at, bytes, 0, handle, 0);
 
     if (!result && (result = ms_cu.cuMemSetAccess(at, bytes, &access, 1)))
         ms_cu.cuMemUnmap(at, bytes);

@@ -18,7 +18,7 @@ struct ms_vmm_pieces {
     size_t count, room;
 };
 
-/* A back end's part. All but unmap are safe on the progress thread. */
+/* A back end's part. None of these waits for a stream, or for a thread that does. */
 struct ms_vmm_ops {
     /* False unless the address is in a piece that is on this GPU and was made for export. */
     bool (*find)(struct ms_device *device, const void *at, struct ms_vmm_piece *piece);
@@ -28,7 +28,7 @@ struct ms_vmm_ops {
     int (*reserve)(struct ms_device *device, size_t bytes, void **base);
     /* Maps a whole piece at reserved addresses, for this device. Leaves the descriptor open. */
     int (*map)(struct ms_device *device, int fd, void *at, size_t bytes);
-    /* Unmaps the first bytes of a reservation, and frees that. May wait for every stream. */
+    /* Unmaps the first bytes of a reservation, and frees that. */
     void (*unmap)(struct ms_device *device, void *base, size_t mapped, size_t reserved);
 };
 

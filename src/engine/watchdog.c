@@ -186,6 +186,7 @@ static void patrol(struct ms_job *job)
         quiet = is_staging_used() ? 0 : quiet + 1;
     }
     ms_engine.hooks->patrol();
+    ms_ipc_close_revoked_vmm();
     if (ms_engine.captured) /* a program that only launches graphs makes no more calls */
         ms_reach_explore(false);
     bool long_quiet = quiet >= QUIET_TICKS_BEFORE_TRIM;

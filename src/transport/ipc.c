@@ -25,7 +25,6 @@ struct ms_mapping {
     uint64_t key, base, size; /* base is the owner's address */
     char *at;
     bool is_vmm;
-    size_t mapped;    /* of VMM memory: the bytes that have their pieces so far */
     unsigned version; /* of its export */
     atomic_int users;
     bool stale;
@@ -53,28 +52,14 @@ static void mark_stale(const struct ms_endpoint *owner, uint64_t base, uint64_t 
     ms_self->inbox->has_stale_mappings = true;
 }
 
-/* What it has mapped before a failure stays for the next try, since unmapping can be stuck. */
-static int map_pieces(struct ms_mapping *mapping, const struct ms_rkey *rkey)
-{
-    int err = ms_vmm_import(mapping->device, rkey, mapping->at, &mapping->mapped);
-
-    if (err)
-        mapping->control->has_failed = mapping->touched = true;
-    else
-        ms_fallback_end(MS_FALLBACK_NO_VMM);
-    return err;
-}
-
-/* CUDA refuses to map pages again that an older mapping has. VMM memory gets only its addresses
- * here. */
+/* CUDA refuses to map pages again that an older mapping has. */
 static int map(struct ms_mapping *mapping, const struct ms_rkey *rkey)
 {
     const uint64_t page = MS_DEVICE_PAGE;
     uint64_t end = rkey->base + rkey->size;
 
     if (rkey->is_vmm)
-        return mapping->device->ops->vmm->reserve(mapping->device, rkey->size,
-                                                  (void **)&mapping->at);
+        return ms_vmm_import(mapping->device, rkey, &mapping->at);
 
     int err = mapping->device->ops->map(mapping->device, &rkey->export, (void **)&mapping->at);
     if (err == MPI_ERR_PENDING)
@@ -115,8 +100,7 @@ static int add(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_
         return err;
     }
     ms_list_append(&mappings, &mapping->link);
-    if (!rkey->is_vmm)
-        ms_fallback_end(MS_FALLBACK_NO_IPC);
+    ms_fallback_end(rkey->is_vmm ? MS_FALLBACK_NO_VMM : MS_FALLBACK_NO_IPC);
     *out = mapping;
     return MPI_SUCCESS;
 }
@@ -127,19 +111,6 @@ static bool has_mappings_of(const struct ms_endpoint *owner)
         if (MS_CONTAINER(link, struct ms_mapping, link)->owner == owner)
             return true;
     return false;
-}
-
-static int find_or_add(struct ms_endpoint *owner, const struct ms_rkey *rkey,
-                       struct ms_device *device, struct ms_mapping **out)
-{
-    unsigned version = ms_endpoint_export_version(owner, rkey);
-    struct ms_mapping *mapping = ms_map_get(&by_key, key_of(owner, rkey, device, version));
-
-    int err = mapping ? MPI_SUCCESS : add(owner, rkey, device, version, &mapping);
-    if (!err && mapping->is_vmm && mapping->mapped < mapping->size)
-        err = map_pieces(mapping, rkey);
-    *out = err ? NULL : mapping;
-    return err;
 }
 
 /* A failure with VMM memory says nothing of CUDA IPC, by which the owner then relays its data. */
@@ -160,10 +131,11 @@ static void note_failure(struct ms_endpoint *owner, const struct ms_rkey *rkey, 
 bool ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
                 struct ms_view *view, struct ms_mapping **out)
 {
-    struct ms_mapping *mapping;
+    unsigned version = ms_endpoint_export_version(owner, rkey);
 
     ms_lock(&lock);
-    int err = find_or_add(owner, rkey, device, &mapping);
+    struct ms_mapping *mapping = ms_map_get(&by_key, key_of(owner, rkey, device, version));
+    int err = mapping ? MPI_SUCCESS : add(owner, rkey, device, version, &mapping);
     if (err)
         note_failure(owner, rkey, err);
     if (mapping) {
@@ -215,9 +187,7 @@ static bool is_stale(struct ms_mapping *mapping, const struct ms_device *device,
         mapping->idle_since = now;
     mapping->touched = false;
 
-    const struct ms_export_control *control = mapping->control;
-    bool is_revoked = control && (control->is_revoked ||
-                                  (mapping->is_vmm && control->version != mapping->version));
+    bool is_revoked = mapping->control && mapping->control->is_revoked;
     return !mapping->users &&
            (mapping->stale || is_revoked || now - mapping->idle_since > longest_idle_ns);
 }
@@ -235,15 +205,46 @@ bool ms_ipc_has_stale(const struct ms_device *device)
 }
 
 /* A context takes its IPC mappings with it, but VMM ones are the process's. */
-static void unmap(const struct ms_mapping *mapping)
+static void close_mapping(struct ms_mapping *mapping)
 {
     struct ms_device *device = mapping->device;
 
     if (mapping->is_vmm)
-        device->ops->vmm->unmap(device, mapping->at, mapping->mapped, mapping->size);
+        device->ops->vmm->unmap(device, mapping->at, mapping->size, mapping->size);
     else if (!device->ops->check(device))
         device->ops->unmap(device, mapping->at);
     ms_error_forget();
+    if (mapping->control)
+        mapping->control->mappings--;
+    free(mapping);
+}
+
+static void move_to(struct ms_list *list, struct ms_mapping *mapping)
+{
+    ms_map_remove(&by_key, mapping->key);
+    ms_list_remove(&mappings, &mapping->link);
+    ms_list_append(list, &mapping->link);
+}
+
+static bool is_revoked_vmm(const struct ms_mapping *mapping)
+{
+    return mapping->is_vmm &&
+           (mapping->control->is_revoked || mapping->control->version != mapping->version);
+}
+
+void ms_ipc_close_revoked_vmm(void)
+{
+    struct ms_list revoked = {0};
+
+    ms_lock(&lock);
+    MS_EACH(link, &mappings) {
+        struct ms_mapping *mapping = MS_CONTAINER(link, struct ms_mapping, link);
+        if (is_revoked_vmm(mapping) && !mapping->users)
+            move_to(&revoked, mapping);
+    }
+    ms_unlock(&lock);
+    MS_EACH(link, &revoked)
+        close_mapping(MS_CONTAINER(link, struct ms_mapping, link));
 }
 
 void ms_ipc_sweep(const struct ms_device *device)
@@ -256,21 +257,14 @@ void ms_ipc_sweep(const struct ms_device *device)
         struct ms_mapping *mapping = MS_CONTAINER(link, struct ms_mapping, link);
         if (device && !is_stale(mapping, device, now))
             continue;
-        ms_map_remove(&by_key, mapping->key);
-        ms_list_remove(&mappings, link);
-        ms_list_append(&stale, link);
+        move_to(&stale, mapping);
     }
     if (!device)
         ms_map_clear(&by_key, NULL);
     ms_unlock(&lock);
 
-    MS_EACH(link, &stale) {
-        struct ms_mapping *mapping = MS_CONTAINER(link, struct ms_mapping, link);
-        unmap(mapping);
-        if (mapping->control)
-            mapping->control->mappings--;
-        free(mapping);
-    }
+    MS_EACH(link, &stale)
+        close_mapping(MS_CONTAINER(link, struct ms_mapping, link));
 }
 
 void ms_ipc_retry(uint64_t now)

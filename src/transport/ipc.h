@@ -25,6 +25,9 @@ bool ms_ipc_has_stale(const struct ms_device *device);
 /* Closes those, or with NULL, all mappings. May wait for every stream of the device. */
 void ms_ipc_sweep(const struct ms_device *device);
 
+/* For the watchdog, at any time: unmapping VMM memory waits for no stream. */
+void ms_ipc_close_revoked_vmm(void);
+
 /* For the watchdog: gives the neighbours whose memory could not be mapped another try, ever more
  * seldom. */
 void ms_ipc_retry(uint64_t now);

@@ -10,7 +10,8 @@
 #include "util/error.h"
 #include "util/log.h"
 
-/* Only a try shows that some memory cannot be exported, such as another process's. */
+/* Where exports fail, it costs less to find that out here than in a peer, with a message under way.
+ */
 static int prepare_to_serve(struct ms_device *device, const struct ms_vmm_pieces *pieces,
                             ms_open_piece_fn *open_piece)
 {
@@ -47,24 +48,35 @@ void ms_vmm_rkey(const struct ms_memory *range, const struct ms_vmm_pieces *piec
     rkey->id = 0;
 }
 
-int ms_vmm_import(struct ms_device *device, const struct ms_rkey *rkey, char *at, size_t *mapped)
+/* Maps the piece that follows the first *mapped bytes, and counts it. */
+static int import_next(struct ms_device *device, const struct ms_rkey *rkey, char *at,
+                       size_t *mapped)
 {
+    struct ms_piece_name name = {rkey->id, rkey->control, rkey->base + *mapped};
+    uint64_t bytes;
     int32_t owner;
+    int fd;
 
     memcpy(&owner, &rkey->export, sizeof owner);
-    while (*mapped < rkey->size) {
-        struct ms_piece_name name = {rkey->id, rkey->control, rkey->base + *mapped};
-        uint64_t bytes;
-        int fd;
+    int err = ms_fd_server_fetch_piece(owner, &name, &fd, &bytes);
+    if (err)
+        return err;
+    err = device->ops->vmm->map(device, fd, at + *mapped, bytes);
+    close(fd);
+    *mapped += err ? 0 : bytes;
+    return err;
+}
 
-        int err = ms_fd_server_fetch_piece(owner, &name, &fd, &bytes);
-        if (err)
-            return err;
-        err = device->ops->vmm->map(device, fd, at + *mapped, bytes);
-        close(fd);
-        if (err)
-            return err;
-        *mapped += bytes;
-    }
-    return MPI_SUCCESS;
+int ms_vmm_import(struct ms_device *device, const struct ms_rkey *rkey, char **at)
+{
+    size_t mapped = 0;
+
+    int err = device->ops->vmm->reserve(device, rkey->size, (void **)at);
+    if (err)
+        return err;
+    while (!err && mapped < rkey->size)
+        err = import_next(device, rkey, *at, &mapped);
+    if (err)
+        device->ops->vmm->unmap(device, *at, mapped, rkey->size);
+    return err;
 }

@@ -10,8 +10,7 @@
 void ms_vmm_rkey(const struct ms_memory *range, const struct ms_vmm_pieces *pieces,
                  ms_open_piece_fn *open_piece, struct ms_rkey *rkey);
 
-/* Maps an rkey's pieces at reserved addresses, and counts their bytes in *mapped. After a failure
- * it can be called again for the rest. Safe on the progress thread. */
-int ms_vmm_import(struct ms_device *device, const struct ms_rkey *rkey, char *at, size_t *mapped);
+/* Maps an rkey's pieces side by side. Safe on the progress thread. */
+int ms_vmm_import(struct ms_device *device, const struct ms_rkey *rkey, char **at);
 
 #endif

@@ -289,7 +289,7 @@ static void lack_of_descriptors_passes(int starved)
     recover(segment);
 }
 
-static void mapping_resumes(void)
+static void refusal_passes(void)
 {
     const struct test_recorder *recorder = dlsym(RTLD_DEFAULT, "test_recorder");
     char *segment = map_units(2, 2);
@@ -301,11 +301,19 @@ static void mapping_resumes(void)
     recover(segment);
 }
 
-static void unmapped_pieces_are_given_back(void)
+/* Also while something is enqueued, which keeps other mappings open. */
+static void unmapped_pieces_are_given_back(bool is_busy)
 {
     test_case("the end");
+    if (is_busy) {
+        test_hold(q);
+        OK(MPIX_Barrier_enqueue(q->comm));
+    }
     for (double began = MPI_Wtime(); test_vmm_imported(); test_linger())
         CHECK(MPI_Wtime() - began < 4); /* any idle mapping is closed after 5 s */
+    if (is_busy)
+        test_release();
+    test_sync(q);
     test_barrier();
 }
 
@@ -380,7 +388,7 @@ static void run_on_stream(void)
         return;
     lack_of_descriptors_passes(0);
     lack_of_descriptors_passes(1);
-    mapping_resumes();
+    refusal_passes();
 }
 
 int main(int argc, char **argv)
@@ -398,7 +406,7 @@ int main(int argc, char **argv)
     }
     if (mode == STREAM)
         run_on_stream();
-    unmapped_pieces_are_given_back();
+    unmapped_pieces_are_given_back(mode == STREAM);
     test_queue_destroy(q);
     summary_finish();
     check_summary(mode);
