@@ -179,12 +179,14 @@ static void patrol(struct ms_job *job)
     (void)job;
     if (now - last_look >= TICK_NS) {
         last_look = now;
+        ms_export_check_pieces();
         look_at_program();
         ms_engine.hooks->regulate();
         ms_ipc_retry(now);
         quiet = is_staging_used() ? 0 : quiet + 1;
     }
     ms_engine.hooks->patrol();
+    ms_ipc_close_revoked_vmm();
     if (ms_engine.captured) /* a program that only launches graphs makes no more calls */
         ms_reach_explore(false);
     bool long_quiet = quiet >= QUIET_TICKS_BEFORE_TRIM;

@@ -7,6 +7,7 @@
 #include "transport/ipc.h"
 
 #include "transport/reach.h"
+#include "transport/vmm_share.h"
 #include "util/error.h"
 #include "util/fallback.h"
 #include "util/log.h"
@@ -23,6 +24,8 @@ struct ms_mapping {
     struct ms_device *device;
     uint64_t key, base, size; /* base is the owner's address */
     char *at;
+    bool is_vmm;
+    unsigned version; /* of its export */
     atomic_int users;
     bool stale;
     bool touched; /* since the last look at idle_since */
@@ -32,6 +35,12 @@ struct ms_mapping {
 static struct ms_lock lock = {.rank = MS_LOCK_TABLE};
 static struct ms_map by_key;
 static struct ms_list mappings;
+
+static uint64_t key_of(const struct ms_endpoint *owner, const struct ms_rkey *rkey,
+                       const struct ms_device *device, unsigned version)
+{
+    return ms_mix(ms_mix(owner->id + version, rkey->id), (uintptr_t)device);
+}
 
 static void mark_stale(const struct ms_endpoint *owner, uint64_t base, uint64_t end)
 {
@@ -49,19 +58,20 @@ static int map(struct ms_mapping *mapping, const struct ms_rkey *rkey)
     const uint64_t page = MS_DEVICE_PAGE;
     uint64_t end = rkey->base + rkey->size;
 
+    if (rkey->is_vmm)
+        return ms_vmm_import(mapping->device, rkey, &mapping->at);
+
     int err = mapping->device->ops->map(mapping->device, &rkey->export, (void **)&mapping->at);
     if (err == MPI_ERR_PENDING)
         mark_stale(mapping->owner, rkey->base / page * page, (end + page - 1) / page * page);
-    if (err && mapping->control)
-        mapping->control->has_failed = true;
     return err;
 }
 
 static int add(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
-               uint64_t key, struct ms_mapping **out)
+               unsigned version, struct ms_mapping **out)
 {
-    struct ms_export_control *control =
-        rkey->control ? &owner->inbox->exports[rkey->control - 1] : NULL;
+    struct ms_export_control *control = ms_endpoint_export_control(owner, rkey);
+    uint64_t key = key_of(owner, rkey, device, version);
     struct ms_mapping *mapping = ms_malloc(sizeof *mapping);
 
     if (!mapping)
@@ -71,14 +81,17 @@ static int add(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_
                                    .device = device,
                                    .key = key,
                                    .base = rkey->base,
-                                   .size = rkey->size};
+                                   .size = rkey->size,
+                                   .is_vmm = rkey->is_vmm,
+                                   .version = version};
 
     int err = ms_map_put(&by_key, key, mapping);
     if (control)
         control->mappings++;
     if (!err && control && control->id != rkey->id)
         err = ms_fail(MPI_ERR_PENDING, "a peer has revoked its buffer, to make room for others");
-    err = err ? err : map(mapping, rkey);
+    if (!err && (err = map(mapping, rkey)) && control)
+        control->has_failed = true;
     if (err) {
         if (control)
             control->mappings--;
@@ -87,7 +100,7 @@ static int add(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_
         return err;
     }
     ms_list_append(&mappings, &mapping->link);
-    ms_fallback_end(MS_FALLBACK_NO_IPC);
+    ms_fallback_end(rkey->is_vmm ? MS_FALLBACK_NO_VMM : MS_FALLBACK_NO_IPC);
     *out = mapping;
     return MPI_SUCCESS;
 }
@@ -100,20 +113,31 @@ static bool has_mappings_of(const struct ms_endpoint *owner)
     return false;
 }
 
+/* A failure with VMM memory says nothing of CUDA IPC, by which the owner then relays its data. */
+static void note_failure(struct ms_endpoint *owner, const struct ms_rkey *rkey, int err)
+{
+    const char *cause = ms_error_forget();
+
+    ms_info("staging through the host: %s", cause);
+    if (err == MPI_ERR_PENDING)
+        return;
+    if (rkey->is_vmm)
+        ms_fallback_note(MS_FALLBACK_NO_VMM, rkey->size,
+                         "%s; raise ulimit -n, or use cudaMalloc memory", cause);
+    else if (!has_mappings_of(owner))
+        owner->unmappable = true;
+}
+
 bool ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
                 struct ms_view *view, struct ms_mapping **out)
 {
-    uint64_t key = ms_mix(ms_mix(owner->id, rkey->id), (uintptr_t)device);
+    unsigned version = ms_endpoint_export_version(owner, rkey);
 
     ms_lock(&lock);
-    struct ms_mapping *mapping = ms_map_get(&by_key, key);
-    int err = mapping ? MPI_SUCCESS : add(owner, rkey, device, key, &mapping);
-    if (err) {
-        const char *cause = ms_error_forget();
-        ms_info("staging through the host: %s", cause);
-        if (err != MPI_ERR_PENDING && !has_mappings_of(owner))
-            owner->unmappable = true;
-    }
+    struct ms_mapping *mapping = ms_map_get(&by_key, key_of(owner, rkey, device, version));
+    int err = mapping ? MPI_SUCCESS : add(owner, rkey, device, version, &mapping);
+    if (err)
+        note_failure(owner, rkey, err);
     if (mapping) {
         mapping->users++;
         mapping->touched = true;
@@ -180,6 +204,49 @@ bool ms_ipc_has_stale(const struct ms_device *device)
     return found;
 }
 
+/* A context takes its IPC mappings with it, but VMM ones are the process's. */
+static void close_mapping(struct ms_mapping *mapping)
+{
+    struct ms_device *device = mapping->device;
+
+    if (mapping->is_vmm)
+        device->ops->vmm->unmap(device, mapping->at, mapping->size, mapping->size);
+    else if (!device->ops->check(device))
+        device->ops->unmap(device, mapping->at);
+    ms_error_forget();
+    if (mapping->control)
+        mapping->control->mappings--;
+    free(mapping);
+}
+
+static void move_to(struct ms_list *list, struct ms_mapping *mapping)
+{
+    ms_map_remove(&by_key, mapping->key);
+    ms_list_remove(&mappings, &mapping->link);
+    ms_list_append(list, &mapping->link);
+}
+
+static bool is_revoked_vmm(const struct ms_mapping *mapping)
+{
+    return mapping->is_vmm &&
+           (mapping->control->is_revoked || mapping->control->version != mapping->version);
+}
+
+void ms_ipc_close_revoked_vmm(void)
+{
+    struct ms_list revoked = {0};
+
+    ms_lock(&lock);
+    MS_EACH(link, &mappings) {
+        struct ms_mapping *mapping = MS_CONTAINER(link, struct ms_mapping, link);
+        if (is_revoked_vmm(mapping) && !mapping->users)
+            move_to(&revoked, mapping);
+    }
+    ms_unlock(&lock);
+    MS_EACH(link, &revoked)
+        close_mapping(MS_CONTAINER(link, struct ms_mapping, link));
+}
+
 void ms_ipc_sweep(const struct ms_device *device)
 {
     struct ms_list stale = {0};
@@ -190,23 +257,14 @@ void ms_ipc_sweep(const struct ms_device *device)
         struct ms_mapping *mapping = MS_CONTAINER(link, struct ms_mapping, link);
         if (device && !is_stale(mapping, device, now))
             continue;
-        ms_map_remove(&by_key, mapping->key);
-        ms_list_remove(&mappings, link);
-        ms_list_append(&stale, link);
+        move_to(&stale, mapping);
     }
     if (!device)
         ms_map_clear(&by_key, NULL);
     ms_unlock(&lock);
 
-    MS_EACH(link, &stale) {
-        struct ms_mapping *mapping = MS_CONTAINER(link, struct ms_mapping, link);
-        if (!mapping->device->ops->check(mapping->device))
-            mapping->device->ops->unmap(mapping->device, mapping->at);
-        ms_error_forget();
-        if (mapping->control)
-            mapping->control->mappings--;
-        free(mapping);
-    }
+    MS_EACH(link, &stale)
+        close_mapping(MS_CONTAINER(link, struct ms_mapping, link));
 }
 
 void ms_ipc_retry(uint64_t now)
