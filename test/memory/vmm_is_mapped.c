@@ -112,13 +112,21 @@ static void starts_follow_remaps(void)
 }
 
 /* The library has to have seen the new pieces, which it looks for every 0.1 s. */
-static void graph_follows_remap(void)
+static void graph_follows_remap(bool broadcasts)
 {
     struct test_pair pair = make_pair();
 
+    for (int warm = 0; broadcasts && warm < 4; warm++) { /* so the capture knows the peer's address */
+        OK(MPIX_Bcast_enqueue(pair.out, pair.bytes, MPI_BYTE, warm % 2, q->comm));
+        test_sync(q);
+    }
     test_capture_begin(q);
-    OK(MPIX_Sendrecv_enqueue(pair.out, pair.bytes, MPI_BYTE, test_peer, 0, pair.in, pair.bytes,
-                             MPI_BYTE, test_peer, 0, q->comm, MPI_STATUS_IGNORE));
+    for (int root = 0; broadcasts && root < test_size; root++)
+        OK(MPIX_Bcast_enqueue(root == test_rank ? pair.out : pair.in, pair.bytes, MPI_BYTE, root,
+                              q->comm));
+    if (!broadcasts)
+        OK(MPIX_Sendrecv_enqueue(pair.out, pair.bytes, MPI_BYTE, test_peer, 0, pair.in, pair.bytes,
+                                 MPI_BYTE, test_peer, 0, q->comm, MPI_STATUS_IGNORE));
     struct test_exec *exec = test_instantiate(test_capture_end(q));
     for (int launch = 0; launch < 8; launch++) {
         test_case("a graph, launch %d", launch);
@@ -378,7 +386,8 @@ static void run_on_stream(void)
     piece_may_be_mapped_twice();
     pieces_hold_no_descriptors();
     steps_follow_remaps(TEST_ENQUEUED);
-    graph_follows_remap();
+    graph_follows_remap(false);
+    graph_follows_remap(true);
     window_is_mapped();
     owner_may_be_anywhere(true);
     owner_may_be_anywhere(false);

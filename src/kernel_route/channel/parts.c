@@ -50,12 +50,15 @@ struct ms_attempt_part *ms_attempt_add(struct ms_gate_builder *builder, enum ms_
 }
 
 /* Turns an address into the peer's if that is known, which spares the kernel a read of host memory.
- * Else it gives the registration by which the kernel will. False if there is none. */
+ * Else it gives the registration by which the kernel will. So it does for a graph's message from VMM
+ * memory, whose registration may be withdrawn; a collective looks at the count of those instead.
+ * False if there is none. */
 static bool translate(struct ms_gate_builder *builder, struct ms_endpoint *peer,
                       const struct ms_rkey *rkey, uint64_t *at, uint16_t *registration)
 {
     const uint16_t number = ms_registration_take(peer, rkey, &builder->gate->registrations);
-    const uint64_t shift = number ? ms_registration_table[number] : 0;
+    const bool lasts = !rkey->is_vmm || !ms_gate_is_captured(builder->gate) || builder->attempt.kind != MS_ATTEMPT_MESSAGES;
+    const uint64_t shift = number && lasts ? ms_registration_table[number] : 0;
 
     if (shift)
         *at += shift - 1;

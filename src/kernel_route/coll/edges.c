@@ -104,6 +104,8 @@ static void add_offer(struct writer *writer, const struct edge *edge, enum ms_of
     struct ms_attempt_part *part =
         ms_attempt_offer(writer->builder, writer->channel, edge->peer, view, 0, rkey);
 
+    if (rkey->is_vmm && ms_gate_is_captured(writer->builder->gate))
+        writer->attempt->traits |= MS_OFFERS_VMM;
     if (part)
         part->place =
             place_of(writer, writer->channel->rank, edge->peer, edge->lane) * MS_OFFER_KINDS + kind;
@@ -185,14 +187,6 @@ static bool is_plain(const struct writer *writer, size_t unit)
     return bits % unit == 0;
 }
 
-static bool knows_all_offers(const struct ms_attempt *attempt)
-{
-    for (unsigned i = attempt->puts; i < attempt->sends; i++)
-        if (attempt->parts[i].registration)
-            return false;
-    return true;
-}
-
 static unsigned blocks_for(size_t bytes, size_t each)
 {
     return (unsigned)MS_MAX((bytes + each - 1) / each, 1);
@@ -211,8 +205,7 @@ static void choose_large(struct writer *writer, bool may_be_plain)
     writer->builder->attempt.kind = MS_ATTEMPT_LARGE_COLLECTIVE;
     writer->builder->blocks = writer->load <= SMALL_GRID_BYTES ? MS_MIN(blocks, MS_SMALL_GRID) : blocks;
     if (!expects_rings(writer)) {
-        if (may_be_plain && writer->builder->blocks <= MS_SMALL_GRID &&
-            knows_all_offers(&writer->builder->attempt))
+        if (may_be_plain && writer->builder->blocks <= MS_SMALL_GRID)
             writer->attempt->traits |= MS_IS_PLAIN;
         return;
     }
@@ -479,6 +472,7 @@ bool ms_edges_add(struct ms_gate_builder *builder, const struct ms_channel *chan
     writer.channel = channel;
     writer.plan = plan;
     writer.attempt = &builder->attempt.collective;
+    writer.attempt->withdrawals = ms_registration_withdrawals;
     writer.count = 0;
     writer.moved = writer.pushed = 0;
     writer.failed = false;

@@ -178,6 +178,7 @@ struct ms_channel_state {
 struct ms_route_state {
     struct ms_channel_state channels[MS_CHANNELS];
     uint64_t general_gates; /* that have had the engine start what an attempt could overtake */
+    uint64_t withdrawals;   /* see kernel_route/transport/registration.h */
     uint64_t ring_lock;
 };
 
@@ -301,7 +302,8 @@ enum ms_collective_trait {
     MS_CANNOT_OFFER = 64,
     MS_OFFERS_RING = 128,
     MS_IS_PLAIN = 256, /* see plain_kernel.h */
-    MS_HAS_SMALL_GRID = 512 /* at most MS_SMALL_GRID blocks, with little to do for each */
+    MS_OFFERS_VMM = 512, /* in a graph */
+    MS_HAS_SMALL_GRID = 1024 /* at most MS_SMALL_GRID blocks, with little to do for each */
 };
 
 struct ms_collective_attempt {
@@ -310,6 +312,7 @@ struct ms_collective_attempt {
     uint32_t number;         /* if it is numbered, the collectives that come before it */
     uint32_t one_shot_bytes; /* a longer part is offered, or goes through the rings */
     uint32_t longest; /* of the parts, or in a large reduction, of all shares */
+    uint32_t withdrawals; /* of registrations, when this was planned */
     uint16_t copied; /* a bit for each edge whose copy between mapped buffers this rank makes */
     uint16_t traits;
     uint8_t sequence;

@@ -241,6 +241,18 @@ MS_SHARED_CODE void ms_dismiss_helpers(const ms_attempt *attempt)
         dismiss_helpers(attempt->slot);
 }
 
+/* One load from each line of the constant cache. */
+MS_SHARED_CODE void ms_fetch_argument(const ms_attempt *attempt, unsigned parts)
+{
+    uint32_t any = 0;
+
+#pragma unroll
+    for (unsigned at = 0; at < ms_attempt_bytes(parts); at += 64)
+        any |= *(const uint32_t *)((const char *)attempt + at);
+    if (any == UINT32_MAX) /* which only keeps the loads */
+        __nanosleep(0);
+}
+
 MS_SHARED_CODE void ms_stop_waiting(void)
 {
     let_next_kernel_begin();
@@ -262,6 +274,7 @@ static __device__ __forceinline__ void help_or_serve(const ms_slot_view &slot)
 template <bool HasMessages>
 static __device__ __forceinline__ void attempt_with_helpers(const ms_attempt *attempt)
 {
+    ms_fetch_argument(attempt, 0);
     await_earlier_kernel();
     if (threadIdx.x == MS_THREADS - WARP - 1)
         begin_relay_state(attempt->slot, &the_relay_state);

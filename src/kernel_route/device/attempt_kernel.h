@@ -134,6 +134,8 @@ MS_SHARED_CODE void ms_dismiss_helpers(const struct ms_attempt *attempt);
 
 MS_SHARED_CODE void ms_sync(void);
 MS_SHARED_CODE bool ms_any(bool claim); /* also a ms_sync() */
+/* Has the launch's argument at hand by the time that the stream's earlier work has ended. */
+MS_SHARED_CODE void ms_fetch_argument(const struct ms_attempt *attempt, unsigned parts);
 MS_SHARED_CODE void ms_load_parts(const struct ms_attempt *attempt, struct ms_run *run);
 /* Does the batch with the other blocks, which leave after the last. Starts with a ms_sync(). */
 MS_SHARED_CODE void ms_run_batch(const struct ms_attempt *attempt, struct ms_run *run, bool is_last);
@@ -284,20 +286,23 @@ MS_SHARED_CODE void ms_learn_peers(const struct ms_attempt *attempt)
     }
 }
 
+/* For one thread: a peer's address less ours, plus 1; or 0 if it has no mapping. */
+MS_SHARED_CODE uint64_t ms_shift(const struct ms_attempt *attempt, unsigned registration)
+{
+    return registration ? ms_peek((const uint64_t *)attempt->registrations + registration) : 1;
+}
+
 /* The leader's: turns the offers' addresses into the peers'. False in the lanes where those have
  * not mapped them. */
 MS_SHARED_CODE bool ms_translate(const struct ms_attempt *attempt, struct ms_run *run)
 {
-    const uint64_t *registrations = (const uint64_t *)attempt->registrations;
     bool lacks = false;
 
     for (unsigned first = attempt->puts; first < attempt->sends; first += 32)
         MS_FOR_LANES(lane, attempt->sends - first < 32 ? attempt->sends - first : 32) {
             const struct ms_attempt_part *part = &attempt->parts[first + lane];
-            const uint64_t data =
-                part->registration ? ms_peek(&registrations[part->registration]) : 1;
-            const uint64_t layout =
-                part->layout_registration ? ms_peek(&registrations[part->layout_registration]) : 1;
+            const uint64_t data = ms_shift(attempt, part->registration);
+            const uint64_t layout = ms_shift(attempt, part->layout_registration);
 
             run->offers[first + lane].at = part->source.at + data - 1;
             run->offers[first + lane].layout = part->source.layout + layout - 1;

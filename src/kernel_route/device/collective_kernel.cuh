@@ -332,18 +332,6 @@ MS_SHARED_CODE void ms_copy_plain(const ms_attempt *attempt, const ms_run *run, 
 
 /* ---- The whole ---- */
 
-/* One load from each line of the constant cache. */
-MS_SHARED_CODE void ms_fetch_argument(const ms_attempt *attempt, unsigned parts)
-{
-    uint32_t any = 0;
-
-#pragma unroll
-    for (unsigned at = 0; at < ms_attempt_bytes(parts); at += 64)
-        any |= *(const uint32_t *)((const char *)attempt + at);
-    if (any == UINT32_MAX) /* which only keeps the loads */
-        __nanosleep(0);
-}
-
 /* The first so many blocks go on as the copy kernel. */
 template <bool Reduces> MS_ASIDE void serve_after_collective(ms_slot_view slot, unsigned servers)
 {

@@ -42,6 +42,13 @@ MS_SHARED_CODE struct ms_source ms_source_of_cells(struct ms_cells read)
     return source;
 }
 
+/* For one thread. False once the program has remapped some memory since this was captured. */
+MS_SHARED_CODE bool ms_are_offers_current(const struct ms_attempt *attempt)
+{
+    return !ms_collective_has(attempt, MS_OFFERS_VMM) ||
+           ms_peek(&ms_route_of(attempt)->withdrawals) == attempt->collective.withdrawals;
+}
+
 /* The first block's leader's. A ring that another stream's kernel has is as good as none. */
 MS_SHARED_CODE void ms_send_offers(const struct ms_attempt *attempt, struct ms_run *run,
                                    uint64_t verdict)
@@ -415,7 +422,7 @@ MS_ASIDE void ms_take_short_edges(const struct ms_attempt *attempt, const struct
 MS_SHARED_CODE uint64_t ms_exchange_offers(const struct ms_attempt *attempt, struct ms_run *run)
 {
     const bool offers = MS_LEADS && !ms_block();
-    const bool can_offer = offers && !ms_warp_any(!ms_translate(attempt, run));
+    const bool can_offer = offers && !ms_warp_any(!ms_translate(attempt, run) || !ms_are_offers_current(attempt));
     uint64_t verdict = ms_enter_collective(attempt, run);
 
     if (verdict & MS_ENTERED && can_offer)

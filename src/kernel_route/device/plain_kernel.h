@@ -29,9 +29,6 @@ MS_SHARED_CODE void ms_store_plain(const struct ms_attempt_part *part, uint32_t 
 MS_SHARED_CODE void ms_copy_plain(const struct ms_attempt *attempt, const struct ms_run *run,
                                   unsigned most);
 
-/* Has the launch's argument at hand by the time that the stream's earlier work has ended. */
-MS_SHARED_CODE void ms_fetch_argument(const struct ms_attempt *attempt, unsigned parts);
-
 /* ---- For one thread ---- */
 
 MS_SHARED_CODE bool ms_is_plain(const struct ms_attempt *attempt)
@@ -239,12 +236,19 @@ MS_SHARED_CODE bool ms_try_one_shot(const struct ms_attempt *attempt, bool reduc
 
 /* ---- Between mapped buffers. A thread of the first warp has each part. ---- */
 
-/* Gives the first verdict, or 0. */
+MS_SHARED_CODE const struct ms_attempt_part *ms_offer_at(const struct ms_attempt *attempt,
+                                                         unsigned index)
+{
+    return &attempt->parts[attempt->puts + index < attempt->sends ? attempt->puts + index : 0];
+}
+
+/* Gives the first verdict, or 0. The shift is that of the thread's offer. */
 MS_SHARED_CODE uint64_t ms_offer_plainly(const struct ms_attempt *attempt, struct ms_run *run,
-                                         unsigned index)
+                                         unsigned index, uint64_t shift)
 {
     const bool has_offer = attempt->puts + index < attempt->sends;
-    const struct ms_attempt_part *offer = &attempt->parts[has_offer ? attempt->puts + index : 0];
+    const struct ms_attempt_part *offer = ms_offer_at(attempt, index);
+    const struct ms_source offered = {offer->source.at + shift - 1, 0};
     struct ms_device_inbox *offered_to = ms_load_inbox(attempt, offer->peer);
     struct ms_device_inbox *inbox = ms_load_inbox(attempt, index / 2);
     struct ms_collective_run entry;
@@ -252,7 +256,7 @@ MS_SHARED_CODE uint64_t ms_offer_plainly(const struct ms_attempt *attempt, struc
 
     if (verdict && !ms_block() && has_offer)
         ms_put_vector(ms_half_of(offered_to, verdict)->cells, offer->place, ms_cell_tag(verdict),
-                      ms_vector_of_source(offer->source));
+                      ms_vector_of_source(offered));
     if (verdict && !ms_block() && index % 2)
         ms_send_header(attempt, inbox, verdict,
                        ms_collective_has(attempt, MS_RECEIVES_LONG) ? MS_LACKS_RING : 0);
@@ -319,9 +323,15 @@ MS_SHARED_CODE bool ms_try_mapped(const struct ms_attempt *attempt, struct ms_ru
         return false;
     ms_try_lock(attempt);
     ms_fetch_argument(attempt, 4 * most);
+    MS_FOR(i, attempt->puts) {
+        run->offers[i].at = ms_block() ? 1 : ms_shift(attempt, ms_offer_at(attempt, i)->registration);
+        is_ready = is_ready && run->offers[i].at && (ms_block() || ms_are_offers_current(attempt));
+    }
+    if (ms_any(!is_ready))
+        return false;
     ms_await_stream();
     MS_FOR(i, attempt->puts) {
-        verdict = ms_offer_plainly(attempt, run, i);
+        verdict = ms_offer_plainly(attempt, run, i, run->offers[i].at);
         is_ready = is_ready && verdict;
     }
     MS_FOR(i, attempt->puts)

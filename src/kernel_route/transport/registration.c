@@ -4,9 +4,13 @@
 
 #include "kernel_route/transport/registration.h"
 
+#include <pthread.h>
+
+#include "device/copier.h"
 #include "transport/ipc.h"
 #include "util/map.h"
 #include "util/memory.h"
+#include "util/worker.h"
 
 enum {
     REGISTRATIONS = 1 << 13
@@ -42,6 +46,7 @@ struct registration {
 
 _Atomic(struct ms_device *) ms_home;
 _Atomic uint64_t *ms_registration_table;
+_Atomic uint32_t ms_registration_withdrawals;
 
 static struct ms_lock lock = {.rank = MS_LOCK_TABLE};
 static struct ms_map by_key;
@@ -135,6 +140,21 @@ void ms_registrations_ask(const struct ms_registrations *registrations)
     }
 }
 
+static void show_withdrawals(struct ms_job *job)
+{
+    static pthread_mutex_t in_order = PTHREAD_MUTEX_INITIALIZER;
+    struct ms_device *home = ms_home;
+
+    free(job);
+    pthread_mutex_lock(&in_order);
+    const uint64_t count = ms_registration_withdrawals;
+    if (home &&
+        ms_copy_now((struct ms_view){.at = (char *)&home->zeroed->route.withdrawals, .device = home},
+                    ms_view_of_host(&count), sizeof count))
+        ms_error_forget(); /* the context is gone, and its graphs with it */
+    pthread_mutex_unlock(&in_order);
+}
+
 /* The peer's mapping has other pieces than the program by now. It stays, since an offer may still
  * be on its way, but later ones are left to the general route. */
 static void withdraw_if_remapped(struct registration *registration)
@@ -142,8 +162,15 @@ static void withdraw_if_remapped(struct registration *registration)
     if (registration->state != GRANTED ||
         registration->version == ms_endpoint_export_version(ms_self, &registration->rkey))
         return;
+
+    struct ms_job *job = ms_calloc(1, sizeof *job);
+    if (!job) /* until the next expiry */
+        return;
     ms_registration_table[registration->number] = 0;
     registration->state = REFUSED;
+    ms_registration_withdrawals++;
+    job->run = show_withdrawals;
+    ms_worker_submit(job);
 }
 
 void ms_registration_expire(void)

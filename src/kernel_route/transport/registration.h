@@ -21,6 +21,10 @@ extern _Atomic(struct ms_device *) ms_home;
 /* Pinned, by number: the peer's address less ours, plus 1; or 0 while the peer has no mapping. */
 extern _Atomic uint64_t *ms_registration_table;
 
+/* How many of those have gone back to 0 while gates held them, as when VMM memory is remapped. The
+ * home's struct ms_route_state follows this. */
+extern _Atomic uint32_t ms_registration_withdrawals;
+
 /* Makes the device the home. For one thread at a time. */
 int ms_registration_open(struct ms_device *device);
 
