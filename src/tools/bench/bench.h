@@ -123,6 +123,8 @@ struct method {
     bool staged;     /* copies through pinned buffers */
     bool replayed;   /* is captured once and launched as a graph */
     bool persistent; /* makes its requests once, and starts them in each step */
+    bool grouped;    /* puts a step's messages into one group */
+    bool registered; /* has its buffers in NCCL's symmetric windows */
 };
 
 extern const struct method methods[]; /* ends with a NULL name */
@@ -134,6 +136,9 @@ MPI_Comm method_comm(const struct method *method);
 extern const struct calls calls_nccl; /* has no datatypes and no windows */
 
 const char *nccl_open(void);
+const char *nccl_open_with_windows(void);
+/* Collective. A registered buffer, which nccl_close() frees. There can be two. */
+float *nccl_alloc_window(size_t count);
 void nccl_close(void);
 
 /* operations.c */

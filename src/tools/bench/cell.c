@@ -20,6 +20,15 @@ struct cell {
     int steps_per_launch;
 };
 
+static void issue(struct cell *cell)
+{
+    if (cell->method->grouped)
+        MPIX_Stream_group_start(job.stream);
+    cell->workload->operation->issue(&cell->transfer);
+    if (cell->method->grouped)
+        MPIX_Stream_group_end(job.stream);
+}
+
 static void step(struct cell *cell)
 {
     const struct device *device = job.device;
@@ -35,7 +44,7 @@ static void step(struct cell *cell)
     if (!cell->method->ordered)
         device->synchronize();
 
-    workload->operation->issue(&cell->transfer);
+    issue(cell);
 
     if (staged && cell->wire_recv_count)
         device->copy(cell->wire_recv, cell->transfer.recv, cell->wire_recv_count);
@@ -163,7 +172,7 @@ struct timing timing_of(double *samples, int count)
 
 static bool method_takes(const struct method *method, const struct workload *workload)
 {
-    if (method->persistent && !workload->messages)
+    if ((method->persistent || method->grouped) && !workload->messages)
         return false;
     if (workload->local)
         return method->ordered && !method->peer;

@@ -73,6 +73,12 @@ const struct method methods[] = {
      .ordered = true},
     {"nccl-graph", "peer: NCCL, captured once and replayed", &calls_nccl, nccl_open, .peer = true,
      .ordered = true, .replayed = true},
+    {"nccl-window", "peer: NCCL, with its buffers registered as symmetric windows", &calls_nccl,
+     nccl_open_with_windows, .peer = true, .ordered = true, .registered = true},
+    {"nccl-window-graph", "peer: the same, captured once and replayed", &calls_nccl,
+     nccl_open_with_windows, .peer = true, .ordered = true, .replayed = true, .registered = true},
+    {"grouped", "exchanges whose enqueue calls are one group", &calls_enqueue, .ordered = true,
+     .grouped = true},
     {0},
 };
 

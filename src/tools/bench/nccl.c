@@ -11,11 +11,33 @@ static struct ms_nccl_calls nccl; /* only those that load() finds */
 static void *nccl_comm, *stream;
 static bool in_group;
 
+/* From NCCL 2.27 on. */
+enum {
+    WINDOW_IS_SYMMETRIC = 1,
+    MOST_WINDOWS = 2
+};
+
+static struct {
+    int (*MemAlloc)(void **, size_t);
+    int (*MemFree)(void *);
+    int (*CommWindowRegister)(void *, void *, size_t, void **, int);
+    int (*CommWindowDeregister)(void *, void *);
+} windows;
+
+static struct {
+    void *buffer, *handle;
+} registered[MOST_WINDOWS];
+static int registered_count;
+
 static bool load(void)
 {
     void *library = dlopen("libnccl.so.2", RTLD_NOW);
 
-#define FIND(name) (*(void **)&nccl.name = dlsym(library, "nccl" #name))
+#define FIND_IN(table, name) (*(void **)&(table).name = dlsym(library, "nccl" #name))
+#define FIND(name) FIND_IN(nccl, name)
+    if (library && FIND_IN(windows, MemAlloc) && FIND_IN(windows, MemFree) &&
+        FIND_IN(windows, CommWindowDeregister))
+        FIND_IN(windows, CommWindowRegister);
     return library && FIND(GetErrorString) && FIND(GetUniqueId) && FIND(CommInitRank) &&
            FIND(CommDestroy) && FIND(GroupStart) && FIND(GroupEnd) && FIND(Send) && FIND(Recv) &&
            FIND(AllReduce) && FIND(Broadcast) && FIND(AllGather) && FIND(ReduceScatter);
@@ -49,8 +71,30 @@ const char *nccl_open(void)
     return "ranks that NCCL accepts; NCCL_DEBUG=WARN says why it refused these";
 }
 
+const char *nccl_open_with_windows(void)
+{
+    const char *lacking = nccl_open();
+
+    return lacking || !job_any(!windows.CommWindowRegister) ? lacking : "NCCL 2.27 or later";
+}
+
+float *nccl_alloc_window(size_t count)
+{
+    void **buffer = &registered[registered_count].buffer;
+    void **handle = &registered[registered_count++].handle;
+    const size_t bytes = (size_t)job_max((double)(count * sizeof(float)));
+
+    check(windows.MemAlloc(buffer, bytes));
+    check(windows.CommWindowRegister(nccl_comm, *buffer, bytes, handle, WINDOW_IS_SYMMETRIC));
+    return *buffer;
+}
+
 void nccl_close(void)
 {
+    for (int i = 0; i < registered_count; i++) {
+        check(windows.CommWindowDeregister(nccl_comm, registered[i].handle));
+        check(windows.MemFree(registered[i].buffer));
+    }
     if (nccl_comm)
         check(nccl.CommDestroy(nccl_comm));
 }

@@ -41,7 +41,7 @@ void options_print_help(void)
         printf("  %-16s%s\n", operation->name, operation->summary);
     puts("\nMethods:");
     for (const struct method *method = methods; method->name; method++)
-        printf("  %-16s%s\n", method->name, method->summary);
+        printf("  %-19s%s\n", method->name, method->summary);
 }
 
 __attribute__((format(printf, 2, 3))) static bool refuse(struct options *options,

@@ -19,7 +19,7 @@ enum {
 
 /* By the method's place in its table, so that it has one color in every picture. */
 static const char *const colors[] = {"#0b5cad", "#3aa0e8", "#7048b8", "#0f8b8d", "#c2408c",
-                                     "#b8541a", "#6b6b6b", "#2f7d1e", "#86b817"};
+                                     "#b8541a", "#6b6b6b", "#2f7d1e", "#86b817", "#144d0a", "#c9a400", "#d11a1a"};
 
 /* The rows of one operation, from the smallest size up, and the powers of ten that their times
  * span. */

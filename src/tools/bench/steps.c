@@ -78,14 +78,17 @@ static size_t larger(size_t a, size_t b)
     return a > b ? a : b;
 }
 
+/* Gives those in NCCL's windows too, if a method has them. */
 static struct buffers alloc_buffers(const struct row *rows, int count,
-                                    const struct options *options)
+                                    const struct options *options, struct buffers *in_windows)
 {
     size_t whole = 1, packed = 1, pinned = 1;
-    bool staged = false;
+    bool staged = false, registered = false;
 
-    for (int i = 0; i < options->method_count; i++)
+    for (int i = 0; i < options->method_count; i++) {
         staged |= options->methods[i]->staged;
+        registered |= options->methods[i]->registered;
+    }
 
     for (int i = 0; i < count; i++) {
         const struct workload *workload = &rows[i].workload;
@@ -100,7 +103,7 @@ static struct buffers alloc_buffers(const struct row *rows, int count,
             pinned = larger(pinned, span);
     }
 
-    return (struct buffers){
+    const struct buffers buffers = {
         .send = job.device->alloc(whole),
         .recv = job.device->alloc(whole),
         .packed_send = job.device->alloc(packed),
@@ -108,6 +111,12 @@ static struct buffers alloc_buffers(const struct row *rows, int count,
         .pinned_send = job.device->alloc_pinned(pinned),
         .pinned_recv = job.device->alloc_pinned(pinned),
     };
+    *in_windows = buffers;
+    if (registered) {
+        in_windows->send = nccl_alloc_window(whole);
+        in_windows->recv = nccl_alloc_window(whole);
+    }
+    return buffers;
 }
 
 static void free_buffers(const struct buffers *buffers)
@@ -118,6 +127,11 @@ static void free_buffers(const struct buffers *buffers)
     job.device->free(buffers->packed_recv);
     job.device->free_pinned(buffers->pinned_send);
     job.device->free_pinned(buffers->pinned_recv);
+}
+
+static int columns_of(const struct method *method)
+{
+    return (int)larger(TIME_COLUMNS, strlen(method->name) + 1);
 }
 
 static void print_heading(const struct options *options)
@@ -134,7 +148,7 @@ static void print_heading(const struct options *options)
     for (int i = 0; i < options->method_count; i++) {
         const struct method *method = options->methods[i];
 
-        job_print("%*s%*s", TIME_COLUMNS, method->name, method->peer ? 0 : RATIO_COLUMNS, "");
+        job_print("%*s%*s", columns_of(method), method->name, method->peer ? 0 : RATIO_COLUMNS, "");
     }
     job_print("\n");
     job_print_csv("operation,bytes,ranks,method,median_us,min_us,max_us,ratio_to_peer,verified\n");
@@ -172,7 +186,7 @@ static void print_cell(const struct workload *workload, const struct method *met
             snprintf(bracketed, sizeof bracketed, " (%.2f)", cell->median / peer);
         }
     }
-    job_print("%*s", TIME_COLUMNS, time);
+    job_print("%*s", columns_of(method), time);
     if (!method->peer)
         job_print("%-*s", RATIO_COLUMNS, bracketed);
 
@@ -210,9 +224,9 @@ static void print_packing_ratio(const struct row *typed, const struct row *packe
     job_print("%-*s", NAME_COLUMNS + SIZE_COLUMNS, "  datatype / packed");
     for (int i = 0; i < options->method_count; i++) {
         if (typed->cells[i].median > 0)
-            job_print("%*.2fx", TIME_COLUMNS - 1, typed->cells[i].median / packed->cells[i].median);
+            job_print("%*.2fx", columns_of(options->methods[i]) - 1, typed->cells[i].median / packed->cells[i].median);
         else
-            job_print("%*s", TIME_COLUMNS, "-");
+            job_print("%*s", columns_of(options->methods[i]), "-");
         job_print("%*s", options->methods[i]->peer ? 0 : RATIO_COLUMNS, "");
     }
     job_print("\n");
@@ -246,12 +260,15 @@ bool steps_run(const struct options *given)
 
     FILE *plot = options.plot && job.rank == 0 ? job_create_file(options.plot) : NULL;
     struct row *rows = plan_rows(&options, &count);
-    struct buffers buffers = alloc_buffers(rows, count, &options);
+    struct buffers in_windows;
+    struct buffers buffers = alloc_buffers(rows, count, &options, &in_windows);
 
     print_heading(&options);
     for (struct row *row = rows; row < rows + count; row++) {
         for (int i = 0; i < options.method_count; i++) {
-            row->cells[i] = cell_measure(&row->workload, options.methods[i], &buffers, &options);
+            const struct method *method = options.methods[i];
+
+            row->cells[i] = cell_measure(&row->workload, method, method->registered ? &in_windows : &buffers, &options);
             right &= !row->cells[i].wrong;
         }
         print_row(row, &options);
