@@ -3,6 +3,7 @@
 
 #include "device/copier.h"
 
+#include <pthread.h>
 #include <string.h>
 
 #include "util/error.h"
@@ -262,11 +263,25 @@ static int run_on(struct ms_copier *copier, struct ms_device *device, void (*idl
     return err;
 }
 
+/* Without the kernels, a stream waits for these copies. Under MPS, a second private queue that is
+ * busy at once may get that stream's hardware queue, and be stuck. So the threads take turns. */
+static int run_in_turn(struct ms_copier *copier, struct ms_device *device, void (*idle)(void))
+{
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+
+    pthread_mutex_lock(&turn);
+    int err = run_on(copier, device, idle);
+    pthread_mutex_unlock(&turn);
+    return err;
+}
+
 int ms_copier_run(struct ms_copier *copier, void (*idle)(void))
 {
     int err = MPI_SUCCESS;
 
-    while (!err && !ms_copier_is_empty(copier))
-        err = run_on(copier, ms_copy_device(&copier->copies[copier->first]), idle);
+    while (!err && !ms_copier_is_empty(copier)) {
+        struct ms_device *device = ms_copy_device(&copier->copies[copier->first]);
+        err = (device->has_kernels ? run_on : run_in_turn)(copier, device, idle);
+    }
     return err;
 }

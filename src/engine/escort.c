@@ -3,7 +3,6 @@
 
 #include "engine/escort.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "device/cpu.h"
@@ -78,7 +77,6 @@ static int hold_stream(struct ms_gate *gate, const struct ms_place *place)
     void *escort = gate->stream->escort;
 
     int err = escort ? MPI_SUCCESS : ms_backend_cpu.open_queue(NULL, &escort);
-    if (!gate->stream->escort && getenv("MSX_PRE")) { void *qs[4]; for (int i = 0; i < 4; i++) ms_must(ms_device_get_queue(device, &qs[i])); for (int i = 0; i < 4; i++) ms_device_put_queue(device, qs[i]); }
     gate->stream->escort = escort;
     if (err || (err = ms_pool_get(&device->pinned, sizeof(struct words), &gate->doorbell)))
         return err;
