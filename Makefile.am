@@ -6,7 +6,7 @@ ACLOCAL_AMFLAGS = -I maint/m4
 DEFS = @DEFS@ -D_GNU_SOURCE @OVERLAY_CPPFLAGS@
 AM_CPPFLAGS = -I$(top_srcdir)/include/mpistream -I$(top_srcdir)/include
 AM_CFLAGS = -std=c11 -pthread -Wall -Wextra $(WERROR_CFLAGS)
-AM_NVCCFLAGS = -std=c++17 -Xcompiler -fPIC,-Wall,-Wextra $(WERROR_NVCCFLAGS)
+AM_NVCCFLAGS = -std=c++17 --threads 0 -Xcompiler -fPIC,-Wall,-Wextra $(WERROR_NVCCFLAGS)
 
 lib_LTLIBRARIES =
 bin_PROGRAMS =

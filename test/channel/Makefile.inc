@@ -19,5 +19,7 @@ test_channel_group_is_one_launch_SOURCES = test/channel/group_is_one_launch.c $(
 test_channel_kernels_need_no_engine_SOURCES = test/channel/kernels_need_no_engine.c $(freeze_sources)
 test_channel_memory_is_bounded_SOURCES = test/channel/memory_is_bounded.c $(freeze_sources)
 
+EXTRA_DIST += test/models/check.sh test/models/collectives.pml test/models/list \
+	test/models/matching.pml
 EXTRA_DIST += test/channel/background_leaves_gpu.sh \
 	test/channel/legacy_calls_are_counted.sh test/channel/list
