@@ -53,7 +53,7 @@ struct ms_choice {
 extern const struct ms_choice ms_choices[], ms_team_choices[];
 extern const unsigned ms_most_segments;
 
-/* Sets the plan's choice, segments and owners. */
+/* Sets the plan's choice, owners, and all about its segments. */
 void ms_select(struct ms_plan *plan, const struct ms_comm *comm);
 
 const struct ms_choice *ms_select_for_team(int ranks, size_t bytes, bool widens);
@@ -94,9 +94,9 @@ void ms_team_allgather(struct ms_schedule *schedule, struct ms_team team, void *
 /* The part of bytes that a member reduces, which is empty for those past the owners. */
 struct ms_range ms_reduce_share(const struct ms_plan *plan, size_t bytes, int owners, int index);
 
-/* Whether a reduction that has been selected can do with one window of staging, however long it is.
- */
-bool ms_reduce_may_take_rounds(const struct ms_plan *plan, const struct ms_group *group);
+/* The schedule's part of the input, in host memory and not packed; and the steps that follow. */
+struct ms_view ms_reduce_host_input(struct ms_schedule *schedule);
+void ms_reduce_on_host(struct ms_schedule *schedule, struct ms_view input);
 
 /* Host memory for packed bytes of the reduction's elements. */
 struct ms_view ms_reduce_scratch(struct ms_schedule *schedule, size_t bytes, bool pinned);

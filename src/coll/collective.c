@@ -13,8 +13,7 @@
 #include "util/memory.h"
 
 enum {
-    TAGS_PER_SEGMENT = 2, /* one for each edge */
-    SEGMENT_GRAIN = 256   /* elements; segments stay aligned */
+    TAGS_PER_SEGMENT = 2 /* one for each edge */
 };
 
 static const struct ms_task_ops collective_ops;
@@ -64,6 +63,18 @@ struct ms_view ms_collective_source(const struct ms_task *task, const struct ms_
                       : end->buffer.view;
 }
 
+const struct ms_rkey *ms_collective_rkey(struct ms_schedule *schedule, const struct ms_end *end,
+                                         size_t first)
+{
+    if (!first || end->buffer.view.layout)
+        return first ? NULL : &end->rkey;
+
+    struct ms_rkey *rkey = (void *)ms_schedule_scratch(schedule, sizeof *rkey, false).at;
+    *rkey = end->rkey;
+    rkey->offset += first;
+    return rkey;
+}
+
 /* One move covers sends that follow each other in memory. */
 static int pack(struct ms_task *task, struct ms_copier *early)
 {
@@ -105,8 +116,23 @@ void ms_collective_estimate_staging(struct ms_collective *collective)
         estimate->blocks = ms_copier_blocks(task->device, bytes, true);
         estimate->bytes += bytes;
         for (unsigned i = 0; i < segments && bytes > MS_EAGER_BYTES; i++)
-            ms_task_reserve(task, &task->device->pinned, bytes / segments + (64 << 10));
+            ms_task_reserve(task, &task->device->pinned,
+                            MS_MIN(bytes, plan->segment_bytes) + (64 << 10));
     }
+}
+
+/* The bytes from a schedule's segment to its next one. */
+static size_t stride_of(const struct ms_plan *plan)
+{
+    return (size_t)plan->segments * plan->segment_bytes;
+}
+
+/* An algorithm estimates the segments that are under way at once. */
+static void estimate_later_segments(const struct ms_plan *plan, struct ms_estimate *estimate)
+{
+    if (plan->length > stride_of(plan))
+        estimate->wait_launches += (unsigned)((plan->length - 1) / stride_of(plan)) *
+                                   (estimate->start_launches + estimate->wait_launches);
 }
 
 static int prepare(struct ms_task *task, const struct ms_place *place)
@@ -134,6 +160,7 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
     if (!err && plan->early_bytes)
         err = ms_pool_get_host(task->device, plan->early_bytes, &collective->early);
     plan->choice->algorithm->estimate(collective);
+    estimate_later_segments(plan, &task->estimate);
 
     /* Whether a send can be offered as it is, is settled only at the start. */
     for (size_t i = 0; i < plan->send_count && !plan->blocking; i++)
@@ -151,6 +178,31 @@ static void finish(struct ms_collective *collective)
         ms_channel_publish(collective->task.comm);
     }
     ms_task_complete(&collective->task);
+}
+
+static void begin_segment(struct ms_schedule *schedule, size_t first)
+{
+    const struct ms_plan *plan = schedule->plan;
+
+    schedule->range.first = MS_MIN(first, plan->length);
+    schedule->range.bytes = MS_MIN(plan->segment_bytes, plan->length - schedule->range.first);
+    plan->choice->algorithm->build(schedule);
+    schedule->opening = schedule->length;
+}
+
+static bool has_next_segment(const struct ms_schedule *schedule)
+{
+    return schedule->plan->length - schedule->range.first > stride_of(schedule->plan);
+}
+
+/* True if the schedule was through, and has begun another segment. */
+static bool go_on(struct ms_schedule *schedule)
+{
+    if (!schedule->done || !has_next_segment(schedule))
+        return false;
+    ms_schedule_clear(schedule);
+    begin_segment(schedule, schedule->range.first + stride_of(schedule->plan));
+    return true;
 }
 
 /* After its segments have advanced. True if it has to be polled. */
@@ -180,8 +232,11 @@ static bool poll_segments(struct ms_task *task)
 {
     struct ms_collective *collective = ms_collective_of(task);
 
-    for (int i = 0; i < collective->plan->segments; i++)
-        ms_schedule_advance(&collective->segments[i], NULL);
+    for (int i = 0; i < collective->plan->segments; i++) {
+        do
+            ms_schedule_advance(&collective->segments[i], NULL);
+        while (go_on(&collective->segments[i]));
+    }
     ms_engine_unwatch(task);
     return take_stock(collective);
 }
@@ -205,9 +260,6 @@ static void start(struct ms_task *task)
     const struct ms_plan *plan = collective->plan;
     const struct ms_group *group = task->comm->group;
     unsigned number = count_start(task->comm, plan);
-    size_t grain =
-        SEGMENT_GRAIN * (plan->reducer.layout ? MS_MAX(plan->reducer.layout->size, 1) : 1);
-    size_t share = (plan->bytes / (size_t)plan->segments / grain + 1) * grain;
 
     for (size_t i = 0; i < plan->send_count + plan->receive_count; i++)
         ms_buffer_prepared(&plan->ends[i].buffer);
@@ -220,10 +272,7 @@ static void start(struct ms_task *task)
         segment->context = task->comm->context - (plan->persistent ? 2 : 1);
         segment->tag =
             (int)((number * ms_most_segments + (unsigned)i) * TAGS_PER_SEGMENT & INT_MAX);
-        segment->range.first = MS_MIN((size_t)i * share, plan->bytes);
-        segment->range.bytes = MS_MIN(share, plan->bytes - segment->range.first);
-        plan->choice->algorithm->build(segment);
-        segment->opening = segment->length;
+        begin_segment(segment, (size_t)i * plan->segment_bytes);
     }
     poll_segments(task);
 }
@@ -236,8 +285,13 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 
     /* One segment's copies a batch, so that its messages leave while the next one's are made. */
     for (int i = 0; i < collective->plan->segments; i++) {
-        need |= ms_schedule_serve(&collective->segments[i], gate, may_copy);
-        may_copy = may_copy && !(collective->segments[i].pending && ms_gate_has_spare_launch(gate));
+        struct ms_schedule *segment = &collective->segments[i];
+
+        do
+            need |= ms_schedule_serve(segment, gate, may_copy);
+        while (go_on(segment));
+        need |= has_next_segment(segment) ? MS_NEED_COPIES | MS_NEED_HASTE : 0;
+        may_copy = may_copy && !(segment->pending && ms_gate_has_spare_launch(gate));
     }
 
     take_stock(collective);

@@ -32,10 +32,14 @@ struct ms_plan {
     struct ms_end *sends, *receives;
     size_t early_bytes;
 
-    /* A long collective is cut into segments, whose copies and messages overlap. */
     size_t bytes; /* of a broadcast, or of the input of a reduction */
+
+    /* A long collective is cut into segments, whose copies and messages overlap. So many are under
+     * way at once, and a schedule that is through with one goes on to another. */
     int segments;
-    bool may_take_rounds; /* see reduce_rounds.c */
+    size_t segment_bytes;
+    size_t length; /* that is cut: the bytes, or in a swap those of the longest block */
+    bool is_swap;  /* a blocking all-to-all in place */
 
     struct ms_reducer reducer;
     int owners;              /* the ranks of each node that reduce a share */
@@ -76,6 +80,10 @@ static inline bool ms_end_repeats(const struct ms_end *end, const struct ms_end 
 
 /* Where a schedule reads a send. */
 struct ms_view ms_collective_source(const struct ms_task *task, const struct ms_end *end);
+
+/* The rkey of an end, from so many bytes on; or NULL. It lasts as long as the schedule. */
+const struct ms_rkey *ms_collective_rkey(struct ms_schedule *schedule, const struct ms_end *end,
+                                         size_t first);
 
 /* Estimates copies of the buffers to and from the host, a launch for each segment. */
 void ms_collective_estimate_staging(struct ms_collective *collective);

@@ -131,6 +131,11 @@ static bool needs_copy(const struct ms_plan *plan, const struct ms_comm *comm,
     return ms_rndv_may_pack(end->buffer.bytes) || !can_map(comm->group, end);
 }
 
+static size_t longest_message(const struct ms_plan *plan, const struct ms_end *end)
+{
+    return plan->is_swap ? MS_MIN(end->buffer.bytes, plan->segment_bytes) : end->buffer.bytes;
+}
+
 static bool copies_on_device(const struct ms_plan *plan, const struct ms_group *group,
                              const struct ms_end *end)
 {
@@ -154,7 +159,7 @@ static void estimate_exchange(struct ms_collective *collective)
         bool on_device = copies_on_device(plan, group, end);
         if (!has_copy || !ms_end_repeats(end, plan->sends))
             ms_task_reserve(task, on_device ? &task->device->arena : &task->device->pinned,
-                            end->buffer.bytes);
+                            longest_message(plan, end));
         has_copy = task->estimate.outlasts = true;
         task->estimate.start_launches = MS_MAX(task->estimate.start_launches, 1);
         task->estimate.blocks += ms_copier_blocks(task->device, end->buffer.bytes, !on_device);
@@ -168,6 +173,7 @@ static void estimate_exchange(struct ms_collective *collective)
 static void copy_send(struct ms_schedule *schedule, const struct ms_end *end, struct ms_step *step)
 {
     struct ms_device *device = end->buffer.view.device;
+    struct ms_view source = step->from;
     struct ms_block *block = NULL;
 
     if (copies_on_device(schedule->plan, schedule->task->comm->group, end))
@@ -181,8 +187,35 @@ static void copy_send(struct ms_schedule *schedule, const struct ms_end *end, st
         ms_rkey_of_block(block, rkey);
         step->rkey = rkey;
     }
-    ms_schedule_copy(schedule, step->from, end->buffer.view, step->size);
+    ms_schedule_copy(schedule, step->from, source, step->size);
     schedule->steps[schedule->length - 1].is_early = true;
+}
+
+/* The message of an end; or in a swap, what this segment has of it. */
+static struct ms_step step_for(struct ms_schedule *schedule, const struct ms_end *end)
+{
+    bool sends = end < schedule->plan->receives;
+    struct ms_range range = {0, end->buffer.bytes};
+
+    if (schedule->plan->is_swap && schedule->plan->length > schedule->plan->segment_bytes)
+        range = ms_range_overlap(range, schedule->range);
+
+    struct ms_step step = {.kind = sends ? MS_STEP_SEND : MS_STEP_RECEIVE,
+                           .may_copy = true,
+                           .peer = end->peer,
+                           .edge = end->edge,
+                           .size = range.bytes,
+                           .rkey = ms_collective_rkey(schedule, end, range.first)};
+    *(sends ? &step.from : &step.to) =
+        ms_view_from(ms_collective_source(schedule->task, end), range.first);
+    return step;
+}
+
+/* The blocks of a swap may end in different segments. */
+static void add_message(struct ms_schedule *schedule, struct ms_step step)
+{
+    if (step.size || !schedule->range.first)
+        ms_schedule_add(schedule, step);
 }
 
 /* Every part is one message, so each pair of ranks finds its own best route. */
@@ -196,19 +229,13 @@ static void build_exchange(struct ms_schedule *schedule)
 
     for (size_t i = 0; i < plan->send_count; i++) {
         const struct ms_end *end = &plan->sends[i];
-        struct ms_view from = ms_collective_source(schedule->task, end);
 
-        sends[i] = (struct ms_step){.kind = MS_STEP_SEND,
-                                    .peer = end->peer,
-                                    .edge = end->edge,
-                                    .from = from,
-                                    .size = end->buffer.bytes,
-                                    .rkey = &end->rkey};
+        sends[i] = step_for(schedule, end);
         copied = ms_end_repeats(end, plan->sends) ? copied : NULL;
         if (needs_copy(plan, schedule->task->comm, end) && copied) {
             sends[i].from = copied->from;
             sends[i].rkey = copied->rkey;
-        } else if (needs_copy(plan, schedule->task->comm, end)) {
+        } else if (needs_copy(plan, schedule->task->comm, end) && sends[i].size) {
             copy_send(schedule, end, &sends[i]);
             copied = &sends[i];
         }
@@ -216,20 +243,13 @@ static void build_exchange(struct ms_schedule *schedule)
     }
     ms_schedule_fence(schedule);
 
-    for (const struct ms_end *end = plan->receives; end < plan->receives + plan->receive_count;
-         end++)
-        ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_RECEIVE,
-                                                   .may_copy = true,
-                                                   .peer = end->peer,
-                                                   .edge = end->edge,
-                                                   .to = end->buffer.view,
-                                                   .size = end->buffer.bytes,
-                                                   .rkey = &end->rkey});
+    for (size_t i = 0; i < plan->receive_count; i++)
+        add_message(schedule, step_for(schedule, &plan->receives[i]));
 
     /* Each rank starts with another peer, except where repeated edges have to stay in order. */
     size_t turn = ms_verb_has(plan->verb, MS_NEIGHBORLY) ? 0 : (size_t)group->rank + 1;
     for (size_t i = 0; i < plan->send_count; i++)
-        ms_schedule_add(schedule, sends[(i + turn) % plan->send_count]);
+        add_message(schedule, sends[(i + turn) % plan->send_count]);
 }
 
 const struct ms_algorithm ms_algorithm_exchange = {estimate_exchange, build_exchange};

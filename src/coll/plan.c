@@ -59,13 +59,6 @@ static void export_ends(struct ms_plan *plan, bool is_declared)
     }
 }
 
-/* Staging in place of its buffers would have to be as long, so its call counts as their life. */
-static bool is_long_whole_reduction(const struct ms_plan *plan)
-{
-    return ms_verb_has(plan->verb, MS_REDUCES) && plan->bytes > ms_staging_window() &&
-           !plan->may_take_rounds;
-}
-
 void ms_plan_refresh(struct ms_plan *plan, bool for_good)
 {
     for (struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++)
@@ -150,7 +143,6 @@ int ms_plan_create(const struct ms_call *call, const struct ms_parts *parts, str
     plan->bytes = ends ? plan->ends->buffer.bytes : 0;
     choose_early(plan);
     ms_select(plan, comm);
-    plan->may_take_rounds = ms_reduce_may_take_rounds(plan, comm->group);
-    export_ends(plan, plan->persistent || is_long_whole_reduction(plan));
+    export_ends(plan, plan->persistent);
     return MPI_SUCCESS;
 }

@@ -269,8 +269,7 @@ void ms_scan_by_doubling(struct ms_schedule *schedule, struct ms_operands on)
         ms_schedule_receive(schedule, self - 1, on.out, on.bytes);
 }
 
-/* The schedule's part of the input, in host memory and not packed. */
-static struct ms_view input(struct ms_schedule *schedule)
+struct ms_view ms_reduce_host_input(struct ms_schedule *schedule)
 {
     const struct ms_end *end = schedule->plan->sends;
     struct ms_view source =
@@ -285,18 +284,16 @@ static struct ms_view input(struct ms_schedule *schedule)
     return staged;
 }
 
-static void build(struct ms_schedule *schedule)
+void ms_reduce_on_host(struct ms_schedule *schedule, struct ms_view input)
 {
     const struct ms_plan *plan = schedule->plan;
     size_t bytes = plan->blocks ? plan->blocks[schedule->all.self].bytes : schedule->range.bytes;
     struct ms_view result = {0};
 
-    if (!schedule->range.bytes)
-        return;
     if (plan->receive_count)
         result = ms_view_from(plan->receives->buffer.view, schedule->range.first);
 
-    struct ms_operands on = {schedule->all, input(schedule), result, schedule->range.bytes,
+    struct ms_operands on = {schedule->all, input, result, schedule->range.bytes,
                              plan->verb == MS_REDUCE ? plan->root : MS_EVERYONE};
     if (result.device || !plan->receive_count)
         on.out = ms_reduce_scratch(schedule, bytes, result.device && bytes > MS_BATCH_BYTES / 2);
@@ -304,6 +301,12 @@ static void build(struct ms_schedule *schedule)
     ms_schedule_fence(schedule);
     if (result.device)
         ms_schedule_copy(schedule, result, on.out, bytes);
+}
+
+static void build(struct ms_schedule *schedule)
+{
+    if (schedule->range.bytes)
+        ms_reduce_on_host(schedule, ms_reduce_host_input(schedule));
 }
 
 const struct ms_algorithm ms_algorithm_host = {ms_collective_estimate_staging, build};

@@ -1,6 +1,6 @@
 /* Reductions between the two groups of an intercommunicator. Each rank that gets a result is sent
- * the other group's inputs, and reduces them: in device memory if it can, and else on the host. The
- * bits are the same, so that is its own choice. */
+ * the other group's inputs, a segment at a time, and reduces them: in device memory if it can, and
+ * else on the host. The bits are the same, so that is its own choice. */
 #include "config.h"
 
 #include "coll/algorithm.h"
@@ -19,7 +19,8 @@ static bool suits_kernels(const struct ms_task *task)
            !out->buffer.view.layout && plan->reducer.is_ours &&
            plan->reducer.layout->extent == (MPI_Aint)plan->reducer.layout->size &&
            (uintptr_t)out->at % plan->reducer.alignment == 0 && plan->bytes > MS_EAGER_BYTES &&
-           task->comm->remote.size <= MS_REDUCE_RANKS;
+           task->comm->remote.size <= MS_REDUCE_RANKS &&
+           ms_rndv_may_pack(MS_MIN(plan->bytes, plan->segment_bytes));
 }
 
 /* The ranks of the other group that get this rank's input. */
@@ -42,7 +43,7 @@ static void estimate(struct ms_collective *collective)
     for (int i = 0; i < to.size && !plan->sends->early; i++)
         ms_transfer_estimate(task, true, to.first + i, &plan->sends->buffer, &plan->sends->rkey);
     for (int i = 0; i < task->comm->remote.size && suits_kernels(task); i++)
-        ms_task_reserve(task, &task->device->arena, plan->bytes);
+        ms_task_reserve(task, &task->device->arena, MS_MIN(plan->bytes, plan->segment_bytes));
     task->estimate.wait_launches += 2;
     task->estimate.blocks += ms_copier_blocks(task->device, plan->bytes, false);
     task->estimate.bytes += plan->bytes;
@@ -54,7 +55,7 @@ static bool take_blocks(struct ms_schedule *schedule, struct ms_view *inputs, st
 {
     for (int i = 0; i < schedule->task->comm->remote.size; i++) {
         struct ms_block *block =
-            ms_pool_take(&schedule->task->device->arena, schedule->plan->bytes);
+            ms_pool_take(&schedule->task->device->arena, schedule->range.bytes);
         if (!block)
             return false;
         ms_schedule_keep(schedule, block, NULL);
@@ -65,41 +66,42 @@ static bool take_blocks(struct ms_schedule *schedule, struct ms_view *inputs, st
 }
 
 static void reduce_on_device(struct ms_schedule *schedule, const struct ms_view *inputs,
-                             struct ms_range own)
+                             struct ms_view result, size_t bytes)
 {
     struct ms_reduction *reduction =
-        ms_reduce_add_kernel(schedule, own.bytes, schedule->task->comm->remote.size);
+        ms_reduce_add_kernel(schedule, bytes, schedule->task->comm->remote.size);
 
     for (int i = 0; i < reduction->sources; i++)
-        reduction->at[i] = (uintptr_t)inputs[i].at + own.first;
-    reduction->at[reduction->sources] = (uintptr_t)schedule->plan->receives->at;
+        reduction->at[i] = (uintptr_t)inputs[i].at;
+    reduction->at[reduction->sources] = (uintptr_t)result.at;
     reduction->targets = 1;
 }
 
-static void reduce_on_host(struct ms_schedule *schedule, struct ms_view *inputs,
-                           struct ms_range own)
+static void reduce_on_host(struct ms_schedule *schedule, const struct ms_view *inputs,
+                           struct ms_view result, size_t bytes)
 {
     int last = schedule->task->comm->remote.size - 1;
 
-    for (int i = 0; i <= last; i++)
-        inputs[i] = ms_view_from(inputs[i], own.first);
-    ms_schedule_combine_all(schedule, inputs, last, inputs[last], own.bytes);
-    ms_schedule_copy(schedule, schedule->plan->receives->buffer.view, inputs[last], own.bytes);
+    ms_schedule_combine_all(schedule, inputs, last, inputs[last], bytes);
+    ms_schedule_copy(schedule, result, inputs[last], bytes);
 }
 
 static void send_input(struct ms_schedule *schedule)
 {
     const struct ms_end *end = schedule->plan->sends;
     struct ms_span to = targets(schedule->task);
+    struct ms_range range = schedule->range;
 
     for (int i = 0; i < to.size; i++) {
-        struct ms_view from = ms_collective_source(schedule->task, end);
+        struct ms_view from = ms_view_from(ms_collective_source(schedule->task, end), range.first);
+        const struct ms_rkey *rkey = ms_collective_rkey(schedule, end, range.first);
+
         ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_SEND,
                                                    .may_copy = from.device,
                                                    .peer = to.first + i,
                                                    .from = from,
-                                                   .size = end->buffer.bytes,
-                                                   .rkey = &end->rkey});
+                                                   .size = range.bytes,
+                                                   .rkey = rkey});
     }
 }
 
@@ -120,22 +122,26 @@ static void build(struct ms_schedule *schedule)
     bool on_device = suits_kernels(schedule->task) && take_blocks(schedule, inputs, rkeys);
     for (size_t i = 0; i < count; i++) {
         if (!on_device)
-            inputs[i] = ms_reduce_scratch(schedule, plan->bytes, true);
+            inputs[i] = ms_reduce_scratch(schedule, schedule->range.bytes, true);
         ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_RECEIVE,
                                                    .may_copy = true,
                                                    .peer = comm->remote.first + (int)i,
                                                    .to = inputs[i],
-                                                   .size = plan->bytes,
+                                                   .size = schedule->range.bytes,
                                                    .rkey = on_device ? &rkeys[i] : NULL});
     }
     ms_schedule_fence(schedule);
 
-    struct ms_range own = plan->blocks ? plan->blocks[comm->group->rank - comm->local.first]
-                                       : (struct ms_range){0, plan->bytes};
-    if (own.bytes && on_device)
-        reduce_on_device(schedule, inputs, own);
-    else if (own.bytes)
-        reduce_on_host(schedule, inputs, own);
+    struct ms_range block = plan->blocks ? plan->blocks[comm->group->rank - comm->local.first]
+                                         : (struct ms_range){0, plan->bytes};
+    struct ms_range own = ms_range_overlap(block, schedule->range);
+    if (!own.bytes)
+        return;
+    for (size_t i = 0; i < count; i++)
+        inputs[i] = ms_view_from(inputs[i], own.first - schedule->range.first);
+    (on_device ? reduce_on_device : reduce_on_host)(
+        schedule, inputs, ms_view_from(plan->receives->buffer.view, own.first - block.first),
+        own.bytes);
 }
 
 const struct ms_algorithm ms_algorithm_across = {estimate, build};

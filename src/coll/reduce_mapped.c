@@ -8,7 +8,8 @@
  * others has ended. So a rank votes when it gets there, or as absent soon after another has. Those
  * that are present reduce the shares of those that are not.
  *
- * Where peers cannot map a buffer, a block of ours stands in for it: see also reduce_rounds.c. */
+ * Where peers cannot map a buffer, a block of ours stands in for it; or where that would be too
+ * much staging, a ring does: see reduce_rounds.c. */
 #include "config.h"
 
 #include "coll/reduce_mapped.h"
@@ -30,7 +31,7 @@ enum vote {
     PRESENT
 };
 
-/* Whether a rank takes part, and for which of its buffers a block of the arena stands in. */
+/* Whether a rank takes part, and for which of its buffers our own memory stands in. */
 struct role {
     bool willing, copies_in, copies_out;
 };
@@ -38,12 +39,6 @@ struct role {
 static const struct ms_end *output(const struct ms_plan *plan)
 {
     return plan->receive_count && plan->receives->buffer.bytes ? plan->receives : NULL;
-}
-
-/* How far into a buffer the element is that follows these packed bytes. */
-static size_t offset_of(const struct ms_plan *plan, size_t bytes)
-{
-    return bytes / plan->reducer.layout->size * (size_t)plan->reducer.layout->extent;
 }
 
 static bool suits(const struct ms_plan *plan, const struct ms_end *end)
@@ -71,11 +66,24 @@ static struct role take_role(const struct ms_plan *plan, const struct ms_group *
     role.copies_in = !plan->sends->rkey.id || (plan->in_place && plan->blocks);
     role.copies_out = shares_output(plan) && !output(plan)->rkey.id;
 
-    /* Copies would not keep the padding of pairs. */
-    if (offset_of(plan, plan->bytes) != plan->bytes &&
-        (group->node_count > 1 || role.copies_in || role.copies_out))
+    /* The copies from the host would not keep the padding of pairs. */
+    if (ms_reduce_offset(plan, plan->bytes) != plan->bytes && group->node_count > 1)
         role.willing = false;
     return role;
+}
+
+/* False if it will need a ring, or else the host. */
+static bool reserve_blocks(struct ms_task *task, const struct ms_plan *plan, struct role role)
+{
+    size_t each = ms_reduce_offset(plan, MS_MIN(plan->bytes, plan->segment_bytes));
+    struct ms_pool *arena = &task->device->arena;
+    bool fits = ms_rndv_may_pack(each);
+
+    for (int i = 0; i < plan->segments && fits; i++)
+        fits = ms_task_reserve(task, arena, each);
+    if (fits && plan->blocks && role.copies_out)
+        fits = ms_task_reserve(task, arena, ms_reduce_offset(plan, output(plan)->buffer.bytes));
+    return fits;
 }
 
 static void estimate(struct ms_collective *collective)
@@ -83,36 +91,29 @@ static void estimate(struct ms_collective *collective)
     struct ms_task *task = &collective->task;
     const struct ms_plan *plan = collective->plan;
     const struct ms_group *group = task->comm->group;
-    size_t each = plan->bytes / (size_t)plan->segments + (plan->segments > 1 ? 64 << 10 : 0);
+    size_t share = plan->segment_bytes / (size_t)group->fewest + 4096;
     struct role role = take_role(plan, group);
     unsigned copies = role.copies_in + role.copies_out;
-    unsigned passes = (unsigned)plan->segments;
+    bool spans_nodes = group->node_count > 1;
 
     if (!role.willing) {
         ms_algorithm_host.estimate(collective);
         task->estimate.reduces = true; /* a peer may have shown its device by the start */
         return;
     }
-    if (copies && plan->may_take_rounds) {
-        each = ms_staging_window();
-        passes = (unsigned)(plan->bytes / each + 1);
-    }
-    for (int i = 0; i < plan->segments; i++) {
-        if (copies)
-            ms_task_reserve(task, &task->device->arena, each);
-        if (plan->blocks && role.copies_out)
-            ms_task_reserve(task, &task->device->arena, output(plan)->buffer.bytes);
-        if (group->node_count > 1 && group->local_rank < group->fewest)
-            ms_task_reserve(task, &task->device->pinned, each / (size_t)group->fewest + 4096);
-    }
-    if (!plan->blocking) /* the input is copied by the launch that every such start has */
-        copies = role.copies_out;
+    for (int i = 0; i < plan->segments && spans_nodes && group->local_rank < group->fewest; i++)
+        ms_task_reserve(task, &task->device->pinned, share);
+
+    /* In a nonblocking one, the input is copied by the launch that every such start has. */
+    unsigned launches = (plan->blocking ? copies : role.copies_out) + 1 + spans_nodes;
     task->estimate =
-        (struct ms_estimate){.wait_launches = passes * (copies + (group->node_count > 1 ? 2 : 1)),
+        (struct ms_estimate){.wait_launches = (unsigned)plan->segments * launches,
                              .blocks = ms_copier_blocks(task->device, 2 * plan->bytes, false),
                              .bytes = plan->bytes,
                              .outlasts = true,
                              .reduces = true};
+    if (copies && !reserve_blocks(task, plan, role) && !spans_nodes)
+        ms_rounds_estimate(task, copies);
 }
 
 struct ms_reduction *ms_reduce_add_kernel(struct ms_schedule *schedule, size_t bytes, int sources)
@@ -150,46 +151,55 @@ static void count_mapped(const struct ms_schedule *schedule, size_t bytes)
     ms_summary_add(schedule->task->name, MS_BYTES_RELAYED, state->is_relayed ? bytes : 0);
 }
 
-void ms_reduce_mapped_add(struct ms_schedule *schedule, size_t bytes, char *const *in,
-                          char *const *out, char *sole_target)
+void ms_mapped_copy(struct ms_schedule *schedule, char *to, char *from, size_t bytes, bool is_input)
 {
-    struct ms_team node = schedule->node;
-    struct ms_reduction *reduction = ms_reduce_add_kernel(schedule, bytes, node.size);
+    struct ms_view view = schedule->plan->sends->buffer.view; /* it has the layout of any padding */
+    struct ms_step step = {.kind = MS_STEP_COPY,
+                           .may_copy = true,
+                           .shared = true,
+                           .is_early = is_input,
+                           .is_urgent = ((struct ms_mapped_state *)schedule->state)->ring,
+                           .to = view,
+                           .from = view,
+                           .size = bytes};
 
-    for (int i = 0; i < node.size; i++)
-        reduction->at[i] = (uintptr_t)in[i];
-    if (sole_target)
-        add_target(reduction, (uintptr_t)sole_target);
-    for (int i = 0; i < node.size && !sole_target; i++)
-        if (gets_result(schedule->plan, node.ranks[i]))
-            add_target(reduction, (uintptr_t)out[i]);
-
-    count_mapped(schedule, (size_t)(reduction->sources + reduction->targets - 2) * bytes);
+    step.to.at = to;
+    step.from.at = from;
+    if (bytes)
+        ms_schedule_add(schedule, step);
 }
 
+/* Reduces what is due of a rank's share: all of it, or this round's slice. */
 static void add_reduction(struct ms_schedule *schedule, const struct ms_mapped_state *state,
                           int owner)
 {
     const struct ms_plan *plan = schedule->plan;
-    struct ms_range share = ms_reduce_share(plan, schedule->range.bytes, plan->owners, owner);
-    size_t offset = offset_of(plan, share.first);
-    char *in[MS_REDUCE_RANKS], *out[MS_REDUCE_RANKS];
-    char *sole_target = state->share.at;
+    struct ms_team node = schedule->node;
+    struct ms_slice slice = ms_rounds_slice(schedule, owner);
 
-    if (!share.bytes)
+    if (!slice.bytes)
         return;
-    for (int i = 0; i < schedule->node.size; i++) {
-        in[i] = state->in[i].at + offset;
-        out[i] = (char *)((uintptr_t)state->out[i].at + offset);
+
+    struct ms_reduction *reduction = ms_reduce_add_kernel(schedule, slice.bytes, node.size);
+    for (int i = 0; i < node.size; i++)
+        reduction->at[i] = (uintptr_t)state->in[i].at +
+                           (state->offers[i].in_has_rounds ? slice.in_ring : slice.in_input);
+    for (int i = 0; i < node.size && !state->share.at; i++) {
+        char *out = plan->blocks && plan->blocking ? plan->receives->at : state->out[i].at;
+        size_t offset = state->offers[i].out_has_rounds ? slice.in_ring : slice.in_output;
+
+        if (plan->blocks ? i == owner : gets_result(plan, node.ranks[i]))
+            add_target(reduction, (uintptr_t)out + offset);
     }
-    if (plan->blocks)
-        sole_target = plan->blocking ? plan->receives->at : state->out[owner].at;
-    ms_reduce_mapped_add(schedule, share.bytes, in, out, sole_target);
+    if (state->share.at)
+        add_target(reduction, (uintptr_t)state->share.at);
+    count_mapped(schedule, (size_t)(reduction->sources + reduction->targets - 2) * slice.bytes);
 }
 
 /* The ranks that are present take turns at the shares of the absent. */
-static void add_reductions(struct ms_schedule *schedule, const struct ms_mapped_state *state)
+void ms_mapped_reduce(struct ms_schedule *schedule)
 {
+    const struct ms_mapped_state *state = schedule->state;
     struct ms_team node = schedule->node;
 
     for (int owner = 0, deputy = 0; owner < node.size; owner++) {
@@ -232,8 +242,39 @@ static bool takes_rounds(const struct ms_schedule *schedule)
     bool takes = false;
 
     for (int i = 0; i < schedule->node.size; i++)
-        takes = takes || state->offers[i].in_has_rounds || state->offers[i].out_has_rounds;
+        takes = takes || ms_offer_has_rounds(&state->offers[i]);
     return takes;
+}
+
+static bool are_all_willing(const struct ms_schedule *schedule)
+{
+    const struct ms_mapped_state *state = schedule->state;
+    bool are = true;
+
+    for (int i = 0; i < schedule->node.size; i++)
+        are = are && state->offers[i].willing;
+    return are;
+}
+
+static void fall_back(struct ms_schedule *schedule)
+{
+    const struct ms_mapped_state *state = schedule->state;
+
+    if (schedule->range.bytes)
+        ms_reduce_on_host(schedule,
+                          state->on_host.at ? state->on_host : ms_reduce_host_input(schedule));
+    ms_schedule_release_start(schedule);
+}
+
+void ms_mapped_finish(struct ms_schedule *schedule)
+{
+    const struct ms_mapped_state *state = schedule->state;
+    const struct ms_plan *plan = schedule->plan;
+
+    if (state->stand_in)
+        ms_mapped_copy(schedule, plan->receives->at + ms_reduce_offset(plan, schedule->range.first),
+                       state->stand_in, plan->blocks ? state->own.bytes : schedule->range.bytes,
+                       false);
 }
 
 static void count_votes(struct ms_schedule *schedule)
@@ -241,21 +282,18 @@ static void count_votes(struct ms_schedule *schedule)
     struct ms_mapped_state *state = schedule->state;
 
     if (has_vote(schedule, UNABLE)) {
-        ms_algorithm_host.build(schedule);
+        fall_back(schedule);
         return;
     }
     if (takes_rounds(schedule)) {
-        ms_reduce_add_round(schedule);
+        ms_rounds_begin(schedule);
         return;
     }
-    add_reductions(schedule, state);
+    ms_mapped_reduce(schedule);
     if (state->share.at)
         finish_across_nodes(schedule, state);
     ms_team_allgather(schedule, schedule->node, NULL, 0);
-    if (state->stand_in.at)
-        ms_schedule_copy(
-            schedule, ms_view_from(schedule->plan->receives->buffer.view, schedule->range.first),
-            state->stand_in, schedule->plan->blocks ? state->own.bytes : schedule->range.bytes);
+    ms_mapped_finish(schedule);
 }
 
 /* A missing rkey maps to nothing, successfully. */
@@ -290,10 +328,8 @@ static void vote(struct ms_schedule *schedule)
     struct ms_team node = schedule->node;
     bool able = true;
 
-    for (int i = 0; i < node.size; i++)
-        able = able && state->offers[i].willing;
-    if (!able) {
-        ms_algorithm_host.build(schedule);
+    if (!are_all_willing(schedule)) {
+        fall_back(schedule);
         return;
     }
 
@@ -306,7 +342,7 @@ static void vote(struct ms_schedule *schedule)
     }
     memset(state->votes, SILENT, sizeof state->votes);
     ms_team_hear(schedule, node, state->votes, sizeof *state->votes);
-    if (able && !schedule->plan->blocking)
+    if (able && !schedule->plan->blocking && !state->ring)
         ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_AWAIT, .until = may_vote});
     else
         state->votes[node.self] = able ? PRESENT : UNABLE;
@@ -314,37 +350,63 @@ static void vote(struct ms_schedule *schedule)
     ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_FENCE, .then = count_votes});
 }
 
-/* NULL unless peers can map it. */
+/* Rings are taken only now that all ranks have started, so a second offer names them. */
+void ms_mapped_read_offers(struct ms_schedule *schedule)
+{
+    struct ms_mapped_state *state = schedule->state;
+
+    if (!are_all_willing(schedule) || !takes_rounds(schedule)) {
+        vote(schedule);
+        return;
+    }
+    ms_rounds_offer_ring(state, &state->offers[schedule->node.self]);
+    ms_team_allgather(schedule, schedule->node, state->offers, sizeof *state->offers);
+    ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_FENCE, .then = vote});
+}
+
+/* For so many packed bytes. NULL unless peers can map it. */
 static struct ms_block *take_block(struct ms_schedule *schedule, size_t bytes)
 {
-    struct ms_block *block = ms_pool_take(&schedule->task->device->arena, bytes);
+    size_t span = ms_reduce_offset(schedule->plan, bytes);
+    struct ms_block *block =
+        ms_rndv_may_pack(span) ? ms_pool_take(&schedule->task->device->arena, span) : NULL;
 
-    if (!block)
-        ms_obstacle_note(ms_self, schedule->task->device, bytes);
     ms_schedule_keep(schedule, block, NULL);
     return block && block->region->exported ? block : NULL;
 }
 
-static void offer_rounds(struct ms_schedule *schedule, struct role role,
+/* One block serves both ways, where each element of the result takes the place of its input. */
+static bool offer_blocks(struct ms_schedule *schedule, struct role role,
                          struct ms_mapped_offer *offer)
 {
-    struct ms_block *block = take_block(schedule, ms_staging_window());
+    struct ms_mapped_state *state = schedule->state;
+    const struct ms_plan *plan = schedule->plan;
+    struct ms_range range = schedule->range;
+    struct ms_block *in = take_block(schedule, range.bytes);
+    struct ms_block *out =
+        in && plan->blocks && role.copies_out ? take_block(schedule, state->own.bytes) : in;
 
-    if (!(offer->willing = block))
-        return;
-    ((struct ms_mapped_state *)schedule->state)->round = ms_view_of_block(block);
-    if ((offer->in_has_rounds = role.copies_in))
-        ms_rkey_of_block(block, &offer->in);
-    if ((offer->out_has_rounds = role.copies_out))
-        ms_rkey_of_block(block, &offer->out);
+    if (!out)
+        return false;
+    if (role.copies_in) {
+        ms_rkey_of_block(in, &offer->in);
+        ms_mapped_copy(schedule, in->at, plan->sends->at + ms_reduce_offset(plan, range.first),
+                       range.bytes, true);
+        ms_schedule_fence(schedule);
+    }
+    if (role.copies_out) {
+        ms_rkey_of_block(out, &offer->out);
+        state->stand_in = out->at;
+    }
+    return true;
 }
 
-static void make_offer(struct ms_schedule *schedule, struct ms_mapped_state *state,
-                       struct ms_mapped_offer *offer)
+static void make_offer(struct ms_schedule *schedule, struct ms_mapped_offer *offer)
 {
+    struct ms_mapped_state *state = schedule->state;
     const struct ms_plan *plan = schedule->plan;
-    struct role role = take_role(plan, schedule->task->comm->group);
-    struct ms_range range = schedule->range;
+    const struct ms_group *group = schedule->task->comm->group;
+    struct role role = take_role(plan, group);
 
     *offer = (struct ms_mapped_offer){.willing = role.willing};
     if (!offer->willing)
@@ -352,55 +414,37 @@ static void make_offer(struct ms_schedule *schedule, struct ms_mapped_state *sta
     offer->in = plan->sends->rkey;
     if (shares_output(plan))
         offer->out = output(plan)->rkey;
-    offer->in.offset += offset_of(plan, range.first);
-    offer->out.offset += offset_of(plan, range.first);
-    if (!(state->is_relayed = role.copies_in || role.copies_out))
+    offer->in.offset += ms_reduce_offset(plan, schedule->range.first);
+    offer->out.offset += ms_reduce_offset(plan, schedule->range.first);
+    state->is_relayed = role.copies_in || role.copies_out;
+    if (!state->is_relayed || offer_blocks(schedule, role, offer))
         return;
-    if (plan->may_take_rounds) {
-        offer_rounds(schedule, role, offer);
-        return;
-    }
 
-    /* One block serves both ways, where each element of the result takes the place of its input. */
-    struct ms_block *in = take_block(schedule, range.bytes);
-    struct ms_block *out =
-        plan->blocks && role.copies_out ? take_block(schedule, state->own.bytes) : in;
-    offer->willing = in && out;
-    if (offer->willing && role.copies_in) {
-        ms_rkey_of_block(in, &offer->in);
-        ms_schedule_add(
-            schedule, (struct ms_step){.kind = MS_STEP_COPY,
-                                       .may_copy = true,
-                                       .is_early = true,
-                                       .to = ms_view_of_block(in),
-                                       .from = ms_view_from(plan->sends->buffer.view, range.first),
-                                       .size = range.bytes});
-        ms_schedule_fence(schedule);
-    }
-    if (offer->willing && role.copies_out) {
-        ms_rkey_of_block(out, &offer->out);
-        state->stand_in = ms_view_of_block(out);
-    }
+    offer->willing = group->node_count == 1 && schedule->task->device->rings.bytes;
+    offer->in_has_rounds = offer->willing && role.copies_in;
+    offer->out_has_rounds = offer->willing && role.copies_out;
+    if (!offer->willing)
+        ms_obstacle_note(ms_self, schedule->task->device, schedule->range.bytes);
 }
 
 static void build(struct ms_schedule *schedule)
 {
     const struct ms_plan *plan = schedule->plan;
     struct ms_mapped_state *state = (void *)ms_schedule_scratch(schedule, sizeof *state, false).at;
+    struct ms_mapped_offer *own = &state->offers[schedule->node.self];
 
-    schedule->state = state;
+    schedule->state = memset(state, 0, offsetof(struct ms_mapped_state, offers));
     state->own = ms_reduce_share(plan, schedule->range.bytes, plan->owners, schedule->node.self);
-    state->stand_in.at = state->share.at = NULL;
-    state->reduced = 0;
-    make_offer(schedule, state, &state->offers[schedule->node.self]);
-    if (!state->offers[schedule->node.self].willing) {
-        ms_team_tell(schedule, schedule->node, state->offers, sizeof *state->offers);
-        ms_team_hear(schedule, schedule->node, state->offers, sizeof *state->offers);
-        ms_algorithm_host.build(schedule);
-        return;
-    }
-    ms_team_allgather(schedule, schedule->node, state->offers, sizeof *state->offers);
-    ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_FENCE, .then = vote});
+    make_offer(schedule, own);
+    ms_team_tell(schedule, schedule->node, state->offers, sizeof *state->offers);
+    ms_team_hear(schedule, schedule->node, state->offers, sizeof *state->offers);
+    if (!own->willing)
+        fall_back(schedule);
+    else if (ms_offer_has_rounds(own))
+        ms_rounds_await_ring(schedule);
+    else
+        ms_schedule_add(schedule,
+                        (struct ms_step){.kind = MS_STEP_FENCE, .then = ms_mapped_read_offers});
 }
 
 const struct ms_algorithm ms_algorithm_mapped = {estimate, build};

@@ -1,76 +1,157 @@
-/* A mapped reduction in rounds, for ranks whose long buffers their peers cannot map. Such a rank
- * has a block of one window, with a slice for each rank's share. A round copies a slice of each
- * share into it, reduces the slices, and copies them out. */
+/* A mapped reduction in rounds, for ranks whose buffers peers cannot map, and no block can take.
+ * Such a rank has a ring, with a slice for each rank's share. A round copies a slice of each share
+ * into it, reduces the slices, and copies them out.
+ *
+ * The others thus need that rank's copies to the end. If the call is nonblocking, a worker makes
+ * them while the program is elsewhere. In a process that has enqueued, a worker's could be stuck.
+ * So there the start stays until the reduction is through; or if a rank has not started after as
+ * long as the way through the host takes, the start leaves the input on the host, and all go that
+ * way. */
 #include "config.h"
 
 #include "coll/reduce_mapped.h"
 
+#include "engine/engine.h"
+#include "util/log.h"
+
 enum {
-    SLICE_GRAIN = 256 /* elements; slices stay aligned */
+    SLICE_GRAIN = 256, /* elements; slices stay aligned */
+    LEAST_TIMEOUT_NS = 10000000,
+    HOST_NS_PER_BYTE = 1
 };
 
-bool ms_reduce_may_take_rounds(const struct ms_plan *plan, const struct ms_group *group)
-{
-    const struct ms_layout *element = plan->reducer.layout;
+static struct ms_list waiting; /* for a ring, in the order of their starts; the engine's */
 
-    return plan->choice->algorithm == &ms_algorithm_mapped && plan->blocking &&
-           group->node_count == 1 && plan->bytes > ms_staging_window() &&
-           element->extent == (MPI_Aint)element->size;
+static bool must_hold_start(const struct ms_plan *plan)
+{
+    return !plan->blocking && ms_engine.ever_enqueued;
 }
 
-static size_t slice_bytes(const struct ms_schedule *schedule)
+void ms_rounds_estimate(struct ms_task *task, unsigned copies)
 {
-    size_t grain = SLICE_GRAIN * schedule->plan->reducer.layout->size;
+    const struct ms_plan *plan = ms_collective_of(task)->plan;
+    size_t rounds = ms_reduce_offset(plan, plan->bytes) / ms_staging_window() + 1;
+    struct ms_estimate *estimate = &task->estimate;
 
-    return ms_staging_window() / (size_t)schedule->node.size / grain * grain;
+    ms_task_reserve(task, &task->device->rings, ms_staging_window());
+    *(must_hold_start(plan) ? &estimate->start_launches : &estimate->wait_launches) =
+        (unsigned)rounds * (copies + 1);
 }
 
-/* The part of a rank's share that is in this round. */
-static struct ms_range slice_of(const struct ms_schedule *schedule, int owner)
+/* ---- Getting a ring ---- */
+
+/* Ranks that gave their rings to different reductions would wait for each other. */
+static bool is_next_in_line(const struct ms_mapped_state *state)
+{
+    for (const struct ms_link *link = waiting.first; link != &state->link; link = link->next)
+        if (MS_CONTAINER(link, struct ms_mapped_state, link)->comm == state->comm)
+            return false;
+    return true;
+}
+
+static bool is_overdue(const struct ms_schedule *schedule)
+{
+    const struct ms_mapped_state *state = schedule->state;
+    uint64_t since = MS_MAX(state->waits_since, state->have_all_started ? ms_ring_flowed_at : 0);
+
+    return ms_now_ns() - since > LEAST_TIMEOUT_NS + schedule->range.bytes * HOST_NS_PER_BYTE;
+}
+
+static bool has_ring_or_gives_up(struct ms_schedule *schedule, const struct ms_gate *gate)
+{
+    struct ms_mapped_state *state = schedule->state;
+
+    (void)gate;
+    if (!state->have_all_started && (state->have_all_started = ms_schedule_catch_up(schedule)))
+        state->waits_since = ms_now_ns();
+    if (state->have_all_started && is_next_in_line(state))
+        state->ring = ms_pool_take(&schedule->task->device->rings, ms_staging_window());
+    schedule->is_timed = state->have_all_started || schedule->holds_start;
+    return state->ring || (schedule->is_timed && is_overdue(schedule));
+}
+
+static void stop_waiting(struct ms_schedule *schedule)
+{
+    struct ms_mapped_state *state = schedule->state;
+
+    ms_list_remove(&waiting, &state->link);
+    ms_schedule_keep(schedule, state->ring, NULL);
+    if (!state->ring) {
+        ms_info("%s: %zu bytes are reduced on the host, since %s", schedule->task->name,
+                schedule->range.bytes,
+                state->have_all_started ? "no ring is free" : "another rank has not started");
+        state->on_host = ms_reduce_host_input(schedule);
+        ms_schedule_release_start(schedule);
+    }
+    ms_schedule_add(schedule,
+                    (struct ms_step){.kind = MS_STEP_FENCE, .then = ms_mapped_read_offers});
+}
+
+void ms_rounds_await_ring(struct ms_schedule *schedule)
+{
+    struct ms_mapped_state *state = schedule->state;
+
+    schedule->holds_start = must_hold_start(schedule->plan);
+    state->comm = schedule->task->comm;
+    state->waits_since = ms_now_ns();
+    ms_list_append(&waiting, &state->link);
+    ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_AWAIT,
+                                               .until = has_ring_or_gives_up,
+                                               .then = stop_waiting});
+}
+
+void ms_rounds_offer_ring(const struct ms_mapped_state *state, struct ms_mapped_offer *offer)
+{
+    if (!ms_offer_has_rounds(offer))
+        return;
+    offer->willing = state->ring && state->ring->region->exported;
+    if (offer->willing && offer->in_has_rounds)
+        ms_rkey_of_block(state->ring, &offer->in);
+    if (offer->willing && offer->out_has_rounds)
+        ms_rkey_of_block(state->ring, &offer->out);
+}
+
+/* ---- The rounds ---- */
+
+struct ms_slice ms_rounds_slice(const struct ms_schedule *schedule, int owner)
 {
     const struct ms_mapped_state *state = schedule->state;
     const struct ms_plan *plan = schedule->plan;
-    struct ms_range share = ms_reduce_share(plan, plan->bytes, plan->owners, owner);
-    size_t reduced = MS_MIN(state->reduced, share.bytes);
+    struct ms_range share = ms_reduce_share(plan, schedule->range.bytes, plan->owners, owner);
+    struct ms_range due = share;
 
-    return (struct ms_range){share.first + reduced,
-                             MS_MIN(share.bytes - reduced, slice_bytes(schedule))};
+    if (state->slice_bytes)
+        due = ms_range_overlap(share,
+                               (struct ms_range){share.first + state->reduced, state->slice_bytes});
+    return (struct ms_slice){.bytes = due.bytes,
+                             .in_input = ms_reduce_offset(plan, due.first),
+                             .in_output =
+                                 ms_reduce_offset(plan, plan->blocks ? state->reduced : due.first),
+                             .in_ring = ms_reduce_offset(plan, (size_t)owner * state->slice_bytes)};
 }
 
-static void copy_slices(struct ms_schedule *schedule, const struct ms_end *end, bool is_input)
+static void fill_ring(struct ms_schedule *schedule)
 {
     const struct ms_mapped_state *state = schedule->state;
 
     for (int owner = 0; owner < schedule->node.size; owner++) {
-        struct ms_range slice = slice_of(schedule, owner);
-        struct ms_view buffer = ms_view_from(end->buffer.view, slice.first);
-        struct ms_view block = ms_view_from(state->round, (size_t)owner * slice_bytes(schedule));
-
-        ms_schedule_copy(schedule, is_input ? block : buffer, is_input ? buffer : block,
-                         slice.bytes);
+        struct ms_slice slice = ms_rounds_slice(schedule, owner);
+        ms_mapped_copy(schedule, state->ring->at + slice.in_ring,
+                       schedule->plan->sends->at + slice.in_input, slice.bytes, true);
     }
     ms_schedule_fence(schedule);
 }
 
-static void reduce_slice(struct ms_schedule *schedule)
+static void drain_ring(struct ms_schedule *schedule)
 {
     const struct ms_mapped_state *state = schedule->state;
-    const struct ms_plan *plan = schedule->plan;
-    struct ms_range slice = slice_of(schedule, schedule->node.self);
-    size_t in_block = (size_t)schedule->node.self * slice_bytes(schedule);
-    char *in[MS_REDUCE_RANKS], *out[MS_REDUCE_RANKS];
 
-    if (!slice.bytes)
-        return;
-    for (int i = 0; i < schedule->node.size; i++) {
-        const struct ms_mapped_offer *offer = &state->offers[i];
-        in[i] = state->in[i].at + (offer->in_has_rounds ? in_block : slice.first);
-        out[i] = (char *)((uintptr_t)state->out[i].at +
-                          (offer->out_has_rounds ? in_block : slice.first));
+    for (int owner = 0; owner < schedule->node.size; owner++) {
+        struct ms_slice slice = ms_rounds_slice(schedule, owner);
+        if (!schedule->plan->blocks || owner == schedule->node.self)
+            ms_mapped_copy(schedule, schedule->plan->receives->at + slice.in_output,
+                           state->ring->at + slice.in_ring, slice.bytes, false);
     }
-    ms_reduce_mapped_add(schedule, slice.bytes, in, out,
-                         plan->blocks ? plan->receives->at + state->reduced : NULL);
-    ms_schedule_fence(schedule);
 }
 
 static bool has_more(const struct ms_schedule *schedule)
@@ -78,25 +159,52 @@ static bool has_more(const struct ms_schedule *schedule)
     bool has = false;
 
     for (int owner = 0; owner < schedule->node.size; owner++)
-        has = has || slice_of(schedule, owner).bytes;
+        has = has || ms_rounds_slice(schedule, owner).bytes;
     return has;
 }
 
-void ms_reduce_add_round(struct ms_schedule *schedule)
+static void add_round(struct ms_schedule *schedule)
 {
     struct ms_mapped_state *state = schedule->state;
     const struct ms_mapped_offer *own = &state->offers[schedule->node.self];
 
+    if (state->ring)
+        ms_ring_flowed_at = ms_now_ns();
     if (own->in_has_rounds)
-        copy_slices(schedule, schedule->plan->sends, true);
+        fill_ring(schedule);
     ms_team_allgather(schedule, schedule->node, NULL, 0);
-    reduce_slice(schedule);
+    ms_mapped_reduce(schedule);
     ms_team_allgather(schedule, schedule->node, NULL, 0);
     if (own->out_has_rounds)
-        copy_slices(schedule, schedule->plan->receives, false);
+        drain_ring(schedule);
 
-    state->reduced += slice_bytes(schedule);
+    state->reduced += state->slice_bytes;
     if (has_more(schedule))
-        ms_schedule_add(schedule,
-                        (struct ms_step){.kind = MS_STEP_FENCE, .then = ms_reduce_add_round});
+        ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_FENCE, .then = add_round});
+    else
+        ms_mapped_finish(schedule);
+}
+
+/* The ranks' rings differ if their settings do. */
+static size_t smallest_ring(const struct ms_schedule *schedule)
+{
+    const struct ms_mapped_state *state = schedule->state;
+    size_t bytes = SIZE_MAX;
+
+    for (int i = 0; i < schedule->node.size; i++) {
+        const struct ms_mapped_offer *offer = &state->offers[i];
+        if (ms_offer_has_rounds(offer))
+            bytes = MS_MIN(bytes, (offer->in_has_rounds ? &offer->in : &offer->out)->size);
+    }
+    return bytes;
+}
+
+void ms_rounds_begin(struct ms_schedule *schedule)
+{
+    struct ms_mapped_state *state = schedule->state;
+    const struct ms_layout *element = schedule->plan->reducer.layout;
+    size_t count = smallest_ring(schedule) / (size_t)schedule->node.size / (size_t)element->extent;
+
+    state->slice_bytes = count / SLICE_GRAIN * SLICE_GRAIN * element->size;
+    add_round(schedule);
 }

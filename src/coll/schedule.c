@@ -158,8 +158,7 @@ static void adopt_error(struct ms_schedule *schedule, struct ms_task *child)
     ms_error_clear(&child->error);
 }
 
-/* Whether every step that has started is finished. */
-static bool catch_up(struct ms_schedule *schedule)
+bool ms_schedule_catch_up(struct ms_schedule *schedule)
 {
     for (; schedule->fenced < schedule->next; schedule->fenced++) {
         struct ms_step *step = &schedule->steps[schedule->fenced];
@@ -256,10 +255,19 @@ static bool only_reads(const struct ms_step *step)
     return !step->to.device || step->is_early;
 }
 
-/* The gate of a start only reads the input, and is gone when fences add more steps. */
+/* Unless it is held, the gate of a start only reads the input, and is gone when fences add more
+ * steps. */
 static bool is_for_start(const struct ms_schedule *schedule, const struct ms_step *step)
 {
-    return step->from.device && only_reads(step) && step < schedule->steps + schedule->opening;
+    return schedule->holds_start ||
+           (step->from.device && only_reads(step) && step < schedule->steps + schedule->opening);
+}
+
+void ms_schedule_release_start(struct ms_schedule *schedule)
+{
+    if (schedule->holds_start)
+        schedule->opening = schedule->length;
+    schedule->holds_start = false;
 }
 
 static bool copy(struct ms_schedule *schedule, const struct ms_step *step, struct ms_gate *gate)
@@ -290,9 +298,11 @@ void ms_schedule_advance(struct ms_schedule *schedule, struct ms_gate *gate)
             if (!step->until(schedule, gate && gate->goal == MS_GOAL_COMPLETE ? gate : NULL))
                 return;
             schedule->is_timed = false;
+            if (step->then)
+                step->then(schedule);
             break;
         case MS_STEP_FENCE:
-            if (!catch_up(schedule))
+            if (!ms_schedule_catch_up(schedule))
                 return;
             if (step->then)
                 step->then(schedule);
@@ -300,7 +310,7 @@ void ms_schedule_advance(struct ms_schedule *schedule, struct ms_gate *gate)
         }
         ms_engine.worked = true;
     }
-    schedule->done = catch_up(schedule);
+    schedule->done = ms_schedule_catch_up(schedule);
 }
 
 static unsigned serve_transfers(struct ms_schedule *schedule, struct ms_gate *gate)
@@ -354,7 +364,8 @@ bool ms_schedule_holds_up_peers(const struct ms_schedule *schedule)
     const struct ms_step *step = &schedule->steps[schedule->next];
 
     return schedule->next < schedule->length && step->kind == MS_STEP_COPY && step->may_copy &&
-           (step->reduction ? !schedule->task->comm->remote.size : only_reads(step));
+           (step->reduction ? !schedule->task->comm->remote.size
+                            : only_reads(step) || step->is_urgent);
 }
 
 /* Backward, so that the next schedule finds each block in the same role, and warm in the caches. */
@@ -365,5 +376,5 @@ void ms_schedule_clear(struct ms_schedule *schedule)
         ms_ipc_release(schedule->kept[i].mapping);
     }
     schedule->length = schedule->fenced = schedule->next = schedule->kept_count = 0;
-    schedule->done = false;
+    schedule->done = schedule->holds_start = false;
 }

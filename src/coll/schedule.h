@@ -15,6 +15,14 @@ struct ms_range {
     size_t first, bytes;
 };
 
+static inline struct ms_range ms_range_overlap(struct ms_range a, struct ms_range b)
+{
+    size_t first = MS_MAX(a.first, b.first);
+    size_t end = MS_MIN(a.first + a.bytes, b.first + b.bytes);
+
+    return (struct ms_range){first, MS_MAX(first, end) - first};
+}
+
 /* Ranks of the communicator (NULL: all), and this rank's place among them. */
 struct ms_team {
     const int *ranks;
@@ -34,13 +42,14 @@ struct ms_step {
     enum ms_step_kind kind;
     bool may_copy; /* it may need the gate */
     bool shared;
-    bool is_early; /* a copy of the input to our own device memory */
+    bool is_early;  /* a copy of the input to our own device memory */
+    bool is_urgent; /* a copy that peers wait for, though it writes the output */
     int peer, edge;
     struct ms_view to, from;
     size_t size; /* in packed bytes */
     const struct ms_rkey *rkey;
     const struct ms_reduction *reduction;
-    void (*then)(struct ms_schedule *schedule); /* once a fence is passed: adds what follows */
+    void (*then)(struct ms_schedule *schedule); /* once a fence or an await is passed: adds more */
     /* Whether an await is over. gate is that of the wait for the collective, or NULL. */
     bool (*until)(struct ms_schedule *schedule, const struct ms_gate *gate);
     struct ms_transfer *transfer; /* while it runs */
@@ -67,6 +76,7 @@ struct ms_schedule {
     unsigned pending;    /* copies */
     bool done;           /* as of the last advance */
     bool is_timed;       /* an await will be over by itself, so it has to be polled */
+    bool holds_start;    /* the gate of the start stays, and does all that the wait would */
     struct ms_resource *kept;
     size_t kept_count, kept_room;
 };
@@ -95,6 +105,12 @@ struct ms_view ms_schedule_scratch(struct ms_schedule *schedule, size_t bytes, b
 
 /* A reduction of so many bytes with the plan's op, as yet without sources and targets. */
 struct ms_reduction *ms_schedule_reduction(struct ms_schedule *schedule, size_t bytes);
+
+/* Whether every step that has started is finished. */
+bool ms_schedule_catch_up(struct ms_schedule *schedule);
+
+/* Ends holds_start. That gate still reads the input for the steps so far. */
+void ms_schedule_release_start(struct ms_schedule *schedule);
 
 /* Takes the steps that it can, with the gate's help if that is given. */
 void ms_schedule_advance(struct ms_schedule *schedule, struct ms_gate *gate);

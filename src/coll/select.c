@@ -21,9 +21,11 @@ enum fact {
 enum {
     LARGE = MS_EAGER_BYTES + 1,
     SEGMENT = 256 << 10,
-    LONG = 64 << 10, /* from here on, bytes count for more than rounds */
-    MANY = 9,        /* ranks */
-    CROWD = 128      /* so many would get shares too small to send */
+    SEGMENT_GRAIN = 256,       /* elements; segments stay aligned */
+    MOST_UNDER_WAY = 64 << 20, /* no setting, since all ranks have to cut alike */
+    LONG = 64 << 10,           /* from here on, bytes count for more than rounds */
+    MANY = 9,                  /* ranks */
+    CROWD = 128                /* so many would get shares too small to send */
 };
 
 const unsigned ms_most_segments = 4;
@@ -103,6 +105,38 @@ static bool fits(const struct ms_choice *row, int ranks, size_t bytes)
            (!row->max_total || bytes <= row->max_total / (size_t)ranks);
 }
 
+/* The start of a nonblocking call has to get all of it under way, so its segments have no limit. */
+static size_t longest_segment(const struct ms_plan *plan, int ranks)
+{
+    size_t for_each_peer = MOST_UNDER_WAY;
+
+    if (!plan->blocking || plan->length <= SEGMENT)
+        return SIZE_MAX;
+    if (plan->choice->segment_bytes)
+        return MOST_UNDER_WAY / ms_most_segments;
+    if (!plan->is_swap && plan->choice->algorithm != &ms_algorithm_across)
+        return SIZE_MAX;
+    while (for_each_peer > SEGMENT && for_each_peer * (size_t)ranks > MOST_UNDER_WAY)
+        for_each_peer /= 2;
+    return for_each_peer;
+}
+
+static void cut_into_segments(struct ms_plan *plan, int ranks)
+{
+    const struct ms_layout *element = plan->reducer.layout;
+    size_t grain = SEGMENT_GRAIN * (element ? MS_MAX(element->size, 1) : 1);
+    size_t least = plan->choice->segment_bytes;
+
+    plan->is_swap = plan->blocking && plan->in_place && ms_verb_has(plan->verb, MS_PERSONALIZED);
+    plan->length = plan->bytes;
+    for (size_t i = 0; i < plan->send_count && plan->is_swap; i++)
+        plan->length = MS_MAX(plan->length, plan->sends[i].buffer.bytes);
+    plan->segments = (int)MS_MIN(MS_MAX(least ? plan->length / least : 1, 1), ms_most_segments);
+
+    size_t even = plan->length / (size_t)plan->segments / grain + 1;
+    plan->segment_bytes = MS_MIN(even, MS_MAX(longest_segment(plan, ranks) / grain, 1)) * grain;
+}
+
 void ms_select(struct ms_plan *plan, const struct ms_comm *comm)
 {
     const struct ms_group *group = comm->group;
@@ -118,10 +152,9 @@ void ms_select(struct ms_plan *plan, const struct ms_comm *comm)
            !fits(row, group->size, plan->bytes))
         row++;
 
-    size_t segments = row->segment_bytes ? plan->bytes / row->segment_bytes : 1;
     plan->choice = row;
     plan->owners = group->fewest;
-    plan->segments = (int)MS_MIN(MS_MAX(segments, 1), ms_most_segments);
+    cut_into_segments(plan, group->size);
 }
 
 const struct ms_choice *ms_select_for_team(int ranks, size_t bytes, bool widens)

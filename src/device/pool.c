@@ -208,7 +208,9 @@ static int reserve(struct ms_pool *pool, size_t bytes, struct ms_block **block)
     ms_lock(&pool->lock);
     while (!err && (pool->classes[class].total <= pool->classes[class].reserved ||
                     (block && !pool->classes[class].free)))
-        err = grow(pool, class);
+        err = block || may_grow(pool, class)
+                  ? grow(pool, class)
+                  : ms_fail(MPI_ERR_NO_MEM, "staging is at its limit of %zu bytes", pool->limit);
     pool->classes[class].reserved += !err;
     if (!err && block) {
         *block = pop(pool, class);

@@ -63,11 +63,11 @@ struct ms_reservation {
     size_t bytes;
 };
 
-/* Whether one more reservation would keep the pool within its limit. Those who have another way ask
- * this first. */
+/* Whether one more reservation would keep the pool within its limit. */
 bool ms_pool_has_room(struct ms_pool *pool, size_t bytes);
 
-/* These may allocate, so they are for the program's threads. */
+/* These may allocate, so they are for the program's threads. Only the first passes the limit, so it
+ * is not for messages. */
 int ms_pool_get(struct ms_pool *pool, size_t bytes, struct ms_block **block);
 int ms_pool_reserve(struct ms_pool *pool, size_t bytes);
 /* For the device's kernels, if there is one and it has them; and else pageable. Keeps *block, if

@@ -70,14 +70,16 @@ int ms_task_own(struct ms_task *task, const struct ms_buffer *buffer)
     return MPI_SUCCESS;
 }
 
-void ms_task_reserve(struct ms_task *task, struct ms_pool *pool, size_t bytes)
+bool ms_task_reserve(struct ms_task *task, struct ms_pool *pool, size_t bytes)
 {
     if (ms_make_room(&task->reservations, &task->reservation_room, task->reservation_count,
                      sizeof *task->reservations) ||
-        ms_pool_reserve(pool, bytes))
+        ms_pool_reserve(pool, bytes)) {
         ms_error_forget();
-    else
-        task->reservations[task->reservation_count++] = (struct ms_reservation){pool, bytes};
+        return false;
+    }
+    task->reservations[task->reservation_count++] = (struct ms_reservation){pool, bytes};
+    return true;
 }
 
 void ms_task_unreserve(struct ms_task *task)

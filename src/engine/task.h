@@ -127,8 +127,8 @@ static inline int ms_task_pack(struct ms_task *task, struct ms_copier *early)
 }
 
 /* For prepare: has a block wait in the pool until the reservations are withdrawn. Failing to is no
- * error, since there is always a slower way. */
-void ms_task_reserve(struct ms_task *task, struct ms_pool *pool, size_t bytes);
+ * error, since there is always a slower way, and gives false. */
+bool ms_task_reserve(struct ms_task *task, struct ms_pool *pool, size_t bytes);
 void ms_task_unreserve(struct ms_task *task);
 
 /* With the engine's lock. */

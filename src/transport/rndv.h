@@ -71,6 +71,9 @@ struct ms_rndv_send {
     _Atomic uint64_t flowed_at; /* or 0 */
 };
 
+/* When data last went through any ring of this process's, which long reductions use too. */
+extern _Atomic uint64_t ms_ring_flowed_at;
+
 /* Whether a buffer that has this rkey can be offered as it is. */
 bool ms_rndv_can_offer(const struct ms_endpoint *to, const struct ms_buffer *buffer,
                        const struct ms_rkey *rkey);

@@ -17,7 +17,7 @@ static struct ms_lock lock; /* for the rest */
 static bool is_open[MS_RNDVS];
 static size_t open_count, ever_used, cursor;
 
-static _Atomic uint64_t ring_flowed_at; /* the latest of any ring */
+_Atomic uint64_t ms_ring_flowed_at;
 
 static bool is_free(size_t number)
 {
@@ -219,7 +219,7 @@ void ms_rndv_publish(struct ms_rndv_send *send)
         return;
     rndv->filled = send->queued; /* the receiver that sees this also sees the rkey */
     if (rndv->is_pipelined)
-        ring_flowed_at = send->flowed_at = ms_now_ns();
+        ms_ring_flowed_at = send->flowed_at = ms_now_ns();
 }
 
 int ms_rndv_fill(struct ms_rndv_send *send, struct ms_copier *copier)
@@ -245,7 +245,7 @@ uint64_t ms_rndv_idle_ns(struct ms_rndv_send *send)
 {
     const struct ms_rndv *rndv = send->rndv;
     bool lacks_ring = rndv->is_awaited && !rndv->filled;
-    uint64_t since = MS_MAX(send->flowed_at, lacks_ring ? ring_flowed_at : 0);
+    uint64_t since = MS_MAX(send->flowed_at, lacks_ring ? ms_ring_flowed_at : 0);
     uint64_t now = ms_now_ns();
     bool is_copying = ms_rndv_is_filling(send) || rndv->state == MS_RNDV_CLAIMED;
 
