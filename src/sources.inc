@@ -177,6 +177,8 @@ libmpistream_la_SOURCES = \
 	src/engine/stream_group.h \
 	src/engine/submit.c \
 	src/engine/submit.h \
+	src/engine/sweep.c \
+	src/engine/sweep.h \
 	src/engine/task.c \
 	src/engine/task.h \
 	src/engine/user_op.c \

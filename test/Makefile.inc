@@ -36,6 +36,7 @@ harness_tests = \
 	test/legacy/local_calls_stay_on_device \
 	test/memory/cpu_stream_fits_limits \
 	test/memory/datatypes_span_memories \
+	test/memory/ended_lives_are_unmapped \
 	test/memory/exports_keep_to_their_limit \
 	test/memory/long_collectives_need_little_staging \
 	test/memory/long_messages_need_little_staging \

@@ -2,6 +2,7 @@
 #include "config.h"
 
 #include "dispatch/dispatch.h"
+#include "engine/watchdog.h"
 #include "request/catch_up.h"
 #include "request/in_mpi.h"
 #include "util/export.h"
@@ -147,7 +148,10 @@ MS_EXPORT int MPI_Request_free(MPI_Request *request)
         return refuse_if_stale(request) ? MPI_ERR_REQUEST : ms_free_in_mpi(request);
 
     bool is_the_mpis = found->borrows_handle;
+    bool is_persistent = found->persistent;
     ms_request_free(found);
+    if (is_persistent)
+        ms_watchdog_await_unmapping(__func__);
     if (is_the_mpis)
         return ms_free_in_mpi(request);
     *request = MPI_REQUEST_NULL;

@@ -127,8 +127,10 @@ int ms_win_settle(struct ms_win *win)
 {
     struct ms_call fence = {.name = "MPI_Win_free", .verb = MS_FENCE, .win = win->handle};
 
-    if (win->rma)
+    if (win->rma) {
+        ms_rma_end_export(win->rma);
         return ms_call_rma(&fence);
+    }
     return win->reachable || ms_win_is_busy(win)
                ? ms_stream_synchronize(ms_comm_stream(&win->comm, 0))
                : MPI_SUCCESS;

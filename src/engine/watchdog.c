@@ -8,6 +8,8 @@
 #include "comm/comm.h"
 #include "device/cpu.h"
 #include "engine/engine.h"
+#include "engine/progress.h"
+#include "engine/sweep.h"
 #include "kernel_route/engine/attempt.h"
 #include "transport/ipc.h"
 #include "transport/reach.h"
@@ -17,11 +19,14 @@
 enum {
     TICK_NS = 100000000,
     FIRST_RETRY_NS = 500000,
-    QUIET_TICKS_BEFORE_TRIM = 20
+    LONGEST_PATROL_NS = 50000000, /* that a call waits for */
+    LONGEST_UNMAP_NS = 250000000, /* likewise, for the neighbours */
+    RUN_NS_PER_WASTED_NS = 16
 };
 
 static _Atomic uint64_t next_patrol; /* never, while one is under way */
 static uint64_t retry_ns = TICK_NS;  /* after a sweep that has to be tried again */
+static _Atomic uint64_t patrols_begun, patrols_ended;
 
 static void say(const struct ms_task *task, const char *awaited)
 {
@@ -128,72 +133,42 @@ static void look_at_program(void)
     ms_self->inbox->is_busy = !waits || threads == MS_MARKS_ADVANCE;
 }
 
-/* Since the last look. */
-static bool is_staging_used(void)
+/* Our registrations keep the neighbours' mappings in use. An idle one goes at its second expiry. */
+static void end_registrations(void)
 {
-    bool used = false;
+    static uint64_t seen_to;
+    uint64_t ended_at = ms_export_excess().ended_at;
 
-    for (struct ms_device *device = ms_devices; device; device = device->next) {
-        used |= atomic_exchange(&device->pinned.is_busy, false);
-        used |= atomic_exchange(&device->arena.is_busy, false);
-        used |= atomic_exchange(&device->rings.is_busy, false);
-    }
-    return used;
-}
-
-/* Giving memory back waits for all work on the device, and meanwhile CUDA lets no thread launch
- * more. So it is done only on an idle device, and nothing may be enqueued during it: see
- * ms_engine_submit(). False if it has to be tried again. */
-static bool sweep(struct ms_device *device, bool trim)
-{
-    if (ms_engine.enqueued || !device->ops->is_idle(device))
-        return false;
-
-    ms_engine.sweeping = true;
-    bool may = !ms_engine.enqueued && !ms_engine.has_legacy_gate;
-    if (may)
-        ms_ipc_sweep(device);
-    if (may && trim) {
-        ms_pool_trim(&device->pinned, ms_settings.cache.value);
-        ms_pool_trim(&device->arena, ms_settings.cache.value);
-        ms_pool_trim(&device->rings, 0);
-    }
-    ms_engine.sweeping = false;
-    return may;
-}
-
-static bool exceeds_cache(const struct ms_device *device)
-{
-    return MS_MAX(device->pinned.bytes, device->arena.bytes + device->rings.bytes) >
-           ms_settings.cache.value;
+    if (ended_at <= seen_to)
+        return;
+    seen_to = ended_at;
+    ms_engine_lock();
+    ms_registration_expire();
+    ms_registration_expire();
+    ms_engine_unlock();
 }
 
 static void patrol(struct ms_job *job)
 {
     static uint64_t last_look;
-    static unsigned quiet;
-    static bool trimmed;
     uint64_t now = ms_now_ns();
-    bool swept = true;
 
     (void)job;
+    patrols_begun++;
     if (now - last_look >= TICK_NS) {
         last_look = now;
         look_at_program();
         ms_engine.hooks->regulate();
         ms_ipc_retry(now);
-        quiet = is_staging_used() ? 0 : quiet + 1;
+        ms_sweep_look_at_staging();
     }
     ms_engine.hooks->patrol();
     if (ms_engine.captured) /* a program that only launches graphs makes no more calls */
         ms_reach_explore(false);
-    bool long_quiet = quiet >= QUIET_TICKS_BEFORE_TRIM;
-    for (struct ms_device *device = ms_devices; device; device = device->next)
-        if ((long_quiet && !trimmed && exceeds_cache(device)) || ms_ipc_has_stale(device))
-            swept = sweep(device, long_quiet) && swept;
-    trimmed = long_quiet && (trimmed || swept);
+    end_registrations();
 
-    retry_ns = swept ? TICK_NS : MS_MIN(2 * retry_ns, TICK_NS);
+    retry_ns = ms_sweep() ? TICK_NS : MS_MIN(2 * retry_ns, TICK_NS);
+    patrols_ended++;
     next_patrol = ms_now_ns() + retry_ns;
 }
 
@@ -218,4 +193,53 @@ void ms_watchdog_tick(uint64_t now)
         return;
     next_patrol = UINT64_MAX;
     ms_worker_submit(&job);
+}
+
+static void urge(void)
+{
+    ms_self->inbox->has_stale_mappings = true;
+    ms_progress_wake(MS_DOZING | MS_SLEEPING);
+}
+
+void ms_watchdog_close_revoked(const char *name)
+{
+    struct ms_backoff backoff = {0};
+
+    if (!ms_engine_may_catch_up() || !ms_sweep_has_revoked())
+        return;
+
+    MS_WAITS_IN(name);
+    uint64_t begun = patrols_begun;
+    uint64_t until = ms_now_ns() + LONGEST_PATROL_NS;
+    urge();
+    while (patrols_ended <= begun && ms_now_ns() < until)
+        ms_backoff_pause(&backoff);
+}
+
+/* Neighbours that are never idle would cost the whole wait each time. So it is kept to a small part
+ * of the time since the last one that was in vain. */
+void ms_watchdog_await_unmapping(const char *name)
+{
+    static _Atomic uint64_t gave_up_at;
+    struct ms_backoff backoff = {0};
+
+    if (!ms_engine_may_catch_up())
+        return;
+    if (ms_export_excess().is_mapped)
+        ms_engine_tidy(); /* gates that are through may hold the last references */
+    ms_export_has_ended = false;
+    if (ms_export_excess().ended_at <= gave_up_at)
+        return;
+
+    MS_WAITS_IN(name);
+    uint64_t now = ms_now_ns();
+    uint64_t until = now + MS_MIN((now - gave_up_at) / RUN_NS_PER_WASTED_NS, LONGEST_UNMAP_NS);
+    urge();
+    while (ms_export_excess().ended_at > gave_up_at) {
+        if ((now = ms_now_ns()) > until) {
+            ms_info("%s: a neighbour is too busy to close its mapping of the buffer", name);
+            gave_up_at = now;
+        }
+        ms_backoff_pause(&backoff);
+    }
 }

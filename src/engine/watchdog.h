@@ -11,4 +11,10 @@ void ms_watchdog_tick(uint64_t now);
 /* With the engine's lock: prints the stall report of a task, if it is not done. */
 void ms_watchdog_report(const struct ms_task *task);
 
+/* For the program's calls, which these two hold up for a bounded time. The first gives the watchdog
+ * one try at closing the mappings that neighbours have revoked. The second is for a call that may
+ * have ended a buffer's declared life, and waits until the neighbours have closed theirs. */
+void ms_watchdog_close_revoked(const char *name);
+void ms_watchdog_await_unmapping(const char *name);
+
 #endif

@@ -4,7 +4,9 @@
 #define MS_REQUEST_CATCH_UP_H
 
 #include "engine/user_op.h"
+#include "engine/watchdog.h"
 #include "request/freed.h"
+#include "transport/export.h"
 #include "util/stall.h"
 
 static inline void ms_catch_up(void)
@@ -13,6 +15,8 @@ static inline void ms_catch_up(void)
         ms_user_op_catch_up();
     if (atomic_load_explicit(&ms_freed_count, memory_order_relaxed))
         ms_freed_progress();
+    if (atomic_load_explicit(&ms_export_has_ended, memory_order_relaxed)) /* as with a graph */
+        ms_watchdog_await_unmapping("a call after the end of a graph or a request");
 }
 
 static inline void ms_catch_up_at_end(const bool *unused)

@@ -12,6 +12,7 @@
 #include "bypass/comm.h"
 #include "device/cpu.h"
 #include "device/cuda.h"
+#include "engine/watchdog.h"
 #include "rma/direct.h"
 #include "rma/mirror.h"
 #include "util/hint.h"
@@ -264,5 +265,9 @@ int ms_win_free(MPI_Win *handle)
     int err = win ? free_listed(win, handle) : PMPI_Win_free(handle);
     if (!err && !direct)
         ms_runtime_windows--;
+    if (!err && direct) {
+        ms_watchdog_close_revoked("MPI_Win_free");
+        ms_watchdog_await_unmapping("MPI_Win_free");
+    }
     return err;
 }

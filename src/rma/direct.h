@@ -117,6 +117,10 @@ struct ms_rma {
 /* Collective: makes a window that has its memory a direct one. err is what went wrong before. */
 int ms_rma_create(MPI_Comm comm, struct ms_win *win, int err);
 
+/* Before the fence of MPI_Win_free, so that each neighbour knows by its end whether to close its
+ * mapping. */
+void ms_rma_end_export(struct ms_rma *rma);
+
 /* Takes NULL too. */
 void ms_rma_destroy(struct ms_rma *rma);
 

@@ -135,6 +135,12 @@ int ms_rma_create(MPI_Comm comm, struct ms_win *win, int err)
     return ms_runtime_agree(comm, MPI_SUCCESS); /* no packet may come before that */
 }
 
+void ms_rma_end_export(struct ms_rma *rma)
+{
+    ms_export_release(rma->exported);
+    rma->exported = NULL;
+}
+
 void ms_rma_destroy(struct ms_rma *rma)
 {
     if (!rma)
@@ -153,7 +159,7 @@ void ms_rma_destroy(struct ms_rma *rma)
         if (rma->peers[rank].control)
             munmap(rma->peers[rank].control, rma->control_bytes);
     }
-    ms_export_release(rma->exported);
+    ms_rma_end_export(rma);
     free(rma->attachments);
     free(rma->peers);
     free(rma);

@@ -74,7 +74,9 @@ struct ms_inbox {
     atomic_bool has_sent_all; /* it is ending, and its sends are complete */
     atomic_bool closed;
     atomic_bool has_progress_thread;
-    atomic_bool is_busy; /* its program does something other than wait for peers */
+    atomic_bool is_busy;   /* its program does something other than wait for peers */
+    atomic_bool will_trim; /* it frees some of its staging once that is idle... */
+    atomic_bool lags;      /* ...unless a neighbour has mappings that it has failed to close */
     struct ms_gpus gpus;
 
     atomic_bool has_stale_mappings; /* a neighbour may have revoked some */

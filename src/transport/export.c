@@ -28,6 +28,8 @@ struct ms_exported {
     uint64_t retry_at, retry_ns; /* after a neighbour's failure */
 };
 
+atomic_bool ms_export_has_ended;
+
 /* The lock guards all of these. Nothing that asks a device is done with it. */
 static struct ms_lock lock = {.rank = MS_LOCK_TABLE};
 static struct ms_exported table[MS_EXPORTS];
@@ -316,9 +318,27 @@ void ms_export_release(struct ms_exported *held)
     if (!held)
         return;
     ms_lock(&lock);
-    if (held->rkey.id && !--held->holders && !held->charge)
+    if (held->rkey.id && !--held->holders && !held->charge) {
+        held->idle_since = ms_now_ns();
         revoke_export(held);
+        ms_export_has_ended = true;
+    }
     ms_unlock(&lock);
+}
+
+struct ms_export_excess ms_export_excess(void)
+{
+    struct ms_export_excess excess = {0};
+
+    ms_lock(&lock);
+    for (const struct ms_exported *entry = table; entry < table + ever_used; entry++) {
+        if (!entry->rkey.id || entry->charge || !control_of(entry)->mappings)
+            continue;
+        excess.is_mapped = true;
+        excess.ended_at = MS_MAX(excess.ended_at, entry->holders ? 0 : entry->idle_since);
+    }
+    ms_unlock(&lock);
+    return excess;
 }
 
 void ms_export_forget_all(void)

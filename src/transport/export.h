@@ -33,6 +33,17 @@ void ms_export_buffer(const struct ms_buffer *buffer, bool with_gaps, struct ms_
 /* On any thread. Takes NULL too. */
 void ms_export_release(struct ms_exported *held);
 
+/* Of the exports beyond the limit that neighbours have mapped. */
+struct ms_export_excess {
+    bool is_mapped;    /* there is one */
+    uint64_t ended_at; /* the latest end of one's declared life, or 0 */
+};
+
+struct ms_export_excess ms_export_excess(void);
+
+/* Set at each such end, for whoever waits for the neighbours to clear. */
+extern atomic_bool ms_export_has_ended;
+
 /* At the end, when the inbox goes. */
 void ms_export_forget_all(void);
 

@@ -13,7 +13,7 @@
 #include "util/map.h"
 #include "util/memory.h"
 
-static const uint64_t longest_idle_ns = 5000000000;
+static const uint64_t longest_idle_ns = 5000000000, before_trim_ns = 1000000000;
 static const uint64_t first_retry_ns = 1000000000, last_retry_ns = 64000000000;
 
 struct ms_mapping {
@@ -151,11 +151,14 @@ bool ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct m
 
 void ms_ipc_release(struct ms_mapping *mapping)
 {
-    if (mapping)
-        mapping->users--;
+    const struct ms_export_control *control = mapping ? mapping->control : NULL;
+
+    if (mapping && !--mapping->users && control && control->is_revoked)
+        ms_self->inbox->has_stale_mappings = true;
 }
 
-static bool is_stale(struct ms_mapping *mapping, const struct ms_device *device, uint64_t now)
+static bool is_stale(struct ms_mapping *mapping, const struct ms_device *device, bool with_idle,
+                     uint64_t now)
 {
     if (mapping->device != device)
         return false;
@@ -163,19 +166,22 @@ static bool is_stale(struct ms_mapping *mapping, const struct ms_device *device,
         mapping->idle_since = now;
     mapping->touched = false;
 
-    bool is_revoked = mapping->control && mapping->control->is_revoked;
+    uint64_t idle_ns = now - mapping->idle_since;
+    bool is_revoked = mapping->control
+                          ? mapping->control->is_revoked
+                          : mapping->owner->inbox->will_trim && idle_ns > before_trim_ns;
     return !mapping->users &&
-           (mapping->stale || is_revoked || now - mapping->idle_since > longest_idle_ns);
+           (mapping->stale || is_revoked || (with_idle && idle_ns > longest_idle_ns));
 }
 
-bool ms_ipc_has_stale(const struct ms_device *device)
+bool ms_ipc_has_stale(const struct ms_device *device, bool with_idle)
 {
     uint64_t now = ms_now_ns();
     bool found = false;
 
     ms_lock(&lock);
     MS_EACH(link, &mappings)
-        found |= is_stale(MS_CONTAINER(link, struct ms_mapping, link), device, now);
+        found |= is_stale(MS_CONTAINER(link, struct ms_mapping, link), device, with_idle, now);
     ms_unlock(&lock);
     return found;
 }
@@ -188,7 +194,7 @@ void ms_ipc_sweep(const struct ms_device *device)
     ms_lock(&lock);
     MS_EACH(link, &mappings) {
         struct ms_mapping *mapping = MS_CONTAINER(link, struct ms_mapping, link);
-        if (device && !is_stale(mapping, device, now))
+        if (device && !is_stale(mapping, device, true, now))
             continue;
         ms_map_remove(&by_key, mapping->key);
         ms_list_remove(&mappings, link);

@@ -19,8 +19,9 @@ bool ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms
 /* Takes NULL too. */
 void ms_ipc_release(struct ms_mapping *mapping);
 
-/* Whether there are mappings on the device that are revoked, in the way of others or long idle. */
-bool ms_ipc_has_stale(const struct ms_device *device);
+/* Whether there are mappings on the device that are revoked, in the way of others, or if those
+ * count, long idle. */
+bool ms_ipc_has_stale(const struct ms_device *device, bool with_idle);
 
 /* Closes those, or with NULL, all mappings. May wait for every stream of the device. */
 void ms_ipc_sweep(const struct ms_device *device);

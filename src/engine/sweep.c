@@ -1,0 +1,141 @@
+/* Giving memory back waits for all work on the device, and meanwhile CUDA lets no thread launch
+ * more. So it is done only on an idle device, and nothing may be enqueued during it: see
+ * ms_engine_submit().
+ *
+ * The launches of a graph are not ours to see or to hold back. While there is one, the threads that
+ * have captured are held in their MPI calls instead, and only for mappings that a neighbour needs
+ * closed. No staging is freed then, since a graph cannot allocate it again. */
+#include "config.h"
+
+#include "engine/sweep.h"
+
+#include "engine/engine.h"
+#include "transport/ipc.h"
+#include "util/stall.h"
+
+enum {
+    QUIET_TICKS_BEFORE_TRIM = 20,
+    HOLD_NS = 1000000 /* for the threads to come to a call, and their last launch to show */
+};
+
+static unsigned quiet_ticks;
+static bool has_trimmed; /* since staging was last used */
+
+static bool has_spare_staging(const struct ms_device *device)
+{
+    return device->arena.bytes + device->rings.bytes > ms_settings.cache.value;
+}
+
+void ms_sweep_look_at_staging(void)
+{
+    bool is_used = false;
+    bool has_spare = false;
+
+    for (struct ms_device *device = ms_devices; device; device = device->next) {
+        is_used |= atomic_exchange(&device->pinned.is_busy, false);
+        is_used |= atomic_exchange(&device->arena.is_busy, false);
+        is_used |= atomic_exchange(&device->rings.is_busy, false);
+        has_spare |= has_spare_staging(device);
+    }
+    quiet_ticks = is_used ? 0 : quiet_ticks + 1;
+    has_trimmed = has_trimmed && !is_used;
+    if (ms_self)
+        ms_self->inbox->will_trim = has_spare && !has_trimmed && !ms_engine.captured;
+}
+
+/* Staging that is freed while a neighbour has it mapped would count nowhere. */
+static bool does_neighbour_lag(void)
+{
+    for (const struct ms_endpoint *peer = ms_endpoints; peer; peer = peer->next)
+        if (peer != ms_self && peer->inbox->lags && !peer->inbox->closed)
+            return true;
+    return false;
+}
+
+static void trim(struct ms_device *device, bool spares_device)
+{
+    ms_pool_trim(&device->pinned, ms_settings.cache.value);
+    if (spares_device)
+        return;
+    ms_pool_trim(&device->arena, ms_settings.cache.value);
+    ms_pool_trim(&device->rings, 0);
+}
+
+static bool has_only_graphs(void)
+{
+    return ms_engine.enqueued <= ms_engine.captured;
+}
+
+static bool is_at_no_gate(void)
+{
+    ms_engine_lock();
+    ms_engine_read_doorbells();
+    bool is = !ms_engine.arrived.first;
+    ms_engine_unlock();
+    return is;
+}
+
+/* With the threads held: whether no graph runs, and none will be launched. */
+static bool are_graphs_at_rest(struct ms_device *device)
+{
+    struct ms_backoff backoff = {0};
+
+    for (uint64_t until = ms_now_ns() + HOLD_NS; ms_now_ns() < until;)
+        ms_backoff_pause(&backoff);
+    return ms_marks_are_all_held() && device->ops->is_idle(device) && is_at_no_gate();
+}
+
+static bool sweep(struct ms_device *device, bool trims, bool spares_device)
+{
+    bool has_graphs = ms_engine.captured;
+
+    if (!has_only_graphs() || (has_graphs && !is_at_no_gate()) || !device->ops->is_idle(device))
+        return false;
+    if (has_graphs)
+        ms_marks_hold(true);
+
+    bool may = !has_graphs || are_graphs_at_rest(device);
+    ms_engine.sweeping = may;
+    may =
+        may && (has_graphs ? has_only_graphs() : !ms_engine.enqueued) && !ms_engine.has_legacy_gate;
+    if (may)
+        ms_ipc_sweep(device);
+    if (may && trims && !has_graphs)
+        trim(device, spares_device);
+    ms_engine.sweeping = false;
+    if (has_graphs)
+        ms_marks_hold(false);
+    return may;
+}
+
+bool ms_sweep(void)
+{
+    bool trims = quiet_ticks >= QUIET_TICKS_BEFORE_TRIM && !has_trimmed && !ms_engine.captured;
+    bool spares_device = trims && does_neighbour_lag();
+    bool has_swept = true;
+    bool lags = false;
+
+    for (struct ms_device *device = ms_devices; device; device = device->next) {
+        bool has_spare = device->pinned.bytes > ms_settings.cache.value ||
+                         (has_spare_staging(device) && !spares_device);
+        bool has_stale = ms_ipc_has_stale(device, !ms_engine.captured);
+
+        if (((trims && has_spare) || has_stale) && !sweep(device, trims, spares_device)) {
+            has_swept = false;
+            lags = lags || has_stale;
+        }
+    }
+    has_trimmed = has_trimmed || (trims && has_swept && !spares_device);
+    if (ms_self)
+        ms_self->inbox->lags = lags;
+    return has_swept;
+}
+
+bool ms_sweep_has_revoked(void)
+{
+    bool has = false;
+
+    for (const struct ms_device *device = ms_devices; device; device = device->next)
+        has = has || ms_ipc_has_stale(device, false);
+    return has;
+}
