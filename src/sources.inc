@@ -282,6 +282,8 @@ libmpistream_la_SOURCES = \
 	src/rma/access.h \
 	src/rma/create.c \
 	src/rma/create.h \
+	src/rma/credit.c \
+	src/rma/credit.h \
 	src/rma/direct.h \
 	src/rma/epoch.c \
 	src/rma/forward.c \

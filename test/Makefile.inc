@@ -52,6 +52,7 @@ harness_tests = \
 	test/p2p/fast_senders_are_held_back \
 	test/p2p/late_rank_costs_no_memory \
 	test/p2p/sends_wait_for_credit \
+	test/p2p/stalled_sends_get_credit \
 	test/p2p/huge_message_arrives \
 	test/p2p/messages_keep_order \
 	test/p2p/multiplex_routes_by_index \
@@ -71,6 +72,7 @@ harness_tests = \
 	test/rma/accesses_of_any_length \
 	test/rma/accumulates_are_atomic \
 	test/rma/bad_accesses_are_refused \
+	test/rma/late_target_costs_no_memory \
 	test/rma/progress_thread_drives_mpi \
 	test/rma/small_accesses_wait_for_their_epoch \
 	test/rma/window_targets_stay_awake \

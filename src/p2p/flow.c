@@ -13,11 +13,11 @@ enum {
 
 static struct pool {
     int64_t growth, stretch; /* beyond its first size */
-    int64_t lent;            /* the sum of the senders' debts */
+    int64_t lent;            /* the senders' debts, and other loans */
     int64_t widening;        /* of the neighbours' windows */
     struct ms_list requests; /* of all senders, oldest first */
     const struct ms_flow_request *oldest_at_look;
-    bool has_released;
+    bool has_released, has_refused;
 } pool;
 
 static int64_t pool_size(void)
@@ -243,15 +243,32 @@ void ms_flow_release(const struct ms_peer *peer, size_t bytes)
     }
 }
 
+bool ms_flow_borrow(size_t bytes)
+{
+    if (ms_flow_is_pool_empty()) {
+        pool.has_refused = true;
+        return false;
+    }
+    pool.lent += (int64_t)bytes;
+    return true;
+}
+
+void ms_flow_repay(size_t bytes)
+{
+    pool.lent -= (int64_t)bytes;
+    pool.has_released = true;
+    lend();
+}
+
 /* ---- The pool's size ---- */
 
 struct ms_flow_news ms_flow_look(void)
 {
-    struct ms_flow_news news = {pool.oldest_at_look, pool.has_released,
-                                pool.lent < MS_FIRST_POOL / 2};
+    bool is_stuck = pool.oldest_at_look || (pool.has_refused && !pool.has_released);
+    struct ms_flow_news news = {is_stuck, pool.has_released, pool.lent < MS_FIRST_POOL / 2};
 
     pool.oldest_at_look = oldest_request();
-    pool.has_released = false;
+    pool.has_released = pool.has_refused = false;
     return news;
 }
 

@@ -103,11 +103,15 @@ void ms_flow_enqueue(struct ms_flow_request *request);
 void ms_flow_fetch(struct ms_flow_request *request);
 void ms_flow_withdraw(struct ms_flow_request *request);
 
+/* For other data that waits at this process. One that is refused a loan has to keep asking. */
+bool ms_flow_borrow(size_t bytes);
+void ms_flow_repay(size_t bytes);
+
 /* ---- For growth.c ---- */
 
 /* Since the last look. */
 struct ms_flow_news {
-    bool is_stuck; /* the oldest request has stayed in the queue */
+    bool is_stuck; /* the oldest request has stayed in the queue, or no loan was to be had */
     bool has_released;
     bool is_relaxed; /* now, the pool at its first size would be enough */
 };

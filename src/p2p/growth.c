@@ -7,13 +7,15 @@
 #include "p2p/flow.h"
 #include "p2p/pending.h"
 #include "util/log.h"
+#include "util/settings.h"
 
 /* In patrols. */
 enum {
     QUERY_AFTER = 3,
     GROW_AFTER = 6,
     QUERY_AGAIN_AFTER = 10,
-    STRETCH_AFTER = 100 /* and then after twice as many, each time */
+    EACH_SECOND = 10,
+    DEFAULT_STALL = 60 * EACH_SECOND
 };
 
 enum kind {
@@ -69,10 +71,15 @@ static void grow_if_deadlocked(struct ms_flow_news news)
     }
 }
 
-static void stretch_if_overdue(bool is_stuck, bool is_relaxed)
+/* After as long as a stall takes, and then after twice as long each time. */
+static void stretch_if_stalled(bool is_stuck, bool is_relaxed)
 {
+    uint64_t stall =
+        ms_settings.stall.value ? ms_settings.stall.value * EACH_SECOND : DEFAULT_STALL;
+
     stuck = is_stuck ? stuck + 1 : 0;
-    if (stuck >> stretches >= STRETCH_AFTER) {
+    if (stuck >> stretches >= stall) {
+        ms_info("a send without credit has stalled, so more messages will be buffered");
         stretches++;
         stuck = 0;
     } else if (!is_stuck && is_relaxed && !ms_engine.pending_sends) {
@@ -88,7 +95,7 @@ void ms_growth_patrol(void)
     bool is_unattended = ms_pending_patrol();
 
     grow_if_deadlocked(news);
-    stretch_if_overdue(news.is_stuck || is_unattended, news.is_relaxed);
+    stretch_if_stalled(news.is_stuck || is_unattended, news.is_relaxed);
     ms_engine_unlock();
 }
 

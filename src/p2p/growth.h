@@ -1,8 +1,8 @@
 /* Grows the pool of credits for a program that counts on more buffering than there is.
  *
  * Such a program has a pending send, and every rank waits. While some rank is busy, it may merely
- * be late. But it may also wait in a way that we cannot see, so the pool then stretches a little,
- * at ever longer intervals. */
+ * be late. But it may also wait in a way that we cannot see, so once the send counts as stalled,
+ * the pool stretches a little, at ever longer intervals. */
 #ifndef MS_P2P_GROWTH_H
 #define MS_P2P_GROWTH_H
 

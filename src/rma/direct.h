@@ -13,7 +13,8 @@ enum ms_signal {
     MS_POSTED,
     MS_COMPLETED,
     MS_FENCED,
-    MS_GRANTED, /* a lock that a packet has asked for */
+    MS_GRANTED,  /* a lock that a packet has asked for */
+    MS_CREDITED, /* see credit.h */
     MS_SIGNALS
 };
 
@@ -74,6 +75,8 @@ struct ms_rma_peer {
     uint64_t flushes, flushed;  /* asked for, and answered */
     unsigned fetches;           /* that have yet to reach their buffers */
     bool was_refused, refusing; /* an access out of range: ours by it, and its by us */
+    size_t uncredited;          /* bytes that it has been sent since we last asked for credit */
+    bool awaits_credit;
 };
 
 struct ms_attachment {
@@ -107,12 +110,21 @@ struct ms_rma {
     struct ms_attachment *attachments;
     size_t attachment_count, attachment_room;
     struct ms_list leaving, waiting, lock_queue; /* packets */
+    struct ms_list creditors; /* those that wait, and whose origins wait for credit */
     uint64_t bulk_started;
     unsigned waiting_in[MS_EPOCH_LOCK + 1];
     const struct ms_gate *server; /* that last queued copies for the first that waits */
     struct ms_task progress;      /* watched for as long as the window takes packets */
     struct ms_link link;
 };
+
+/* With the engine's lock: consumes a signal from a rank, if there is one. */
+static inline bool ms_rma_take_signal(struct ms_rma *rma, int rank, enum ms_signal signal)
+{
+    atomic_uint *count = &rma->peers[rma->rank].control->signals[rank][signal];
+
+    return *count && (*count)--;
+}
 
 /* Collective: makes a window that has its memory a direct one. err is what went wrong before. */
 int ms_rma_create(MPI_Comm comm, struct ms_win *win, int err);

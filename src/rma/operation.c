@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "datatype/half.h"
+#include "rma/credit.h"
 #include "rma/packet.h"
 #include "transport/obstacle.h"
 #include "util/memory.h"
@@ -31,7 +32,7 @@ struct operation {
     struct ms_packet_head head;
     struct ms_access access;
     bool mapped, early, filling, lacks_memory;
-    struct ms_list packets; /* that are being filled */
+    struct ms_list packets; /* that are being filled, or wait for credit */
     struct ms_fetch fetch;
 };
 
@@ -165,6 +166,27 @@ static void note_obstacle(const struct operation *op)
         ms_obstacle_note(target.endpoint, device, access->bytes);
 }
 
+/* While it waits for credit, it serves packets as a synchronization call does: the target may be
+ * waiting for ours. */
+static unsigned send_on_credit(struct operation *op, struct ms_rma *rma, struct ms_gate *gate)
+{
+    MS_EACH(link, &op->packets) {
+        struct ms_packet *packet = MS_CONTAINER(link, struct ms_packet, link);
+
+        if (!ms_credit_charge(rma, packet))
+            break;
+        op->task.refs += op->access.reads;
+        rma->peers[op->rank].fetches += op->access.reads;
+        ms_list_remove(&op->packets, link);
+        ms_packet_send(rma, packet);
+    }
+    if (!op->packets.first && !ms_packets_hold(rma, gate))
+        return 0;
+    ms_engine.worked |=
+        ms_packets_serve(rma, gate, op->packets.first ? MS_SERVE_ALL : MS_SERVE_BEGUN);
+    return ms_packets_need(rma, gate, op->packets.first);
+}
+
 static bool send_packets(struct operation *op, struct ms_gate *gate, unsigned *need)
 {
     struct ms_rma *rma = ms_win_of(&op->task)->rma;
@@ -191,13 +213,7 @@ static bool send_packets(struct operation *op, struct ms_gate *gate, unsigned *n
         ms_error_keep(&op->task.error,
                       ms_fail(MPI_ERR_NO_MEM, "no host memory to send %zu bytes", access->bytes));
     }
-    MS_EACH(link, &op->packets) {
-        op->task.refs += access->reads;
-        rma->peers[op->rank].fetches += access->reads;
-        ms_packet_send(rma, MS_CONTAINER(link, struct ms_packet, link));
-    }
-    op->packets = (struct ms_list){0};
-    return true;
+    return !(*need = send_on_credit(op, rma, gate));
 }
 
 static unsigned serve(struct ms_task *task, struct ms_gate *gate)
@@ -212,7 +228,10 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 
 static void describe(const struct ms_task *task, char *text, size_t room)
 {
-    snprintf(text, room, "its copies, or another atomic access to rank %d",
+    snprintf(text, room,
+             operation_of(task)->packets.first
+                 ? "rank %d to carry out the operations sent to it, and so to give credit for more"
+                 : "its copies, or another atomic access to rank %d",
              operation_of(task)->rank);
 }
 

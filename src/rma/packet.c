@@ -4,6 +4,7 @@
 #include "rma/packet.h"
 
 #include "datatype/half.h"
+#include "rma/credit.h"
 #include "util/memory.h"
 
 enum {
@@ -94,7 +95,8 @@ void ms_packet_send(struct ms_rma *rma, struct ms_packet *packet)
 
     /* Whatever nobody waits for leaves the peer to be flushed, so none is lost with the window. */
     if (head->kind == MS_PACKET_ACCESS || head->kind == MS_PACKET_UNLOCK ||
-        (head->kind == MS_PACKET_SIGNAL && head->value != MS_FENCED && head->value != MS_GRANTED))
+        (head->kind == MS_PACKET_SIGNAL &&
+         (head->value == MS_POSTED || head->value == MS_COMPLETED)))
         rma->peers[packet->peer].dirty = true;
     ms_must(ms_peer_send(&peer, &envelope, ms_view_of_host(head)));
     if (eager) {
@@ -147,6 +149,7 @@ static void receive(struct ms_rma *rma, const struct ms_envelope *envelope, cons
     packet->since = ms_now_ns();
     rma->waiting_in[head.epoch]++;
     ms_list_append(&rma->waiting, &packet->link);
+    ms_credit_hear(rma, packet);
 }
 
 /* Only MPI_Finalize closes a window to which packets may still come. */
@@ -158,8 +161,8 @@ bool ms_packet_deliver(const struct ms_envelope *envelope, const void *payload)
     return true;
 }
 
-/* Does what needs no gate: frees the packets that have left, and grants locks. True if it granted
- * one. */
+/* Does what needs no gate: frees the packets that have left, and grants credit and locks. True if
+ * it granted a lock. */
 static bool advance(struct ms_rma *rma)
 {
     const struct ms_control *control = rma->peers[rma->rank].control;
@@ -171,6 +174,7 @@ static bool advance(struct ms_rma *rma)
         destroy(packet);
         rma->bulk_started = ms_now_ns();
     }
+    ms_credit_lend(rma);
     for (; (packet = first_of(&rma->lock_queue)) &&
            ms_control_grants(control, packet->ticket, packet->head.value);
          granted = true) {
@@ -290,16 +294,18 @@ static void conclude(struct ms_rma *rma, struct ms_packet *packet)
         peer->flushed++;
         peer->was_refused = peer->was_refused || packet->head.value;
     }
+    ms_credit_settle(rma, packet);
     rma->waiting_in[packet->head.epoch]--;
     ms_list_remove(&rma->waiting, &packet->link);
     destroy(packet);
 }
 
-/* A fence is sure to come, so what belongs to one is never urgent. MPI_Win_wait may come only after
- * the origin's MPI_Win_complete has returned. */
+/* A fence is sure to come, so what belongs to one is urgent only if it keeps an origin from credit,
+ * and no worker can be stuck. MPI_Win_wait may come only after the origin's MPI_Win_complete has
+ * returned. */
 static bool is_urgent(const struct ms_rma *rma, const struct ms_packet *first)
 {
-    return rma->waiting_in[MS_EPOCH_LOCK] ||
+    return rma->waiting_in[MS_EPOCH_LOCK] || (rma->creditors.first && !ms_engine.ever_enqueued) ||
            (rma->waiting_in[MS_EPOCH_START] &&
             (!ms_win_has_enqueued(rma->win) || ms_now_ns() - first->since > GRACE_NS));
 }
@@ -349,6 +355,13 @@ bool ms_packets_hold(const struct ms_rma *rma, const struct ms_gate *gate)
     const struct ms_packet *packet = first_of(&rma->waiting);
 
     return packet && packet->access.phase && rma->server == gate;
+}
+
+unsigned ms_packets_need(const struct ms_rma *rma, const struct ms_gate *gate, bool waits)
+{
+    if (ms_packets_hold(rma, gate) && ms_copier_is_empty(&gate->copier))
+        return MS_NEED_ANSWER | MS_NEED_COPIES; /* from the worker that has the packet */
+    return waits || ms_packets_hold(rma, gate) ? MS_NEED_COPIES | MS_NEED_HASTE : 0;
 }
 
 /* On a worker, which leaves no packet half done. */
@@ -411,6 +424,8 @@ void ms_packets_close(struct ms_rma *rma)
         advance(rma);
     }
     ms_engine_unwatch(&rma->progress);
+    MS_EACH(link, &rma->waiting)
+        ms_credit_repay(MS_CONTAINER(link, struct ms_packet, link));
     ms_engine_unlock();
     MS_EACH(link, &rma->waiting)
         if (!is_in_transit(MS_CONTAINER(link, struct ms_packet, link)))

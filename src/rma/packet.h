@@ -27,6 +27,7 @@ struct ms_packet_head {
     uint8_t reads, writes, compares, atomic, reduces, mpi_reduces;
     uint8_t value; /* an enum ms_signal; or whether exclusive; or whether an access was refused */
     int op, type;
+    uint32_t credit;                 /* if not 0, the bytes that it asks credit for */
     uint64_t at, skip, bytes, words; /* at counts from the window's base */
     uint64_t low, span;              /* of the whole operation, of which this may be a part */
     const struct ms_fetch *fetch;    /* in the origin's memory */
@@ -49,6 +50,8 @@ struct ms_packet {
     /* Of one that has arrived. */
     uint64_t since, ticket;
     bool opened;
+    bool has_loan;
+    struct ms_link credit_link;
     struct ms_access access;
     struct ms_layout layout;
     struct ms_reducer reducer;
@@ -87,6 +90,9 @@ bool ms_packets_serve(struct ms_rma *rma, struct ms_gate *gate, enum ms_packet_s
 
 /* Whether the gate is in the middle of a packet, and so has to stay. */
 bool ms_packets_hold(const struct ms_rma *rma, const struct ms_gate *gate);
+
+/* The needs of a task that serves packets, and that waits for something else or does not. */
+unsigned ms_packets_need(const struct ms_rma *rma, const struct ms_gate *gate, bool waits);
 
 /* Without the engine's lock: start and stop taking packets. */
 void ms_packets_open(struct ms_rma *rma);

@@ -63,13 +63,6 @@ static bool flush(struct sync *sync, struct ms_rma *rma, bool begins)
     return true;
 }
 
-static bool take_signal(struct ms_rma *rma, int rank, enum ms_signal signal)
-{
-    atomic_uint *count = &rma->peers[rma->rank].control->signals[rank][signal];
-
-    return *count && (*count)--;
-}
-
 /* By dissemination. */
 static bool barrier(struct sync *sync, struct ms_rma *rma, bool begins)
 {
@@ -78,7 +71,7 @@ static bool barrier(struct sync *sync, struct ms_rma *rma, bool begins)
         if (begins)
             ms_packet_tell(rma, (rma->rank + distance) % rma->size, MS_PACKET_SIGNAL, MS_EPOCH_NONE,
                            MS_FENCED);
-        if (!take_signal(rma, (rma->rank - distance + rma->size) % rma->size, MS_FENCED))
+        if (!ms_rma_take_signal(rma, (rma->rank - distance + rma->size) % rma->size, MS_FENCED))
             return false;
     }
     return true;
@@ -127,7 +120,7 @@ static bool lock(struct sync *sync, struct ms_rma *rma, bool begins)
         else if (begins)
             ms_packet_tell(rma, entry->rank, MS_PACKET_LOCK, MS_EPOCH_NONE, exclusive);
         if (peer->control ? !ms_control_grants(peer->control, sync->ticket, exclusive)
-                          : !take_signal(rma, entry->rank, MS_GRANTED))
+                          : !ms_rma_take_signal(rma, entry->rank, MS_GRANTED))
             return false;
     }
     return true;
@@ -195,12 +188,11 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
         if (!(*sync->step)(sync, rma, begins))
             break;
     }
-    if (ms_packets_hold(rma, gate) && ms_copier_is_empty(&gate->copier))
-        return MS_NEED_ANSWER | MS_NEED_COPIES; /* from the worker that has the packet */
-    if (*sync->step || ms_packets_hold(rma, gate))
-        return MS_NEED_COPIES | MS_NEED_HASTE;
-    ms_task_complete(task);
-    return 0;
+
+    unsigned need = ms_packets_need(rma, gate, *sync->step);
+    if (!need)
+        ms_task_complete(task);
+    return need;
 }
 
 static void describe(const struct ms_task *task, char *text, size_t room)
