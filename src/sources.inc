@@ -243,6 +243,8 @@ libmpistream_la_SOURCES = \
 	src/p2p/flow.h \
 	src/p2p/growth.c \
 	src/p2p/growth.h \
+	src/p2p/help.c \
+	src/p2p/help.h \
 	src/p2p/match.c \
 	src/p2p/match.h \
 	src/p2p/pending.c \

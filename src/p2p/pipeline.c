@@ -5,6 +5,7 @@
 
 #include "engine/deferred.h"
 #include "engine/engine.h"
+#include "p2p/help.h"
 
 enum {
     LEAST_TIMEOUT_NS = 10000000,
@@ -17,8 +18,6 @@ enum gate_role {
     START,         /* fills one window, and leaves the rest to the wait or a worker */
     BLOCKING_START /* makes all its copies, since a worker's could be stuck behind a stream */
 };
-
-static struct ms_list receives; /* those that are windowed */
 
 /* Whether the message is longer than the window, and so is staged in several pieces. */
 static bool is_windowed(const struct ms_transfer_state *state)
@@ -90,20 +89,11 @@ static void queue_step(struct ms_transfer *transfer, struct ms_gate *gate)
     }
 }
 
-static void help_receives(const struct ms_device *device, struct ms_gate *gate)
+bool ms_pipeline_help(struct ms_transfer *receive, struct ms_gate *gate)
 {
-    MS_EACH(link, &receives) {
-        struct ms_transfer *receive = MS_CONTAINER(link, struct ms_transfer, posted.link);
-        struct ms_transfer_state *state = &receive->state;
-        const struct ms_gate *server = ms_transfer_server(receive);
-
-        ms_transfer_count_copied(receive);
-        if (receive->task.device != device || state->pending || (server && server != gate))
-            continue;
-        queue_step(receive, gate);
-        state->is_helped = true;
-        gate->is_helping = gate->is_helping || state->pending;
-    }
+    ms_transfer_count_copied(receive);
+    queue_step(receive, gate);
+    return receive->state.pending;
 }
 
 static enum gate_role role_of(const struct ms_gate *gate)
@@ -111,14 +101,6 @@ static enum gate_role role_of(const struct ms_gate *gate)
     if (gate->goal == MS_GOAL_COMPLETE)
         return WAIT;
     return ms_engine.ever_enqueued ? BLOCKING_START : START;
-}
-
-/* Whether the copies that another gate queued in help_receives() are still in flight. */
-static bool is_still_helped(struct ms_transfer_state *state)
-{
-    if (!state->pending)
-        state->is_helped = false;
-    return state->is_helped;
 }
 
 static bool is_all_queued(const struct ms_transfer_state *state)
@@ -158,8 +140,6 @@ unsigned ms_pipeline_serve(struct ms_transfer *transfer, struct ms_gate *gate)
     ms_transfer_count_copied(transfer);
     if (transfer->task.offloaded) /* a worker makes the copy, on the host */
         return role == WAIT ? MS_NEED_PEER : 0;
-    if (is_still_helped(state))
-        return MS_NEED_COPIES; /* this gate must not end before those of the other */
 
     if (!is_windowed(state)) {
         queue_step(transfer, gate);
@@ -171,7 +151,7 @@ unsigned ms_pipeline_serve(struct ms_transfer *transfer, struct ms_gate *gate)
     slide(transfer, role == BLOCKING_START);
     queue_step(transfer, gate);
     if (role == BLOCKING_START && !is_all_queued(state))
-        help_receives(transfer->task.device, gate);
+        ms_help_receives(transfer->task.device, gate);
     return needs_of(transfer, role);
 }
 
@@ -206,12 +186,12 @@ bool ms_pipeline_poll(struct ms_transfer *transfer)
 void ms_pipeline_begin(struct ms_transfer *transfer)
 {
     if (is_windowed(&transfer->state) && !transfer->spec.sends)
-        ms_list_append(&receives, &transfer->posted.link);
+        ms_help_add(transfer);
 }
 
 void ms_pipeline_end(struct ms_transfer *transfer)
 {
     if (is_windowed(&transfer->state) && !transfer->spec.sends)
-        ms_list_remove(&receives, &transfer->posted.link);
+        ms_help_remove(transfer);
     ms_staging_close(&transfer->state.staging);
 }

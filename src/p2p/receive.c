@@ -10,6 +10,7 @@
 #include "kernel_route/p2p/suspended.h"
 #include "p2p/fetch.h"
 #include "p2p/flow.h"
+#include "p2p/help.h"
 #include "p2p/protocol.h"
 #include "util/memory.h"
 
@@ -197,6 +198,8 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
 
     if (gate->goal == MS_GOAL_UNDERWAY)
         return 0;
+    if (state->helper && ms_help_is_under_way(receive, gate))
+        return MS_NEED_COPIES;
     if (state->phase == MS_AGREED && (need = ms_receive_rndv_serve(receive, gate)))
         return need;
 

@@ -4,7 +4,7 @@
  * the receiver depends on the sender's too. In a process that has never enqueued, a worker makes
  * those while the program is elsewhere. In others that could be stuck, so the start of a send holds
  * its stream until the ring has had the whole message. Any gate that waits for a long send helps
- * the receives that other senders depend on. Where nothing flows for as long as the bulk would
+ * the receives: see help.h. Where nothing flows for as long as the bulk would
  * take, the rest goes that way. All of this needs the engine's lock. */
 #ifndef MS_P2P_RNDV_H
 #define MS_P2P_RNDV_H
@@ -60,10 +60,8 @@ void ms_send_rndv_stage(struct ms_transfer *send, size_t bytes);
 
 struct ms_receive_rndv {
     struct ms_rndv_receive data;
-    struct ms_link link;
     struct ms_block *landing;
-    const struct ms_gate *helper; /* that has queued its latest copies in passing, or NULL */
-    uint64_t asked_at;            /* or 0 */
+    uint64_t asked_at; /* or 0 */
     bool is_long, has_tried_landing, has_told_refusal;
 };
 
@@ -78,8 +76,8 @@ bool ms_receive_rndv_poll(struct ms_transfer *receive);
 /* Takes an ASK or a DONE. */
 void ms_receive_rndv_hear(struct ms_transfer *receive, const struct ms_envelope *envelope);
 
-/* Has a gate pull the long receives whose senders depend on that, if the device reaches them and no
- * other gate serves them. */
-void ms_receive_rndv_help(struct ms_device *device, struct ms_gate *gate);
+/* For help.c: pulls if the sender depends on that. True if it has queued a copy. */
+bool ms_receive_rndv_help(struct ms_transfer *receive, struct ms_device *device,
+                          struct ms_gate *gate);
 
 #endif

@@ -7,6 +7,7 @@
 
 #include "engine/deferred.h"
 #include "engine/engine.h"
+#include "p2p/help.h"
 #include "p2p/protocol.h"
 #include "p2p/transfer.h"
 
@@ -15,8 +16,6 @@
 enum {
     LANDING_GRACE_NS = 50000
 };
-
-static struct ms_list long_receives; /* in MS_AGREED */
 
 static void clear_to_send(struct ms_transfer *receive, const struct ms_rkey *target)
 {
@@ -35,7 +34,7 @@ void ms_receive_rndv_open(struct ms_transfer *receive, const void *payload)
     receive->state.phase = MS_AGREED;
     own->is_long = own->data.rndv->is_long;
     if (own->is_long) {
-        ms_list_append(&long_receives, &own->link);
+        ms_help_add(receive);
         ms_engine_watch(&receive->task);
     }
     ms_transfer_enroll(receive);
@@ -53,7 +52,7 @@ static void leave(struct ms_transfer *receive, void (*let_go)(struct ms_rndv_rec
     struct ms_receive_rndv *own = &receive->state.receive;
 
     if (own->is_long)
-        ms_list_remove(&long_receives, &own->link);
+        ms_help_remove(receive);
     ms_engine_unwatch(&receive->task);
     ms_deferred_copies_note(&receive->task, false);
     receive->state.pulled = own->data.queued;
@@ -122,9 +121,6 @@ unsigned ms_receive_rndv_serve(struct ms_transfer *receive, struct ms_gate *gate
 
     if (own->is_long && ms_gate_is_programs(gate))
         ms_deferred_copies_note(&receive->task, false);
-    if (own->helper && own->helper != gate && ms_rndv_is_pulling(&own->data))
-        return MS_NEED_COPIES; /* this gate must not end before those of the other */
-    own->helper = NULL;
 
     switch (pull(receive, pulls ? gate : NULL, device)) {
     case MS_PULL_WAITING:
@@ -138,31 +134,14 @@ unsigned ms_receive_rndv_serve(struct ms_transfer *receive, struct ms_gate *gate
     }
 }
 
-static bool may_help(const struct ms_transfer *receive, const struct ms_device *device,
-                     const struct ms_gate *gate)
+bool ms_receive_rndv_help(struct ms_transfer *receive, struct ms_device *device,
+                          struct ms_gate *gate)
 {
-    const struct ms_receive_rndv *own = &receive->state.receive;
-    const struct ms_gate *server = ms_transfer_server(receive);
-    bool is_served = server && (server != gate || gate->goal == MS_GOAL_COMPLETE);
-    bool is_reached = !receive->task.device || receive->task.device == device;
+    if (!does_sender_depend_on_pull(&receive->state.receive))
+        return false;
 
-    return does_sender_depend_on_pull(own) && is_reached && !is_served &&
-           !ms_rndv_is_pulling(&own->data);
-}
-
-void ms_receive_rndv_help(struct ms_device *device, struct ms_gate *gate)
-{
-    MS_EACH(link, &long_receives) {
-        struct ms_transfer *receive = MS_CONTAINER(link, struct ms_transfer, state.receive.link);
-        if (!may_help(receive, device, gate))
-            continue;
-
-        enum ms_pull_state pulled = pull(receive, gate, device);
-        if (pulled == MS_PULL_PARTLY || pulled == MS_PULL_LAST) {
-            receive->state.receive.helper = gate;
-            gate->is_helping = true;
-        }
-    }
+    enum ms_pull_state pulled = pull(receive, gate, device);
+    return pulled == MS_PULL_PARTLY || pulled == MS_PULL_LAST;
 }
 
 /* For a message that is not long, whose sender has asked since it cannot reach the buffer. */

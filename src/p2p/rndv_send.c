@@ -5,6 +5,7 @@
 
 #include "engine/deferred.h"
 #include "engine/engine.h"
+#include "p2p/help.h"
 #include "p2p/protocol.h"
 #include "p2p/transfer.h"
 #include "transport/ipc.h"
@@ -199,7 +200,7 @@ unsigned ms_send_rndv_serve(struct ms_transfer *send, struct ms_gate *gate)
     if (data->rndv->is_pipelined && ms_gate_is_programs(gate))
         ms_deferred_copies_note(&send->task, false);
     if (need & (MS_NEED_MATCH | MS_NEED_COPIES) && data->rndv->is_long)
-        ms_receive_rndv_help(data->message.device, gate);
+        ms_help_receives(data->message.device, gate);
     return ms_rndv_is_filling(data) ? need | MS_NEED_HASTE : need;
 }
 

@@ -194,8 +194,9 @@ bool ms_transfer_has_copies(const struct ms_transfer *transfer)
 {
     const struct ms_transfer_state *state = &transfer->state;
 
-    return state->pending || (transfer->spec.sends ? ms_rndv_is_filling(&state->send.data)
-                                                   : ms_rndv_is_pulling(&state->receive.data));
+    return __atomic_load_n(&state->pending, __ATOMIC_ACQUIRE) ||
+           (transfer->spec.sends ? ms_rndv_is_filling(&state->send.data)
+                                 : ms_rndv_is_pulling(&state->receive.data));
 }
 
 bool ms_transfer_go_native(struct ms_transfer *transfer)

@@ -50,7 +50,8 @@ struct ms_transfer_state {
     struct ms_view to, from;
     size_t total, queued, copied;
     unsigned pending;
-    bool shared, is_helped;
+    bool shared;
+    const struct ms_gate *helper; /* that has queued its latest copies, or NULL: see help.h */
 };
 
 struct ms_transfer {
@@ -61,8 +62,8 @@ struct ms_transfer {
     bool lacks_credit;            /* a small send that is not packed ahead: see pending.h */
     struct ms_block *early;       /* the message, packed before the start */
     struct ms_arrival *message;   /* for a receive, one that a matched probe has taken */
-    struct ms_posted posted; /* the link also serves while it is suspended, pending or in bulk */
-    uint64_t epoch;          /* if it is suspended at its start... */
+    struct ms_posted posted;      /* the link also serves while it is suspended, pending or long */
+    uint64_t epoch;               /* if it is suspended at its start... */
     const struct ms_gate *hurried_by; /* in a graph, the start that tries to complete it */
     uint8_t ordinal;                  /* ...and its place in that */
     struct ms_bulk *bulk;             /* made when first needed */
