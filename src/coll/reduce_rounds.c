@@ -12,7 +12,7 @@
 #include "coll/reduce_mapped.h"
 
 #include "engine/engine.h"
-#include "util/log.h"
+#include "util/fallback.h"
 
 enum {
     SLICE_GRAIN = 256, /* elements; slices stay aligned */
@@ -77,9 +77,12 @@ static void stop_waiting(struct ms_schedule *schedule)
     ms_list_remove(&waiting, &state->link);
     ms_schedule_keep(schedule, state->ring, NULL);
     if (!state->ring) {
-        ms_info("%s: %zu bytes are reduced on the host, since %s", schedule->task->name,
-                schedule->range.bytes,
-                state->have_all_started ? "no ring is free" : "another rank has not started");
+        ms_fallback_note(
+            MS_FALLBACK_NO_ROUNDS, schedule->range.bytes,
+            "%s has waited in vain, since %s; use cudaMalloc memory, with a persistent "
+            "request or within MPISTREAM_MAP_LIMIT",
+            schedule->task->name,
+            state->have_all_started ? "no staging is free" : "another rank has not started");
         state->on_host = ms_reduce_host_input(schedule);
         ms_schedule_release_start(schedule);
     }

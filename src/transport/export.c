@@ -326,19 +326,19 @@ void ms_export_release(struct ms_exported *held)
     ms_unlock(&lock);
 }
 
-struct ms_export_excess ms_export_excess(void)
+struct ms_exports_beyond_limit ms_exports_beyond_limit(void)
 {
-    struct ms_export_excess excess = {0};
+    struct ms_exports_beyond_limit beyond = {0};
 
     ms_lock(&lock);
     for (const struct ms_exported *entry = table; entry < table + ever_used; entry++) {
         if (!entry->rkey.id || entry->charge || !control_of(entry)->mappings)
             continue;
-        excess.is_mapped = true;
-        excess.ended_at = MS_MAX(excess.ended_at, entry->holders ? 0 : entry->idle_since);
+        beyond.is_mapped = true;
+        beyond.ended_at = MS_MAX(beyond.ended_at, entry->holders ? 0 : entry->idle_since);
     }
     ms_unlock(&lock);
-    return excess;
+    return beyond;
 }
 
 void ms_export_forget_all(void)

@@ -34,12 +34,12 @@ void ms_export_buffer(const struct ms_buffer *buffer, bool with_gaps, struct ms_
 void ms_export_release(struct ms_exported *held);
 
 /* Of the exports beyond the limit that neighbours have mapped. */
-struct ms_export_excess {
+struct ms_exports_beyond_limit {
     bool is_mapped;    /* there is one */
     uint64_t ended_at; /* the latest end of one's declared life, or 0 */
 };
 
-struct ms_export_excess ms_export_excess(void);
+struct ms_exports_beyond_limit ms_exports_beyond_limit(void);
 
 /* Set at each such end, for whoever waits for the neighbours to clear. */
 extern atomic_bool ms_export_has_ended;

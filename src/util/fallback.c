@@ -40,6 +40,7 @@ static const struct policy {
     [MS_FALLBACK_NO_PINNED_STAGING] = {"device data is staged in pageable memory", SMALL + 1, MUCH,
                                        true},
     [MS_FALLBACK_USER_OP] = {"device data is reduced on the host", LARGE},
+    [MS_FALLBACK_NO_ROUNDS] = {"device data is reduced on the host", SMALL + 1, MUCH},
     [MS_FALLBACK_MIRROR] = {"a window's device memory is mirrored on the host", SMALL + 1, MUCH},
     [MS_FALLBACK_NO_NCCL] = {"a collective between nodes takes the library's own route", LARGE},
 };

@@ -65,20 +65,20 @@ static void uneven_reduce_scatter_in_place(bool blocks)
     check(counts[test_rank], total);
 }
 
-static void padded_pairs(void)
+static void padded_pairs(long size)
 {
     struct pair {
         double value;
         int index, padding;
-    } *host = malloc(bytes);
-    int pairs = (int)(bytes / sizeof *host);
+    } *host = malloc(size);
+    int pairs = (int)(size / sizeof *host);
 
     test_case("pairs with padding");
     for (int i = 0; i < pairs; i++)
         host[i] = (struct pair){(i + test_rank) % test_size, test_rank, -test_rank};
-    test_memcpy(in, host, bytes);
+    test_memcpy(in, host, size);
     OK(MPI_Allreduce(MPI_IN_PLACE, in, pairs, MPI_DOUBLE_INT, MPI_MINLOC, q->comm));
-    test_memcpy(host, in, bytes);
+    test_memcpy(host, in, size);
     for (int i = 0; i < pairs; i++)
         CHECK(!host[i].value && !((i + host[i].index) % test_size) &&
               host[i].padding == -test_rank);
@@ -129,12 +129,16 @@ static void start_gives_up(void)
 
     OK(MPI_Scan_init(out, in, count, MPI_INT, MPI_SUM, q->comm, MPI_INFO_NULL, &request));
     begin("a rank that starts late", out);
+    log_begin();
     if (test_rank == 1)
         OK(MPIX_Recv_enqueue(NULL, 0, MPI_BYTE, 0, 0, q->comm, MPI_STATUS_IGNORE));
     OK(MPIX_Start_enqueue(&request));
     if (!test_rank)
         OK(MPIX_Send_enqueue(NULL, 0, MPI_BYTE, 1, 0, q->comm));
     OK(MPIX_Wait_enqueue(&request, MPI_STATUS_IGNORE));
+    test_sync(q);
+    log_end();
+    CHECK_EQ(log_count("another rank has not started"), !test_rank);
     check(count, (test_rank + 1) * (test_rank + 2) / 2);
     OK(MPI_Request_free(&request));
 }
@@ -176,7 +180,8 @@ static void through_rings(void)
     blocking_reductions();
     uneven_reduce_scatter_in_place(true);
     uneven_reduce_scatter_in_place(false);
-    padded_pairs();
+    padded_pairs(bytes);
+    padded_pairs(TEST_LARGE);
     wait_comes_late();
     check_memory(1);
     many_at_once();

@@ -59,12 +59,12 @@ static void target_is_late(enum test_form form)
     close_epoch(form, test_rank);
 }
 
-static void both_flood(void)
+static void both_flood(enum test_form form)
 {
     test_case("both flood");
-    open_epoch(TEST_ENQUEUED);
-    flood(TEST_ENQUEUED, BEYOND_POOL);
-    close_epoch(TEST_ENQUEUED, true);
+    open_epoch(form);
+    flood(form, BEYOND_POOL);
+    close_epoch(form, true);
 }
 
 static void target_waits_for_origin(enum test_form form)
@@ -80,6 +80,14 @@ static void target_waits_for_origin(enum test_form form)
     close_epoch(form, test_rank);
 }
 
+static bool makes_pool_grow(void (*epoch)(enum test_form form), enum test_form form)
+{
+    log_begin();
+    epoch(form);
+    log_end();
+    return log_count("will be buffered");
+}
+
 int main(void)
 {
     test_init();
@@ -88,15 +96,11 @@ int main(void)
     exposed = test_alloc(TEST_POOL, PUT);
     OK(MPI_Win_create(exposed, PUT, 1, MPI_INFO_NULL, q->comm, &win));
 
-    log_begin();
     target_is_late(TEST_LEGACY);
-    target_waits_for_origin(TEST_LEGACY);
+    CHECK(!makes_pool_grow(target_waits_for_origin, TEST_LEGACY));
     target_is_late(TEST_ENQUEUED);
-    both_flood();
-    CHECK_EQ(log_count("will be buffered"), 0);
-    target_waits_for_origin(TEST_ENQUEUED);
-    CHECK(!test_rank || log_count("will be buffered") > 0);
-    log_end();
+    CHECK(!makes_pool_grow(both_flood, TEST_ENQUEUED));
+    CHECK_EQ(makes_pool_grow(target_waits_for_origin, TEST_ENQUEUED), test_rank);
 
     OK(MPI_Win_free(&win));
     test_queue_destroy(q);
