@@ -173,12 +173,12 @@ static void add_round(struct ms_schedule *schedule)
 
     if (state->ring)
         ms_ring_flowed_at = ms_now_ns();
-    if (own->in_has_rounds)
+    if (state->ring && own->in_has_rounds)
         fill_ring(schedule);
     ms_team_allgather(schedule, schedule->node, NULL, 0);
     ms_mapped_reduce(schedule);
     ms_team_allgather(schedule, schedule->node, NULL, 0);
-    if (own->out_has_rounds)
+    if (state->ring && own->out_has_rounds)
         drain_ring(schedule);
 
     state->reduced += state->slice_bytes;

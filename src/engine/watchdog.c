@@ -137,7 +137,7 @@ static void look_at_program(void)
 static void end_registrations(void)
 {
     static uint64_t seen_to;
-    uint64_t ended_at = ms_exports_beyond_limit().ended_at;
+    uint64_t ended_at = ms_exports_over_limit().ended_at;
 
     if (ended_at <= seen_to)
         return;
@@ -225,17 +225,17 @@ void ms_watchdog_await_unmapping(const char *name)
 
     if (!ms_engine_may_catch_up())
         return;
-    if (ms_exports_beyond_limit().is_mapped)
+    if (ms_exports_over_limit().is_mapped)
         ms_engine_tidy(); /* gates that are through may hold the last references */
     ms_export_has_ended = false;
-    if (ms_exports_beyond_limit().ended_at <= gave_up_at)
+    if (ms_exports_over_limit().ended_at <= gave_up_at)
         return;
 
     MS_WAITS_IN(name);
     uint64_t now = ms_now_ns();
     uint64_t until = now + MS_MIN((now - gave_up_at) / RUN_NS_PER_WASTED_NS, LONGEST_UNMAP_NS);
     urge();
-    while (ms_exports_beyond_limit().ended_at > gave_up_at) {
+    while (ms_exports_over_limit().ended_at > gave_up_at) {
         if ((now = ms_now_ns()) > until) {
             ms_info("%s: a neighbour is too busy to close its mapping of the buffer", name);
             gave_up_at = now;

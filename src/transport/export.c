@@ -15,6 +15,7 @@ enum {
     MISSES = 256,
     RECLAIM_EVERY_NS = 1000000,
     LONGEST_IDLE_NS = 1000000000, /* while others wait for room */
+    LONGEST_LAG_NS = 200000000,   /* of the neighbours, after a declared life */
     FIRST_RETRY_NS = 10000000,
     LAST_RETRY_NS = 1000000000
 };
@@ -55,6 +56,11 @@ static struct ms_exported *find(const struct ms_memory *memory)
 static struct ms_export_control *control_of(const struct ms_exported *entry)
 {
     return &ms_self->inbox->exports[entry - table];
+}
+
+static bool is_mapped_over_limit(const struct ms_exported *entry)
+{
+    return entry->rkey.id && !entry->charge && control_of(entry)->mappings;
 }
 
 /* ---- Giving room back ---- */
@@ -138,6 +144,24 @@ static void reclaim(void)
             revoke_export(entry);
         drop_if_unmapped(entry);
     }
+}
+
+/* Whether neighbours keep memory beyond the limit that has been freed. Drops the lock likewise. */
+static bool do_neighbours_lag(void)
+{
+    bool lag = false;
+
+    for (const struct ms_exported *entry = table; entry < table + ever_used && !lag; entry++) {
+        struct ms_rkey rkey = entry->rkey;
+        if (!is_mapped_over_limit(entry) || entry->holders ||
+            ms_now_ns() - entry->idle_since < LONGEST_LAG_NS)
+            continue;
+
+        ms_unlock(&lock);
+        lag = is_freed(&rkey);
+        ms_lock(&lock);
+    }
+    return lag;
 }
 
 /* ---- Taking room ---- */
@@ -225,7 +249,7 @@ static struct ms_exported *create(const struct ms_memory *memory, bool is_declar
     if (!may_add(memory, false) && memory->size <= ms_settings.map_limit.value)
         reclaim();
 
-    bool may = may_add(memory, is_declared);
+    bool may = may_add(memory, is_declared && !do_neighbours_lag());
     ms_unlock(&lock);
     if (may)
         ms_memory_rkey(memory, &rkey);
@@ -326,19 +350,19 @@ void ms_export_release(struct ms_exported *held)
     ms_unlock(&lock);
 }
 
-struct ms_exports_beyond_limit ms_exports_beyond_limit(void)
+struct ms_exports_over_limit ms_exports_over_limit(void)
 {
-    struct ms_exports_beyond_limit beyond = {0};
+    struct ms_exports_over_limit over = {0};
 
     ms_lock(&lock);
     for (const struct ms_exported *entry = table; entry < table + ever_used; entry++) {
-        if (!entry->rkey.id || entry->charge || !control_of(entry)->mappings)
+        if (!is_mapped_over_limit(entry))
             continue;
-        beyond.is_mapped = true;
-        beyond.ended_at = MS_MAX(beyond.ended_at, entry->holders ? 0 : entry->idle_since);
+        over.is_mapped = true;
+        over.ended_at = MS_MAX(over.ended_at, entry->holders ? 0 : entry->idle_since);
     }
     ms_unlock(&lock);
-    return beyond;
+    return over;
 }
 
 void ms_export_forget_all(void)

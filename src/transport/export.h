@@ -3,7 +3,8 @@
  * A mapping keeps its memory allocated after the program has freed it, and we do not see that call.
  * So exports have a limit, MPISTREAM_MAP_LIMIT. To make room, those that have been freed or are
  * idle are revoked, but they count until the neighbours have closed their mappings. An allocation
- * whose life the program has declared is exported beyond the limit, until that life ends. */
+ * whose life the program has declared is exported beyond the limit, until that life ends;
+ * but not while the neighbours keep an earlier one that has been freed. */
 #ifndef MS_TRANSPORT_EXPORT_H
 #define MS_TRANSPORT_EXPORT_H
 
@@ -34,12 +35,12 @@ void ms_export_buffer(const struct ms_buffer *buffer, bool with_gaps, struct ms_
 void ms_export_release(struct ms_exported *held);
 
 /* Of the exports beyond the limit that neighbours have mapped. */
-struct ms_exports_beyond_limit {
+struct ms_exports_over_limit {
     bool is_mapped;    /* there is one */
     uint64_t ended_at; /* the latest end of one's declared life, or 0 */
 };
 
-struct ms_exports_beyond_limit ms_exports_beyond_limit(void);
+struct ms_exports_over_limit ms_exports_over_limit(void);
 
 /* Set at each such end, for whoever waits for the neighbours to clear. */
 extern atomic_bool ms_export_has_ended;

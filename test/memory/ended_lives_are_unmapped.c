@@ -2,6 +2,8 @@
  * declared. The call that ends that life waits for the neighbour to close its mapping, also if that
  * one holds a graph; and staging is unmapped before it is freed. 2 ranks, with the recorder and
  * MPISTREAM_CACHE=0. */
+#include <unistd.h>
+
 #include "../lib/summary.h"
 
 enum {
@@ -9,11 +11,13 @@ enum {
     FIELD = 24 * MIB,
     RING = 16 * MIB,
     STEPS = 4,
+    LAG_US = 200000,
     TRIES = 5 /* the waits are bounded, and the machine may be busy */
 };
 
 static struct test_queue *q;
 static int seed;
+static bool expects_mapping = true;
 
 static bool is_mapped_anywhere(long bytes)
 {
@@ -34,7 +38,7 @@ static void use_requests(MPI_Comm comm, char *field, long bytes, bool enqueues)
         EXPECT(q, field + HALO, HALO, seed);
     }
     test_sync(q);
-    CHECK(is_mapped_anywhere(bytes));
+    CHECK_EQ(is_mapped_anywhere(bytes), expects_mapping);
     OK(MPI_Request_free(&requests[0]));
     OK(MPI_Request_free(&requests[1]));
 }
@@ -78,7 +82,6 @@ static void graph(char *field, long bytes)
     OK(MPI_Barrier(MPI_COMM_WORLD));
 }
 
-/* A call that waits for the peer's unmapping may need the peer to be in one too. */
 static bool is_unmapped_after(void (*life)(char *field, long bytes))
 {
     static long bytes = FIELD;
@@ -95,6 +98,22 @@ static void check(const char *name, void (*life)(char *field, long bytes))
     test_case("%s", name);
     for (int tries = 1; !is_unmapped_after(life); tries++)
         CHECK(tries < TRIES);
+}
+
+/* With a call enqueued, a rank closes nothing. */
+static void busy_peer_keeps_only_one(void)
+{
+    struct test_queue *held = test_queue_create(MPI_COMM_WORLD);
+
+    test_case("a peer that stays busy");
+    test_hold(held);
+    OK(MPIX_Barrier_enqueue(held->comm));
+    CHECK(!is_unmapped_after(plain_requests));
+    usleep(LAG_US);
+    expects_mapping = false;
+    CHECK(is_unmapped_after(plain_requests));
+    test_release();
+    test_queue_destroy(held);
 }
 
 static void staging_goes_with_its_mappings(void)
@@ -122,7 +141,7 @@ int main(void)
     check("enqueued starts", enqueued_requests);
     check("a graph", graph);
 
-    char *small = test_alloc(TEST_DEVICE, 2 * TEST_SMALL);
+    char *small = test_alloc(TEST_DEVICE, 2L * TEST_SMALL);
     struct test_exec *kept = capture_exchange(small, TEST_SMALL);
     check("persistent requests beside a graph", plain_requests);
     check("a window beside a graph", window);
@@ -130,6 +149,7 @@ int main(void)
     test_sync(q);
     test_exec_destroy(kept);
 
+    busy_peer_keeps_only_one();
     staging_goes_with_its_mappings();
     test_queue_destroy(q);
     summary_finish();

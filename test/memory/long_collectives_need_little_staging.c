@@ -33,7 +33,7 @@ static void check(size_t ints, int weight)
 static void check_memory(int windows)
 {
     CHECK(test_on_cuda ||
-          test_guarded_memory() < 2 * bytes + test_size * windows * (long)WINDOW + 14 * MIB);
+          test_guarded_memory() < 2 * bytes + (long)WINDOW * windows * test_size + 14 * MIB);
 }
 
 static void blocking_reductions(void)
@@ -171,7 +171,7 @@ static void many_at_once(void)
         EXPECT_INTS(q, buckets + i * BUCKET, BUCKET / sizeof(int), (int)i, total);
     }
     test_sync(q);
-    CHECK(test_on_cuda || test_guarded_mappings(10 * MIB) <= 8 * test_size);
+    CHECK(test_on_cuda || test_guarded_mappings(10 * MIB) <= 8L * test_size);
     test_free(buckets);
 }
 
@@ -255,7 +255,7 @@ int main(int argc, char **argv)
     CHECK_EQ(test_size, 3);
     q = test_queue_create(MPI_COMM_WORLD);
     total = test_size * (test_size + 1) / 2;
-    count = (has_segments ? 17 : 5) * MIB + 5; /* which ends within a round or a segment */
+    count = (has_segments ? 17 : 5) * (int)MIB + 5; /* which ends within a round or a segment */
     bytes = count * (long)sizeof(int);
     out = test_alloc(TEST_DEVICE, bytes);
     in = test_alloc(test_rank ? TEST_DEVICE : TEST_POOL, bytes);
