@@ -10,8 +10,8 @@
 #include "util/settings.h"
 
 enum {
-    MOST_LAUNCHES = 16,
-    FAR_AHEAD = 48 /* gates that the host has enqueued, and the device has not got through */
+    MOST_LAUNCHES = 128, /* for the rounds of 2 GiB. The last takes any more, with few blocks */
+    FAR_AHEAD = 48       /* gates that the host has enqueued, and the device has not got through */
 };
 
 static bool may_spin(const struct ms_device *device, bool takes_turns)

@@ -68,6 +68,8 @@ static int serve_locked(struct ms_task *const *tasks, size_t count, enum ms_goal
             err = ms_copier_run(&gate.copier, keep_passing);
         /* Peers wait for these copies, and the tasks cannot take them back. */
         ms_must(err);
+        if (copies && !(need & MS_NEED_ANSWER)) /* a start must not nap between its rounds */
+            backoff = (struct ms_backoff){0};
         ms_engine_lock();
         ms_engine_pass();
     }

@@ -6,6 +6,7 @@
 #include "comm/stream.h"
 #include "engine/engine.h"
 #include "engine/progress.h"
+#include "transport/export.h"
 
 int ms_engine_give_ticket(struct ms_gate *gate)
 {
@@ -52,6 +53,7 @@ void ms_engine_abandon(void *arg)
     gate->next_abandoned = ms_engine.abandoned;
     while (!atomic_compare_exchange_weak(&ms_engine.abandoned, &gate->next_abandoned, gate))
         ;
+    ms_export_may_have_ended = true;
 }
 
 static void admit(struct ms_gate *gate)

@@ -225,9 +225,9 @@ void ms_watchdog_await_unmapping(const char *name)
 
     if (!ms_engine_may_catch_up())
         return;
+    ms_export_may_have_ended = false;
     if (ms_exports_over_limit().is_mapped)
-        ms_engine_tidy(); /* gates that are through may hold the last references */
-    ms_export_has_ended = false;
+        ms_engine_tidy(); /* gates that are through or abandoned may hold the last references */
     if (ms_exports_over_limit().ended_at <= gave_up_at)
         return;
 

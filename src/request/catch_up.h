@@ -15,7 +15,7 @@ static inline void ms_catch_up(void)
         ms_user_op_catch_up();
     if (atomic_load_explicit(&ms_freed_count, memory_order_relaxed))
         ms_freed_progress();
-    if (atomic_load_explicit(&ms_export_has_ended, memory_order_relaxed)) /* as with a graph */
+    if (atomic_load_explicit(&ms_export_may_have_ended, memory_order_relaxed)) /* as with a graph */
         ms_watchdog_await_unmapping("a call after the end of a graph or a request");
 }
 

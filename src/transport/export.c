@@ -29,7 +29,7 @@ struct ms_exported {
     uint64_t retry_at, retry_ns; /* after a neighbour's failure */
 };
 
-atomic_bool ms_export_has_ended;
+atomic_bool ms_export_may_have_ended;
 
 /* The lock guards all of these. Nothing that asks a device is done with it. */
 static struct ms_lock lock = {.rank = MS_LOCK_TABLE};
@@ -345,7 +345,7 @@ void ms_export_release(struct ms_exported *held)
     if (held->rkey.id && !--held->holders && !held->charge) {
         held->idle_since = ms_now_ns();
         revoke_export(held);
-        ms_export_has_ended = true;
+        ms_export_may_have_ended = true;
     }
     ms_unlock(&lock);
 }

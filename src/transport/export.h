@@ -42,8 +42,8 @@ struct ms_exports_over_limit {
 
 struct ms_exports_over_limit ms_exports_over_limit(void);
 
-/* Set at each such end, for whoever waits for the neighbours to clear. */
-extern atomic_bool ms_export_has_ended;
+/* Set at each such end, and at that of a graph. Whoever waits for the neighbours clears it. */
+extern atomic_bool ms_export_may_have_ended;
 
 /* At the end, when the inbox goes. */
 void ms_export_forget_all(void);

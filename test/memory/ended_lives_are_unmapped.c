@@ -78,7 +78,6 @@ static void graph(char *field, long bytes)
     test_sync(q);
     CHECK(is_mapped_anywhere(bytes));
     test_exec_destroy(exec);
-    test_linger();
     OK(MPI_Barrier(MPI_COMM_WORLD));
 }
 
