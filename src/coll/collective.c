@@ -187,7 +187,6 @@ static void begin_segment(struct ms_schedule *schedule, size_t first)
     schedule->range.first = MS_MIN(first, plan->length);
     schedule->range.bytes = MS_MIN(plan->segment_bytes, plan->length - schedule->range.first);
     plan->choice->algorithm->build(schedule);
-    schedule->opening = schedule->length;
 }
 
 static bool has_next_segment(const struct ms_schedule *schedule)
@@ -273,6 +272,7 @@ static void start(struct ms_task *task)
         segment->tag =
             (int)((number * ms_most_segments + (unsigned)i) * TAGS_PER_SEGMENT & INT_MAX);
         begin_segment(segment, (size_t)i * plan->segment_bytes);
+        segment->opening = segment->length;
     }
     poll_segments(task);
 }
@@ -290,7 +290,8 @@ static unsigned serve(struct ms_task *task, struct ms_gate *gate)
         do
             need |= ms_schedule_serve(segment, gate, may_copy);
         while (go_on(segment));
-        need |= has_next_segment(segment) ? MS_NEED_COPIES | MS_NEED_HASTE : 0;
+        if (gate->goal == MS_GOAL_COMPLETE && has_next_segment(segment))
+            need |= MS_NEED_COPIES | MS_NEED_HASTE;
         may_copy = may_copy && !(segment->pending && ms_gate_has_spare_launch(gate));
     }
 

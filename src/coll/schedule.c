@@ -375,6 +375,7 @@ void ms_schedule_clear(struct ms_schedule *schedule)
         ms_block_release(schedule->kept[i].block);
         ms_ipc_release(schedule->kept[i].mapping);
     }
-    schedule->length = schedule->fenced = schedule->next = schedule->kept_count = 0;
+    schedule->length = schedule->opening = schedule->fenced = schedule->next = 0;
+    schedule->kept_count = 0;
     schedule->done = schedule->holds_start = false;
 }

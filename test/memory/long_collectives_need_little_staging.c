@@ -1,6 +1,7 @@
 /* A long collective on memory that peers may not map takes a few windows of staging, and maps none
  * of it, in whatever form it is called. With MPISTREAM_CACHE=0, and an MPISTREAM_MAP_LIMIT below
- * the buffers' size. The argument is 1 for what has segments, and is longer. */
+ * the buffers' size. The first argument is 1 for what has segments, and is longer; the second is 1
+ * for a plain communicator. */
 #include <stdlib.h>
 
 #include "../lib/summary.h"
@@ -185,7 +186,8 @@ static void through_rings(void)
     wait_comes_late();
     check_memory(1);
     many_at_once();
-    enqueued_reductions();
+    if (!q->plain)
+        enqueued_reductions();
 }
 
 /* Ranks 0 and 1 swap nearly all, so the blocks end in different segments. */
@@ -199,8 +201,8 @@ static void swap_in_place(void)
         displs[rank] = first;
         test_fill_ints(q, in + first * sizeof(int), counts[rank], rank, test_rank + 1);
     }
-    OK(MPIX_Alltoallv_enqueue(MPI_IN_PLACE, NULL, NULL, MPI_INT, in, counts, displs, MPI_INT,
-                              q->comm));
+    OK((q->plain ? MPI_Alltoallv : MPIX_Alltoallv_enqueue)(MPI_IN_PLACE, NULL, NULL, MPI_INT, in,
+                                                           counts, displs, MPI_INT, q->comm));
     for (int rank = 0; rank < test_size; rank++)
         EXPECT_INTS(q, in + displs[rank] * sizeof(int), counts[rank], test_rank, rank + 1);
     test_sync(q);
@@ -231,7 +233,8 @@ static void between_groups(void)
 static void in_segments(void)
 {
     begin("an allreduce", out);
-    OK(MPIX_Allreduce_enqueue(out, in, count, MPI_INT, MPI_SUM, q->comm));
+    OK((q->plain ? MPI_Allreduce : MPIX_Allreduce_enqueue)(out, in, count, MPI_INT, MPI_SUM,
+                                                           q->comm));
     check(count, total);
 
     begin("a broadcast", in);
@@ -250,10 +253,11 @@ static void in_segments(void)
 int main(int argc, char **argv)
 {
     bool has_segments = test_argument(argc, argv, 1, 0);
+    bool is_plain = test_argument(argc, argv, 2, 0);
 
     summary_init(MPI_THREAD_MULTIPLE);
     CHECK_EQ(test_size, 3);
-    q = test_queue_create(MPI_COMM_WORLD);
+    q = is_plain ? test_queue_create_plain() : test_queue_create(MPI_COMM_WORLD);
     total = test_size * (test_size + 1) / 2;
     count = (has_segments ? 17 : 5) * (int)MIB + 5; /* which ends within a round or a segment */
     bytes = count * (long)sizeof(int);
@@ -268,7 +272,7 @@ int main(int argc, char **argv)
 
     const char *const calls[] = {"MPI_Scan", "MPI_Allreduce", "MPI_Iallreduce",
                                  "MPIX_Allreduce_enqueue"};
-    for (int i = 0; i < COUNT_OF(calls); i++)
+    for (int i = 0; i < COUNT_OF(calls) - is_plain; i++)
         CHECK(summary_relayed(calls[i]) >= bytes / 2);
     CHECK_EQ(summary_relayed("MPI_Scan_init"), 0);
     return 0;

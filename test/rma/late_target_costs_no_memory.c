@@ -6,8 +6,8 @@
 
 enum {
     PUT = 256 * KIB,
-    FLOOD = 96 * MIB,
-    MOST_GROWTH = 56 * MIB,
+    FLOOD = 160 * MIB,
+    MOST_GROWTH = 112 * MIB, /* the pool, which malloc may keep for each of three threads */
     BEYOND_POOL = 44 * MIB,
     LATE_US = 400000
 };
