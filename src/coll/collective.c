@@ -127,12 +127,18 @@ static size_t stride_of(const struct ms_plan *plan)
     return (size_t)plan->segments * plan->segment_bytes;
 }
 
-/* An algorithm estimates the segments that are under way at once. */
-static void estimate_later_segments(const struct ms_plan *plan, struct ms_estimate *estimate)
+/* An algorithm estimates the segments that are under way at once. With launches to spare, a gate
+ * spends one on each peer's message as that comes. */
+static void estimate_later_segments(const struct ms_plan *plan, struct ms_task *task)
 {
-    if (plan->length > stride_of(plan))
-        estimate->wait_launches += (unsigned)((plan->length - 1) / stride_of(plan)) *
-                                   (estimate->start_launches + estimate->wait_launches);
+    struct ms_estimate *estimate = &task->estimate;
+
+    if (plan->length <= stride_of(plan))
+        return;
+
+    size_t peers = plan->is_swap ? plan->receive_count : (size_t)task->comm->remote.size;
+    size_t each = estimate->start_launches + estimate->wait_launches + peers;
+    estimate->wait_launches = (unsigned)(((plan->length - 1) / stride_of(plan) + 1) * each);
 }
 
 static int prepare(struct ms_task *task, const struct ms_place *place)
@@ -160,7 +166,7 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
     if (!err && plan->early_bytes)
         err = ms_pool_get_host(task->device, plan->early_bytes, &collective->early);
     plan->choice->algorithm->estimate(collective);
-    estimate_later_segments(plan, &task->estimate);
+    estimate_later_segments(plan, task);
 
     /* Whether a send can be offered as it is, is settled only at the start. */
     for (size_t i = 0; i < plan->send_count && !plan->blocking; i++)
