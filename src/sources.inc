@@ -126,6 +126,8 @@ libmpistream_la_SOURCES = \
 	src/device/reduce_ops.h \
 	src/device/trial.c \
 	src/device/trial.h \
+	src/device/vmm.c \
+	src/device/vmm.h \
 	src/dispatch/arguments.c \
 	src/dispatch/arguments.h \
 	src/dispatch/collective.c \
@@ -210,9 +212,16 @@ libmpistream_la_SOURCES = \
 	src/kernel_route/channel/parts.c \
 	src/kernel_route/channel/parts.h \
 	src/kernel_route/coll/attempt.c \
+	src/kernel_route/coll/edges.c \
+	src/kernel_route/coll/edges.h \
 	src/kernel_route/device/attempt.h \
 	src/kernel_route/device/attempt_kernel.h \
+	src/kernel_route/device/cells.h \
 	src/kernel_route/device/collective_kernel.h \
+	src/kernel_route/device/large_kernel.h \
+	src/kernel_route/device/one_shot_kernel.h \
+	src/kernel_route/device/plain_kernel.h \
+	src/kernel_route/device/relay_kernel.h \
 	src/kernel_route/device/cpu_attempt.c \
 	src/kernel_route/device/message_kernel.h \
 	src/kernel_route/engine/attempt.c \
@@ -335,6 +344,10 @@ libmpistream_la_SOURCES = \
 	src/transport/staging.c \
 	src/transport/staging.h \
 	src/transport/transport.h \
+	src/transport/vmm_share.c \
+	src/transport/vmm_share.h \
+	src/transport/vmm_usage.c \
+	src/transport/vmm_usage.h \
 	src/util/arithmetic.h \
 	src/util/cores.c \
 	src/util/cores.h \

@@ -62,7 +62,7 @@ static void export_ends(struct ms_plan *plan, bool is_declared)
 void ms_plan_refresh(struct ms_plan *plan, bool for_good)
 {
     for (struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++)
-        if (end->rkey.is_exportable || end->buffer.view.pinned)
+        if (end->rkey.is_exportable || end->buffer.memory.is_vmm || end->buffer.view.pinned)
             ms_buffer_refresh(&end->buffer, for_good);
     export_ends(plan, true);
 }

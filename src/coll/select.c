@@ -166,7 +166,11 @@ const struct ms_choice *ms_select_for_team(int ranks, size_t bytes, bool widens)
     return row;
 }
 
-bool ms_select_one_shot(size_t bytes)
+/* Cells take twice the bytes, and in a reduction every rank gets all inputs. */
+size_t ms_select_one_shot_bytes(int ranks)
 {
-    return bytes < LARGE;
+    static const uint8_t kib_by_ranks[] = {
+        [1] = 192, [2] = 192, [3] = 128, [4] = 64, [5] = 64, [6] = 32, [7] = 32, [8] = 32};
+
+    return (size_t)kib_by_ranks[ranks] << 10;
 }

@@ -46,10 +46,19 @@
     X(cuIpcOpenMemHandle)                                                                          \
     X(cuLaunchHostFunc)                                                                            \
     X(cuLaunchKernelEx)                                                                            \
+    X(cuMemAddressFree)                                                                            \
+    X(cuMemAddressReserve)                                                                         \
     X(cuMemAlloc)                                                                                  \
+    X(cuMemExportToShareableHandle)                                                                \
     X(cuMemFree)                                                                                   \
     X(cuMemHostRegister)                                                                           \
     X(cuMemHostUnregister)                                                                         \
+    X(cuMemImportFromShareableHandle)                                                              \
+    X(cuMemMap)                                                                                    \
+    X(cuMemRelease)                                                                                \
+    X(cuMemRetainAllocationHandle)                                                                 \
+    X(cuMemSetAccess)                                                                              \
+    X(cuMemUnmap)                                                                                  \
     X(cuMemcpy2DAsync)                                                                             \
     X(cuMemcpyAsync)                                                                               \
     X(cuModuleGetFunction)                                                                         \
@@ -97,7 +106,7 @@ struct ms_cuda_device {
     CUmodule module;
     CUfunction copy_kernel, reduce_kernel, census_kernel;
     CUfunction
-        attempt_kernels[4]; /* for collectives and for messages, with few parts and with many */
+        attempt_kernels[MS_ATTEMPT_KERNEL_COUNT];
     unsigned census_blocks; /* as many as the GPU can hold */
     CUstream probe;         /* nearly always idle; asking about it shows the state of the context */
     bool overlaps;          /* the kernels wait for the one before them by themselves */
@@ -105,6 +114,7 @@ struct ms_cuda_device {
 };
 
 extern const struct ms_backend ms_backend_cuda;
+extern const struct ms_vmm_ops ms_cuda_vmm;
 
 /* The back end's load and is_idle. */
 int ms_cuda_load(struct ms_device *device, bool may_wait);

@@ -170,7 +170,7 @@ static __device__ __forceinline__ void run_moves(const ms_move *moves, unsigned 
         const ms_move &move = moves[m];
 
         if (Reduces && move.flags & MS_MOVE_REDUCE) {
-            run_reduction<true>((const ms_reduction *)(batch + move.src),
+            run_reduction<DEPTH>((const ms_reduction *)(batch + move.src),
                                 share * MS_THREADS + threadIdx.x, shares * MS_THREADS);
             continue;
         }

@@ -157,12 +157,14 @@ static void patrol(struct ms_job *job)
     patrols_begun++;
     if (now - last_look >= TICK_NS) {
         last_look = now;
+        ms_export_check_pieces();
         look_at_program();
         ms_engine.hooks->regulate();
         ms_ipc_retry(now);
         ms_sweep_look_at_staging();
     }
     ms_engine.hooks->patrol();
+    ms_ipc_close_revoked_vmm();
     if (ms_engine.captured) /* a program that only launches graphs makes no more calls */
         ms_reach_explore(false);
     end_registrations();
