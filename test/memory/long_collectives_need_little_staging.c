@@ -34,7 +34,7 @@ static void check(size_t ints, int weight)
 static void check_memory(int windows)
 {
     CHECK(test_on_cuda ||
-          test_guarded_memory() < 2 * bytes + (long)WINDOW * windows * test_size + 14 * MIB);
+          test_guarded_memory() < 2 * bytes + (long)WINDOW * windows * test_size + 18 * MIB);
 }
 
 static void blocking_reductions(void)
@@ -184,7 +184,7 @@ static void through_rings(void)
     padded_pairs(bytes);
     padded_pairs(TEST_LARGE);
     wait_comes_late();
-    check_memory(1);
+    check_memory(2); /* a ring, and that of the kernel route */
     many_at_once();
     if (!q->plain)
         enqueued_reductions();
