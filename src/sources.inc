@@ -179,6 +179,8 @@ libmpistream_la_SOURCES = \
 	src/engine/stream_group.h \
 	src/engine/submit.c \
 	src/engine/submit.h \
+	src/engine/sweep.c \
+	src/engine/sweep.h \
 	src/engine/task.c \
 	src/engine/task.h \
 	src/engine/user_op.c \
@@ -250,6 +252,8 @@ libmpistream_la_SOURCES = \
 	src/p2p/flow.h \
 	src/p2p/growth.c \
 	src/p2p/growth.h \
+	src/p2p/help.c \
+	src/p2p/help.h \
 	src/p2p/match.c \
 	src/p2p/match.h \
 	src/p2p/pending.c \
@@ -289,6 +293,8 @@ libmpistream_la_SOURCES = \
 	src/rma/access.h \
 	src/rma/create.c \
 	src/rma/create.h \
+	src/rma/credit.c \
+	src/rma/credit.h \
 	src/rma/direct.h \
 	src/rma/epoch.c \
 	src/rma/forward.c \

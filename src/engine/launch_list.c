@@ -10,8 +10,8 @@
 #include "util/settings.h"
 
 enum {
-    MOST_LAUNCHES = 16,
-    FAR_AHEAD = 48 /* gates that the host has enqueued, and the device has not got through */
+    MOST_LAUNCHES = 128, /* for the rounds of 2 GiB. The last takes any more, with few blocks */
+    FAR_AHEAD = 48       /* gates that the host has enqueued, and the device has not got through */
 };
 
 static bool may_spin(const struct ms_device *device, bool takes_turns)
@@ -190,7 +190,8 @@ static int only_ring(struct ms_launch_list *launches, bool needs_kernel)
 int ms_launch_list_perform(struct ms_launch_list *launches)
 {
     bool needs_kernel = launches->ring.moves || launches->ring.inline_words ||
-                        launches->ring.doorbell.counter || launches->ring.linger || launches->ring.count;
+                        launches->ring.doorbell.counter || launches->ring.linger ||
+                        launches->ring.count;
     int err = MPI_SUCCESS;
 
     if (launches->attempt) {

@@ -19,6 +19,7 @@ enum {
     LEAST_BYTES_IN_PIECE = 64 << 10, /* on average, or looking at each costs more than a copy */
     RECLAIM_EVERY_NS = 1000000,
     LONGEST_IDLE_NS = 1000000000, /* while others wait for room */
+    LONGEST_LAG_NS = 200000000,   /* of the neighbours, after a declared life */
     FIRST_RETRY_NS = 10000000,
     LAST_RETRY_NS = 1000000000
 };
@@ -32,6 +33,8 @@ struct ms_exported {
     uint64_t idle_since;
     uint64_t retry_at, retry_ns; /* after a neighbour's failure */
 };
+
+atomic_bool ms_export_may_have_ended;
 
 /* The lock guards all of these. Nothing that asks a device is done with it. */
 static struct ms_lock lock = {.rank = MS_LOCK_TABLE};
@@ -58,6 +61,11 @@ static struct ms_exported *find(const struct ms_memory *memory)
 static struct ms_export_control *control_of(const struct ms_exported *entry)
 {
     return &ms_self->inbox->exports[entry - table];
+}
+
+static bool is_mapped_over_limit(const struct ms_exported *entry)
+{
+    return entry->rkey.id && !entry->charge && control_of(entry)->mappings;
 }
 
 static void charge(struct ms_exported *entry, size_t bytes)
@@ -168,6 +176,24 @@ static void reclaim(void)
             revoke_export(entry);
         drop_if_unmapped(entry);
     }
+}
+
+/* Whether neighbours keep memory beyond the limit that has been freed. Drops the lock likewise. */
+static bool do_neighbours_lag(void)
+{
+    bool lag = false;
+
+    for (const struct ms_exported *entry = table; entry < table + ever_used && !lag; entry++) {
+        struct ms_rkey rkey = entry->rkey;
+        if (!is_mapped_over_limit(entry) || entry->holders ||
+            ms_now_ns() - entry->idle_since < LONGEST_LAG_NS)
+            continue;
+
+        ms_unlock(&lock);
+        lag = current_id(&rkey) != rkey.id;
+        ms_lock(&lock);
+    }
+    return lag;
 }
 
 /* ---- The pieces of VMM memory ---- */
@@ -322,7 +348,7 @@ static void try_to_add(const struct ms_memory *memory, struct ms_vmm_pieces *pie
     if (!may_add(memory, pieces, false) && memory->size <= ms_settings.map_limit.value)
         reclaim();
 
-    bool may = may_add(memory, pieces, is_declared);
+    bool may = may_add(memory, pieces, is_declared && !do_neighbours_lag());
     ms_unlock(&lock);
     if (!may)
         explain_limit(memory);
@@ -452,9 +478,27 @@ void ms_export_release(struct ms_exported *held)
     if (!held)
         return;
     ms_lock(&lock);
-    if (held->rkey.id && !--held->holders && !held->charge)
+    if (held->rkey.id && !--held->holders && !held->charge) {
+        held->idle_since = ms_now_ns();
         revoke_export(held);
+        ms_export_may_have_ended = true;
+    }
     ms_unlock(&lock);
+}
+
+struct ms_exports_over_limit ms_exports_over_limit(void)
+{
+    struct ms_exports_over_limit over = {0};
+
+    ms_lock(&lock);
+    for (const struct ms_exported *entry = table; entry < table + ever_used; entry++) {
+        if (!is_mapped_over_limit(entry))
+            continue;
+        over.is_mapped = true;
+        over.ended_at = MS_MAX(over.ended_at, entry->holders ? 0 : entry->idle_since);
+    }
+    ms_unlock(&lock);
+    return over;
 }
 
 void ms_export_forget_all(void)

@@ -3,7 +3,8 @@
  * A mapping keeps its memory allocated after the program has freed it, and we do not see that call.
  * So exports have a limit, MPISTREAM_MAP_LIMIT. To make room, those that have been freed or are
  * idle are revoked, but they count until the neighbours have closed their mappings. An allocation
- * whose life the program has declared is exported beyond the limit, until that life ends.
+ * whose life the program has declared is exported beyond the limit, until that life ends;
+ * but not while the neighbours keep an earlier one that has been freed.
  *
  * Of VMM memory, the pieces that a buffer touches are exported as if they were one allocation. A
  * neighbour that maps them asks the fd server for each, so an export holds no descriptor. */
@@ -36,6 +37,17 @@ void ms_export_buffer(const struct ms_buffer *buffer, bool with_gaps, struct ms_
 
 /* On any thread. Takes NULL too. */
 void ms_export_release(struct ms_exported *held);
+
+/* Of the exports beyond the limit that neighbours have mapped. */
+struct ms_exports_over_limit {
+    bool is_mapped;    /* there is one */
+    uint64_t ended_at; /* the latest end of one's declared life, or 0 */
+};
+
+struct ms_exports_over_limit ms_exports_over_limit(void);
+
+/* Set at each such end, and at that of a graph. Whoever waits for the neighbours clears it. */
+extern atomic_bool ms_export_may_have_ended;
 
 /* For the watchdog: revokes VMM memory that the program has unmapped. An export whose life is
  * declared moves on to the pieces that have taken its place, since a graph keeps its rkey. */
