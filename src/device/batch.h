@@ -129,7 +129,7 @@ struct ms_counters {
     uint32_t unused;
     uint64_t has_failed; /* the last attempt in a hurry */
     /* Of the blocks of a collective's attempt, and 0 between those. */
-    uint64_t verdict, arrivals;
+    uint64_t decision, arrivals;
 };
 
 /* A slot, as a kernel sees it. */

@@ -263,13 +263,16 @@ static int run_on(struct ms_copier *copier, struct ms_device *device, void (*idl
     return err;
 }
 
-/* Without the kernels, a stream waits for these copies. Under MPS, a second private queue that is
- * busy at once may get that stream's hardware queue, and be stuck. So the threads take turns. */
+/* MPS gives a process two hardware queues. If a waiting stream has one, and a private queue the other,
+ * a second private queue gets the stream's, and is stuck. So there the threads take turns. */
 static int run_in_turn(struct ms_copier *copier, struct ms_device *device, void (*idle)(void))
 {
-    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    static pthread_mutex_t turn = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP; /* idle may copy */
 
-    pthread_mutex_lock(&turn);
+    for (struct ms_backoff backoff = {0}; pthread_mutex_trylock(&turn); ms_backoff_pause(&backoff))
+        if (idle)
+            idle();
+
     int err = run_on(copier, device, idle);
     pthread_mutex_unlock(&turn);
     return err;
@@ -281,7 +284,7 @@ int ms_copier_run(struct ms_copier *copier, void (*idle)(void))
 
     while (!err && !ms_copier_is_empty(copier)) {
         struct ms_device *device = ms_copy_device(&copier->copies[copier->first]);
-        err = (device->has_kernels ? run_on : run_in_turn)(copier, device, idle);
+        err = (device->side_by_side && device->has_had_gates ? run_in_turn : run_on)(copier, device, idle);
     }
     return err;
 }

@@ -68,6 +68,8 @@ struct ms_device {
     struct ms_map tried;
     atomic_bool is_far; /* another GPU, or a host that is not x86, reads what its kernels write */
 
+    atomic_bool has_had_gates; /* so a stream of the program's may be waiting */
+
     /* Without them, the driver makes the copies, nothing is mapped and the host reduces. */
     atomic_bool has_kernels;
     atomic_bool has_failed_to_load;

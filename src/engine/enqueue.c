@@ -182,6 +182,8 @@ int ms_enqueue_gate(const struct ms_gate_spec *spec)
     bool has_one_order = !spec->place->is_apart || spec->stream->per_thread;
     int err;
 
+    if (!spec->place->device->has_had_gates)
+        spec->place->device->has_had_gates = true;
     ms_deferred_starts_flush(false);
     if (spec->place->capture)
         note_capture(spec);

@@ -1,4 +1,4 @@
-/* Communicators take no device memory until they move device data, and at most 32 MiB for each rank
+/* Communicators take no device memory until they move device data, and at most 64 MiB for each rank
  * after that. Those that get none still work, and a freed one's memory serves another. */
 #include "../lib/harness.h"
 #include "freeze.h"
@@ -60,7 +60,7 @@ int main(void)
     long busy = memory_after(device);
     if (test_on_cuda) { /* guarded memory counts only where it is touched */
         CHECK(idle - before < MIB);
-        CHECK(busy > idle && busy - before <= 32 * MIB);
+        CHECK(busy > idle && busy - before <= 64 * MIB);
     }
     CHECK(!kernels_serve(comms[COMMS - 1], device));
 

@@ -183,7 +183,7 @@ MS_SHARED_CODE bool ms_any(bool claim)
     return __syncthreads_or(claim);
 }
 
-/* By warps that have nothing else to load, and past the constant cache, whose misses take turns. */
+/* By warps that have nothing else to load, and past the constant cache, whose misses take slice. */
 MS_SHARED_CODE void ms_load_parts(const ms_attempt *attempt, ms_run *run)
 {
     const unsigned i = threadIdx.x - 3 * WARP;

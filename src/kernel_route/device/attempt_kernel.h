@@ -56,7 +56,7 @@ struct ms_tile {
 struct ms_collective_run {
     struct ms_collective_state state; /* these two as they have been loaded */
     uint64_t general_gates;
-    uint64_t verdict, undone; /* from the leader to the block */
+    uint64_t decision, undone; /* from the leader to the block */
     bool has_looked;          /* at the board */
     bool has_ring;
 };

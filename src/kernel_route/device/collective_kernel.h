@@ -4,7 +4,7 @@
  * Each rank sends a header to all. A block goes ahead when it sees the headers of all ranks, so
  * either all do or none: a rank on the general route sends no header, and its engine's count of
  * started collectives tells the others that none will come. In plain_kernel.h each block
- * sees that for itself. Here the first block decides, and tells the others in its verdict. */
+ * sees that for itself. Here the first block decides, and tells the others in its decision. */
 #ifndef MS_KERNEL_ROUTE_DEVICE_COLLECTIVE_KERNEL_H
 #define MS_KERNEL_ROUTE_DEVICE_COLLECTIVE_KERNEL_H
 
@@ -18,8 +18,8 @@ enum {
 
 static_assert(MS_FINISHED_BITS + MS_SMALL_GRID <= 64, "each block of a small grid has a bit");
 
-/* A verdict is a cell with the collective's tag, over these. It only gains bits. */
-enum ms_verdict_bit {
+/* A decision is a cell with the collective's tag, over these. It only gains bits. */
+enum ms_decision_bit {
     MS_ODD_HALF = 1,
     MS_ENTERED = 2, /* the launch has the lock, and may write to its peers */
     MS_LATE = 4,    /* a peer keeps us waiting, so most blocks are to leave */
@@ -70,32 +70,32 @@ MS_SHARED_CODE bool ms_collective_has(const struct ms_attempt *attempt, unsigned
 
 /* A rank gets through a collective only once all have begun it, so nobody still reads the half of
  * the one before the last. */
-MS_SHARED_CODE struct ms_inbox_half *ms_half_of(struct ms_device_inbox *inbox, uint64_t verdict)
+MS_SHARED_CODE struct ms_inbox_half *ms_half_of(struct ms_device_inbox *inbox, uint64_t decision)
 {
-    return &inbox->halves[verdict & MS_ODD_HALF];
+    return &inbox->halves[decision & MS_ODD_HALF];
 }
 
-MS_SHARED_CODE struct ms_inbox_half *ms_own_half(const struct ms_attempt *attempt, uint64_t verdict)
+MS_SHARED_CODE struct ms_inbox_half *ms_own_half(const struct ms_attempt *attempt, uint64_t decision)
 {
-    return ms_half_of(ms_own_inbox(attempt), verdict);
+    return ms_half_of(ms_own_inbox(attempt), decision);
 }
 
 /* The leader's. */
 MS_SHARED_CODE void ms_notify(const struct ms_attempt *attempt, const struct ms_run *run,
-                              uint64_t verdict, enum ms_notice notice, unsigned peers,
+                              uint64_t decision, enum ms_notice notice, unsigned peers,
                               uint32_t data)
 {
     MS_FOR_LANES(peer, attempt->ranks)
         if (peers >> peer & 1)
-            ms_poke(&ms_half_of(ms_inbox_of(run, peer), verdict)->notices[notice][attempt->rank],
-                    ms_cell(ms_cell_tag(verdict), data));
+            ms_poke(&ms_half_of(ms_inbox_of(run, peer), decision)->notices[notice][attempt->rank],
+                    ms_cell(ms_cell_tag(decision), data));
 }
 
 /* The first block's leader's. */
-MS_SHARED_CODE void ms_publish_verdict(const struct ms_attempt *attempt, uint64_t verdict)
+MS_SHARED_CODE void ms_publish_decision(const struct ms_attempt *attempt, uint64_t decision)
 {
     if (MS_FIRST && ms_blocks() > 1)
-        ms_poke(&ms_counters_of(attempt)->verdict, verdict);
+        ms_poke(&ms_counters_of(attempt)->decision, decision);
 }
 
 /* ---- Entering ---- */
@@ -175,7 +175,7 @@ MS_SHARED_CODE uint64_t ms_started(const struct ms_attempt *attempt, const struc
 
 /* The tag is the same on all ranks at one collective, never 0, and different for the next. The sum
  * of what was started tells apart ranks that have started the same number of persistent ones. */
-MS_SHARED_CODE uint64_t ms_first_verdict(const struct ms_attempt *attempt, const struct ms_collective_run *run)
+MS_SHARED_CODE uint64_t ms_first_decision(const struct ms_attempt *attempt, const struct ms_collective_run *run)
 {
     const uint32_t sequence = attempt->collective.sequence;
     const uint32_t done = (uint32_t)(run->state.lock >> 32);
@@ -217,54 +217,54 @@ MS_SHARED_CODE uint64_t ms_enter_by_board(const struct ms_attempt *attempt, stru
     }
     ms_sync();
 
-    const uint64_t verdict = ms_first_verdict(attempt, &run->collective);
-    return is_connected && state->declined != ms_cell(ms_cell_tag(verdict), attempt->mark >> 16)
-               ? verdict
+    const uint64_t decision = ms_first_decision(attempt, &run->collective);
+    return is_connected && state->declined != ms_cell(ms_cell_tag(decision), attempt->mark >> 16)
+               ? decision
                : (uint64_t)MS_NO_GO;
 }
 
 /* The leader's, in the other blocks. */
-MS_SHARED_CODE uint64_t ms_await_verdict(const struct ms_attempt *attempt, unsigned bits)
+MS_SHARED_CODE uint64_t ms_await_decision(const struct ms_attempt *attempt, unsigned bits)
 {
     uint32_t tag = 0;
     uint32_t data = 0;
 
     for (ms_pause(true); !(data & bits); ms_pause(false)) {
-        const uint64_t verdict = MS_FIRST ? ms_peek(&ms_counters_of(attempt)->verdict) : 0;
-        tag = ms_warp_or(ms_cell_tag(verdict));
-        data = ms_warp_or((uint32_t)verdict);
+        const uint64_t decision = MS_FIRST ? ms_peek(&ms_counters_of(attempt)->decision) : 0;
+        tag = ms_warp_or(ms_cell_tag(decision));
+        data = ms_warp_or((uint32_t)decision);
     }
     return ms_cell(tag, data);
 }
 
 /* Gives the leader's to the block. */
-MS_SHARED_CODE uint64_t ms_share_verdict(struct ms_run *run, uint64_t verdict)
+MS_SHARED_CODE uint64_t ms_share_decision(struct ms_run *run, uint64_t decision)
 {
     ms_sync();
     if (MS_LEADS && MS_FIRST)
-        run->collective.verdict = verdict;
+        run->collective.decision = decision;
     ms_sync();
-    return run->collective.verdict;
+    return run->collective.decision;
 }
 
 MS_ASIDE uint64_t ms_enter_slowly(const struct ms_attempt *attempt, struct ms_run *run)
 {
-    uint64_t verdict = 0;
+    uint64_t decision = 0;
 
     ms_sync();
     if (!ms_block()) {
-        verdict = ms_enter_by_board(attempt, run);
-        ms_fence(false); /* the others load the peers' inboxes once they have the verdict */
-        return verdict;
+        decision = ms_enter_by_board(attempt, run);
+        ms_fence(false); /* the others load the peers' inboxes once they have the decision */
+        return decision;
     }
     if (MS_LEADS)
-        verdict = ms_await_verdict(attempt, MS_ENTERED | MS_NO_GO);
-    verdict = ms_share_verdict(run, verdict);
+        decision = ms_await_decision(attempt, MS_ENTERED | MS_NO_GO);
+    decision = ms_share_decision(run, decision);
     ms_load_state(attempt, run);
-    return verdict & ~(uint64_t)(MS_LATE | MS_GO | MS_NO_GO | MS_BY_RINGS);
+    return decision & ~(uint64_t)(MS_LATE | MS_GO | MS_NO_GO | MS_BY_RINGS);
 }
 
-/* Gives the first verdict. Without MS_ENTERED in that, the attempt declines. */
+/* Gives the first decision. Without MS_ENTERED in that, the attempt declines. */
 MS_SHARED_CODE uint64_t ms_enter_collective(const struct ms_attempt *attempt, struct ms_run *run)
 {
     ms_try_lock(attempt);
@@ -274,7 +274,7 @@ MS_SHARED_CODE uint64_t ms_enter_collective(const struct ms_attempt *attempt, st
     ms_await_stream();
     ms_load_state(attempt, run);
 
-    return ms_is_routine(attempt, &run->collective) ? ms_first_verdict(attempt, &run->collective)
+    return ms_is_routine(attempt, &run->collective) ? ms_first_decision(attempt, &run->collective)
                                                     : ms_enter_slowly(attempt, run);
 }
 
@@ -287,20 +287,20 @@ MS_SHARED_CODE uint32_t ms_header(const struct ms_attempt *attempt, uint32_t bit
 
 /* The first block's. Its own rank gets the header too, for the other blocks. */
 MS_SHARED_CODE void ms_send_headers(const struct ms_attempt *attempt, const struct ms_run *run,
-                                    uint64_t verdict, uint32_t bits)
+                                    uint64_t decision, uint32_t bits)
 {
-    ms_notify(attempt, run, verdict, MS_NOTICE_HEADER, ~0U, ms_header(attempt, bits));
-    ms_publish_verdict(attempt, verdict);
+    ms_notify(attempt, run, decision, MS_NOTICE_HEADER, ~0U, ms_header(attempt, bits));
+    ms_publish_decision(attempt, decision);
 }
 
-MS_SHARED_CODE struct ms_headers ms_read_headers(const struct ms_attempt *attempt, uint64_t verdict)
+MS_SHARED_CODE struct ms_headers ms_read_headers(const struct ms_attempt *attempt, uint64_t decision)
 {
     struct ms_headers headers = {0, 0, 0};
 
     MS_FOR_LANES(peer, attempt->ranks) {
         const uint64_t cell =
-            ms_peek(&ms_own_half(attempt, verdict)->notices[MS_NOTICE_HEADER][peer]);
-        headers.missing |= ms_cell_tag(cell) != ms_cell_tag(verdict) ? 1U << peer : 0;
+            ms_peek(&ms_own_half(attempt, decision)->notices[MS_NOTICE_HEADER][peer]);
+        headers.missing |= ms_cell_tag(cell) != ms_cell_tag(decision) ? 1U << peer : 0;
         headers.signatures += (uint32_t)cell >> MS_SIGNATURE_SHIFT << MS_SIGNATURE_SHIFT;
         headers.bits |= (uint32_t)cell % (1U << MS_SIGNATURE_SHIFT);
     }
@@ -319,7 +319,7 @@ MS_SHARED_CODE uint32_t ms_judge_headers(struct ms_headers headers)
 /* Whether a peer has started this collective on the general route. One that has gone ahead with
  * ours and started a later one has the same count, but its header was there before that. */
 MS_SHARED_CODE bool ms_is_refused(const struct ms_attempt *attempt, const struct ms_run *run,
-                                  uint64_t verdict)
+                                  uint64_t decision)
 {
     bool refused = false;
 
@@ -332,8 +332,8 @@ MS_SHARED_CODE bool ms_is_refused(const struct ms_attempt *attempt, const struct
             continue;
         ms_fence(true);
         const uint64_t header =
-            ms_peek(&ms_own_half(attempt, verdict)->notices[MS_NOTICE_HEADER][peer]);
-        refused = refused || ms_cell_tag(header) != ms_cell_tag(verdict);
+            ms_peek(&ms_own_half(attempt, decision)->notices[MS_NOTICE_HEADER][peer]);
+        refused = refused || ms_cell_tag(header) != ms_cell_tag(decision);
     }
     return ms_warp_any(refused);
 }
@@ -345,22 +345,22 @@ MS_SHARED_CODE bool ms_is_small_grid(const struct ms_attempt *attempt)
 
 /* The first block's. Spinning blocks could starve the work that they wait for, so most leave. */
 MS_SHARED_CODE uint64_t ms_await_headers(const struct ms_attempt *attempt, struct ms_run *run,
-                                         uint64_t verdict)
+                                         uint64_t decision)
 {
     const uint32_t linger = ms_is_small_grid(attempt) ? (uint32_t)MS_LINGER_TICKS : attempt->slot.timeout;
 
     for (struct ms_spin spin = ms_spin_begin();;) {
-        const struct ms_headers headers = ms_read_headers(attempt, verdict);
+        const struct ms_headers headers = ms_read_headers(attempt, decision);
 
         if (!ms_warp_any(headers.missing))
-            return verdict | ms_judge_headers(headers);
+            return decision | ms_judge_headers(headers);
         if (!ms_spin_is_due(&spin))
             continue;
-        if (ms_is_refused(attempt, run, verdict) ||
+        if (ms_is_refused(attempt, run, decision) ||
             (attempt->flags & MS_HURRIED && spin.waited > MS_HURRIED_TICKS))
-            return verdict | MS_NO_GO;
-        if (spin.waited > linger && !(verdict & MS_LATE))
-            ms_publish_verdict(attempt, verdict |= MS_LATE);
+            return decision | MS_NO_GO;
+        if (spin.waited > linger && !(decision & MS_LATE))
+            ms_publish_decision(attempt, decision |= MS_LATE);
         if (spin.waited > MS_STALL_TICKS)
             ms_report_stall(attempt, run, headers.missing);
     }
@@ -369,13 +369,13 @@ MS_SHARED_CODE uint64_t ms_await_headers(const struct ms_attempt *attempt, struc
 /* A rank in a hurry may give up after it has sent its header, so all say whether they will go on.
  * One whose header has been overwritten has given up. */
 MS_SHARED_CODE bool ms_all_go_on(const struct ms_attempt *attempt, const struct ms_run *run,
-                                 uint64_t verdict)
+                                 uint64_t decision)
 {
-    const struct ms_inbox_half *half = ms_own_half(attempt, verdict);
-    const uint32_t tag = ms_cell_tag(verdict);
-    bool goes_on = verdict & MS_GO;
+    const struct ms_inbox_half *half = ms_own_half(attempt, decision);
+    const uint32_t tag = ms_cell_tag(decision);
+    bool goes_on = decision & MS_GO;
 
-    ms_notify(attempt, run, verdict, MS_NOTICE_VOTE, ~(1U << attempt->rank), goes_on);
+    ms_notify(attempt, run, decision, MS_NOTICE_VOTE, ~(1U << attempt->rank), goes_on);
     for (bool lacks = true; goes_on && ms_warp_any(lacks); ms_pause(false)) {
         bool gave_up = lacks = false;
 
@@ -395,33 +395,33 @@ MS_SHARED_CODE bool ms_all_go_on(const struct ms_attempt *attempt, const struct 
 
 /* The first block's. */
 MS_SHARED_CODE uint64_t ms_decide(const struct ms_attempt *attempt, struct ms_run *run,
-                                  uint64_t verdict)
+                                  uint64_t decision)
 {
-    if (verdict & MS_ENTERED && !(verdict & MS_NO_GO)) {
-        verdict = ms_await_headers(attempt, run, verdict);
-        if (attempt->flags & MS_HURRIED && !ms_all_go_on(attempt, run, verdict))
-            verdict = (verdict & ~(uint64_t)MS_GO) | MS_NO_GO;
+    if (decision & MS_ENTERED && !(decision & MS_NO_GO)) {
+        decision = ms_await_headers(attempt, run, decision);
+        if (attempt->flags & MS_HURRIED && !ms_all_go_on(attempt, run, decision))
+            decision = (decision & ~(uint64_t)MS_GO) | MS_NO_GO;
     }
-    ms_publish_verdict(attempt, verdict);
-    return verdict;
+    ms_publish_decision(attempt, decision);
+    return decision;
 }
 
 /* ---- The block's ---- */
 
-MS_SHARED_CODE bool ms_has_to_leave(uint64_t verdict)
+MS_SHARED_CODE bool ms_has_to_leave(uint64_t decision)
 {
-    return verdict & MS_LATE && ms_block() >= ms_staying_blocks();
+    return decision & MS_LATE && ms_block() >= ms_staying_blocks();
 }
 
-/* Waits for the first block's verdict. That has no MS_GO in a block that has to leave. */
-MS_SHARED_CODE uint64_t ms_meet(const struct ms_attempt *attempt, struct ms_run *run, uint64_t verdict)
+/* Waits for the first block's decision. That has no MS_GO in a block that has to leave. */
+MS_SHARED_CODE uint64_t ms_meet(const struct ms_attempt *attempt, struct ms_run *run, uint64_t decision)
 {
     const unsigned ends = MS_GO | MS_NO_GO | (ms_block() >= ms_staying_blocks() ? MS_LATE : 0);
 
     if (MS_LEADS)
-        verdict = ms_block() ? ms_await_verdict(attempt, ends) : ms_decide(attempt, run, verdict);
-    verdict = ms_share_verdict(run, verdict);
-    return ms_has_to_leave(verdict) ? verdict & ~(uint64_t)(MS_GO | MS_NO_GO) : verdict;
+        decision = ms_block() ? ms_await_decision(attempt, ends) : ms_decide(attempt, run, decision);
+    decision = ms_share_decision(run, decision);
+    return ms_has_to_leave(decision) ? decision & ~(uint64_t)(MS_GO | MS_NO_GO) : decision;
 }
 
 /* For one thread of each block. The first block waits for the others, and gets a bit for each that
@@ -438,13 +438,13 @@ MS_SHARED_CODE uint64_t ms_arrive(const struct ms_attempt *attempt, bool has_lef
     }
     while (arrivals % (1 << MS_FINISHED_BITS) != ms_blocks() - 1)
         arrivals = ms_peek(&counters->arrivals);
-    ms_poke_two(&counters->verdict, 0, 0);
+    ms_poke_two(&counters->decision, 0, 0);
     return arrivals >> MS_FINISHED_BITS;
 }
 
 /* Ends a block's share. In the first block of a small grid, it gives the shares that are left. */
 MS_SHARED_CODE uint64_t ms_finish_share(const struct ms_attempt *attempt, struct ms_run *run,
-                                        uint64_t verdict, bool has_written_to_peers)
+                                        uint64_t decision, bool has_written_to_peers)
 {
     const bool is_one = MS_LEADS && MS_FIRST;
 
@@ -453,35 +453,35 @@ MS_SHARED_CODE uint64_t ms_finish_share(const struct ms_attempt *attempt, struct
         ms_fence(attempt->flags & MS_FAR);
     if (is_one && ms_blocks() > 1)
         run->collective.undone =
-            ms_arrive(attempt, ms_has_to_leave(verdict) && ms_is_small_grid(attempt));
-    if (ms_blocks() == 1 || ms_block() || !(verdict & MS_LATE))
+            ms_arrive(attempt, ms_has_to_leave(decision) && ms_is_small_grid(attempt));
+    if (ms_blocks() == 1 || ms_block() || !(decision & MS_LATE))
         return 0;
     ms_sync();
-    return verdict & MS_GO ? run->collective.undone : 0;
+    return decision & MS_GO ? run->collective.undone : 0;
 }
 
 /* ---- Leaving. This is for one thread of the first block. ---- */
 
 /* Tags come round again, so each collective clears two cells that have had their use. */
 MS_SHARED_CODE void ms_unlock_collective(const struct ms_attempt *attempt,
-                                         const struct ms_collective_run *run, uint64_t verdict)
+                                         const struct ms_collective_run *run, uint64_t decision)
 {
     const uint32_t done = (uint32_t)(run->state.lock >> 32);
-    const bool has_gone = verdict & MS_GO;
+    const bool has_gone = decision & MS_GO;
 
     if (has_gone)
-        ms_poke_two(ms_own_half(attempt, verdict)->cells + done / 2 * 2 % MS_HALF_CELLS, 0, 0);
+        ms_poke_two(ms_own_half(attempt, decision)->cells + done / 2 * 2 % MS_HALF_CELLS, 0, 0);
     ms_poke(&ms_state_of(attempt)->lock, (uint64_t)(done + has_gone) << 32);
 }
 
 /* After anything but a routine success. */
 MS_ASIDE void ms_update_state(const struct ms_attempt *attempt, const struct ms_run *run,
-                              uint64_t verdict)
+                              uint64_t decision)
 {
     struct ms_collective_state *state = ms_state_of(attempt);
     const bool is_ordered = attempt->collective.sequence == MS_SEQUENCE_ORDERED;
 
-    if (!(verdict & MS_GO))
+    if (!(decision & MS_GO))
         ms_count_up(&ms_route_of(attempt)->general_gates, 1);
     if (!ms_has_lock(attempt, &run->collective))
         return;
@@ -490,8 +490,8 @@ MS_ASIDE void ms_update_state(const struct ms_attempt *attempt, const struct ms_
         ms_poke(&state->started, run->collective.state.started);
         ms_poke(&state->general_gates, run->collective.general_gates - !is_ordered);
     }
-    if (!is_ordered && verdict & MS_ENTERED && !(verdict & MS_GO))
-        ms_poke(&state->declined, ms_cell(ms_cell_tag(verdict), attempt->mark >> 16));
+    if (!is_ordered && decision & MS_ENTERED && !(decision & MS_GO))
+        ms_poke(&state->declined, ms_cell(ms_cell_tag(decision), attempt->mark >> 16));
     ms_fence(false); /* for the next holder of the lock */
 }
 
@@ -500,19 +500,19 @@ MS_ASIDE void ms_update_state(const struct ms_attempt *attempt, const struct ms_
 /* Gives the number of blocks that go on to serve the slot, or 0 if this one does not.
  */
 MS_SHARED_CODE unsigned ms_end_collective(const struct ms_attempt *attempt, struct ms_run *run,
-                                          uint64_t verdict)
+                                          uint64_t decision)
 {
-    const unsigned servers = verdict & MS_LATE ? ms_staying_blocks() : ms_blocks();
-    const bool has_gone = verdict & MS_GO;
+    const unsigned servers = decision & MS_LATE ? ms_staying_blocks() : ms_blocks();
+    const bool has_gone = decision & MS_GO;
 
     if (ms_block())
-        return verdict & MS_NO_GO ? servers : 0;
+        return decision & MS_NO_GO ? servers : 0;
     if (MS_LEADS)
         ms_warp_any(false); /* its other lanes may have been waiting for their peers */
     if (MS_LEADS && MS_FIRST && (!has_gone || run->collective.has_looked))
-        ms_update_state(attempt, run, verdict);
+        ms_update_state(attempt, run, decision);
     if (MS_LEADS && MS_FIRST && ms_has_lock(attempt, &run->collective))
-        ms_unlock_collective(attempt, &run->collective, verdict);
+        ms_unlock_collective(attempt, &run->collective, decision);
     if (!ms_any(MS_LEADS &&
                 ms_conclude(attempt, run, has_gone ? MS_SUCCEEDED : MS_DECLINED, false)))
         return 0;

@@ -51,7 +51,7 @@ MS_SHARED_CODE bool ms_are_offers_current(const struct ms_attempt *attempt)
 
 /* The first block's leader's. A ring that another stream's kernel has is as good as none. */
 MS_SHARED_CODE void ms_send_offers(const struct ms_attempt *attempt, struct ms_run *run,
-                                   uint64_t verdict)
+                                   uint64_t decision)
 {
     const bool has_ring = ms_collective_has(attempt, MS_OFFERS_RING) &&
  ms_lock_ring(attempt);
@@ -59,10 +59,10 @@ MS_SHARED_CODE void ms_send_offers(const struct ms_attempt *attempt, struct ms_r
 
     MS_FOR_LANES(i, (unsigned)attempt->sends - attempt->puts) {
         const struct ms_attempt_part *offer = &run->parts[attempt->puts + i];
-        ms_put_vector(ms_half_of(ms_inbox_of(run, offer->peer), verdict)->cells, offer->place,
-                      ms_cell_tag(verdict), ms_vector_of_source(run->offers[attempt->puts + i]));
+        ms_put_vector(ms_half_of(ms_inbox_of(run, offer->peer), decision)->cells, offer->place,
+                      ms_cell_tag(decision), ms_vector_of_source(run->offers[attempt->puts + i]));
     }
-    ms_send_headers(attempt, run, verdict,
+    ms_send_headers(attempt, run, decision,
                     (ms_collective_has(attempt, MS_CANNOT_OFFER) ? MS_NEEDS_RINGS : 0) |
                         (lacks_ring ? MS_LACKS_RING : 0));
     if (MS_FIRST)
@@ -70,11 +70,11 @@ MS_SHARED_CODE void ms_send_offers(const struct ms_attempt *attempt, struct ms_r
 }
 
 MS_SHARED_CODE bool ms_expects_offer(const struct ms_attempt *attempt, const struct ms_run *run,
-                                     uint64_t verdict, unsigned index)
+                                     uint64_t decision, unsigned index)
 {
     const struct ms_attempt_part *part = &run->parts[index];
 
-    if (!(verdict & MS_BY_RINGS))
+    if (!(decision & MS_BY_RINGS))
         return part->is_offered;
     return index % 2 == 0 && part->peer != attempt->rank &&
            (ms_collective_has(attempt, MS_REDUCES_DATA) || ms_is_long(attempt, part));
@@ -82,33 +82,33 @@ MS_SHARED_CODE bool ms_expects_offer(const struct ms_attempt *attempt, const str
 
 /* False in the threads that still lack one. */
 MS_SHARED_CODE bool ms_poll_for_offers(const struct ms_attempt *attempt, struct ms_run *run,
-                                       uint64_t verdict)
+                                       uint64_t decision)
 {
     bool has = true;
 
     MS_FOR(i, attempt->puts) {
-        if (!ms_expects_offer(attempt, run, verdict, i))
+        if (!ms_expects_offer(attempt, run, decision, i))
             continue;
-        const unsigned kind = verdict & MS_BY_RINGS ? (unsigned)MS_OFFER_OF_RING : i % 2;
+        const unsigned kind = decision & MS_BY_RINGS ? (unsigned)MS_OFFER_OF_RING : i % 2;
         const struct ms_cells read =
-            ms_read_cells(ms_own_half(attempt, verdict)->cells,
+            ms_read_cells(ms_own_half(attempt, decision)->cells,
                           run->parts[ms_receive_of(i / 2)].place * MS_OFFER_KINDS + kind);
         run->offers[i] = ms_source_of_cells(read);
-        has = has && ms_has_arrived(read, ms_cell_tag(verdict));
+        has = has && ms_has_arrived(read, ms_cell_tag(decision));
     }
     return has;
 }
 
 /* The first block's leader's: gives the peers their offers back, and waits for our own. */
 MS_SHARED_CODE void ms_return_offers(const struct ms_attempt *attempt, const struct ms_run *run,
-                                     uint64_t verdict)
+                                     uint64_t decision)
 {
     ms_warp_any(false); /* the first lane has waited for the other blocks */
-    ms_notify(attempt, run, verdict, MS_NOTICE_DONE, attempt->collective.offered_by, 0);
+    ms_notify(attempt, run, decision, MS_NOTICE_DONE, attempt->collective.offered_by, 0);
     MS_FOR_LANES(peer, attempt->ranks) {
-        const uint64_t *done = &ms_own_half(attempt, verdict)->notices[MS_NOTICE_DONE][peer];
+        const uint64_t *done = &ms_own_half(attempt, decision)->notices[MS_NOTICE_DONE][peer];
         for (ms_pause(true); attempt->collective.offered_to >> peer & 1 &&
-                             ms_cell_tag(ms_peek(done)) != ms_cell_tag(verdict);)
+                             ms_cell_tag(ms_peek(done)) != ms_cell_tag(decision);)
             ms_pause(false);
     }
 }
@@ -407,59 +407,59 @@ MS_ASIDE void ms_do_ring_share(const struct ms_attempt *attempt, struct ms_run *
 /* ---- The whole ---- */
 
 MS_ASIDE void ms_push_short_edges(const struct ms_attempt *attempt, const struct ms_run *run,
-                                  uint64_t verdict)
+                                  uint64_t decision)
 {
-    ms_push_edges(attempt, run, verdict);
+    ms_push_edges(attempt, run, decision);
 }
 
 MS_ASIDE void ms_take_short_edges(const struct ms_attempt *attempt, const struct ms_run *run,
-                                  uint64_t verdict, unsigned share, unsigned shares)
+                                  uint64_t decision, unsigned share, unsigned shares)
 {
-    ms_take_edges(attempt, run, verdict, share, shares);
+    ms_take_edges(attempt, run, decision, share, shares);
 }
 
-/* Gives the verdict, with the peers' offers in hand if that is to go. */
+/* Gives the decision, with the peers' offers in hand if that is to go. */
 MS_SHARED_CODE uint64_t ms_exchange_offers(const struct ms_attempt *attempt, struct ms_run *run)
 {
     const bool offers = MS_LEADS && !ms_block();
     const bool can_offer = offers && !ms_warp_any(!ms_translate(attempt, run) || !ms_are_offers_current(attempt));
-    uint64_t verdict = ms_enter_collective(attempt, run);
+    uint64_t decision = ms_enter_collective(attempt, run);
 
-    if (verdict & MS_ENTERED && can_offer)
-        ms_send_offers(attempt, run, verdict);
-    if (verdict & MS_ENTERED && ms_collective_has(attempt, MS_HAS_SHORT_EDGES))
-        ms_push_short_edges(attempt, run, verdict);
-    verdict = ms_meet(attempt, run, offers && !can_offer ? verdict | MS_NO_GO : verdict);
-    for (ms_pause(true); verdict & MS_GO && ms_any(!ms_poll_for_offers(attempt, run, verdict));)
+    if (decision & MS_ENTERED && can_offer)
+        ms_send_offers(attempt, run, decision);
+    if (decision & MS_ENTERED && ms_collective_has(attempt, MS_HAS_SHORT_EDGES))
+        ms_push_short_edges(attempt, run, decision);
+    decision = ms_meet(attempt, run, offers && !can_offer ? decision | MS_NO_GO : decision);
+    for (ms_pause(true); decision & MS_GO && ms_any(!ms_poll_for_offers(attempt, run, decision));)
         ms_pause(false);
-    return verdict;
+    return decision;
 }
 
 /* Gives what ms_end_collective() does. */
 MS_SHARED_CODE unsigned ms_run_large_collective(const struct ms_attempt *attempt,
                                                 struct ms_run *run)
 {
-    const uint64_t verdict = ms_exchange_offers(attempt, run);
+    const uint64_t decision = ms_exchange_offers(attempt, run);
 
     /* The first block does what others of a small grid have left. That would be out of turn in the
      * rings, so there, as in a large grid, those that stay share the work anew. */
-    const bool is_mapped = !(verdict & MS_BY_RINGS);
-    const bool shares_anew = verdict & MS_LATE && !(is_mapped && ms_is_small_grid(attempt));
+    const bool is_mapped = !(decision & MS_BY_RINGS);
+    const bool shares_anew = decision & MS_LATE && !(is_mapped && ms_is_small_grid(attempt));
     const unsigned shares = shares_anew ? ms_staying_blocks() : ms_blocks();
     const bool writes = is_mapped && ms_collective_has(attempt, MS_PUSHES);
     uint64_t undone = 0;
 
     MS_ROLLED
     for (unsigned share = ms_block();; share = ms_lowest_bit(undone), undone &= undone - 1) {
-        if (verdict & MS_GO && ms_collective_has(attempt, MS_HAS_SHORT_EDGES))
-            ms_take_short_edges(attempt, run, verdict, share, shares);
-        if (MS_USUALLY(verdict & MS_GO && is_mapped))
+        if (decision & MS_GO && ms_collective_has(attempt, MS_HAS_SHORT_EDGES))
+            ms_take_short_edges(attempt, run, decision, share, shares);
+        if (MS_USUALLY(decision & MS_GO && is_mapped))
             ms_do_mapped_share(attempt, run, share, shares);
-        else if (verdict & MS_GO)
+        else if (decision & MS_GO)
             ms_do_ring_share(attempt, run, share, shares);
 
         if (MS_USUALLY(share == ms_block())) {
-            undone = ms_finish_share(attempt, run, verdict, writes);
+            undone = ms_finish_share(attempt, run, decision, writes);
         } else {
             ms_sync();
             ms_fence(attempt->flags & MS_FAR);
@@ -468,11 +468,11 @@ MS_SHARED_CODE unsigned ms_run_large_collective(const struct ms_attempt *attempt
             break;
     }
 
-    if (MS_LEADS && !ms_block() && verdict & MS_GO && is_mapped)
-        ms_return_offers(attempt, run, verdict);
+    if (MS_LEADS && !ms_block() && decision & MS_GO && is_mapped)
+        ms_return_offers(attempt, run, decision);
     if (MS_LEADS && MS_FIRST && run->collective.has_ring)
         ms_unlock_ring(attempt);
-    return ms_end_collective(attempt, run, verdict);
+    return ms_end_collective(attempt, run, decision);
 }
 
 #endif

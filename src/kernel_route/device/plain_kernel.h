@@ -36,7 +36,7 @@ MS_SHARED_CODE bool ms_is_plain(const struct ms_attempt *attempt)
     return ms_collective_has(attempt, MS_IS_PLAIN) && !(attempt->flags & (MS_TELLS | MS_FENCES));
 }
 
-/* Gives the first verdict, or 0. The other blocks may look before the first has taken the lock. */
+/* Gives the first decision, or 0. The other blocks may look before the first has taken the lock. */
 MS_SHARED_CODE uint64_t ms_enter_plainly(const struct ms_attempt *attempt,
                                          struct ms_collective_run *run)
 {
@@ -51,7 +51,7 @@ MS_SHARED_CODE uint64_t ms_enter_plainly(const struct ms_attempt *attempt,
         state->always_looks = ms_peek(&from->always_looks);
         run->general_gates = ms_peek(&ms_route_of(attempt)->general_gates);
     } while (!ms_has_lock(attempt, run) && --polls);
-    return ms_is_routine(attempt, run) ? ms_first_verdict(attempt, run) : 0;
+    return ms_is_routine(attempt, run) ? ms_first_decision(attempt, run) : 0;
 }
 
 MS_SHARED_CODE struct ms_device_inbox *ms_load_inbox(const struct ms_attempt *attempt,
@@ -62,18 +62,18 @@ MS_SHARED_CODE struct ms_device_inbox *ms_load_inbox(const struct ms_attempt *at
 
 /* The first block's, once all have finished. */
 MS_SHARED_CODE void ms_leave_plainly(const struct ms_attempt *attempt,
-                                     const struct ms_collective_run *run, uint64_t verdict)
+                                     const struct ms_collective_run *run, uint64_t decision)
 {
-    ms_unlock_collective(attempt, run, verdict | MS_GO);
+    ms_unlock_collective(attempt, run, decision | MS_GO);
     if (!attempt->doorbell.counter)
         ms_ring(&attempt->doorbell, MS_DOORBELL_PASSED);
 }
 
 /* Whether all ranks are there, agree, and need nothing decided. */
-MS_SHARED_CODE bool ms_sees_all_go(const struct ms_attempt *attempt, uint64_t verdict,
+MS_SHARED_CODE bool ms_sees_all_go(const struct ms_attempt *attempt, uint64_t decision,
                                    unsigned most)
 {
-    const uint64_t *notices = ms_own_half(attempt, verdict)->notices[MS_NOTICE_HEADER];
+    const uint64_t *notices = ms_own_half(attempt, decision)->notices[MS_NOTICE_HEADER];
     uint64_t headers[MS_CHANNEL_RANKS];
     uint32_t doubts = 0;
     uint32_t signatures = 0;
@@ -84,18 +84,18 @@ MS_SHARED_CODE bool ms_sees_all_go(const struct ms_attempt *attempt, uint64_t ve
     MS_UNROLLED
     for (unsigned rank = 0; rank < most; rank++) {
         const uint64_t header =
-            rank < 2 || rank < attempt->ranks ? headers[rank] : ms_cell(ms_cell_tag(verdict), 0);
-        doubts |= (ms_cell_tag(header) ^ ms_cell_tag(verdict)) | (header & MS_NEEDS_RINGS);
+            rank < 2 || rank < attempt->ranks ? headers[rank] : ms_cell(ms_cell_tag(decision), 0);
+        doubts |= (ms_cell_tag(header) ^ ms_cell_tag(decision)) | (header & MS_NEEDS_RINGS);
         signatures += (uint32_t)header >> MS_SIGNATURE_SHIFT << MS_SIGNATURE_SHIFT;
     }
     return !(doubts | signatures);
 }
 
 MS_SHARED_CODE void ms_send_header(const struct ms_attempt *attempt, struct ms_device_inbox *inbox,
-                                   uint64_t verdict, uint32_t bits)
+                                   uint64_t decision, uint32_t bits)
 {
-    ms_poke(&ms_half_of(inbox, verdict)->notices[MS_NOTICE_HEADER][attempt->rank],
-            ms_cell(ms_cell_tag(verdict), ms_header(attempt, bits)));
+    ms_poke(&ms_half_of(inbox, decision)->notices[MS_NOTICE_HEADER][attempt->rank],
+            ms_cell(ms_cell_tag(decision), ms_header(attempt, bits)));
 }
 
 /* ---- In one shot. A thread has one vector of every edge. ---- */
@@ -126,7 +126,7 @@ MS_SHARED_CODE void ms_load_shot(const struct ms_attempt *attempt, uint32_t inde
     }
 }
 
-MS_SHARED_CODE void ms_push_shot(const struct ms_attempt *attempt, uint64_t verdict, uint32_t index,
+MS_SHARED_CODE void ms_push_shot(const struct ms_attempt *attempt, uint64_t decision, uint32_t index,
                                  bool reduces, unsigned most, const struct ms_shot *shot)
 {
     MS_UNROLLED
@@ -134,16 +134,16 @@ MS_SHARED_CODE void ms_push_shot(const struct ms_attempt *attempt, uint64_t verd
         const struct ms_attempt_part *send = &attempt->parts[ms_send_of(reduces ? 0 : rank)];
 
         if (!index && rank < attempt->ranks)
-            ms_send_header(attempt, shot->inboxes[rank], verdict, 0);
+            ms_send_header(attempt, shot->inboxes[rank], decision, 0);
         if (attempt->collective.targets >> rank & 1 && ms_has_vector(send, index))
-            ms_put_vector(ms_cells_at(attempt, shot->inboxes[rank], verdict,
+            ms_put_vector(ms_cells_at(attempt, shot->inboxes[rank], decision,
                                       ms_place_of(attempt->rank, rank)),
-                          index, ms_cell_tag(verdict), shot->sent[rank]);
+                          index, ms_cell_tag(decision), shot->sent[rank]);
     }
 }
 
 /* True if the thread's vectors have come, and all ranks go ahead. */
-MS_SHARED_CODE bool ms_poll_shot(const struct ms_attempt *attempt, uint64_t verdict, uint32_t index,
+MS_SHARED_CODE bool ms_poll_shot(const struct ms_attempt *attempt, uint64_t decision, uint32_t index,
                                  bool reduces, unsigned most, struct ms_shot *shot)
 {
     MS_UNROLLED
@@ -153,30 +153,30 @@ MS_SHARED_CODE bool ms_poll_shot(const struct ms_attempt *attempt, uint64_t verd
             &attempt->parts[ms_receive_of(reduces ? attempt->rank : k)];
 
         if (k < attempt->ranks && rank != attempt->rank && ms_has_vector(receive, index))
-            shot->read[k] = ms_read_cells(ms_cells_at(attempt, ms_own_inbox(attempt), verdict,
+            shot->read[k] = ms_read_cells(ms_cells_at(attempt, ms_own_inbox(attempt), decision,
                                                       ms_place_of(rank, attempt->rank)),
                                           index);
     }
 
-    bool is_ready = ms_sees_all_go(attempt, verdict, most);
+    bool is_ready = ms_sees_all_go(attempt, decision, most);
     MS_UNROLLED
     for (unsigned k = 0; k < most; k++)
-        is_ready &= ms_has_arrived(shot->read[k], ms_cell_tag(verdict));
+        is_ready &= ms_has_arrived(shot->read[k], ms_cell_tag(decision));
     return is_ready;
 }
 
-MS_SHARED_CODE bool ms_exchange_shot(const struct ms_attempt *attempt, uint64_t verdict,
+MS_SHARED_CODE bool ms_exchange_shot(const struct ms_attempt *attempt, uint64_t decision,
                                      uint32_t index, bool reduces, unsigned most,
                                      struct ms_shot *shot)
 {
     unsigned polls = MS_PLAIN_POLLS;
 
-    ms_push_shot(attempt, verdict, index, reduces, most, shot);
+    ms_push_shot(attempt, decision, index, reduces, most, shot);
     MS_UNROLLED
     for (unsigned k = 0; k < most; k++) /* which stays where nothing has to come */
-        shot->read[k] = ms_cells_of(ms_cell_tag(verdict), shot->sent[k]);
+        shot->read[k] = ms_cells_of(ms_cell_tag(decision), shot->sent[k]);
     MS_ROLLED
-    while (!ms_poll_shot(attempt, verdict, index, reduces, most, shot) && --polls)
+    while (!ms_poll_shot(attempt, decision, index, reduces, most, shot) && --polls)
         ;
     return polls;
 }
@@ -204,7 +204,7 @@ MS_SHARED_CODE bool ms_try_one_shot(const struct ms_attempt *attempt, bool reduc
     const bool takes_part = !ms_thread() || index * MS_VECTOR_BYTES < longest;
     struct ms_collective_run entry = MS_ZERO;
     struct ms_shot shot = MS_ZERO;
-    uint64_t verdict = 0;
+    uint64_t decision = 0;
     bool is_ready = true;
 
     if (!ms_is_plain(attempt) || longest > ms_blocks() * MS_BLOCK_THREADS * MS_VECTOR_BYTES)
@@ -214,8 +214,8 @@ MS_SHARED_CODE bool ms_try_one_shot(const struct ms_attempt *attempt, bool reduc
     ms_await_stream();
     if (takes_part) {
         ms_load_shot(attempt, index, reduces, most, &shot);
-        verdict = ms_enter_plainly(attempt, &entry);
-        is_ready = verdict && ms_exchange_shot(attempt, verdict, index, reduces, most, &shot);
+        decision = ms_enter_plainly(attempt, &entry);
+        is_ready = decision && ms_exchange_shot(attempt, decision, index, reduces, most, &shot);
     }
     if (ms_any(!is_ready))
         return false;
@@ -226,11 +226,11 @@ MS_SHARED_CODE bool ms_try_one_shot(const struct ms_attempt *attempt, bool reduc
         return true;
     if (ms_blocks() > 1) {
         if (!ms_block())
-            ms_poke(&ms_counters_of(attempt)->verdict, verdict | MS_GO);
+            ms_poke(&ms_counters_of(attempt)->decision, decision | MS_GO);
         ms_arrive(attempt, false);
     }
     if (!ms_block())
-        ms_leave_plainly(attempt, &entry, verdict);
+        ms_leave_plainly(attempt, &entry, decision);
     return true;
 }
 
@@ -242,7 +242,7 @@ MS_SHARED_CODE const struct ms_attempt_part *ms_offer_at(const struct ms_attempt
     return &attempt->parts[attempt->puts + index < attempt->sends ? attempt->puts + index : 0];
 }
 
-/* Gives the first verdict, or 0. The shift is that of the thread's offer. */
+/* Gives the first decision, or 0. The shift is that of the thread's offer. */
 MS_SHARED_CODE uint64_t ms_offer_plainly(const struct ms_attempt *attempt, struct ms_run *run,
                                          unsigned index, uint64_t shift)
 {
@@ -252,21 +252,21 @@ MS_SHARED_CODE uint64_t ms_offer_plainly(const struct ms_attempt *attempt, struc
     struct ms_device_inbox *offered_to = ms_load_inbox(attempt, offer->peer);
     struct ms_device_inbox *inbox = ms_load_inbox(attempt, index / 2);
     struct ms_collective_run entry;
-    const uint64_t verdict = ms_enter_plainly(attempt, &entry);
+    const uint64_t decision = ms_enter_plainly(attempt, &entry);
 
-    if (verdict && !ms_block() && has_offer)
-        ms_put_vector(ms_half_of(offered_to, verdict)->cells, offer->place, ms_cell_tag(verdict),
+    if (decision && !ms_block() && has_offer)
+        ms_put_vector(ms_half_of(offered_to, decision)->cells, offer->place, ms_cell_tag(decision),
                       ms_vector_of_source(offered));
-    if (verdict && !ms_block() && index % 2)
-        ms_send_header(attempt, inbox, verdict,
+    if (decision && !ms_block() && index % 2)
+        ms_send_header(attempt, inbox, decision,
                        ms_collective_has(attempt, MS_RECEIVES_LONG) ? MS_LACKS_RING : 0);
     if (index % 2)
         run->cache.inboxes[index / 2] = (uintptr_t)inbox;
     if (!index) {
         run->collective.state.lock = entry.state.lock;
-        run->collective.verdict = verdict;
+        run->collective.decision = decision;
     }
-    return verdict;
+    return decision;
 }
 
 /* The part whose length a copy on the edge has. A rank that pushes sends the same to all, though in
@@ -283,7 +283,7 @@ MS_SHARED_CODE unsigned ms_counted_part(const struct ms_attempt *attempt, unsign
 /* Finds where a send goes, or where a receive comes from. False if that is not plain, or is not
  * known in time. */
 MS_SHARED_CODE bool ms_locate_plainly(const struct ms_attempt *attempt, struct ms_run *run,
-                                      uint64_t verdict, unsigned index, unsigned most)
+                                      uint64_t decision, unsigned index, unsigned most)
 {
     const bool reduces = ms_collective_has(attempt, MS_REDUCES_DATA);
     const bool is_source = index % 2;
@@ -296,15 +296,15 @@ MS_SHARED_CODE bool ms_locate_plainly(const struct ms_attempt *attempt, struct m
                                    ? &run->plain.from[reduces ? attempt->ranks - 1 - rank : rank]
                                    : &run->plain.to[rank];
     struct ms_cells read =
-        ms_cells_of(ms_cell_tag(verdict), ms_vector_of_source(attempt->parts[own].source));
+        ms_cells_of(ms_cell_tag(decision), ms_vector_of_source(attempt->parts[own].source));
     unsigned polls = MS_PLAIN_POLLS;
 
     MS_ROLLED
     do {
         if (attempt->parts[index].is_offered)
-            read = ms_read_cells(ms_own_half(attempt, verdict)->cells,
+            read = ms_read_cells(ms_own_half(attempt, decision)->cells,
                                  ms_place_of(rank, attempt->rank) * MS_OFFER_KINDS + is_source);
-    } while (!(ms_sees_all_go(attempt, verdict, most) & ms_has_arrived(read, ms_cell_tag(verdict))) &&
+    } while (!(ms_sees_all_go(attempt, decision, most) & ms_has_arrived(read, ms_cell_tag(decision))) &&
              --polls);
 
     const struct ms_source source = ms_source_of_cells(read);
@@ -316,7 +316,7 @@ MS_SHARED_CODE bool ms_locate_plainly(const struct ms_attempt *attempt, struct m
 MS_SHARED_CODE bool ms_try_mapped(const struct ms_attempt *attempt, struct ms_run *run,
                                   unsigned most)
 {
-    uint64_t verdict = 0;
+    uint64_t decision = 0;
     bool is_ready = true;
 
     if (!ms_is_plain(attempt) || attempt->ranks > most) /* it may have few offers */
@@ -331,25 +331,25 @@ MS_SHARED_CODE bool ms_try_mapped(const struct ms_attempt *attempt, struct ms_ru
         return false;
     ms_await_stream();
     MS_FOR(i, attempt->puts) {
-        verdict = ms_offer_plainly(attempt, run, i, run->offers[i].at);
-        is_ready = is_ready && verdict;
+        decision = ms_offer_plainly(attempt, run, i, run->offers[i].at);
+        is_ready = is_ready && decision;
     }
     MS_FOR(i, attempt->puts)
-        is_ready = is_ready && ms_locate_plainly(attempt, run, verdict, i, most);
+        is_ready = is_ready && ms_locate_plainly(attempt, run, decision, i, most);
     if (ms_any(!is_ready))
         return false;
 
-    verdict = run->collective.verdict | MS_GO;
+    decision = run->collective.decision | MS_GO;
     if (MS_LEADS && !ms_block())
-        ms_publish_verdict(attempt, verdict);
+        ms_publish_decision(attempt, decision);
     ms_copy_plain(attempt, run, most);
-    ms_finish_share(attempt, run, verdict, ms_collective_has(attempt, MS_PUSHES));
+    ms_finish_share(attempt, run, decision, ms_collective_has(attempt, MS_PUSHES));
     if (!MS_LEADS || ms_block())
         return true;
-    ms_return_offers(attempt, run, verdict);
+    ms_return_offers(attempt, run, decision);
     ms_warp_any(false);
     if (MS_FIRST)
-        ms_leave_plainly(attempt, &run->collective, verdict);
+        ms_leave_plainly(attempt, &run->collective, decision);
     return true;
 }
 
