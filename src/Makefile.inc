@@ -36,7 +36,7 @@ libmpistream_la_SOURCES += src/device/cuda_absent.c
 endif
 
 kernel_sources = src/device/kernels.cu src/device/copy_kernel.cuh src/device/moves.cuh \
-	src/device/reduce.cuh src/device/slot.cuh src/device/sum.cuh \
+	src/device/reduce.cuh src/device/slot.cuh src/device/strided.cuh src/device/sum.cuh \
 	src/kernel_route/device/attempt_kernel.cuh
 src/device/kernels.fatbin: $(kernel_sources) src/datatype/locate.h src/device/batch.h \
 		src/device/reduce_ops.h src/kernel_route/device/attempt.h \

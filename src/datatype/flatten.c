@@ -66,6 +66,7 @@ static void write_loop(struct builder *builder, int64_t *loop, int64_t stride, s
     loop[MS_LOOP_SIZE] = body.size;
     loop[MS_LOOP_STRIDE] = stride;
     loop[MS_LOOP_CHILD] = body.node;
+    loop[MS_LOOP_RECIPROCAL] = (int64_t)ms_reciprocal((uint64_t)body.size);
     builder->bits |= stride | body.size;
 }
 
@@ -513,6 +514,18 @@ static struct piece decode(struct builder *builder, MPI_Datatype type)
     return piece;
 }
 
+static bool is_nested(const int64_t *words)
+{
+    int64_t node = 0;
+
+    do {
+        if (node + MS_LOOP_WORDS > MS_LAYOUT_WORDS || words[node + MS_LOOP_KIND] != MS_NODE_LOOP)
+            return false;
+        node = words[node + MS_LOOP_CHILD];
+    } while (node);
+    return true;
+}
+
 int ms_flatten(MPI_Datatype type, struct ms_layout *layout)
 {
     struct builder builder = {.bits = 16};
@@ -541,6 +554,7 @@ int ms_flatten(MPI_Datatype type, struct ms_layout *layout)
     layout->origin = element.disp;
     layout->word_count = builder.count;
     write_loop(&builder, builder.words, layout->extent, element);
+    layout->is_nested = is_nested(builder.words);
     layout->unit = (unsigned)(builder.bits & -builder.bits);
     return builder.may_leap ? ms_layout_find_landmarks(layout) : MPI_SUCCESS;
 }

@@ -16,7 +16,8 @@ enum {
 struct ms_layout {
     atomic_int refs; /* not counted for a predefined type */
     bool predefined;
-    bool is_run; /* one element is contiguous */
+    bool is_run;    /* one element is contiguous */
+    bool is_nested; /* it has loops alone, and few enough that the kernels need no search */
     size_t size;
     MPI_Datatype element; /* the predefined type that it is made of; null if there are several */
     size_t element_size;  /* of that, or 0 */

@@ -13,6 +13,10 @@
 #define MS_SHARED_CODE static inline
 #endif
 
+enum {
+    MS_LAYOUT_WORDS = 32 /* that a warp loads from the start of any layout, however short */
+};
+
 /* The first word of a node. */
 enum {
     MS_NODE_LOOP,
@@ -26,6 +30,7 @@ enum {
     MS_LOOP_SIZE,
     MS_LOOP_STRIDE,
     MS_LOOP_CHILD,
+    MS_LOOP_RECIPROCAL, /* of the size: see ms_divide() */
     MS_LOOP_WORDS
 };
 
@@ -50,6 +55,20 @@ struct ms_location {
     int64_t stride; /* ...and this far apart */
 };
 
+MS_SHARED_CODE uint64_t ms_reciprocal(uint64_t divisor)
+{
+    return divisor ? UINT64_MAX / divisor : 0;
+}
+
+/* Divides a number below UINT32_MAX by two multiplications, since a GPU has no division. The
+ * reciprocal was rounded down, and the 1 makes up for that. */
+MS_SHARED_CODE uint32_t ms_divide(uint32_t dividend, uint64_t reciprocal)
+{
+    const uint64_t next = dividend + 1U;
+
+    return (uint32_t)((next * (reciprocal >> 32) + (next * (uint32_t)reciprocal >> 32)) >> 32);
+}
+
 /* Finds the byte at a packed offset. */
 MS_SHARED_CODE struct ms_location ms_locate(const int64_t *words, uint64_t offset)
 {
@@ -72,7 +91,9 @@ MS_SHARED_CODE struct ms_location ms_locate(const int64_t *words, uint64_t offse
             node = words + entry[MS_ENTRY_CHILD];
         } else {
             uint64_t size = (uint64_t)node[MS_LOOP_SIZE];
-            uint64_t index = offset / size;
+            uint64_t index = offset < UINT32_MAX
+                                 ? ms_divide((uint32_t)offset, (uint64_t)node[MS_LOOP_RECIPROCAL])
+                                 : offset / size;
             location.more = location.size / size - index - 1;
             location.size = size;
             location.stride = node[MS_LOOP_STRIDE];

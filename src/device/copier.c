@@ -59,12 +59,20 @@ static unsigned unit_of(const struct ms_copy *copy)
     return (unsigned)(bits & -bits);
 }
 
-/* With a layout, a thread has one unit in flight, and searches for each: so each gets a thread. */
+/* With a layout, a unit may need a search, or a sector of its own: so each gets a thread. */
 size_t ms_copy_weight(const struct ms_copy *copy)
 {
     if (!copy->to.layout && !copy->from.layout)
         return copy->bytes;
     return copy->bytes / unit_of(copy) * (BYTES_PER_BLOCK / MS_THREADS);
+}
+
+/* Helpers cost more than the blocks of a launch do, so units without a search share a thread. */
+size_t ms_view_weight(const struct ms_view *view, size_t bytes)
+{
+    const size_t alone = ms_copy_weight(&(struct ms_copy){.from = *view, .bytes = bytes});
+
+    return view->layout && view->layout->is_nested ? alone / 2 : alone;
 }
 
 struct ms_move ms_copy_move(const struct ms_copy *copy)
@@ -276,13 +284,8 @@ static void drain_bounce(struct ms_copier *copier)
     copier->bounce = NULL;
 }
 
-bool ms_copier_poll(struct ms_copier *copier)
+void ms_copier_finish(struct ms_copier *copier)
 {
-    if (!copier->busy)
-        return true;
-    if (__atomic_load_n(&copier->slot->mailbox->done, __ATOMIC_ACQUIRE) != copier->slot->posted)
-        return false;
-
     if (copier->bounce)
         drain_bounce(copier);
     for (; copier->first < copier->end; copier->first++)
@@ -297,6 +300,15 @@ bool ms_copier_poll(struct ms_copier *copier)
     if (ms_copier_is_empty(copier))
         copier->first = copier->count = 0;
     copier->busy = false;
+}
+
+bool ms_copier_poll(struct ms_copier *copier)
+{
+    if (!copier->busy)
+        return true;
+    if (__atomic_load_n(&copier->slot->mailbox->done, __ATOMIC_ACQUIRE) != copier->slot->posted)
+        return false;
+    ms_copier_finish(copier);
     return true;
 }
 

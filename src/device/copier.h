@@ -53,6 +53,9 @@ void ms_copy_on_host(struct ms_view to, struct ms_view from, size_t bytes);
 /* The contiguous bytes that would need as many blocks as the copy does. */
 size_t ms_copy_weight(const struct ms_copy *copy);
 
+/* Likewise for bytes at the start of a view, which the helpers of an attempt would copy. */
+size_t ms_view_weight(const struct ms_view *view, size_t bytes);
+
 /* The move for a copy whose ends the device reaches. */
 struct ms_move ms_copy_move(const struct ms_copy *copy);
 
@@ -73,6 +76,10 @@ bool ms_copier_fill(struct ms_copier *copier, bool *whole);
 
 /* Shows the batch to the kernel. Without flush, writes to local device memory are not fenced. */
 void ms_copier_post(struct ms_copier *copier, bool leave, bool flush);
+
+/* Once the moves of a filled batch have been made: does the host's part, and takes them off the
+ * queue. */
+void ms_copier_finish(struct ms_copier *copier);
 
 /* True once the batch in flight, if any, is done. */
 bool ms_copier_poll(struct ms_copier *copier);

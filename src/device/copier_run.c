@@ -49,6 +49,41 @@ static unsigned blocks_for(const struct ms_copier *copier, size_t moves)
                   ms_copier_blocks(copier->device, bytes[true], true));
 }
 
+/* Moves in the launch itself spare the kernel a trip over the bus, and the relay. */
+static int carry(struct ms_copier *copier, struct ms_launch *launch, void *queue,
+                 void (*idle)(void))
+{
+    uint64_t *doorbell = (uint64_t *)&copier->slot->mailbox->batch;
+
+    memset(doorbell, 0, sizeof *doorbell);
+    launch->doorbell.at = (uintptr_t)doorbell;
+    launch->slot.counters = (uintptr_t)copier->slot->counters;
+    launch->is_far = copier->device->is_far;
+
+    int err = ms_device_launch(copier->device, queue, launch, blocks_for(copier, launch->moves));
+    return err ? err : await(copier, doorbell, idle);
+}
+
+static bool has_only_few_moves(const struct ms_batch *batch)
+{
+    return batch->moves <= MS_LAUNCH_MOVES &&
+           batch->bytes == offsetof(struct ms_batch, move) + batch->moves * sizeof *batch->move;
+}
+
+static int carry_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
+{
+    const struct ms_batch *batch = &copier->slot->mailbox->batch;
+    struct ms_launch launch = {.moves = batch->moves};
+
+    memcpy(launch.move, batch->move, batch->moves * sizeof *batch->move);
+    copier->busy = true;
+
+    int err = carry(copier, &launch, queue, idle);
+    if (!err)
+        ms_copier_finish(copier);
+    return err;
+}
+
 static int run_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
 {
     struct ms_device *device = copier->device;
@@ -65,6 +100,8 @@ static int run_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
     for (size_t i = copier->first; i < copier->first + moves; i++)
         reduces = reduces || copier->copies[i].reduction;
     ms_copier_fill(copier, &whole);
+    if (has_only_few_moves(&copier->slot->mailbox->batch))
+        return carry_batch(copier, queue, idle);
     ms_copier_post(copier, true, true);
 
     struct ms_launch launch = {.slot = ms_slot_view(copier->slot, 0)};
@@ -94,20 +131,14 @@ static bool can_carry_all(const struct ms_copier *copier)
     return can;
 }
 
-/* Moves in the launch itself spare the kernel a trip over the bus, and the relay. */
 static int run_carried(struct ms_copier *copier, void *queue, void (*idle)(void))
 {
-    uint64_t *doorbell = (uint64_t *)&copier->slot->mailbox->batch;
-    struct ms_launch launch = {.doorbell.at = (uintptr_t)doorbell,
-                               .slot.counters = (uintptr_t)copier->slot->counters,
-                               .is_far = copier->device->is_far};
+    struct ms_launch launch = {0};
 
-    *doorbell = 0;
     for (size_t i = copier->first; i < copier->count; i++)
         launch.move[launch.moves++] = ms_copy_move(&copier->copies[i]);
 
-    int err = ms_device_launch(copier->device, queue, &launch, blocks_for(copier, launch.moves));
-    err = err ? err : await(copier, doorbell, idle);
+    int err = carry(copier, &launch, queue, idle);
     finish_until(copier, copier->count);
     return err;
 }

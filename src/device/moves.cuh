@@ -2,36 +2,9 @@
 #ifndef MS_DEVICE_MOVES_CUH
 #define MS_DEVICE_MOVES_CUH
 
-#include "datatype/locate.h"
 #include "device/batch.h"
 #include "device/reduce.cuh"
-
-/* Sources are loaded past the caches: the host and peers rewrite them while this kernel lives. */
-template <class T> static __device__ T load(const T *at, bool in_batch)
-{
-    return in_batch ? *at : __ldcv(at);
-}
-
-static __device__ __noinline__ int64_t locate(uint64_t layout, uint64_t offset)
-{
-    return ms_locate((const int64_t *)layout, offset).disp;
-}
-
-static __device__ int64_t place(uint64_t layout, uint64_t skip, uint64_t offset)
-{
-    return layout ? locate(layout, skip + offset) : (int64_t)offset;
-}
-
-/* For a move that has a layout: a unit for each thread. */
-template <class T>
-static __device__ __forceinline__ void copy_units(const ms_move &move, const char *src,
-                                                  unsigned first, unsigned step)
-{
-    for (uint64_t at = (first * WARP + threadIdx.x % WARP) * sizeof(T); at < move.bytes;
-         at += step * WARP * sizeof(T))
-        *(T *)(move.dst + place(move.dst_layout, move.skip, at)) = load(
-            (const T *)(src + place(move.src_layout, move.skip, at)), move.flags & MS_MOVE_INLINE);
-}
+#include "device/strided.cuh"
 
 /* Copies the tiles first, first + step, ... of a move; a tile is one warp's DEPTH loads. */
 template <class T>
@@ -45,6 +18,9 @@ static __device__ __forceinline__ void copy_tiles(const ms_move &move, const cha
 
     for (uint64_t i = first * WARP * DEPTH + lane; i < units; i += step * WARP * DEPTH) {
         T value[DEPTH];
+        if (sizeof(T) < 16) /* as in copy_as(), but clearing vectors makes long allgathers slower */
+            for (int k = 0; k < DEPTH; k++)
+                value[k] = T();
 #pragma unroll
         for (int k = 0; k < DEPTH; k++)
             if (i + k * WARP < units)
@@ -125,28 +101,11 @@ static __device__ __forceinline__ void copy_realigned(const ms_move &move, unsig
     }
 }
 
-static __device__ __forceinline__ void copy_laid_move(const ms_move &move, const char *src,
-                                                      unsigned first, unsigned step)
-{
-    if (move.unit == 16)
-        copy_units<uint4>(move, src, first, step);
-    else if (move.unit == 8)
-        copy_units<uint2>(move, src, first, step);
-    else if (move.unit == 4)
-        copy_units<unsigned>(move, src, first, step);
-    else if (move.unit == 2)
-        copy_units<unsigned short>(move, src, first, step);
-    else
-        copy_units<char>(move, src, first, step);
-}
-
 /* Each further case takes registers, which the attempts around this code would spill. */
 static __device__ __forceinline__ void copy_move(const ms_move &move, const char *src,
                                                  unsigned first, unsigned step)
 {
-    if (move.dst_layout | move.src_layout)
-        copy_laid_move(move, src, first, step);
-    else if (move.unit == 16)
+    if (move.unit == 16)
         copy_tiles<uint4>(move, src, first, step);
     else if (move.bytes >= REALIGN_FROM)
         copy_realigned(move, first, step);
@@ -154,6 +113,25 @@ static __device__ __forceinline__ void copy_move(const ms_move &move, const char
         copy_tiles<unsigned>(move, src, first, step);
     else
         copy_tiles<char>(move, src, first, step);
+}
+
+/* The warps for a move with a layout, which is one of count. It gets enough that each thread has
+ * one turn, and to spread its searches and scattered accesses, more up to an even share. */
+static __device__ __forceinline__ unsigned strided_warps(const ms_move &move, unsigned count,
+                                                         unsigned warps)
+{
+    const uint64_t most = ((move.bytes - 1) >> (__ffs(move.unit * WARP) - 1)) + 1;
+    const uint64_t share = warps >> (32 - __clz(count - 1));
+
+    return (unsigned)min(max((most + DEPTH - 1) / DEPTH, min(most, share)), (uint64_t)warps);
+}
+
+static __device__ __forceinline__ unsigned contiguous_warps(const ms_move &move, unsigned warps)
+{
+    const unsigned least = move.unit == 16 ? 16 : move.unit >= 4 ? 4 : 1;
+    const unsigned tile = __ffs(least * WARP * DEPTH) - 1; /* at most the bytes of a warp's turn */
+
+    return (unsigned)min(((move.bytes - 1) >> tile) + 1, (uint64_t)warps);
 }
 
 /* Does one block's share of the moves. Each move starts at the warp after the last that the one
@@ -175,14 +153,14 @@ static __device__ __forceinline__ void run_moves(const ms_move *moves, unsigned 
             continue;
         }
 
-        /* At most the bytes of one warp's turn. */
-        const unsigned least = move.unit == 16 ? 16 : move.unit >= 4 ? 4 : 1;
-        const unsigned tile =
-            __ffs(move.dst_layout | move.src_layout ? move.unit * WARP : least * WARP * DEPTH) - 1;
-        const unsigned used = (unsigned)min(((move.bytes - 1) >> tile) + 1, (uint64_t)step);
-        if (first < used)
-            copy_move(move, (move.flags & MS_MOVE_INLINE ? batch : nullptr) + move.src, first,
-                      step);
+        const char *src = (move.flags & MS_MOVE_INLINE ? batch : nullptr) + move.src;
+        const bool has_layout = move.dst_layout | move.src_layout;
+        const unsigned used =
+            has_layout ? strided_warps(move, count, step) : contiguous_warps(move, step);
+        if (first < used && __builtin_expect(has_layout, false))
+            copy_strided(move, src, 0, first * WARP + threadIdx.x % WARP, used * WARP);
+        else if (first < used)
+            copy_move(move, src, first, step);
         first = first >= used ? first - used : first + step - used;
     }
 }

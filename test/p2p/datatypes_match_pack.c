@@ -7,7 +7,8 @@
 enum {
     MARGIN = 64,
     MAX_SPAN = MIB,
-    ROOM = 2 * MIB
+    ROOM = 2 * MIB,
+    MOST_LOOPS = 7 /* more than a warp holds */
 };
 
 /* `count` elements in a buffer, whose first `bytes` bytes hold them and a margin on both sides. */
@@ -38,6 +39,45 @@ static int most_that_fit(MPI_Datatype type)
 
     MPI_Type_get_extent(type, &lower, &extent);
     return (int)(MAX_SPAN / extent);
+}
+
+/* Vectors of vectors, forwards or backwards, which the kernels copy without a search. */
+static MPI_Datatype nested_vectors(MPI_Datatype leaf)
+{
+    const int loops = 1 + test_random(&shared, MOST_LOOPS);
+    MPI_Datatype type, inner;
+    MPI_Aint lower, extent;
+
+    MPI_Type_contiguous(1 << test_random(&shared, 3), leaf, &type);
+    for (int left = loops; left; left--) {
+        int room = most_that_fit(type) >> 2 * (left - 1);
+        int count = 2 + test_random(&shared, 1 + (room < 400 ? room / 4 : 100));
+
+        inner = type;
+        MPI_Type_get_extent(inner, &lower, &extent);
+        extent += (MPI_Aint)size_of(leaf) << test_random(&shared, 3);
+        if (count * extent > MAX_SPAN)
+            break;
+        MPI_Type_create_hvector(count, 1, test_random(&shared, 4) ? extent : -extent, inner, &type);
+        MPI_Type_free(&inner);
+    }
+    MPI_Type_commit(&type);
+    return type;
+}
+
+static MPI_Datatype draw_leaf(void)
+{
+    MPI_Datatype leaves[] = {MPI_CHAR, MPI_SHORT, MPI_FLOAT, MPI_DOUBLE};
+
+    return leaves[test_random(&shared, COUNT_OF(leaves))];
+}
+
+/* With MPI_DATATYPE_NULL it may be of any basic types. */
+static MPI_Datatype draw_type(MPI_Datatype leaf)
+{
+    if (test_random(&shared, 3))
+        return test_random_type(&shared, leaf, 3);
+    return nested_vectors(leaf == MPI_DATATYPE_NULL ? draw_leaf() : leaf);
 }
 
 static struct layout lay_out(MPI_Datatype type, int count)
@@ -127,7 +167,7 @@ static void exchange(char *out, struct layout send, char *in, struct layout recv
 
 static void same_layout(char *out, char *in, bool bottom)
 {
-    MPI_Datatype type = test_random_type(&shared, MPI_DATATYPE_NULL, 3);
+    MPI_Datatype type = draw_type(MPI_DATATYPE_NULL);
     int count = choose_count(type, MAX_SPAN);
     struct layout send = lay_out(type, count), recv = lay_out(type, count);
 
@@ -137,12 +177,11 @@ static void same_layout(char *out, char *in, bool bottom)
 
 static void different_layouts(char *out, char *in, bool bottom)
 {
-    MPI_Datatype leaves[] = {MPI_CHAR, MPI_SHORT, MPI_FLOAT, MPI_DOUBLE};
-    MPI_Datatype leaf = leaves[test_random(&shared, COUNT_OF(leaves))];
+    MPI_Datatype leaf = draw_leaf();
 
     for (int count = 0; count == 0;) {
-        MPI_Datatype from = test_random_type(&shared, leaf, 3);
-        MPI_Datatype to = test_random_type(&shared, leaf, 3);
+        MPI_Datatype from = draw_type(leaf);
+        MPI_Datatype to = draw_type(leaf);
 
         count = choose_count(from, most_that_fit(to) * size_of(to) / size_of(from));
         if (count > 0) {
@@ -158,7 +197,7 @@ static void different_layouts(char *out, char *in, bool bottom)
 
 static void pack_and_unpack(char *typed, char *flat)
 {
-    MPI_Datatype type = test_random_type(&shared, MPI_DATATYPE_NULL, 3);
+    MPI_Datatype type = draw_type(MPI_DATATYPE_NULL);
     struct layout layout = lay_out(type, choose_count(type, MAX_SPAN));
     int start = test_random(&shared, MARGIN), room = layout.size + 2 * MARGIN, position = start;
 

@@ -59,6 +59,7 @@ static size_t check_type(MPI_Datatype type)
     check_range(layout, (size_t)skip, (size_t)unit_random(bytes - skip + 1));
 
     size_t words = layout->word_count - MS_LOOP_WORDS;
+    CHECK_EQ(layout->is_nested, words <= 2 * (size_t)MS_LOOP_WORDS); /* a list here has more */
     MPI_Type_free(&type);
     return words;
 }
@@ -138,6 +139,20 @@ static void leaps_stay_visible(void)
     MPI_Type_free(&type);
 }
 
+/* A quotient can go wrong only next to a multiple, and soonest at the largest. */
+static void reciprocals_divide_exactly(void)
+{
+    const uint64_t power = UINT64_C(1) << unit_random(34);
+    const uint64_t divisor = power + (uint64_t)unit_random(unit_one_in(2) ? 2 : 1 << 30) % power;
+    const uint64_t multiple = (UINT32_MAX - 1) / divisor * divisor;
+    const uint64_t dividends[] = {0, divisor - 1, divisor, multiple - 1, multiple, UINT32_MAX - 1};
+
+    for (int i = 0; i < COUNT_OF(dividends); i++)
+        if (dividends[i] < UINT32_MAX)
+            CHECK_EQ(ms_divide((uint32_t)dividends[i], ms_reciprocal(divisor)),
+                     dividends[i] / divisor);
+}
+
 static bool is_uploaded(MPI_Datatype type)
 {
     struct ms_layout *layout;
@@ -188,6 +203,7 @@ int main(void)
     RUN(uneven_blocks_are_a_list, 100);
     RUN(reversed_bytes_are_a_list, 5);
     RUN(leaps_stay_visible, 50);
+    RUN(reciprocals_divide_exactly, 1000);
     RUN(equal_types_are_uploaded_once, 1);
     return MPI_Finalize();
 }

@@ -40,7 +40,7 @@ struct ms_attempt_part *ms_attempt_add(struct ms_gate_builder *builder, enum ms_
     if (view.layout)
         part->source.layout = (uintptr_t)words_of(view)->at + view.layout->unit;
     if (role != MS_ROLE_OFFER || peer != attempt->rank)
-        *weights[role] += bytes * (view.layout ? 8 : 1);
+        *weights[role] += ms_view_weight(&view, bytes);
     return part;
 }
 

@@ -111,45 +111,13 @@ static __device__ __forceinline__ void copy_brief(ms_tile tile, char *to, char *
     }
 }
 
-template <class T>
-static __device__ __forceinline__ void copy_unit(uint64_t to, uint64_t also_to, uint64_t from)
-{
-    const T value = __ldcv((const T *)from);
-
-    __stwb((T *)to, value);
-    if (also_to)
-        __stwb((T *)also_to, value);
-}
-
-static __device__ __forceinline__ void copy_laid(ms_tile tile, const ms_move &move,
-                                                 uint64_t also_to)
-{
-#pragma unroll 1
-    for (unsigned at = tile.thread * move.unit; at < move.bytes; at += tile.threads * move.unit) {
-        const uint64_t to = move.dst + place(move.dst_layout, 0, at);
-        const uint64_t also = also_to ? also_to + at : 0;
-        const uint64_t from = move.src + place(move.src_layout, 0, at);
-
-        if (move.unit == 16)
-            copy_unit<uint4>(to, also, from);
-        else if (move.unit == 8)
-            copy_unit<uint2>(to, also, from);
-        else if (move.unit == 4)
-            copy_unit<unsigned>(to, also, from);
-        else if (move.unit == 2)
-            copy_unit<unsigned short>(to, also, from);
-        else
-            copy_unit<char>(to, also, from);
-    }
-}
-
 MS_ASIDE void copy_askew(ms_tile tile, ms_source to, uint64_t also_to, ms_source from,
                          uint32_t bytes)
 {
     if (to.layout | from.layout) {
         ms_move move = {};
         ms_describe_move(&move, to, from, bytes);
-        copy_laid(tile, move, also_to);
+        copy_strided(move, (const char *)move.src, also_to, tile.thread, tile.threads);
     } else if ((to.at | from.at) % 4 == 0) {
         copy_brief<unsigned>(tile, (char *)to.at, (char *)also_to, (const char *)from.at, bytes);
     } else {
