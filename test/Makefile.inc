@@ -128,6 +128,7 @@ harness_tests += \
 	test/cuda/launches_outrun_the_sweep \
 	test/cuda/pinning_may_end \
 	test/cuda/plain_copies_are_awaited \
+	test/cuda/prefetches_skip_gaps \
 	test/cuda/sends_survive_reset
 test_lib_libharness_la_SOURCES += \
 	test/lib/backend_cuda.c \

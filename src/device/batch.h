@@ -22,7 +22,9 @@ enum {
 
 enum ms_move_flag {
     MS_MOVE_INLINE = 1, /* src is an offset into the batch, or the launch */
-    MS_MOVE_REDUCE = 2  /* src is the offset of a struct ms_reduction */
+    MS_MOVE_REDUCE = 2, /* src is the offset of a struct ms_reduction */
+    MS_MOVE_REPEATED =
+        4 /* other queues may meanwhile make the same move, and read what it writes */
 };
 
 struct ms_move {

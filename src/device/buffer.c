@@ -280,15 +280,6 @@ static void drop_copies(struct ms_layout *layout)
     }
 }
 
-/* Threads, unlike kernels, may not write even the same bytes at once. So the cpu back end gets a
- * layout before any queue can see it. */
-static void upload_at_once(struct ms_layout_copy *copy, size_t bytes)
-{
-    struct ms_rows rows = {copy->words->at, copy->source->at, bytes, .count = 1};
-
-    copy->arrived = !copy->device->ops->copy(copy->device, NULL, &rows);
-}
-
 static int make_copy(struct ms_layout *layout, struct ms_device *device)
 {
     static struct ms_lock lock;
@@ -300,14 +291,13 @@ static int make_copy(struct ms_layout *layout, struct ms_device *device)
     copy->device = device;
     int err = ms_pool_get(&device->pinned, bytes, &copy->source);
     if (!err)
-        err = ms_device_get_block(device, bytes, &copy->words);
+        err = ms_device_get_block(device, MS_MAX(bytes, MS_LAYOUT_WORDS * sizeof *layout->words),
+                                  &copy->words);
 
     ms_lock(&lock);
     bool wanted = !err && !ms_layout_copy_on(layout, device);
     if (wanted) {
         memcpy(copy->source->at, layout->words, bytes);
-        if (device->ops == &ms_backend_cpu)
-            upload_at_once(copy, bytes);
         copy->next = layout->copies;
         layout->drop_copies = drop_copies;
         layout->copies = copy;
@@ -331,12 +321,13 @@ static int upload(struct ms_layout *layout, const struct ms_place *place)
                            layout->word_count * sizeof *layout->words, .count = 1};
     struct ms_launch launch = {.moves = 1};
 
-    if (copy->arrived)
-        return MPI_SUCCESS;
     if (!place->device->has_kernels) /* it may have by the time of the copy */
         return place->device->ops->copy(place->device, place->queue, &rows);
-    launch.move[0] = (struct ms_move){
-        .dst = (uintptr_t)rows.to, .src = (uintptr_t)rows.from, .bytes = rows.bytes, .unit = 16};
+    launch.move[0] = (struct ms_move){.dst = (uintptr_t)rows.to,
+                                      .src = (uintptr_t)rows.from,
+                                      .bytes = rows.bytes,
+                                      .flags = MS_MOVE_REPEATED,
+                                      .unit = 16};
     return ms_device_launch(place->device, place->queue, &launch, 1);
 }
 
@@ -349,9 +340,11 @@ static bool needs_upload(const struct ms_view *view)
     return !copy || !copy->arrived;
 }
 
+/* A prefetch costs by its span, even of pages that are there. The face of an array spans it all. */
 static bool needs_prefetch(const struct ms_buffer *buffer)
 {
-    return buffer->memory.managed && buffer->bytes >= PREFETCH_FROM && is_in_one_allocation(buffer);
+    return buffer->memory.managed && buffer->bytes >= MS_MAX(PREFETCH_FROM, buffer->span / 2) &&
+           is_in_one_allocation(buffer);
 }
 
 static int prepare_on(const struct ms_buffer *buffer, const struct ms_place *place)
@@ -367,7 +360,9 @@ int ms_buffer_prepare(const struct ms_buffer *buffer, const struct ms_place *pla
 
     if (!place)
         ms_buffer_sync_memops(buffer);
-    if (!needs_prefetch(buffer) && !needs_upload(&buffer->view))
+
+    bool uploads = needs_upload(&buffer->view);
+    if (!now.device || (!uploads && !needs_prefetch(buffer)))
         return MPI_SUCCESS;
     /* A graph gets no upload, or capturing the same calls again would give it another shape. */
     if (place && place->device == now.device && !place->capture)
@@ -377,7 +372,8 @@ int ms_buffer_prepare(const struct ms_buffer *buffer, const struct ms_place *pla
     if (err)
         return err;
     err = prepare_on(buffer, &now);
-    err = err ? err : now.device->ops->synchronize(now.device, now.queue);
+    if (!err && uploads) /* nothing depends on a prefetch */
+        err = now.device->ops->synchronize(now.device, now.queue);
     ms_device_put_queue(now.device, now.queue);
     if (!err)
         ms_buffer_prepared(buffer);

@@ -3,6 +3,7 @@
 #include "config.h"
 
 #include <assert.h>
+#include <pthread.h>
 #include <string.h>
 
 #include "device/copier.h"
@@ -140,6 +141,17 @@ static struct ms_view open_view(uint64_t at, uint64_t words, size_t skip, struct
                             .skip = skip};
 }
 
+/* Threads, unlike kernels, may not write even the bytes that are there while others read them. */
+static void copy_once(char *to, const char *from, size_t bytes)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+    pthread_mutex_lock(&lock);
+    if (memcmp(to, from, bytes) != 0)
+        memcpy(to, from, bytes);
+    pthread_mutex_unlock(&lock);
+}
+
 _Thread_local bool ms_cpu_is_plain_copy;
 
 void ms_cpu_run_move(const struct ms_move *move, const void *origin)
@@ -149,6 +161,10 @@ void ms_cpu_run_move(const struct ms_move *move, const void *origin)
     struct ms_layout to;
     struct ms_layout from;
 
+    if (move->flags & MS_MOVE_REPEATED) {
+        copy_once(ms_guarded_open(move->dst), ms_guarded_open(move->src), move->bytes);
+        return;
+    }
     if (move->flags & MS_MOVE_REDUCE) {
         assert(!ms_cpu_is_plain_copy);
         ms_cpu_reduce((const struct ms_reduction *)src);
