@@ -8,18 +8,49 @@
 #include "request/staged.h"
 #include "util/summary.h"
 
-/* Makes a call's one copy or reduction, with nothing staged, and waits for it. */
+static bool joins_two_devices(const struct ms_copy *copy)
+{
+    return copy->to.device && copy->from.device && copy->to.device != copy->from.device;
+}
+
+/* Neither device need reach the other's memory. */
+static int copy_through_host(const struct ms_copy *copy)
+{
+    const size_t most = MS_MIN(copy->bytes, MS_BOUNCE_BYTES);
+    struct ms_block *block;
+
+    int err = ms_pool_get(&copy->from.device->pinned, most, &block);
+    if (err)
+        return err;
+    for (size_t done = 0; done < copy->bytes && !err; done += most) {
+        size_t bytes = MS_MIN(copy->bytes - done, most);
+
+        err = ms_copy_now(ms_view_of_block(block), ms_view_from(copy->from, done), bytes);
+        if (!err)
+            err = ms_copy_now(ms_view_from(copy->to, done), ms_view_of_block(block), bytes);
+    }
+    ms_block_release(block);
+    return err;
+}
+
+static bool stays_on_device(const struct ms_copy *copy)
+{
+    return copy->reduction || copy->to.device == copy->from.device;
+}
+
+/* Makes a call's one copy or reduction, and waits for it. */
 static int run(const struct ms_call *call, const struct ms_copy *copy)
 {
     struct ms_copier copier = {0};
     uint64_t range = ms_nvtx_begin(call->name);
 
-    int err = ms_copier_flush(&copier, ms_copier_add(&copier, copy));
+    int err = joins_two_devices(copy) ? copy_through_host(copy)
+                                      : ms_copier_flush(&copier, ms_copier_add(&copier, copy));
     ms_nvtx_end(range);
     if (!err && ms_copy_device(copy)) {
-        bool stays = copy->reduction || (copy->to.device && copy->from.device);
         ms_summary_add(call->name, MS_CALLS, 1);
-        ms_summary_add(call->name, stays ? MS_BYTES_ON_DEVICE : MS_BYTES_STAGED, copy->bytes);
+        ms_summary_add(call->name, stays_on_device(copy) ? MS_BYTES_ON_DEVICE : MS_BYTES_STAGED,
+                       copy->bytes);
     }
     return err;
 }
@@ -44,9 +75,6 @@ static int pack_directly(const struct ms_call *call, const struct ms_part *typed
     if (err)
         return err;
     err = ms_buffer_open(flat->at, flat->count, MPI_BYTE, NULL, &bytes);
-    if (!err && elements.view.device && bytes.view.device &&
-        elements.view.device != bytes.view.device)
-        err = ms_fail(MPI_ERR_BUFFER, "the buffers of one call are on different devices");
     if (!err)
         err = ms_buffer_prepare(&elements, NULL);
     if (!err)

@@ -5,6 +5,7 @@ cluster_tests = \
 	test/cluster/every_gpu_is_tried \
 	test/cluster/floods_are_delivered \
 	test/cluster/helpers_keep_near_gpu \
+	test/cluster/packing_joins_two_gpus \
 	test/cluster/refused_pull_needs_no_sender \
 	test/cluster/sharing_is_private \
 	test/cluster/stress/stress \
