@@ -143,7 +143,7 @@ static bool open_relayed(struct ms_rts_send *send, const struct ms_buffer *buffe
     return send->is_relayed;
 }
 
-/* A small message is no quicker through our device memory, or with gaps, than through the host. */
+/* A small message is no quicker through our device memory than through the host. */
 static bool open_data(struct ms_rts_send *send, const struct ms_buffer *buffer,
                       struct ms_exported **held, struct ms_copier *copier)
 {
@@ -151,7 +151,7 @@ static bool open_data(struct ms_rts_send *send, const struct ms_buffer *buffer,
     bool is_large = buffer->bytes > MS_EAGER_BYTES;
     struct ms_rkey rkey;
 
-    ms_export_buffer(buffer, is_large, held, &rkey);
+    ms_export_buffer(buffer, true, held, &rkey);
     if (ms_rndv_can_offer(to, buffer, &rkey))
         return ms_rndv_open(&send->data, to, buffer, &rkey);
     return is_large && open_relayed(send, buffer, copier);

@@ -10,7 +10,8 @@ harness_tests += \
 	test/bypass/placeholders_name_their_data \
 	test/bypass/reductions_ignore_timing \
 	test/bypass/rendezvous_makes_progress \
-	test/bypass/rendezvous_with_refusals
+	test/bypass/rendezvous_with_refusals \
+	test/bypass/small_faces_take_it
 
 test_bypass_rendezvous_with_refusals_SOURCES = test/bypass/rendezvous_makes_progress.c \
 	test/cluster/refusals.c
