@@ -159,7 +159,7 @@ struct transfer {
     const struct calls *calls;
     MPI_Comm comm;
     float *send, *recv;
-    MPI_Datatype types[MAX_SLICES]; /* PACK_BY_TYPE only */
+    MPI_Datatype types[MAX_SLICES]; /* for PACK_BY_TYPE and PACK_BY_CALLS */
     int *counts;                    /* the workload's count for each rank */
     MPI_Win win;                    /* over recv, for a one-sided workload */
     bool persistent;
@@ -169,7 +169,8 @@ struct transfer {
 enum packing {
     PACK_NONE,
     PACK_BY_TYPE,
-    PACK_BY_HAND
+    PACK_BY_HAND,
+    PACK_BY_CALLS /* MPI_Pack and MPI_Unpack */
 };
 
 struct operation {
@@ -191,6 +192,9 @@ size_t workload_packed_count(const struct workload *workload);
 void transfer_prepare(struct transfer *transfer);
 /* Makes what has been written to recv precede the transfers to come. */
 void transfer_open(const struct transfer *transfer);
+/* A call of MPI_Pack, or of MPI_Unpack, for each slice. */
+void transfer_pack(const struct transfer *transfer, const float *array);
+void transfer_unpack(const struct transfer *transfer, float *array);
 void transfer_release(struct transfer *transfer);
 
 /* cell.c */

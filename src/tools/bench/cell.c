@@ -25,6 +25,7 @@ static void step(struct cell *cell)
     const struct device *device = job.device;
     const struct workload *workload = cell->workload;
     const bool packed = workload->operation->packing == PACK_BY_HAND;
+    const bool calls_pack = workload->operation->packing == PACK_BY_CALLS;
     const bool staged = cell->method->staged;
 
     device->store(cell->produced, cell->value);
@@ -35,7 +36,11 @@ static void step(struct cell *cell)
     if (!cell->method->ordered)
         device->synchronize();
 
+    if (calls_pack)
+        transfer_pack(&cell->transfer, cell->buffers->send);
     workload->operation->issue(&cell->transfer);
+    if (calls_pack)
+        transfer_unpack(&cell->transfer, cell->buffers->recv);
 
     if (staged && cell->wire_recv_count)
         device->copy(cell->wire_recv, cell->transfer.recv, cell->wire_recv_count);
@@ -83,7 +88,8 @@ static void prepare(struct cell *cell)
     static unsigned seed;
     const struct workload *workload = cell->workload;
     const struct buffers *buffers = cell->buffers;
-    const bool packed = workload->operation->packing == PACK_BY_HAND;
+    const enum packing packing = workload->operation->packing;
+    const bool packed = packing == PACK_BY_HAND || packing == PACK_BY_CALLS;
 
     cell->wire_send = packed ? buffers->packed_send : buffers->send;
     cell->wire_recv = packed ? buffers->packed_recv : buffers->recv;
@@ -167,6 +173,9 @@ static bool method_takes(const struct method *method, const struct workload *wor
         return false;
     if (workload->local)
         return method->ordered && !method->peer;
+
+    if (workload->operation->packing == PACK_BY_CALLS)
+        return method->calls == &calls_legacy;
 
     /* Whoever stages by hand also packs by hand. */
     if (workload->operation->packing == PACK_BY_TYPE)

@@ -300,6 +300,8 @@ const struct operation operations[] = {
      issue_exchange, check_exchange},
     {"faces_packed", "the same, with a hand-written kernel to pack and one to unpack", PACK_BY_HAND,
      shape_faces, issue_exchange, check_exchange},
+    {"faces_mpi_pack", "the same, with MPI_Pack and MPI_Unpack for each face", PACK_BY_CALLS,
+     shape_faces, issue_exchange, check_exchange},
     {0},
 };
 
@@ -327,7 +329,9 @@ size_t workload_packed_count(const struct workload *workload)
 
 static int type_count(const struct workload *w)
 {
-    return w->operation->packing == PACK_BY_TYPE ? w->layout.count : 0;
+    const enum packing packing = w->operation->packing;
+
+    return packing == PACK_BY_TYPE || packing == PACK_BY_CALLS ? w->layout.count : 0;
 }
 
 void transfer_prepare(struct transfer *t)
@@ -368,6 +372,26 @@ void transfer_open(const struct transfer *t)
     job.device->synchronize();
     t->calls->fence(0, t->win);
     job.device->synchronize();
+}
+
+void transfer_pack(const struct transfer *t, const float *array)
+{
+    const struct workload *w = t->workload;
+
+    for (int i = 0, position = 0; i < w->layout.count; i++) {
+        MPI_Pack(array + w->layout.slices[i].first, 1, t->types[i], t->send, (int)w->bytes,
+                 &position, t->comm);
+    }
+}
+
+void transfer_unpack(const struct transfer *t, float *array)
+{
+    const struct workload *w = t->workload;
+
+    for (int i = 0, position = 0; i < w->layout.count; i++) {
+        MPI_Unpack(t->recv, (int)w->bytes, &position, array + w->layout.slices[i].first, 1,
+                   t->types[i], t->comm);
+    }
 }
 
 void transfer_release(struct transfer *t)
