@@ -28,11 +28,11 @@ static __device__ __forceinline__ void attempt(const attempt_argument<Parts> &ar
         attempt_collective<Kind, Parts>((const ms_attempt *)&argument);
 }
 
-#define MS_DEFINE_KERNEL(name, kind, parts) \
-    extern "C" __global__ void __launch_bounds__(MS_THREADS, 2) \
-        name(const __grid_constant__ attempt_argument<parts> argument) \
-    { \
-        attempt<kind>(argument); \
+#define MS_DEFINE_KERNEL(name, kind, parts)                                                        \
+    extern "C" __global__ void __launch_bounds__(MS_THREADS, 2)                                    \
+        name(const __grid_constant__ attempt_argument<parts> argument)                             \
+    {                                                                                              \
+        attempt<kind>(argument);                                                                   \
     }
 MS_ATTEMPT_KERNELS(MS_DEFINE_KERNEL)
 

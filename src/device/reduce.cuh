@@ -337,7 +337,7 @@ static __device__ __forceinline__ void run_reduction(const ms_reduction *reducti
         reduce_dense<in_floats<__half2>, Loads>(reduction, reduction->count * 2, first, step);
     else if (reduction->type == MS_BF16)
         reduce_dense<in_floats<__nv_bfloat162>, Loads>(reduction, reduction->count * 2, first,
-                                                        step);
+                                                       step);
     else
         reduce_padded(reduction, first, step);
 }

@@ -1,6 +1,6 @@
 /* Ordinary operations between the ranks of a node end while every progress thread is stopped, with
- * the bits that a legacy call gives. Where streams may spin. The arguments are the length of a block,
- * and 1 for memory that peers cannot map. */
+ * the bits that a legacy call gives. Where streams may spin. The arguments are the length of a
+ * block, and 1 for memory that peers cannot map. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -162,10 +162,10 @@ static void check_collective(enum form form, enum test_collective collective, in
 
 /* Message i goes i ranks up, so some share their peer and their tag, and some stay at home. */
 #define SEND(operation, i)                                                                         \
-    out + (size_t)(i)*room / MESSAGES / 16 * 16, 1, (operation)->type,                            \
+    out + (size_t)(i)*room / MESSAGES / 16 * 16, 1, (operation)->type,                             \
         (test_rank + (i)) % test_size, (i) % 4, comms[(operation)->form]
 #define RECEIVE(operation, i)                                                                      \
-    in + (size_t)(i)*room / MESSAGES / 16 * 16, 1, (operation)->type,                             \
+    in + (size_t)(i)*room / MESSAGES / 16 * 16, 1, (operation)->type,                              \
         (test_rank + MESSAGES * test_size - (i)) % test_size, (i) % 4, comms[(operation)->form]
 
 static int nth_send(const struct operation *operation, int n)

@@ -116,7 +116,8 @@ static void graph_follows_remap(bool broadcasts)
 {
     struct test_pair pair = make_pair();
 
-    for (int warm = 0; broadcasts && warm < 4; warm++) { /* so the capture knows the peer's address */
+    for (int warm = 0; broadcasts && warm < 4;
+         warm++) { /* so the capture knows the peer's address */
         OK(MPIX_Bcast_enqueue(pair.out, pair.bytes, MPI_BYTE, warm % 2, q->comm));
         test_sync(q);
     }

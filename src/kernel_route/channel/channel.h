@@ -67,8 +67,8 @@ bool ms_channel_is_possible(const struct ms_comm *comm, const struct ms_device *
 /* With the stream's order: the communicator's channel on the device, or NULL. */
 struct ms_channel *ms_channel_get(struct ms_comm *comm, struct ms_device *device, bool may_open);
 
-/* Before a call has the engine start a collective with no gate on the channel's device, while graphs
- * hold attempts: has those read the engine's count from now on. */
+/* Before a call has the engine start a collective with no gate on the channel's device, while
+ * graphs hold attempts: has those read the engine's count from now on. */
 int ms_channel_demand_looks(struct ms_channel *channel);
 
 /* The process's ring for buffers that peers cannot map, or NULL. The first call allocates it. */

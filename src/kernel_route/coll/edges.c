@@ -13,7 +13,6 @@ enum {
     ONE_SHOT_BLOCK_BYTES = MS_THREADS / 32 * MS_WARP_BYTES,
     LARGE_BLOCK_BYTES = 16 << 10,
     SMALL_GRID_BYTES = 6 << 20, /* up to which its quicker start outweighs more blocks */
-    STRIDED_WEIGHT = 8,
     VECTOR_BYTES = 16
 };
 
@@ -59,7 +58,9 @@ static struct ms_view view_of(const struct side *side)
 
 static size_t weight_of(const struct side *side)
 {
-    return side->range.bytes * (view_of(side).layout ? STRIDED_WEIGHT : 1);
+    const struct ms_view view = view_of(side);
+
+    return ms_view_weight(&view, side->range.bytes);
 }
 
 /* ---- Places ---- */
@@ -203,7 +204,8 @@ static void choose_large(struct writer *writer, bool may_be_plain)
     const unsigned blocks = blocks_for(writer->load, LARGE_BLOCK_BYTES);
 
     writer->builder->attempt.kind = MS_ATTEMPT_LARGE_COLLECTIVE;
-    writer->builder->blocks = writer->load <= SMALL_GRID_BYTES ? MS_MIN(blocks, MS_SMALL_GRID) : blocks;
+    writer->builder->blocks =
+        writer->load <= SMALL_GRID_BYTES ? MS_MIN(blocks, MS_SMALL_GRID) : blocks;
     if (!expects_rings(writer)) {
         if (may_be_plain && writer->builder->blocks <= MS_SMALL_GRID)
             writer->attempt->traits |= MS_IS_PLAIN;

@@ -17,7 +17,7 @@ enum {
     MS_CHANNELS = 20,
     MS_CHANNEL_RANKS = 8,
     MS_PARTS = 64,
-    MS_GRAIN = 32,             /* bytes; what is put into an inbox starts at a multiple */
+    MS_GRAIN = 32, /* bytes; what is put into an inbox starts at a multiple */
     MS_FIFO_MESSAGES = 128,
     MS_FIFO_BYTES = 512 << 10,  /* from all ranks together */
     MS_FIFO_OVERHANG = 16 << 10 /* the longest payload, which may start at a FIFO's last grain */
@@ -39,7 +39,8 @@ struct ms_descriptor {
         uint32_t end;    /* the position after it */
         uint32_t number; /* in a receiver's own copy: the messages before it */
     };
-    uint32_t step; /* 0 for a put. An offer is there in steps of so many bytes: see relay_kernel.h */
+    uint32_t
+        step; /* 0 for a put. An offer is there in steps of so many bytes: see relay_kernel.h */
 };
 
 /* A FIFO for each rank. Every message is written twice: to the receiver's device for its kernels,
@@ -99,10 +100,10 @@ enum ms_sequence {
 enum {
     MS_LANES = 2, /* edges that a collective may have between two ranks */
     MS_EDGES = MS_LANES * MS_CHANNEL_RANKS,
-    MS_SMALL_GRID = 48, /* blocks */
-    MS_ONE_SHOT_BYTES = 256 << 10, /* that an inbox takes from all ranks together */
+    MS_SMALL_GRID = 48,                    /* blocks */
+    MS_ONE_SHOT_BYTES = 256 << 10,         /* that an inbox takes from all ranks together */
     MS_DATA_CELLS = MS_ONE_SHOT_BYTES / 4, /* see cells.h */
-    MS_WARP_BYTES = 512, /* that a warp moves at a time */
+    MS_WARP_BYTES = 512,                   /* that a warp moves at a time */
     MS_OFFER_CELLS = 2 * MS_WARP_BYTES / 4,
     MS_HALF_CELLS = MS_OFFER_CELLS + MS_DATA_CELLS,
     MS_KERNEL_RING_BYTES = 16 << 20,
@@ -161,7 +162,8 @@ struct ms_device_inbox {
     uint64_t unused[30];
     uint64_t ring_steps[MS_RING_CHANNELS][MS_CHANNEL_RANKS]; /* that each peer has made */
     /* Of a relayed message, by peer and place in the FIFO: its bytes so far, under its number. */
-    uint64_t filled[MS_CHANNEL_RANKS][MS_FIFO_MESSAGES], drained[MS_CHANNEL_RANKS][MS_FIFO_MESSAGES];
+    uint64_t filled[MS_CHANNEL_RANKS][MS_FIFO_MESSAGES],
+        drained[MS_CHANNEL_RANKS][MS_FIFO_MESSAGES];
     struct ms_inbox_half halves[2];
     struct ms_fifos fifos;
 };
@@ -265,14 +267,14 @@ enum ms_attempt_kind {
     X(ms_message_kernel, MS_ATTEMPT_MESSAGES, 16)                                                  \
     X(ms_wide_message_kernel, MS_ATTEMPT_MESSAGES, MS_PARTS)                                       \
     X(ms_completion_kernel, MS_ATTEMPT_COMPLETION, 0)                                              \
-    X(ms_move_of_2_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * 2) \
-    X(ms_move_of_4_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * 4)                                             \
-    X(ms_wide_move_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * MS_EDGES)                             \
+    X(ms_move_of_2_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * 2)                                        \
+    X(ms_move_of_4_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * 4)                                        \
+    X(ms_wide_move_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * MS_EDGES)                                 \
     X(ms_reduction_of_2_kernel, MS_ATTEMPT_ONE_SHOT_REDUCTION, 2 * 2)                              \
     X(ms_reduction_of_4_kernel, MS_ATTEMPT_ONE_SHOT_REDUCTION, 2 * 4)                              \
     X(ms_reduction_of_8_kernel, MS_ATTEMPT_ONE_SHOT_REDUCTION, 2 * 8)                              \
-    X(ms_large_of_2_kernel, MS_ATTEMPT_LARGE_COLLECTIVE, 4 * 2) \
-    X(ms_large_of_4_kernel, MS_ATTEMPT_LARGE_COLLECTIVE, 4 * 4)                                            \
+    X(ms_large_of_2_kernel, MS_ATTEMPT_LARGE_COLLECTIVE, 4 * 2)                                    \
+    X(ms_large_of_4_kernel, MS_ATTEMPT_LARGE_COLLECTIVE, 4 * 4)                                    \
     X(ms_wide_large_kernel, MS_ATTEMPT_LARGE_COLLECTIVE, MS_PARTS)
 
 #define MS_NUMBER_KERNEL(name, kind, parts) name##_number,
@@ -301,18 +303,18 @@ enum ms_collective_trait {
     MS_RECEIVES_LONG = 32, /* from another rank */
     MS_CANNOT_OFFER = 64,
     MS_OFFERS_RING = 128,
-    MS_IS_PLAIN = 256, /* see plain_kernel.h */
-    MS_OFFERS_VMM = 512, /* in a graph */
+    MS_IS_PLAIN = 256,       /* see plain_kernel.h */
+    MS_OFFERS_VMM = 512,     /* in a graph */
     MS_HAS_SMALL_GRID = 1024 /* at most MS_SMALL_GRID blocks, with little to do for each */
 };
 
 struct ms_collective_attempt {
-    uint64_t started; /* ordered collectives that the engine had, when this was planned */
+    uint64_t started;        /* ordered collectives that the engine had, when this was planned */
     uint32_t signature;      /* those of all ranks add up to 0 if their calls agree */
     uint32_t number;         /* if it is numbered, the collectives that come before it */
     uint32_t one_shot_bytes; /* a longer part is offered, or goes through the rings */
-    uint32_t longest; /* of the parts, or in a large reduction, of all shares */
-    uint32_t withdrawals; /* of registrations, when this was planned */
+    uint32_t longest;        /* of the parts, or in a large reduction, of all shares */
+    uint32_t withdrawals;    /* of registrations, when this was planned */
     uint16_t copied; /* a bit for each edge whose copy between mapped buffers this rank makes */
     uint16_t traits;
     uint8_t sequence;

@@ -37,12 +37,17 @@ enum {
 #define MS_ASIDE static __device__ __noinline__
 #define MS_ROLLED _Pragma("unroll 1")
 #define MS_UNROLLED _Pragma("unroll")
-#define MS_ZERO {}
+#define MS_ZERO                                                                                    \
+    {                                                                                              \
+    }
 #else
 #define MS_ASIDE static
 #define MS_ROLLED
 #define MS_UNROLLED
-#define MS_ZERO {0}
+#define MS_ZERO                                                                                    \
+    {                                                                                              \
+        0                                                                                          \
+    }
 #endif
 #define MS_USUALLY(claim) __builtin_expect(!!(claim), true)
 
@@ -57,7 +62,7 @@ struct ms_collective_run {
     struct ms_collective_state state; /* these two as they have been loaded */
     uint64_t general_gates;
     uint64_t decision, undone; /* from the leader to the block */
-    bool has_looked;          /* at the board */
+    bool has_looked;           /* at the board */
     bool has_ring;
 };
 
@@ -138,7 +143,8 @@ MS_SHARED_CODE bool ms_any(bool claim); /* also a ms_sync() */
 MS_SHARED_CODE void ms_fetch_argument(const struct ms_attempt *attempt, unsigned parts);
 MS_SHARED_CODE void ms_load_parts(const struct ms_attempt *attempt, struct ms_run *run);
 /* Does the batch with the other blocks, which leave after the last. Starts with a ms_sync(). */
-MS_SHARED_CODE void ms_run_batch(const struct ms_attempt *attempt, struct ms_run *run, bool is_last);
+MS_SHARED_CODE void ms_run_batch(const struct ms_attempt *attempt, struct ms_run *run,
+                                 bool is_last);
 MS_SHARED_CODE void
 ms_stop_waiting(void); /* says that the rest needs nothing of a peer or the host */
 
@@ -257,7 +263,7 @@ MS_SHARED_CODE bool ms_load_cache(const struct ms_attempt *attempt, struct ms_ru
 MS_SHARED_CODE void ms_clear_inbox(const struct ms_attempt *attempt, struct ms_run *run)
 {
     MS_FOR_MANY(i, offsetof(struct ms_device_inbox, fifos) / (2 * sizeof(uint64_t)))
-        ms_poke_two((uint64_t *)attempt->inbox + 2L * i, 0, 0);
+    ms_poke_two((uint64_t *)attempt->inbox + 2L * i, 0, 0);
     ms_sync();
     if (MS_LEADS && MS_FIRST) {
         run->lock = 0;
@@ -342,7 +348,8 @@ MS_ASIDE enum ms_entry_result ms_enter_afresh(const struct ms_attempt *attempt, 
 
 /* Takes the lock and loads the cache in one trip. That is enough if the last holder had our mark,
  * since it has then ended before we began. */
-MS_SHARED_CODE enum ms_entry_result ms_enter(const struct ms_attempt *attempt, struct ms_run *run, bool offers)
+MS_SHARED_CODE enum ms_entry_result ms_enter(const struct ms_attempt *attempt, struct ms_run *run,
+                                             bool offers)
 {
     const bool lacks = MS_LEADS && offers && !ms_translate(attempt, run);
     bool is_odd = lacks;

@@ -110,7 +110,8 @@ struct vector_access {
 
     __device__ vector_access(const ms_attempt_part *part, uint32_t index)
     {
-        const unsigned bytes = min(part->bytes - index * MS_VECTOR_BYTES, (unsigned)MS_VECTOR_BYTES);
+        const unsigned bytes =
+            min(part->bytes - index * MS_VECTOR_BYTES, (unsigned)MS_VECTOR_BYTES);
 
         at = part->source.at + index * MS_VECTOR_BYTES;
         words = {bytes, (at | bytes) % MS_VECTOR_BYTES == 0};

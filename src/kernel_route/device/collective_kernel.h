@@ -11,8 +11,8 @@
 #include "kernel_route/device/attempt_kernel.h"
 
 enum {
-    MS_LINGER_TICKS = 2000000,  /* that the blocks of a small grid all wait for the peers */
-    MS_FINISHED_BITS = 16,      /* of the count of finished blocks; above it, those that have left */
+    MS_LINGER_TICKS = 2000000, /* that the blocks of a small grid all wait for the peers */
+    MS_FINISHED_BITS = 16,     /* of the count of finished blocks; above it, those that have left */
     MS_SIGNATURE_SHIFT = 2
 };
 
@@ -75,7 +75,8 @@ MS_SHARED_CODE struct ms_inbox_half *ms_half_of(struct ms_device_inbox *inbox, u
     return &inbox->halves[decision & MS_ODD_HALF];
 }
 
-MS_SHARED_CODE struct ms_inbox_half *ms_own_half(const struct ms_attempt *attempt, uint64_t decision)
+MS_SHARED_CODE struct ms_inbox_half *ms_own_half(const struct ms_attempt *attempt,
+                                                 uint64_t decision)
 {
     return ms_half_of(ms_own_inbox(attempt), decision);
 }
@@ -106,7 +107,8 @@ MS_SHARED_CODE uint32_t ms_launch_id(const struct ms_attempt *attempt)
     return (uint32_t)attempt->slot.counters | 1;
 }
 
-MS_SHARED_CODE bool ms_has_lock(const struct ms_attempt *attempt, const struct ms_collective_run *run)
+MS_SHARED_CODE bool ms_has_lock(const struct ms_attempt *attempt,
+                                const struct ms_collective_run *run)
 {
     return (uint32_t)run->state.lock == ms_launch_id(attempt);
 }
@@ -141,7 +143,8 @@ MS_SHARED_CODE void ms_load_state(const struct ms_attempt *attempt, struct ms_ru
 /* Whether the device knows how many collectives the engine has started. A gate or an attempt that
  * has the engine start one says so first. A legacy call does not, and so is either known to the
  * launch or has made all later ones look. */
-MS_SHARED_CODE bool ms_knows_started(const struct ms_attempt *attempt, const struct ms_collective_run *run)
+MS_SHARED_CODE bool ms_knows_started(const struct ms_attempt *attempt,
+                                     const struct ms_collective_run *run)
 {
     const struct ms_collective_state *state = &run->state;
 
@@ -150,7 +153,8 @@ MS_SHARED_CODE bool ms_knows_started(const struct ms_attempt *attempt, const str
            (state->always_looks != state->generation);
 }
 
-MS_SHARED_CODE bool ms_is_connected(const struct ms_attempt *attempt, const struct ms_collective_run *run)
+MS_SHARED_CODE bool ms_is_connected(const struct ms_attempt *attempt,
+                                    const struct ms_collective_run *run)
 {
     return run->state.generation == attempt->mark >> 16;
 }
@@ -163,7 +167,8 @@ MS_SHARED_CODE bool ms_is_routine(const struct ms_attempt *attempt,
 }
 
 /* The collectives of its sequence that the engine has started, as on the board. */
-MS_SHARED_CODE uint64_t ms_started(const struct ms_attempt *attempt, const struct ms_collective_run *run)
+MS_SHARED_CODE uint64_t ms_started(const struct ms_attempt *attempt,
+                                   const struct ms_collective_run *run)
 {
     const struct ms_collective_state *state = &run->state;
 
@@ -175,7 +180,8 @@ MS_SHARED_CODE uint64_t ms_started(const struct ms_attempt *attempt, const struc
 
 /* The tag is the same on all ranks at one collective, never 0, and different for the next. The sum
  * of what was started tells apart ranks that have started the same number of persistent ones. */
-MS_SHARED_CODE uint64_t ms_first_decision(const struct ms_attempt *attempt, const struct ms_collective_run *run)
+MS_SHARED_CODE uint64_t ms_first_decision(const struct ms_attempt *attempt,
+                                          const struct ms_collective_run *run)
 {
     const uint32_t sequence = attempt->collective.sequence;
     const uint32_t done = (uint32_t)(run->state.lock >> 32);
@@ -210,7 +216,8 @@ MS_SHARED_CODE uint64_t ms_enter_by_board(const struct ms_attempt *attempt, stru
     if (!ms_has_lock(attempt, &run->collective))
         return MS_NO_GO;
 
-    const bool is_connected = ms_is_connected(attempt, &run->collective) || ms_connect(attempt, run);
+    const bool is_connected =
+        ms_is_connected(attempt, &run->collective) || ms_connect(attempt, run);
     if (MS_LEADS && MS_FIRST) {
         state->started = ms_peek(&ms_own_board(attempt)->started[attempt->collective.sequence]);
         run->collective.has_looked = true;
@@ -293,7 +300,8 @@ MS_SHARED_CODE void ms_send_headers(const struct ms_attempt *attempt, const stru
     ms_publish_decision(attempt, decision);
 }
 
-MS_SHARED_CODE struct ms_headers ms_read_headers(const struct ms_attempt *attempt, uint64_t decision)
+MS_SHARED_CODE struct ms_headers ms_read_headers(const struct ms_attempt *attempt,
+                                                 uint64_t decision)
 {
     struct ms_headers headers = {0, 0, 0};
 
@@ -347,7 +355,8 @@ MS_SHARED_CODE bool ms_is_small_grid(const struct ms_attempt *attempt)
 MS_SHARED_CODE uint64_t ms_await_headers(const struct ms_attempt *attempt, struct ms_run *run,
                                          uint64_t decision)
 {
-    const uint32_t linger = ms_is_small_grid(attempt) ? (uint32_t)MS_LINGER_TICKS : attempt->slot.timeout;
+    const uint32_t linger =
+        ms_is_small_grid(attempt) ? (uint32_t)MS_LINGER_TICKS : attempt->slot.timeout;
 
     for (struct ms_spin spin = ms_spin_begin();;) {
         const struct ms_headers headers = ms_read_headers(attempt, decision);
@@ -414,12 +423,14 @@ MS_SHARED_CODE bool ms_has_to_leave(uint64_t decision)
 }
 
 /* Waits for the first block's decision. That has no MS_GO in a block that has to leave. */
-MS_SHARED_CODE uint64_t ms_meet(const struct ms_attempt *attempt, struct ms_run *run, uint64_t decision)
+MS_SHARED_CODE uint64_t ms_meet(const struct ms_attempt *attempt, struct ms_run *run,
+                                uint64_t decision)
 {
     const unsigned ends = MS_GO | MS_NO_GO | (ms_block() >= ms_staying_blocks() ? MS_LATE : 0);
 
     if (MS_LEADS)
-        decision = ms_block() ? ms_await_decision(attempt, ends) : ms_decide(attempt, run, decision);
+        decision =
+            ms_block() ? ms_await_decision(attempt, ends) : ms_decide(attempt, run, decision);
     decision = ms_share_decision(run, decision);
     return ms_has_to_leave(decision) ? decision & ~(uint64_t)(MS_GO | MS_NO_GO) : decision;
 }

@@ -53,8 +53,7 @@ MS_SHARED_CODE bool ms_are_offers_current(const struct ms_attempt *attempt)
 MS_SHARED_CODE void ms_send_offers(const struct ms_attempt *attempt, struct ms_run *run,
                                    uint64_t decision)
 {
-    const bool has_ring = ms_collective_has(attempt, MS_OFFERS_RING) &&
- ms_lock_ring(attempt);
+    const bool has_ring = ms_collective_has(attempt, MS_OFFERS_RING) && ms_lock_ring(attempt);
     const bool lacks_ring = ms_collective_has(attempt, MS_RECEIVES_LONG) && !has_ring;
 
     MS_FOR_LANES(i, (unsigned)attempt->sends - attempt->puts) {
@@ -222,8 +221,7 @@ MS_SHARED_CODE void ms_describe_mapped_moves(const struct ms_attempt *attempt, s
         const uint32_t bytes = ms_mapped_ends(attempt, run, edge, &to, &from);
 
         if (bytes)
-            ms_describe_move(&run->batch.move[ms_copies_before(attempt, edge)], to, from,
-                             bytes);
+            ms_describe_move(&run->batch.move[ms_copies_before(attempt, edge)], to, from, bytes);
         if (!edge)
             run->batch.moves = ms_count_bits(attempt->collective.copied);
     }
@@ -245,8 +243,9 @@ MS_SHARED_CODE void ms_do_mapped_share(const struct ms_attempt *attempt, struct 
 /* ---- Through the rings.
  *
  * A ring has MS_RING_CHANNELS channels, which are independent, and a block takes one at a time.
- * In each step it fills one half of its place in the peers' rings, tells them, and waits to hear the
- * same. The next step drains what they have filled, so that to hear of that one is the credit. ---- */
+ * In each step it fills one half of its place in the peers' rings, tells them, and waits to hear
+ * the same. The next step drains what they have filled, so that to hear of that one is the credit.
+ * ---- */
 
 /* Where a block is. */
 struct ms_ring_step {
@@ -256,7 +255,8 @@ struct ms_ring_step {
 
 MS_SHARED_CODE uint32_t ms_place_bytes(const struct ms_attempt *attempt)
 {
-    return (uint32_t)MS_KERNEL_RING_BYTES / 2 / MS_RING_CHANNELS >> attempt->collective.places_shift;
+    return (uint32_t)MS_KERNEL_RING_BYTES / 2 / MS_RING_CHANNELS >>
+           attempt->collective.places_shift;
 }
 
 /* What a channel carries of a part in one round. Chunks are as long as for a part of longest. */
@@ -276,7 +276,8 @@ MS_SHARED_CODE struct ms_source ms_in_ring(const struct ms_attempt *attempt, uin
                                            const struct ms_attempt_part *part, unsigned channel,
                                            uint32_t step)
 {
-    const uint32_t row = (step % 2 * MS_RING_CHANNELS + channel) << attempt->collective.places_shift;
+    const uint32_t row = (step % 2 * MS_RING_CHANNELS + channel)
+                         << attempt->collective.places_shift;
     const struct ms_source source = {ring + (uint64_t)(row + part->place) * ms_place_bytes(attempt),
                                      0};
 
@@ -289,8 +290,7 @@ MS_SHARED_CODE struct ms_chunk ms_chunk_at(const struct ms_attempt *attempt,
                                            uint32_t step)
 {
     if (ms_collective_has(attempt, MS_REDUCES_DATA))
-        return ms_chunk_of(attempt, part->bytes, attempt->collective.longest, channel,
-                           step / 2);
+        return ms_chunk_of(attempt, part->bytes, attempt->collective.longest, channel, step / 2);
     return ms_chunk_of(attempt, ms_is_long(attempt, part) ? part->bytes : 0, part->bytes, channel,
                        step);
 }
@@ -315,8 +315,7 @@ MS_SHARED_CODE void ms_move_chunks(const struct ms_attempt *attempt, struct ms_r
             ms_add_move(run, ms_in_ring(attempt, run->offers[i].at, part, step.channel, number),
                         buffer, chunk);
         else if (part->peer != attempt->rank)
-            ms_add_move(run, buffer,
-                        ms_in_ring(attempt, attempt->ring, part, step.channel, number),
+            ms_add_move(run, buffer, ms_in_ring(attempt, attempt->ring, part, step.channel, number),
                         chunk);
         else if (sends && !ms_collective_has(attempt, MS_REDUCES_DATA))
             ms_add_move(run, ms_in_buffer(part + 1, chunk), buffer, chunk);
@@ -338,10 +337,9 @@ MS_SHARED_CODE void ms_reduce_chunks(const struct ms_attempt *attempt, struct ms
             ms_add_operand(attempt, run, rank, ms_in_buffer(send, chunk).at,
                            ms_in_buffer(receive, chunk).at);
         else
-            ms_add_operand(
-                attempt, run, rank,
-                ms_in_ring(attempt, attempt->ring, receive, step.channel, 0).at,
-                ms_in_ring(attempt, ring, send, step.channel, 1).at);
+            ms_add_operand(attempt, run, rank,
+                           ms_in_ring(attempt, attempt->ring, receive, step.channel, 0).at,
+                           ms_in_ring(attempt, ring, send, step.channel, 1).at);
     }
     ms_describe_reduction(attempt, run, chunk.bytes);
     ms_run_reduction(ms_reduction_of(run), 0, 1);
@@ -422,7 +420,8 @@ MS_ASIDE void ms_take_short_edges(const struct ms_attempt *attempt, const struct
 MS_SHARED_CODE uint64_t ms_exchange_offers(const struct ms_attempt *attempt, struct ms_run *run)
 {
     const bool offers = MS_LEADS && !ms_block();
-    const bool can_offer = offers && !ms_warp_any(!ms_translate(attempt, run) || !ms_are_offers_current(attempt));
+    const bool can_offer =
+        offers && !ms_warp_any(!ms_translate(attempt, run) || !ms_are_offers_current(attempt));
     uint64_t decision = ms_enter_collective(attempt, run);
 
     if (decision & MS_ENTERED && can_offer)

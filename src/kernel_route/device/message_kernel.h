@@ -359,7 +359,8 @@ MS_SHARED_CODE bool ms_await_news(const struct ms_attempt *attempt, struct ms_ru
 {
     for (bool reads = !has_tails; watch->receives || watch->offers; reads = true) {
         const bool has_messages = watch->receives && ms_poll_tails(attempt, run, reads);
-        const bool fills = !has_messages && attempt->messages.relayed && ms_is_fill_due(attempt, run);
+        const bool fills =
+            !has_messages && attempt->messages.relayed && ms_is_fill_due(attempt, run);
 
         if (MS_FIRST)
             run->messages.is_fill_due = fills;

@@ -62,7 +62,8 @@ MS_SHARED_CODE struct ms_cells ms_poll_edge(const struct ms_attempt *attempt,
                          index);
 }
 
-/* ---- Moving data. The edges are dealt out to the warps of a grid, unless some of its blocks may be in plain_kernel.h. ---- */
+/* ---- Moving data. The edges are dealt out to the warps of a grid, unless some of its blocks may
+ * be in plain_kernel.h. ---- */
 
 /* A thread's vectors: the same ones of every so many edges. */
 struct ms_tiling {
@@ -71,15 +72,15 @@ struct ms_tiling {
 };
 
 MS_SHARED_CODE struct ms_tiling ms_tiling_of(const struct ms_attempt *attempt, unsigned share,
-                                           unsigned shares)
+                                             unsigned shares)
 {
     const unsigned warps = shares * (MS_BLOCK_THREADS / MS_WARP_THREADS);
     const unsigned warp = (share * MS_BLOCK_THREADS + ms_thread()) / MS_WARP_THREADS;
     const unsigned edges = ms_collective_has(attempt, MS_IS_PLAIN) ? 1 : ms_edge_count(attempt);
     const unsigned rows = edges < warps ? edges : warps;
     const struct ms_tiling tiling = {warp % rows, rows,
-                                   warp / rows * MS_WARP_THREADS + ms_thread() % MS_WARP_THREADS,
-                                   (warps - warp % rows + rows - 1) / rows * MS_WARP_THREADS};
+                                     warp / rows * MS_WARP_THREADS + ms_thread() % MS_WARP_THREADS,
+                                     (warps - warp % rows + rows - 1) / rows * MS_WARP_THREADS};
 
     return tiling;
 }

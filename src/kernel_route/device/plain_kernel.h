@@ -126,8 +126,9 @@ MS_SHARED_CODE void ms_load_shot(const struct ms_attempt *attempt, uint32_t inde
     }
 }
 
-MS_SHARED_CODE void ms_push_shot(const struct ms_attempt *attempt, uint64_t decision, uint32_t index,
-                                 bool reduces, unsigned most, const struct ms_shot *shot)
+MS_SHARED_CODE void ms_push_shot(const struct ms_attempt *attempt, uint64_t decision,
+                                 uint32_t index, bool reduces, unsigned most,
+                                 const struct ms_shot *shot)
 {
     MS_UNROLLED
     for (unsigned rank = 0; rank < most; rank++) {
@@ -143,8 +144,8 @@ MS_SHARED_CODE void ms_push_shot(const struct ms_attempt *attempt, uint64_t deci
 }
 
 /* True if the thread's vectors have come, and all ranks go ahead. */
-MS_SHARED_CODE bool ms_poll_shot(const struct ms_attempt *attempt, uint64_t decision, uint32_t index,
-                                 bool reduces, unsigned most, struct ms_shot *shot)
+MS_SHARED_CODE bool ms_poll_shot(const struct ms_attempt *attempt, uint64_t decision,
+                                 uint32_t index, bool reduces, unsigned most, struct ms_shot *shot)
 {
     MS_UNROLLED
     for (unsigned k = 0; k < most; k++) {
@@ -304,8 +305,9 @@ MS_SHARED_CODE bool ms_locate_plainly(const struct ms_attempt *attempt, struct m
         if (attempt->parts[index].is_offered)
             read = ms_read_cells(ms_own_half(attempt, decision)->cells,
                                  ms_place_of(rank, attempt->rank) * MS_OFFER_KINDS + is_source);
-    } while (!(ms_sees_all_go(attempt, decision, most) & ms_has_arrived(read, ms_cell_tag(decision))) &&
-             --polls);
+    } while (
+        !(ms_sees_all_go(attempt, decision, most) & ms_has_arrived(read, ms_cell_tag(decision))) &&
+        --polls);
 
     const struct ms_source source = ms_source_of_cells(read);
     end->at = source.at;
@@ -324,7 +326,8 @@ MS_SHARED_CODE bool ms_try_mapped(const struct ms_attempt *attempt, struct ms_ru
     ms_try_lock(attempt);
     ms_fetch_argument(attempt, 4 * most);
     MS_FOR(i, attempt->puts) {
-        run->offers[i].at = ms_block() ? 1 : ms_shift(attempt, ms_offer_at(attempt, i)->registration);
+        run->offers[i].at =
+            ms_block() ? 1 : ms_shift(attempt, ms_offer_at(attempt, i)->registration);
         is_ready = is_ready && run->offers[i].at && (ms_block() || ms_are_offers_current(attempt));
     }
     if (ms_any(!is_ready))

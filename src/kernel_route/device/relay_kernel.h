@@ -76,9 +76,8 @@ MS_SHARED_CODE bool ms_may_fill(const struct ms_attempt *attempt, const struct m
 }
 
 /* The message that a receive takes in this round, if it comes in several steps. */
-MS_SHARED_CODE const struct ms_descriptor *ms_drained_message(const struct ms_attempt *attempt,
-                                                              const struct ms_run *run,
-                                                              unsigned index)
+MS_SHARED_CODE const struct ms_descriptor *
+ms_drained_message(const struct ms_attempt *attempt, const struct ms_run *run, unsigned index)
 {
     const unsigned found = run->messages.found[index - attempt->sends];
     const struct ms_descriptor *message = &run->messages.messages[found % MS_PARTS];
@@ -107,8 +106,8 @@ MS_SHARED_CODE void ms_drain(const struct ms_attempt *attempt, struct ms_run *ru
     const struct ms_attempt_part *receive = &run->parts[index];
     const struct ms_chunk chunk = ms_next_step(run, index, message->bytes, message->step);
 
-    if (chunk.first >= ms_peer_progress(ms_own_inbox(attempt)->filled[receive->peer], message->number,
-                                        message->step))
+    if (chunk.first >= ms_peer_progress(ms_own_inbox(attempt)->filled[receive->peer],
+                                        message->number, message->step))
         return;
     ms_add_move(run, ms_in_buffer(receive, chunk),
                 ms_in_steps(message->source.at, message->step, chunk), chunk);

@@ -85,7 +85,8 @@ unsigned ms_attempt_blocks(const struct ms_gate_builder *builder, unsigned share
     if (builder->blocks > MS_SMALL_GRID)
         return builder->blocks;
     if (builder->blocks)
-        return MS_MIN(builder->blocks, builder->gate->copier.device->blocks / 4 / MS_MAX(sharers, 1));
+        return MS_MIN(builder->blocks,
+                      builder->gate->copier.device->blocks / 4 / MS_MAX(sharers, 1));
     return weight < HELP_FROM ? 1 : ms_copier_blocks(builder->gate->copier.device, weight, false);
 }
 

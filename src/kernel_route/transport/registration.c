@@ -148,9 +148,9 @@ static void show_withdrawals(struct ms_job *job)
     free(job);
     pthread_mutex_lock(&in_order);
     const uint64_t count = ms_registration_withdrawals;
-    if (home &&
-        ms_copy_now((struct ms_view){.at = (char *)&home->zeroed->route.withdrawals, .device = home},
-                    ms_view_of_host(&count), sizeof count))
+    if (home && ms_copy_now((struct ms_view){.at = (char *)&home->zeroed->route.withdrawals,
+                                             .device = home},
+                            ms_view_of_host(&count), sizeof count))
         ms_error_forget(); /* the context is gone, and its graphs with it */
     pthread_mutex_unlock(&in_order);
 }

@@ -224,7 +224,8 @@ static void print_packing_ratio(const struct row *typed, const struct row *packe
     job_print("%-*s", NAME_COLUMNS + SIZE_COLUMNS, "  datatype / packed");
     for (int i = 0; i < options->method_count; i++) {
         if (typed->cells[i].median > 0)
-            job_print("%*.2fx", columns_of(options->methods[i]) - 1, typed->cells[i].median / packed->cells[i].median);
+            job_print("%*.2fx", columns_of(options->methods[i]) - 1,
+                      typed->cells[i].median / packed->cells[i].median);
         else
             job_print("%*s", columns_of(options->methods[i]), "-");
         job_print("%*s", options->methods[i]->peer ? 0 : RATIO_COLUMNS, "");
@@ -268,7 +269,8 @@ bool steps_run(const struct options *given)
         for (int i = 0; i < options.method_count; i++) {
             const struct method *method = options.methods[i];
 
-            row->cells[i] = cell_measure(&row->workload, method, method->registered ? &in_windows : &buffers, &options);
+            row->cells[i] = cell_measure(&row->workload, method,
+                                         method->registered ? &in_windows : &buffers, &options);
             right &= !row->cells[i].wrong;
         }
         print_row(row, &options);
