@@ -138,14 +138,16 @@ static long on_host(const struct ms_choice *row, int node, long elements, int ow
     return messages;
 }
 
-/* A round of offers, then one of votes, and if those are for it, a last one after the kernels. */
-static int mapped_rounds(int node)
+/* A round of offers, then one of votes, and if those are for it, a last one after the kernels.
+ * A rank that has hoped for a ring in vain says so in a second round of offers. */
+static int mapped_rounds(const struct ms_task *task, int node)
 {
     bool odd = node == trial.odd;
 
-    if (trial.memory == HOST ||
-        (odd && (trial.memory == ODD_ON_HOST || trial.memory == ODD_WITHOUT_POOL)))
+    if (trial.memory == HOST || (odd && trial.memory == ODD_ON_HOST))
         return 1;
+    if (odd && trial.memory == ODD_WITHOUT_POOL)
+        return task->comm->group->node_count == 1 && task->device->rings.bytes ? 2 : 1;
     return odd && trial.memory == ODD_CANNOT_MAP ? 2 : 3;
 }
 
@@ -157,7 +159,7 @@ static void add_reduction(struct counts *counts, struct ms_task *const *tasks, l
 
     for (int node = 0; node < (by_nodes ? trial.ranks : 1); node++) {
         const struct ms_choice *row = ms_collective_of(tasks[node])->plan->choice;
-        int rounds = row->algorithm == &ms_algorithm_mapped ? mapped_rounds(node) : 0;
+        int rounds = row->algorithm == &ms_algorithm_mapped ? mapped_rounds(tasks[node], node) : 0;
 
         if (node_of[node] != node)
             continue;

@@ -300,6 +300,18 @@ static void add_long_move(struct writer *writer, unsigned index)
         writer->attempt->traits |= MS_RECEIVES_LONG;
 }
 
+static void count_move(struct writer *writer, const struct edge *edge)
+{
+    struct ms_collective_attempt *attempt = writer->attempt;
+    const size_t leaving = is_self(writer, edge) ? 0 : edge->send.range.bytes;
+    const size_t longer = MS_MAX(edge->send.range.bytes, edge->receive.range.bytes);
+
+    attempt->targets |= leaving ? 1U << edge->peer : 0;
+    attempt->longest = (uint32_t)MS_MAX(attempt->longest, longer);
+    writer->moved += leaving;
+    writer->pushed += is_long(writer, &edge->send) ? 0 : leaving;
+}
+
 /* In an allgather a rank pushes, so that it reads its block once. Elsewhere it pulls, which shares
  * a root's work among the others. */
 static void add_moves(struct writer *writer)
@@ -318,16 +330,11 @@ static void add_moves(struct writer *writer)
         writer->attempt->traits |= MS_PUSHES;
     for (int i = 0; i < writer->count; i++) {
         const struct edge *edge = &writer->edges[i];
-        const size_t leaving = is_self(writer, edge) ? 0 : edge->send.range.bytes;
         const size_t sent = weight_of(&edge->send);
         const size_t received = weight_of(&edge->receive);
 
         add_long_move(writer, (unsigned)i);
-        writer->attempt->targets |= leaving ? 1U << edge->peer : 0;
-        writer->attempt->longest = (uint32_t)MS_MAX(
-            writer->attempt->longest, MS_MAX(edge->send.range.bytes, edge->receive.range.bytes));
-        writer->moved += leaving;
-        writer->pushed += is_long(writer, &edge->send) ? 0 : leaving;
+        count_move(writer, edge);
         longest_short = MS_MAX(longest_short, is_long(writer, &edge->send) ? 0 : sent);
         longest_short = MS_MAX(longest_short, is_long(writer, &edge->receive) ? 0 : received);
         if (is_long(writer, &edge->send) || is_long(writer, &edge->receive))

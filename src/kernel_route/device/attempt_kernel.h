@@ -1,5 +1,5 @@
-/* What the attempts at collectives and at messages share. One block runs this code on a GPU, and
- * one thread on the cpu back end.
+/* What the attempts at collectives and at messages share. On a GPU one block runs this code, or
+ * for a collective a grid of them; on the cpu back end, one thread.
  *
  * Tiles of warps copy. One warp, the leader, does all the talking, with a lane for each peer. An
  * attempt takes as long as its longest chain of instructions, so barriers are few, and the leader's
@@ -7,6 +7,8 @@
  *
  * The file that includes this one defines the primitives declared here, and these:
  *
+ *   MS_BLOCK_THREADS           the threads of a block, for collectives
+ *   MS_WARP_THREADS            those of a warp, likewise
  *   MS_LEADS                   the thread is in the leader
  *   MS_FIRST                   it is the first of its warp
  *   MS_LOCKS                   it is the one that takes the lock

@@ -137,7 +137,7 @@ MS_SHARED_CODE void ms_describe_reduction(const struct ms_attempt *attempt, stru
     const struct ms_collective_attempt *collective = &attempt->collective;
     struct ms_reduction *reduction = ms_reduction_of(run);
 
-    if (!MS_LEADS || !MS_FIRST)
+    if (!MS_LEADS || !MS_FIRST) // NOLINT(misc-redundant-expression): both are true on the cpu
         return;
     reduction->count = bytes >> collective->element_shift;
     reduction->type = collective->type;

@@ -77,7 +77,7 @@ MS_SHARED_CODE struct ms_tiling ms_tiling_of(const struct ms_attempt *attempt, u
     const unsigned warps = shares * (MS_BLOCK_THREADS / MS_WARP_THREADS);
     const unsigned warp = (share * MS_BLOCK_THREADS + ms_thread()) / MS_WARP_THREADS;
     const unsigned edges = ms_collective_has(attempt, MS_IS_PLAIN) ? 1 : ms_edge_count(attempt);
-    const unsigned rows = edges < warps ? edges : warps;
+    const unsigned rows = edges && edges < warps ? edges : warps;
     const struct ms_tiling tiling = {warp % rows, rows,
                                      warp / rows * MS_WARP_THREADS + ms_thread() % MS_WARP_THREADS,
                                      (warps - warp % rows + rows - 1) / rows * MS_WARP_THREADS};
