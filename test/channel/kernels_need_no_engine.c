@@ -43,12 +43,21 @@ struct operation {
     int request_count;
 };
 
+static void call_collective(const struct operation *operation, bool enqueue)
+{
+    OK(test_collective_call(operation->collective, enqueue ? TEST_ON_STREAM : TEST_BLOCKING, false,
+                            &operation->arguments, NULL));
+}
+
 static void enqueue(struct operation *operation)
 {
     if (operation->form != PERSISTENT) {
         operation->call(operation, true);
         return;
     }
+    /* On a busy host the ranks would seldom be close enough for their starts. */
+    if (operation->call == call_collective)
+        OK(MPIX_Barrier_enqueue(comms[PERSISTENT]));
     OK(MPIX_Startall_enqueue(operation->request_count, operation->requests));
     OK(MPIX_Waitall_enqueue(operation->request_count, operation->requests, MPI_STATUSES_IGNORE));
 }
@@ -98,12 +107,6 @@ static void free_requests(struct operation *operation)
 }
 
 /* ---- Collectives ---- */
-
-static void call_collective(const struct operation *operation, bool enqueue)
-{
-    OK(test_collective_call(operation->collective, enqueue ? TEST_ON_STREAM : TEST_BLOCKING, false,
-                            &operation->arguments, NULL));
-}
 
 static struct test_side side_of(char *buffer, int count, bool in_bytes)
 {

@@ -146,7 +146,7 @@ struct test_queue {
     bool plain;   /* comm knows nothing of the stream, so all work is waited for at once */
     bool adopted; /* the stream is somebody else's */
     char *arena;  /* host copies that enqueued work refers to, until the next test_sync() */
-    size_t arena_used;
+    size_t arena_bytes, arena_used;
 };
 
 /* A new stream, with a stream communicator over `parent` unless that is MPI_COMM_NULL. */

@@ -4,7 +4,7 @@
 
 #include "backend.h"
 
-#define ARENA_BYTES (16 * MIB)
+#define LEAST_ARENA_BYTES (16 * MIB)
 #define ALL_BITS (~(uint64_t)0)
 /* Leaves each of a word's two ints room to be multiplied. */
 #define LOW_BITS 0x0000ffff0000ffffu
@@ -105,12 +105,15 @@ static void launch(struct test_queue *q, struct test_job job)
 
 static unsigned char *reserve(struct test_queue *q, size_t bytes)
 {
-    if (!q->arena)
-        q->arena = test_alloc(TEST_PINNED, ARENA_BYTES);
+    bytes = (bytes + 63) / 64 * 64;
+    if (!q->arena) {
+        q->arena_bytes = bytes > LEAST_ARENA_BYTES ? bytes : LEAST_ARENA_BYTES;
+        q->arena = test_alloc(TEST_PINNED, q->arena_bytes);
+    }
 
     char *room = q->arena + q->arena_used;
-    q->arena_used += (bytes + 63) / 64 * 64;
-    CHECK(q->arena_used <= ARENA_BYTES);
+    q->arena_used += bytes;
+    CHECK(q->arena_used <= q->arena_bytes);
     return (unsigned char *)room;
 }
 
