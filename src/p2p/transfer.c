@@ -137,12 +137,15 @@ void ms_transfer_refresh(struct ms_transfer *transfer, const struct ms_place *pl
 {
     struct ms_transfer_spec *spec = &transfer->spec;
     bool is_captured = place && place->capture;
+    bool is_declared = spec->persistent || is_captured;
+    bool exports = spec->buffer.bytes > MS_EAGER_BYTES && !spec->snapshot;
 
-    if (spec->persistent || is_captured)
+    /* Short messages do not depend on the allocation, and asking CUDA about it is slow. */
+    if (is_declared && (exports || spec->buffer.view.pinned))
         ms_buffer_refresh(&spec->buffer, is_captured);
-    if (spec->buffer.bytes > MS_EAGER_BYTES && !spec->snapshot)
-        ms_export_buffer(&spec->buffer, spec->sends,
-                         spec->persistent || is_captured ? &transfer->exported : NULL, &spec->rkey);
+    if (exports)
+        ms_export_buffer(&spec->buffer, spec->sends, is_declared ? &transfer->exported : NULL,
+                         &spec->rkey);
 }
 
 void ms_transfer_enroll(struct ms_transfer *transfer)
