@@ -121,20 +121,6 @@ static struct test_side side_of(char *buffer, int count, bool in_bytes)
     return side;
 }
 
-/* Between time slices, a nonblocking start gives up before its peers' kernels get to run. */
-static bool ranks_take_turns(void)
-{
-    char answer[MPI_MAX_INFO_VAL + 1];
-    MPI_Info info;
-    int found;
-
-    OK(MPIX_Comm_describe(q->comm, MPI_PROC_NULL, &info));
-    OK(MPI_Info_get(info, "side_by_side", MPI_MAX_INFO_VAL, answer, &found));
-    OK(MPI_Info_free(&info));
-    CHECK(found);
-    return test_on_cuda && strcmp(answer, "false") == 0;
-}
-
 static void check_collective(enum form form, enum test_collective collective, int bytes)
 {
     bool in_bytes = collective == TEST_ALLTOALLW || collective == TEST_NEIGHBOR_ALLTOALLW;
@@ -250,7 +236,7 @@ int main(int argc, char **argv)
     in = test_alloc(is_mappable ? TEST_DEVICE : TEST_POOL, room);
     CHECK((expected = malloc(room)));
     write_input();
-    if (ranks_take_turns())
+    if (test_is_time_sliced(q)) /* a start gives up before its peers' kernels get to run */
         test_skip("needs MPS");
 
     for (int form = 0; form < FORMS; form++) {

@@ -6,6 +6,7 @@
 enum {
     PATIENCE_US = 80, /* more than any block's */
     GONE_US = 3000,
+    TIME_SLICED_ROUNDS = 8, /* in which every rank is late, by a whole slice */
     LONGEST = 400 * KIB
 };
 
@@ -55,10 +56,12 @@ static void exchange_all(int bytes, int round)
 int main(int argc, char **argv)
 {
     static const int lengths[] = {30 * KIB + 4, LONGEST};
-    const int rounds = (int)test_argument(argc, argv, 1, 16);
 
     test_init();
     q = test_queue_create(MPI_COMM_WORLD);
+    const int rounds =
+        test_is_time_sliced(q) ? TIME_SLICED_ROUNDS : (int)test_argument(argc, argv, 1, 16);
+
     for (enum test_kind kind = TEST_DEVICE; kind <= TEST_POOL; kind++) {
         out = test_alloc(kind, (size_t)test_size * LONGEST);
         in = test_alloc(kind, (size_t)test_size * LONGEST);

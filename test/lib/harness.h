@@ -162,6 +162,9 @@ MPIX_Stream test_stream_create(void *native);
 /* Runs `cases` with a stream communicator, then with a plain one. */
 void test_on_both_comms(void (*cases)(struct test_queue *q));
 
+/* Whether the ranks share a GPU without MPS. */
+bool test_is_time_sliced(const struct test_queue *q);
+
 /* Waits for the stream, and reports what the checks on any stream have found. */
 void test_sync(struct test_queue *q);
 /* Later work on `waiter` waits for earlier work on `signaller`: an event. */

@@ -81,6 +81,19 @@ void test_on_both_comms(void (*cases)(struct test_queue *q))
     test_context(NULL);
 }
 
+bool test_is_time_sliced(const struct test_queue *q)
+{
+    char answer[MPI_MAX_INFO_VAL + 1];
+    MPI_Info info;
+    int found;
+
+    OK(MPIX_Comm_describe(q->comm, MPI_PROC_NULL, &info));
+    OK(MPI_Info_get(info, "side_by_side", MPI_MAX_INFO_VAL, answer, &found));
+    OK(MPI_Info_free(&info));
+    CHECK(found);
+    return test_on_cuda && strcmp(answer, "false") == 0;
+}
+
 void test_sync(struct test_queue *q)
 {
     test_backend->sync(q);

@@ -87,6 +87,7 @@ static bool is_unmapped_after(void (*life)(char *field, long bytes))
     char *field = test_alloc(TEST_DEVICE, bytes += MIB);
 
     life(field, bytes);
+    test_barrier(); /* a rank sees its own mappings, for which its peer has waited */
     bool is = !is_mapped_anywhere(bytes);
     test_free(field);
     return is;
