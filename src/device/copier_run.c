@@ -262,7 +262,7 @@ static int run_by_driver(struct ms_copier *copier, void *queue)
     if (!device->has_kernels && device->has_failed_to_load)
         ms_fallback_note(MS_FALLBACK_NO_KERNELS, copier->copies[end].bytes,
                          "the library's kernels cannot be loaded, and MPISTREAM_LOG=info says why; "
-                         "if the GPU is full, leave 10 MiB of it free");
+                         "if the GPU is full, leave 12 MiB of it free");
     for (; !err && end < copier->count && ms_copy_device(&copier->copies[end]) == device; end++)
         err = copy_by_driver(device, queue, &copier->copies[end]);
     err = err ? err : device->ops->synchronize(device, queue);

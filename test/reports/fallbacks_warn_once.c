@@ -87,7 +87,7 @@ static const struct scene {
     {"chosen", do_all_well, NULL, {"TEST_GPUS=ab", "MPISTREAM_PEER_ACCESS=0"}, PLAIN, false},
     {"busy", do_all_well, NULL, {"TEST_BUS=oo"}, PLAIN, false},
     {"ipc", exchange, "IPC and PID namespaces", {"TEST_BUS=rr"}, PLAIN, true},
-    {"kernels", exchange, "leave 10 MiB", {"TEST_FULL=kk"}, PLAIN, true},
+    {"kernels", exchange, "leave 12 MiB", {"TEST_FULL=kk"}, PLAIN, true},
     {"device", exchange_pooled, "leave 128 MiB", {"TEST_FULL=dd"}, PLAIN, true},
     {"pinned", exchange, "pin less", {"TEST_FULL=pp", "MPISTREAM_BYPASS=0"}, PLAIN, true},
 };
