@@ -45,12 +45,13 @@ template <typename T> static void expect(const T *array, int count, double value
         require(host[i] == value, what);
 }
 
-/* Counts up from what the neighbour sent, so a late or lost message shows in the count. */
+/* Counts up from what the neighbours sent, so a late or lost message shows in the count. */
 static __global__ void update(double *u, double *edge, const double *halo, double *residual = NULL)
 {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
 
     edge[i] = u[i] = halo[i] + 1;
+    edge[n + i] = halo[n + i] + 1;
     if (residual && i == 0)
         *residual = u[0];
 }
@@ -79,15 +80,20 @@ static void enqueue_steps(double *u, double *edge, double *halo, double *residua
 
     for (int step = 0; step < steps; step++) {      /* the host waits for nothing in this loop */
         update<<<grid, block, 0, cuda_stream>>>(u, edge, halo, residual);
-        MPIX_Sendrecv_enqueue(edge, n, MPI_DOUBLE, up, 0, halo, n, MPI_DOUBLE, down, 0, comm,
-                              MPI_STATUS_IGNORE);
+        MPIX_Stream_group_start(stream);            /* one launch for all four */
+        MPIX_Recv_enqueue(halo, n, MPI_DOUBLE, down, 0, comm, MPI_STATUS_IGNORE);
+        MPIX_Recv_enqueue(halo + n, n, MPI_DOUBLE, up, 1, comm, MPI_STATUS_IGNORE);
+        MPIX_Send_enqueue(edge, n, MPI_DOUBLE, up, 0, comm);
+        MPIX_Send_enqueue(edge + n, n, MPI_DOUBLE, down, 1, comm);
+        MPIX_Stream_group_end(stream);
         MPIX_Allreduce_enqueue(MPI_IN_PLACE, residual, 1, MPI_DOUBLE, MPI_SUM, comm);
     }
     MPIX_Stream_synchronize(stream);
     // clang-format on
     MPI_Info_free(&info);
 
-    expect(halo, n, steps, "the enqueued exchange is wrong");
+    expect(halo, n, steps, "the enqueued exchange upward is wrong");
+    expect(halo + n, n, steps, "the enqueued exchange downward is wrong");
     expect(residual, 1, steps * size, "the enqueued sum is wrong");
 }
 
@@ -145,7 +151,7 @@ int main(int argc, char **argv)
     check(cudaSetDevice(rank % gpus));
     check(cudaStreamCreateWithFlags(&cuda_stream, cudaStreamNonBlocking));
 
-    double *u = zeros<double>(n), *edge = zeros<double>(n), *halo = zeros<double>(n);
+    double *u = zeros<double>(n), *edge = zeros<double>(2 * n), *halo = zeros<double>(2 * n);
     enqueue_steps(u, edge, halo, zeros<double>(1));
     replay_steps(u, edge, halo);
     put_edge(zeros<float>(n), zeros<float>(n), comm, cuda_stream);
