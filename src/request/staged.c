@@ -129,7 +129,7 @@ static int progress(struct ms_request *const *requests, size_t count, struct ms_
     for (size_t i = 0; i < count && !err; i++)
         if (staged_of(requests[i]))
             err = ms_staged_poll(requests[i]->staged, &copier);
-    err = ms_copier_flush(&copier, err);
+    err = ms_must_have_memory(ms_copier_flush(&copier, err));
     for (size_t i = 0; i < count; i++)
         if (staged_of(requests[i]))
             requests[i]->staged->done = requests[i]->staged->finished;

@@ -112,6 +112,14 @@ static enum vote own_vote(const struct ms_win_spec *spec, const struct ms_comm *
     return win->memory.view.device ? FOR_DIRECT : FOR_THE_MPI;
 }
 
+static bool has_vote(const struct ms_win_spec *spec, const struct ms_comm *parent)
+{
+    const struct ms_bypass_comm *bypass = ms_bypass_of(parent);
+
+    return spec->flavor != MPI_WIN_FLAVOR_SHARED &&
+           (ms_comm_is_full(parent) || (bypass && bypass->group.is_whole) || is_hinted(spec));
+}
+
 static int hold_vote(MPI_Comm comm, int err, int *vote)
 {
     MPI_Request request;
@@ -148,13 +156,13 @@ static int make_mirrored(const struct ms_win_spec *spec, struct ms_win *win)
     win->model = MPI_WIN_SEPARATE;
     if (spec->flavor == MPI_WIN_FLAVOR_CREATE) {
         if ((err = ms_mirror_create(&win->memory, NULL, &win->mirror)))
-            return err;
+            return has_vote(spec, ms_comm_find(spec->comm)) ? ms_must_have_memory(err) : err;
         on_host.base = win->mirror->public;
         return spec->forward(&on_host);
     }
     on_host.baseptr = &public;
     err = spec->forward(&on_host);
-    return err ? err : ms_mirror_create(&win->memory, public, &win->mirror);
+    return err ? err : ms_must_have_memory(ms_mirror_create(&win->memory, public, &win->mirror));
 }
 
 /* The MPI gets host memory, whatever the program asserts. */
@@ -183,14 +191,6 @@ static bool is_valid(const struct ms_win_spec *spec)
     return spec->comm != MPI_COMM_NULL && spec->handle && spec->size >= 0 && spec->disp_unit > 0 &&
            (spec->flavor != MPI_WIN_FLAVOR_ALLOCATE || spec->baseptr) &&
            !PMPI_Comm_test_inter(spec->comm, &inter) && !inter;
-}
-
-static bool has_vote(const struct ms_win_spec *spec, const struct ms_comm *parent)
-{
-    const struct ms_bypass_comm *bypass = ms_bypass_of(parent);
-
-    return spec->flavor != MPI_WIN_FLAVOR_SHARED &&
-           (ms_comm_is_full(parent) || (bypass && bypass->group.is_whole) || is_hinted(spec));
 }
 
 bool ms_win_is_ours(const struct ms_win_spec *spec)
@@ -252,7 +252,7 @@ static int free_listed(struct ms_win *win, MPI_Win *handle)
     if (win->mirror)
         ms_summary_add("MPI_Win_free", MS_CALLS, 1);
     if (!win->owns_memory)
-        err = ms_mirror_reconcile(win->mirror, "MPI_Win_free", false);
+        err = ms_must_have_memory(ms_mirror_reconcile(win->mirror, "MPI_Win_free", false));
     ms_win_close(win);
     return ms_raise(MPI_COMM_WORLD, err);
 }

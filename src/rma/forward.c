@@ -114,7 +114,7 @@ static int run(struct ms_staged *staged, struct ms_win *win)
     err = ms_staged_finish(staged, MPI_SUCCESS, MPI_STATUS_IGNORE);
     if (!err && ms_verb_has(call->verb, MS_REFRESHES) &&
         (call->verb != MS_WIN_TEST || ms_ints_get(call->flag, 0)))
-        err = ms_mirror_reconcile(win->mirror, call->name, false);
+        err = ms_must_have_memory(ms_mirror_reconcile(win->mirror, call->name, false));
     pthread_mutex_unlock(&win->lock);
     return err;
 }

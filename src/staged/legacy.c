@@ -85,7 +85,7 @@ int ms_staged_finish(struct ms_staged *staged, int code, MPI_Status *status)
 
     staged->code = code;
     int err = ms_copier_flush(&copier, ms_staged_copy_out(staged, &copier, NULL));
-    return err ? err : ms_staged_result(staged, status);
+    return err ? ms_must_have_memory(err) : ms_staged_result(staged, status);
 }
 
 int ms_staged_restart(struct ms_staged *staged, struct ms_copier *copier)

@@ -81,7 +81,8 @@ int ms_staged_partition_arrived(struct ms_staged *staged, bool active, int parti
                   : PMPI_Parrived(staged->inner, partition, flag);
     if (err || !*flag || !active || staged->finished || staged->arrived[partition])
         return err;
-    staged->arrived[partition] = true;
-    return copy_now(staged, partition, 1);
+    err = copy_now(staged, partition, 1);
+    staged->arrived[partition] = !err;
+    return err;
 }
 #endif

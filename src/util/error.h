@@ -64,6 +64,14 @@ static inline void ms_must(int err)
         ms_error_abort(err);
 }
 
+/* Where peers have seen the call. MPI_ERR_NO_MEM would tell the program to make it again. */
+static inline int ms_must_have_memory(int err)
+{
+    if (err == MPI_ERR_NO_MEM)
+        ms_error_abort(err);
+    return err;
+}
+
 /* Returns a failure that we described to the program, past any handler. */
 int ms_error_return(int code);
 

@@ -3,11 +3,16 @@
 fault_tests = \
 	test/faults/allocations_may_fail \
 	test/faults/killed_rank_ends_job \
+	test/faults/late_failures_end_job \
 	test/faults/limits_are_refused \
 	test/faults/profile_counts_operations \
 	test/faults/retries_keep_ranks_in_step
 test_faults_allocations_may_fail_SOURCES = \
 	test/faults/allocations_may_fail.c \
+	test/faults/failing_memory.c \
+	test/faults/failing_memory.h
+test_faults_late_failures_end_job_SOURCES = \
+	test/faults/late_failures_end_job.c \
 	test/faults/failing_memory.c \
 	test/faults/failing_memory.h
 test_faults_retries_keep_ranks_in_step_SOURCES = \
