@@ -29,7 +29,7 @@ enum {
     NS_PER_TICK = 16
 };
 
-/* Every access is sequentially consistent, which leaves nothing for a fence to do. */
+/* Accesses are sequentially consistent, but for the stores of pairs, of which data has many. */
 static inline uint64_t ms_peek(const uint64_t *word)
 {
     return __atomic_load_n((uint64_t *)ms_guarded_open((uintptr_t)word), __ATOMIC_SEQ_CST);
@@ -48,7 +48,10 @@ static inline void ms_poke(uint64_t *word, uint64_t value)
 
 static inline void ms_fence(bool beyond_device)
 {
+    static _Thread_local int word; /* TSan knows no fences */
+
     (void)beyond_device;
+    __atomic_fetch_add(&word, 0, __ATOMIC_SEQ_CST);
 }
 
 static inline uint32_t ms_add(uint32_t *in_run, uint32_t amount)
@@ -64,8 +67,10 @@ static inline void ms_peek_two(const void *words, uint64_t *first, uint64_t *sec
 
 static inline void ms_poke_two(void *words, uint64_t first, uint64_t second)
 {
-    ms_poke(words, first);
-    ms_poke((uint64_t *)words + 1, second);
+    uint64_t *at = (uint64_t *)ms_guarded_open((uintptr_t)words);
+
+    __atomic_store_n(at, first, __ATOMIC_RELEASE);
+    __atomic_store_n(at + 1, second, __ATOMIC_RELEASE);
 }
 
 static inline void ms_ring(const struct ms_doorbell_view *doorbell, uint32_t state)
@@ -208,18 +213,37 @@ static void access_vector(const struct ms_attempt_part *part, uint32_t index, bo
     ms_cpu_run_move(&move, NULL);
 }
 
+/* NULL unless the vector is whole and contiguous. Others need a move, which costs far more. */
+static inline char *find_vector(const struct ms_attempt_part *part, uint32_t index)
+{
+    const uint64_t first = (uint64_t)index * MS_VECTOR_BYTES;
+
+    return part->source.layout || first + MS_VECTOR_BYTES > part->bytes
+               ? NULL
+               : ms_guarded_open(part->source.at + first);
+}
+
 static inline struct ms_vector ms_load_vector(const struct ms_attempt_part *part, uint32_t index)
 {
+    const char *at = find_vector(part, index);
     struct ms_vector vector = {{0}};
 
-    access_vector(part, index, false, &vector);
+    if (at)
+        memcpy(&vector, at, sizeof vector);
+    else
+        access_vector(part, index, false, &vector);
     return vector;
 }
 
 static inline void ms_store_vector(const struct ms_attempt_part *part, uint32_t index,
                                    struct ms_vector vector)
 {
-    access_vector(part, index, true, &vector);
+    char *at = find_vector(part, index);
+
+    if (at)
+        memcpy(at, &vector, sizeof vector);
+    else
+        access_vector(part, index, true, &vector);
 }
 
 /* A reduction begins with its last source. */
