@@ -61,8 +61,10 @@ static inline uint32_t ms_add(uint32_t *in_run, uint32_t amount)
 
 static inline void ms_peek_two(const void *words, uint64_t *first, uint64_t *second)
 {
-    *first = ms_peek(words);
-    *second = ms_peek((const uint64_t *)words + 1);
+    const uint64_t *at = (const uint64_t *)ms_guarded_open((uintptr_t)words);
+
+    *first = __atomic_load_n(at, __ATOMIC_SEQ_CST);
+    *second = __atomic_load_n(at + 1, __ATOMIC_SEQ_CST);
 }
 
 static inline void ms_poke_two(void *words, uint64_t first, uint64_t second)
@@ -200,17 +202,20 @@ static inline unsigned ms_lowest_bit(uint64_t bits)
     return (unsigned)__builtin_ctzll(bits);
 }
 
-static void access_vector(const struct ms_attempt_part *part, uint32_t index, bool stores,
-                          struct ms_vector *vector)
+/* The vector is passed and returned by value, so that the callers can keep theirs in registers. */
+__attribute__((noinline)) static struct ms_vector move_vector(const struct ms_attempt_part *part,
+                                                              uint32_t index, bool stores,
+                                                              struct ms_vector vector)
 {
     const uint32_t first = index * MS_VECTOR_BYTES;
     const struct ms_chunk chunk = {first, MS_MIN(part->bytes - first, MS_VECTOR_BYTES)};
-    const struct ms_source ends[] = {ms_in_buffer(part, chunk), ms_plain((char *)vector)};
+    const struct ms_source ends[] = {ms_in_buffer(part, chunk), ms_plain((char *)&vector)};
     struct ms_move move;
 
     ms_describe_move(&move, ends[stores ? 0 : 1], ends[stores ? 1 : 0], chunk.bytes);
     move.skip = part->source.layout ? first : 0;
     ms_cpu_run_move(&move, NULL);
+    return vector;
 }
 
 /* NULL unless the vector is whole and contiguous. Others need a move, which costs far more. */
@@ -228,10 +233,9 @@ static inline struct ms_vector ms_load_vector(const struct ms_attempt_part *part
     const char *at = find_vector(part, index);
     struct ms_vector vector = {{0}};
 
-    if (at)
-        memcpy(&vector, at, sizeof vector);
-    else
-        access_vector(part, index, false, &vector);
+    if (!at)
+        return move_vector(part, index, false, vector);
+    memcpy(&vector, at, sizeof vector);
     return vector;
 }
 
@@ -243,7 +247,7 @@ static inline void ms_store_vector(const struct ms_attempt_part *part, uint32_t 
     if (at)
         memcpy(at, &vector, sizeof vector);
     else
-        access_vector(part, index, true, &vector);
+        move_vector(part, index, true, vector);
 }
 
 /* A reduction begins with its last source. */
