@@ -66,37 +66,37 @@ MS_SHARED_CODE struct ms_cells ms_poll_edge(const struct ms_attempt *attempt,
  * be in plain_kernel.h. ---- */
 
 /* A thread's vectors: the same ones of every so many edges. */
-struct ms_tiling {
+struct ms_grid_stride {
     unsigned edge, edge_step;
     uint32_t index, step;
 };
 
-MS_SHARED_CODE struct ms_tiling ms_tiling_of(const struct ms_attempt *attempt, unsigned share,
-                                             unsigned shares)
+MS_SHARED_CODE struct ms_grid_stride ms_grid_stride_of(const struct ms_attempt *attempt,
+                                                       unsigned share, unsigned shares)
 {
     const unsigned warps = shares * (MS_BLOCK_THREADS / MS_WARP_THREADS);
     const unsigned warp = (share * MS_BLOCK_THREADS + ms_thread()) / MS_WARP_THREADS;
     const unsigned edges = ms_collective_has(attempt, MS_IS_PLAIN) ? 1 : ms_edge_count(attempt);
     const unsigned rows = edges && edges < warps ? edges : warps;
-    const struct ms_tiling tiling = {warp % rows, rows,
-                                     warp / rows * MS_WARP_THREADS + ms_thread() % MS_WARP_THREADS,
-                                     (warps - warp % rows + rows - 1) / rows * MS_WARP_THREADS};
+    const struct ms_grid_stride stride = {
+        warp % rows, rows, warp / rows * MS_WARP_THREADS + ms_thread() % MS_WARP_THREADS,
+        (warps - warp % rows + rows - 1) / rows * MS_WARP_THREADS};
 
-    return tiling;
+    return stride;
 }
 
 MS_SHARED_CODE void ms_push_edges(const struct ms_attempt *attempt, const struct ms_run *run,
                                   uint64_t decision)
 {
-    const struct ms_tiling tiling = ms_tiling_of(attempt, ms_block(), ms_blocks());
+    const struct ms_grid_stride stride = ms_grid_stride_of(attempt, ms_block(), ms_blocks());
 
     MS_ROLLED
-    for (unsigned edge = tiling.edge; edge < ms_edge_count(attempt); edge += tiling.edge_step) {
+    for (unsigned edge = stride.edge; edge < ms_edge_count(attempt); edge += stride.edge_step) {
         const struct ms_attempt_part *send = &run->parts[ms_send_of(edge)];
         const uint32_t count = send->peer == attempt->rank ? 0 : ms_vectors_of(attempt, send);
 
         MS_ROLLED
-        for (uint32_t i = tiling.index; i < count; i += tiling.step)
+        for (uint32_t i = stride.index; i < count; i += stride.step)
             ms_push(attempt, run, decision, send, i, ms_load_vector(send, i));
     }
 }
@@ -104,14 +104,14 @@ MS_SHARED_CODE void ms_push_edges(const struct ms_attempt *attempt, const struct
 MS_SHARED_CODE void ms_take_edges(const struct ms_attempt *attempt, const struct ms_run *run,
                                   uint64_t decision, unsigned share, unsigned shares)
 {
-    const struct ms_tiling tiling = ms_tiling_of(attempt, share, shares);
+    const struct ms_grid_stride stride = ms_grid_stride_of(attempt, share, shares);
 
     MS_ROLLED
-    for (unsigned edge = tiling.edge; edge < ms_edge_count(attempt); edge += tiling.edge_step) {
+    for (unsigned edge = stride.edge; edge < ms_edge_count(attempt); edge += stride.edge_step) {
         const struct ms_attempt_part *receive = &run->parts[ms_receive_of(edge)];
 
         MS_ROLLED
-        for (uint32_t i = tiling.index; i < ms_vectors_of(attempt, receive); i += tiling.step) {
+        for (uint32_t i = stride.index; i < ms_vectors_of(attempt, receive); i += stride.step) {
             struct ms_cells read;
             for (bool has_come = false; !has_come; ms_pause(has_come)) {
                 read = ms_poll_edge(attempt, run, decision, edge, i);
