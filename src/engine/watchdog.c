@@ -104,7 +104,6 @@ static struct report look_at_gates(void)
             inspect(MS_CONTAINER(link, struct ms_gate_queue, link)->gates.first, &report);
     if (ms_engine.ticketed.first)
         inspect(ms_engine.ticketed.first, &report);
-    ms_registration_expire();
     ms_engine_unlock();
 
     if (report.stalled && report.suspect->ops != &ms_backend_cpu)
@@ -133,18 +132,12 @@ static void look_at_program(void)
     ms_self->inbox->is_busy = !waits || threads == MS_MARKS_ADVANCE;
 }
 
-/* Our registrations keep the neighbours' mappings in use. An idle one goes at its second expiry. */
-static void end_registrations(void)
+static void expire_registrations(uint64_t now)
 {
-    static uint64_t seen_to;
-    uint64_t ended_at = ms_exports_over_limit().ended_at;
-
-    if (ended_at <= seen_to)
+    if (!ms_home)
         return;
-    seen_to = ended_at;
     ms_engine_lock();
-    ms_registration_expire();
-    ms_registration_expire();
+    ms_registration_expire(now);
     ms_engine_unlock();
 }
 
@@ -167,7 +160,7 @@ static void patrol(struct ms_job *job)
     ms_ipc_close_revoked_vmm();
     if (ms_engine.captured) /* a program that only launches graphs makes no more calls */
         ms_reach_explore(false);
-    end_registrations();
+    expire_registrations(now);
 
     retry_ns = ms_sweep() ? TICK_NS : MS_MIN(2 * retry_ns, TICK_NS);
     patrols_ended++;

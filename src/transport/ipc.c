@@ -14,7 +14,7 @@
 #include "util/map.h"
 #include "util/memory.h"
 
-static const uint64_t longest_idle_ns = 5000000000, before_trim_ns = 1000000000;
+static const uint64_t before_trim_ns = 1000000000;
 static const uint64_t first_retry_ns = 1000000000, last_retry_ns = 64000000000;
 
 struct ms_mapping {
@@ -42,14 +42,18 @@ static uint64_t key_of(const struct ms_endpoint *owner, const struct ms_rkey *rk
     return ms_mix(ms_mix(owner->id + version, rkey->id), (uintptr_t)device);
 }
 
+/* The owner may not have noticed that its memory is gone, and has to end its registrations. */
 static void mark_stale(const struct ms_endpoint *owner, uint64_t base, uint64_t end)
 {
     MS_EACH(link, &mappings) {
         struct ms_mapping *old = MS_CONTAINER(link, struct ms_mapping, link);
-        if (old->owner == owner && old->base < end && base < old->base + old->size)
-            old->stale = true;
+        if (old->owner != owner || old->base >= end || base >= old->base + old->size)
+            continue;
+        old->stale = true;
+        if (old->control)
+            old->control->is_revoked = true;
     }
-    ms_self->inbox->has_stale_mappings = true;
+    ms_self->inbox->has_stale_mappings = owner->inbox->has_stale_mappings = true;
 }
 
 /* CUDA refuses to map pages again that an older mapping has. */
@@ -181,6 +185,12 @@ void ms_ipc_release(struct ms_mapping *mapping)
         ms_self->inbox->has_stale_mappings = true;
 }
 
+bool ms_ipc_is_wanted_back(const struct ms_endpoint *owner, const struct ms_export_control *control,
+                           uint64_t idle_ns)
+{
+    return control ? control->is_revoked : owner->inbox->will_trim && idle_ns > before_trim_ns;
+}
+
 static bool is_stale(struct ms_mapping *mapping, const struct ms_device *device, bool with_idle,
                      uint64_t now)
 {
@@ -191,11 +201,9 @@ static bool is_stale(struct ms_mapping *mapping, const struct ms_device *device,
     mapping->touched = false;
 
     uint64_t idle_ns = now - mapping->idle_since;
-    bool is_revoked = mapping->control
-                          ? mapping->control->is_revoked
-                          : mapping->owner->inbox->will_trim && idle_ns > before_trim_ns;
     return !mapping->users &&
-           (mapping->stale || is_revoked || (with_idle && idle_ns > longest_idle_ns));
+           (mapping->stale || ms_ipc_is_wanted_back(mapping->owner, mapping->control, idle_ns) ||
+            (with_idle && idle_ns > MS_IPC_LONGEST_IDLE_NS));
 }
 
 bool ms_ipc_has_stale(const struct ms_device *device, bool with_idle)

@@ -5,6 +5,8 @@
 #include "device/buffer.h"
 #include "transport/endpoint.h"
 
+#define MS_IPC_LONGEST_IDLE_NS UINT64_C(5000000000) /* after which any mapping is closed */
+
 struct ms_mapping;
 
 /* Gives a view of an rkey for the kernels of device, or if that is NULL, of a device of the right
@@ -18,6 +20,11 @@ bool ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms
 
 /* Takes NULL too. */
 void ms_ipc_release(struct ms_mapping *mapping);
+
+/* Whether the owner needs a mapping closed that has been idle for so long. control is NULL for the
+ * memory of its library. */
+bool ms_ipc_is_wanted_back(const struct ms_endpoint *owner, const struct ms_export_control *control,
+                           uint64_t idle_ns);
 
 /* Whether there are mappings on the device that are revoked, in the way of others, or if those
  * count, long idle. */

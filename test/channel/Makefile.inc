@@ -11,6 +11,7 @@ harness_tests += \
 	test/channel/late_ranks_miss_nothing \
 	test/channel/legacy_calls_take_kernels \
 	test/channel/memory_is_bounded \
+	test/channel/slow_steps_take_kernels \
 	test/channel/waiting_kernel_is_seen
 
 freeze_sources = test/channel/freeze.c test/channel/freeze.h

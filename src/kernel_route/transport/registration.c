@@ -13,7 +13,8 @@
 #include "util/worker.h"
 
 enum {
-    REGISTRATIONS = 1 << 13
+    REGISTRATIONS = 1 << 13,
+    RETRY_NS = 100000000 /* for which a refusal stands */
 };
 
 /* "to" is the registration's number, "from" the sending process, and "context" the peer's mapping.
@@ -41,7 +42,8 @@ struct registration {
     atomic_int holders;
     _Atomic enum state state; /* the engine changes it */
     uint16_t number;
-    bool was_taken; /* since the last ms_registration_expire() */
+    bool was_taken; /* since the last look at idle_since */
+    uint64_t idle_since;
 };
 
 _Atomic(struct ms_device *) ms_home;
@@ -173,25 +175,48 @@ static void withdraw_if_remapped(struct registration *registration)
     ms_worker_submit(job);
 }
 
-void ms_registration_expire(void)
+/* Whether the peer would close its mapping now, but for the registration. */
+static bool is_wanted_back(const struct registration *registration, uint64_t idle_ns)
+{
+    const struct ms_export_control *control =
+        ms_endpoint_export_control(ms_self, &registration->rkey);
+
+    return ms_ipc_is_wanted_back(ms_self, control, idle_ns) || idle_ns > MS_IPC_LONGEST_IDLE_NS;
+}
+
+static bool has_expired(struct registration *registration, uint64_t now)
+{
+    if (registration->was_taken || registration->holders)
+        registration->idle_since = now;
+    registration->was_taken = false;
+
+    const uint64_t idle_ns = now - registration->idle_since;
+    if (registration->holders || registration->state == ASKED)
+        return false;
+    return registration->state == GRANTED ? is_wanted_back(registration, idle_ns)
+                                          : idle_ns > RETRY_NS;
+}
+
+static void end(struct registration *registration)
+{
+    if (registration->mapping)
+        tell(registration->peer,
+             (struct ms_envelope){.kind = END, .context = registration->mapping}, NULL);
+    ms_registration_table[registration->number] = 0;
+    by_number[registration->number] = NULL;
+    free(ms_map_remove(&by_key, registration->key));
+}
+
+void ms_registration_expire(uint64_t now)
 {
     ms_lock(&lock);
     for (size_t number = 1; number < REGISTRATIONS && by_key.count; number++) {
         struct registration *registration = by_number[number];
-        if (registration)
-            withdraw_if_remapped(registration);
-        if (!registration || registration->holders || registration->state == ASKED)
+        if (!registration)
             continue;
-        if (registration->was_taken) {
-            registration->was_taken = false;
-            continue;
-        }
-        if (registration->mapping)
-            tell(registration->peer,
-                 (struct ms_envelope){.kind = END, .context = registration->mapping}, NULL);
-        ms_registration_table[number] = 0;
-        by_number[number] = NULL;
-        free(ms_map_remove(&by_key, registration->key));
+        withdraw_if_remapped(registration);
+        if (has_expired(registration, now))
+            end(registration);
     }
     ms_unlock(&lock);
 }

@@ -1,9 +1,8 @@
 /* Registrations: a peer keeps one of our allocations mapped, and our kernels know at what address.
  *
  * So a kernel can offer a buffer by an address that the peer's kernel uses as it is. The engine
- * asks for a registration when an attempt has declined, and ends it once no gate has held it for a
- * while.
- */
+ * asks for a registration when an attempt has declined. One that no gate holds lasts as long as the
+ * peer's mapping would without it. */
 #ifndef MS_KERNEL_ROUTE_TRANSPORT_REGISTRATION_H
 #define MS_KERNEL_ROUTE_TRANSPORT_REGISTRATION_H
 
@@ -33,10 +32,9 @@ uint16_t ms_registration_take(struct ms_endpoint *peer, const struct ms_rkey *rk
                               struct ms_registrations *registrations);
 void ms_registrations_release(struct ms_registrations *registrations);
 
-/* With the engine's lock. ms_registration_expire() ends those that have been idle since its last
- * call. */
+/* With the engine's lock. The second is for the watchdog. */
 void ms_registrations_ask(const struct ms_registrations *registrations);
-void ms_registration_expire(void);
+void ms_registration_expire(uint64_t now);
 ms_deliver_fn ms_registration_deliver;
 
 void ms_registration_close(void);
