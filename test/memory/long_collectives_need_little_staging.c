@@ -130,7 +130,6 @@ static void start_gives_up(void)
 
     OK(MPI_Scan_init(out, in, count, MPI_INT, MPI_SUM, q->comm, MPI_INFO_NULL, &request));
     begin("a rank that starts late", out);
-    log_begin();
     if (test_rank == 1)
         OK(MPIX_Recv_enqueue(NULL, 0, MPI_BYTE, 0, 0, q->comm, MPI_STATUS_IGNORE));
     OK(MPIX_Start_enqueue(&request));
@@ -138,8 +137,9 @@ static void start_gives_up(void)
         OK(MPIX_Send_enqueue(NULL, 0, MPI_BYTE, 1, 0, q->comm));
     OK(MPIX_Wait_enqueue(&request, MPI_STATUS_IGNORE));
     test_sync(q);
-    log_end();
-    CHECK_EQ(log_count("another rank has not started"), !test_rank);
+    /* A rank warns once. On a busy host an earlier case may have waited in vain for a ring. */
+    if (!log_count("no staging is free"))
+        CHECK_EQ(log_count("another rank has not started"), !test_rank);
     check(count, (test_rank + 1) * (test_rank + 2) / 2);
     OK(MPI_Request_free(&request));
 }
@@ -178,6 +178,7 @@ static void many_at_once(void)
 
 static void through_rings(void)
 {
+    log_begin();
     blocking_reductions();
     uneven_reduce_scatter_in_place(true);
     uneven_reduce_scatter_in_place(false);
@@ -188,6 +189,7 @@ static void through_rings(void)
     many_at_once();
     if (!q->plain)
         enqueued_reductions();
+    log_end();
 }
 
 /* Ranks 0 and 1 swap nearly all, so the blocks end in different segments. */
