@@ -211,9 +211,14 @@ libmpistream_la_SOURCES = \
 	src/kernel_route/channel/channel.h \
 	src/kernel_route/channel/parts.c \
 	src/kernel_route/channel/parts.h \
+	src/kernel_route/channel/ring.c \
+	src/kernel_route/channel/ring.h \
 	src/kernel_route/coll/attempt.c \
 	src/kernel_route/coll/edges.c \
 	src/kernel_route/coll/edges.h \
+	src/kernel_route/coll/moves.c \
+	src/kernel_route/coll/reductions.c \
+	src/kernel_route/coll/writer.h \
 	src/kernel_route/device/attempt.h \
 	src/kernel_route/device/attempt_kernel.h \
 	src/kernel_route/device/cells.h \
@@ -330,6 +335,8 @@ libmpistream_la_SOURCES = \
 	src/transport/export.h \
 	src/transport/fabric.c \
 	src/transport/fabric.h \
+	src/transport/interconnect.c \
+	src/transport/interconnect.h \
 	src/transport/ipc.c \
 	src/transport/ipc.h \
 	src/transport/obstacle.c \

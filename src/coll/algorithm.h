@@ -61,6 +61,17 @@ const struct ms_choice *ms_select_for_team(int ranks, size_t bytes, bool widens)
 /* The most that the kernels of so many ranks push to each other in one shot. */
 size_t ms_select_one_shot_bytes(int ranks);
 
+/* How the kernels of a node's ranks move what is longer than that. */
+struct ms_link_policy {
+    bool spares_root;  /* the other ranks share the work of a broadcast or a reduction to a root */
+    bool avoids_reads; /* what would be read from a peer is pushed through the rings... */
+    bool avoids_peers; /* ...and so is all else, since some of those are in host memory */
+    unsigned blocks;   /* that fill the links, or 0 for the whole GPU */
+};
+
+const struct ms_link_policy *ms_select_link_policy(const struct ms_group *group,
+                                                   const struct ms_device *device);
+
 /* The rank of a member. Indices go round. */
 static inline int ms_team_rank(struct ms_team team, long index)
 {

@@ -243,11 +243,12 @@ static void build_exchange(struct ms_schedule *schedule)
     }
     ms_schedule_fence(schedule);
 
-    for (size_t i = 0; i < plan->receive_count; i++)
-        add_message(schedule, step_for(schedule, &plan->receives[i]));
-
-    /* Each rank starts with another peer, except where repeated edges have to stay in order. */
+    /* Each rank starts with another peer, so that all links work at once; except where repeated
+     * edges have to stay in order. */
     size_t turn = ms_verb_has(plan->verb, MS_NEIGHBORLY) ? 0 : (size_t)group->rank + 1;
+    for (size_t i = 0; i < plan->receive_count; i++)
+        add_message(schedule,
+                    step_for(schedule, &plan->receives[(i + turn) % plan->receive_count]));
     for (size_t i = 0; i < plan->send_count; i++)
         add_message(schedule, sends[(i + turn) % plan->send_count]);
 }

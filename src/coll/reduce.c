@@ -28,7 +28,8 @@ struct ms_view ms_reduce_scratch(struct ms_schedule *schedule, size_t bytes, boo
 
 struct ms_range ms_reduce_share(const struct ms_plan *plan, size_t bytes, int owners, int index)
 {
-    size_t grain = SHARE_GRAIN * plan->reducer.layout->size;
+    const struct ms_layout *element = plan->reducer.layout; /* NULL in a broadcast */
+    size_t grain = SHARE_GRAIN * (element ? element->size : 1);
     size_t each = ((bytes - 1) / (size_t)owners / grain + 1) * grain;
     size_t first = MS_MIN(each * (size_t)index, bytes);
 

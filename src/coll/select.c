@@ -174,3 +174,17 @@ size_t ms_select_one_shot_bytes(int ranks)
 
     return (size_t)kib_by_ranks[ranks] << 10;
 }
+
+/* test/simulator/links_are_well_used.c times these on a model of each. */
+const struct ms_link_policy *ms_select_link_policy(const struct ms_group *group,
+                                                   const struct ms_device *device)
+{
+    static const struct ms_link_policy by_interconnect[MS_INTERCONNECTS] = {
+        [MS_SAME_GPU] = {0},
+        [MS_NVLINK] = {.spares_root = true, .blocks = 64},
+        [MS_PCIE] = {.spares_root = true, .avoids_reads = true, .blocks = 32},
+        [MS_ACROSS_SOCKETS] = {
+            .spares_root = true, .avoids_reads = true, .avoids_peers = true, .blocks = 32}};
+
+    return &by_interconnect[ms_group_interconnect(group, device)];
+}

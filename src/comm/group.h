@@ -3,6 +3,7 @@
 #define MS_COMM_GROUP_H
 
 #include "transport/fabric.h"
+#include "transport/interconnect.h"
 
 struct ms_group {
     atomic_int refs;
@@ -27,6 +28,10 @@ int ms_group_create_from(struct ms_fabric *fabric, const int *ranks, int size,
 
 struct ms_group *ms_group_retain(struct ms_group *group);
 void ms_group_release(struct ms_group *group);
+
+/* The slowest between any two of the ranks on this node. */
+enum ms_interconnect ms_group_interconnect(const struct ms_group *group,
+                                           const struct ms_device *device);
 
 /* The same for the ranks of one node. */
 static inline int ms_group_node(const struct ms_group *group, int rank)

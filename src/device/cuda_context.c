@@ -11,12 +11,43 @@
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/settings.h"
+#include "util/topology.h"
 
 /* CU_DEVICE_ATTRIBUTE_MPS_ENABLED, which toolkits before 12.3 do not name. */
 enum {
     ATTRIBUTE_MPS_ENABLED = 133,
     BLOCKS_PER_SM = 3
 };
+
+static uint32_t pci_id(CUdevice gpu)
+{
+    return (uint32_t)ms_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID) << 16 |
+           (uint32_t)ms_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) << 8 |
+           (uint32_t)ms_cuda_attribute(gpu, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID);
+}
+
+/* Only NVLink carries all of CUDA's atomics. */
+static bool lacks_nvlink(CUdevice from, CUdevice to)
+{
+    int has_atomics = 0;
+
+    return !ms_cu.cuDeviceGetP2PAttribute(
+               &has_atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, from, to) &&
+           !has_atomics;
+}
+
+static void locate(struct ms_cuda_device *device)
+{
+    struct ms_gpu_topology *topology = &device->base.topology;
+    int count = 0;
+
+    topology->id = pci_id(device->ordinal);
+    topology->socket = ms_topology_socket(device->base.address) + 1;
+    ms_cu.cuDeviceGetCount(&count);
+    for (CUdevice other = 0; other < MS_MIN(count, MS_MOST_GPUS); other++)
+        if (other != device->ordinal && lacks_nvlink(device->ordinal, other))
+            topology->pcie_peers[topology->pcie_peer_count++] = pci_id(other);
+}
 
 static void describe(struct ms_cuda_device *device)
 {
@@ -33,6 +64,7 @@ static void describe(struct ms_cuda_device *device)
              (unsigned)ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID) & 0xfffff,
              (unsigned)ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID) & 0xff,
              (unsigned)ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID) & 0xff);
+    locate(device);
     ms_cu.get_uuid((CUuuid *)device->base.uuid, self);
     device->base.can_flush = ms_cuda_attribute(self, CU_DEVICE_ATTRIBUTE_CAN_FLUSH_REMOTE_WRITES);
 #ifndef __x86_64__

@@ -22,6 +22,7 @@
     X(cuCtxSynchronize)                                                                            \
     X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceGetCount)                                                                            \
+    X(cuDeviceGetP2PAttribute)                                                                     \
     X(cuDevicePrimaryCtxGetState)                                                                  \
     X(cuDevicePrimaryCtxRelease)                                                                   \
     X(cuDevicePrimaryCtxRetain)                                                                    \

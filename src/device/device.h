@@ -10,7 +10,8 @@
 #include "util/map.h"
 
 enum {
-    MS_BOUNCE_BYTES = 1 << 20
+    MS_BOUNCE_BYTES = 1 << 20,
+    MS_MOST_GPUS = 32 /* of a process. Peers do not map the memory of further ones */
 };
 
 /* Where the host posts batches to the copy kernel. One gate or copy owns it at a time. */
@@ -31,6 +32,14 @@ struct ms_zeroed {
     uint32_t ticket_counter, unused[3];
 };
 
+/* Where a GPU is among the others of its machine. */
+struct ms_gpu_topology {
+    uint32_t id; /* the same in all processes */
+    int socket;  /* some positive number for each, or 0 if it is not known */
+    int pcie_peer_count;
+    uint32_t pcie_peers[MS_MOST_GPUS]; /* those that the process sees, and that no NVLink reaches */
+};
+
 /* Objects of the back end's that are idle. */
 struct ms_spares {
     void **items;
@@ -42,7 +51,8 @@ struct ms_device {
     const struct ms_backend *ops;
     void *context;
     char uuid[MS_UUID_BYTES];
-    char address[16];          /* on the PCI bus */
+    char address[16]; /* on the PCI bus */
+    struct ms_gpu_topology topology;
     unsigned blocks;           /* of the copy kernel, to fill the device */
     bool side_by_side;         /* kernels of several processes run at once */
     bool may_spin;             /* no watchdog ends a long kernel */

@@ -51,6 +51,7 @@ static enum ms_gate_path plan(struct ms_gate_builder *builder, struct ms_gate *g
     builder->replaces = launches->replaces;
     builder->is_awaited = is_awaited;
     builder->put = builder->offered = builder->received = builder->blocks = 0;
+    builder->all_blocks_stay = false;
     return ms_attempt_plan(builder, holds);
 }
 

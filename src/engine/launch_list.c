@@ -3,6 +3,8 @@
 
 #include "engine/launch_list.h"
 
+#include <limits.h>
+
 #include "engine/engine.h"
 #include "engine/submit.h"
 #include "transport/endpoint.h"
@@ -51,6 +53,9 @@ void ms_launch_list_plan_attempt(struct ms_launch_list *launches, struct ms_gate
     launches->spin = true;
     launches->launches = 1;
     launches->blocks = fit_grid(launches, ms_attempt_blocks(builder, launches->sharers));
+    if (builder->all_blocks_stay) /* however long they wait, so on at most half of the SMs */
+        launches->blocks =
+            MS_MIN(launches->blocks, MS_MAX(fit_grid(launches, UINT_MAX) * 3 / 8, 1));
 }
 
 static bool needs_spin(const struct ms_place *place)

@@ -11,8 +11,7 @@
 
 enum {
     MS_RING_BYTES = 1 << 20,
-    MS_MOST_GPUS = 32,         /* of a process. Peers do not map the memory of further ones... */
-    MS_MOST_CONTEXTS = 256,    /* ...nor, if it has several GPUs, that of further contexts */
+    MS_MOST_CONTEXTS = 256,    /* of a process with several GPUs, whose memory peers map */
     MS_LARGEST_PAGE = 64 << 10 /* what is pinned by itself has whole pages */
 };
 
@@ -22,6 +21,7 @@ struct ms_channel_control {
     _Atomic uint64_t context;
     atomic_int refs;
     struct ms_rkey inbox;
+    _Atomic uint64_t host_rings[MS_CHANNEL_RANKS]; /* the peers' in its addresses, once pinned */
 };
 
 struct ms_outbox {
@@ -38,6 +38,7 @@ struct ms_outbox {
 struct ms_gpu_card {
     int backend;
     char uuid[MS_UUID_BYTES];
+    struct ms_gpu_topology topology;
     atomic_bool has_kernels;
     _Atomic uint64_t lit_on; /* the owner's address of the device that has the beacon, or 0 */
     struct ms_rkey beacon;
@@ -64,6 +65,7 @@ enum ms_trial {
 
 struct ms_inbox {
     /* Pages that nobody has touched take no memory. */
+    char host_ring[MS_KERNEL_RING_BYTES]; /* see kernel_route/channel/ring.h */
     struct ms_outbox outboxes[MS_CHANNELS];
     struct ms_channel_control controls[MS_CHANNELS];
     struct ms_export_control exports[MS_EXPORTS];
@@ -136,7 +138,7 @@ struct ms_endpoint {
     atomic_bool unmappable;         /* mapping its memory has failed lately */
     _Atomic(const char *) obstacle; /* why a trial has failed, or NULL */
     atomic_uint explored;           /* the changes of its GPUs and ours that the trials have seen */
-    bool are_controls_pinned;
+    bool are_controls_pinned, is_ring_pinned;
     enum ms_path path; /* of the last large message to it; the engine's */
     struct ms_endpoint *next;
     _Atomic uint8_t trials[MS_MOST_GPUS][MS_MOST_GPUS]; /* an ms_trial, from our GPU to its */

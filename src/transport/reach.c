@@ -78,6 +78,7 @@ static void list(struct ms_gpus *own, const struct ms_device *device)
         gpu = own->count;
         own->cards[gpu].backend = device->ops->index;
         memcpy(own->cards[gpu].uuid, device->uuid, MS_UUID_BYTES);
+        own->cards[gpu].topology = device->topology;
         own->count++;
     }
     if (find_context(own, (uintptr_t)device) == NONE && own->context_count < MS_MOST_CONTEXTS) {

@@ -8,6 +8,7 @@
 #include <hwloc/linux.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -32,18 +33,50 @@ struct hwloc_topology *ms_topology_load(void)
     return NULL;
 }
 
-bool ms_topology_near(const char *address, cpu_set_t *near)
+/* Reads a mask of cores from the file in which Linux describes something. False if it is empty. */
+__attribute__((format(printf, 2, 3))) static bool read_cores(cpu_set_t *set, const char *format,
+                                                             ...)
 {
     const char *root = getenv("HWLOC_FSROOT");
     hwloc_bitmap_t cores = hwloc_bitmap_alloc();
     char path[PATH_MAX];
+    size_t used = (size_t)snprintf(path, PATH_MAX / 2, "%s", root ? root : "") % (PATH_MAX / 2);
+    va_list args;
 
-    CPU_ZERO(near);
-    snprintf(path, sizeof path, "%s/sys/bus/pci/devices/%s/local_cpus", root ? root : "", address);
+    va_start(args, format);
+    vsnprintf(path + used, sizeof path - used, format, args);
+    va_end(args);
+    CPU_ZERO(set);
     if (cores && !hwloc_linux_read_path_as_cpumask(path, cores))
-        hwloc_cpuset_to_glibc_sched_affinity(NULL, cores, near, sizeof *near);
+        hwloc_cpuset_to_glibc_sched_affinity(NULL, cores, set, sizeof *set);
     hwloc_bitmap_free(cores);
-    return CPU_COUNT(near);
+    return CPU_COUNT(set);
+}
+
+bool ms_topology_near(const char *address, cpu_set_t *near)
+{
+    return read_cores(near, "/sys/bus/pci/devices/%s/local_cpus", address);
+}
+
+static int first_core(const cpu_set_t *set)
+{
+    int core = 0;
+
+    while (!CPU_ISSET(core, set))
+        core++;
+    return core;
+}
+
+int ms_topology_socket(const char *address)
+{
+    cpu_set_t near, socket, both;
+
+    if (!ms_topology_near(address, &near) ||
+        !read_cores(&socket, "/sys/devices/system/cpu/cpu%d/topology/core_siblings",
+                    first_core(&near)))
+        return -1;
+    CPU_AND(&both, &near, &socket);
+    return CPU_EQUAL(&both, &near) ? first_core(&socket) : -1;
 }
 
 static void load_machine(void)

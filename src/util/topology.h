@@ -15,6 +15,9 @@ struct hwloc_topology *ms_topology_load(void);
  * This reads one file, and loads no topology. */
 bool ms_topology_near(const char *address, cpu_set_t *near);
 
+/* The socket that has those cores, by its first core; or -1 unless one has them all. */
+int ms_topology_socket(const char *address);
+
 /* Asks that untouched pages come from the memory near the device. It does nothing unless the
  * process is bound to cores both near and far, and has no memory policy of its own. */
 void ms_topology_place(const char *address, void *pages, size_t bytes);

@@ -1,6 +1,6 @@
 /* Ordinary operations between the ranks of a node end while every progress thread is stopped, with
  * the bits that a legacy call gives. Where streams may spin. The arguments are the length of a
- * block, and 1 for memory that peers cannot map. */
+ * block, 1 for memory that peers cannot map, and 1 for enqueued collectives alone. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -125,11 +125,13 @@ static void check_collective(enum form form, enum test_collective collective, in
 {
     bool in_bytes = collective == TEST_ALLTOALLW || collective == TEST_NEIGHBOR_ALLTOALLW;
     int count = bytes / (int)sizeof(float);
+    int root = test_size / 2;
     struct operation operation = {
         call_collective, form, bytes, collective,
-        .arguments = {side_of(out, count, in_bytes),
-                      side_of(collective == TEST_BCAST && !test_rank ? out : in, count, in_bytes),
-                      MPI_SUM, 0, comms[form]}};
+        .arguments = {
+            side_of(out, count, in_bytes),
+            side_of(collective == TEST_BCAST && test_rank == root ? out : in, count, in_bytes),
+            MPI_SUM, root, comms[form]}};
 
     test_case("collective %d, form %d, %d bytes", collective, form, bytes);
 #ifndef MS_HAVE_PERSISTENT_COLL
@@ -226,6 +228,7 @@ static void write_input(void)
 int main(int argc, char **argv)
 {
     const int bytes = (int)test_argument(argc, argv, 1, TEST_SMALL + 4);
+    const bool is_brief = test_argument(argc, argv, 3, false);
     int periodic = 1;
 
     test_init();
@@ -239,9 +242,9 @@ int main(int argc, char **argv)
     if (test_is_time_sliced(q)) /* a start gives up before its peers' kernels get to run */
         test_skip("needs MPS");
 
-    for (int form = 0; form < FORMS; form++) {
+    for (int form = 0; form < (is_brief ? EAGER + 1 : FORMS); form++) {
         OK(MPI_Cart_create(q->comm, 1, &test_size, &periodic, false, &comms[form]));
-        for (int i = 0; i < 4; i++)
+        for (int i = 0; i < 4 && !is_brief; i++)
             check_messages(form, bytes, i & 1, i & 2);
         for (int collective = TEST_COLLECTIVES; collective--;) /* a barrier opens no channel */
             check_collective(form, collective, bytes);

@@ -289,12 +289,24 @@ __attribute__((constructor)) static void fill_table(void)
     table->synchronize = synchronize;
 }
 
+/* TEST_SOCKETS has a letter for each rank. With it, only PCIe joins the GPUs. */
+static void put_on_pcie(struct ms_device *device)
+{
+    struct ms_gpu_topology *topology = &device->topology;
+
+    topology->id = (unsigned char)*device->uuid;
+    topology->socket = (unsigned char)letter_in("TEST_SOCKETS");
+    for (const char *gpu = getenv("TEST_GPUS"); topology->socket && gpu && *gpu; gpu++)
+        topology->pcie_peers[topology->pcie_peer_count++] = (unsigned char)*gpu;
+}
+
 /* --wrap does not reach the file that defines the table, and that file fills the device. */
 void __wrap_ms_device_open(struct ms_device *device)
 {
     if (device->ops == cpu) {
         device->ops = &__wrap_ms_backend_cpu;
         *device->uuid = letter_in("TEST_GPUS");
+        put_on_pcie(device);
     }
     __real_ms_device_open(device);
 }

@@ -9,6 +9,7 @@
 #include "kernel_route/channel/channel.h"
 
 #include "engine/engine.h"
+#include "kernel_route/channel/ring.h"
 #include "transport/reach.h"
 #include "util/log.h"
 #include "util/memory.h"
@@ -27,7 +28,6 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ms_block *inboxes[MS_CHANNELS];
 static bool is_outbox_pinned[MS_CHANNELS];
 static uint16_t generations[MS_CHANNELS];
-static _Atomic(struct ms_block *) ring;
 
 struct ms_channel *ms_channel_find(uint64_t context)
 {
@@ -65,21 +65,6 @@ int ms_channel_demand_looks(struct ms_channel *channel)
         ms_view_of_host(&generation), sizeof generation);
     channel->always_looks = !err;
     return err;
-}
-
-const struct ms_block *ms_channel_ring(void)
-{
-    struct ms_block *block;
-
-    if (!ring) {
-        pthread_mutex_lock(&lock);
-        if (!ring && !ms_pool_get(&ms_home->arena, MS_KERNEL_RING_BYTES, &block))
-            ring = block;
-        pthread_mutex_unlock(&lock);
-        ms_error_forget();
-    }
-    block = ring;
-    return block && block->region->exported ? block : NULL;
 }
 
 /* ---- Connecting ---- */
@@ -236,7 +221,7 @@ void ms_channel_close_all(void)
         ms_block_release(inboxes[i]);
         inboxes[i] = NULL;
     }
-    ms_block_release(atomic_exchange(&ring, NULL));
+    ms_rings_close(is_alive);
     for (struct ms_endpoint *endpoint = ms_endpoints; endpoint; endpoint = endpoint->next)
         if (is_alive && endpoint->are_controls_pinned)
             home->ops->unpin(home, endpoint->inbox->controls);
@@ -290,6 +275,8 @@ static void take_control(struct ms_channel *channel, long index)
     control->board = (struct ms_board){.engine.pending = 1};
     memset(channel->outbox->host.tails, 0, sizeof channel->outbox->host.tails);
     memset(channel->outbox->envelopes, 0, sizeof channel->outbox->envelopes);
+    for (int place = 0; place < MS_CHANNEL_RANKS; place++)
+        control->host_rings[place] = 0;
     ms_rkey_of_block(inboxes[index], &control->inbox);
     control->refs = 1;
     control->context = channel->comm->context;

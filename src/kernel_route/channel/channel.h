@@ -71,9 +71,6 @@ struct ms_channel *ms_channel_get(struct ms_comm *comm, struct ms_device *device
  * graphs hold attempts: has those read the engine's count from now on. */
 int ms_channel_demand_looks(struct ms_channel *channel);
 
-/* The process's ring for buffers that peers cannot map, or NULL. The first call allocates it. */
-const struct ms_block *ms_channel_ring(void);
-
 /* The place of a rank of the communicator among those of this node, or -1. */
 static inline int ms_channel_place(const struct ms_comm *comm, int rank)
 {

@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+#include "kernel_route/channel/ring.h"
+
 void ms_attempt_begin(struct ms_gate_builder *builder, const struct ms_channel *channel,
                       enum ms_attempt_kind kind)
 {
@@ -89,7 +91,7 @@ struct ms_attempt_part *ms_attempt_relay(struct ms_gate_builder *builder,
                                          const struct ms_channel *channel, int peer,
                                          struct ms_view view, size_t bytes)
 {
-    const struct ms_block *ring = ms_channel_ring();
+    const struct ms_block *ring = ms_device_ring();
     struct ms_attempt *attempt = &builder->attempt;
     struct ms_rkey rkey;
 

@@ -47,14 +47,15 @@ static bool is_hurried(const struct ms_task *task)
     return !ms_collective_of(task)->plan->blocking || task->comm->is_hidden;
 }
 
-/* A large attempt has many blocks, which wait for the peers on the GPU. The general route waits by
- * a stream memory operation, except in a graph. */
+/* Within one GPU a large attempt has many blocks, which wait there for the peers. The general route
+ * waits by a stream memory operation, except in a graph. */
 static bool would_crowd(const struct ms_gate_builder *builder, const struct ms_task *task)
 {
     const struct ms_stream *stream = ms_comm_stream(task->comm, 0);
 
     return stream && stream->in_background && task->estimate.bytes > MS_SPIN_UP_TO &&
-           !ms_gate_is_captured(builder->gate);
+           !ms_gate_is_captured(builder->gate) &&
+           !ms_select_link_policy(task->comm->group, builder->gate->copier.device)->blocks;
 }
 
 static enum ms_gate_path plan_start(struct ms_gate_builder *builder, struct ms_task *task)
@@ -70,13 +71,8 @@ static enum ms_gate_path plan_start(struct ms_gate_builder *builder, struct ms_t
     if (!channel || !ms_attempt_has_hope(builder, channel, (1U << channel->ranks) - 1))
         return MS_GATE_PATH_GENERAL;
 
-    /* Each rank takes away what the one before it adds. */
-    const uint64_t sum = sum_up(plan, channel->ranks);
-    const uint64_t before =
-        (uint64_t)(channel->rank + channel->ranks - 1) % (unsigned)channel->ranks;
     ms_attempt_begin(builder, channel, MS_ATTEMPT_LARGE_COLLECTIVE);
-    attempt->collective.signature =
-        (uint32_t)(ms_mix(sum, (uint64_t)channel->rank) - ms_mix(sum, before));
+    ms_edges_sign(attempt, sum_up(plan, channel->ranks));
     attempt->collective.sequence = ms_plan_sequence(plan);
     attempt->collective.number = collective->number;
     if (!task->comm->persistent_collectives && !task->comm->has_captured)

@@ -5,6 +5,9 @@
 #include "coll/collective.h"
 #include "kernel_route/channel/parts.h"
 
+/* Adds to the signature what all ranks have to agree on. */
+void ms_edges_sign(struct ms_attempt *attempt, uint64_t agreed);
+
 /* Also chooses the attempt's kernel and grid, and sets the collective's counts of bytes. False if
  * no kernel can do it. */
 bool ms_edges_add(struct ms_gate_builder *builder, const struct ms_channel *channel,

@@ -303,9 +303,10 @@ enum ms_collective_trait {
     MS_RECEIVES_LONG = 32, /* from another rank */
     MS_CANNOT_OFFER = 64,
     MS_OFFERS_RING = 128,
-    MS_IS_PLAIN = 256,       /* see plain_kernel.h */
-    MS_OFFERS_VMM = 512,     /* in a graph */
-    MS_HAS_SMALL_GRID = 1024 /* at most MS_SMALL_GRID blocks, with little to do for each */
+    MS_IS_PLAIN = 256,        /* see plain_kernel.h */
+    MS_OFFERS_VMM = 512,      /* in a graph */
+    MS_HAS_SMALL_GRID = 1024, /* at most MS_SMALL_GRID blocks, with little to do for each */
+    MS_CROSSES_LINKS = 2048   /* its grid is for those, so all blocks stay and spread over them */
 };
 
 struct ms_collective_attempt {
@@ -323,6 +324,9 @@ struct ms_collective_attempt {
     uint8_t operands; /* they are from the first so many ranks. 1 too where all get our block */
     /* A bit for each rank. The targets get our data in one shot, and else our share's result. */
     uint8_t targets, offered_to, offered_by;
+    uint8_t sources;   /* likewise: those whose data goes into our share */
+    uint8_t from_host; /* and those that have been offered the host ring */
+    uint64_t host_ring;
 };
 
 /* Its sends are all puts, or all offers. */

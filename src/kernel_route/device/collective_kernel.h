@@ -368,7 +368,8 @@ MS_SHARED_CODE uint64_t ms_await_headers(const struct ms_attempt *attempt, struc
         if (ms_is_refused(attempt, run, decision) ||
             (attempt->flags & MS_HURRIED && spin.waited > MS_HURRIED_TICKS))
             return decision | MS_NO_GO;
-        if (spin.waited > linger && !(decision & MS_LATE))
+        if (spin.waited > linger && !(decision & MS_LATE) &&
+            !ms_collective_has(attempt, MS_CROSSES_LINKS))
             ms_publish_decision(attempt, decision |= MS_LATE);
         if (spin.waited > MS_STALL_TICKS)
             ms_report_stall(attempt, run, headers.missing);

@@ -1,8 +1,9 @@
 /* Collectives with edges that are too long for one shot.
  *
  * Each rank offers its buffers, and the data moves once, between mapped memory. In a reduction each
- * rank reduces a share and writes it to all. If some rank cannot offer a buffer that it has to, all
- * push their data through each other's rings instead. Any short edges still go in one shot. */
+ * rank reduces a share and writes it to all; a broadcast over links is such a one, with one source.
+ * If some rank does not offer a buffer that it has to, all push their data through each other's
+ * rings instead. Any short edges still go in one shot. */
 #ifndef MS_KERNEL_ROUTE_DEVICE_LARGE_KERNEL_H
 #define MS_KERNEL_ROUTE_DEVICE_LARGE_KERNEL_H
 
@@ -22,6 +23,12 @@ MS_SHARED_CODE void ms_run_reduction(const struct ms_reduction *reduction, unsig
 MS_SHARED_CODE bool ms_is_long(const struct ms_attempt *attempt, const struct ms_attempt_part *part)
 {
     return part->bytes > attempt->collective.one_shot_bytes;
+}
+
+/* Of a mask with a bit for each rank or edge. */
+MS_SHARED_CODE unsigned ms_bits_before(unsigned bits, unsigned index)
+{
+    return ms_count_bits(bits & ((1U << index) - 1));
 }
 
 /* ---- Offers. run->offers has the peer's end of each part, or its ring. ---- */
@@ -123,12 +130,14 @@ MS_SHARED_CODE struct ms_reduction *ms_reduction_of(struct ms_run *run)
 MS_SHARED_CODE void ms_add_operand(const struct ms_attempt *attempt, struct ms_run *run,
                                    unsigned rank, uint64_t operand, uint64_t result)
 {
+    const unsigned sources = attempt->collective.sources;
     const unsigned targets = attempt->collective.targets;
     struct ms_reduction *reduction = ms_reduction_of(run);
 
-    reduction->at[rank] = operand;
+    if (sources >> rank & 1)
+        reduction->at[ms_bits_before(sources, rank)] = operand;
     if (targets >> rank & 1)
-        reduction->at[attempt->ranks + ms_count_bits(targets & ((1U << rank) - 1))] = result;
+        reduction->at[ms_count_bits(sources) + ms_bits_before(targets, rank)] = result;
 }
 
 MS_SHARED_CODE void ms_describe_reduction(const struct ms_attempt *attempt, struct ms_run *run,
@@ -143,7 +152,7 @@ MS_SHARED_CODE void ms_describe_reduction(const struct ms_attempt *attempt, stru
     reduction->type = collective->type;
     reduction->op = collective->op;
     reduction->mode = collective->mode;
-    reduction->sources = attempt->ranks;
+    reduction->sources = (uint8_t)ms_count_bits(collective->sources);
     reduction->targets = (uint8_t)ms_count_bits(collective->targets);
 }
 
@@ -178,11 +187,6 @@ MS_SHARED_CODE uint32_t ms_mapped_ends(const struct ms_attempt *attempt, const s
     return ms_is_long(attempt, part) ? part->bytes : 0;
 }
 
-MS_SHARED_CODE unsigned ms_copies_before(const struct ms_attempt *attempt, unsigned edge)
-{
-    return ms_count_bits(attempt->collective.copied & ((1U << edge) - 1));
-}
-
 /* Ranks that push send the same bytes on every edge. To read them once, those are taken for the one
  * operand of a reduction. False if they are not all in vectors. */
 MS_SHARED_CODE bool ms_describe_fan_out(const struct ms_attempt *attempt, struct ms_run *run)
@@ -198,8 +202,8 @@ MS_SHARED_CODE bool ms_describe_fan_out(const struct ms_attempt *attempt, struct
         if (!bytes)
             continue;
         is_odd = is_odd || to.layout | from.layout || (to.at | from.at) % MS_VECTOR_BYTES;
-        reduction->at[1 + ms_copies_before(attempt, edge)] = to.at;
-        if (ms_copies_before(attempt, edge))
+        reduction->at[1 + ms_bits_before(attempt->collective.copied, edge)] = to.at;
+        if (ms_bits_before(attempt->collective.copied, edge))
             continue;
         reduction->count = bytes;
         reduction->type = MS_U8;
@@ -212,18 +216,39 @@ MS_SHARED_CODE bool ms_describe_fan_out(const struct ms_attempt *attempt, struct
     return !ms_any(is_odd) && attempt->collective.copied;
 }
 
-/* The moves are in the order of the edges, since all blocks have to share them out alike. */
-MS_SHARED_CODE void ms_describe_mapped_moves(const struct ms_attempt *attempt, struct ms_run *run)
+/* Of those edges that have a bit. The moves are in their order, since all blocks have to share them
+ * out alike. */
+MS_SHARED_CODE void ms_describe_mapped_moves(const struct ms_attempt *attempt, struct ms_run *run,
+                                             unsigned edges)
 {
+    edges &= attempt->collective.copied;
     MS_FOR(edge, ms_edge_count(attempt)) {
         struct ms_source from;
         struct ms_source to;
         const uint32_t bytes = ms_mapped_ends(attempt, run, edge, &to, &from);
 
-        if (bytes)
-            ms_describe_move(&run->batch.move[ms_copies_before(attempt, edge)], to, from, bytes);
+        if (edges >> edge & 1)
+            ms_describe_move(&run->batch.move[ms_bits_before(edges, edge)], to, from, bytes);
         if (!edge)
-            run->batch.moves = ms_count_bits(attempt->collective.copied);
+            run->batch.moves = ms_count_bits(edges);
+    }
+}
+
+/* Between GPUs a block takes one edge at a time, and begins with another than its neighbour. So all
+ * links work at once. */
+MS_SHARED_CODE void ms_do_mapped_moves(const struct ms_attempt *attempt, struct ms_run *run,
+                                       unsigned share, unsigned shares)
+{
+    const unsigned turns =
+        ms_collective_has(attempt, MS_CROSSES_LINKS) ? ms_edge_count(attempt) : 1;
+
+    MS_ROLLED
+    for (unsigned turn = 0; turn < turns; turn++) {
+        if (turn)
+            ms_sync();
+        ms_describe_mapped_moves(attempt, run,
+                                 turns > 1 ? 1U << (attempt->rank + share + turn) % turns : ~0U);
+        ms_run_moves(&run->batch, share, shares);
     }
 }
 
@@ -233,8 +258,7 @@ MS_SHARED_CODE void ms_do_mapped_share(const struct ms_attempt *attempt, struct 
     if (ms_collective_has(attempt, MS_REDUCES_DATA)) {
         ms_describe_mapped_reduction(attempt, run);
     } else if (!ms_collective_has(attempt, MS_PUSHES) || !ms_describe_fan_out(attempt, run)) {
-        ms_describe_mapped_moves(attempt, run);
-        ms_run_moves(&run->batch, share, shares);
+        ms_do_mapped_moves(attempt, run, share, shares);
         return;
     }
     ms_run_reduction(ms_reduction_of(run), share, shares);
@@ -284,6 +308,12 @@ MS_SHARED_CODE struct ms_source ms_in_ring(const struct ms_attempt *attempt, uin
     return source;
 }
 
+MS_SHARED_CODE uint64_t ms_ring_filled_by(const struct ms_attempt *attempt, unsigned peer)
+{
+    return attempt->collective.from_host >> peer & 1 ? attempt->collective.host_ring
+                                                     : attempt->ring;
+}
+
 /* A reduction takes two steps a round: one for the operands, and one for the results. */
 MS_SHARED_CODE struct ms_chunk ms_chunk_at(const struct ms_attempt *attempt,
                                            const struct ms_attempt_part *part, unsigned channel,
@@ -295,14 +325,17 @@ MS_SHARED_CODE struct ms_chunk ms_chunk_at(const struct ms_attempt *attempt,
                        step);
 }
 
-/* Drains the step before, and fills this one. */
+/* Drains the step before, and fills this one. Each channel begins with another peer. */
 MS_SHARED_CODE void ms_move_chunks(const struct ms_attempt *attempt, struct ms_run *run,
                                    struct ms_ring_step step)
 {
+    const unsigned first = ms_send_of(attempt->rank) + step.channel;
+
     if (MS_LEADS && MS_FIRST)
         run->batch.moves = 0;
     ms_sync();
-    MS_FOR(i, attempt->puts) {
+    MS_FOR(turn, attempt->puts) {
+        const unsigned i = (turn + first) % attempt->puts;
         const struct ms_attempt_part *part = &run->parts[i];
         const bool sends = i % 2 == 0;
         if (!sends && !step.number)
@@ -311,12 +344,11 @@ MS_SHARED_CODE void ms_move_chunks(const struct ms_attempt *attempt, struct ms_r
         const uint32_t number = step.number - !sends;
         const struct ms_chunk chunk = ms_chunk_at(attempt, part, step.channel, number);
         const struct ms_source buffer = ms_in_buffer(part, chunk);
-        if (part->peer != attempt->rank && sends)
-            ms_add_move(run, ms_in_ring(attempt, run->offers[i].at, part, step.channel, number),
-                        buffer, chunk);
-        else if (part->peer != attempt->rank)
-            ms_add_move(run, buffer, ms_in_ring(attempt, attempt->ring, part, step.channel, number),
-                        chunk);
+        const struct ms_source in_ring =
+            ms_in_ring(attempt, sends ? run->offers[i].at : ms_ring_filled_by(attempt, part->peer),
+                       part, step.channel, number);
+        if (part->peer != attempt->rank)
+            ms_add_move(run, sends ? in_ring : buffer, sends ? buffer : in_ring, chunk);
         else if (sends && !ms_collective_has(attempt, MS_REDUCES_DATA))
             ms_add_move(run, ms_in_buffer(part + 1, chunk), buffer, chunk);
     }
@@ -332,14 +364,15 @@ MS_SHARED_CODE void ms_reduce_chunks(const struct ms_attempt *attempt, struct ms
     MS_FOR(rank, attempt->ranks) {
         const struct ms_attempt_part *send = &run->parts[ms_send_of(rank)];
         const struct ms_attempt_part *receive = &run->parts[ms_receive_of(rank)];
-        const uint64_t ring = run->offers[ms_send_of(rank)].at;
+        const uint64_t ours = ms_ring_filled_by(attempt, rank);
+        const uint64_t theirs = run->offers[ms_send_of(rank)].at;
         if (rank == attempt->rank)
             ms_add_operand(attempt, run, rank, ms_in_buffer(send, chunk).at,
                            ms_in_buffer(receive, chunk).at);
         else
             ms_add_operand(attempt, run, rank,
-                           ms_in_ring(attempt, attempt->ring, receive, step.channel, 0).at,
-                           ms_in_ring(attempt, ring, send, step.channel, 1).at);
+                           ms_in_ring(attempt, ours, receive, step.channel, 0).at,
+                           ms_in_ring(attempt, theirs, send, step.channel, 1).at);
     }
     ms_describe_reduction(attempt, run, chunk.bytes);
     ms_run_reduction(ms_reduction_of(run), 0, 1);
@@ -356,6 +389,17 @@ MS_SHARED_CODE uint32_t ms_peers_at(const struct ms_attempt *attempt, const stru
             peers |= 1U << run->parts[i].peer;
     peers = ms_warp_or(peers);
     return peers && ms_collective_has(attempt, MS_REDUCES_DATA) ? ~0U : peers;
+}
+
+/* Gives the peers of the step. Without any, the channel is through. */
+MS_SHARED_CODE uint32_t ms_make_step(const struct ms_attempt *attempt, struct ms_run *run,
+                                     struct ms_ring_step step)
+{
+    if (ms_collective_has(attempt, MS_REDUCES_DATA) && step.number % 2)
+        ms_reduce_chunks(attempt, run, step);
+    else
+        ms_move_chunks(attempt, run, step);
+    return ms_peers_at(attempt, run, step);
 }
 
 /* A peer that hears of a step also sees what the block has written in it. */
@@ -386,12 +430,7 @@ MS_ASIDE void ms_do_ring_share(const struct ms_attempt *attempt, struct ms_run *
 {
     for (unsigned channel = share; channel < MS_RING_CHANNELS; channel += shares) {
         for (struct ms_ring_step step = {channel, 0};; step.number++) {
-            if (ms_collective_has(attempt, MS_REDUCES_DATA) && step.number % 2)
-                ms_reduce_chunks(attempt, run, step);
-            else
-                ms_move_chunks(attempt, run, step);
-
-            const uint32_t peers = ms_peers_at(attempt, run, step);
+            const uint32_t peers = ms_make_step(attempt, run, step);
             if (!peers)
                 break;
             ms_exchange_steps(attempt, run, step, peers);

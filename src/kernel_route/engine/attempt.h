@@ -24,6 +24,7 @@ struct ms_gate_builder {
     bool is_awaited;               /* nothing lies between it and a wait for all its tasks */
     size_t put, offered, received; /* about the bytes that a plain copy moves in the time of each */
     unsigned blocks;               /* 0, unless the route knows better than those say */
+    bool all_blocks_stay;
     struct ms_attempt attempt;
 };
 
