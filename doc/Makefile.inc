@@ -3,7 +3,7 @@ doc_patterns = doc/*.md doc/*.svg $(addprefix doc/examples/*.,c cu h f90 F90 py 
 nobase_dist_doc_DATA = README.md NEWS \
 	$(patsubst $(srcdir)/%,%,$(wildcard $(addprefix $(srcdir)/,$(doc_patterns))))
 
-noinst_PROGRAMS += doc/examples/jacobi doc/examples/pipeline
+noinst_PROGRAMS += doc/examples/cg doc/examples/jacobi doc/examples/pipeline
 
 example_sources = doc/examples/kernels.h doc/examples/queue.c doc/examples/queue.h
 example_cppflags = $(AM_CPPFLAGS)
@@ -14,7 +14,14 @@ example_sources += doc/examples/kernels.cu
 example_cppflags += -DUSE_CUDA $(CUDA_CPPFLAGS)
 endif
 
-doc/examples/kernels.$(OBJEXT): doc/examples/kernels.h
+example_nvccflags = $(AM_CPPFLAGS) -isystem $(MPI_INCLUDEDIR) -DMPICH_SKIP_MPICXX -DOMPI_SKIP_MPICXX
+doc/examples/kernels.$(OBJEXT): AM_NVCCFLAGS += $(example_nvccflags)
+doc/examples/kernels.$(OBJEXT): $(wildcard $(srcdir)/doc/examples/*.h) $(include_HEADERS) \
+	$(device_HEADERS)
+
+doc_examples_cg_SOURCES = doc/examples/cg.c $(example_sources)
+doc_examples_cg_CPPFLAGS = $(example_cppflags)
+doc_examples_cg_LDADD = $(example_libs)
 
 doc_examples_jacobi_SOURCES = doc/examples/jacobi.c $(example_sources)
 doc_examples_jacobi_CPPFLAGS = $(example_cppflags)
@@ -34,8 +41,7 @@ check_PROGRAMS += doc/examples/excerpts
 endif
 doc_examples_excerpts_SOURCES = doc/examples/excerpts.cu
 doc_examples_excerpts_LDADD = libmpistream.la $(CUDART_LIBS)
-doc/examples/excerpts.$(OBJEXT): AM_NVCCFLAGS += $(AM_CPPFLAGS) -isystem $(MPI_INCLUDEDIR) \
-	-DMPICH_SKIP_MPICXX -DOMPI_SKIP_MPICXX
+doc/examples/excerpts.$(OBJEXT): AM_NVCCFLAGS += $(example_nvccflags)
 doc/examples/excerpts.$(OBJEXT): $(include_HEADERS)
 
 if HAVE_PETSC

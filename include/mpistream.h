@@ -38,6 +38,10 @@ typedef int MPIX_Stream;
 #undef MPIX_CUDA_AWARE_SUPPORT
 #define MPIX_CUDA_AWARE_SUPPORT 1
 
+/* A matched request, as a kernel takes it: see mpistream_device.h. */
+typedef struct ms_prequest *MPIX_Prequest;
+#define MPIX_PREQUEST_NULL ((MPIX_Prequest)0)
+
 /* MPI_Alloc_mem with the info key "mpistream_guarded" gives the device memory of the cpu back end.
  * It faults when touched; host functions reach its bytes at this offset from the address. */
 #define MPIX_GUARDED_TWIN ((MPI_Aint)1 << 36)
@@ -132,6 +136,25 @@ int MPIX_Waitall_enqueue(int count, MPI_Request array_of_requests[], MPI_Status 
 /* Starts persistent requests when the stream gets there. Any wait or test completes them. */
 int MPIX_Start_enqueue(MPI_Request *request);
 int MPIX_Startall_enqueue(int count, MPI_Request array_of_requests[]);
+
+/* Matches persistent requests once, for their whole lives. Each inactive send of a full stream
+ * communicator is paired with a receive by MPI's rules, as if the array were started in its order.
+ * Partitioned requests and persistent collectives may be among them, and MPI_REQUEST_NULL is passed
+ * over. The call returns when the peers have made it for the other sides. It waits for no stream.
+ *
+ * From then on the two meet only each other, and each may be started in any way: by MPI_Start, on a
+ * stream, in a graph or by a kernel. A pair that fails, as with MPI_ERR_TRUNCATE, fails on both
+ * sides and stays unmatched; the others are matched. */
+int MPIX_Matchall(int count, MPI_Request requests[]);
+
+/* Make and free the handle by which kernels use a matched request. That is a send, a receive, one
+ * of their partitioned forms, an allreduce or a barrier, and its device buffers are contiguous.
+ * info has no keys yet. Both calls are local. A kernel takes the handle by value.
+ *
+ * The handle keeps what it needs, so the request may be freed first. Free the handle once the
+ * kernels that use it have ended, and the graphs that have it will not be launched again. */
+int MPIX_Prequest_create(MPI_Request request, MPI_Info info, MPIX_Prequest *prequest);
+int MPIX_Prequest_free(MPIX_Prequest *prequest);
 
 /* Stores bytes in an info. It sets key to the bytes at value, in memory order, as hex. */
 int MPIX_Info_set_hex(MPI_Info info, const char *key, const void *value, int value_size);

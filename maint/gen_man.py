@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Write the calls' man pages from mpistream.h and the call table, and mpistream(7).
+"""Write the calls' man pages from the headers and the call table, and mpistream(7).
 
 usage: gen_man.py TOP_OF_TREE FOLDER
 """
@@ -25,6 +25,10 @@ DEFERRED = """An error that happens on the stream ends the job at once under a f
 Otherwise it goes into the status, and is returned once by the next call that synchronizes the
 stream, such as MPIX_Stream_synchronize."""
 
+IN_KERNEL = """A kernel calls this, or a host function of a cpu stream. It returns MPI_SUCCESS, which is
+0, or an error class, and calls no handler. Once a wait has been released, because a peer is gone or
+MPI is finalized, all later calls with that handle return that class."""
+
 INDICES = """The communicator comes from MPIX_Stream_comm_create_multiplex. source_stream_index and
 dest_stream_index choose among the streams of the sender and of the receiver. A receive may give
 MPIX_ANY_INDEX for the source's."""
@@ -39,6 +43,7 @@ class Page:
     prototypes: dict[str, str]  # by name; the page is filed under the first
     summary: str
     paragraphs: list[str]
+    header: str = "mpistream.h"
 
 
 def paragraphs_of(comment: str) -> list[str]:
@@ -49,12 +54,13 @@ def paragraphs_of(comment: str) -> list[str]:
     return [" ".join(part.split()) for part in re.split(r"\n\n|\n(?=- )", text)]
 
 
-def written_pages(header: str) -> Iterator[Page]:
-    for comment, code in re.findall(r"(/\*(?:(?!\*/).)*\*/)\n((?:int [^;]*;\n)+)", header, re.S):
+def written_pages(header: Path) -> Iterator[Page]:
+    text = header.read_text().replace("\nMS_CALL ", "\n")
+    for comment, code in re.findall(r"(/\*(?:(?!\*/).)*\*/)\n((?:int [^;]*;\n)+)", text, re.S):
         first, *rest = paragraphs_of(comment)
         prototypes = {m[1]: m[0] for m in re.finditer(r"int (\w+)[^;]*", code)}
         summary = re.split(r"\.(?: |$)", first)[0]
-        yield Page(prototypes, summary[0].lower() + summary[1:], [first, *rest])
+        yield Page(prototypes, summary[0].lower() + summary[1:], [first, *rest], header.name)
 
 
 def table_pages(calls: list[gen_calls.Call]) -> Iterator[Page]:
@@ -103,12 +109,13 @@ def synopsis(prototype: str) -> str:
 def render(page: Page, known: set[str]) -> str:
     name = next(iter(page.prototypes))
     errors = [ERRORS, DEFERRED] if re.search(r"(?<!func)_enqueue$", name) else [ERRORS]
+    errors = [IN_KERNEL] if "device" in page.header else errors
     named = set(re.findall(r"MPIX?_[A-Z][a-z]\w+", " ".join(page.paragraphs + errors)))
     related = [n for n in sorted(named - set(page.prototypes)) if n in known or "MPI_" in n]
     return (
         f'{NOTICE}.TH {name} 3 "" mpistream\n.nh\n.ad l\n'
         f".SH NAME\n{', '.join(page.prototypes)} \\- {page.summary}\n"
-        ".SH SYNOPSIS\n.nf\n#include <mpistream.h>\n"
+        f".SH SYNOPSIS\n.nf\n#include <{page.header}>\n"
         f"{''.join(map(synopsis, page.prototypes.values()))}.fi\n"
         f".SH DESCRIPTION\n{body(page.paragraphs)}"
         f".SH THREADS AND ERRORS\n{body(errors)}"
@@ -131,7 +138,8 @@ def main() -> None:
         sys.exit(__doc__)
     top, folder = map(Path, sys.argv[1:])
     calls = list(gen_calls.expand(gen_calls.read_table(top / "maint/calls.txt")))
-    pages = [*written_pages((top / "include/mpistream.h").read_text()), *table_pages(calls)]
+    headers = [top / "include/mpistream.h", top / "include/mpistream_device.h"]
+    pages = [*(page for header in headers for page in written_pages(header)), *table_pages(calls)]
     known = {name for page in pages for name in page.prototypes}
 
     folder.mkdir(exist_ok=True)

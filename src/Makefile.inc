@@ -1,6 +1,16 @@
 ## The library, its generated wrappers and its kernels.
 
-include_HEADERS = include/mpistream.h include/mpistream-calls.h
+include_HEADERS = include/mpistream.h include/mpistream-calls.h include/mpistream_device.h
+devicedir = $(includedir)/mpistream_device
+device_HEADERS = \
+	include/mpistream_device/cells.h \
+	include/mpistream_device/prequest.h \
+	include/mpistream_device/primitives.cuh \
+	include/mpistream_device/primitives.h \
+	include/mpistream_device/protocol.h \
+	include/mpistream_device/reduce_ops.h \
+	include/mpistream_device/sum.cuh \
+	include/mpistream_device/types.h
 overlaydir = $(includedir)/mpistream
 overlay_HEADERS = include/mpistream/mpi.h include/mpistream/mpi-ext.h
 
@@ -37,17 +47,16 @@ libmpistream_la_SOURCES += src/device/cuda_absent.c
 endif
 
 kernel_sources = src/device/kernels.cu src/device/copy_kernel.cuh src/device/moves.cuh \
-	src/device/reduce.cuh src/device/slot.cuh src/device/strided.cuh src/device/sum.cuh \
-	src/kernel_route/device/attempt_kernel.cuh src/kernel_route/device/collective_kernel.cuh
-src/device/kernels.fatbin: $(kernel_sources) src/datatype/locate.h src/device/batch.h \
-		src/device/reduce_ops.h src/kernel_route/device/attempt.h \
-		src/kernel_route/device/attempt_kernel.h src/kernel_route/device/collective_kernel.h \
-		src/kernel_route/device/cells.h src/kernel_route/device/large_kernel.h \
-		src/kernel_route/device/message_kernel.h src/kernel_route/device/one_shot_kernel.h \
-		src/kernel_route/device/relay_kernel.h src/kernel_route/device/plain_kernel.h
+	src/device/reduce.cuh src/device/slot.cuh src/device/strided.cuh \
+	src/kernel_route/device/attempt_kernel.cuh src/kernel_route/device/collective_kernel.cuh \
+	src/kernel_route/device/prequest_kernel.cuh
+src/device/kernels.fatbin: $(kernel_sources) $(device_HEADERS) src/datatype/locate.h \
+		src/device/batch.h src/kernel_route/device/attempt.h \
+		src/kernel_route/device/prequest_launch.h \
+		$(filter src/kernel_route/device/%_kernel.h,$(libmpistream_la_SOURCES))
 	@$(MKDIR_P) $(@D)
-	$(AM_V_NVCC)$(NVCC) -I$(top_srcdir)/src $(AM_NVCCFLAGS) $(NVCCFLAGS) $(CUDA_GENCODE) \
-		-fmad=false -fatbin -o $@ $(top_srcdir)/src/device/kernels.cu
+	$(AM_V_NVCC)$(NVCC) -I$(top_srcdir)/src -I$(top_srcdir)/include $(AM_NVCCFLAGS) \
+		$(NVCCFLAGS) $(CUDA_GENCODE) -fmad=false -fatbin -o $@ $(top_srcdir)/src/device/kernels.cu
 CLEANFILES += src/device/kernels.fatbin
 
 ## These two go into the tarball, which so builds without Python. They suit every MPI.

@@ -14,6 +14,7 @@ libmpistream_la_SOURCES = \
 	src/api/init.h \
 	src/api/kinds.c \
 	src/api/link_order.c \
+	src/api/matched.c \
 	src/api/memory.c \
 	src/api/objects.c \
 	src/api/requests.c \
@@ -123,7 +124,6 @@ libmpistream_la_SOURCES = \
 	src/device/nvtx.h \
 	src/device/pool.c \
 	src/device/pool.h \
-	src/device/reduce_ops.h \
 	src/device/trial.c \
 	src/device/trial.h \
 	src/device/vmm.c \
@@ -221,13 +221,16 @@ libmpistream_la_SOURCES = \
 	src/kernel_route/coll/writer.h \
 	src/kernel_route/device/attempt.h \
 	src/kernel_route/device/attempt_kernel.h \
-	src/kernel_route/device/cells.h \
 	src/kernel_route/device/collective_kernel.h \
 	src/kernel_route/device/large_kernel.h \
 	src/kernel_route/device/one_shot_kernel.h \
 	src/kernel_route/device/plain_kernel.h \
 	src/kernel_route/device/relay_kernel.h \
+	src/kernel_route/device/prequest_kernel.h \
+	src/kernel_route/device/prequest_launch.h \
 	src/kernel_route/device/cpu_attempt.c \
+	src/kernel_route/device/cpu_prequest.c \
+	src/kernel_route/device/cpu_primitives.h \
 	src/kernel_route/device/message_kernel.h \
 	src/kernel_route/engine/attempt.c \
 	src/kernel_route/engine/attempt.h \
@@ -238,6 +241,18 @@ libmpistream_la_SOURCES = \
 	src/kernel_route/p2p/suspended.h \
 	src/kernel_route/transport/registration.c \
 	src/kernel_route/transport/registration.h \
+	src/matched/handshake.c \
+	src/matched/handshake.h \
+	src/matched/launch.c \
+	src/matched/launch.h \
+	src/matched/matched.c \
+	src/matched/matched.h \
+	src/matched/prequest.c \
+	src/matched/prequest.h \
+	src/matched/proxy.c \
+	src/matched/proxy.h \
+	src/matched/watch.c \
+	src/matched/watch.h \
 	src/nccl/abi.h \
 	src/nccl/choice.c \
 	src/nccl/choice.h \
@@ -286,6 +301,9 @@ libmpistream_la_SOURCES = \
 	src/request/in_mpi.h \
 	src/request/issue.c \
 	src/request/issue.h \
+	src/request/match_all.c \
+	src/request/matched.c \
+	src/request/matched.h \
 	src/request/on_stream.c \
 	src/request/request.c \
 	src/request/request.h \

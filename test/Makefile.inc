@@ -156,6 +156,7 @@ test_lib_libinternals_la_DEPENDENCIES = $(libmpistream_la_OBJECTS)
 include test/bypass/Makefile.inc
 include test/channel/Makefile.inc
 include test/graphs/Makefile.inc
+include test/matched/Makefile.inc
 include test/unit/Makefile.inc
 
 check_PROGRAMS += $(harness_tests)

@@ -1,13 +1,15 @@
 /* Jacobi iteration for Laplace's equation on a square, with the rows shared among the ranks.
  *
- * It solves one problem in four ways, checks each against a serial solve, and times it on a GPU:
+ * It solves one problem in five ways, checks each against a serial solve, and times it on a GPU:
  *
  *   staged   synchronize and copy through the host at every step, as without mpistream
  *   enqueue  enqueue the halo exchange and the allreduce; synchronize only to test convergence
  *   overlap  the same, with the exchange on a second stream while the interior is updated
  *   graph    the same as enqueue, captured once and replayed as a CUDA graph
+ *   kernel   one kernel takes all steps between two tests, with the exchanges inside it
  */
 
+#include "jacobi_kernel.h"
 #include "kernels.h"
 #include "queue.h"
 
@@ -28,9 +30,10 @@ enum mode {
     ENQUEUE,
     OVERLAP,
     GRAPH,
+    KERNEL,
     MODES
 };
-static const char *const mode_names[MODES] = {"staged", "enqueue", "overlap", "graph"};
+static const char *const mode_names[MODES] = {"staged", "enqueue", "overlap", "graph", "kernel"};
 
 struct settings {
     int size, max_steps;
@@ -48,6 +51,7 @@ struct solver {
     MPI_Datatype row;
     double *now, *next, *residual;                 /* on the device */
     double *host_grid, *host_rows, *host_residual; /* on the host */
+    struct jacobi kernel;                          /* its arguments */
 };
 
 static int rank, ranks;
@@ -100,6 +104,22 @@ static void find_residual(const struct solver *s)
     }
 #endif
     queue_call(&s->main, residual_on_cpu, &sweep, sizeof sweep);
+}
+
+static void steps_on_cpu(void *args)
+{
+    jacobi_steps((const struct jacobi *)args);
+}
+
+static void launch_steps(const struct solver *s)
+{
+#ifdef USE_CUDA
+    if (s->main.gpu) {
+        launch_jacobi(&s->kernel, s->main.blocks, s->main.cuda);
+        return;
+    }
+#endif
+    queue_call(&s->main, steps_on_cpu, &s->kernel, sizeof s->kernel);
 }
 
 static void swap(double **a, double **b)
@@ -177,7 +197,9 @@ static void step(struct solver *s, enum mode mode)
 
 static void issue_batch(struct solver *s, enum mode mode)
 {
-    for (int i = 0; i < BATCH; i++)
+    if (mode == KERNEL)
+        launch_steps(s);
+    for (int i = 0; i < BATCH && mode != KERNEL; i++)
         step(s, mode);
 
     find_residual(s);
@@ -233,6 +255,19 @@ struct result {
     double residual, seconds;
 };
 
+static void match_halos(struct solver *s)
+{
+    struct jacobi *kernel = &s->kernel;
+
+    for (int i = 0; i < 2; i++) {
+        kernel->arrays[i] = i == 0 ? s->now : s->next;
+        kernel->halos[i] = halo_create(kernel->arrays[i], s->width, s->rows, s->main.comm);
+    }
+    kernel->width = s->width;
+    kernel->rows = s->rows;
+    kernel->steps = BATCH;
+}
+
 /* Leaves this rank's part of the answer in host_grid. */
 static struct result solve(struct solver *s, enum mode mode, const struct settings *settings)
 {
@@ -245,6 +280,8 @@ static struct result solve(struct solver *s, enum mode mode, const struct settin
         queue_end_graph(&s->main);
     }
 #endif
+    if (mode == KERNEL)
+        match_halos(s);
     restart(s);
     run_batch(s, mode); /* warm up */
     restart(s);
@@ -259,6 +296,8 @@ static struct result solve(struct solver *s, enum mode mode, const struct settin
 
     queue_copy(&s->main, s->host_grid, s->now, grid_bytes(s->width, s->rows));
     queue_synchronize(&s->main);
+    for (int i = 0; i < 2 && mode == KERNEL; i++)
+        halo_destroy(&s->kernel.halos[i]);
     return result;
 }
 
@@ -294,7 +333,8 @@ static bool is_right(const struct solver *s, struct result result, const double 
                      struct result serial)
 {
     const double *expected = serial_grid + (size_t)(s->rows_above + 1) * s->width;
-    int right = result.steps == serial.steps && result.residual == serial.residual;
+    int right = result.steps == serial.steps && result.residual == serial.residual &&
+                *s->kernel.error == MPI_SUCCESS;
 
     for (size_t i = 0; i < (size_t)s->rows * s->width; i++)
         right &= s->host_grid[s->width + i] == expected[i];
@@ -326,6 +366,8 @@ static void solver_create(int size, bool gpu, struct solver *s)
     s->host_grid = (double *)queue_alloc_host(&s->main, grid_bytes(s->width, s->rows));
     s->host_rows = (double *)queue_alloc_host(&s->main, 4 * sizeof(double) * s->width);
     s->host_residual = (double *)queue_alloc_host(&s->main, sizeof(double));
+    s->kernel.error = (int *)queue_alloc_host(&s->main, sizeof(int));
+    *s->kernel.error = MPI_SUCCESS;
 }
 
 static void solver_destroy(struct solver *s)
@@ -336,6 +378,7 @@ static void solver_destroy(struct solver *s)
     queue_free_host(&s->main, s->host_grid);
     queue_free_host(&s->main, s->host_rows);
     queue_free_host(&s->main, s->host_residual);
+    queue_free_host(&s->main, s->kernel.error);
     MPI_Type_free(&s->row);
     MPI_Comm_free(&s->halo_line);
     MPI_Comm_free(&s->main_line);
@@ -368,7 +411,7 @@ static bool parse_option(int key, const char *value, struct settings *settings)
         return true;
     }
     *(key == 'n' ? &settings->size : &settings->max_steps) = (int)number;
-    return key == 'n' ? number >= ranks && number <= 65535 : number >= 1;
+    return key == 'n' ? number >= 2 * ranks && number <= 65535 : number >= 1;
 }
 
 static bool parse(int argc, char **argv, struct settings *settings)
@@ -392,11 +435,11 @@ static bool parse(int argc, char **argv, struct settings *settings)
 
 static const char usage[] =
     "Usage: mpiexec -n N jacobi [OPTION...]\n"
-    "  --size N       cells along a side, from the number of ranks to 65535\n"
+    "  --size N       cells along a side, from twice the number of ranks to 65535\n"
     "                 (default: 1024 on a GPU, otherwise 256)\n"
     "  --steps N      stop after this many, rounded up to 50 (default: 1000)\n"
     "  --tolerance X  or when no cell changes by more than this (default: 1e-6)\n"
-    "  --mode MODE    only staged, enqueue, overlap or graph\n"
+    "  --mode MODE    only staged, enqueue, overlap, graph or kernel\n"
     "  --cpu          use a cpu stream even if there is a GPU\n";
 
 static bool compare_modes(struct solver *s, const struct settings *settings)
@@ -453,7 +496,7 @@ int main(int argc, char **argv)
 
     bool gpu = !settings.cpu && select_gpu();
     if (!settings.size)
-        settings.size = (int)fmax(gpu ? 1024 : 256, ranks);
+        settings.size = (int)fmax(gpu ? 1024 : 256, 2 * ranks);
     if (rank == 0)
         printf("Jacobi on %d x %d cells, %d rank%s, on a %s stream\n", settings.size, settings.size,
                ranks, ranks == 1 ? "" : "s", gpu ? "CUDA" : "cpu");

@@ -1,11 +1,15 @@
-/* The examples' CUDA kernels. They know nothing of MPI. */
+/* The examples' CUDA kernels. */
 
 #ifndef USE_CUDA
 #define USE_CUDA
 #endif
+#include "cg_kernel.h"
+#include "jacobi_kernel.h"
 #include "kernels.h"
 
-static const int threads = 256;
+#include <stdio.h>
+
+static const int threads = 256, solver_threads = 512;
 
 static dim3 blocks_of(const sweep &s)
 {
@@ -42,6 +46,17 @@ static __global__ void scale(scaling s)
         s.data[i] = s.data[i] * s.factor + s.offset;
 }
 
+static __global__ void __launch_bounds__(solver_threads)
+    run_jacobi(const __grid_constant__ jacobi j)
+{
+    jacobi_steps(&j);
+}
+
+static __global__ void __launch_bounds__(solver_threads) run_cg(const __grid_constant__ cg c)
+{
+    cg_solve(&c);
+}
+
 void launch_relax(sweep s, cudaStream_t stream)
 {
     relax<<<blocks_of(s), threads, 0, stream>>>(s);
@@ -56,4 +71,26 @@ void launch_residual(sweep s, cudaStream_t stream)
 void launch_scale(scaling s, cudaStream_t stream)
 {
     scale<<<(s.count + threads - 1) / threads, threads, 0, stream>>>(s);
+}
+
+/* A cooperative launch has all its blocks on the GPU at once. */
+static void launch_solver(const void *kernel, const void *args, int blocks, cudaStream_t stream)
+{
+    const cudaError_t err =
+        cudaLaunchCooperativeKernel(kernel, blocks, solver_threads, (void **)&args, 0, stream);
+
+    if (err != cudaSuccess) {
+        fprintf(stderr, "%s\n", cudaGetErrorString(err));
+        MPI_Abort(MPI_COMM_WORLD, 1);
+    }
+}
+
+void launch_jacobi(const jacobi *j, int blocks, cudaStream_t stream)
+{
+    launch_solver((const void *)run_jacobi, j, blocks, stream);
+}
+
+void launch_cg(const cg *c, int blocks, cudaStream_t stream)
+{
+    launch_solver((const void *)run_cg, c, blocks, stream);
 }

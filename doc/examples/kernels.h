@@ -33,6 +33,12 @@ void launch_relax(struct sweep sweep, cudaStream_t stream);
 void launch_residual(struct sweep sweep, cudaStream_t stream);
 void launch_scale(struct scaling scaling, cudaStream_t stream);
 
+/* The blocks of these wait for each other, and for those of other ranks. */
+struct jacobi;
+struct cg;
+void launch_jacobi(const struct jacobi *jacobi, int blocks, cudaStream_t stream);
+void launch_cg(const struct cg *cg, int blocks, cudaStream_t stream);
+
 #ifdef __cplusplus
 }
 #endif

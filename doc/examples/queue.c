@@ -24,6 +24,8 @@ static void *allocate(size_t bytes)
 }
 
 #ifdef USE_CUDA
+static int own_multiprocessors;
+
 static void check(cudaError_t err)
 {
     if (err != cudaSuccess)
@@ -37,16 +39,21 @@ bool select_gpu(void)
 
 #ifdef USE_CUDA
     MPI_Comm node;
-    int local_rank;
+    int local_rank, local_ranks;
 
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
     MPI_Comm_rank(node, &local_rank);
+    MPI_Comm_size(node, &local_ranks);
     MPI_Comm_free(&node);
 
     if (cudaGetDeviceCount(&gpus) != cudaSuccess)
         gpus = 0;
-    if (gpus > 0)
+    if (gpus > 0) {
         check(cudaSetDevice(local_rank % gpus));
+        check(cudaDeviceGetAttribute(&own_multiprocessors, cudaDevAttrMultiProcessorCount,
+                                     local_rank % gpus));
+        own_multiprocessors /= (local_ranks + gpus - 1) / gpus;
+    }
 #endif
     MPI_Allreduce(MPI_IN_PLACE, &gpus, 1, MPI_INT, MPI_MIN, MPI_COMM_WORLD);
     return gpus > 0;
@@ -66,6 +73,7 @@ void queue_create(bool gpu, struct queue *queue)
         check(cudaStreamCreateWithFlags(&queue->cuda, cudaStreamNonBlocking));
         check(cudaEventCreateWithFlags(&queue->event, cudaEventDisableTiming));
         MPIX_Info_set_hex(info, "value", &queue->cuda, sizeof queue->cuda);
+        queue->blocks = own_multiprocessors > 0 ? own_multiprocessors : 1;
     }
 #endif
     MPIX_Stream_create(info, &queue->stream);

@@ -20,6 +20,7 @@ struct queue {
     cudaStream_t cuda;
     cudaEvent_t event;
     cudaGraphExec_t graph;
+    int blocks; /* this rank's share of the GPU's multiprocessors */
 #endif
 };
 

@@ -11,8 +11,8 @@ man3_MANS = $(generated_man)/*.3
 EXTRA_DIST += maint/gen_man.py doc/man/mpistream.7.in $(generated_man)
 
 $(generated_man)/mpistream.7: $(top_srcdir)/maint/gen_man.py $(generator) $(call_table) \
-		$(top_srcdir)/include/mpistream.h $(top_srcdir)/src/util/settings.def \
-		$(top_srcdir)/doc/man/mpistream.7.in
+		$(top_srcdir)/include/mpistream.h $(top_srcdir)/include/mpistream_device.h \
+		$(top_srcdir)/src/util/settings.def $(top_srcdir)/doc/man/mpistream.7.in
 	$(AM_V_GEN)$(generate) $(top_srcdir)/maint/gen_man.py $(top_srcdir) $(generated_man)
 
 $(generated_man) $(generated_man)/*.3: | $(generated_man)/mpistream.7

@@ -8,10 +8,23 @@ from mpi4py import MPI as _MPI
 from . import _autoload, _datatypes
 from ._comm import Cartcomm, Comm, Distgraphcomm, Graphcomm
 from ._error import Error
+from ._loader import get_include
+from ._matched import Matchall, Prequest
 from ._stream import Stream
 from ._window import Win
 
-__all__ = ["Cartcomm", "Comm", "Distgraphcomm", "Error", "Graphcomm", "Stream", "Win"]
+__all__ = [
+    "Cartcomm",
+    "Comm",
+    "Distgraphcomm",
+    "Error",
+    "Graphcomm",
+    "Matchall",
+    "Prequest",
+    "Stream",
+    "Win",
+    "get_include",
+]
 
 
 def __getattr__(name: str) -> _MPI.Datatype:

@@ -78,7 +78,7 @@ def _load() -> ctypes.CDLL:
         raise ImportError(f"another module has loaded an MPI before mpistream: {REMEDY}")
 
     library = _open(preloaded)
-    if not hasattr(library, "MPIX_Type_get_half"):
+    if not hasattr(library, "MPIX_Matchall"):
         raise ImportError(
             f"{library._name} is older than the package: install both from one release"
         )
@@ -91,3 +91,14 @@ def _load() -> ctypes.CDLL:
 
 
 library = _load()
+
+
+def get_include() -> str:
+    """The folder that has the loaded library's mpistream_device.h."""
+    found = (ctypes.c_char_p * 4)()  # a Dl_info, which begins with the file's name
+    ctypes.CDLL(None).dladdr(library.MPIX_Matchall, found)
+    path = Path(os.fsdecode(found[0])).resolve()
+    for prefix in path.parents:
+        if (prefix / "include/mpistream_device.h").exists():
+            return str(prefix / "include")
+    raise FileNotFoundError(f"no folder above {path} has include/mpistream_device.h")

@@ -7,6 +7,7 @@
 #include "kernel_route/channel/channel.h"
 #include "kernel_route/p2p/fifo.h"
 #include "kernel_route/transport/registration.h"
+#include "matched/matched.h"
 #include "nccl/connection.h"
 #include "p2p/flow.h"
 #include "p2p/growth.h"
@@ -36,10 +37,16 @@ static void patrol(void)
     ms_nccl_patrol();
 }
 
+static void tick(void)
+{
+    ms_growth_patrol();
+    ms_matched_patrol();
+}
+
 const struct ms_engine_hooks ms_hooks = {
     .deliver = deliver,
     .poll = ms_fifo_poll,
     .serve_freed = ms_freed_serve_tasks,
     .patrol = patrol,
-    .regulate = ms_growth_patrol,
+    .tick = tick,
 };

@@ -21,6 +21,7 @@
 #include "interpose/network.h"
 #include "interpose/redirect.h"
 #include "kernel_route/channel/channel.h"
+#include "matched/matched.h"
 #include "nccl/choice.h"
 #include "nccl/connection.h"
 #include "p2p/probe.h"
@@ -41,6 +42,7 @@ static int thread_level = -1; /* that the program was told */
 
 static void quiesce(void)
 {
+    ms_matched_drain();
     ms_stream_drain_all();
     ms_freed_close_tasks();
     ms_engine_drain(NULL);
@@ -69,6 +71,7 @@ static void shut_down(void)
     stop_threads();
     ms_nccl_forget_all();
     ms_summary_close();
+    ms_matched_close_all();
     ms_engine_close();
     ms_request_close_all();
     ms_host_receive_close();

@@ -5,13 +5,7 @@
 #ifndef MS_DATATYPE_LOCATE_H
 #define MS_DATATYPE_LOCATE_H
 
-#include <stdint.h>
-
-#ifdef __CUDACC__
-#define MS_SHARED_CODE static __device__ __forceinline__
-#else
-#define MS_SHARED_CODE static inline
-#endif
+#include <mpistream_device/types.h>
 
 enum {
     MS_LAYOUT_WORDS = 32 /* that a warp loads from the start of any layout, however short */

@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "kernel_route/device/attempt.h"
+#include "kernel_route/device/prequest_launch.h"
 
 struct ms_device;
 struct ms_vmm_ops;
@@ -22,13 +23,14 @@ struct ms_export {
     char bytes[64];
 };
 
-/* One launch: of the copy kernel, or of the attempt kernel. */
+/* One launch: of the copy kernel, of an attempt, or for matched requests. */
 struct ms_kernel {
     const struct ms_launch *launch;
     const struct ms_attempt *attempt;
     unsigned blocks;
     bool reduces;
     void *replaces; /* in a capture, a node whose place it takes, or NULL */
+    const struct ms_prequest_launch *prequests;
 };
 
 /* Rows of bytes, each a pitch after the one before. */

@@ -6,7 +6,7 @@
 #ifndef MS_DEVICE_BATCH_H
 #define MS_DEVICE_BATCH_H
 
-#include <stdint.h>
+#include <mpistream_device/types.h>
 
 enum {
     MS_THREADS = 256, /* in a block of the copy kernel */
@@ -33,43 +33,6 @@ struct ms_move {
     uint64_t skip : 48;              /* packed bytes of the layouts that precede this move */
     uint64_t flags : 8;
     uint64_t unit : 8; /* 1 to 16: divides every address, and every run of a layout */
-};
-
-enum ms_reduce_type {
-    MS_I8,
-    MS_U8,
-    MS_I16,
-    MS_U16,
-    MS_I32,
-    MS_U32,
-    MS_I64,
-    MS_U64,
-    MS_F32,
-    MS_F64,
-    MS_C32,
-    MS_C64,
-    MS_I16_INT,
-    MS_I32_INT,
-    MS_I64_INT,
-    MS_F32_INT,
-    MS_F64_INT,
-    MS_F16, /* these two are widened to float, and each result is rounded once */
-    MS_BF16
-};
-
-enum ms_reduce_op {
-    MS_SUM,
-    MS_PROD,
-    MS_MINIMUM,
-    MS_MAXIMUM,
-    MS_LAND,
-    MS_LOR,
-    MS_LXOR,
-    MS_BAND,
-    MS_BOR,
-    MS_BXOR,
-    MS_MINLOC,
-    MS_MAXLOC
 };
 
 enum ms_reduce_mode {

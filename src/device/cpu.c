@@ -61,6 +61,11 @@ static void run_attempt(void *attempt)
     ms_cpu_attempt(attempt);
 }
 
+static void run_prequests(void *launch)
+{
+    ms_cpu_run_prequests(launch);
+}
+
 static void run_signal(void *arg)
 {
     struct item *item = arg;
@@ -140,6 +145,9 @@ static int append(struct queue *queue, const struct item *head, const void *argu
 static int launch(struct ms_device *device, void *queue, const struct ms_kernel *kernel)
 {
     (void)device;
+    if (kernel->prequests)
+        return append(queue, &(struct item){.fn = run_prequests}, kernel->prequests,
+                      sizeof *kernel->prequests);
     if (kernel->attempt)
         return append(queue, &(struct item){.fn = run_attempt}, kernel->attempt,
                       ms_attempt_bytes(kernel->attempt->part_count));

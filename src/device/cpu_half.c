@@ -3,8 +3,9 @@
 
 #include <string.h>
 
+#include <mpistream_device/reduce_ops.h>
+
 #include "device/cpu.h"
-#include "device/reduce_ops.h"
 #include "util/list.h"
 
 enum {

@@ -6,10 +6,11 @@
 #include <pthread.h>
 #include <string.h>
 
+#include <mpistream_device/reduce_ops.h>
+
 #include "device/copier.h"
 #include "device/cpu.h"
 #include "device/guarded.h"
-#include "device/reduce_ops.h"
 #include "util/arithmetic.h"
 #include "util/wait.h"
 
@@ -128,6 +129,28 @@ void ms_cpu_reduce(const struct ms_reduction *reduction)
     femode_t own = ms_arithmetic_enter(FE_DFL_MODE);
     (reduction->type >= MS_F16 ? ms_cpu_reduce_halves : reduces[reduction->type])(reduction, at);
     fesetmode(&own);
+}
+
+/* A reduction begins with its last source. */
+struct ms_vector ms_cpu_fold(enum ms_reduce_type type, enum ms_reduce_op op,
+                             const struct ms_vector *operands, unsigned count)
+{
+#define SIZE(enumerator, name) [enumerator] = sizeof(ms_##name),
+    static const uint8_t sizes[] = {MS_DENSE_TYPES(SIZE)[MS_F16] = 2, [MS_BF16] = 2};
+    struct ms_reduction reduction;
+    struct ms_vector result = {{0}};
+
+    reduction.count = MS_VECTOR_BYTES / sizes[type];
+    reduction.type = (uint8_t)type;
+    reduction.op = (uint8_t)op;
+    reduction.mode = MS_REDUCE_ALL;
+    reduction.sources = (uint8_t)count;
+    reduction.targets = 1;
+    for (unsigned k = 0; k < count; k++)
+        reduction.at[count - 1 - k] = (uintptr_t)&operands[k];
+    reduction.at[count] = (uintptr_t)&result;
+    ms_cpu_reduce(&reduction);
+    return result;
 }
 
 /* The base of a layout may lie outside its allocation, so its first byte says where it is. */

@@ -142,6 +142,8 @@ static CUfunction function_of(const struct ms_cuda_device *device, const struct 
     const struct ms_attempt *attempt = kernel->attempt;
     size_t i = 0;
 
+    if (kernel->prequests)
+        return device->prequest_kernel;
     if (!attempt)
         return kernel->reduces ? device->reduce_kernel : device->copy_kernel;
     while (takes[i].kind != attempt->kind || takes[i].parts < attempt->part_count)
@@ -149,11 +151,18 @@ static CUfunction function_of(const struct ms_cuda_device *device, const struct 
     return device->attempt_kernels[i];
 }
 
+static const void *argument_of(const struct ms_kernel *kernel)
+{
+    if (kernel->prequests)
+        return kernel->prequests;
+    return kernel->attempt ? (const void *)kernel->attempt : kernel->launch;
+}
+
 static int launch(struct ms_device *device, void *queue, const struct ms_kernel *kernel)
 {
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
     CUfunction function = function_of(cuda(device), kernel);
-    void *args[] = {kernel->attempt ? (void *)kernel->attempt : (void *)kernel->launch};
+    void *args[] = {(void *)argument_of(kernel)};
 
     if (kernel->replaces) {
         CUDA_KERNEL_NODE_PARAMS node = {function, kernel->blocks,      1, 1, MS_THREADS, 1,

@@ -105,7 +105,7 @@ struct ms_cuda_device {
     unsigned long long id; /* of the context: a reset keeps the handle, but changes this */
     CUdevice ordinal;
     CUmodule module;
-    CUfunction copy_kernel, reduce_kernel, census_kernel;
+    CUfunction copy_kernel, reduce_kernel, prequest_kernel, census_kernel;
     CUfunction attempt_kernels[MS_ATTEMPT_KERNEL_COUNT];
     unsigned census_blocks; /* as many as the GPU can hold */
     CUstream probe;         /* nearly always idle; asking about it shows the state of the context */

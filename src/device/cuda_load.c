@@ -90,6 +90,8 @@ static CUresult load_all(struct ms_cuda_device *gpu)
     result = result ? result : load_kernel(gpu->module, "ms_reduce_kernel", &gpu->reduce_kernel);
     for (size_t i = 0; i < sizeof attempts / sizeof *attempts && !result; i++)
         result = load_kernel(gpu->module, attempts[i], &gpu->attempt_kernels[i]);
+    result =
+        result ? result : load_kernel(gpu->module, "ms_prequest_kernel", &gpu->prequest_kernel);
     result = result ? result : load_kernel(gpu->module, "ms_census_kernel", &gpu->census_kernel);
     if (!result && !gpu->probe)
         result = ms_cu.cuStreamCreateWithPriority(&gpu->probe, CU_STREAM_NON_BLOCKING, 0);

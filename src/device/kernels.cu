@@ -1,6 +1,7 @@
 /* The entry points of all the kernels. */
 #include "device/copy_kernel.cuh"
 #include "kernel_route/device/collective_kernel.cuh"
+#include "kernel_route/device/prequest_kernel.cuh"
 
 extern "C" __global__ void __launch_bounds__(MS_THREADS, 3)
     ms_copy_kernel(const __grid_constant__ ms_launch launch)
@@ -35,6 +36,15 @@ static __device__ __forceinline__ void attempt(const attempt_argument<Parts> &ar
         attempt<kind>(argument);                                                                   \
     }
 MS_ATTEMPT_KERNELS(MS_DEFINE_KERNEL)
+
+extern "C" __global__ void __launch_bounds__(MS_THREADS, 3)
+    ms_prequest_kernel(const __grid_constant__ ms_prequest_launch launch)
+{
+    await_earlier_kernel();
+    if (launch.verb == MS_PREQUEST_START)
+        let_next_kernel_begin();
+    ms_run_prequests(&launch, blockIdx.x, gridDim.x);
+}
 
 /* Sets *is_busy unless all its blocks get to run at once. */
 extern "C" __global__ void __launch_bounds__(MS_THREADS)

@@ -2,8 +2,9 @@
 #ifndef MS_DEVICE_REDUCE_CUH
 #define MS_DEVICE_REDUCE_CUH
 
+#include <mpistream_device/sum.cuh>
+
 #include "device/batch.h"
-#include "device/sum.cuh"
 
 enum {
     WARP = 32,
@@ -216,7 +217,7 @@ static __device__ __forceinline__ void fold_vectors(const uint4 (&values)[Vector
                                                     int sources, int type, int op, uint4 *results)
 {
     if (__builtin_expect(op == MS_SUM && type == MS_F32, true))
-        fold_each<as_is>(values, sources, MS_F32, MS_SUM, results);
+        fold_each<ms_as_is>(values, sources, MS_F32, MS_SUM, results);
     else
         fold_each<Sum>(values, sources, type, op, results);
 }
@@ -266,7 +267,7 @@ static __device__ __forceinline__ uint64_t reduce_whole_vectors(const ms_reducti
     else if (Loads == DEPTH || reduction->sources > Loads)
         return 0;
     else if (reduction->sources == 1)
-        reduce_vectors<as_is, 1, Loads>(reduction, first, step, end);
+        reduce_vectors<ms_as_is, 1, Loads>(reduction, first, step, end);
     else if (reduction->sources <= Loads / 2)
         reduce_vectors<Sum, Loads / 2, 2>(reduction, first, step, end);
     else
@@ -332,12 +333,12 @@ static __device__ __forceinline__ void run_reduction(const ms_reduction *reducti
     const unsigned size = is_lone_half ? 2 : 1U << (codes >> 3 * reduction->type & 7) >> 1;
 
     if (size)
-        reduce_dense<as_is, Loads>(reduction, reduction->count * size, first, step);
+        reduce_dense<ms_as_is, Loads>(reduction, reduction->count * size, first, step);
     else if (reduction->type == MS_F16)
-        reduce_dense<in_floats<__half2>, Loads>(reduction, reduction->count * 2, first, step);
+        reduce_dense<ms_in_floats<__half2>, Loads>(reduction, reduction->count * 2, first, step);
     else if (reduction->type == MS_BF16)
-        reduce_dense<in_floats<__nv_bfloat162>, Loads>(reduction, reduction->count * 2, first,
-                                                       step);
+        reduce_dense<ms_in_floats<__nv_bfloat162>, Loads>(reduction, reduction->count * 2, first,
+                                                          step);
     else
         reduce_padded(reduction, first, step);
 }

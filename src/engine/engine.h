@@ -24,8 +24,8 @@ struct ms_engine_hooks {
     void (*serve_freed)(void);
 
     /* From the watchdog, without the lock. */
-    void (*patrol)(void);   /* in each of its patrols */
-    void (*regulate)(void); /* ten times a second, for flow control */
+    void (*patrol)(void); /* in each of its patrols */
+    void (*tick)(void);   /* ten times a second */
 };
 
 struct ms_engine {

@@ -111,7 +111,8 @@ static int launch_kernel(struct ms_launch_list *launches, const struct ms_launch
 {
     const struct ms_place *place = launches->place;
     struct ms_kernel kernel = {launch, launches->attempt, blocks,
-                               launches->reduces && launch->slot.mailbox, launches->replaces};
+                               launches->reduces && launch->slot.mailbox,
+                               .replaces = launches->replaces};
     int err = place->device->ops->launch(place->device, place->queue, &kernel);
 
     launches->rung = launches->rung || (!err && launch->doorbell.at);

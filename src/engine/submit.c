@@ -23,19 +23,39 @@ int ms_engine_give_ticket(struct ms_gate *gate)
     return MPI_SUCCESS;
 }
 
-void ms_engine_submit(struct ms_gate *gate)
+/* A sweep of an idle device holds launches back no longer than CUDA would. One that slipped in
+ * before it would be waited for. The watchdog sets sweeping and then looks at enqueued. */
+static void await_sweep(void)
 {
     struct ms_backoff backoff = {0};
+
+    while (ms_engine.sweeping)
+        ms_backoff_pause(&backoff);
+}
+
+void ms_engine_add_graph(void)
+{
+    ms_engine.enqueued++;
+    await_sweep();
+    ms_engine.captured++;
+    ms_progress_wake(MS_DOZING | MS_SLEEPING);
+}
+
+void ms_engine_remove_graph(void)
+{
+    ms_engine.captured--;
+    ms_engine.enqueued--;
+}
+
+void ms_engine_submit(struct ms_gate *gate)
+{
     bool is_private = ms_gate_is_private(gate);
 
-    /* A sweep of an idle device holds launches back no longer than CUDA would. One that slipped in
-     * before it would be waited for. The watchdog sets sweeping and then looks at enqueued. */
     if (is_private)
         ms_engine.has_legacy_gate = true;
     else
         ms_engine.enqueued++;
-    while (ms_engine.sweeping)
-        ms_backoff_pause(&backoff);
+    await_sweep();
 
     gate->next_submitted = NULL; /* a guess, which spares fetching the line twice */
     while (!atomic_compare_exchange_weak(&ms_engine.submitted, &gate->next_submitted, gate))

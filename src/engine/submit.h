@@ -16,4 +16,8 @@ void ms_engine_abandon(void *gate);
 /* With the lock: files the gates that have been submitted where their doorbells are looked for. */
 void ms_engine_admit_submitted(void);
 
+/* Count what is no gate, but like a graph's may have a kernel wait at any time. */
+void ms_engine_add_graph(void);
+void ms_engine_remove_graph(void);
+
 #endif

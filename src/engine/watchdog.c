@@ -152,7 +152,7 @@ static void patrol(struct ms_job *job)
         last_look = now;
         ms_export_check_pieces();
         look_at_program();
-        ms_engine.hooks->regulate();
+        ms_engine.hooks->tick();
         ms_ipc_retry(now);
         ms_sweep_look_at_staging();
     }

@@ -110,6 +110,12 @@ static inline struct ms_transfer *ms_transfer_of(const struct ms_task *task)
     return MS_CONTAINER(task, struct ms_transfer, task);
 }
 
+/* As those of collectives and of matched requests have. Kernels do not match these. */
+static inline bool ms_transfer_has_own_context(const struct ms_transfer *transfer)
+{
+    return transfer->spec.pattern.context != transfer->task.comm->context;
+}
+
 static inline struct ms_gate *ms_transfer_server(const struct ms_transfer *transfer)
 {
     return (transfer->task.parent ? transfer->task.parent : &transfer->task)->server;

@@ -5,13 +5,18 @@
 
 #include "engine/enqueue.h"
 #include "kernel_route/engine/attempt.h"
+#include "matched/launch.h"
 #include "request/in_mpi.h"
+#include "request/matched.h"
 #include "request/tasks.h"
 
 /* Requests in one gate. Each wait completes by itself, so a long array can be cut anywhere. */
 enum {
     AT_ONCE = MS_PARTS
 };
+
+_Static_assert((int)AT_ONCE <= (int)MS_LAUNCH_PREQUESTS,
+               "the matched ones among them are one launch");
 
 /* Where the stream last asked about is, since most arrays have only one. */
 struct cached_place {
@@ -26,13 +31,6 @@ static int locate(struct ms_stream *stream, struct cached_place *cached)
 
     cached->stream = stream;
     return err;
-}
-
-static int check_array(int count, const MPI_Request *handles)
-{
-    if (count < 0)
-        return ms_fail(MPI_ERR_COUNT, "the count of requests is %d, but cannot be negative", count);
-    return count && !handles ? ms_fail(MPI_ERR_ARG, "the array of requests is NULL") : MPI_SUCCESS;
 }
 
 static int refuse_foreign(void)
@@ -57,6 +55,15 @@ static int check_groupable(const struct ms_request *request)
         return ms_fail(MPI_ERR_REQUEST, "the group has a wait for this request, and its starts "
                                         "come before its waits; end the group first");
     return MPI_SUCCESS;
+}
+
+/* Whatever its route is. */
+static int check_matched(const struct ms_request *request, struct cached_place *cached)
+{
+    int err = request->matched ? locate(request->stream, cached) : MPI_SUCCESS;
+
+    return err || !request->matched ? err
+                                    : ms_matched_check_place(request->matched, &cached->place);
 }
 
 /* checked is a communicator that is known to take enqueue calls. */
@@ -115,12 +122,14 @@ int ms_start(int count, MPI_Request *handles, bool enqueue)
 {
     struct ms_request *requests[AT_ONCE] = {0};
     const struct ms_comm *checked = NULL;
-    int err = check_array(count, handles);
+    struct cached_place cached = {0};
+    int err = ms_request_check_array(count, handles);
 
     for (int i = 0; i < count && !err; i++) {
         requests[0] = ms_request_find(handles[i]);
         err = requests[0] ? MPI_SUCCESS : ms_request_check_foreign(handles[i]);
         err = err ? err : check_startable(requests[0], enqueue, &checked);
+        err = err || !enqueue ? err : check_matched(requests[0], &cached);
     }
     for (int i = 0; i < count && !err;) {
         size_t found = gather(handles + i, count - i, enqueue, requests);
@@ -137,27 +146,32 @@ static int check_awaitable(MPI_Request handle, const struct ms_request *request,
         return MPI_SUCCESS;
     if (!request && ms_request_check_foreign(handle))
         return MPI_ERR_REQUEST;
-    if (!request || !request->count)
+    if (!request || !(request->count || ms_request_on_kernels(request)))
         return refuse_foreign();
 
-    if (!request->tasks[0]->attempted) /* the engine has had it */
-        ms_prefetch(request->tasks[0], offsetof(struct ms_task, server));
+    const struct ms_task *task = request->count ? request->tasks[0] : NULL;
+    if (task && !task->attempted) /* the engine has had it */
+        ms_prefetch(task, offsetof(struct ms_task, server));
     int err = locate(request->stream, cached);
-    if (!err && request->tasks[0]->grouped_at)
-        err = ms_stream_group_check_task(request->tasks[0], request->stream);
+    err = err ? err : check_matched(request, cached);
+    if (!err && task && task->grouped_at)
+        err = ms_stream_group_check_task(task, request->stream);
     if (err || cached->place.capture == request->capture)
         return err;
     return ms_fail(MPI_ERR_REQUEST, "the request crosses the edge of a graph capture; start it and "
                                     "wait for it both inside the same capture, or both outside");
 }
 
-/* Enqueues one gate for the requests at the start of the array that share a stream. */
+/* Enqueues one gate for the requests at the start of the array that share a stream, and one launch
+ * for those whose rounds kernels run. A test may have completed one of those already. */
 static int await_run(MPI_Request *handles, int count, MPI_Status *statuses,
                      struct cached_place *cached, int *taken)
 {
     struct ms_entry entries[2 * AT_ONCE];
+    struct ms_matched *sides[AT_ONCE];
     struct ms_stream *stream = NULL;
     size_t total = 0;
+    size_t side_count = 0;
     int i = 0;
 
     for (; i < count && i < AT_ONCE; i++) {
@@ -173,14 +187,23 @@ static int await_run(MPI_Request *handles, int count, MPI_Status *statuses,
         if (stream && stream != request->stream)
             break;
         stream = request->stream;
+        if (ms_request_on_kernels(request)) {
+            ms_request_matched_status(request, status);
+            if (status != MPI_STATUS_IGNORE)
+                status->MPI_ERROR = MPI_SUCCESS;
+            if (!request->matched->is_done)
+                sides[side_count++] = request->matched;
+        }
         for (size_t k = 0; k < request->count; k++)
             entries[total++] = (struct ms_entry){request->tasks[k], status, .joins = k > 0};
     }
 
     *taken = i;
-    int err = total ? locate(stream, cached) : MPI_SUCCESS;
+    int err = stream ? locate(stream, cached) : MPI_SUCCESS;
     if (total && !err)
         err = ms_enqueue(stream, &cached->place, entries, total, MS_GOAL_COMPLETE);
+    if (side_count && !err)
+        err = ms_matched_enqueue(sides, side_count, MS_PREQUEST_WAIT, &cached->place);
 
     uint64_t group = total && !err && cached->place.is_grouped ? ms_stream_group_id(stream) : 0;
     while (!err && i--) {
@@ -197,8 +220,9 @@ int ms_complete_on_stream(int count, MPI_Request *handles, MPI_Status *statuses)
 {
     MPI_Comm comm = MPI_COMM_NULL;
     struct cached_place cached = {0};
-    int err = count > 0 && !statuses && MPI_STATUSES_IGNORE ? ms_refuse_null("status")
-                                                            : check_array(count, handles);
+    int err = count > 0 && !statuses && MPI_STATUSES_IGNORE
+                  ? ms_refuse_null("status")
+                  : ms_request_check_array(count, handles);
 
     for (int i = 0; i < count && !err; i++) {
         const struct ms_request *request = ms_request_find(handles[i]);

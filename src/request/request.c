@@ -8,6 +8,7 @@
 #include "request/request.h"
 
 #include "bypass/op.h"
+#include "matched/matched.h"
 #include "request/freed.h"
 #include "request/tasks.h"
 #include "util/memory.h"
@@ -15,7 +16,7 @@
 enum {
     FIRST_HANDLE = 0x02000000,
     MOST_SPARES = 1024,
-    MOST_KINDS = 4,
+    MOST_KINDS = 5,
     AT_ONCE = 64
 };
 
@@ -120,6 +121,13 @@ static void put_spare(struct ms_request *request)
     discard(request);
 }
 
+int ms_request_check_array(int count, const MPI_Request *handles)
+{
+    if (count < 0)
+        return ms_fail(MPI_ERR_COUNT, "the count of requests is %d, but cannot be negative", count);
+    return count && !handles ? ms_fail(MPI_ERR_ARG, "the array of requests is NULL") : MPI_SUCCESS;
+}
+
 int ms_request_create(const struct ms_request_ops *ops, const struct ms_call *call,
                       struct ms_comm *comm, struct ms_request **out)
 {
@@ -174,6 +182,10 @@ void ms_request_move(struct ms_request *to, struct ms_request *from)
 static void empty(struct ms_request *request)
 {
     request->ops->release(request);
+    if (request->whole)
+        ms_task_release(request->whole);
+    if (request->matched)
+        ms_matched_release(request->matched);
     ms_comm_release(request->comm);
 }
 

@@ -1,7 +1,8 @@
 /* Our requests. The program holds them by handles that mix with the MPI's own.
  *
  * A request's table of operations says what it has: tasks, which the engine runs; an operation of
- * the MPI's, whose device buffers we stage; operations of the bypass; or a deferred collective. */
+ * the MPI's, whose device buffers we stage; operations of the bypass; a deferred collective; or a
+ * match for life, whose rounds kernels run. */
 #ifndef MS_REQUEST_REQUEST_H
 #define MS_REQUEST_REQUEST_H
 
@@ -68,8 +69,11 @@ struct ms_request {
     struct ms_staged *staged; /* also beside a task, when that was started on a stream */
     struct ms_bypass_op *sides[2];
     struct ms_deferred *deferred;
-    struct ms_link link;  /* among the spare or the freed ones */
-    atomic_bool is_stale; /* it is one of those */
+    struct ms_matched *matched; /* with any table, once MPIX_Matchall has had it */
+    struct ms_task *whole; /* for that: of a partitioned one, a transfer of all partitions... */
+    uint64_t number;       /* ...and its place among the process's, from 1 */
+    struct ms_link link;   /* among the spare or the freed ones */
+    atomic_bool is_stale;  /* it is one of those */
 };
 
 /* It has the stale ones too, since the program may have kept a copy of a handle. */
@@ -92,6 +96,8 @@ static inline int ms_request_check_foreign(MPI_Request handle)
                          "stale copy of its handle")
                : MPI_SUCCESS;
 }
+
+int ms_request_check_array(int count, const MPI_Request *handles);
 
 /* An inactive request with nothing in it. */
 int ms_request_create(const struct ms_request_ops *ops, const struct ms_call *call,

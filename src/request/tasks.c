@@ -7,8 +7,10 @@
 #include "engine/enqueue.h"
 #include "engine/legacy.h"
 #include "kernel_route/engine/attempt.h"
+#include "matched/launch.h"
 #include "request/freed.h"
 #include "request/issue.h"
+#include "request/matched.h"
 #include "request/staged.h"
 #include "staged/proxy.h"
 #include "util/runtime.h"
@@ -115,20 +117,26 @@ static int start_some_on(struct ms_request *const *requests, size_t count,
                          const struct ms_place *place)
 {
     struct ms_entry entries[2 * AT_ONCE];
+    struct ms_matched *sides[AT_ONCE];
     size_t total = 0;
+    size_t side_count = 0;
     int err = MPI_SUCCESS;
 
     for (size_t i = 0; i < count && !err; i++) {
         struct ms_request *request = requests[i];
         if (request->ops == &ms_request_of_staged)
             err = join_stream(request);
+        else if (request->ops == &ms_request_of_matched)
+            sides[side_count++] = request->matched;
         err = err ? err : renew(request);
         for (size_t k = 0; k < request->count; k++)
             entries[total++] =
                 (struct ms_entry){request->tasks[k], MPI_STATUS_IGNORE, .starts = true};
     }
-    if (!err)
+    if (total && !err)
         err = ms_enqueue(requests[0]->stream, place, entries, total, MS_GOAL_UNDERWAY);
+    if (side_count && !err)
+        err = ms_matched_enqueue(sides, side_count, MS_PREQUEST_START, place);
     if (!err)
         ms_request_mark_started(requests, count, place->capture);
     for (size_t i = 0; i < count && err; i++)
@@ -238,14 +246,21 @@ static void abandon(struct ms_request *request)
     }
 }
 
+void ms_request_drop_tasks(struct ms_request *request)
+{
+    for (; request->count; request->count--)
+        ms_task_release(request->tasks[request->count - 1]);
+    for (size_t i = 0; i < MS_EARLIER_ROUNDS && request->persistent; i++) {
+        if (request->earlier[i])
+            ms_task_release(request->earlier[i]);
+        request->earlier[i] = NULL;
+    }
+}
+
 static void release(struct ms_request *request)
 {
     ms_staged_release(request->staged);
-    for (size_t i = 0; i < request->count; i++)
-        ms_task_release(request->tasks[i]);
-    for (size_t i = 0; i < MS_EARLIER_ROUNDS && request->persistent; i++)
-        if (request->earlier[i])
-            ms_task_release(request->earlier[i]);
+    ms_request_drop_tasks(request);
 }
 
 const struct ms_request_ops ms_request_of_tasks = {

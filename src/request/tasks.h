@@ -16,4 +16,7 @@ void ms_request_mark_started(struct ms_request *const *requests, size_t count, u
 /* After a round of a persistent request: a staged one loses the task that a stream gave it. */
 void ms_request_leave_stream(struct ms_request *request);
 
+/* Of an inactive request: those of its earlier rounds too. */
+void ms_request_drop_tasks(struct ms_request *request);
+
 #endif

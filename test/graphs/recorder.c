@@ -35,8 +35,9 @@ struct node {
             union {
                 struct ms_launch launch;
                 struct ms_attempt attempt;
+                struct ms_prequest_launch prequests;
             };
-            bool is_attempt, reduces;
+            bool is_attempt, has_prequests, reduces;
         } kernel;
         struct {
             uint32_t *doorbell, *flag;
@@ -101,9 +102,10 @@ static int run_node(struct ms_device *device, void *queue, const struct node *no
     case KERNEL:
         return cpu->launch(
             device, queue,
-            &(struct ms_kernel){&node->kernel.launch,
-                                node->kernel.is_attempt ? &node->kernel.attempt : NULL, .blocks = 1,
-                                .reduces = node->kernel.reduces});
+            &(struct ms_kernel){
+                &node->kernel.launch, node->kernel.is_attempt ? &node->kernel.attempt : NULL,
+                .blocks = 1, .reduces = node->kernel.reduces,
+                .prequests = node->kernel.has_prequests ? &node->kernel.prequests : NULL});
     case MEMORY_OPERATION:
         return cpu->signal(device, queue, node->memory.doorbell, node->memory.flag,
                            node->memory.value);
@@ -137,10 +139,13 @@ static void *last_node(struct ms_device *device, void *queue)
 static int launch_kernel(struct ms_device *device, void *queue, const struct ms_kernel *kernel)
 {
     struct node node = {KERNEL, .kernel.is_attempt = kernel->attempt,
+                        .kernel.has_prequests = kernel->prequests,
                         .kernel.reduces = kernel->reduces};
 
     launches++;
-    if (kernel->attempt)
+    if (kernel->prequests)
+        node.kernel.prequests = *kernel->prequests;
+    else if (kernel->attempt)
         memcpy(&node.kernel.attempt, kernel->attempt,
                ms_attempt_bytes(kernel->attempt->part_count));
     else

@@ -142,7 +142,7 @@ launch() {
 
 solves() {
     launch "$1" --size 32 --steps 50 | tee answer
-    grep -q '^enqueue .* matches the serial solve' answer
+    test "$(grep -cE '^(enqueue|kernel) .* matches the serial solve' answer)" = 2
 }
 
 with_pkg_config() {
@@ -173,7 +173,7 @@ with_python() {
     local python=$work/from-pip/bin/python program='from mpi4py import MPI; import numpy
 x = numpy.ones(2, "f2")
 mpistream.Comm.From_stream(MPI.COMM_WORLD, mpistream.Stream("cpu")).Allreduce(MPI.IN_PLACE, x)
-assert x[1] == 2'
+assert x[1] == 2 and open(mpistream.get_include() + "/mpistream_device/protocol.h")'
 
     cd /
     launch "$python" -c "import mpistream; $program"

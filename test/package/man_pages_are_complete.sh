@@ -20,7 +20,7 @@ while read -r call; do
     target=$(sed -n 's|^\.so man3/||p' "$page")
     [[ -z $target ]] || page=$generated/$target
     grep -qF "int \\fB$call\\fR(" "$page" || complain "no man page declares $call"
-done < <(grep -ohP '^int \KMPIX_\w+' "$top"/include/mpistream{,-calls}.h)
+done < <(grep -ohP '^(MS_CALL )?int \KMPIX_\w+' "$top"/include/mpistream{,-calls,_device}.h)
 
 while read -r name; do
     grep -qx ".B $name" "$generated/mpistream.7" || complain "mpistream(7) lacks $name"

@@ -51,7 +51,7 @@ static unsigned arrivals[GPUS][MS_RING_CHANNELS];
 
 void begin_block(int gpu)
 {
-    blocks[block_count++] = (struct block){gpu, action_count, action_count};
+    blocks[block_count++] = (struct block){gpu, .next = action_count, .end = action_count};
 }
 
 static void add_action(struct action action)
@@ -65,7 +65,7 @@ static void add_action(struct action action)
 void add_copy(const struct copy *copy)
 {
     if (copy->bytes > 0)
-        add_action((struct action){*copy});
+        add_action((struct action){.copy = *copy});
 }
 
 void add_wait(unsigned channel, unsigned peers)

@@ -31,12 +31,10 @@ static const struct collective {
     const char *name;
     enum ms_verb verb;
     bool has_blocks; /* its count is of one rank's */
-} collectives[] = {{"broadcast", MS_BCAST},
-                   {"allgather", MS_ALLGATHER, true},
-                   {"all-to-all", MS_ALLTOALL, true},
-                   {"reduce-scatter", MS_REDUCE_SCATTER_BLOCK, true},
-                   {"reduce", MS_REDUCE},
-                   {"allreduce", MS_ALLREDUCE}};
+} collectives[] = {
+    {"broadcast", MS_BCAST, false},    {"allgather", MS_ALLGATHER, true},
+    {"all-to-all", MS_ALLTOALL, true}, {"reduce-scatter", MS_REDUCE_SCATTER_BLOCK, true},
+    {"reduce", MS_REDUCE, false},      {"allreduce", MS_ALLREDUCE, false}};
 
 static struct rank {
     char *memory; /* the send buffer, the receive buffer and the ring */
@@ -98,7 +96,7 @@ static void announce_gpu(const struct machine *machine, int gpu, struct ms_gpus 
     gpus->count = 1;
     gpus->cards->has_kernels = true;
     *gpus->cards->uuid = (char)(gpu + 1);
-    *topology = (struct ms_gpu_topology){(uint32_t)gpu, socket_of(machine, gpu) + 1};
+    *topology = (struct ms_gpu_topology){(uint32_t)gpu, .socket = socket_of(machine, gpu) + 1};
     for (int peer = 0; peer < machine->gpus && machine->wiring == PCIE; peer++)
         topology->pcie_peers[topology->pcie_peer_count++] = (uint32_t)peer;
 }
@@ -135,8 +133,8 @@ static void connect_rank(int index)
                                         .ranks = trial.ranks,
                                         .connected = (1U << trial.ranks) - 1};
     for (int peer = 0; peer < trial.ranks; peer++)
-        rank->channel.peers[peer] =
-            (struct ms_channel_peer){&ranks[peer].endpoint, ranks[peer].endpoint.inbox->controls};
+        rank->channel.peers[peer] = (struct ms_channel_peer){
+            &ranks[peer].endpoint, .control = ranks[peer].endpoint.inbox->controls};
 }
 
 static void close_rank(int index)
@@ -160,7 +158,7 @@ static unsigned plan(const struct collective *collective, struct ms_attempt *att
                                  .op = MPI_SUM,
                                  .root = ROOT};
     struct ms_gate gate = {.copier.device = ms_home};
-    struct ms_gate_builder builder = {&gate};
+    struct ms_gate_builder builder = {.gate = &gate};
     struct ms_place place = {.device = ms_home};
     struct ms_launch_list launches = {.place = &place, .sharers = 1};
     struct ms_task *task;

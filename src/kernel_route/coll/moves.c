@@ -147,5 +147,5 @@ void ms_edges_add_moves(struct ms_edge_writer *writer)
     writer->failed = writer->failed || (plan->in_place && ms_verb_has(plan->verb, MS_PERSONALIZED));
     writer->attempt->type = MS_F32; /* a lone operand is copied */
     writer->attempt->operands = writer->attempt->traits & MS_PUSHES ? 1 : 0;
-    ms_edges_choose_large(writer, !longest_short && ms_edges_are_plain(writer, MS_PLAIN_UNIT));
+    ms_edges_choose_large(writer, !longest_short && ms_edges_are_plain(writer, MS_VECTOR_BYTES));
 }

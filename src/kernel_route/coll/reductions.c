@@ -128,7 +128,7 @@ static void add_two_shots(struct ms_edge_writer *writer)
     writer->failed = writer->failed || (plan->blocks && plan->in_place);
     attempt->operands = (uint8_t)writer->count;
     ms_edges_choose_large(writer, !scans(plan) && plan->verb != MS_BCAST &&
-                                      ms_edges_are_plain(writer, MS_PLAIN_UNIT));
+                                      ms_edges_are_plain(writer, MS_VECTOR_BYTES));
 }
 
 /* ---- The whole ---- */

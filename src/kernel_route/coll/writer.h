@@ -9,10 +9,6 @@
 #include "coll/algorithm.h"
 #include "kernel_route/coll/edges.h"
 
-enum {
-    MS_PLAIN_UNIT = 16 /* bytes, in which the plain kernels copy between mapped buffers */
-};
-
 /* Some bytes of an end. */
 struct ms_edge_side {
     const struct ms_end *end;

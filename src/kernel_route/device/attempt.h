@@ -15,7 +15,6 @@
 
 enum {
     MS_CHANNELS = 20,
-    MS_CHANNEL_RANKS = 8,
     MS_PARTS = 64,
     MS_GRAIN = 32, /* bytes; what is put into an inbox starts at a multiple */
     MS_FIFO_MESSAGES = 128,
@@ -377,12 +376,6 @@ MS_SHARED_CODE unsigned ms_send_of(unsigned edge)
 MS_SHARED_CODE unsigned ms_receive_of(unsigned edge)
 {
     return 2 * edge + 1;
-}
-
-/* Of an edge at its receiver, where the ranks have one each. */
-MS_SHARED_CODE unsigned ms_place_of(unsigned from, unsigned to)
-{
-    return from - (from > to);
 }
 
 enum ms_attempt_result {

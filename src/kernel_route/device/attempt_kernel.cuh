@@ -46,14 +46,6 @@ MS_SHARED_CODE unsigned ms_count_bits(uint64_t bits)
     return __popcll(bits);
 }
 
-MS_SHARED_CODE void ms_fence(bool beyond_device)
-{
-    if (beyond_device)
-        __threadfence_system();
-    else
-        __threadfence();
-}
-
 MS_SHARED_CODE void ms_ring(const ms_doorbell_view *doorbell, uint32_t state)
 {
     ring(*doorbell, take_turn(*doorbell), state);
@@ -135,20 +127,6 @@ MS_SHARED_CODE uint32_t ms_warp_sum(uint32_t term)
 MS_SHARED_CODE uint32_t ms_warp_clock(void)
 {
     return __shfl_sync(~0U, (uint32_t)clock(), 0);
-}
-
-MS_SHARED_CODE void ms_pause(bool)
-{
-}
-
-MS_SHARED_CODE void ms_sync(void)
-{
-    __syncthreads();
-}
-
-MS_SHARED_CODE bool ms_any(bool claim)
-{
-    return __syncthreads_or(claim);
 }
 
 /* By warps that have nothing else to load, and past the constant cache, whose misses take slice. */

@@ -5,7 +5,8 @@
  * attempt takes as long as its longest chain of instructions, so barriers are few, and the leader's
  * trips to the host overlap the others' work.
  *
- * The file that includes this one defines the primitives declared here, and these:
+ * The file that includes this one defines the primitives declared here and in
+ * mpistream_device/primitives.h, and these:
  *
  *   MS_BLOCK_THREADS           the threads of a block, for collectives
  *   MS_WARP_THREADS            those of a warp, likewise
@@ -22,8 +23,9 @@
 #include <assert.h>
 #include <stdbool.h>
 
+#include <mpistream_device/cells.h>
+
 #include "kernel_route/device/attempt.h"
-#include "kernel_route/device/cells.h"
 
 /* Times, in clock ticks. */
 enum {
@@ -33,19 +35,11 @@ enum {
     MS_STALL_TICKS = 20000000  /* after which the engine hears of a wait */
 };
 
-/* Keeps code out of the way of short operations. With several processes on a GPU, each jump over
- * code misses the instruction caches, and costs half as much as a load. */
 #ifdef __CUDACC__
-#define MS_ASIDE static __device__ __noinline__
-#define MS_ROLLED _Pragma("unroll 1")
-#define MS_UNROLLED _Pragma("unroll")
 #define MS_ZERO                                                                                    \
     {                                                                                              \
     }
 #else
-#define MS_ASIDE static
-#define MS_ROLLED
-#define MS_UNROLLED
 #define MS_ZERO                                                                                    \
     {                                                                                              \
         0                                                                                          \
@@ -54,11 +48,6 @@ enum {
 #define MS_USUALLY(claim) __builtin_expect(!!(claim), true)
 
 #define MS_LOCKED UINT64_MAX
-
-/* A thread's place among those that share a copy. */
-struct ms_tile {
-    unsigned thread, threads;
-};
 
 struct ms_collective_run {
     struct ms_collective_state state; /* these two as they have been loaded */
@@ -126,8 +115,6 @@ struct ms_spin {
 MS_SHARED_CODE uint64_t ms_swap(uint64_t *word, uint64_t value);
 MS_SHARED_CODE uint32_t ms_add(uint32_t *in_run, uint32_t amount); /* gives the value before */
 MS_SHARED_CODE unsigned ms_count_bits(uint64_t bits);
-/* Orders what the block did before its last ms_sync(), too, with what this thread does next. */
-MS_SHARED_CODE void ms_fence(bool beyond_device);
 MS_SHARED_CODE void ms_ring(const struct ms_doorbell_view *doorbell, uint32_t state);
 /* The thread's part of a copy to one place, or to two. */
 MS_SHARED_CODE void ms_copy(struct ms_tile tile, struct ms_source to, uint64_t also_to,
@@ -136,11 +123,8 @@ MS_SHARED_CODE void ms_copy(struct ms_tile tile, struct ms_source to, uint64_t a
 MS_SHARED_CODE bool ms_warp_any(bool claim); /* its lanes then see each other's writes to the run */
 MS_SHARED_CODE uint32_t ms_warp_sum(uint32_t term);
 MS_SHARED_CODE uint32_t ms_warp_clock(void);
-MS_SHARED_CODE void ms_pause(bool is_first);
 MS_SHARED_CODE void ms_dismiss_helpers(const struct ms_attempt *attempt);
 
-MS_SHARED_CODE void ms_sync(void);
-MS_SHARED_CODE bool ms_any(bool claim); /* also a ms_sync() */
 /* Has the launch's argument at hand by the time that the stream's earlier work has ended. */
 MS_SHARED_CODE void ms_fetch_argument(const struct ms_attempt *attempt, unsigned parts);
 MS_SHARED_CODE void ms_load_parts(const struct ms_attempt *attempt, struct ms_run *run);

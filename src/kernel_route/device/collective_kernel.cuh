@@ -68,16 +68,6 @@ MS_SHARED_CODE unsigned ms_lowest_bit(uint64_t bits)
 
 /* ---- Vectors ---- */
 
-static __device__ __forceinline__ ms_vector as_vector(uint4 value)
-{
-    return {{value.x, value.y, value.z, value.w}};
-}
-
-static __device__ __forceinline__ uint4 as_uint4(ms_vector vector)
-{
-    return {vector.words[0], vector.words[1], vector.words[2], vector.words[3]};
-}
-
 /* Loads or stores a vector that has gaps, or is not in whole words. */
 MS_ASIDE uint4 access_in_bytes(ms_source source, uint32_t first, unsigned bytes, bool stores,
                                uint4 value)
@@ -123,10 +113,10 @@ MS_SHARED_CODE ms_vector ms_load_vector(const ms_attempt_part *part, uint32_t in
 {
     const vector_access access(part, index);
 
-    return as_vector(MS_USUALLY(access.has_words)
-                         ? access.words.load(access.at)
-                         : access_in_bytes(part->source, index * MS_VECTOR_BYTES,
-                                           access.words.bytes, false, {}));
+    return ms_as_vector(MS_USUALLY(access.has_words)
+                            ? access.words.load(access.at)
+                            : access_in_bytes(part->source, index * MS_VECTOR_BYTES,
+                                              access.words.bytes, false, {}));
 }
 
 MS_SHARED_CODE void ms_store_vector(const ms_attempt_part *part, uint32_t index, ms_vector vector)
@@ -134,10 +124,10 @@ MS_SHARED_CODE void ms_store_vector(const ms_attempt_part *part, uint32_t index,
     const vector_access access(part, index);
 
     if (MS_USUALLY(access.has_words))
-        access.words.store(access.at, as_uint4(vector));
+        access.words.store(access.at, ms_as_uint4(vector));
     else
         access_in_bytes(part->source, index * MS_VECTOR_BYTES, access.words.bytes, true,
-                        as_uint4(vector));
+                        ms_as_uint4(vector));
 }
 
 /* These two have predicates, and no branches. A load waits for any earlier one into its registers,
@@ -177,30 +167,6 @@ MS_SHARED_CODE void ms_store_plain(const ms_attempt_part *part, uint32_t index, 
                    "r"((uint32_t)part->source.at % MS_VECTOR_BYTES));
 }
 
-template <class Sum>
-static __device__ __forceinline__ uint4 fold(const ms_vector *operands, unsigned count,
-                                             unsigned most, int type, int op)
-{
-    Sum sum;
-
-    sum.start(as_uint4(operands[0]));
-#pragma unroll
-    for (unsigned k = 1; k < most; k++)
-        if (k < count)
-            sum.take(type, op, as_uint4(operands[k]));
-    return sum.result();
-}
-
-/* A lone operand is copied: widening it would lose a NaN's bits. */
-MS_ASIDE uint4 fold_any(const ms_vector *operands, unsigned count, int type, int op)
-{
-    if (type == MS_F16 && count > 1)
-        return fold<in_floats<__half2>>(operands, count, count, type, op);
-    if (type == MS_BF16 && count > 1)
-        return fold<in_floats<__nv_bfloat162>>(operands, count, count, type, op);
-    return fold<as_is>(operands, count, count, type, op);
-}
-
 MS_SHARED_CODE ms_vector ms_combine(const ms_collective_attempt *collective,
                                     const ms_vector *operands, unsigned most)
 {
@@ -208,13 +174,13 @@ MS_SHARED_CODE ms_vector ms_combine(const ms_collective_attempt *collective,
     ms_vector in_memory[MS_CHANNEL_RANKS];
 
     if (MS_USUALLY(collective->op == MS_SUM && collective->type == MS_F32))
-        return as_vector(fold<as_is>(operands, count, most, MS_F32, MS_SUM));
+        return ms_as_vector(ms_fold_as<ms_as_is>(operands, count, most, MS_F32, MS_SUM));
     if (MS_USUALLY(collective->op == MS_SUM && collective->type == MS_F64))
-        return as_vector(fold<as_is>(operands, count, most, MS_F64, MS_SUM));
+        return ms_as_vector(ms_fold_as<ms_as_is>(operands, count, most, MS_F64, MS_SUM));
 #pragma unroll
     for (unsigned k = 0; k < most; k++)
         in_memory[k] = operands[k];
-    return as_vector(fold_any(in_memory, count, collective->type, collective->op));
+    return ms_as_vector(ms_fold_any(in_memory, count, collective->type, collective->op));
 }
 
 /* ---- Shares of large data ---- */
@@ -296,14 +262,16 @@ static __device__ __forceinline__ void copy_plain(const ms_collective_attempt *c
 #pragma unroll
             for (unsigned v = 0; v < vectors; v++)
                 if (k < sources && first + v * step < from.bytes)
-                    values[v][k] = as_vector(__ldcv((const uint4 *)(from.at + (first + v * step))));
+                    values[v][k] =
+                        ms_as_vector(__ldcv((const uint4 *)(from.at + (first + v * step))));
         }
 
         const bool sums_floats = collective->op == MS_SUM && collective->type == MS_F32;
         ms_vector results[vectors];
 #pragma unroll
         for (unsigned v = 0; v < vectors; v++)
-            results[v] = as_vector(fold<as_is>(values[v], sources, Most, MS_F32, MS_SUM));
+            results[v] =
+                ms_as_vector(ms_fold_as<ms_as_is>(values[v], sources, Most, MS_F32, MS_SUM));
         if (!sums_floats)
 #pragma unroll
             for (unsigned v = 0; v < vectors; v++)
@@ -316,7 +284,7 @@ static __device__ __forceinline__ void copy_plain(const ms_collective_attempt *c
             for (unsigned v = 0; v < vectors; v++)
                 if (k < ranks && first + v * step < to.bytes)
                     __stwb((uint4 *)(to.at + (first + v * step)),
-                           as_uint4(collective->operands ? results[v] : values[v][k]));
+                           ms_as_uint4(collective->operands ? results[v] : values[v][k]));
         }
     }
 }

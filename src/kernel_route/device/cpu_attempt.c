@@ -1,12 +1,8 @@
 /* The attempt kernel of the cpu back end: a block of one thread. */
 #include "config.h"
 
-#include <string.h>
-
-#include "device/cpu.h"
-#include "device/guarded.h"
+#include "kernel_route/device/cpu_primitives.h"
 #include "util/list.h"
-#include "util/wait.h"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): i is the name of a variable that these declare
 #define MS_LEADS true
@@ -29,50 +25,9 @@ enum {
     NS_PER_TICK = 16
 };
 
-/* Accesses are sequentially consistent, but for the stores of pairs, of which data has many. */
-static inline uint64_t ms_peek(const uint64_t *word)
-{
-    return __atomic_load_n((uint64_t *)ms_guarded_open((uintptr_t)word), __ATOMIC_SEQ_CST);
-}
-
-static inline uint64_t ms_swap(uint64_t *word, uint64_t value)
-{
-    return __atomic_exchange_n((uint64_t *)ms_guarded_open((uintptr_t)word), value,
-                               __ATOMIC_SEQ_CST);
-}
-
-static inline void ms_poke(uint64_t *word, uint64_t value)
-{
-    ms_swap(word, value);
-}
-
-static inline void ms_fence(bool beyond_device)
-{
-    static _Thread_local int word; /* TSan knows no fences */
-
-    (void)beyond_device;
-    __atomic_fetch_add(&word, 0, __ATOMIC_SEQ_CST);
-}
-
 static inline uint32_t ms_add(uint32_t *in_run, uint32_t amount)
 {
     return (*in_run += amount) - amount;
-}
-
-static inline void ms_peek_two(const void *words, uint64_t *first, uint64_t *second)
-{
-    const uint64_t *at = (const uint64_t *)ms_guarded_open((uintptr_t)words);
-
-    *first = __atomic_load_n(at, __ATOMIC_SEQ_CST);
-    *second = __atomic_load_n(at + 1, __ATOMIC_SEQ_CST);
-}
-
-static inline void ms_poke_two(void *words, uint64_t first, uint64_t second)
-{
-    uint64_t *at = (uint64_t *)ms_guarded_open((uintptr_t)words);
-
-    __atomic_store_n(at, first, __ATOMIC_RELEASE);
-    __atomic_store_n(at + 1, second, __ATOMIC_RELEASE);
 }
 
 static inline void ms_ring(const struct ms_doorbell_view *doorbell, uint32_t state)
@@ -106,25 +61,6 @@ static inline uint32_t ms_warp_sum(uint32_t term)
 static inline uint32_t ms_warp_clock(void)
 {
     return (uint32_t)(ms_now_ns() / NS_PER_TICK);
-}
-
-static inline void ms_pause(bool is_first)
-{
-    static _Thread_local struct ms_backoff backoff;
-
-    if (is_first)
-        backoff = (struct ms_backoff){0};
-    else
-        ms_backoff_pause(&backoff);
-}
-
-static inline void ms_sync(void)
-{
-}
-
-static inline bool ms_any(bool claim)
-{
-    return claim;
 }
 
 static inline void ms_load_parts(const struct ms_attempt *attempt, struct ms_run *run)
@@ -176,10 +112,9 @@ static inline void ms_await_stream(void)
 
 static inline void ms_set_if_zero(uint64_t *word, uint32_t value)
 {
-    uint64_t unheld = ms_peek(word) >> 32 << 32;
+    const uint64_t unheld = ms_peek(word) >> 32 << 32;
 
-    __atomic_compare_exchange_n((uint64_t *)ms_guarded_open((uintptr_t)word), &unheld,
-                                unheld | value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    ms_replace(word, unheld, unheld | value);
 }
 
 static inline void ms_count_up(uint64_t *word, uint64_t amount)
@@ -250,25 +185,11 @@ static inline void ms_store_vector(const struct ms_attempt_part *part, uint32_t 
         move_vector(part, index, true, vector);
 }
 
-/* A reduction begins with its last source. */
 static inline struct ms_vector ms_combine(const struct ms_collective_attempt *collective,
                                           const struct ms_vector *operands, unsigned most)
 {
-    struct ms_reduction reduction;
-    struct ms_vector result = {{0}};
-
     (void)most;
-    reduction.count = MS_VECTOR_BYTES >> collective->element_shift;
-    reduction.type = collective->type;
-    reduction.op = collective->op;
-    reduction.mode = MS_REDUCE_ALL;
-    reduction.sources = collective->operands;
-    reduction.targets = 1;
-    for (int k = 0; k < reduction.sources; k++)
-        reduction.at[reduction.sources - 1 - k] = (uintptr_t)&operands[k];
-    reduction.at[reduction.sources] = (uintptr_t)&result;
-    ms_cpu_reduce(&reduction);
-    return result;
+    return ms_fold(collective->type, collective->op, operands, collective->operands);
 }
 
 static inline void ms_run_moves(const struct ms_batch *batch, unsigned share, unsigned shares)

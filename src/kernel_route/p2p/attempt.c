@@ -56,6 +56,8 @@ static enum action action_at_start(const struct ms_gate *gate, const struct ms_t
 
     if (transfer->task.estimate.vacuous)
         return NONE;
+    if (ms_transfer_has_own_context(transfer))
+        return UNFIT;
     if (place_of(transfer) < 0 || (spec->buffer.bytes && !spec->buffer.view.device) ||
         spec->buffer.view.is_mixed || spec->buffer.bytes > MS_LONGEST_PART)
         return UNFIT;
@@ -468,7 +470,7 @@ static bool may_defer(const struct ms_task *task)
     const struct ms_transfer *transfer = ms_transfer_of(task);
 
     return !task->estimate.start_launches && task->estimate.bytes <= MS_SPIN_UP_TO &&
-           !transfer->spec.snapshot && !transfer->message;
+           !transfer->spec.snapshot && !transfer->message && !ms_transfer_has_own_context(transfer);
 }
 
 const struct ms_kernel_route ms_message_route = {.may_defer = may_defer,

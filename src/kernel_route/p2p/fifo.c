@@ -35,7 +35,7 @@ void ms_fifo_count_posted(const struct ms_transfer *receive, int change)
 {
     struct ms_comm *comm = receive->task.comm;
 
-    if (receive->task.parent) /* a collective has a context of its own */
+    if (ms_transfer_has_own_context(receive))
         return;
     comm->posted += change;
     if (comm->channel && comm->channel->counts)

@@ -1,14 +1,14 @@
 /* The arithmetic on a thread's 16 bytes of a reduction. */
-#ifndef MS_DEVICE_SUM_CUH
-#define MS_DEVICE_SUM_CUH
+#ifndef MPISTREAM_DEVICE_SUM_CUH
+#define MPISTREAM_DEVICE_SUM_CUH
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
-#include "device/reduce_ops.h"
+#include "reduce_ops.h"
 
 template <class T, T Apply(int, T, T)>
-static __device__ __forceinline__ uint4 apply_vector(int op, uint4 a, uint4 b)
+MS_SHARED_CODE uint4 ms_apply_vector(int op, uint4 a, uint4 b)
 {
     T x[16 / sizeof(T)], y[16 / sizeof(T)];
 
@@ -21,28 +21,28 @@ static __device__ __forceinline__ uint4 apply_vector(int op, uint4 a, uint4 b)
     return b;
 }
 
-static __device__ __noinline__ uint4 apply_dense(int type, int op, uint4 a, uint4 b)
+MS_ASIDE uint4 ms_apply_dense(int type, int op, uint4 a, uint4 b)
 {
     switch (type) {
 #define MS_DENSE(enumerator, name)                                                                 \
     case enumerator:                                                                               \
-        return apply_vector<ms_##name, ms_apply_##name>(op, a, b);
+        return ms_apply_vector<ms_##name, ms_apply_##name>(op, a, b);
         MS_DENSE_TYPES(MS_DENSE)
     }
     return b;
 }
 
-static __device__ __forceinline__ uint4 apply(int type, int op, uint4 a, uint4 b)
+MS_SHARED_CODE uint4 ms_apply(int type, int op, uint4 a, uint4 b)
 {
     if (op == MS_SUM && type == MS_F32)
-        return apply_vector<ms_f32, ms_apply_f32>(MS_SUM, a, b);
+        return ms_apply_vector<ms_f32, ms_apply_f32>(MS_SUM, a, b);
     if (op == MS_SUM && type == MS_F64)
-        return apply_vector<ms_f64, ms_apply_f64>(MS_SUM, a, b);
-    return apply_dense(type, op, a, b);
+        return ms_apply_vector<ms_f64, ms_apply_f64>(MS_SUM, a, b);
+    return ms_apply_dense(type, op, a, b);
 }
 
 /* How a thread keeps the sum of its 16 bytes. It starts with one operand, and takes the others. */
-struct as_is {
+struct ms_as_is {
     uint4 sum;
 
     __device__ void start(uint4 value)
@@ -52,7 +52,7 @@ struct as_is {
 
     __device__ void take(int type, int op, uint4 value)
     {
-        sum = apply(type, op, value, sum);
+        sum = ms_apply(type, op, value, sum);
     }
 
     __device__ uint4 result() const
@@ -61,7 +61,7 @@ struct as_is {
     }
 };
 
-template <class Half2> struct in_floats {
+template <class Half2> struct ms_in_floats {
     float2 sums[4];
 
     static __device__ float2 widen(uint4 value, int k)

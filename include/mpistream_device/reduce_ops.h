@@ -1,13 +1,44 @@
 /* The arithmetic of MPI's predefined operations, shared by the kernels and the host. Each
  * gives the same bits for its operands in either order. */
-#ifndef MS_DEVICE_REDUCE_OPS_H
-#define MS_DEVICE_REDUCE_OPS_H
+#ifndef MPISTREAM_DEVICE_REDUCE_OPS_H
+#define MPISTREAM_DEVICE_REDUCE_OPS_H
 
-#include <stdbool.h>
-#include <stdint.h>
+#include "types.h"
 
-#include "datatype/locate.h"
-#include "device/batch.h"
+/* A program's flags for nvcc may fuse products with sums, and flush subnormal floats to zero. They
+ * change none of these. The library's own flags do neither. */
+#ifdef __CUDACC__
+#define MS_DEFINE_ROUNDED(name, T, instruction, in_register)                                       \
+    MS_SHARED_CODE T name(T a, T b)                                                                \
+    {                                                                                              \
+        asm(instruction " %0, %0, %1;" : "+" in_register(a) : in_register(b));                     \
+        return a;                                                                                  \
+    }
+MS_DEFINE_ROUNDED(ms_plus, float, "add.rn.f32", "f")
+MS_DEFINE_ROUNDED(ms_plus, double, "add.rn.f64", "d")
+MS_DEFINE_ROUNDED(ms_times, float, "mul.rn.f32", "f")
+MS_DEFINE_ROUNDED(ms_times, double, "mul.rn.f64", "d")
+MS_DEFINE_ROUNDED(ms_minus, float, "sub.rn.f32", "f")
+MS_DEFINE_ROUNDED(ms_minus, double, "sub.rn.f64", "d")
+
+template <class T> MS_SHARED_CODE bool ms_is_below(T a, T b)
+{
+    return a < b;
+}
+
+MS_SHARED_CODE bool ms_is_below(float a, float b)
+{
+    unsigned is;
+
+    asm("set.lt.u32.f32 %0, %1, %2;" : "=r"(is) : "f"(a), "f"(b));
+    return is;
+}
+#else
+#define ms_plus(a, b) ((a) + (b))
+#define ms_minus(a, b) ((a) - (b))
+#define ms_times(a, b) ((a) * (b))
+#define ms_is_below(a, b) ((a) < (b))
+#endif
 
 /* Signed sums and products go through the unsigned type W, in which they wrap. */
 #define MS_DEFINE_INTEGER(name, T, W)                                                              \
@@ -67,13 +98,13 @@
     MS_SHARED_CODE T ms_apply_##name(int op, T a, T b)                                             \
     {                                                                                              \
         if (op == MS_SUM)                                                                          \
-            return ms_canonical_##name(a + b);                                                     \
+            return ms_canonical_##name(ms_plus(a, b));                                             \
         if (op == MS_PROD)                                                                         \
-            return ms_canonical_##name(a * b);                                                     \
+            return ms_canonical_##name(ms_times(a, b));                                            \
                                                                                                    \
         /* The two differ only for zeros and NaNs. Compilers make vector instructions of this. */  \
-        ms_##name##_bits x = {(op == MS_MINIMUM ? a < b : a > b) ? a : b};                         \
-        ms_##name##_bits y = {(op == MS_MINIMUM ? b < a : b > a) ? b : a};                         \
+        ms_##name##_bits x = {(op == MS_MINIMUM ? ms_is_below(a, b) : ms_is_below(b, a)) ? a : b}; \
+        ms_##name##_bits y = {(op == MS_MINIMUM ? ms_is_below(b, a) : ms_is_below(a, b)) ? b : a}; \
         x.bits = op == MS_MINIMUM ? x.bits | y.bits : x.bits & y.bits;                             \
         return (a != a) | (b != b) ? ms_nan_##name() : x.value;                                    \
     }
@@ -84,9 +115,12 @@
     } ms_##name;                                                                                   \
     MS_SHARED_CODE ms_##name ms_apply_##name(int op, ms_##name a, ms_##name b)                     \
     {                                                                                              \
-        ms_##name result = {                                                                       \
-            ms_canonical_##real(op == MS_SUM ? a.re + b.re : a.re * b.re - a.im * b.im),           \
-            ms_canonical_##real(op == MS_SUM ? a.im + b.im : a.re * b.im + a.im * b.re)};          \
+        ms_##name result = {ms_canonical_##real(op == MS_SUM ? ms_plus(a.re, b.re)                 \
+                                                             : ms_minus(ms_times(a.re, b.re),      \
+                                                                        ms_times(a.im, b.im))),    \
+                            ms_canonical_##real(op == MS_SUM ? ms_plus(a.im, b.im)                 \
+                                                             : ms_plus(ms_times(a.re, b.im),       \
+                                                                       ms_times(a.im, b.re)))};    \
         return result;                                                                             \
     }
 
@@ -97,12 +131,17 @@
         ms_##scalar value;                                                                         \
         int32_t index;                                                                             \
     } ms_##name;                                                                                   \
+    MS_SHARED_CODE bool ms_ties_##name(ms_##scalar operand, ms_##scalar result)                    \
+    {                                                                                              \
+        return operand != operand || (result == result && !ms_is_below(operand, result) &&         \
+                                      !ms_is_below(result, operand));                              \
+    }                                                                                              \
     MS_SHARED_CODE ms_##name ms_apply_##name(int op, ms_##name a, ms_##name b)                     \
     {                                                                                              \
         ms_##name result = {                                                                       \
             ms_apply_##scalar(op == MS_MINLOC ? MS_MINIMUM : MS_MAXIMUM, a.value, b.value), 0};    \
-        bool has_a = a.value == result.value || a.value != a.value;                                \
-        bool has_b = b.value == result.value || b.value != b.value;                                \
+        bool has_a = ms_ties_##name(a.value, result.value);                                        \
+        bool has_b = ms_ties_##name(b.value, result.value);                                        \
         result.index = has_a && (!has_b || a.index < b.index) ? a.index : b.index;                 \
         return result;                                                                             \
     }

@@ -1,0 +1,132 @@
+/* The library's own kernel for matched requests. Its blocks take the shares of all requests in
+ * turn. No share waits for another, so the grid may be of any size. */
+#ifndef MS_KERNEL_ROUTE_DEVICE_PREQUEST_KERNEL_H
+#define MS_KERNEL_ROUTE_DEVICE_PREQUEST_KERNEL_H
+
+#include <mpistream_device/protocol.h>
+
+#include "kernel_route/device/prequest_launch.h"
+
+/* ---- Primitives: for any one thread ---- */
+
+MS_SHARED_CODE struct ms_prequest *ms_open_prequest(uint64_t at);
+MS_SHARED_CODE uint64_t ms_count_arrival(uint64_t *arrivals); /* gives the count after it */
+
+/* ---- For the block's first thread, after its share ---- */
+
+MS_SHARED_CODE bool ms_is_last_share(struct ms_share share)
+{
+    uint64_t *arrivals = &share.prequest->state.arrivals;
+
+    if (share.count == 1)
+        return true;
+    ms_fence(false);
+    if (ms_count_arrival(arrivals) < share.count)
+        return false;
+    ms_poke(arrivals, 0);
+    return true;
+}
+
+/* The host may free the request once it sees the ticket, or give it to another stream. */
+MS_SHARED_CODE void ms_hand_in_ticket(const struct ms_prequest_launch *launch,
+                                      const struct ms_prequest *prequest)
+{
+    struct ms_prequest_status *status = ms_status_of(prequest);
+
+    if (!launch->ticket)
+        return;
+    ms_fence(prequest->is_far);
+    ms_poke(&status->ticket, launch->ticket);
+}
+
+/* ---- The block's ---- */
+
+MS_SHARED_CODE void ms_give_answer(uint64_t *at, uint64_t answer)
+{
+    if (answer && !ms_whole_block().thread)
+        ms_poke(at, answer);
+}
+
+/* Several threads may make these calls at once, so they leave the state alone. */
+MS_ASIDE void ms_do_partitions(struct ms_share share, bool sends, uint32_t first, uint32_t count,
+                               uint64_t *answer)
+{
+    const struct ms_tile block = ms_whole_block();
+    int flag = false;
+
+    for (uint32_t i = share.index; sends && i < count; i += share.count)
+        ms_give_answer(answer,
+                       (uint64_t)ms_prequest_ready(share.prequest, block, (int)(first + i)));
+    if (!sends)
+        ms_prequest_arrived(share.prequest, block, (int)first, MS_BY_LEGACY_CALL, &flag);
+    ms_give_answer(answer, (uint64_t)flag);
+}
+
+/* True if the wait is to be made now. The first share looks for all. */
+MS_ASIDE bool ms_test_share(struct ms_share share, uint64_t *answer)
+{
+    const struct ms_share whole = {share.prequest, share.round, 0, 1, MS_BY_LEGACY_CALL};
+
+    if (share.index)
+        return false;
+
+    const bool would_end = !ms_any(!ms_wait_share(whole, false));
+    ms_give_answer(answer, would_end);
+    return would_end && share.count == 1;
+}
+
+MS_SHARED_CODE void ms_run_share(const struct ms_prequest_launch *launch, unsigned request,
+                                 unsigned index, unsigned count)
+{
+    struct ms_prequest *prequest = ms_open_prequest(launch->prequests[request]);
+    uint64_t *answer = (uint64_t *)launch->answers + request;
+    const uint64_t completed = ms_peek(&prequest->state.completed);
+    const bool has_failed = ms_peek(&prequest->state.failure);
+    const struct ms_share share = {prequest, completed + 1, index, count, MS_BY_STREAM};
+
+    if (launch->partitions) {
+        ms_do_partitions(share, launch->verb == MS_PREQUEST_READY, launch->first_partition,
+                         launch->partitions, answer);
+        return;
+    }
+
+    const bool starts = launch->verb == MS_PREQUEST_START;
+    const bool waits =
+        launch->verb == MS_PREQUEST_WAIT ||
+        (launch->verb == MS_PREQUEST_TEST && !has_failed && ms_test_share(share, answer));
+    bool is_released = has_failed;
+
+    if (starts && !has_failed)
+        ms_start_share(share);
+    else if (waits && !has_failed)
+        is_released = !ms_wait_share(share, true);
+    is_released = ms_any(is_released);
+    if (ms_whole_block().thread)
+        return;
+    if (is_released)
+        ms_fail_round(prequest);
+    if (!ms_is_last_share(share))
+        return;
+    if (starts && !is_released)
+        ms_end_start(share);
+    if (waits && !is_released)
+        ms_end_wait(share);
+    ms_hand_in_ticket(launch, prequest);
+}
+
+MS_SHARED_CODE void ms_run_prequests(const struct ms_prequest_launch *launch, unsigned block,
+                                     unsigned blocks)
+{
+    unsigned i = 0;
+
+    MS_ROLLED
+    for (unsigned share = block; share < launch->ends[launch->count - 1]; share += blocks) {
+        while (launch->ends[i] <= share)
+            i++;
+
+        const unsigned first = i ? launch->ends[i - 1] : 0;
+        ms_run_share(launch, i, share - first, launch->ends[i] - first);
+    }
+}
+
+#endif
