@@ -30,6 +30,7 @@ static struct card cards[MS_MOST_NEIGHBOURS];
 
 /* Why there is no bypass, if the user could do something about it. */
 static char kept_objection[MS_ERROR_TEXT];
+static bool has_node_to_itself;
 
 static const char unknown_launcher[] =
     "the launcher's variables do not say which processes are this job's; start it with the MPI's "
@@ -173,6 +174,7 @@ int ms_neighbours_meet(bool is_world_full, const char *objection)
         objection = members ? alone : unknown_launcher;
     if (is_willing && objection && is_loss(objection))
         snprintf(kept_objection, sizeof kept_objection, "%s", objection);
+    has_node_to_itself = is_willing && objection && !*kept_objection;
     if (err || objection)
         ms_neighbours_close();
     if (objection)
@@ -190,6 +192,11 @@ void ms_neighbours_note_staging(MPI_Comm comm, size_t bytes)
 
     if (*kept_objection && !PMPI_Comm_size(comm, &size) && size > 1)
         ms_fallback_note(MS_FALLBACK_NO_NEIGHBOURS, bytes, "%s", kept_objection);
+}
+
+bool ms_neighbours_are_known(void)
+{
+    return ms_neighbours.count || has_node_to_itself;
 }
 
 void ms_neighbours_end_sends(void)

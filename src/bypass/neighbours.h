@@ -33,6 +33,9 @@ int ms_neighbours_meet(bool is_world_full, const char *objection);
 /* For a call that stages so many bytes for want of a bypass: see util/fallback.h. */
 void ms_neighbours_note_staging(MPI_Comm comm, size_t bytes);
 
+/* Whether a rank that is no neighbour can be taken to be on another node. */
+bool ms_neighbours_are_known(void);
+
 /* For MPI_Finalize. The first says that this rank's sends are complete, and the second whether all
  * neighbours have said so. */
 void ms_neighbours_end_sends(void);

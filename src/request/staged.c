@@ -3,23 +3,63 @@
 
 #include "request/staged.h"
 
+#include "bypass/comm.h"
 #include "bypass/neighbours.h"
+#include "coll/reducer.h"
 #include "device/nvtx.h"
 #include "staged/aware.h"
 #include "staged/partitioned.h"
+#include "util/fallback.h"
+#include "util/settings.h"
 #include "util/summary.h"
+
+static size_t staged_bytes(const struct ms_staged *staged)
+{
+    size_t bytes = 0;
+
+    for (size_t i = 0; i < staged->count; i++)
+        bytes += staged->pieces[i].buffer.bytes;
+    return bytes;
+}
 
 static void note_missed_bypass(const struct ms_staged *staged)
 {
     enum ms_verb verb = staged->call.verb;
-    size_t bytes = 0;
 
-    if (staged->may_be_native || staged->call.fh ||
-        !(ms_verb_has(verb, MS_SENDS) || ms_verb_has(verb, MS_COLLECTIVE)))
-        return;
-    for (size_t i = 0; i < staged->count; i++)
-        bytes += staged->pieces[i].buffer.bytes;
-    ms_neighbours_note_staging(staged->call.comm, bytes);
+    if (!staged->may_be_native && !staged->call.fh &&
+        (ms_verb_has(verb, MS_SENDS) || ms_verb_has(verb, MS_COLLECTIVE)))
+        ms_neighbours_note_staging(staged->call.comm, staged_bytes(staged));
+}
+
+/* doc/performance.md has these at about half the time on a full communicator. */
+static bool gains_when_full(const struct ms_call *call)
+{
+    return call->timing == MS_BLOCKING &&
+           (call->verb == MS_ALLGATHER || call->verb == MS_ALLTOALL ||
+            (ms_verb_has(call->verb, MS_REDUCES) && ms_verb_has(call->verb, MS_COLLECTIVE) &&
+             ms_reducer_has(call->op, call->send.type)));
+}
+
+static bool leads_several_nodes(const struct ms_call *call, const struct ms_comm *comm)
+{
+    int rank, size, is_inter;
+
+    if (!ms_neighbours_are_known() || (ms_bypass_of(comm) && comm->bypass->group.is_whole))
+        return false;
+    PMPI_Comm_rank(call->comm, &rank);
+    PMPI_Comm_size(call->comm, &size);
+    PMPI_Comm_test_inter(call->comm, &is_inter);
+    return !rank && size > 1 && !is_inter;
+}
+
+static void note_missed_direct(const struct ms_call *call, const struct ms_comm *comm, size_t bytes,
+                               uint64_t began_ns)
+{
+    if (!ms_settings.world_direct.value && leads_several_nodes(call, comm))
+        ms_fallback_note_time(MS_FALLBACK_NOT_DIRECT, bytes, ms_now_ns() - began_ns,
+                              "%s and its like have taken seconds; if every rank has the library, "
+                              "use mpistream-run --direct or MPISTREAM_WORLD_DIRECT=1",
+                              call->name);
 }
 
 /* A persistent message that may be native gets a second request, on the program's buffer. */
@@ -42,6 +82,7 @@ int ms_issue_staged(const struct ms_call *call, struct ms_comm *comm, struct ms_
     bool has_request = call->timing == MS_NONBLOCKING || call->timing == MS_PERSISTENT;
     struct ms_request *request = NULL;
     uint64_t range = ms_nvtx_begin(call->name);
+    uint64_t began_ns = gains_when_full(call) ? ms_now_ns() : 0;
 
     staged->call.status = &staged->status;
     staged->call.request = staged->is_native ? &staged->native.handle : &staged->inner;
@@ -58,6 +99,8 @@ int ms_issue_staged(const struct ms_call *call, struct ms_comm *comm, struct ms_
     ms_summary_add(call->name, MS_CALLS, !err);
     if (!err && !ms_neighbours.count)
         note_missed_bypass(staged);
+    if (!err && began_ns)
+        note_missed_direct(call, comm, staged_bytes(staged), began_ns);
 
     if (request) {
         request->staged = staged;

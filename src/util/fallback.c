@@ -9,13 +9,15 @@
 #include <stdio.h>
 
 #include "util/error.h"
+#include "util/list.h"
 #include "util/log.h"
 #include "util/wait.h"
 
 enum {
     SMALL = 16 << 10, /* up to here, the way through the host is about as quick */
     LARGE = 1 << 20,
-    MUCH = 16 << 20
+    MUCH = 16 << 20,
+    SLOWEST_NS_PER_BYTE = 4 /* a call that takes longer has waited for a late rank */
 };
 
 /* The library tries again within a second, so a failure that lasts two is not a passing one. One
@@ -30,6 +32,7 @@ static const struct policy {
     size_t each;   /* bytes that an operation needs to count */
     size_t total;  /* of those that do */
     bool may_pass; /* then it also has to last */
+    bool is_mild;  /* it takes less than several times as long */
 } policies[MS_FALLBACKS] = {
     [MS_FALLBACK_NO_NEIGHBOURS] = {through_host, SMALL + 1},
     [MS_FALLBACK_NO_PEER_ACCESS] = {through_host, SMALL + 1, MUCH},
@@ -44,12 +47,15 @@ static const struct policy {
     [MS_FALLBACK_NO_ROUNDS] = {"device data is reduced on the host", SMALL + 1, MUCH},
     [MS_FALLBACK_MIRROR] = {"a window's device memory is mirrored on the host", SMALL + 1, MUCH},
     [MS_FALLBACK_NO_NCCL] = {"a collective between nodes takes the library's own route", LARGE},
+    [MS_FALLBACK_NOT_DIRECT] = {"large collectives between nodes are staged whole for the MPI",
+                                LARGE, .is_mild = true},
 };
 
 /* Threads that race may miscount an operation, but only one of them warns. */
 static struct cost {
     atomic_size_t bytes;
     _Atomic uint64_t first_ns, last_ns; /* last_ns is 0 while there is no failure */
+    _Atomic uint64_t spent_ns;
     atomic_bool has_warned;
 } costs[MS_FALLBACKS];
 
@@ -83,7 +89,8 @@ __attribute__((format(printf, 2, 0))) static void warn(enum ms_fallback kind, co
     if (atomic_exchange(&costs[kind].has_warned, true))
         return;
     vsnprintf(text, sizeof text, format, args);
-    ms_warn("%s, which takes several times as long: %s", policies[kind].what, text);
+    ms_warn("%s, which takes %s as long: %s", policies[kind].what,
+            policies[kind].is_mild ? "up to twice" : "several times", text);
 }
 
 void ms_fallback_note(enum ms_fallback kind, size_t bytes, const char *format, ...)
@@ -92,6 +99,18 @@ void ms_fallback_note(enum ms_fallback kind, size_t bytes, const char *format, .
 
     va_start(args, format);
     if (has_cost_enough(&policies[kind], &costs[kind], bytes))
+        warn(kind, format, args);
+    va_end(args);
+}
+
+void ms_fallback_note_time(enum ms_fallback kind, size_t bytes, uint64_t ns, const char *format,
+                           ...)
+{
+    const uint64_t without_waits = MS_MIN(ns, bytes * SLOWEST_NS_PER_BYTE);
+    va_list args;
+
+    va_start(args, format);
+    if (bytes >= policies[kind].each && (costs[kind].spent_ns += without_waits) > lasting_ns)
         warn(kind, format, args);
     va_end(args);
 }

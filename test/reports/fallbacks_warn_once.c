@@ -54,6 +54,12 @@ static void reduce(int bytes)
     MPI_Op_free(&op);
 }
 
+static void reduce_often(int bytes)
+{
+    for (int i = 0; i < COSTLY_STEPS; i++)
+        OK(MPI_Allreduce(out, in, bytes, MPI_BYTE, MPI_BOR, comm));
+}
+
 static void fence(int bytes)
 {
     MPI_Win win;
@@ -90,7 +96,13 @@ static const struct scene {
     {"kernels", exchange, "leave 12 MiB", {"TEST_FULL=kk"}, PLAIN, true},
     {"device", exchange_pooled, "leave 128 MiB", {"TEST_FULL=dd"}, PLAIN, true},
     {"pinned", exchange, "pin less", {"TEST_FULL=pp", "MPISTREAM_BYPASS=0"}, PLAIN, true},
+    {"nodes", reduce_often, "mpistream-run --direct", {"MPISTREAM_PRETEND_NODES=0,1"}, PLAIN, true},
 };
+
+static bool is_warned(const struct scene *scene)
+{
+    return scene->remedy && (scene->step != reduce_often || test_rank == 0);
+}
 
 static int count_lines(void)
 {
@@ -111,7 +123,7 @@ static void repeat_until_warned(const struct scene *scene)
 
     for (int is_over = false; !is_over; test_linger()) {
         scene->step(BYTES);
-        is_over = count_lines() || MPI_Wtime() > deadline;
+        is_over = count_lines() || !is_warned(scene) || MPI_Wtime() > deadline;
         BARE(Allreduce)(MPI_IN_PLACE, &is_over, 1, MPI_INT, MPI_LAND, MPI_COMM_WORLD);
     }
 }
@@ -145,8 +157,8 @@ int main(void)
     log_end();
 
     CHECK_EQ(early_lines, 0);
-    CHECK_EQ(count_lines(), scene->remedy != NULL);
-    CHECK(!scene->remedy || log_count(scene->remedy) == 1);
+    CHECK_EQ(count_lines(), is_warned(scene));
+    CHECK(!is_warned(scene) || log_count(scene->remedy) == 1);
     if (q)
         test_queue_destroy(q);
     summary_finish();
