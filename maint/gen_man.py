@@ -25,9 +25,9 @@ DEFERRED = """An error that happens on the stream ends the job at once under a f
 Otherwise it goes into the status, and is returned once by the next call that synchronizes the
 stream, such as MPIX_Stream_synchronize."""
 
-IN_KERNEL = """A kernel calls this, or a host function of a cpu stream. It returns MPI_SUCCESS, which is
-0, or an error class, and calls no handler. Once a wait has been released, because a peer is gone or
-MPI is finalized, all later calls with that handle return that class."""
+IN_KERNEL = """A kernel calls this, or a host function of a cpu stream. It returns MPI_SUCCESS,
+which is 0, or an error class, and calls no handler. Once a wait has been released, because a peer
+is gone or MPI is finalized, all later calls with that handle return that class."""
 
 INDICES = """The communicator comes from MPIX_Stream_comm_create_multiplex. source_stream_index and
 dest_stream_index choose among the streams of the sender and of the receiver. A receive may give

@@ -36,5 +36,8 @@ with cupy.cuda.Stream() as cuda_stream:
     stream.Synchronize()
 
 assert (into.get() == 100).all()
-for thing in (send, receive, *requests, comm, stream):
-    thing.Free()
+for handle, request in zip((send, receive), requests):
+    handle.Free()
+    request.Free()
+comm.Free()
+stream.Free()

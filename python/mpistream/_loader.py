@@ -97,7 +97,7 @@ def get_include() -> str:
     """The folder that has the loaded library's mpistream_device.h."""
     found = (ctypes.c_char_p * 4)()  # a Dl_info, which begins with the file's name
     ctypes.CDLL(None).dladdr(library.MPIX_Matchall, found)
-    path = Path(os.fsdecode(found[0])).resolve()
+    path = Path(os.fsdecode(found[0] or b"")).resolve()
     for prefix in path.parents:
         if (prefix / "include/mpistream_device.h").exists():
             return str(prefix / "include")

@@ -99,7 +99,7 @@ static int send_in_mpi(struct ms_call *call, struct ms_bypass_op *send)
     call->request = call->timing == MS_PERSISTENT ? &send->persistent : &send->inner;
     err = err ? err : call->forward(call);
     if (!err && call->timing == MS_NONBLOCKING)
-        send->state = MS_BYPASS_IN_MPI;
+        ms_bypass_enter(send, MS_BYPASS_IN_MPI);
     return err;
 }
 
@@ -148,7 +148,7 @@ static int issue_send_side(const struct ms_call *both, struct ms_bypass_op *send
     staged->request = &send->inner;
     err = err ? err : forward_isend(staged);
     if (!err)
-        send->state = MS_BYPASS_IN_MPI;
+        ms_bypass_enter(send, MS_BYPASS_IN_MPI);
     return err;
 }
 
@@ -340,7 +340,7 @@ static int start(struct ms_bypass_op *op)
     int code = PMPI_Start(&op->persistent);
     op->inner = op->persistent;
     if (!code && op->sends)
-        op->state = MS_BYPASS_IN_MPI;
+        ms_bypass_enter(op, MS_BYPASS_IN_MPI);
     else if (!code)
         ms_receive_post(op);
     return code;

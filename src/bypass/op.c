@@ -104,7 +104,7 @@ static void see_through(struct ms_bypass_op *const *ops, size_t count)
 
     ms_receive_progress(false);
     for (size_t i = 0; i < count; i++)
-        while (ms_bypass_state(ops[i]) == MS_BYPASS_DUE) {
+        while (ops[i]->state == MS_BYPASS_DUE) {
             ms_backoff_yield(&backoff);
             ms_receive_progress(false);
         }

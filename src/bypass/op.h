@@ -9,7 +9,8 @@
 #include "bypass/rts.h"
 #include "staged/staged.h"
 
-/* The lock of the bypass guards a receive's transitions. A send is its waiter's alone. */
+/* The lock of the bypass guards a receive's transitions, but for the one from due to done, which
+ * the thread that copies makes. A send is its waiter's alone. */
 enum ms_bypass_state {
     MS_BYPASS_DONE,
     MS_BYPASS_IN_MPI,
@@ -23,7 +24,7 @@ struct ms_bypass_op {
     struct ms_comm *comm;
     const char *name;
     bool sends, synchronous;
-    enum ms_bypass_state state;
+    _Atomic enum ms_bypass_state state;
     int rank, tag;
 
     struct ms_staged *staged; /* the shadow of device memory, for a message through the MPI */
@@ -63,14 +64,9 @@ void ms_bypass_progress(struct ms_bypass_op *const *ops, size_t count, enum ms_w
 
 void ms_bypass_wait(struct ms_bypass_op *op);
 
-static inline enum ms_bypass_state ms_bypass_state(const struct ms_bypass_op *op)
-{
-    return __atomic_load_n(&op->state, __ATOMIC_ACQUIRE);
-}
-
 static inline bool ms_bypass_is_done(const struct ms_bypass_op *op)
 {
-    return ms_bypass_state(op) == MS_BYPASS_DONE;
+    return op->state == MS_BYPASS_DONE;
 }
 
 /* Of one that is done. A failure that is ours to raise is described. */
@@ -97,7 +93,7 @@ void ms_bypass_destroy(struct ms_bypass_op *op);
 
 static inline void ms_bypass_enter(struct ms_bypass_op *op, enum ms_bypass_state state)
 {
-    __atomic_store_n(&op->state, state, __ATOMIC_RELEASE);
+    atomic_store_explicit(&op->state, state, memory_order_release);
 }
 
 /* For ms_export_buffer(). */

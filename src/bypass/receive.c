@@ -80,7 +80,7 @@ void ms_receive_post(struct ms_bypass_op *receive)
 {
     size_t bytes = ms_elements_bytes(&receive->target);
 
-    receive->state = MS_BYPASS_IN_MPI;
+    ms_bypass_enter(receive, MS_BYPASS_IN_MPI);
     receive->key = ms_rts_key(receive->comm->context, receive->rank, receive->tag);
     ms_list_append(bucket_of(receive->key), &receive->link);
     receive->shares_buffer = latest && overlap(latest, receive);
@@ -105,7 +105,7 @@ void ms_receive_unpost(struct ms_bypass_op *receive)
 
 static void make_due(struct ms_bypass_op *receive)
 {
-    receive->state = MS_BYPASS_DUE;
+    ms_bypass_enter(receive, MS_BYPASS_DUE);
     ms_list_append(&due, &receive->link);
     unfinished++;
     last_due_at = ms_now_ns();

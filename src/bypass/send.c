@@ -72,7 +72,7 @@ void ms_send_post(struct ms_bypass_op *send)
 {
     const uint64_t *placeholder = ms_rts_publish(send->rts_send);
 
-    send->state = MS_BYPASS_IN_MPI;
+    ms_bypass_enter(send, MS_BYPASS_IN_MPI);
     ms_trace("%s: offering %zu bytes to rank %d, by a placeholder", send->name, send->buffer.bytes,
              send->rank);
     int code = (needs_receive(send) ? PMPI_Issend : PMPI_Isend)(placeholder, MS_PLACEHOLDER_BYTES,

@@ -15,7 +15,7 @@
 enum {
     LINE = 128,
     PIECE_BYTES = 32 << 10,
-    WARP_CELL_BYTES = MS_WARP_VECTORS * MS_VECTOR_CELLS * sizeof(uint64_t)
+    WARP_CELL_BYTES = sizeof(uint64_t) * MS_WARP_VECTORS * MS_VECTOR_CELLS
 };
 
 static uint32_t round_up(size_t bytes, size_t unit)

@@ -18,7 +18,8 @@ void note_move(const struct ms_move *move, const void *origin)
 
 void note_reduction(const struct ms_reduction *reduction)
 {
-    const double bytes = (double)reduction->count * (reduction->type == MS_U8 ? 1 : sizeof(float));
+    const double bytes =
+        (double)(reduction->count * (reduction->type == MS_U8 ? 1 : sizeof(float)));
     struct copy copy = {bytes / sharers, reduction->sources, reduction->targets, {0}};
 
     for (int i = 0; i < copy.sources + copy.targets && reduction->count; i++)

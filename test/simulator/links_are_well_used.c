@@ -149,7 +149,7 @@ static void close_rank(int index)
 /* Gives the grid. */
 static unsigned plan(const struct collective *collective, struct ms_attempt *attempt)
 {
-    const MPI_Count count = BYTES / sizeof(float) / (collective->has_blocks ? trial.ranks : 1);
+    const MPI_Count count = BYTES / (int)sizeof(float) / (collective->has_blocks ? trial.ranks : 1);
     const struct ms_call call = {.name = collective->name,
                                  .verb = collective->verb,
                                  .send = {ranks[current].memory, count, MPI_FLOAT},
