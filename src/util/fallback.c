@@ -110,7 +110,8 @@ void ms_fallback_note_time(enum ms_fallback kind, size_t bytes, uint64_t ns, con
     va_list args;
 
     va_start(args, format);
-    if (bytes >= policies[kind].each && (costs[kind].spent_ns += without_waits) > lasting_ns)
+    if (bytes >= policies[kind].each &&
+        atomic_fetch_add(&costs[kind].spent_ns, without_waits) > lasting_ns)
         warn(kind, format, args);
     va_end(args);
 }
