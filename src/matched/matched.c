@@ -139,7 +139,9 @@ int ms_matched_close_handle(MPIX_Prequest handle)
     if (!matched)
         return ms_fail(MPI_ERR_REQUEST, "the handle is not from MPIX_Prequest_create, or has been "
                                         "freed already");
+    pthread_mutex_lock(&lock); /* the watchdog may be in the midst of the same report */
     ms_matched_report_misuse(matched);
+    pthread_mutex_unlock(&lock);
     if (!--matched->handles)
         ms_map_remove(&by_handle, MS_KEY(handle));
     ms_matched_release(matched);
