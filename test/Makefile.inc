@@ -58,6 +58,7 @@ harness_tests = \
 	test/p2p/messages_keep_order \
 	test/p2p/multiplex_routes_by_index \
 	test/p2p/probe_skips_claimed_messages \
+	test/p2p/probe_yields_to_irecv \
 	test/p2p/send_wait_comes_first \
 	test/p2p/sends_outnumber_descriptors \
 	test/p2p/ssend_waits_for_receiver \

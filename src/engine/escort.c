@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "device/cpu.h"
+#include "engine/deferred.h"
 #include "engine/engine.h"
 #include "engine/legacy.h"
 
@@ -26,6 +27,7 @@ static void start(struct ms_gate *gate)
     for (size_t i = 0; i < gate->count; i++)
         if (gate->entries[i].starts)
             ms_must(ms_legacy_start(&gate->entries[i].task, 1, true));
+    ms_deferred_starts_flush(false); /* or the stream's next gate could overtake them */
     ms_engine_lock();
     ms_list_remove(&ms_engine.escorted, &gate->link);
     ms_engine_unlock();

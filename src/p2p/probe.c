@@ -113,6 +113,8 @@ static bool look_at_ours(struct ms_comm *comm, int source, int tag, struct ms_ar
 {
     struct ms_pattern pattern = {comm->context, source, tag, MPIX_ANY_INDEX};
 
+    if (ms_deferred_start_count) /* another thread's receive may be among them */
+        return false;
     ms_fifo_drain(comm, &pattern);
     struct ms_arrival *arrival = first_visible(comm, &pattern);
     if (arrival)
@@ -157,8 +159,8 @@ static int probe_in_engine(struct ms_comm *comm, int source, int tag, int *flag,
     int err = MPI_SUCCESS;
     int found = 0;
 
-    ms_deferred_starts_flush(false);
     while (!err) {
+        ms_deferred_starts_flush(false);
         ms_engine_lock();
         ms_engine.calls++;
         enum ms_activity activity = ms_engine_pass();

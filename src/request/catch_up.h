@@ -9,13 +9,14 @@
 #include "transport/export.h"
 #include "util/stall.h"
 
+/* If another thread has done the work, these loads order it before the caller's return. */
 static inline void ms_catch_up(void)
 {
-    if (atomic_load_explicit(&ms_user_op_awaits_program, memory_order_relaxed))
+    if (ms_user_op_awaits_program)
         ms_user_op_catch_up();
-    if (atomic_load_explicit(&ms_freed_count, memory_order_relaxed))
+    if (ms_freed_count)
         ms_freed_progress();
-    if (atomic_load_explicit(&ms_export_may_have_ended, memory_order_relaxed)) /* as with a graph */
+    if (ms_export_may_have_ended) /* as with a graph */
         ms_watchdog_await_unmapping("a call after the end of a graph or a request");
 }
 

@@ -80,6 +80,22 @@ static void same_tag(int bytes)
     MPI_Mrecv(second, bytes + 1, MPI_BYTE, &message, MPI_STATUS_IGNORE);
 }
 
+/* The stream gets to the receive while the probe waits, and nothing else starts it. */
+static void reached_during_probe(int bytes)
+{
+    MPI_Request request;
+    MPI_Status status;
+
+    test_hold(q);
+    MPIX_Irecv_enqueue(first, bytes, MPI_BYTE, 0, 1, q->comm, &request);
+    test_linger();
+    test_release();
+    MPI_Probe(0, 1, q->comm, &status);
+    CHECK_STATUS(&status, 0, 1, bytes + 1);
+    MPIX_Wait_enqueue(&request, MPI_STATUS_IGNORE);
+    test_recv(q, TEST_LEGACY, second, bytes + 1, 1, MPI_STATUS_IGNORE);
+}
+
 /* Of two messages with tag 1, one is left for the probe, and a third must not overtake it. */
 static void no_overtaking(int source)
 {
@@ -130,6 +146,7 @@ int main(void)
         run("no receive enqueued", nothing_enqueued, test_lengths[i], 2);
         run("a receive enqueued for the other tag", other_tag, test_lengths[i], 2);
         run("a receive enqueued that could match both", same_tag, test_lengths[i], 1);
+        run("a receive reached during the probe", reached_during_probe, test_lengths[i], 1);
     }
     no_overtaking(0);
     no_overtaking(MPI_ANY_SOURCE);
