@@ -4,6 +4,7 @@
 #include "device/cpu.h"
 
 #include <pthread.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "device/device.h"
@@ -12,9 +13,9 @@
 #include "util/memory.h"
 #include "util/thread.h"
 
-/* An enqueue blocks while this many items wait, as a kernel launch does. */
 enum {
-    QUEUE_DEPTH = 1 << 15
+    QUEUE_DEPTH = 1 << 15, /* an enqueue blocks while so many items wait, as a launch does */
+    FULL_NAP_NS = 1000000
 };
 
 struct item {
@@ -119,6 +120,16 @@ static bool is_own_thread(const struct queue *queue)
     return pthread_equal(pthread_self(), queue->thread);
 }
 
+/* Called with the lock held. It naps, since a wake-up for each free place costs more than an item. */
+static void await_room(struct queue *queue)
+{
+    while (queue->added - queue->finished >= QUEUE_DEPTH && !is_own_thread(queue)) {
+        pthread_mutex_unlock(&queue->lock);
+        nanosleep(&(struct timespec){.tv_nsec = FULL_NAP_NS}, NULL);
+        pthread_mutex_lock(&queue->lock);
+    }
+}
+
 /* Appends a copy of the item. Without an argument, its function gets the kernel's or the item. */
 static int append(struct queue *queue, const struct item *head, const void *argument, size_t bytes)
 {
@@ -133,8 +144,7 @@ static int append(struct queue *queue, const struct item *head, const void *argu
         item->arg = item;
 
     pthread_mutex_lock(&queue->lock);
-    if (queue->added - queue->finished >= QUEUE_DEPTH && !is_own_thread(queue))
-        await(queue, queue->added - QUEUE_DEPTH + 1);
+    await_room(queue);
     ms_list_append(&queue->items, &item->link);
     queue->added++;
     pthread_mutex_unlock(&queue->lock);

@@ -32,8 +32,9 @@ static void compare_data(const struct test_job *job)
     if (job->host && memcmp(job->data + at, job->host + at, job->to - at) == 0)
         return;
     for (; !job->host && at % 8 == 0 && at + 8 <= job->to; at += 8) {
-        uint64_t word = test_job_word(job, key, at / 8);
-        if (memcmp(job->data + at, &word, 8) != 0)
+        uint64_t word;
+        memcpy(&word, job->data + at, 8);
+        if (word != test_job_word(job, key, at / 8))
             break;
     }
     for (; at < job->to; at++) {

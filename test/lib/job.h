@@ -9,7 +9,7 @@
 #define TEST_ANYWHERE __host__ __device__
 extern "C" {
 #else
-#define TEST_ANYWHERE
+#define TEST_ANYWHERE __attribute__((always_inline)) /* also in a build for debugging */
 #endif
 
 /* Host memory that the streams can reach too. A process has one. */
