@@ -61,6 +61,7 @@ struct ms_prequest {
     struct ms_lane_layout out, in;
     uint32_t partitions, partition_bytes;
     int32_t request_error, argument_error; /* the MPI's numbers of these classes */
+    uint16_t padding; /* of pairs: a bit for each byte of a vector that the output keeps */
     uint8_t targets, sources;
     uint8_t operands, rank; /* of a reduction, which has one operand more than sources; else 0 */
     uint8_t type, op;

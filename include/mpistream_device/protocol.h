@@ -147,6 +147,15 @@ MS_ASIDE void ms_copy_bytes(struct ms_tile tile, uint64_t to, uint64_t from, uin
     }
 }
 
+MS_ASIDE void ms_copy_pairs(struct ms_tile tile, uint64_t to, uint64_t from, uint32_t bytes,
+                            unsigned padding)
+{
+    MS_ROLLED
+    for (uint32_t at = tile.thread; at < bytes; at += tile.threads)
+        if (!(padding >> at % MS_VECTOR_BYTES & 1))
+            ms_write_bytes(to + at, 1, ms_read_bytes(from + at, 1));
+}
+
 MS_SHARED_CODE void ms_push_piece(struct ms_share share, struct ms_tile tile, uint32_t piece)
 {
     const struct ms_prequest *prequest = share.prequest;
@@ -161,9 +170,12 @@ MS_SHARED_CODE void ms_take_bytes(struct ms_share share, struct ms_tile tile, ui
                                   uint32_t bytes)
 {
     const struct ms_prequest *prequest = share.prequest;
+    const uint64_t from = prequest->inbox + prequest->in.slots[share.round % 2] + first;
 
-    ms_copy_bytes(tile, prequest->output + first,
-                  prequest->inbox + prequest->in.slots[share.round % 2] + first, bytes);
+    if (prequest->padding)
+        ms_copy_pairs(tile, prequest->output + first, from, bytes, prequest->padding);
+    else
+        ms_copy_bytes(tile, prequest->output + first, from, bytes);
 }
 
 /* ---- A block's share of a start ---- */

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "device/chunks.h"
@@ -25,7 +26,7 @@ struct region {
 
 static size_t whole_pages(size_t bytes)
 {
-    return (bytes + MS_LARGEST_PAGE - 1) / MS_LARGEST_PAGE * MS_LARGEST_PAGE;
+    return roundup(bytes, MS_LARGEST_PAGE);
 }
 
 static int check(ssize_t done, size_t bytes)

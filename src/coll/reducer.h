@@ -26,6 +26,12 @@ struct ms_reducer {
 int ms_reducer_open(MPI_Op op, MPI_Datatype type, struct ms_reducer *reducer);
 void ms_reducer_close(struct ms_reducer *reducer);
 
+/* Whether kernels can reduce whole vectors of it. Even a lone pair may have padding. */
+static inline bool ms_reducer_is_dense(const struct ms_reducer *reducer)
+{
+    return reducer->is_ours && reducer->layout->extent == (MPI_Aint)reducer->layout->size;
+}
+
 /* inout = in op inout, on host arrays. */
 int ms_reducer_combine(const struct ms_reducer *reducer, char *in, char *inout, size_t count);
 

@@ -4,6 +4,7 @@
 #include "matched/prequest.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "coll/algorithm.h"
 #include "engine/launch_list.h"
@@ -18,11 +19,6 @@ enum {
     WARP_CELL_BYTES = sizeof(uint64_t) * MS_WARP_VECTORS * MS_VECTOR_CELLS
 };
 
-static uint32_t round_up(size_t bytes, size_t unit)
-{
-    return (uint32_t)((bytes + unit - 1) / unit * unit);
-}
-
 static const struct ms_plan *plan_of(const struct ms_matched *matched)
 {
     return matched->kind == MS_MATCHED_COLLECTIVE ? ms_collective_of(matched->task)->plan : NULL;
@@ -35,7 +31,7 @@ static bool has_gaps(const struct ms_buffer *buffer)
     return buffer->view.device && buffer->view.layout;
 }
 
-/* A pair such as MPI_DOUBLE_INT has padding, which the kernels of a proxy copy along. */
+/* A pair such as MPI_DOUBLE_INT has padding, so it goes by a proxy, whose lanes have that too. */
 static bool is_of_padded_pairs(const struct ms_matched *matched)
 {
     const struct ms_plan *plan = plan_of(matched);
@@ -104,14 +100,14 @@ bool ms_prequest_may_be_direct(const struct ms_matched *matched)
     return ms_settings.kernel_route.value && may_streams_wait(matched) &&
            is_plain(&matched->input) && is_plain(&matched->output) &&
            matched->bytes <= most_direct_bytes(matched) &&
-           (!plan || plan->verb == MS_BARRIER || plan->reducer.is_ours);
+           (!plan || plan->verb == MS_BARRIER || ms_reducer_is_dense(&plan->reducer));
 }
 
 /* ---- Lanes ---- */
 
 static struct ms_lane_layout lay_out_cells(size_t bytes)
 {
-    const uint32_t slot = round_up(2 * MS_MAX(bytes, 1), WARP_CELL_BYTES);
+    const uint32_t slot = roundup(2 * MS_MAX(bytes, 1), WARP_CELL_BYTES);
 
     return (struct ms_lane_layout){(uint32_t)bytes, .slots = {0, slot}, .extent = 2 * slot};
 }
@@ -121,9 +117,9 @@ static struct ms_lane_layout lay_out_pieces(size_t bytes, int partitions, unsign
 {
     const uint32_t piece_bytes = partitions ? (uint32_t)bytes / (uint32_t)partitions : PIECE_BYTES;
     const uint32_t pieces =
-        partitions ? (uint32_t)partitions : round_up(MS_MAX(bytes, 1), PIECE_BYTES) / PIECE_BYTES;
-    const uint32_t first = round_up(pieces * sizeof(uint64_t), LINE);
-    const uint32_t slot = round_up(bytes, LINE);
+        partitions ? (uint32_t)partitions : howmany(MS_MAX(bytes, 1), PIECE_BYTES);
+    const uint32_t first = roundup(pieces * sizeof(uint64_t), LINE);
+    const uint32_t slot = roundup(bytes, LINE);
 
     return (struct ms_lane_layout){(uint32_t)bytes,
                                    pieces,
@@ -137,7 +133,7 @@ static struct ms_lane_layout lay_out_pieces(size_t bytes, int partitions, unsign
 static uint32_t inbox_offset(const struct ms_matched *matched)
 {
     return (uint32_t)sizeof(struct ms_prequest) +
-           round_up((size_t)matched->partitions * sizeof(uint64_t), LINE);
+           roundup((size_t)matched->partitions * sizeof(uint64_t), LINE);
 }
 
 static int allocate(struct ms_matched *matched, size_t inbox_bytes, size_t host_bytes)
@@ -250,6 +246,17 @@ static size_t staged_bytes(const struct ms_matched *matched, const struct ms_buf
     return is_of_padded_pairs(matched) ? buffer->span : matched->bytes;
 }
 
+/* A vector holds a whole number of pairs. */
+static uint16_t find_padding(const struct ms_layout *pair)
+{
+    unsigned data = 0;
+
+    for (MPI_Aint start = 0; start < MS_VECTOR_BYTES; start += pair->extent)
+        for (size_t i = 0; i < pair->size; i++)
+            data |= 1U << (start + ms_locate(pair->words, i).disp);
+    return (uint16_t)~data;
+}
+
 /* Each lane has one slot, since the proxy is through with both when a wait ends. */
 int ms_prequest_open_proxied(struct ms_matched *matched)
 {
@@ -260,6 +267,7 @@ int ms_prequest_open_proxied(struct ms_matched *matched)
         .out = lay_out_pieces(staged_bytes(matched, &matched->input),
                               matched->kind == MS_MATCHED_SEND ? matched->partitions : 0, 1),
         .in = lay_out_pieces(received, 0, 1),
+        .padding = has_gaps(&matched->output) ? find_padding(plan_of(matched)->reducer.layout) : 0,
         .targets = 1,
         .sources = 1,
         .is_far = true};

@@ -5,6 +5,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "transport/endpoint.h"
 #include "transport/vmm_share.h"
@@ -267,7 +268,7 @@ static size_t charge_for(const struct ms_memory *memory)
 {
     if (memory->size < MS_DEVICE_PAGE && find_on_page((uintptr_t)memory->base, true))
         return memory->size;
-    return (memory->size + MS_DEVICE_PAGE - 1) / MS_DEVICE_PAGE * MS_DEVICE_PAGE;
+    return roundup(memory->size, MS_DEVICE_PAGE);
 }
 
 /* Gives the charge, or 0. */

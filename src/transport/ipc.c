@@ -6,6 +6,8 @@
 
 #include "transport/ipc.h"
 
+#include <sys/param.h>
+
 #include "transport/reach.h"
 #include "transport/vmm_share.h"
 #include "util/error.h"
@@ -67,7 +69,7 @@ static int map(struct ms_mapping *mapping, const struct ms_rkey *rkey)
 
     int err = mapping->device->ops->map(mapping->device, &rkey->export, (void **)&mapping->at);
     if (err == MPI_ERR_PENDING)
-        mark_stale(mapping->owner, rkey->base / page * page, (end + page - 1) / page * page);
+        mark_stale(mapping->owner, rkey->base / page * page, roundup(end, page));
     return err;
 }
 

@@ -5,6 +5,8 @@
 #include "config.h"
 
 #include "transport/endpoint.h"
+#include <sys/param.h>
+
 #include "transport/transport.h"
 
 #include "device/copier.h"
@@ -46,7 +48,7 @@ static bool has_room(struct ms_inbox *inbox, uint64_t end)
 
 static bool push(struct ms_inbox *inbox, const struct ms_envelope *envelope, struct ms_view payload)
 {
-    uint64_t length = (sizeof(struct record) + envelope->payload_bytes + LINE - 1) / LINE * LINE;
+    uint64_t length = roundup(sizeof(struct record) + envelope->payload_bytes, LINE);
 
     /* Another writer holds the lock only for a moment, unless it has lost its core. */
     for (int tries = 0; !ms_lock_try(&inbox->writing); tries++, ms_relax())

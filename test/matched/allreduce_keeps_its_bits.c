@@ -21,29 +21,24 @@ static void add_unsigned(void *in, void *inout, int *count, MPI_Datatype *type)
         ((unsigned *)inout)[i] += ((unsigned *)in)[i];
 }
 
-/* Random bytes have subnormal numbers and NaNs too. Padding is 0. */
-static void write_input(char *to, int count, MPI_Datatype type)
+/* Random bytes have subnormal numbers and NaNs too. The padding of the output has to stay. */
+static void write_buffers(char *from, size_t bytes)
 {
     static char host[LONGEST];
-    MPI_Aint low, extent;
-    int size;
 
-    OK(MPI_Type_get_extent(type, &low, &extent));
-    OK(MPI_Type_size(type, &size));
-    test_random_bytes(&own, host, (size_t)count * extent);
-    for (int i = 0; i < count; i++)
-        memset(host + i * extent + size, 0, extent - size);
-    test_upload(q, to, host, (size_t)count * extent);
-    test_upload(q, output, host, (size_t)count * extent);
+    test_random_bytes(&own, host, bytes);
+    test_upload(q, output, host, bytes);
+    test_random_bytes(&own, host, bytes);
+    test_upload(q, from, host, bytes);
 }
 
-static void try(MPI_Datatype type, MPI_Op op, int most_bytes, bool has_host_memory)
+/* With as many elements as fit. */
+static void try(MPI_Datatype type, MPI_Op op, int room, bool has_host_memory)
 {
     MPI_Aint low, extent;
 
     OK(MPI_Type_get_extent(type, &low, &extent));
-    const int count = most_bytes == LONGEST ? most_bytes / (int)extent
-                                            : test_random(&common, most_bytes / (int)extent);
+    const int count = room / (int)extent;
     const bool in_place = test_random(&common, 2);
     const size_t bytes = (size_t)count * extent;
     char *from = in_place ? output : has_host_memory && test_rank == 1 ? on_host : input;
@@ -57,11 +52,11 @@ static void try(MPI_Datatype type, MPI_Op op, int most_bytes, bool has_host_memo
         uint64_t before = own;
 
         test_case("%d elements of %ld bytes, round %d, way %d", count, (long)extent, round, way);
-        write_input(from, count, type);
+        write_buffers(from, bytes);
         OK(MPI_Allreduce(in_place ? MPI_IN_PLACE : from, output, count, type, op, q->comm));
         test_memcpy(expected, output, bytes);
         own = before;
-        write_input(from, count, type);
+        write_buffers(from, bytes);
         if (!test_random(&own, 3))
             test_slow(q);
         run_round(&batch, way);
@@ -111,12 +106,16 @@ int main(void)
         {MPI_FLOAT, MPI_SUM},        {MPI_DOUBLE, MPI_SUM},        {MPI_FLOAT, MPI_MIN},
         {MPI_DOUBLE, MPI_PROD},      {MPIX_C_FLOAT16, MPI_SUM},    {MPIX_BFLOAT16, MPI_MAX},
         {MPI_INT8_T, MPI_MAX},       {MPI_UINT64_T, MPI_BXOR},     {MPI_C_FLOAT_COMPLEX, MPI_PROD},
-        {MPI_FLOAT_INT, MPI_MAXLOC}, {MPI_DOUBLE_INT, MPI_MINLOC}, {MPI_UNSIGNED, user_op}};
+        {MPI_FLOAT_INT, MPI_MAXLOC}, {MPI_DOUBLE_INT, MPI_MINLOC}, {MPI_UNSIGNED, user_op},
+        {MPI_SHORT_INT, MPI_MAXLOC}, {MPI_LONG_INT, MPI_MINLOC}};
     for (int i = 0; i < COUNT_OF(pairs); i++)
-        try(pairs[i].type, pairs[i].op, i % 3 ? 100 : 20000, false);
+        try(pairs[i].type, pairs[i].op, test_random(&common, i % 3 ? 100 : 20000), false);
+    for (int count = 0; count < 3; count++)
+        try(MPI_DOUBLE_INT, MPI_MINLOC, 16 * count, false);
     try(MPI_FLOAT, MPI_SUM, LONGEST, false);
+    try(MPI_DOUBLE_INT, MPI_MAXLOC, LONGEST, false);
     for (int i = 0; i < 3; i++)
-        try(MPI_DOUBLE, MPI_SUM, 1000, true);
+        try(MPI_DOUBLE, MPI_SUM, test_random(&common, 1000), true);
     match_several();
     OK(MPI_Op_free(&user_op));
     rounds_finish();

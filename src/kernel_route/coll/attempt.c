@@ -9,11 +9,11 @@
 
 static bool kernels_can_reduce(const struct ms_plan *plan)
 {
-    bool can = plan->reducer.is_ours;
+    bool can = ms_reducer_is_dense(&plan->reducer);
 
     for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++)
         can = can && !end->buffer.view.layout && (uintptr_t)end->at % plan->reducer.alignment == 0;
-    return can && plan->reducer.layout->extent == (MPI_Aint)plan->reducer.layout->size;
+    return can;
 }
 
 /* What all ranks have to agree on. */

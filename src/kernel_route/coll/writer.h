@@ -6,6 +6,8 @@
 #ifndef MS_KERNEL_ROUTE_COLL_WRITER_H
 #define MS_KERNEL_ROUTE_COLL_WRITER_H
 
+#include <sys/param.h>
+
 #include "coll/algorithm.h"
 #include "kernel_route/coll/edges.h"
 
@@ -60,7 +62,7 @@ static inline size_t ms_side_weight(const struct ms_edge_side *side)
 
 static inline unsigned ms_blocks_for(size_t bytes, size_t each)
 {
-    return (unsigned)MS_MAX((bytes + each - 1) / each, 1);
+    return (unsigned)MS_MAX(howmany(bytes, each), 1);
 }
 
 /* ---- edges.c ---- */
