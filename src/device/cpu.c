@@ -4,6 +4,7 @@
 #include "device/cpu.h"
 
 #include <pthread.h>
+#include <sched.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -15,7 +16,8 @@
 
 enum {
     QUEUE_DEPTH = 1 << 15, /* an enqueue blocks while so many items wait, as a launch does */
-    FULL_NAP_NS = 1000000
+    FULL_NAP_NS = 1000000,
+    YIELDS_BEFORE_SLEEP = 16
 };
 
 struct item {
@@ -32,8 +34,8 @@ struct queue {
     pthread_mutex_t lock;
     pthread_cond_t has_work, has_finished;
     struct ms_list items;
-    uint64_t added, awaited;
-    _Atomic uint64_t finished;
+    uint64_t awaited;
+    _Atomic uint64_t added, finished;
     bool closing;
 };
 
@@ -78,6 +80,17 @@ static void run_signal(void *arg)
         ms_backoff_pause(&backoff);
 }
 
+/* Called with the lock held. The next item often comes sooner than a sleeping thread would wake. */
+static void await_work(struct queue *queue)
+{
+    pthread_mutex_unlock(&queue->lock);
+    for (int i = 0; i < YIELDS_BEFORE_SLEEP && queue->added == queue->finished; i++)
+        sched_yield();
+    pthread_mutex_lock(&queue->lock);
+    while (!queue->items.first && !queue->closing)
+        pthread_cond_wait(&queue->has_work, &queue->lock);
+}
+
 static void *run_queue(void *arg)
 {
     struct queue *queue = arg;
@@ -86,7 +99,7 @@ static void *run_queue(void *arg)
     pthread_mutex_lock(&queue->lock);
     while (queue->items.first || !queue->closing) {
         if (!queue->items.first) {
-            pthread_cond_wait(&queue->has_work, &queue->lock);
+            await_work(queue);
             continue;
         }
         struct item *item = MS_CONTAINER(queue->items.first, struct item, link);
@@ -120,7 +133,8 @@ static bool is_own_thread(const struct queue *queue)
     return pthread_equal(pthread_self(), queue->thread);
 }
 
-/* Called with the lock held. It naps, since a wake-up for each free place costs more than an item. */
+/* Called with the lock held. It naps, since a wake-up for each free place costs more than an item.
+ */
 static void await_room(struct queue *queue)
 {
     while (queue->added - queue->finished >= QUEUE_DEPTH && !is_own_thread(queue)) {
