@@ -9,6 +9,7 @@ harness_tests = \
 	test/coll/late_device_is_reduced \
 	test/coll/nans_ignore_the_route \
 	test/coll/nccl_is_agreed_on \
+	test/coll/nodes_reduce_on_devices \
 	test/coll/ops_run_on_their_thread \
 	test/coll/reductions_cover_all_types \
 	test/coll/reductions_need_one_wait \

@@ -109,6 +109,10 @@ struct ms_range ms_reduce_share(const struct ms_plan *plan, size_t bytes, int ow
 struct ms_view ms_reduce_host_input(struct ms_schedule *schedule);
 void ms_reduce_on_host(struct ms_schedule *schedule, struct ms_view input);
 
+/* The steps of ms_reduce_by_nodes() after its first level. This rank's share of that is in its
+ * place among the sums, which are scratch for the whole segment. */
+void ms_reduce_from_shares(struct ms_schedule *schedule, struct ms_view sums);
+
 /* Host memory for packed bytes of the reduction's elements. */
 struct ms_view ms_reduce_scratch(struct ms_schedule *schedule, size_t bytes, bool pinned);
 

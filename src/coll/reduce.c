@@ -60,9 +60,8 @@ static void gather_and_reduce(struct ms_schedule *schedule, struct ms_operands o
     ms_schedule_copy(schedule, on.out, sum, on.bytes);
 }
 
-/* Leaves each owner with its share of the result, and gives that. */
-static struct ms_operands reduce_shares(struct ms_schedule *schedule, struct ms_operands on,
-                                        int owners)
+/* Leaves each owner with its share of the result. */
+static void reduce_shares(struct ms_schedule *schedule, struct ms_operands on, int owners)
 {
     const struct ms_plan *plan = schedule->plan;
     struct ms_range range = ms_reduce_share(plan, on.bytes, owners, on.team.self);
@@ -78,7 +77,6 @@ static struct ms_operands reduce_shares(struct ms_schedule *schedule, struct ms_
     }
     if (own.bytes)
         gather_and_reduce(schedule, own, on.in.at == on.out.at);
-    return own;
 }
 
 /* Brings the owners' shares of the output to the root, or to everyone. */
@@ -165,24 +163,30 @@ void ms_reduce_across_nodes(struct ms_schedule *schedule, struct ms_view in, str
         ms_reduce_as_team(schedule, (struct ms_operands){rail, in, out, bytes, MS_EVERYONE});
 }
 
+/* Once the owners of each node have its shares in their outputs. */
+static void finish_by_nodes(struct ms_schedule *schedule, struct ms_operands on)
+{
+    const struct ms_plan *plan = schedule->plan;
+    struct ms_range own = ms_reduce_share(plan, on.bytes, plan->owners, schedule->node.self);
+    struct ms_view share = ms_view_from(on.out, own.first);
+
+    ms_reduce_across_nodes(schedule, share, share, own.bytes);
+    on.team = schedule->node;
+    if (on.root != MS_EVERYONE && (on.root = ms_team_place(on.team, on.root)) < 0)
+        on.root = on.team.size; /* nobody here */
+    collect_shares(schedule, on, plan->owners);
+}
+
 /* Within each node first, so that the network carries each element once for a node. */
 void ms_reduce_by_nodes(struct ms_schedule *schedule, struct ms_operands on)
 {
-    int root = on.root;
-
     on.team = schedule->node;
     if (on.team.size == 1) {
         ms_reduce_across_nodes(schedule, on.in, on.out, on.bytes);
         return;
     }
-    on.root =
-        root == MS_EVERYONE ? MS_EVERYONE : on.team.size; /* nobody, if it is on another node */
-    for (int i = 0; i < on.team.size; i++)
-        on.root = on.team.ranks[i] == root ? i : on.root;
-
-    struct ms_operands own = reduce_shares(schedule, on, schedule->plan->owners);
-    ms_reduce_across_nodes(schedule, own.out, own.out, own.bytes);
-    collect_shares(schedule, on, schedule->plan->owners);
+    reduce_shares(schedule, on, schedule->plan->owners);
+    finish_by_nodes(schedule, on);
 }
 
 /* The same for a few bytes: in trees, to and from the first rank of each node. */
@@ -285,23 +289,42 @@ struct ms_view ms_reduce_host_input(struct ms_schedule *schedule)
     return staged;
 }
 
+/* The schedule's part of the output, if this rank has one. */
+static struct ms_view result_of(const struct ms_schedule *schedule)
+{
+    const struct ms_plan *plan = schedule->plan;
+
+    return plan->receive_count ? ms_view_from(plan->receives->buffer.view, schedule->range.first)
+                               : (struct ms_view){0};
+}
+
+static void run_on_host(struct ms_schedule *schedule, ms_reduce_fn *reduce, struct ms_view in,
+                        struct ms_view out, size_t out_bytes)
+{
+    const struct ms_plan *plan = schedule->plan;
+    struct ms_view result = result_of(schedule);
+
+    reduce(schedule, (struct ms_operands){schedule->all, in, out, schedule->range.bytes,
+                                          plan->verb == MS_REDUCE ? plan->root : MS_EVERYONE});
+    ms_schedule_fence(schedule);
+    if (result.device)
+        ms_schedule_copy(schedule, result, out, out_bytes);
+}
+
 void ms_reduce_on_host(struct ms_schedule *schedule, struct ms_view input)
 {
     const struct ms_plan *plan = schedule->plan;
     size_t bytes = plan->blocks ? plan->blocks[schedule->all.self].bytes : schedule->range.bytes;
-    struct ms_view result = {0};
+    struct ms_view out = result_of(schedule);
 
-    if (plan->receive_count)
-        result = ms_view_from(plan->receives->buffer.view, schedule->range.first);
+    if (out.device || !plan->receive_count)
+        out = ms_reduce_scratch(schedule, bytes, out.device && bytes > MS_BATCH_BYTES / 2);
+    run_on_host(schedule, plan->choice->on_host, input, out, bytes);
+}
 
-    struct ms_operands on = {schedule->all, input, result, schedule->range.bytes,
-                             plan->verb == MS_REDUCE ? plan->root : MS_EVERYONE};
-    if (result.device || !plan->receive_count)
-        on.out = ms_reduce_scratch(schedule, bytes, result.device && bytes > MS_BATCH_BYTES / 2);
-    plan->choice->on_host(schedule, on);
-    ms_schedule_fence(schedule);
-    if (result.device)
-        ms_schedule_copy(schedule, result, on.out, bytes);
+void ms_reduce_from_shares(struct ms_schedule *schedule, struct ms_view sums)
+{
+    run_on_host(schedule, finish_by_nodes, sums, sums, schedule->range.bytes);
 }
 
 static void build(struct ms_schedule *schedule)

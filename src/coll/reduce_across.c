@@ -16,8 +16,7 @@ static bool suits_kernels(const struct ms_task *task)
     const struct ms_end *out = output(plan);
 
     return out && out->buffer.view.device && out->buffer.view.device->has_kernels &&
-           !out->buffer.view.layout && plan->reducer.is_ours &&
-           plan->reducer.layout->extent == (MPI_Aint)plan->reducer.layout->size &&
+           !out->buffer.view.layout && ms_reducer_is_dense(&plan->reducer) &&
            (uintptr_t)out->at % plan->reducer.alignment == 0 && plan->bytes > MS_EAGER_BYTES &&
            task->comm->remote.size <= MS_REDUCE_RANKS &&
            ms_rndv_may_pack(MS_MIN(plan->bytes, plan->segment_bytes));

@@ -6,7 +6,7 @@
  *
  * In a nonblocking reduction a rank's kernel runs only at its wait, which may come after that of
  * others has ended. So a rank votes when it gets there, or as absent soon after another has. Those
- * that are present reduce the shares of those that are not.
+ * that are present reduce the shares of those that are not. For several nodes, see reduce_rails.c.
  *
  * Where peers cannot map a buffer, a block of ours stands in for it; or where that would be too
  * much staging, a ring does: see reduce_rounds.c. */
@@ -19,10 +19,6 @@
 #include "transport/ipc.h"
 #include "transport/obstacle.h"
 #include "util/summary.h"
-
-enum {
-    GRACE_NS = 50000 /* for a rank to get to its wait */
-};
 
 enum vote {
     SILENT,
@@ -47,13 +43,17 @@ static bool suits(const struct ms_plan *plan, const struct ms_end *end)
 }
 
 /* In a blocking reduce-scatter only its own rank writes an output. */
-static bool shares_output(const struct ms_plan *plan)
+static bool shares_output(const struct ms_task *task)
 {
-    return output(plan) && !(plan->blocks && plan->blocking);
+    const struct ms_plan *plan = ms_collective_of(task)->plan;
+
+    return output(plan) && !(plan->blocks && plan->blocking) && !ms_rails_collect_on_host(task);
 }
 
-static struct role take_role(const struct ms_plan *plan, const struct ms_group *group)
+static struct role take_role(const struct ms_task *task)
 {
+    const struct ms_plan *plan = ms_collective_of(task)->plan;
+    const struct ms_group *group = task->comm->group;
     struct role role = {.willing = suits(plan, plan->sends) && suits(plan, output(plan))};
 
     for (int i = 0; i < group->local_count && role.willing; i++) {
@@ -64,7 +64,7 @@ static struct role take_role(const struct ms_plan *plan, const struct ms_group *
     }
     /* In place, a reduce-scatter would write over blocks that others still read. */
     role.copies_in = !plan->sends->rkey.id || (plan->in_place && plan->blocks);
-    role.copies_out = shares_output(plan) && !output(plan)->rkey.id;
+    role.copies_out = shares_output(task) && !output(plan)->rkey.id;
 
     /* The copies from the host would not keep the padding of pairs. */
     if (ms_reduce_offset(plan, plan->bytes) != plan->bytes && group->node_count > 1)
@@ -92,13 +92,15 @@ static void estimate(struct ms_collective *collective)
     const struct ms_plan *plan = collective->plan;
     const struct ms_group *group = task->comm->group;
     size_t share = plan->segment_bytes / (size_t)group->fewest + 4096;
-    struct role role = take_role(plan, group);
+    struct role role = take_role(task);
     unsigned copies = role.copies_in + role.copies_out;
     bool spans_nodes = group->node_count > 1;
 
-    if (!role.willing) {
+    if (!role.willing || ms_rails_collect_on_host(task)) {
         ms_algorithm_host.estimate(collective);
         task->estimate.reduces = true; /* a peer may have shown its device by the start */
+        if (role.willing && copies && reserve_blocks(task, plan, role))
+            task->estimate.start_launches *= 2;
         return;
     }
     for (int i = 0; i < plan->segments && spans_nodes && group->local_rank < group->fewest; i++)
@@ -138,12 +140,7 @@ static void add_target(struct ms_reduction *reduction, uintptr_t at)
     reduction->at[reduction->sources + reduction->targets++] = at;
 }
 
-static bool gets_result(const struct ms_plan *plan, int rank)
-{
-    return plan->verb != MS_REDUCE || rank == plan->root;
-}
-
-static void count_mapped(const struct ms_schedule *schedule, size_t bytes)
+void ms_mapped_count(const struct ms_schedule *schedule, size_t bytes)
 {
     const struct ms_mapped_state *state = schedule->state;
 
@@ -188,12 +185,12 @@ static void add_reduction(struct ms_schedule *schedule, const struct ms_mapped_s
         char *out = plan->blocks && plan->blocking ? plan->receives->at : state->out[i].at;
         size_t offset = state->offers[i].out_has_rounds ? slice.in_ring : slice.in_output;
 
-        if (plan->blocks ? i == owner : gets_result(plan, node.ranks[i]))
+        if (plan->blocks ? i == owner : ms_mapped_gets_result(plan, node.ranks[i]))
             add_target(reduction, (uintptr_t)out + offset);
     }
     if (state->share.at)
         add_target(reduction, (uintptr_t)state->share.at);
-    count_mapped(schedule, (size_t)(reduction->sources + reduction->targets - 2) * slice.bytes);
+    ms_mapped_count(schedule, (size_t)(reduction->sources + reduction->targets - 2) * slice.bytes);
 }
 
 /* The ranks that are present take turns at the shares of the absent. */
@@ -209,24 +206,6 @@ void ms_mapped_reduce(struct ms_schedule *schedule)
         if ((is_absent ? deputy : owner) == node.self)
             add_reduction(schedule, state, owner);
     }
-    ms_schedule_fence(schedule);
-}
-
-static void finish_across_nodes(struct ms_schedule *schedule, const struct ms_mapped_state *state)
-{
-    ms_reduce_across_nodes(schedule, state->share, state->share, state->own.bytes);
-    for (int i = 0; i < schedule->node.size; i++)
-        if (gets_result(schedule->plan, schedule->node.ranks[i]))
-            ms_schedule_add(schedule,
-                            (struct ms_step){.kind = MS_STEP_COPY,
-                                             .may_copy = true,
-                                             .shared = true,
-                                             .to = ms_view_from(state->out[i], state->own.first),
-                                             .from = state->share,
-                                             .size = state->own.bytes});
-    for (int i = 0; i < schedule->node.size; i++)
-        if (i != schedule->node.self && gets_result(schedule->plan, schedule->node.ranks[i]))
-            count_mapped(schedule, state->own.bytes);
     ms_schedule_fence(schedule);
 }
 
@@ -266,6 +245,12 @@ static void fall_back(struct ms_schedule *schedule)
     ms_schedule_release_start(schedule);
 }
 
+void ms_mapped_give_up(struct ms_schedule *schedule)
+{
+    ((struct ms_mapped_state *)schedule->state)->on_host = ms_reduce_host_input(schedule);
+    ms_schedule_release_start(schedule);
+}
+
 void ms_mapped_finish(struct ms_schedule *schedule)
 {
     const struct ms_mapped_state *state = schedule->state;
@@ -279,8 +264,6 @@ void ms_mapped_finish(struct ms_schedule *schedule)
 
 static void count_votes(struct ms_schedule *schedule)
 {
-    struct ms_mapped_state *state = schedule->state;
-
     if (has_vote(schedule, UNABLE)) {
         fall_back(schedule);
         return;
@@ -290,8 +273,10 @@ static void count_votes(struct ms_schedule *schedule)
         return;
     }
     ms_mapped_reduce(schedule);
-    if (state->share.at)
-        finish_across_nodes(schedule, state);
+    if (schedule->task->comm->group->node_count > 1) {
+        ms_rails_finish(schedule);
+        return;
+    }
     ms_team_allgather(schedule, schedule->node, NULL, 0);
     ms_mapped_finish(schedule);
 }
@@ -316,7 +301,7 @@ static bool may_vote(struct ms_schedule *schedule, const struct ms_gate *gate)
     if (!gate && !schedule->is_timed && (schedule->is_timed = has_vote(schedule, PRESENT)))
         state->urged_at = ms_now_ns();
     if (!gate && !has_vote(schedule, UNABLE) &&
-        !(schedule->is_timed && ms_now_ns() - state->urged_at > GRACE_NS))
+        !(schedule->is_timed && ms_now_ns() - state->urged_at > MS_WAIT_GRACE_NS))
         return false;
     state->votes[schedule->node.self] = gate ? PRESENT : ABSENT;
     return true;
@@ -326,23 +311,22 @@ static void vote(struct ms_schedule *schedule)
 {
     struct ms_mapped_state *state = schedule->state;
     struct ms_team node = schedule->node;
-    bool able = true;
+    bool spans_nodes = schedule->task->comm->group->node_count > 1;
+    bool may_be_deputy = !schedule->plan->blocking && !spans_nodes;
+    bool able = !state->on_host.at;
 
     if (!are_all_willing(schedule)) {
         fall_back(schedule);
         return;
     }
 
-    for (int i = 0; i < node.size && able && (state->own.bytes || !schedule->plan->blocking); i++)
+    for (int i = 0; i < node.size && able && (state->own.bytes || may_be_deputy); i++)
         able = map(schedule, node.ranks[i], &state->offers[i].in, &state->in[i]) &&
                map(schedule, node.ranks[i], &state->offers[i].out, &state->out[i]);
-    if (able && state->own.bytes && schedule->task->comm->group->node_count > 1) {
-        state->share = ms_reduce_scratch(schedule, state->own.bytes, true);
-        able = state->share.pinned;
-    }
+    able = able && (!spans_nodes || ms_rails_place_share(schedule));
     memset(state->votes, SILENT, sizeof state->votes);
     ms_team_hear(schedule, node, state->votes, sizeof *state->votes);
-    if (able && !schedule->plan->blocking && !state->ring)
+    if (able && may_be_deputy && !state->ring)
         ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_AWAIT, .until = may_vote});
     else
         state->votes[node.self] = able ? PRESENT : UNABLE;
@@ -406,13 +390,13 @@ static void make_offer(struct ms_schedule *schedule, struct ms_mapped_offer *off
     struct ms_mapped_state *state = schedule->state;
     const struct ms_plan *plan = schedule->plan;
     const struct ms_group *group = schedule->task->comm->group;
-    struct role role = take_role(plan, group);
+    struct role role = take_role(schedule->task);
 
     *offer = (struct ms_mapped_offer){.willing = role.willing};
     if (!offer->willing)
         return;
     offer->in = plan->sends->rkey;
-    if (shares_output(plan))
+    if (shares_output(schedule->task))
         offer->out = output(plan)->rkey;
     offer->in.offset += ms_reduce_offset(plan, schedule->range.first);
     offer->out.offset += ms_reduce_offset(plan, schedule->range.first);
@@ -442,6 +426,8 @@ static void build(struct ms_schedule *schedule)
         fall_back(schedule);
     else if (ms_offer_has_rounds(own))
         ms_rounds_await_ring(schedule);
+    else if (ms_rails_collect_on_host(schedule->task) && ms_mapped_must_hold_start(plan))
+        ms_rails_hold_start(schedule);
     else
         ms_schedule_add(schedule,
                         (struct ms_step){.kind = MS_STEP_FENCE, .then = ms_mapped_read_offers});

@@ -2,30 +2,21 @@
  * Such a rank has a ring, with a slice for each rank's share. A round copies a slice of each share
  * into it, reduces the slices, and copies them out.
  *
- * The others thus need that rank's copies to the end. If the call is nonblocking, a worker makes
- * them while the program is elsewhere. In a process that has enqueued, a worker's could be stuck.
- * So there the start stays until the reduction is through; or if a rank has not started after as
- * long as the way through the host takes, the start leaves the input on the host, and all go that
- * way. */
+ * The others thus need that rank's copies to the end. A start that has to make them stays until the
+ * reduction is through; or if a rank has not started after as long as the way through the host
+ * takes, it leaves the input on the host, and all go that way. */
 #include "config.h"
 
 #include "coll/reduce_mapped.h"
 
-#include "engine/engine.h"
 #include "util/fallback.h"
 
 enum {
     SLICE_GRAIN = 256, /* elements; slices stay aligned */
-    LEAST_TIMEOUT_NS = 10000000,
-    HOST_NS_PER_BYTE = 1
+    LEAST_TIMEOUT_NS = 10000000
 };
 
 static struct ms_list waiting; /* for a ring, in the order of their starts; the engine's */
-
-static bool must_hold_start(const struct ms_plan *plan)
-{
-    return !plan->blocking && ms_engine.ever_enqueued;
-}
 
 void ms_rounds_estimate(struct ms_task *task, unsigned copies)
 {
@@ -34,7 +25,7 @@ void ms_rounds_estimate(struct ms_task *task, unsigned copies)
     struct ms_estimate *estimate = &task->estimate;
 
     ms_task_reserve(task, &task->device->rings, ms_staging_window());
-    *(must_hold_start(plan) ? &estimate->start_launches : &estimate->wait_launches) =
+    *(ms_mapped_must_hold_start(plan) ? &estimate->start_launches : &estimate->wait_launches) =
         (unsigned)rounds * (copies + 1);
 }
 
@@ -54,7 +45,7 @@ static bool is_overdue(const struct ms_schedule *schedule)
     const struct ms_mapped_state *state = schedule->state;
     uint64_t since = MS_MAX(state->waits_since, state->have_all_started ? ms_ring_flowed_at : 0);
 
-    return ms_now_ns() - since > LEAST_TIMEOUT_NS + schedule->range.bytes * HOST_NS_PER_BYTE;
+    return ms_now_ns() - since > LEAST_TIMEOUT_NS + schedule->range.bytes * MS_HOST_NS_PER_BYTE;
 }
 
 static bool has_ring_or_gives_up(struct ms_schedule *schedule, const struct ms_gate *gate)
@@ -83,8 +74,7 @@ static void stop_waiting(struct ms_schedule *schedule)
             "request or within MPISTREAM_MAP_LIMIT",
             schedule->task->name,
             state->have_all_started ? "no staging is free" : "another rank has not started");
-        state->on_host = ms_reduce_host_input(schedule);
-        ms_schedule_release_start(schedule);
+        ms_mapped_give_up(schedule);
     }
     ms_schedule_add(schedule,
                     (struct ms_step){.kind = MS_STEP_FENCE, .then = ms_mapped_read_offers});
@@ -94,7 +84,7 @@ void ms_rounds_await_ring(struct ms_schedule *schedule)
 {
     struct ms_mapped_state *state = schedule->state;
 
-    schedule->holds_start = must_hold_start(schedule->plan);
+    schedule->holds_start = ms_mapped_must_hold_start(schedule->plan);
     state->comm = schedule->task->comm;
     state->waits_since = ms_now_ns();
     ms_list_append(&waiting, &state->link);

@@ -11,11 +11,10 @@ enum fact {
     ONE_NODE = 1,
     SHARED_NODE = 2, /* this one has several ranks */
     COMMUTES = 4,
-    KERNELS = 8,   /* they know the op */
-    BLOCKING = 16, /* so it can count on the others' gates */
-    SEVERAL_NODES = 32,
-    BALANCED = 64, /* no node has over twice the ranks of another, or over CROWD */
-    WIDENS = 128   /* half precision, where each step of a tree or a chain would round */
+    KERNELS = 8, /* they know the op */
+    SEVERAL_NODES = 16,
+    BALANCED = 32, /* no node has over twice the ranks of another, or over CROWD */
+    WIDENS = 64    /* half precision, where each step of a tree or a chain would round */
 };
 
 enum {
@@ -58,8 +57,8 @@ const struct ms_choice ms_choices[] = {
 
     {"mapped", REDUCES, ONE_NODE | KERNELS, MAPPED_OR(ms_reduce_as_team)},
     {"team", REDUCES, ONE_NODE, HOST(ms_reduce_as_team)},
-    {"mapped rails", REDUCES, SHARED_NODE | KERNELS | BLOCKING | BALANCED,
-     MAPPED_OR(ms_reduce_by_nodes), .segment_bytes = SEGMENT},
+    {"mapped rails", REDUCES, SHARED_NODE | KERNELS | BALANCED, MAPPED_OR(ms_reduce_by_nodes),
+     .segment_bytes = SEGMENT},
     {"rails", REDUCES, COMMUTES | BALANCED, .min_bytes = LARGE, HOST(ms_reduce_by_nodes),
      .segment_bytes = SEGMENT},
     {"team of halves", REDUCES, WIDENS, .max_ranks = MS_REDUCE_RANKS, .max_bytes = MS_EAGER_BYTES,
@@ -145,7 +144,7 @@ void ms_select(struct ms_plan *plan, const struct ms_comm *comm)
                      (group->most <= MS_MIN(2 * group->fewest, CROWD) ? BALANCED : 0) |
                      (group->local_count > 1 ? SHARED_NODE : 0) |
                      (plan->reducer.commutes ? COMMUTES : 0) | (plan->reducer.widens ? WIDENS : 0) |
-                     (plan->reducer.is_ours ? KERNELS : 0) | (plan->blocking ? BLOCKING : 0);
+                     (plan->reducer.is_ours ? KERNELS : 0);
 
     while ((row->verbs && !(row->verbs >> plan->verb & 1)) || row->needs & ~facts ||
            (row->max_node_ranks && group->local_count > row->max_node_ranks) ||
