@@ -354,8 +354,8 @@ libmpistream_la_SOURCES = \
 	src/transport/export.h \
 	src/transport/fabric.c \
 	src/transport/fabric.h \
-	src/transport/interconnect.c \
-	src/transport/interconnect.h \
+	src/transport/link_type.c \
+	src/transport/link_type.h \
 	src/transport/ipc.c \
 	src/transport/ipc.h \
 	src/transport/obstacle.c \

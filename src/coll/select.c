@@ -178,12 +178,12 @@ size_t ms_select_one_shot_bytes(int ranks)
 const struct ms_link_policy *ms_select_link_policy(const struct ms_group *group,
                                                    const struct ms_device *device)
 {
-    static const struct ms_link_policy by_interconnect[MS_INTERCONNECTS] = {
+    static const struct ms_link_policy by_link_type[MS_LINK_TYPES] = {
         [MS_SAME_GPU] = {0},
         [MS_NVLINK] = {.spares_root = true, .blocks = 64},
         [MS_PCIE] = {.spares_root = true, .avoids_reads = true, .blocks = 32},
         [MS_ACROSS_SOCKETS] = {
             .spares_root = true, .avoids_reads = true, .avoids_peers = true, .blocks = 32}};
 
-    return &by_interconnect[ms_group_interconnect(group, device)];
+    return &by_link_type[ms_group_link_type(group, device)];
 }

@@ -131,16 +131,15 @@ void ms_group_release(struct ms_group *group)
 }
 
 /* If all have the GPU of the first, there is no need to compare the others. */
-enum ms_interconnect ms_group_interconnect(const struct ms_group *group,
-                                           const struct ms_device *device)
+enum ms_link_type ms_group_link_type(const struct ms_group *group, const struct ms_device *device)
 {
-    enum ms_interconnect slowest = MS_SAME_GPU;
+    enum ms_link_type slowest = MS_SAME_GPU;
 
     for (int a = 0; a < group->local_count && (!a || slowest != MS_SAME_GPU); a++) {
         const struct ms_endpoint *one = ms_group_peer(group, group->local[a]).endpoint;
         for (int b = a + 1; b < group->local_count; b++) {
             const struct ms_endpoint *other = ms_group_peer(group, group->local[b]).endpoint;
-            const enum ms_interconnect joins = ms_interconnect_between(one, other, device);
+            const enum ms_link_type joins = ms_link_type_between(one, other, device);
             slowest = MS_MAX(slowest, joins);
         }
     }

@@ -3,7 +3,7 @@
 #define MS_COMM_GROUP_H
 
 #include "transport/fabric.h"
-#include "transport/interconnect.h"
+#include "transport/link_type.h"
 
 struct ms_group {
     atomic_int refs;
@@ -30,8 +30,7 @@ struct ms_group *ms_group_retain(struct ms_group *group);
 void ms_group_release(struct ms_group *group);
 
 /* The slowest between any two of the ranks on this node. */
-enum ms_interconnect ms_group_interconnect(const struct ms_group *group,
-                                           const struct ms_device *device);
+enum ms_link_type ms_group_link_type(const struct ms_group *group, const struct ms_device *device);
 
 /* The same for the ranks of one node. */
 static inline int ms_group_node(const struct ms_group *group, int rank)

@@ -3,7 +3,7 @@
 
 #include "kernel_route/channel/ring.h"
 
-#include "transport/interconnect.h"
+#include "transport/link_type.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* also for each is_ring_pinned */
 static _Atomic(struct ms_block *) device_ring;
@@ -46,7 +46,7 @@ bool ms_host_rings_open(const struct ms_channel *channel)
         _Atomic uint64_t *shown = &channel->control->host_rings[place];
 
         if (!*shown && peer != self &&
-            ms_interconnect_between(self, peer, ms_home) == MS_ACROSS_SOCKETS && pin_ring_of(peer))
+            ms_link_type_between(self, peer, ms_home) == MS_ACROSS_SOCKETS && pin_ring_of(peer))
             *shown = (uintptr_t)peer->inbox->host_ring;
     }
     return pin_ring_of(self);

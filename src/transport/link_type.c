@@ -1,7 +1,7 @@
 /* Compares the cards of two GPUs. */
 #include "config.h"
 
-#include "transport/interconnect.h"
+#include "transport/link_type.h"
 
 #include <string.h>
 
@@ -14,8 +14,8 @@ static bool lists_as_pcie_peer(const struct ms_gpu_topology *gpu,
     return false;
 }
 
-static enum ms_interconnect between_cards(const struct ms_gpu_card *one,
-                                          const struct ms_gpu_card *other)
+static enum ms_link_type between_cards(const struct ms_gpu_card *one,
+                                       const struct ms_gpu_card *other)
 {
     const struct ms_gpu_topology *a = &one->topology;
     const struct ms_gpu_topology *b = &other->topology;
@@ -27,13 +27,12 @@ static enum ms_interconnect between_cards(const struct ms_gpu_card *one,
     return a->socket && b->socket && a->socket != b->socket ? MS_ACROSS_SOCKETS : MS_PCIE;
 }
 
-enum ms_interconnect ms_interconnect_between(const struct ms_endpoint *a,
-                                             const struct ms_endpoint *b,
-                                             const struct ms_device *device)
+enum ms_link_type ms_link_type_between(const struct ms_endpoint *a, const struct ms_endpoint *b,
+                                       const struct ms_device *device)
 {
     const struct ms_gpus *ours = &a->inbox->gpus;
     const struct ms_gpus *theirs = &b->inbox->gpus;
-    enum ms_interconnect slowest = MS_SAME_GPU;
+    enum ms_link_type slowest = MS_SAME_GPU;
 
     for (const struct ms_gpu_card *one = ours->cards; one < ours->cards + ours->count; one++)
         for (const struct ms_gpu_card *other = theirs->cards; other < theirs->cards + theirs->count;
