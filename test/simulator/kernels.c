@@ -38,6 +38,21 @@ static void trace_ring_share(const struct ms_attempt *attempt, struct ms_run *ru
     }
 }
 
+/* In the order of their rounds and channels, the chunks of a part have each byte once. */
+static void check_chunks(const struct ms_attempt *attempt, uint32_t bytes)
+{
+    uint32_t covered = 0;
+
+    for (uint32_t i = 0; covered < bytes; i++) {
+        const struct ms_chunk chunk =
+            ms_chunk_of(attempt, bytes, bytes, i % MS_RING_CHANNELS, i / MS_RING_CHANNELS);
+
+        CHECK(chunk.first == covered && chunk.bytes && chunk.bytes <= ms_place_bytes(attempt));
+        covered += chunk.bytes;
+    }
+    CHECK(covered == bytes);
+}
+
 void trace_attempts(const struct ms_attempt *attempts, const unsigned *blocks, int ranks)
 {
     static struct ms_run runs[GPUS];
@@ -59,6 +74,8 @@ void trace_attempts(const struct ms_attempt *attempts, const unsigned *blocks, i
         const uint64_t decision = entered | ms_judge_headers(ms_read_headers(attempt, entered));
 
         CHECK(decision & MS_GO && ms_poll_for_offers(attempt, &runs[rank], decision));
+        for (uint32_t bytes = 1; bytes < attempt->collective.longest; bytes = 3 * bytes + 1)
+            check_chunks(attempt, bytes);
         sharers = decision & MS_BY_RINGS ? 1 : blocks[rank];
         for (unsigned share = 0; share < blocks[rank]; share++) {
             begin_block(rank);

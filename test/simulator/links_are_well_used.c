@@ -21,11 +21,11 @@ enum {
     BLOCKS_OF_GPU = 3 * 132
 };
 
-/* Over PCIe a ring would be close to the least, but for an all-to-all. Our blocks fill and drain
- * their rings in step, so each direction of a link is idle part of the time. */
+/* Over PCIe a ring would be close to the least, but for an all-to-all. Our first steps only fill
+ * the rings, and our last only drain them. */
 static const struct machine machines[] = {{"8 on a switch", SWITCH, 8, 450e9, 1.25},
                                           {"4 in a mesh", MESH, 4, 450e9, 1.25},
-                                          {"8 on PCIe", PCIE, 8, 25e9, 1.6}};
+                                          {"8 on PCIe", PCIE, 8, 25e9, 1.2}};
 
 static const struct collective {
     const char *name;

@@ -159,10 +159,30 @@ static void offer_rings(struct ms_edge_writer *writer, const uint64_t *host_ring
     }
 }
 
+/* A rank that knows less of the links would cut other chunks, so each edge that has any is signed.
+ */
+static void stagger(struct ms_edge_writer *writer)
+{
+    const bool reduces = writer->attempt->traits & MS_REDUCES_DATA;
+    const uint64_t self = (uint64_t)writer->channel->rank;
+
+    writer->attempt->traits |= MS_STAGGERS;
+    for (const struct ms_edge *edge = writer->edges; edge < writer->edges + writer->count; edge++) {
+        const uint64_t peer = (uint64_t)edge->peer;
+
+        if (reduces || ms_side_is_long(writer, &edge->send))
+            writer->attempt->signature += (uint32_t)ms_mix(MS_STAGGERS + self, peer);
+        if (reduces || ms_side_is_long(writer, &edge->receive))
+            writer->attempt->signature -= (uint32_t)ms_mix(MS_STAGGERS + peer, self);
+    }
+}
+
 static void prepare_for_rings(struct ms_edge_writer *writer)
 {
     uint64_t host_rings[MS_CHANNEL_RANKS] = {0};
 
+    if (writer->policy->avoids_peers)
+        stagger(writer);
     find_host_rings(writer, host_rings);
     if (writer->attempt->traits & MS_RECEIVES_LONG)
         offer_rings(writer, host_rings);

@@ -305,7 +305,8 @@ enum ms_collective_trait {
     MS_IS_PLAIN = 256,        /* see plain_kernel.h */
     MS_OFFERS_VMM = 512,      /* in a graph */
     MS_HAS_SMALL_GRID = 1024, /* at most MS_SMALL_GRID blocks, with little to do for each */
-    MS_CROSSES_LINKS = 2048   /* its grid is for those, so all blocks stay and spread over them */
+    MS_CROSSES_LINKS = 2048,  /* its grid is for those, so all blocks stay and spread over them */
+    MS_STAGGERS = 4096        /* its channels: see ms_staggered_chunk() */
 };
 
 struct ms_collective_attempt {

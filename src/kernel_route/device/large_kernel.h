@@ -10,7 +10,8 @@
 #include "kernel_route/device/one_shot_kernel.h"
 
 enum {
-    MS_CHUNK_GRAIN = 8 << 10
+    MS_CHUNK_GRAIN = 8 << 10,
+    MS_PHASES = 8
 };
 
 /* ---- Primitives: for the block. Each does one of so many shares, after a ms_sync(). Data in whole
@@ -283,16 +284,36 @@ MS_SHARED_CODE uint32_t ms_place_bytes(const struct ms_attempt *attempt)
            attempt->collective.places_shift;
 }
 
+/* A block fills a ring in host memory over one direction of its link, and drains one over the
+ * other. For both to be busy the blocks must be out of step, so the first round's chunks have one
+ * to MS_PHASES parts of the usual length. */
+MS_SHARED_CODE struct ms_chunk ms_staggered_chunk(uint32_t each, unsigned channel, uint32_t round)
+{
+    const uint32_t part = each / MS_PHASES;
+    const uint32_t of_all_phases = MS_PHASES * (MS_PHASES + 1) / 2 * part;
+    const unsigned phase = channel % MS_PHASES;
+    const struct ms_chunk first = {
+        channel / MS_PHASES * of_all_phases + phase * (phase + 1) / 2 * part, (phase + 1) * part};
+    const struct ms_chunk later = {MS_RING_CHANNELS / MS_PHASES * of_all_phases +
+                                       ((round - 1) * MS_RING_CHANNELS + channel) * each,
+                                   each};
+
+    return round ? later : first;
+}
+
 /* What a channel carries of a part in one round. Chunks are as long as for a part of longest. */
 MS_SHARED_CODE struct ms_chunk ms_chunk_of(const struct ms_attempt *attempt, uint32_t bytes,
                                            uint32_t longest, unsigned channel, uint32_t round)
 {
     const uint32_t even = ((longest - 1) / MS_RING_CHANNELS / MS_CHUNK_GRAIN + 1) * MS_CHUNK_GRAIN;
     const uint32_t each = even < ms_place_bytes(attempt) ? even : ms_place_bytes(attempt);
-    const uint32_t first = (round * MS_RING_CHANNELS + channel) * each;
-    const uint32_t left = first < bytes ? bytes - first : 0;
-    const struct ms_chunk chunk = {first, left < each ? left : each};
+    struct ms_chunk chunk = {(round * MS_RING_CHANNELS + channel) * each, each};
 
+    if (each < even && ms_collective_has(attempt, MS_STAGGERS))
+        chunk = ms_staggered_chunk(each, channel, round);
+
+    const uint32_t left = chunk.first < bytes ? bytes - chunk.first : 0;
+    chunk.bytes = left < chunk.bytes ? left : chunk.bytes;
     return chunk;
 }
 
