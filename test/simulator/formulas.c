@@ -171,6 +171,9 @@ static void add_reduction(struct counts *counts, struct ms_task *const *tasks, l
             counts->kernel_reductions += blocks_with_elements();
         else
             counts->kernel_reductions += shares(elements, owning);
+        if (rounds == 3 && by_nodes && !ms_collective_of(tasks[node])->plan->blocking)
+            counts->messages += on_host(row, node, elements, owning) - /* but for the inputs */
+                                shares(elements, owning) * (ranks_before(trial.ranks, node) - 1);
     }
     if (by_nodes)
         counts->messages += across_nodes(elements, owning);
