@@ -17,7 +17,7 @@ enum {
     MOST_NAPS = 1000
 };
 
-static atomic_bool is_wanted, is_frozen;
+static atomic_bool is_wanted, is_frozen, has_frozen;
 
 static void nap(void)
 {
@@ -28,6 +28,7 @@ static void stay(int signal)
 {
     (void)signal;
     is_frozen = true;
+    has_frozen = true;
     for (int naps = 0; is_wanted && naps < MOST_NAPS; naps++)
         nap();
     is_frozen = false;
@@ -58,8 +59,9 @@ void freeze_engine(void)
     CHECK(
         !sigaction(SIGFPE, &(struct sigaction){.sa_handler = stay, .sa_flags = SA_RESTART}, NULL));
     is_wanted = true;
+    has_frozen = false;
     CHECK(!tgkill(getpid(), find_thread(), SIGFPE));
-    while (!is_frozen)
+    while (!has_frozen) /* on a busy host it may have gone on again */
         nap();
 }
 
