@@ -64,6 +64,7 @@ harness_tests = \
 	test/p2p/sends_outnumber_descriptors \
 	test/p2p/ssend_waits_for_receiver \
 	test/requests/finished_requests_cost_nothing \
+	test/requests/freed_receives_are_filled \
 	test/requests/freed_receives_end \
 	test/requests/is_complete_covers_ours \
 	test/requests/partitions_leave_when_ready \

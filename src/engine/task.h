@@ -58,6 +58,9 @@ struct ms_task_ops {
     void (*describe)(const struct ms_task *task, char *text, size_t room);
     /* What it accepts, if it is a receive that is not posted; or NULL. May be NULL. */
     const struct ms_pattern *(*expects)(const struct ms_task *task);
+    /* Whether it is a receive whose data is on its way, so that its send may be over. May be NULL.
+     */
+    bool (*is_arriving)(const struct ms_task *task);
     void (*destroy)(struct ms_task *task);
 };
 

@@ -236,6 +236,13 @@ static const struct ms_pattern *expects(const struct ms_task *task)
     return &ms_transfer_of(task)->spec.pattern;
 }
 
+static bool is_arriving(const struct ms_task *task)
+{
+    enum ms_phase phase = ms_transfer_of(task)->state.phase;
+
+    return phase == MS_IN_BULK || phase == MS_COPYING || phase == MS_ENDED;
+}
+
 const struct ms_task_ops ms_receive_ops = {
     .route = &ms_message_route,
     .prepare = prepare,
@@ -246,5 +253,6 @@ const struct ms_task_ops ms_receive_ops = {
     .clone = ms_transfer_clone,
     .describe = ms_transfer_describe,
     .expects = expects,
+    .is_arriving = is_arriving,
     .destroy = ms_transfer_destroy,
 };

@@ -154,17 +154,24 @@ int ms_request_start_on(struct ms_request *const *requests, size_t count,
     return err;
 }
 
-/* Whether a worker is copying a receive's message to its place on the host. */
-static bool is_unpacking(const struct ms_task *task)
+static bool is_any_arriving(struct ms_task *const *tasks, size_t count)
 {
-    return task->ops->cancel && task->comm->group &&
-           __atomic_load_n(&task->offloaded, __ATOMIC_RELAXED);
+    bool is = false;
+
+    ms_engine_lock();
+    for (size_t i = 0; i < count && !is; i++)
+        is = tasks[i]->state == MS_TASK_ACTIVE && tasks[i]->ops->is_arriving &&
+             tasks[i]->ops->is_arriving(tasks[i]);
+    ms_engine_unlock();
+    return is;
 }
 
-/* A message whose send is complete has only a few steps left, all of them on this side. */
+/* A message whose send is complete is there, or on its way. The rest of that way may be in the
+ * hands of the MPI or of a worker, so it is waited for. */
 static int see_through(struct ms_task *const *tasks, size_t count)
 {
-    enum ms_activity activity;
+    struct ms_legacy_backoff waiting = {0};
+    enum ms_activity activity = MS_WORKED;
     int err = MPI_SUCCESS;
 
     ms_deferred_starts_flush(false);
@@ -173,9 +180,10 @@ static int see_through(struct ms_task *const *tasks, size_t count)
         ms_unlock(&ms_mpi_lock);
         err = ms_legacy_serve_only(tasks, count, &activity);
         quiet = activity == MS_WORKED ? 0 : quiet + 1;
-        for (size_t i = 0; i < count; i++)
-            while (!err && is_unpacking(tasks[i]))
-                err = ms_legacy_serve_only(&tasks[i], 1, &activity);
+    }
+    while (!err && is_any_arriving(tasks, count)) {
+        ms_legacy_pause(tasks, count, activity, &waiting);
+        err = ms_legacy_serve_only(tasks, count, &activity);
     }
     return err;
 }
