@@ -354,10 +354,10 @@ libmpistream_la_SOURCES = \
 	src/transport/export.h \
 	src/transport/fabric.c \
 	src/transport/fabric.h \
-	src/transport/link_type.c \
-	src/transport/link_type.h \
 	src/transport/ipc.c \
 	src/transport/ipc.h \
+	src/transport/link_type.c \
+	src/transport/link_type.h \
 	src/transport/obstacle.c \
 	src/transport/obstacle.h \
 	src/transport/pmpi.c \

@@ -245,12 +245,6 @@ static void fall_back(struct ms_schedule *schedule)
     ms_schedule_release_start(schedule);
 }
 
-void ms_mapped_give_up(struct ms_schedule *schedule)
-{
-    ((struct ms_mapped_state *)schedule->state)->on_host = ms_reduce_host_input(schedule);
-    ms_schedule_release_start(schedule);
-}
-
 void ms_mapped_finish(struct ms_schedule *schedule)
 {
     const struct ms_mapped_state *state = schedule->state;
@@ -335,7 +329,7 @@ static void vote(struct ms_schedule *schedule)
 }
 
 /* Rings are taken only now that all ranks have started, so a second offer names them. */
-void ms_mapped_read_offers(struct ms_schedule *schedule)
+static void read_offers(struct ms_schedule *schedule)
 {
     struct ms_mapped_state *state = schedule->state;
 
@@ -346,6 +340,17 @@ void ms_mapped_read_offers(struct ms_schedule *schedule)
     ms_rounds_offer_ring(state, &state->offers[schedule->node.self]);
     ms_team_allgather(schedule, schedule->node, state->offers, sizeof *state->offers);
     ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_FENCE, .then = vote});
+}
+
+void ms_mapped_await_offers(struct ms_schedule *schedule, bool gives_up)
+{
+    struct ms_mapped_state *state = schedule->state;
+
+    if (gives_up) {
+        state->on_host = ms_reduce_host_input(schedule);
+        ms_schedule_release_start(schedule);
+    }
+    ms_schedule_add(schedule, (struct ms_step){.kind = MS_STEP_FENCE, .then = read_offers});
 }
 
 /* For so many packed bytes. NULL unless peers can map it. */
@@ -429,8 +434,7 @@ static void build(struct ms_schedule *schedule)
     else if (ms_rails_collect_on_host(schedule->task) && ms_mapped_must_hold_start(plan))
         ms_rails_hold_start(schedule);
     else
-        ms_schedule_add(schedule,
-                        (struct ms_step){.kind = MS_STEP_FENCE, .then = ms_mapped_read_offers});
+        ms_mapped_await_offers(schedule, false);
 }
 
 const struct ms_algorithm ms_algorithm_mapped = {estimate, build};

@@ -74,11 +74,9 @@ static inline bool ms_mapped_must_hold_start(const struct ms_plan *plan)
 
 /* ---- reduce_mapped.c ---- */
 
-/* What follows the fence after the ranks' first offers. */
-void ms_mapped_read_offers(struct ms_schedule *schedule);
-
-/* For a rank that has waited in vain: leaves its input on the host, and lets its start go. */
-void ms_mapped_give_up(struct ms_schedule *schedule);
+/* Adds the fence after the first offers, and what follows it. A rank that gives up first leaves its
+ * input on the host, and lets its start go. */
+void ms_mapped_await_offers(struct ms_schedule *schedule, bool gives_up);
 
 /* For the summary. */
 void ms_mapped_count(const struct ms_schedule *schedule, size_t bytes);

@@ -27,10 +27,9 @@ static bool have_all_offered_or_is_late(struct ms_schedule *schedule, const stru
 
 static void stop_waiting(struct ms_schedule *schedule)
 {
-    if (!((struct ms_mapped_state *)schedule->state)->have_all_started)
-        ms_mapped_give_up(schedule);
-    ms_schedule_add(schedule,
-                    (struct ms_step){.kind = MS_STEP_FENCE, .then = ms_mapped_read_offers});
+    const struct ms_mapped_state *state = schedule->state;
+
+    ms_mapped_await_offers(schedule, !state->have_all_started);
 }
 
 void ms_rails_hold_start(struct ms_schedule *schedule)

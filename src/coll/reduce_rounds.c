@@ -67,17 +67,14 @@ static void stop_waiting(struct ms_schedule *schedule)
 
     ms_list_remove(&waiting, &state->link);
     ms_schedule_keep(schedule, state->ring, NULL);
-    if (!state->ring) {
+    if (!state->ring)
         ms_fallback_note(
             MS_FALLBACK_NO_ROUNDS, schedule->range.bytes,
             "%s has waited in vain, since %s; use cudaMalloc memory, with a persistent "
             "request or within MPISTREAM_MAP_LIMIT",
             schedule->task->name,
             state->have_all_started ? "no staging is free" : "another rank has not started");
-        ms_mapped_give_up(schedule);
-    }
-    ms_schedule_add(schedule,
-                    (struct ms_step){.kind = MS_STEP_FENCE, .then = ms_mapped_read_offers});
+    ms_mapped_await_offers(schedule, !state->ring);
 }
 
 void ms_rounds_await_ring(struct ms_schedule *schedule)
