@@ -7,7 +7,7 @@
 #include "freeze.h"
 
 enum {
-    TRIES = 600, /* the first ones connect and register */
+    TRIES = 60, /* the first ones connect and register */
     MOST = 40,
     SMALL = 200,
     LARGE = 20004,

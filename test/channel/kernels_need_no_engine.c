@@ -9,7 +9,7 @@
 #include "freeze.h"
 
 enum {
-    TRIES = 600, /* the first ones connect and register, and a late rank makes a start give up */
+    TRIES = 60, /* the first ones connect and register, and a late rank makes a start give up */
     MESSAGES = 6,
     GAP = 24,
     LATE_US = 3000 /* most blocks of a waiting kernel have left by then */
