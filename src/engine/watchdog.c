@@ -67,8 +67,9 @@ static void inspect(struct ms_link *link, struct report *report)
 {
     struct ms_gate *gate = ms_gate_of(link);
 
-    if (!gate->stall.seen_at) {
+    if (!gate->stall.seen_at) { /* so its stream has got on since the last look */
         gate->stall.seen_at = ms_now_ns();
+        report->is_running = true;
         return;
     }
     report->suspect = gate->copier.device;

@@ -6,12 +6,14 @@
 
 enum {
     MESSAGES = 48 * MIB / TEST_INLINE,
+    STEP_US = 20000,
     LATE_US = 1300000 /* in which a deadlock is found, and all the messages get through */
 };
 
 enum third_rank {
     SLEEPS,
     MAKES_CALLS,
+    AWAITS_ITS_STREAM,
     POLLS_FOR_FLOOD,
     BEHAVIOURS
 };
@@ -19,6 +21,7 @@ enum third_rank {
 enum tag {
     FLOOD,
     END,
+    STEP,
     GO
 };
 
@@ -33,6 +36,26 @@ static bool has_flood_ended(void)
     return flag;
 }
 
+static void take_a_step(void *unused)
+{
+    (void)unused;
+    usleep(STEP_US);
+}
+
+/* Each step is too short to be seen twice. */
+static void await_many_steps(void)
+{
+    MPI_Request last;
+
+    for (int us = 0; us < LATE_US; us += STEP_US) {
+        OK(MPIX_Host_func_enqueue(take_a_step, NULL, q->stream));
+        OK(MPIX_Sendrecv_enqueue(data, 1, MPI_INT, test_rank, STEP, data + 1, 1, MPI_INT, test_rank,
+                                 STEP, q->comm, MPI_STATUS_IGNORE));
+    }
+    OK(MPIX_Isend_enqueue(NULL, 0, MPI_BYTE, MPI_PROC_NULL, STEP, q->comm, &last));
+    OK(MPI_Wait(&last, MPI_STATUS_IGNORE));
+}
+
 static void be_late(enum third_rank behaviour)
 {
     if (behaviour == SLEEPS)
@@ -41,6 +64,8 @@ static void be_late(enum third_rank behaviour)
         usleep(1000);
         OK(MPI_Barrier(MPI_COMM_SELF));
     }
+    if (behaviour == AWAITS_ITS_STREAM)
+        await_many_steps();
     while (behaviour == POLLS_FOR_FLOOD && !has_flood_ended())
         usleep(1000);
     CHECK_EQ(has_flood_ended(), behaviour == POLLS_FOR_FLOOD);
@@ -66,7 +91,8 @@ static void receive_flood(void)
 
 int main(void)
 {
-    static const char *const names[] = {"sleeps", "makes calls", "polls for the flood's end"};
+    static const char *const names[] = {"sleeps", "makes calls", "waits for its stream",
+                                        "polls for the flood's end"};
 
     test_init();
     q = test_queue_create(MPI_COMM_WORLD);
