@@ -106,6 +106,7 @@ static bool take_data(const struct ms_envelope *envelope, const void *payload)
 
     if (!fetch)
         return true;
+    ms_flow_note_data();
     if (fetch->receive) {
         finish(fetch, payload);
         return true;

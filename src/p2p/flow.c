@@ -17,7 +17,7 @@ static struct pool {
     int64_t widening;        /* of the neighbours' windows */
     struct ms_list requests; /* of all senders, oldest first */
     const struct ms_flow_request *oldest_at_look;
-    bool has_released, has_refused;
+    bool has_released, has_refused, has_fetched;
 } pool;
 
 static int64_t pool_size(void)
@@ -166,6 +166,11 @@ void ms_flow_fetch(struct ms_flow_request *request)
     ms_engine.worked = true;
 }
 
+void ms_flow_note_data(void)
+{
+    pool.has_fetched = true;
+}
+
 static struct ms_flow_request *oldest_request(void)
 {
     struct ms_link *first = pool.requests.first;
@@ -265,10 +270,11 @@ void ms_flow_repay(size_t bytes)
 struct ms_flow_news ms_flow_look(void)
 {
     bool is_stuck = pool.oldest_at_look || (pool.has_refused && !pool.has_released);
-    struct ms_flow_news news = {is_stuck, pool.has_released, pool.lent < MS_FIRST_POOL / 2};
+    struct ms_flow_news news = {is_stuck, pool.has_released || pool.has_fetched,
+                                pool.lent < MS_FIRST_POOL / 2};
 
     pool.oldest_at_look = oldest_request();
-    pool.has_released = pool.has_refused = false;
+    pool.has_released = pool.has_refused = pool.has_fetched = false;
     return news;
 }
 

@@ -103,6 +103,9 @@ void ms_flow_enqueue(struct ms_flow_request *request);
 void ms_flow_fetch(struct ms_flow_request *request);
 void ms_flow_withdraw(struct ms_flow_request *request);
 
+/* Says that fetched data has come. More may be behind it, which a busy GPU is slow to pack. */
+void ms_flow_note_data(void);
+
 /* For other data that waits at this process. One that is refused a loan has to keep asking. */
 bool ms_flow_borrow(size_t bytes);
 void ms_flow_repay(size_t bytes);
@@ -111,8 +114,8 @@ void ms_flow_repay(size_t bytes);
 
 /* Since the last look. */
 struct ms_flow_news {
-    bool is_stuck; /* the oldest request has stayed in the queue, or no loan was to be had */
-    bool has_released;
+    bool is_stuck;   /* the oldest request has stayed in the queue, or no loan was to be had */
+    bool has_moved;  /* a message has been received, or its data has come */
     bool is_relaxed; /* now, the pool at its first size would be enough */
 };
 

@@ -60,7 +60,7 @@ static void query_other_nodes(void)
 
 static void grow_if_deadlocked(struct ms_flow_news news)
 {
-    if (!news.is_stuck || news.has_released || is_any_neighbour_busy()) {
+    if (!news.is_stuck || news.has_moved || is_any_neighbour_busy()) {
         all_waiting = 0;
     } else if (++all_waiting == QUERY_AFTER) {
         query_other_nodes();

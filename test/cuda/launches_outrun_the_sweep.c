@@ -6,7 +6,8 @@
 
 enum {
     BYTES = 256 * MIB,
-    PAST_A_TRIM = 3 /* seconds */
+    RING_BYTES = 64 * MIB, /* through which those go */
+    PAST_A_TRIM = 3        /* seconds */
 };
 
 int main(void)
@@ -31,7 +32,7 @@ int main(void)
     test_sync(q);
 
     test_case("giving back on an idle GPU");
-    while (test_device_memory() > staged - BYTES)
+    while (test_device_memory() > staged - RING_BYTES)
         test_linger();
 
     test_pair_free(small);
