@@ -53,9 +53,14 @@ void ms_launch_list_plan_attempt(struct ms_launch_list *launches, struct ms_gate
     launches->spin = true;
     launches->launches = 1;
     launches->blocks = fit_grid(launches, ms_attempt_blocks(builder, launches->sharers));
-    if (builder->all_blocks_stay) /* however long they wait, so on at most half of the SMs */
-        launches->blocks =
-            MS_MIN(launches->blocks, MS_MAX(fit_grid(launches, UINT_MAX) * 3 / 8, 1));
+    if (!builder->blocks)
+        return;
+
+    /* A collective's blocks have equal shares, so an SM with two of them would keep all waiting.
+     * Those that stay however long they wait get at most half of the SMs. */
+    const unsigned sms = fit_grid(launches, UINT_MAX) * 3 / 4;
+    launches->blocks =
+        MS_MIN(launches->blocks, MS_MAX(builder->all_blocks_stay ? sms / 2 : sms, 1));
 }
 
 static bool needs_spin(const struct ms_place *place)
