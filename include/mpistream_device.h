@@ -49,7 +49,7 @@ MS_CALL int MPIX_Parrived(MPIX_Prequest prequest, int partition, int *flag);
 MS_CALL int MPIX_Parrived_block(MPIX_Prequest prequest, int partition, int *flag);
 
 #ifdef __CUDA_ARCH__
-#include "mpistream_device/protocol.h"
+#include "mpistream_device/calls.h"
 
 MS_CALL int MPIX_Pstart(MPIX_Prequest prequest)
 {

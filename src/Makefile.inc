@@ -7,6 +7,8 @@ device_HEADERS = \
 	include/mpistream_device/prequest.h \
 	include/mpistream_device/primitives.cuh \
 	include/mpistream_device/primitives.h \
+	include/mpistream_device/calls.h \
+	include/mpistream_device/plain_round.h \
 	include/mpistream_device/protocol.h \
 	include/mpistream_device/reduce_ops.h \
 	include/mpistream_device/sum.cuh \

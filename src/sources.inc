@@ -232,7 +232,11 @@ libmpistream_la_SOURCES = \
 	src/kernel_route/device/cpu_attempt.c \
 	src/kernel_route/device/cpu_prequest.c \
 	src/kernel_route/device/cpu_primitives.h \
+	src/kernel_route/device/fifo_kernel.h \
 	src/kernel_route/device/message_kernel.h \
+	src/kernel_route/device/plain_message_kernel.h \
+	src/kernel_route/device/receive_kernel.h \
+	src/kernel_route/device/send_kernel.h \
 	src/kernel_route/engine/attempt.c \
 	src/kernel_route/engine/attempt.h \
 	src/kernel_route/p2p/attempt.c \

@@ -52,9 +52,24 @@ struct ms_prequest_state {
     uint64_t arrivals;           /* of the blocks that share a start or a wait */
 };
 
+/* All that the usual round needs to know, which a thread loads at once: its data is in cells and in
+ * whole words, and it has no partitions, no synchronous mode and no halves. */
+struct __attribute__((aligned(16))) ms_plain_round {
+    uint64_t input, output, inbox, first_lane, credit_at;
+    uint32_t bytes;
+    uint32_t slot_bytes; /* half of a lane; 0 unless the request is that plain */
+    uint32_t sent;       /* the bytes that it reads of the input */
+    uint8_t targets;
+    uint8_t operands; /* a receive has one */
+    uint8_t own;      /* where ours is among those, from the last rank down */
+    uint8_t type, op;
+    bool awaits_credit;
+};
+
 /* In device memory that the peers map. A mark for each partition follows it, and then the inbox.
  * What different parties write is a cache line apart. */
 struct ms_prequest {
+    struct ms_plain_round plain;
     uint64_t input, output, inbox, status;
     uint64_t lanes[MS_CHANNEL_RANKS]; /* ours at the targets */
     uint64_t credit_at;               /* the sender's credit, if this is to write that */

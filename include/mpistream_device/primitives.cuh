@@ -69,33 +69,52 @@ MS_ASIDE void ms_write_odd_bytes(uint64_t at, unsigned bytes, uint4 value)
             __stwb((unsigned char *)at + k, (unsigned char)(vector.words[k / 4] >> k % 4 * 8));
 }
 
+/* These two have predicates, and no branches. A load waits for any earlier one into its registers,
+ * so the two kinds have their own. */
+MS_SHARED_CODE ms_vector ms_read_words(uint64_t at, int bytes)
+{
+    uint4 whole = {}, words = {};
+
+    asm volatile("{ .reg .pred v, p;\n"
+                 "setp.ge.s32 v, %9, 16; setp.eq.and.u32 v, %10, 0, v;\n"
+                 "@v ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%8];\n"
+                 "setp.gt.and.s32 p, %9, 0, !v; @p ld.volatile.global.u32 %4, [%8];\n"
+                 "setp.gt.and.s32 p, %9, 4, !v; @p ld.volatile.global.u32 %5, [%8 + 4];\n"
+                 "setp.gt.and.s32 p, %9, 8, !v; @p ld.volatile.global.u32 %6, [%8 + 8];\n"
+                 "setp.gt.and.s32 p, %9, 12, !v; @p ld.volatile.global.u32 %7, [%8 + 12]; }"
+                 : "+r"(whole.x), "+r"(whole.y), "+r"(whole.z), "+r"(whole.w), "+r"(words.x),
+                   "+r"(words.y), "+r"(words.z), "+r"(words.w)
+                 : "l"(at), "r"(bytes), "r"((uint32_t)at % MS_VECTOR_BYTES));
+    return {{whole.x | words.x, whole.y | words.y, whole.z | words.z, whole.w | words.w}};
+}
+
+MS_SHARED_CODE void ms_write_words(uint64_t at, int bytes, ms_vector vector)
+{
+    asm volatile("{ .reg .pred v, p;\n"
+                 "setp.ge.s32 v, %5, 16; setp.eq.and.u32 v, %6, 0, v;\n"
+                 "@v st.global.v4.u32 [%4], {%0, %1, %2, %3};\n"
+                 "setp.gt.and.s32 p, %5, 0, !v; @p st.global.u32 [%4], %0;\n"
+                 "setp.gt.and.s32 p, %5, 4, !v; @p st.global.u32 [%4 + 4], %1;\n"
+                 "setp.gt.and.s32 p, %5, 8, !v; @p st.global.u32 [%4 + 8], %2;\n"
+                 "setp.gt.and.s32 p, %5, 12, !v; @p st.global.u32 [%4 + 12], %3; }"
+                 :
+                 : "r"(vector.words[0]), "r"(vector.words[1]), "r"(vector.words[2]),
+                   "r"(vector.words[3]), "l"(at), "r"(bytes), "r"((uint32_t)at % MS_VECTOR_BYTES));
+}
+
 MS_SHARED_CODE ms_vector ms_read_bytes(uint64_t at, unsigned bytes)
 {
-    ms_vector vector = {};
-
-    if (bytes == MS_VECTOR_BYTES && at % MS_VECTOR_BYTES == 0)
-        return ms_as_vector(__ldcv((const uint4 *)at));
-    if ((at | bytes) % 4)
+    if (MS_RARELY((at | bytes) % 4))
         return ms_as_vector(ms_read_odd_bytes(at, bytes));
-#pragma unroll
-    for (unsigned k = 0; k < MS_VECTOR_CELLS; k++)
-        if (4 * k < bytes)
-            vector.words[k] = __ldcv((const uint32_t *)at + k);
-    return vector;
+    return ms_read_words(at, (int)bytes);
 }
 
 MS_SHARED_CODE void ms_write_bytes(uint64_t at, unsigned bytes, ms_vector vector)
 {
-    if (bytes == MS_VECTOR_BYTES && at % MS_VECTOR_BYTES == 0) {
-        __stwb((uint4 *)at, ms_as_uint4(vector));
-    } else if ((at | bytes) % 4) {
+    if (MS_RARELY((at | bytes) % 4))
         ms_write_odd_bytes(at, bytes, ms_as_uint4(vector));
-    } else {
-#pragma unroll
-        for (unsigned k = 0; k < MS_VECTOR_CELLS; k++)
-            if (4 * k < bytes)
-                __stwb((uint32_t *)at + k, vector.words[k]);
-    }
+    else
+        ms_write_words(at, (int)bytes, vector);
 }
 
 /* Of so many operands, and at most most. */
@@ -126,6 +145,11 @@ MS_ASIDE uint4 ms_fold_any(const ms_vector *operands, unsigned count, int type, 
 MS_SHARED_CODE ms_vector ms_fold(int type, int op, const ms_vector *operands, unsigned count)
 {
     return ms_as_vector(ms_fold_any(operands, count, type, op));
+}
+
+MS_SHARED_CODE ms_vector ms_fold_in(int type, int op, ms_vector operand, ms_vector sum)
+{
+    return ms_as_vector(ms_apply(type, op, ms_as_uint4(operand), ms_as_uint4(sum)));
 }
 
 /* ---- Order ---- */

@@ -17,10 +17,16 @@ MS_SHARED_CODE bool ms_replace(uint64_t *word, uint64_t old, uint64_t value);
 /* Up to a vector, at any address. */
 MS_SHARED_CODE struct ms_vector ms_read_bytes(uint64_t at, unsigned bytes);
 MS_SHARED_CODE void ms_write_bytes(uint64_t at, unsigned bytes, struct ms_vector vector);
+/* Likewise, of whole words. Any count over a vector is taken for one, and any below 0 for 0. */
+MS_SHARED_CODE struct ms_vector ms_read_words(uint64_t at, int bytes);
+MS_SHARED_CODE void ms_write_words(uint64_t at, int bytes, struct ms_vector vector);
 
 /* Gives the last operand op (... op the first). */
 MS_SHARED_CODE struct ms_vector ms_fold(int type, int op, const struct ms_vector *operands,
                                         unsigned count);
+/* Gives operand op sum, for any type but the halves, whose sums are wider. */
+MS_SHARED_CODE struct ms_vector ms_fold_in(int type, int op, struct ms_vector operand,
+                                           struct ms_vector sum);
 
 /* Orders what the block did before its last ms_sync(), too, with what this thread does next. */
 MS_SHARED_CODE void ms_fence(bool beyond_device);

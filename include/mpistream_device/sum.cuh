@@ -36,7 +36,7 @@ MS_SHARED_CODE uint4 ms_apply(int type, int op, uint4 a, uint4 b)
 {
     if (op == MS_SUM && type == MS_F32)
         return ms_apply_vector<ms_f32, ms_apply_f32>(MS_SUM, a, b);
-    if (op == MS_SUM && type == MS_F64)
+    if (MS_USUALLY(op == MS_SUM && type == MS_F64))
         return ms_apply_vector<ms_f64, ms_apply_f64>(MS_SUM, a, b);
     return ms_apply_dense(type, op, a, b);
 }

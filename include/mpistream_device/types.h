@@ -34,6 +34,9 @@ using cuda::std::uint8_t;
 #define MS_UNROLLED
 #endif
 
+#define MS_USUALLY(claim) __builtin_expect(!!(claim), true)
+#define MS_RARELY(claim) __builtin_expect(!!(claim), false)
+
 enum {
     MS_CHANNEL_RANKS = 8, /* of a node, whose kernels talk to each other */
     MS_VECTOR_BYTES = 16,

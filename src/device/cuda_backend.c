@@ -135,9 +135,9 @@ static int check(struct ms_device *device)
 
 static CUfunction function_of(const struct ms_cuda_device *device, const struct ms_kernel *kernel)
 {
-#define TAKES(name, kind, parts) {kind, parts},
+#define TAKES(name, kind, parts, flags) {kind, parts, flags},
     static const struct {
-        uint8_t kind, parts;
+        uint16_t kind, parts, flags;
     } takes[] = {MS_ATTEMPT_KERNELS(TAKES)};
     const struct ms_attempt *attempt = kernel->attempt;
     size_t i = 0;
@@ -146,7 +146,8 @@ static CUfunction function_of(const struct ms_cuda_device *device, const struct 
         return device->prequest_kernel;
     if (!attempt)
         return kernel->reduces ? device->reduce_kernel : device->copy_kernel;
-    while (takes[i].kind != attempt->kind || takes[i].parts < attempt->part_count)
+    while (takes[i].kind != attempt->kind || takes[i].parts < attempt->part_count ||
+           takes[i].flags & ~attempt->flags)
         i++;
     return device->attempt_kernels[i];
 }

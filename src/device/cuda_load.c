@@ -79,7 +79,7 @@ static CUresult load_kernel(CUmodule module, const char *name, CUfunction *kerne
 
 static CUresult load_all(struct ms_cuda_device *gpu)
 {
-#define NAME(name, kind, parts) #name,
+#define NAME(name, kind, parts, flags) #name,
     static const char *const attempts[] = {MS_ATTEMPT_KERNELS(NAME)};
     int architecture = 0;
     int each = 0;

@@ -20,29 +20,28 @@ template <unsigned Parts> struct attempt_argument {
     uint64_t words[(offsetof(ms_attempt, parts) + Parts * sizeof(ms_attempt_part)) / 8];
 };
 
-template <ms_attempt_kind Kind, unsigned Parts>
+template <ms_attempt_kind Kind, unsigned Parts, unsigned Flags>
 static __device__ __forceinline__ void attempt(const attempt_argument<Parts> &argument)
 {
-    if constexpr (Kind == MS_ATTEMPT_MESSAGES || Kind == MS_ATTEMPT_COMPLETION)
-        attempt_with_helpers<Kind == MS_ATTEMPT_MESSAGES>((const ms_attempt *)&argument);
+    if constexpr (Kind == MS_ATTEMPT_MESSAGES)
+        attempt_messages < Parts<MS_PARTS, Flags != MS_PLAIN_PUTS>((const ms_attempt *)&argument);
+    else if constexpr (Kind == MS_ATTEMPT_COMPLETION)
+        attempt_completion((const ms_attempt *)&argument);
     else
         attempt_collective<Kind, Parts>((const ms_attempt *)&argument);
 }
 
-#define MS_DEFINE_KERNEL(name, kind, parts)                                                        \
+#define MS_DEFINE_KERNEL(name, kind, parts, flags)                                                 \
     extern "C" __global__ void __launch_bounds__(MS_THREADS, 2)                                    \
         name(const __grid_constant__ attempt_argument<parts> argument)                             \
     {                                                                                              \
-        attempt<kind>(argument);                                                                   \
+        attempt<kind, parts, flags>(argument);                                                     \
     }
 MS_ATTEMPT_KERNELS(MS_DEFINE_KERNEL)
 
 extern "C" __global__ void __launch_bounds__(MS_THREADS, 3)
     ms_prequest_kernel(const __grid_constant__ ms_prequest_launch launch)
 {
-    await_earlier_kernel();
-    if (launch.verb == MS_PREQUEST_START)
-        let_next_kernel_begin();
     ms_run_prequests(&launch, blockIdx.x, gridDim.x);
 }
 

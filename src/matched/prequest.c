@@ -159,6 +159,39 @@ static int allocate(struct ms_matched *matched, size_t inbox_bytes, size_t host_
     return MPI_SUCCESS;
 }
 
+static bool has_plain_rounds(const struct ms_prequest *prequest)
+{
+    const bool is_in_words =
+        (prequest->input | prequest->output | prequest->in.bytes) % sizeof(uint32_t) == 0;
+    const bool has_halves = prequest->operands && prequest->type >= MS_F16;
+
+    return !prequest->in.pieces && !prequest->partitions && !prequest->is_synchronous &&
+           is_in_words && !has_halves;
+}
+
+static struct ms_plain_round plain_round_of(const struct ms_prequest *prequest)
+{
+    const uint8_t operands = prequest->operands;
+
+    if (!has_plain_rounds(prequest))
+        return (struct ms_plain_round){0};
+    return (struct ms_plain_round){.input = prequest->input,
+                                   .output = prequest->output,
+                                   .inbox = prequest->inbox,
+                                   .first_lane = prequest->lanes[0],
+                                   .credit_at = prequest->credit_at,
+                                   .bytes = prequest->in.bytes,
+                                   .slot_bytes = prequest->in.slots[1],
+                                   .sent = prequest->targets || operands ? prequest->out.bytes : 0,
+                                   .targets = prequest->targets,
+                                   .operands = operands ? operands : prequest->sources,
+                                   .own =
+                                       operands ? operands - 1 - prequest->rank : MS_CHANNEL_RANKS,
+                                   .type = prequest->type,
+                                   .op = prequest->op,
+                                   .awaits_credit = prequest->awaits_credit};
+}
+
 /* Marks, flags and cells have to begin as zeros. */
 int ms_prequest_upload(const struct ms_matched *matched)
 {
@@ -166,11 +199,13 @@ int ms_prequest_upload(const struct ms_matched *matched)
     const size_t lane = prequest->in.pieces ? prequest->in.slots[0] : prequest->in.extent;
     const size_t bytes = inbox_offset(matched) +
                          (matched->route == MS_MATCHED_DIRECT ? prequest->sources * lane : 0);
+    const struct ms_plain_round plain = plain_round_of(prequest);
     char *image = ms_calloc(1, bytes);
 
     if (!image)
         return ms_fail(MPI_ERR_NO_MEM, "no host memory for a matched request");
     memcpy(image, prequest, sizeof *prequest);
+    memcpy(image + offsetof(struct ms_prequest, plain), &plain, sizeof plain);
 
     int err = ms_copy_now(ms_view_of_block(matched->on_device), ms_view_of_host(image), bytes);
     free(image);

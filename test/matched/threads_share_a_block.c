@@ -6,8 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
-#include <mpistream_device/protocol.h>
+#include <mpistream_device/calls.h>
 
 #include "rounds.h"
 
@@ -62,7 +63,8 @@ static inline struct ms_vector ms_read_bytes(uint64_t at, unsigned bytes)
 {
     struct ms_vector vector = {{0}};
 
-    memcpy(&vector, twin_of(at), bytes);
+    if (bytes)
+        memcpy(&vector, twin_of(at), bytes);
     return vector;
 }
 
@@ -71,11 +73,27 @@ static inline void ms_write_bytes(uint64_t at, unsigned bytes, struct ms_vector 
     memcpy(twin_of(at), &vector, bytes);
 }
 
+static inline struct ms_vector ms_read_words(uint64_t at, int bytes)
+{
+    return ms_read_bytes(at, (unsigned)MAX(MIN(bytes, MS_VECTOR_BYTES), 0));
+}
+
+static inline void ms_write_words(uint64_t at, int bytes, struct ms_vector vector)
+{
+    ms_write_bytes(at, (unsigned)MAX(MIN(bytes, MS_VECTOR_BYTES), 0), vector);
+}
+
 static inline struct ms_vector ms_fold(int type, int op, const struct ms_vector *operands,
                                        unsigned count)
 {
     (void)type, (void)op, (void)operands, (void)count;
     test_fail(HERE, "a message is reduced");
+}
+
+static inline struct ms_vector ms_fold_in(int type, int op, struct ms_vector operand,
+                                          struct ms_vector sum)
+{
+    return ms_fold(type, op, (struct ms_vector[]){sum, operand}, 2);
 }
 
 static inline void ms_fence(bool beyond_device)

@@ -260,23 +260,25 @@ enum ms_attempt_kind {
     MS_ATTEMPT_LARGE_COLLECTIVE
 };
 
-/* X(name, kind, the most parts). The first that takes an attempt gets it. A launch costs by the
- * size of its argument, and a collective by the ranks that it has registers for. */
+/* X(name, kind, the most parts, flags that it needs). The first that takes an attempt gets it. A
+ * launch costs by the size of its argument, and a collective by the ranks that it has registers
+ * for. */
 #define MS_ATTEMPT_KERNELS(X)                                                                      \
-    X(ms_message_kernel, MS_ATTEMPT_MESSAGES, 16)                                                  \
-    X(ms_wide_message_kernel, MS_ATTEMPT_MESSAGES, MS_PARTS)                                       \
-    X(ms_completion_kernel, MS_ATTEMPT_COMPLETION, 0)                                              \
-    X(ms_move_of_2_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * 2)                                        \
-    X(ms_move_of_4_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * 4)                                        \
-    X(ms_wide_move_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * MS_EDGES)                                 \
-    X(ms_reduction_of_2_kernel, MS_ATTEMPT_ONE_SHOT_REDUCTION, 2 * 2)                              \
-    X(ms_reduction_of_4_kernel, MS_ATTEMPT_ONE_SHOT_REDUCTION, 2 * 4)                              \
-    X(ms_reduction_of_8_kernel, MS_ATTEMPT_ONE_SHOT_REDUCTION, 2 * 8)                              \
-    X(ms_large_of_2_kernel, MS_ATTEMPT_LARGE_COLLECTIVE, 4 * 2)                                    \
-    X(ms_large_of_4_kernel, MS_ATTEMPT_LARGE_COLLECTIVE, 4 * 4)                                    \
-    X(ms_wide_large_kernel, MS_ATTEMPT_LARGE_COLLECTIVE, MS_PARTS)
+    X(ms_put_kernel, MS_ATTEMPT_MESSAGES, 16, MS_PLAIN_PUTS)                                       \
+    X(ms_message_kernel, MS_ATTEMPT_MESSAGES, 16, 0)                                               \
+    X(ms_wide_message_kernel, MS_ATTEMPT_MESSAGES, MS_PARTS, 0)                                    \
+    X(ms_completion_kernel, MS_ATTEMPT_COMPLETION, 0, 0)                                           \
+    X(ms_move_of_2_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * 2, 0)                                     \
+    X(ms_move_of_4_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * 4, 0)                                     \
+    X(ms_wide_move_kernel, MS_ATTEMPT_ONE_SHOT_MOVE, 2 * MS_EDGES, 0)                              \
+    X(ms_reduction_of_2_kernel, MS_ATTEMPT_ONE_SHOT_REDUCTION, 2 * 2, 0)                           \
+    X(ms_reduction_of_4_kernel, MS_ATTEMPT_ONE_SHOT_REDUCTION, 2 * 4, 0)                           \
+    X(ms_reduction_of_8_kernel, MS_ATTEMPT_ONE_SHOT_REDUCTION, 2 * 8, 0)                           \
+    X(ms_large_of_2_kernel, MS_ATTEMPT_LARGE_COLLECTIVE, 4 * 2, 0)                                 \
+    X(ms_large_of_4_kernel, MS_ATTEMPT_LARGE_COLLECTIVE, 4 * 4, 0)                                 \
+    X(ms_wide_large_kernel, MS_ATTEMPT_LARGE_COLLECTIVE, MS_PARTS, 0)
 
-#define MS_NUMBER_KERNEL(name, kind, parts) name##_number,
+#define MS_NUMBER_KERNEL(name, kind, parts, flags) name##_number,
 enum {
     MS_ATTEMPT_KERNELS(MS_NUMBER_KERNEL) MS_ATTEMPT_KERNEL_COUNT
 };
@@ -290,7 +292,10 @@ enum ms_attempt_flag {
     MS_OFFERS = 16,       /* some part is an offer to another rank */
     MS_SUSPENDS = 32,     /* it leaves tasks suspended in a captured epoch */
     MS_HELPED_SENDS = 64, /* all blocks make the puts */
-    MS_HELPED_RECEIVES = 128
+    MS_HELPED_RECEIVES = 128,
+    MS_PLAIN_PUTS = 256, /* these two choose a form of plain_message_kernel.h */
+    MS_PLAIN_OFFERS = 512,
+    MS_IS_SETTLED = 1024 /* of a completion: unfinished does not change while it runs */
 };
 
 enum ms_collective_trait {
@@ -344,7 +349,8 @@ struct ms_attempt {
     uint64_t lock, route; /* the struct ms_channel_state, and the struct ms_route_state */
     uint64_t ring;        /* if it offers that */
     uint32_t mark;
-    uint8_t kind, flags, rank, ranks;
+    uint16_t flags;
+    uint8_t kind, rank, ranks;
     uint8_t needs; /* a bit for each peer that has to be connected */
     uint8_t puts, sends, part_count;
     union {

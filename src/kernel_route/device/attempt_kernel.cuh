@@ -7,6 +7,8 @@
 
 /* The leader is the last warp, which is the least likely to have something to copy. */
 #define MS_LEADS (threadIdx.x >= MS_THREADS - WARP)
+#define MS_SIGNALS (threadIdx.x / WARP == WARPS - 2)
+#define MS_PLAIN_TILES 8
 #define MS_FIRST (threadIdx.x % WARP == 0)
 #define MS_LOCKS (threadIdx.x == 2 * WARP)
 #define MS_FOR(i, count) for (unsigned i = threadIdx.x, once = 1; once && i < (count); once = 0)
@@ -105,6 +107,29 @@ MS_SHARED_CODE void ms_copy(ms_tile tile, ms_source to, uint64_t also_to, ms_sou
         copy_askew(tile, to, also_to, from, bytes);
     else
         copy_brief<uint4>(tile, (char *)to.at, (char *)also_to, (const char *)from.at, bytes);
+}
+
+MS_SHARED_CODE ms_vector ms_load_plain(const ms_attempt_part *part, uint32_t index)
+{
+    const uint32_t first = index * MS_VECTOR_BYTES;
+
+    return ms_read_words(part->source.at + first, (int)(part->bytes - first));
+}
+
+MS_SHARED_CODE void ms_store_plain(const ms_attempt_part *part, uint32_t index, ms_vector vector)
+{
+    const uint32_t first = index * MS_VECTOR_BYTES;
+
+    ms_write_words(part->source.at + first, (int)(part->bytes - first), vector);
+}
+
+/* The first half of the block. */
+MS_SHARED_CODE unsigned ms_deal_threads(unsigned count, ms_tile *tile)
+{
+    const unsigned shift = __clz(max(count, 1U) - 1) - __clz(MS_THREADS / 2 - 1);
+
+    *tile = {threadIdx.x & ((1U << shift) - 1), 1U << shift};
+    return threadIdx.x >> shift;
 }
 
 MS_SHARED_CODE bool ms_warp_any(bool claim)
@@ -217,18 +242,37 @@ static __device__ __forceinline__ void help_or_serve(const ms_slot_view &slot)
     } while (!blockIdx.x && finish_batch(slot, &the_run.batch, number));
 }
 
-template <bool HasMessages>
-static __device__ __forceinline__ void attempt_with_helpers(const ms_attempt *attempt)
+template <bool HasPlainPath, bool IsLong>
+static __device__ __forceinline__ void attempt_messages(const ms_attempt *attempt)
+{
+    ms_fetch_argument(attempt, 4);
+    await_earlier_kernel();
+    if (attempt->flags & MS_HURRIED && gridDim.x == 1) /* its wait takes as little room */
+        let_next_kernel_begin();
+    if (threadIdx.x == MS_THREADS - 2 * WARP - 1)
+        begin_relay_state(attempt->slot, &the_relay_state);
+
+    const ms_message_stage stage =
+        HasPlainPath && !blockIdx.x ? ms_try_messages(attempt, &the_run, IsLong) : MS_STAGE_OUTSIDE;
+    if (stage == MS_STAGE_ENDED)
+        return;
+    if (blockIdx.x || !attempt->lock)
+        __syncthreads(); /* as the others soon do */
+    if (blockIdx.x || ms_attempt_messages(attempt, &the_run, stage))
+        help_or_serve<false>(attempt->slot);
+}
+
+static __device__ __forceinline__ void attempt_completion(const ms_attempt *attempt)
 {
     ms_fetch_argument(attempt, 0);
     await_earlier_kernel();
-    if (threadIdx.x == MS_THREADS - WARP - 1)
+    if (MS_USUALLY(ms_is_known_complete(attempt) && (blockIdx.x || attempt->doorbell.counter)))
+        return;
+    if (threadIdx.x == 0)
         begin_relay_state(attempt->slot, &the_relay_state);
-    if (blockIdx.x || !HasMessages || !attempt->lock)
-        __syncthreads(); /* as the others soon do */
-    if (blockIdx.x || (HasMessages ? ms_attempt_messages(attempt, &the_run)
-                                   : ms_check_completion(attempt, &the_run)))
-        help_or_serve<!HasMessages>(attempt->slot);
+    __syncthreads();
+    if (blockIdx.x || ms_check_completion(attempt, &the_run))
+        help_or_serve<true>(attempt->slot);
 }
 
 #endif

@@ -11,6 +11,8 @@
  *   MS_BLOCK_THREADS           the threads of a block, for collectives
  *   MS_WARP_THREADS            those of a warp, likewise
  *   MS_LEADS                   the thread is in the leader
+ *   MS_SIGNALS                 it is in the warp that tells the peers' kernels of messages
+ *   MS_PLAIN_TILES             the most that ms_deal_threads() makes
  *   MS_FIRST                   it is the first of its warp
  *   MS_LOCKS                   it is the one that takes the lock
  *   MS_FOR(i, count)           shares up to 256 values among the threads
@@ -45,7 +47,6 @@ enum {
         0                                                                                          \
     }
 #endif
-#define MS_USUALLY(claim) __builtin_expect(!!(claim), true)
 
 #define MS_LOCKED UINT64_MAX
 
@@ -119,6 +120,10 @@ MS_SHARED_CODE void ms_ring(const struct ms_doorbell_view *doorbell, uint32_t st
 /* The thread's part of a copy to one place, or to two. */
 MS_SHARED_CODE void ms_copy(struct ms_tile tile, struct ms_source to, uint64_t also_to,
                             struct ms_source from, uint32_t bytes);
+/* A vector of a contiguous part in whole words. Nothing is read or written past its end. */
+MS_SHARED_CODE struct ms_vector ms_load_plain(const struct ms_attempt_part *part, uint32_t index);
+MS_SHARED_CODE void ms_store_plain(const struct ms_attempt_part *part, uint32_t index,
+                                   struct ms_vector vector);
 
 MS_SHARED_CODE bool ms_warp_any(bool claim); /* its lanes then see each other's writes to the run */
 MS_SHARED_CODE uint32_t ms_warp_sum(uint32_t term);
@@ -135,6 +140,24 @@ MS_SHARED_CODE void
 ms_stop_waiting(void); /* says that the rest needs nothing of a peer or the host */
 
 /* ---- Moves ---- */
+
+MS_SHARED_CODE struct ms_vector ms_peek_vector(const char *at)
+{
+    uint64_t low;
+    uint64_t high;
+
+    ms_peek_two(at, &low, &high);
+
+    const struct ms_vector vector = {
+        {(uint32_t)low, (uint32_t)(low >> 32), (uint32_t)high, (uint32_t)(high >> 32)}};
+    return vector;
+}
+
+MS_SHARED_CODE void ms_poke_vector(char *at, struct ms_vector vector)
+{
+    ms_poke_two(at, (uint64_t)vector.words[1] << 32 | vector.words[0],
+                (uint64_t)vector.words[3] << 32 | vector.words[2]);
+}
 
 MS_SHARED_CODE struct ms_source ms_plain(const char *at)
 {
@@ -284,7 +307,7 @@ MS_SHARED_CODE uint64_t ms_shift(const struct ms_attempt *attempt, unsigned regi
     return registration ? ms_peek((const uint64_t *)attempt->registrations + registration) : 1;
 }
 
-/* The leader's: turns the offers' addresses into the peers'. False in the lanes where those have
+/* A warp's: turns the offers' addresses into the peers'. False in the lanes where those have
  * not mapped them. */
 MS_SHARED_CODE bool ms_translate(const struct ms_attempt *attempt, struct ms_run *run)
 {
@@ -453,8 +476,8 @@ MS_SHARED_CODE bool ms_conclude(const struct ms_attempt *attempt, struct ms_run 
     if (attempt->flags & MS_HURRIED && MS_FIRST)
         ms_poke(&((struct ms_counters *)attempt->slot.counters)->has_failed,
                 result != MS_SUCCEEDED);
-    if (ms_warp_any(result != MS_SUCCEEDED || attempt->flags & MS_TELLS ||
-                    (MS_FIRST && run->has_rung))) {
+    if (MS_RARELY(ms_warp_any(result != MS_SUCCEEDED || attempt->flags & MS_TELLS ||
+                              (MS_FIRST && run->has_rung)))) {
         ms_tell_engine(attempt, run, result);
         return true;
     }
@@ -467,7 +490,16 @@ MS_SHARED_CODE bool ms_conclude(const struct ms_attempt *attempt, struct ms_run 
     return false;
 }
 
-/* A wait for tasks that were attempted at their start. True if the kernel has to serve the slot. */
+/* ---- A wait for tasks that were attempted at their start ---- */
+
+/* Where this holds, each block sees it for itself, and no helper has to be dismissed. */
+MS_SHARED_CODE bool ms_is_known_complete(const struct ms_attempt *attempt)
+{
+    return (attempt->flags & (MS_IS_SETTLED | MS_TELLS)) == MS_IS_SETTLED &&
+           !ms_peek((const uint64_t *)attempt->unfinished);
+}
+
+/* The first block's. True if the kernel has to serve the slot. */
 MS_SHARED_CODE bool ms_check_completion(const struct ms_attempt *attempt, struct ms_run *run)
 {
     bool serves = false;
@@ -477,7 +509,8 @@ MS_SHARED_CODE bool ms_check_completion(const struct ms_attempt *attempt, struct
             ms_warp_any(MS_FIRST && ms_peek((const uint64_t *)attempt->unfinished));
         if (MS_FIRST)
             run->has_rung = false;
-        serves = ms_conclude(attempt, run, is_unfinished ? MS_DECLINED : MS_SUCCEEDED, true);
+        serves = ms_conclude(attempt, run, is_unfinished ? MS_DECLINED : MS_SUCCEEDED,
+                             !(attempt->flags & MS_IS_SETTLED));
     }
     return ms_any(serves);
 }

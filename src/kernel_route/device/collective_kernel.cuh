@@ -130,43 +130,6 @@ MS_SHARED_CODE void ms_store_vector(const ms_attempt_part *part, uint32_t index,
                         ms_as_uint4(vector));
 }
 
-/* These two have predicates, and no branches. A load waits for any earlier one into its registers,
- * so the two kinds have their own. */
-MS_SHARED_CODE ms_vector ms_load_plain(const ms_attempt_part *part, uint32_t index)
-{
-    uint4 whole = {}, words = {};
-
-    asm volatile("{ .reg .pred v, p;\n"
-                 "setp.ge.s32 v, %9, 16; setp.eq.and.u32 v, %10, 0, v;\n"
-                 "@v ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%8];\n"
-                 "setp.gt.and.s32 p, %9, 0, !v; @p ld.volatile.global.u32 %4, [%8];\n"
-                 "setp.gt.and.s32 p, %9, 4, !v; @p ld.volatile.global.u32 %5, [%8 + 4];\n"
-                 "setp.gt.and.s32 p, %9, 8, !v; @p ld.volatile.global.u32 %6, [%8 + 8];\n"
-                 "setp.gt.and.s32 p, %9, 12, !v; @p ld.volatile.global.u32 %7, [%8 + 12]; }"
-                 : "+r"(whole.x), "+r"(whole.y), "+r"(whole.z), "+r"(whole.w), "+r"(words.x),
-                   "+r"(words.y), "+r"(words.z), "+r"(words.w)
-                 : "l"(part->source.at + index * MS_VECTOR_BYTES),
-                   "r"(part->bytes - index * MS_VECTOR_BYTES),
-                   "r"((uint32_t)part->source.at % MS_VECTOR_BYTES));
-    return {{whole.x | words.x, whole.y | words.y, whole.z | words.z, whole.w | words.w}};
-}
-
-MS_SHARED_CODE void ms_store_plain(const ms_attempt_part *part, uint32_t index, ms_vector vector)
-{
-    asm volatile("{ .reg .pred v, p;\n"
-                 "setp.ge.s32 v, %5, 16; setp.eq.and.u32 v, %6, 0, v;\n"
-                 "@v st.global.v4.u32 [%4], {%0, %1, %2, %3};\n"
-                 "setp.gt.and.s32 p, %5, 0, !v; @p st.global.u32 [%4], %0;\n"
-                 "setp.gt.and.s32 p, %5, 4, !v; @p st.global.u32 [%4 + 4], %1;\n"
-                 "setp.gt.and.s32 p, %5, 8, !v; @p st.global.u32 [%4 + 8], %2;\n"
-                 "setp.gt.and.s32 p, %5, 12, !v; @p st.global.u32 [%4 + 12], %3; }"
-                 :
-                 : "r"(vector.words[0]), "r"(vector.words[1]), "r"(vector.words[2]),
-                   "r"(vector.words[3]), "l"(part->source.at + index * MS_VECTOR_BYTES),
-                   "r"(part->bytes - index * MS_VECTOR_BYTES),
-                   "r"((uint32_t)part->source.at % MS_VECTOR_BYTES));
-}
-
 MS_SHARED_CODE ms_vector ms_combine(const ms_collective_attempt *collective,
                                     const ms_vector *operands, unsigned most)
 {

@@ -6,6 +6,8 @@
 
 // NOLINTBEGIN(bugprone-macro-parentheses): i is the name of a variable that these declare
 #define MS_LEADS true
+#define MS_SIGNALS true
+#define MS_PLAIN_TILES 1
 #define MS_FIRST true
 #define MS_LOCKS true
 #define MS_FOR(i, count) for (unsigned i = 0; i < (count); i++)
@@ -46,6 +48,13 @@ static inline void ms_copy(struct ms_tile tile, struct ms_source to, uint64_t al
         ms_cpu_run_move(&move, NULL);
     if (also_to)
         ms_copy(tile, (struct ms_source){also_to, 0}, 0, from, bytes);
+}
+
+static inline unsigned ms_deal_threads(unsigned count, struct ms_tile *tile)
+{
+    (void)count;
+    *tile = ms_whole_block();
+    return 0;
 }
 
 static inline bool ms_warp_any(bool claim)
@@ -250,6 +259,14 @@ static inline void ms_fetch_argument(const struct ms_attempt *attempt, unsigned 
 
 /* ---- The whole ---- */
 
+static bool run_messages(const struct ms_attempt *attempt, struct ms_run *run)
+{
+    const enum ms_message_stage stage =
+        ms_try_messages(attempt, run, attempt->flags & MS_PLAIN_OFFERS);
+
+    return stage != MS_STAGE_ENDED && ms_attempt_messages(attempt, run, stage);
+}
+
 /* True if it has to go on and serve the slot. */
 static bool run_attempt(const struct ms_attempt *attempt, struct ms_run *run)
 {
@@ -257,7 +274,7 @@ static bool run_attempt(const struct ms_attempt *attempt, struct ms_run *run)
 
     switch ((enum ms_attempt_kind)attempt->kind) {
     case MS_ATTEMPT_MESSAGES:
-        return ms_attempt_messages(attempt, run);
+        return run_messages(attempt, run);
     case MS_ATTEMPT_COMPLETION:
         return ms_check_completion(attempt, run);
     case MS_ATTEMPT_LARGE_COLLECTIVE:

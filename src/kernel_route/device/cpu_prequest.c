@@ -12,6 +12,11 @@ static inline struct ms_prequest *ms_open_prequest(uint64_t at)
     return (struct ms_prequest *)ms_guarded_open(at);
 }
 
+static inline void ms_begin_share(bool never_waits)
+{
+    (void)never_waits;
+}
+
 static inline uint64_t ms_count_arrival(uint64_t *arrivals)
 {
     return ++*arrivals;

@@ -4,6 +4,7 @@
 #define MS_KERNEL_ROUTE_DEVICE_CPU_PRIMITIVES_H
 
 #include <string.h>
+#include <sys/param.h>
 
 #include <mpistream_device/primitives.h>
 
@@ -95,10 +96,26 @@ static inline void ms_write_bytes(uint64_t at, unsigned bytes, struct ms_vector 
         memcpy(ms_guarded_open(at), &vector, bytes);
 }
 
+static inline struct ms_vector ms_read_words(uint64_t at, int bytes)
+{
+    return ms_read_bytes(at, (unsigned)MAX(MIN(bytes, MS_VECTOR_BYTES), 0));
+}
+
+static inline void ms_write_words(uint64_t at, int bytes, struct ms_vector vector)
+{
+    ms_write_bytes(at, (unsigned)MAX(MIN(bytes, MS_VECTOR_BYTES), 0), vector);
+}
+
 static inline struct ms_vector ms_fold(int type, int op, const struct ms_vector *operands,
                                        unsigned count)
 {
     return ms_cpu_fold((enum ms_reduce_type)type, (enum ms_reduce_op)op, operands, count);
+}
+
+static inline struct ms_vector ms_fold_in(int type, int op, struct ms_vector operand,
+                                          struct ms_vector sum)
+{
+    return ms_fold(type, op, (struct ms_vector[]){sum, operand}, 2);
 }
 
 static inline bool ms_clock_strikes(void)

@@ -19,12 +19,6 @@ enum {
 
 /* ---- Primitives ---- */
 
-/* For one thread: as ms_load_vector() and ms_store_vector(), of a contiguous part in whole words.
- * Nothing is read or written past its end. */
-MS_SHARED_CODE struct ms_vector ms_load_plain(const struct ms_attempt_part *part, uint32_t index);
-MS_SHARED_CODE void ms_store_plain(const struct ms_attempt_part *part, uint32_t index,
-                                   struct ms_vector vector);
-
 /* The block's share of run->plain. */
 MS_SHARED_CODE void ms_copy_plain(const struct ms_attempt *attempt, const struct ms_run *run,
                                   unsigned most);

@@ -3,13 +3,15 @@
 #ifndef MS_KERNEL_ROUTE_DEVICE_PREQUEST_KERNEL_H
 #define MS_KERNEL_ROUTE_DEVICE_PREQUEST_KERNEL_H
 
-#include <mpistream_device/protocol.h>
+#include <mpistream_device/calls.h>
 
 #include "kernel_route/device/prequest_launch.h"
 
 /* ---- Primitives: for any one thread ---- */
 
 MS_SHARED_CODE struct ms_prequest *ms_open_prequest(uint64_t at);
+/* Waits for the stream's earlier work, which may overlap the launch. */
+MS_SHARED_CODE void ms_begin_share(bool never_waits);
 MS_SHARED_CODE uint64_t ms_count_arrival(uint64_t *arrivals); /* gives the count after it */
 
 /* ---- For the block's first thread, after its share ---- */
@@ -75,14 +77,11 @@ MS_ASIDE bool ms_test_share(struct ms_share share, uint64_t *answer)
     return would_end && share.count == 1;
 }
 
-MS_SHARED_CODE void ms_run_share(const struct ms_prequest_launch *launch, unsigned request,
-                                 unsigned index, unsigned count)
+MS_SHARED_CODE void ms_run_full_share(const struct ms_prequest_launch *launch, unsigned request,
+                                      struct ms_share share, bool has_failed)
 {
-    struct ms_prequest *prequest = ms_open_prequest(launch->prequests[request]);
+    struct ms_prequest *prequest = share.prequest;
     uint64_t *answer = (uint64_t *)launch->answers + request;
-    const uint64_t completed = ms_peek(&prequest->state.completed);
-    const bool has_failed = ms_peek(&prequest->state.failure);
-    const struct ms_share share = {prequest, completed + 1, index, count, MS_BY_STREAM};
 
     if (launch->partitions) {
         ms_do_partitions(share, launch->verb == MS_PREQUEST_READY, launch->first_partition,
@@ -112,6 +111,47 @@ MS_SHARED_CODE void ms_run_share(const struct ms_prequest_launch *launch, unsign
     if (waits && !is_released)
         ms_end_wait(share);
     ms_hand_in_ticket(launch, prequest);
+}
+
+MS_SHARED_CODE void ms_run_plain_share(const struct ms_prequest_launch *launch,
+                                       const struct ms_plain_round *plain, struct ms_share share,
+                                       const struct ms_opening *opening)
+{
+    const bool starts = launch->verb == MS_PREQUEST_START;
+
+    if (starts)
+        ms_start_plainly(plain, share, opening);
+
+    const bool is_released = ms_any(!starts && !ms_wait_plainly(plain, share, opening));
+    if (ms_whole_block().thread)
+        return;
+    if (is_released)
+        ms_fail_round(share.prequest);
+    if (!ms_is_last_share(share))
+        return;
+    if (starts)
+        ms_poke(&share.prequest->state.started, share.round);
+    else if (!is_released)
+        ms_end_plain_wait(plain, share);
+    ms_hand_in_ticket(launch, share.prequest);
+}
+
+/* What it reads before ms_begin_share() never changes. */
+MS_SHARED_CODE void ms_run_share(const struct ms_prequest_launch *launch, unsigned request,
+                                 unsigned index, unsigned count)
+{
+    struct ms_prequest *prequest = ms_open_prequest(launch->prequests[request]);
+    const struct ms_plain_round plain = prequest->plain;
+    struct ms_share share = {prequest, 0, index, count, MS_BY_STREAM};
+
+    ms_begin_share(launch->verb == MS_PREQUEST_START);
+
+    const struct ms_opening opening = ms_open(&plain, share);
+    share.round = opening.completed + 1;
+    if (plain.slot_bytes && !opening.failure && launch->verb <= MS_PREQUEST_WAIT)
+        ms_run_plain_share(launch, &plain, share, &opening);
+    else
+        ms_run_full_share(launch, request, share, opening.failure);
 }
 
 MS_SHARED_CODE void ms_run_prequests(const struct ms_prequest_launch *launch, unsigned block,

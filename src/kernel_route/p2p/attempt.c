@@ -16,6 +16,10 @@
 
 _Static_assert((int)MS_EAGER_BYTES <= (int)MS_FIFO_OVERHANG, "a FIFO takes any small message");
 
+enum {
+    MOST_PLAIN_BYTES = 32 << 10 /* that half a block should copy */
+};
+
 /* What a gate does for a transfer. */
 enum action {
     UNFIT,
@@ -133,6 +137,7 @@ static enum ms_gate_path plan_check(struct ms_gate_builder *builder, const struc
         builder->offered += transfer->spec.buffer.bytes;
     }
     ms_attempt_begin(builder, start->entries->task->comm->channel, MS_ATTEMPT_COMPLETION);
+    builder->attempt.flags |= MS_IS_SETTLED;
     builder->attempt.unfinished = (uintptr_t)&start->copier.slot->counters->has_failed;
     return MS_GATE_PATH_ATTEMPT;
 }
@@ -336,6 +341,30 @@ static bool add_parts(struct ms_gate_builder *builder, const struct ms_channel *
                                : add_starts(builder, channel, scan, epoch);
 }
 
+static bool are_short_and_in_words(const struct ms_gate_builder *builder)
+{
+    const struct ms_attempt *attempt = &builder->attempt;
+    bool are = builder->put <= MOST_PLAIN_BYTES && builder->received <= MOST_PLAIN_BYTES;
+
+    for (const struct ms_attempt_part *part = attempt->parts;
+         are && part < attempt->parts + attempt->part_count; part++)
+        are = !part->source.layout && part->bytes <= MS_EAGER_BYTES &&
+              (part->source.at | part->bytes) % sizeof(uint32_t) == 0;
+    return are;
+}
+
+/* An offer that has been suspended has to wait for a look at the board. */
+static unsigned choose_plain_form(const struct ms_gate_builder *builder)
+{
+    const struct ms_attempt *attempt = &builder->attempt;
+
+    if (attempt->puts == attempt->sends && are_short_and_in_words(builder))
+        return MS_PLAIN_PUTS;
+    if (attempt->puts || attempt->messages.relayed || (attempt->sends && attempt->messages.claims))
+        return 0;
+    return MS_PLAIN_OFFERS;
+}
+
 /* What a graph's kernels know an epoch by, or 0 if it is empty. */
 static uint32_t id_in_graph(const struct ms_message_epoch *epoch)
 {
@@ -361,6 +390,7 @@ static enum ms_gate_path plan_messages(struct ms_gate_builder *builder, struct m
         return MS_GATE_PATH_GENERAL;
 
     channel->epochs[is_captured] = after;
+    builder->attempt.flags |= choose_plain_form(builder);
     if (!is_captured)
         return builder->attempt.part_count ? MS_GATE_PATH_ATTEMPT : MS_GATE_PATH_QUIET;
     builder->attempt.messages.expects = id_in_graph(&before);
