@@ -119,11 +119,15 @@ static int write_chunk(void *arg, char *chunk, size_t offset, size_t bytes)
                : ms_fail(MPI_ERR_OTHER, "cannot write to the receiver's memory");
 }
 
-void ms_push(struct ms_rts *rts, struct ms_view data, struct ms_neighbour *to)
+void ms_push(struct ms_rts *rts, const struct ms_rndv_send *send, struct ms_neighbour *to)
 {
-    struct ms_posted_buffer posted;
+    const struct ms_view data = ms_rndv_rest(send);
+    const bool is_asked = send->rndv->wants_push;
+    struct ms_posted_buffer posted = {.bytes = rts->bytes};
 
-    if (!find(rts, to, &posted))
+    if (is_asked)
+        posted.rkey = send->rndv->target;
+    else if (!find(rts, to, &posted))
         return;
 
     size_t bytes = MS_MIN(rts->bytes, posted.bytes);
@@ -134,8 +138,9 @@ void ms_push(struct ms_rts *rts, struct ms_view data, struct ms_neighbour *to)
         rts->head = push.head;
         rts->place = MS_RTS_PUSHED_TAIL;
     }
-    ms_trace("the receiver has not pulled %zu bytes with tag %d, and a push into its %s buffer %s",
-             bytes, rts->tag, posted.rkey.id ? "device" : "host",
+    ms_trace("the receiver has %s %zu bytes with tag %d, and a push into its %s buffer %s",
+             is_asked ? "asked for" : "not pulled", bytes, rts->tag,
+             posted.rkey.id ? "device" : "host",
              rts->place == MS_RTS_ON_DEVICE ? "has failed" : "has moved them");
     ms_error_forget(); /* the data can still be pulled or spilled */
 }

@@ -1,4 +1,5 @@
-/* A push: the sender of a large message makes the copy, since the receiver is in some other call.
+/* A push: the sender of a large message makes the copy, since the receiver is in some other call,
+ * or has asked for that.
  *
  * A receiver lists its large contiguous buffers in its segment while their receives are in the MPI.
  * The sender finds the one that has matched by reading its own placeholder there, as the MPIs read
@@ -16,6 +17,6 @@ struct ms_posted_buffer *ms_push_list(uint64_t key, const void *placeholder, siz
 void ms_push_unlist(struct ms_posted_buffer *posted);
 
 /* For the sender, while it moves the data. Changes the RTS's place if it has pushed. */
-void ms_push(struct ms_rts *rts, struct ms_view data, struct ms_neighbour *to);
+void ms_push(struct ms_rts *rts, const struct ms_rndv_send *send, struct ms_neighbour *to);
 
 #endif

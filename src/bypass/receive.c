@@ -146,6 +146,18 @@ static void open_for(struct ms_bypass_op *receive, size_t bytes)
     PMPI_Status_set_elements_x(&receive->status, MPI_BYTE, (MPI_Count)receive->buffer.bytes);
 }
 
+static void ask_for_push(struct ms_bypass_op *receive)
+{
+    struct ms_buffer *buffer = &receive->buffer;
+    struct ms_rkey target;
+
+    if (buffer->bytes < receive->rts->bytes ||
+        !ms_rndv_suits_push(receive->pull.from, buffer->view.device, buffer->bytes))
+        return;
+    ms_export_buffer(buffer, false, NULL, &target);
+    ms_rndv_ask_for_push(&receive->pull, buffer->view.device, &target);
+}
+
 void ms_receive_rts(struct ms_bypass_op *receive, struct ms_rts *rts)
 {
     open_for(receive, rts->bytes);
@@ -153,6 +165,7 @@ void ms_receive_rts(struct ms_bypass_op *receive, struct ms_rts *rts)
              receive->status.MPI_SOURCE);
     receive->rts = rts;
     ms_rts_attach(rts, &receive->pull);
+    ask_for_push(receive);
     if (ms_progress_start()) /* whose watchdog closes mappings */
         ms_error_forget();
     make_due(receive);

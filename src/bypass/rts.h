@@ -77,6 +77,9 @@ void ms_rts_end_spill(struct ms_rts_send *send);
 /* Whether the receiver has not looked for data since this rank last had to move some for it. */
 bool ms_rts_is_receiver_away(const struct ms_rts_send *send);
 
+/* Whether it has asked for a push. */
+bool ms_rts_wants_push(const struct ms_rts_send *send);
+
 /* Once the data has left: counts it for the summary, by the way that it went. */
 void ms_rts_count(const struct ms_rts_send *send, const char *name);
 

@@ -47,13 +47,18 @@ bool ms_rts_is_receiver_away(const struct ms_rts_send *send)
     return send->to->polls_at_move == send->to->segment->polls + 1;
 }
 
+bool ms_rts_wants_push(const struct ms_rts_send *send)
+{
+    return send->data.rndv->wants_push;
+}
+
 /* A receiver that has drained some has taken its buffer off the list. */
 void ms_rts_push(struct ms_rts_send *send)
 {
     if (!take(send))
         return;
     if (!send->data.rndv->drained && ms_rndv_begin_move(&send->data)) {
-        ms_push(ms_rts_of(send), ms_rndv_rest(&send->data), send->to);
+        ms_push(ms_rts_of(send), &send->data, send->to);
         end_move(send);
     }
     put_back(send);

@@ -105,7 +105,9 @@ static void poll(struct ms_bypass_op *send)
 /* The MPI may report the match before the placeholder is in its buffer, so this is tried again. */
 static void push_if_overdue(struct ms_bypass_op *send, uint64_t waited, bool is_away)
 {
-    if (is_small(send) || waited < MS_MAX(send->next_push, is_away ? 0 : COPY_GRACE_NS))
+    const bool is_urgent = is_away || ms_rts_wants_push(send->rts_send);
+
+    if (is_small(send) || waited < MS_MAX(send->next_push, is_urgent ? 0 : COPY_GRACE_NS))
         return;
     send->next_push = 2 * waited + 1;
     ms_rts_push(send->rts_send);

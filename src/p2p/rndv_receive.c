@@ -38,6 +38,7 @@ void ms_receive_rndv_open(struct ms_transfer *receive, const void *payload)
         ms_engine_watch(&receive->task);
     }
     ms_transfer_enroll(receive);
+    ms_rndv_ask_for_push(&own->data, receive->spec.buffer.view.device, &receive->spec.rkey);
     clear_to_send(receive, &receive->spec.rkey);
 }
 

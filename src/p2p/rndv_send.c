@@ -90,6 +90,8 @@ static void push(struct ms_transfer *send)
 
     if (!ms_rndv_begin_move(&own->data))
         return;
+    if (own->data.rndv->wants_push)
+        ms_trace("%s: pushing, as the receiver has asked", send->task.name);
     state->pulled = own->data.rndv->drained;
     state->length -= state->pulled;
     state->phase = MS_COPYING;
@@ -143,7 +145,7 @@ static bool gives_way_to_receiver(struct ms_rndv_send *data)
 {
     const struct ms_rndv *rndv = data->rndv;
 
-    return !rndv->is_pipelined && rndv->state == MS_RNDV_READY &&
+    return !rndv->is_pipelined && !rndv->wants_push && rndv->state == MS_RNDV_READY &&
            ms_rndv_idle_ns(data) < PULL_GRACE_NS;
 }
 

@@ -8,7 +8,8 @@
  *   a ring              while the receiver drains it    the rest
  *
  * The receiver pulls what has been filled. Unless it is at that, the sender may move the rest away
- * instead: into the receive buffer, or to the host. It is for the RTS's protocol to say where.
+ * instead: into the receive buffer, or to the host. It is for the RTS's protocol to say where. Over
+ * PCIe a read takes up to twice as long as a write, so there the receiver asks for that first.
  *
  * One thread at a time uses each side. Those that take a copier queue copies with it, and have to
  * be called again when these are done. */
@@ -45,6 +46,7 @@ struct ms_rndv_layout {
 struct ms_rndv {
     _Alignas(64) _Atomic enum ms_rndv_state state;
     atomic_bool is_awaited; /* the receiver has come for a ring */
+    atomic_bool wants_push; /* it has named a target, and does not pull for a while */
     atomic_bool has_moved;
     bool is_pipelined;  /* through a ring */
     bool is_long;       /* it has a ring, or is over a window: no block takes it whole */
@@ -56,8 +58,12 @@ struct ms_rndv {
     struct ms_rkey rkey;
     struct ms_rndv_layout layout;
 
-    struct ms_rkey target; /* for a push, if the receiver has named one with a CTS */
+    struct ms_rkey target; /* for a push, if the receiver has named one with a CTS or wants_push */
 };
+
+/* Whether a message between the device and the neighbour's is better written than read. */
+bool ms_rndv_suits_push(const struct ms_endpoint *peer, const struct ms_device *device,
+                        size_t bytes);
 
 /* ---- The sender: rndv_send.c ---- */
 
@@ -152,7 +158,8 @@ struct ms_rndv_receive {
     struct ms_mapping *mapping;
     struct ms_remote_layout *layout;
     size_t queued;
-    unsigned pending; /* copies */
+    uint64_t pulls_from; /* if it wants a push: the time at which it gives that up */
+    unsigned pending;    /* copies */
     bool has_claim, has_refused;
 };
 
@@ -165,6 +172,11 @@ enum ms_pull_state {
 };
 
 void ms_rndv_attach(struct ms_rndv_receive *receive, struct ms_endpoint *from, uint32_t number);
+
+/* Before the first pull: asks for a push into the target, if the link calls for that. It has room
+ * for the whole message. */
+void ms_rndv_ask_for_push(struct ms_rndv_receive *receive, const struct ms_device *device,
+                          const struct ms_rkey *target);
 
 static inline bool ms_rndv_is_pulling(const struct ms_rndv_receive *receive)
 {

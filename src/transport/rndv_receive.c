@@ -4,9 +4,15 @@
 #include "transport/rndv.h"
 
 #include "transport/ipc.h"
+#include "transport/link_type.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/memory.h"
+
+enum {
+    LEAST_PUSHED_BYTES = 1 << 20, /* below which the trip to the sender costs more */
+    PUSHED_BYTES_PER_NS = 25
+};
 
 /* Stands for the sender's layout, of which the copy kernel needs only the words and the unit. */
 struct ms_remote_layout {
@@ -19,6 +25,32 @@ struct ms_remote_layout {
 void ms_rndv_attach(struct ms_rndv_receive *receive, struct ms_endpoint *from, uint32_t number)
 {
     *receive = (struct ms_rndv_receive){.rndv = &from->inbox->rndvs[number], .from = from};
+}
+
+bool ms_rndv_suits_push(const struct ms_endpoint *peer, const struct ms_device *device,
+                        size_t bytes)
+{
+    return bytes >= LEAST_PUSHED_BYTES && device && peer->inbox &&
+           ms_link_type_between(ms_self, peer, device) >= MS_PCIE;
+}
+
+/* The sender may be far from its wait, so it gets as long as a pull would cost more. */
+void ms_rndv_ask_for_push(struct ms_rndv_receive *receive, const struct ms_device *device,
+                          const struct ms_rkey *target)
+{
+    struct ms_rndv *rndv = receive->rndv;
+
+    if (!target->id || rndv->is_pipelined ||
+        !ms_rndv_suits_push(receive->from, device, rndv->capacity))
+        return;
+    rndv->target = *target;
+    rndv->wants_push = true;
+    receive->pulls_from = ms_now_ns() + rndv->capacity / PUSHED_BYTES_PER_NS;
+}
+
+static bool awaits_push(const struct ms_rndv_receive *receive)
+{
+    return receive->pulls_from && !receive->rndv->has_moved && ms_now_ns() < receive->pulls_from;
 }
 
 static void unmap(struct ms_rndv_receive *receive)
@@ -122,7 +154,7 @@ static enum ms_pull_state begin_step(struct ms_rndv_receive *receive, struct ms_
 
     if (rndv->is_pipelined && !rndv->is_awaited)
         rndv->is_awaited = true;
-    if (!claim(receive))
+    if (awaits_push(receive) || !claim(receive))
         return MS_PULL_WAITING;
     if (rndv->has_moved)
         return MS_PULL_MOVED;

@@ -140,6 +140,7 @@ static bool open_send(struct ms_rndv_send *send, struct ms_endpoint *to,
 
     /* The RTS publishes all of this. */
     atomic_store_explicit(&rndv->is_awaited, false, memory_order_relaxed);
+    atomic_store_explicit(&rndv->wants_push, false, memory_order_relaxed);
     atomic_store_explicit(&rndv->has_moved, false, memory_order_relaxed);
     atomic_store_explicit(&rndv->filled, send->queued, memory_order_relaxed);
     atomic_store_explicit(&rndv->drained, 0, memory_order_relaxed);

@@ -54,6 +54,17 @@ static bool may_relay(const struct ms_transfer_spec *spec)
     return spec->buffer.bytes > MS_EAGER_BYTES && !spec->snapshot;
 }
 
+/* A kernel would read it. */
+static bool suits_push(const struct ms_transfer *transfer)
+{
+    const struct ms_transfer_spec *spec = &transfer->spec;
+
+    return spec->sends &&
+           ms_rndv_suits_push(
+               ms_group_peer(transfer->task.comm->group, spec->pattern.source).endpoint,
+               spec->buffer.view.device, spec->buffer.bytes);
+}
+
 static enum action action_at_start(const struct ms_gate *gate, const struct ms_transfer *transfer)
 {
     const struct ms_transfer_spec *spec = &transfer->spec;
@@ -67,6 +78,8 @@ static enum action action_at_start(const struct ms_gate *gate, const struct ms_t
         return UNFIT;
     if (transfer->task.estimate.instant)
         return PUT;
+    if (suits_push(transfer))
+        return UNFIT;
     if (spec->sends ? needs_relay(transfer) && !may_relay(spec) : spec->pattern.tag == MPI_ANY_TAG)
         return UNFIT;
     return gate->goal == MS_GOAL_COMPLETE ? MEET : SUSPEND;
