@@ -125,6 +125,8 @@ libmpistream_la_SOURCES = \
 	src/device/nvtx.h \
 	src/device/pool.c \
 	src/device/pool.h \
+	src/device/resident.c \
+	src/device/resident.h \
 	src/device/trial.c \
 	src/device/trial.h \
 	src/device/vmm.c \

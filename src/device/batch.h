@@ -70,8 +70,9 @@ struct ms_mailbox {
     uint64_t head[MS_HEAD_WORDS];
     uint32_t go; /* the host counts it up to release stream memory waits */
     uint32_t unused_go[15];
-    uint32_t done; /* the number of the last batch that the kernel has finished */
-    uint32_t unused_done[15];
+    uint32_t done;     /* the number of the last batch that the kernel has finished */
+    uint32_t has_left; /* its patience has run out. The host clears this */
+    uint32_t unused_done[14];
     struct ms_batch batch;
 };
 
@@ -134,7 +135,8 @@ struct ms_launch {
     uint32_t inline_words;
     uint32_t rewind_to;
     uint32_t moves;
-    uint32_t is_far; /* as MS_BATCH_FAR */
+    uint32_t is_far;   /* as MS_BATCH_FAR */
+    uint64_t patience; /* clock ticks that a lone block waits for each batch, or 0 for no end */
     struct ms_move move[MS_LAUNCH_MOVES];
 };
 

@@ -10,7 +10,8 @@
 
 enum {
     MOST_MOVES = 48,
-    MOST_INLINE = 2048, /* bytes of one copy that may ride in the batch */
+    MOST_INLINE = 2048,  /* bytes of one copy that may ride in the batch... */
+    ALWAYS_INLINE = 256, /* ...and that do so even if the queue then needs several batches */
     BYTES_PER_BLOCK = 16 << 10,
     BUS_BLOCKS = 32 /* enough to fill the bus */
 };
@@ -160,16 +161,25 @@ static size_t reduce_bytes(const struct ms_reduction *reduction)
 }
 
 /* The bytes that a copy adds to the batch, after the moves. */
-static size_t inline_bytes(const struct ms_copy *copy)
+static size_t inline_bytes(const struct ms_copier *copier, const struct ms_copy *copy)
 {
     if (copy->reduction)
         return round16(reduce_bytes(copy->reduction));
-    return !copy->from.device && copy->bytes <= MOST_INLINE ? round16(copy->bytes) : 0;
+    return !copy->from.device && copy->bytes <= copier->most_inline ? round16(copy->bytes) : 0;
 }
 
-static bool needs_bounce(const struct ms_copy *copy)
+static bool needs_bounce(const struct ms_copier *copier, const struct ms_copy *copy)
 {
-    return !inline_bytes(copy) && ms_copy_is_pageable(copy);
+    return !inline_bytes(copier, copy) && ms_copy_is_pageable(copy);
+}
+
+/* Another batch would cost more than a bounce buffer. */
+static size_t most_inline_among(size_t copies)
+{
+    const size_t each = sizeof((struct ms_batch *)0)->move / MS_MAX(copies, 1) / 16 * 16;
+
+    return MS_MIN(MS_MAX(each, ALWAYS_INLINE + sizeof(struct ms_move)) - sizeof(struct ms_move),
+                  MOST_INLINE);
 }
 
 size_t ms_copier_plan(struct ms_copier *copier, bool *bounces)
@@ -177,15 +187,16 @@ size_t ms_copier_plan(struct ms_copier *copier, bool *bounces)
     size_t used = offsetof(struct ms_batch, move);
     size_t bounced = 0;
 
+    copier->most_inline = most_inline_among(copier->count - copier->first);
     copier->part = 0;
     *bounces = false;
     for (copier->end = copier->first; copier->end < copier->count; copier->end++) {
         const struct ms_copy *copy = &copier->copies[copier->end];
-        used += sizeof(struct ms_move) + inline_bytes(copy);
+        used += sizeof(struct ms_move) + inline_bytes(copier, copy);
         if (ms_copy_device(copy) != copier->device || used > sizeof(struct ms_batch) ||
             copier->end - copier->first == MOST_MOVES)
             break;
-        if (!needs_bounce(copy))
+        if (!needs_bounce(copier, copy))
             continue;
         *bounces = true;
         if (copy->bytes > MS_BOUNCE_BYTES - bounced) {
@@ -218,8 +229,8 @@ bool ms_copier_fill(struct ms_copier *copier, bool *whole)
     batch->flags = MS_BATCH_QUIET;
     for (size_t i = 0; i < moves; i++) {
         struct ms_copy copy = copier->copies[copier->first + i];
-        size_t extra = inline_bytes(&copy);
-        bool bounced = needs_bounce(&copy);
+        size_t extra = inline_bytes(copier, &copy);
+        bool bounced = needs_bounce(copier, &copy);
 
         copy.bytes = bytes_in_batch(copier, copier->first + i);
         if (copy.shared || !copy.to.device)
@@ -274,7 +285,7 @@ static void drain_bounce(struct ms_copier *copier)
 
     for (size_t i = copier->first; i < copier->end + (copier->part != 0); i++) {
         const struct ms_copy *copy = &copier->copies[i];
-        if (!needs_bounce(copy))
+        if (!needs_bounce(copier, copy))
             continue;
         if (!copy->to.device)
             ms_copy_on_host(copy->to, bounce, bytes_in_batch(copier, i));

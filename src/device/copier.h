@@ -26,7 +26,9 @@ struct ms_copier {
     /* The batch in flight covers the copies before end, and part bytes of the one at end. */
     bool busy;
     size_t end, part;
+    size_t most_inline; /* bytes of one of those copies that ride in it */
     struct ms_block *bounce;
+    bool stays;     /* its launch leaves a resident kernel: see resident.h */
     bool is_early;  /* ahead of the stream, when the host may not make its part of a mixed copy */
     bool has_mixed; /* it is early, and has left such a copy out */
     struct ms_copy few[2]; /* the first home of copies */
@@ -83,6 +85,10 @@ void ms_copier_finish(struct ms_copier *copier);
 
 /* True once the batch in flight, if any, is done. */
 bool ms_copier_poll(struct ms_copier *copier);
+
+/* Waits until the word is not 0; or without one, until the batch is done or its kernel has left.
+ * idle, if given, is called meanwhile. */
+int ms_copier_await(struct ms_copier *copier, const uint64_t *word, void (*idle)(void));
 
 /* Does the queued copies from the calling thread, on any devices, and waits for them. idle, if
  * given, is called while it waits. */

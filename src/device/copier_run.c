@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "device/resident.h"
 #include "util/error.h"
 #include "util/fallback.h"
 
@@ -14,14 +15,21 @@ enum {
     LONG_COPY = 8 << 20
 };
 
-/* Waits until the word is not 0, or without one, for the batch. */
-static int await(struct ms_copier *copier, const uint64_t *word, void (*idle)(void))
+static bool is_over(struct ms_copier *copier, const uint64_t *word)
+{
+    if (word)
+        return __atomic_load_n(word, __ATOMIC_ACQUIRE);
+
+    bool has_left = __atomic_load_n(&copier->slot->mailbox->has_left, __ATOMIC_ACQUIRE);
+    return ms_copier_poll(copier) || has_left;
+}
+
+int ms_copier_await(struct ms_copier *copier, const uint64_t *word, void (*idle)(void))
 {
     struct ms_backoff backoff = {0};
     uint64_t checked = 0;
 
-    for (unsigned polls = 1;
-         word ? !__atomic_load_n(word, __ATOMIC_ACQUIRE) : !ms_copier_poll(copier); polls++) {
+    for (unsigned polls = 1; !is_over(copier, word); polls++) {
         if (idle)
             idle();
         ms_backoff_pause(&backoff);
@@ -50,6 +58,15 @@ static unsigned blocks_for(const struct ms_copier *copier, size_t moves)
                   ms_copier_blocks(copier->device, bytes[true], true));
 }
 
+static int launch_moves(struct ms_copier *copier, struct ms_launch *launch, void *queue,
+                        unsigned blocks)
+{
+    launch->is_far = copier->device->is_far;
+    if (copier->stays)
+        ms_resident_equip(copier, launch);
+    return ms_device_launch(copier->device, queue, launch, blocks);
+}
+
 /* Moves in the launch itself spare the kernel a trip over the bus, and the relay. */
 static int carry(struct ms_copier *copier, struct ms_launch *launch, void *queue,
                  void (*idle)(void))
@@ -59,10 +76,9 @@ static int carry(struct ms_copier *copier, struct ms_launch *launch, void *queue
     memset(doorbell, 0, sizeof *doorbell);
     launch->doorbell.at = (uintptr_t)doorbell;
     launch->slot.counters = (uintptr_t)copier->slot->counters;
-    launch->is_far = copier->device->is_far;
 
-    int err = ms_device_launch(copier->device, queue, launch, blocks_for(copier, launch->moves));
-    return err ? err : await(copier, doorbell, idle);
+    int err = launch_moves(copier, launch, queue, blocks_for(copier, launch->moves));
+    return err ? err : ms_copier_await(copier, doorbell, idle);
 }
 
 static bool has_only_few_moves(const struct ms_batch *batch)
@@ -108,7 +124,7 @@ static int run_batch(struct ms_copier *copier, void *queue, void (*idle)(void))
     struct ms_launch launch = {.slot = ms_slot_view(copier->slot, 0)};
     struct ms_kernel kernel = {&launch, .blocks = blocks_for(copier, moves), .reduces = reduces};
     err = device->ops->launch(device, queue, &kernel);
-    return err ? err : await(copier, NULL, idle);
+    return err ? err : ms_copier_await(copier, NULL, idle);
 }
 
 /* For copies that needed no batch. */
@@ -167,7 +183,7 @@ static int run_brief(struct ms_copier *copier, void *queue, void (*idle)(void))
     const struct ms_copy *copy = &copier->copies[copier->first];
     uint64_t *words = (uint64_t *)&copier->slot->mailbox->batch;
     size_t count = copy->to.device ? 1 : copy->bytes / sizeof(uint32_t);
-    struct ms_launch launch = {.is_far = copier->device->is_far};
+    struct ms_launch launch = {0};
 
     memset(words, 0, count * sizeof *words);
     if (copy->to.device) {
@@ -184,9 +200,9 @@ static int run_brief(struct ms_copier *copier, void *queue, void (*idle)(void))
         launch.inline_words = (uint32_t)count;
     }
 
-    int err = ms_device_launch(copier->device, queue, &launch, 1);
+    int err = launch_moves(copier, &launch, queue, 1);
     for (size_t i = 0; i < count && !err; i++)
-        if (!(err = await(copier, &words[i], idle)) && !copy->to.device)
+        if (!(err = ms_copier_await(copier, &words[i], idle)) && !copy->to.device)
             memcpy(copy->to.at + i * sizeof(uint32_t), &(uint32_t){(uint32_t)words[i]},
                    sizeof(uint32_t));
     finish_until(copier, copier->count);
@@ -278,16 +294,19 @@ static int run_on(struct ms_copier *copier, struct ms_device *device, void (*idl
 
     ms_assert_may_block();
     copier->device = device;
-    int err = ms_device_get_queue(device, &queue);
-    if (err)
+    int err = ms_resident_offer(copier, idle);
+    if (err || ms_copier_is_empty(copier) || (err = ms_device_get_queue(device, &queue)))
         return err;
+    copier->stays = ms_resident_is_wanted(copier);
     err = device->has_kernels && !are_all_long(copier)
               ? ms_device_get_slot(device, device->blocks, &copier->slot)
               : run_by_driver(copier, queue);
     while (!err && copier->slot && !ms_copier_is_empty(copier) &&
            ms_copy_device(&copier->copies[copier->first]) == device)
         err = run_some(copier, queue, idle);
-    if (copier->slot && !copier->busy)
+    if (copier->slot && copier->stays && !err)
+        ms_resident_keep(copier, idle);
+    else if (copier->slot && !copier->stays && !copier->busy)
         ms_device_put_slot(device, copier->slot);
     copier->slot = NULL;
     ms_device_put_queue(device, queue);

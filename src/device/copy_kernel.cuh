@@ -45,6 +45,20 @@ static __device__ __forceinline__ void pack_and_ring(const ms_launch &launch)
         ;
 }
 
+static __device__ __forceinline__ bool receive_or_leave(const ms_launch &launch, uint32_t number,
+                                                        ms_batch *batch)
+{
+    ms_mailbox *mailbox = (ms_mailbox *)launch.slot.mailbox;
+
+    if (receive(mailbox->head, &mailbox->batch, number, (uint32_t)launch.patience, batch))
+        return true;
+    if (threadIdx.x == 0) {
+        __threadfence_system(); /* whoever sees this also sees which batches are done */
+        *(volatile uint32_t *)&mailbox->has_left = true;
+    }
+    return false;
+}
+
 /* A small message, which gets a short path: every line of code is a cache miss to a fresh launch.
  */
 static __device__ __forceinline__ bool is_brief(const ms_batch *batch)
@@ -72,7 +86,8 @@ template <bool Reduces> static __device__ __forceinline__ void copy(const ms_lau
         pack_and_ring(launch);
         if (!slot.mailbox)
             return;
-        receive(slot, number, &batch);
+        if (!receive_or_leave(launch, number, &batch))
+            return;
         if (is_brief(&batch)) {
             if (threadIdx.x < batch.move->bytes)
                 ((char *)batch.move->dst)[threadIdx.x] =
@@ -86,9 +101,9 @@ template <bool Reduces> static __device__ __forceinline__ void copy(const ms_lau
     }
     for (;;) {
         share_out<Reduces>(slot, &batch, &state);
-        if (blockIdx.x || !finish_batch(slot, &batch, number))
+        if (blockIdx.x || !finish_batch(slot, &batch, number) ||
+            !receive_or_leave(launch, ++number, &batch))
             return;
-        receive(slot, ++number, &batch);
     }
 }
 

@@ -20,7 +20,7 @@ void ms_cpu_run_prequests(const struct ms_prequest_launch *launch);
 /* What the first two share. origin is what the offsets of inline bytes count from. */
 void ms_cpu_run_move(const struct ms_move *move, const void *origin);
 void ms_cpu_ring(const struct ms_doorbell_view *doorbell, uint32_t state);
-void ms_cpu_serve(const struct ms_slot_view *slot);
+void ms_cpu_serve(const struct ms_slot_view *slot, uint64_t patience);
 
 /* inout = in op inout on host arrays, with the kernels' arithmetic. */
 void ms_cpu_combine(enum ms_reduce_type type, enum ms_reduce_op op, const void *in, void *inout,

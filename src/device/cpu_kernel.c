@@ -215,24 +215,31 @@ void ms_cpu_ring(const struct ms_doorbell_view *doorbell, uint32_t state)
                      (uint64_t)(turn + 1) << 32 | doorbell->ticket, __ATOMIC_RELEASE);
 }
 
-static void receive(const struct ms_mailbox *mailbox, uint32_t number, struct ms_batch *batch)
+/* False if its patience runs out, of which a tick is a nanosecond here. */
+static bool receive(const struct ms_mailbox *mailbox, uint32_t number, uint64_t patience,
+                    struct ms_batch *batch)
 {
+    const uint64_t deadline = patience ? ms_now_ns() + patience : 0;
     const size_t head_bytes = MS_HEAD_WORDS * sizeof(uint32_t);
     struct ms_backoff backoff = {0};
 
     for (size_t i = 0; i < MS_HEAD_WORDS; i++) {
         uint64_t word;
-        while ((word = __atomic_load_n(&mailbox->head[i], __ATOMIC_ACQUIRE)) >> 32 != number)
+        while ((word = __atomic_load_n(&mailbox->head[i], __ATOMIC_ACQUIRE)) >> 32 != number) {
+            if (deadline && ms_now_ns() > deadline)
+                return false;
             ms_backoff_pause(&backoff);
+        }
         uint32_t payload = (uint32_t)word;
         memcpy((char *)batch + i * sizeof payload, &payload, sizeof payload);
     }
     if (batch->bytes > head_bytes)
         memcpy((char *)batch + head_bytes, (const char *)&mailbox->batch + head_bytes,
                batch->bytes - head_bytes);
+    return true;
 }
 
-void ms_cpu_serve(const struct ms_slot_view *slot)
+void ms_cpu_serve(const struct ms_slot_view *slot, uint64_t patience)
 {
     struct ms_mailbox *mailbox = (struct ms_mailbox *)slot->mailbox;
     struct ms_counters *counters = (struct ms_counters *)ms_guarded_open(slot->counters);
@@ -240,7 +247,10 @@ void ms_cpu_serve(const struct ms_slot_view *slot)
 
     do {
         uint32_t number = counters->served + 1;
-        receive(mailbox, number, &batch);
+        if (!receive(mailbox, number, patience, &batch)) {
+            __atomic_store_n(&mailbox->has_left, true, __ATOMIC_RELEASE);
+            return;
+        }
         for (uint32_t i = 0; i < batch.moves; i++)
             ms_cpu_run_move(&batch.move[i], &batch);
         counters->served = number;
@@ -263,5 +273,5 @@ void ms_cpu_kernel(const struct ms_launch *launch)
     if (launch->doorbell.at)
         ms_cpu_ring(&launch->doorbell, MS_DOORBELL_RUNG);
     if (launch->slot.mailbox)
-        ms_cpu_serve(&launch->slot);
+        ms_cpu_serve(&launch->slot, launch->patience);
 }

@@ -80,6 +80,10 @@ struct ms_device {
 
     atomic_bool has_had_gates; /* so a stream of the program's may be waiting */
 
+    /* See resident.h. */
+    _Atomic(struct ms_slot *) resident;
+    atomic_uint stays_to_skip, stays_last_skipped;
+
     /* Without them, the driver makes the copies, nothing is mapped and the host reduces. */
     atomic_bool has_kernels;
     atomic_bool has_failed_to_load;

@@ -15,6 +15,10 @@
 #include "util/runtime.h"
 #include "util/stall.h"
 
+enum {
+    GATHER_NS = 6000 /* less than the launch that it may save */
+};
+
 static void keep_passing(void)
 {
     ms_engine_try_pass();
@@ -35,6 +39,15 @@ static struct ms_job *take_own_job(const struct ms_gate *gate)
     return ms_user_op_take();
 }
 
+/* Whether the queued copies should wait for those of messages that are likely about to come. */
+static bool gathers(unsigned need, uint64_t *since)
+{
+    if (!(need & MS_NEED_MATCH) || need & MS_NEED_HASTE)
+        return false;
+    *since = *since ? *since : ms_now_ns();
+    return ms_now_ns() - *since < GATHER_NS;
+}
+
 /* Called with the engine's lock, which it drops. */
 static int serve_locked(struct ms_task *const *tasks, size_t count, enum ms_goal goal,
                         enum ms_activity *activity)
@@ -43,6 +56,7 @@ static int serve_locked(struct ms_task *const *tasks, size_t count, enum ms_goal
                            .goal = goal,
                            .stage = goal == MS_GOAL_COMPLETE ? MS_GATE_COMMITTED : MS_GATE_SERVING};
     struct ms_backoff backoff = {0};
+    uint64_t gathers_since = 0;
     int err = MPI_SUCCESS;
 
     ms_engine.calls++;
@@ -62,7 +76,7 @@ static int serve_locked(struct ms_task *const *tasks, size_t count, enum ms_goal
         ms_engine_unlock();
         if (job)
             job->run(job);
-        else if (need & MS_NEED_ANSWER || !copies)
+        else if (need & MS_NEED_ANSWER || !copies || gathers(need, &gathers_since))
             ms_backoff_pause(&backoff);
         else
             err = ms_copier_run(&gate.copier, keep_passing);

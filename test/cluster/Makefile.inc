@@ -6,8 +6,10 @@ cluster_tests = \
 	test/cluster/floods_are_delivered \
 	test/cluster/helpers_keep_near_gpu \
 	test/cluster/packing_joins_two_gpus \
+	test/cluster/pcie_messages_are_pushed \
 	test/cluster/refused_pull_needs_no_sender \
 	test/cluster/sharing_is_private \
+	test/cluster/staged_answers_share_a_launch \
 	test/cluster/stress/stress \
 	test/cluster/stress_with_refusals \
 	test/cluster/windows_with_refusals

@@ -291,5 +291,5 @@ void ms_cpu_attempt(const struct ms_attempt *attempt)
     _Alignas(16) struct ms_run run = {0};
 
     if (run_attempt(attempt, &run))
-        ms_cpu_serve(&attempt->slot);
+        ms_cpu_serve(&attempt->slot, 0);
 }
