@@ -104,17 +104,31 @@ MS_SHARED_CODE void ms_write_words(uint64_t at, int bytes, ms_vector vector)
 
 MS_SHARED_CODE ms_vector ms_read_bytes(uint64_t at, unsigned bytes)
 {
-    if (MS_RARELY((at | bytes) % 4))
+    ms_vector vector = {};
+
+    if (bytes == MS_VECTOR_BYTES && at % MS_VECTOR_BYTES == 0)
+        return ms_as_vector(__ldcv((const uint4 *)at));
+    if ((at | bytes) % 4)
         return ms_as_vector(ms_read_odd_bytes(at, bytes));
-    return ms_read_words(at, (int)bytes);
+#pragma unroll
+    for (unsigned k = 0; k < MS_VECTOR_CELLS; k++)
+        if (4 * k < bytes)
+            vector.words[k] = __ldcv((const uint32_t *)at + k);
+    return vector;
 }
 
 MS_SHARED_CODE void ms_write_bytes(uint64_t at, unsigned bytes, ms_vector vector)
 {
-    if (MS_RARELY((at | bytes) % 4))
+    if (bytes == MS_VECTOR_BYTES && at % MS_VECTOR_BYTES == 0) {
+        __stwb((uint4 *)at, ms_as_uint4(vector));
+    } else if ((at | bytes) % 4) {
         ms_write_odd_bytes(at, bytes, ms_as_uint4(vector));
-    else
-        ms_write_words(at, (int)bytes, vector);
+    } else {
+#pragma unroll
+        for (unsigned k = 0; k < MS_VECTOR_CELLS; k++)
+            if (4 * k < bytes)
+                __stwb((uint32_t *)at + k, vector.words[k]);
+    }
 }
 
 /* Of so many operands, and at most most. */

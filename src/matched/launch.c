@@ -38,16 +38,16 @@ static unsigned shares_of(const struct ms_matched *matched, const struct ms_preq
 static int launch_on(struct ms_matched *const *sides, size_t count,
                      struct ms_prequest_launch *launch, const struct ms_place *place)
 {
+    const bool waits = launch->verb == MS_PREQUEST_WAIT;
+    const unsigned most = waits ? most_blocks(place) : place->device->blocks;
     unsigned shares = 0;
 
+    /* A second share would cost a block another fence. */
     for (launch->count = 0; launch->count < count; launch->count++) {
-        shares += shares_of(sides[launch->count], launch);
+        shares += MS_MIN(shares_of(sides[launch->count], launch), waits ? most : MOST_SHARES);
         launch->ends[launch->count] = (uint16_t)shares;
         launch->prequests[launch->count] = (uintptr_t)sides[launch->count]->on_device->at;
     }
-
-    const unsigned most =
-        launch->verb == MS_PREQUEST_WAIT ? most_blocks(place) : place->device->blocks;
     return place->device->ops->launch(
         place->device, place->queue,
         &(struct ms_kernel){.prequests = launch, .blocks = MS_MIN(shares, most)});

@@ -14,6 +14,7 @@
 #include "util/settings.h"
 
 enum {
+    MOST_PUSHED_BYTES = 1 << 20, /* of a reduction, to all peers together */
     LINE = 128,
     PIECE_BYTES = 32 << 10,
     WARP_CELL_BYTES = sizeof(uint64_t) * MS_WARP_VECTORS * MS_VECTOR_CELLS
@@ -75,7 +76,7 @@ static bool is_plain(const struct ms_buffer *buffer)
 static size_t most_direct_bytes(const struct ms_matched *matched)
 {
     if (matched->kind == MS_MATCHED_COLLECTIVE)
-        return ms_select_one_shot_bytes(matched->task->comm->group->size);
+        return MOST_PUSHED_BYTES / (size_t)MS_MAX(matched->task->comm->group->size - 1, 1);
     return matched->partitions ? MS_MOST_PREQUEST_BYTES : MS_MOST_DIRECT_BYTES;
 }
 

@@ -7,7 +7,7 @@
 #ifdef MS_HAVE_PERSISTENT_COLL
 
 enum {
-    LONGEST = 200 * KIB /* more than kernels take in one shot */
+    LONGEST = 520 * KIB /* which is too much for the direct route from three ranks on */
 };
 
 static uint64_t common, own; /* random sequences */
