@@ -55,8 +55,8 @@ typedef struct ms_prequest *MPIX_Prequest;
  * - cpu: an in-order queue run by a thread of the library's. It needs no GPU.
  * - absent: a plain serial context, on which enqueue calls are an error.
  *
- * With "mpistream_background" set to true, large collectives leave the GPU to other streams while
- * they wait for their peers. They start a little later.
+ * With "mpistream_background" set to true, large collectives take at most 32 blocks of a GPU that
+ * ranks share, and leave the rest to other streams.
  *
  * The call is local. The first stream of a CUDA context loads the library's kernels, which may wait
  * for work running in that context. */

@@ -70,7 +70,8 @@ struct ms_link_policy {
 };
 
 const struct ms_link_policy *ms_select_link_policy(const struct ms_group *group,
-                                                   const struct ms_device *device);
+                                                   const struct ms_device *device,
+                                                   bool in_background);
 
 /* The rank of a member. Indices go round. */
 static inline int ms_team_rank(struct ms_team team, long index)

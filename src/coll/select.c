@@ -176,14 +176,17 @@ size_t ms_select_one_shot_bytes(int ranks)
 
 /* test/simulator/links_are_well_used.c times these on a model of each. */
 const struct ms_link_policy *ms_select_link_policy(const struct ms_group *group,
-                                                   const struct ms_device *device)
+                                                   const struct ms_device *device,
+                                                   bool in_background)
 {
+    static const struct ms_link_policy beside_computation = {.blocks = 32};
     static const struct ms_link_policy by_link_type[MS_LINK_TYPES] = {
         [MS_SAME_GPU] = {0},
         [MS_NVLINK] = {.spares_root = true, .blocks = 64},
         [MS_PCIE] = {.spares_root = true, .avoids_reads = true, .blocks = 32},
         [MS_ACROSS_SOCKETS] = {
             .spares_root = true, .avoids_reads = true, .avoids_peers = true, .blocks = 32}};
+    const enum ms_link_type link = ms_group_link_type(group, device);
 
-    return &by_link_type[ms_group_link_type(group, device)];
+    return in_background && link == MS_SAME_GPU ? &beside_computation : &by_link_type[link];
 }

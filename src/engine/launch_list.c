@@ -53,11 +53,11 @@ void ms_launch_list_plan_attempt(struct ms_launch_list *launches, struct ms_gate
     launches->spin = true;
     launches->launches = 1;
     launches->blocks = fit_grid(launches, ms_attempt_blocks(builder, launches->sharers));
-    if (!builder->blocks)
+    if (builder->blocks <= MS_RING_CHANNELS && !builder->all_blocks_stay)
         return;
 
-    /* A collective's blocks have equal shares, so an SM with two of them would keep all waiting.
-     * Those that stay however long they wait get at most half of the SMs. */
+    /* A large collective's blocks have equal shares, so an SM with two of them would keep all
+     * waiting. Those that stay however long they wait get at most half of the SMs. */
     const unsigned sms = fit_grid(launches, UINT_MAX) * 3 / 4;
     launches->blocks =
         MS_MIN(launches->blocks, MS_MAX(builder->all_blocks_stay ? sms / 2 : sms, 1));

@@ -1,7 +1,7 @@
 ## Tests of the kernel route.
 
 harness_tests += \
-	test/channel/background_leaves_gpu \
+	test/channel/background_takes_kernels \
 	test/channel/suspended_messages_progress \
 	test/channel/engine_may_lag \
 	test/channel/graphs_mix_routes \
@@ -22,5 +22,5 @@ test_channel_memory_is_bounded_SOURCES = test/channel/memory_is_bounded.c $(free
 
 EXTRA_DIST += test/models/check.sh test/models/collectives.pml test/models/list \
 	test/models/matching.pml
-EXTRA_DIST += test/channel/background_leaves_gpu.sh \
+EXTRA_DIST += test/channel/background_takes_kernels.sh \
 	test/channel/legacy_calls_are_counted.sh test/channel/list

@@ -47,25 +47,12 @@ static bool is_hurried(const struct ms_task *task)
     return !ms_collective_of(task)->plan->blocking || task->comm->is_hidden;
 }
 
-/* Within one GPU a large attempt has many blocks, which wait there for the peers. The general route
- * waits by a stream memory operation, except in a graph. */
-static bool would_crowd(const struct ms_gate_builder *builder, const struct ms_task *task)
-{
-    const struct ms_stream *stream = ms_comm_stream(task->comm, 0);
-
-    return stream && stream->in_background && task->estimate.bytes > MS_SPIN_UP_TO &&
-           !ms_gate_is_captured(builder->gate) &&
-           !ms_select_link_policy(task->comm->group, builder->gate->copier.device)->blocks;
-}
-
 static enum ms_gate_path plan_start(struct ms_gate_builder *builder, struct ms_task *task)
 {
     struct ms_collective *collective = ms_collective_of(task);
     const struct ms_plan *plan = collective->plan;
     const struct ms_channel *channel =
-        suits(task) && !would_crowd(builder, task)
-            ? ms_channel_get(task->comm, builder->gate->copier.device, task->device)
-            : NULL;
+        suits(task) ? ms_channel_get(task->comm, builder->gate->copier.device, task->device) : NULL;
     struct ms_attempt *attempt = &builder->attempt;
 
     if (!channel || !ms_attempt_has_hope(builder, channel, (1U << channel->ranks) - 1))

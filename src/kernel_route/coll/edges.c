@@ -3,13 +3,13 @@
 
 #include "kernel_route/coll/edges.h"
 
+#include "comm/stream.h"
 #include "kernel_route/channel/ring.h"
 #include "kernel_route/coll/writer.h"
 
 enum {
     ONE_SHOT_BLOCK_BYTES = MS_THREADS / 32 * MS_WARP_BYTES,
-    LARGE_BLOCK_BYTES = 16 << 10,
-    SMALL_GRID_BYTES = 6 << 20 /* up to which its quicker start outweighs more blocks */
+    LARGE_BLOCK_BYTES = 16 << 10
 };
 
 /* ---- Places ---- */
@@ -36,8 +36,10 @@ static uint32_t place_of(const struct ms_edge_writer *writer, int from, int to, 
 
 void ms_edges_select_policy(struct ms_edge_writer *writer)
 {
-    writer->policy =
-        ms_select_link_policy(writer->channel->comm->group, writer->builder->gate->copier.device);
+    const struct ms_gate *gate = writer->builder->gate;
+
+    writer->policy = ms_select_link_policy(writer->channel->comm->group, gate->copier.device,
+                                           gate->stream && gate->stream->in_background);
 }
 
 /* Whether the links make it better to go through the rings, whatever the buffers are. */
@@ -226,7 +228,7 @@ void ms_edges_choose_large(struct ms_edge_writer *writer, bool may_be_plain)
     if (expects_rings(writer)) {
         prepare_for_rings(writer);
         builder->blocks = MS_MIN(2 * blocks, MS_RING_CHANNELS);
-    } else if (writer->load <= SMALL_GRID_BYTES) {
+    } else if (writer->load <= MS_SMALL_GRID_BYTES) {
         builder->blocks = MS_MIN(blocks, MS_SMALL_GRID);
         writer->attempt->traits |= may_be_plain ? MS_IS_PLAIN : 0;
     } else {

@@ -100,6 +100,7 @@ enum {
     MS_LANES = 2, /* edges that a collective may have between two ranks */
     MS_EDGES = MS_LANES * MS_CHANNEL_RANKS,
     MS_SMALL_GRID = 48,                    /* blocks */
+    MS_SMALL_GRID_BYTES = 6 << 20,         /* up to which its quicker start outweighs more blocks */
     MS_ONE_SHOT_BYTES = 256 << 10,         /* that an inbox takes from all ranks together */
     MS_DATA_CELLS = MS_ONE_SHOT_BYTES / 4, /* see cells.h */
     MS_WARP_BYTES = 512,                   /* that a warp moves at a time */

@@ -13,6 +13,9 @@ enum {
     LARGE_DEPTH = 2 * DEPTH /* these kernels have the registers for it */
 };
 
+static_assert((int)LONGEST_UNTILED >= (int)MS_SMALL_GRID_BYTES,
+              "plain data is shared out as copy_plain() does");
+
 MS_SHARED_CODE unsigned ms_thread(void)
 {
     return threadIdx.x;
@@ -156,26 +159,27 @@ MS_ASIDE void run_share_of_moves(unsigned share, unsigned shares)
 /* A function of its own, which has the registers for its loads. */
 MS_ASIDE void copy_share_of_vectors(unsigned share, unsigned shares)
 {
-    const unsigned step = shares * MS_THREADS;
+    const unsigned own = (share * MS_THREADS + threadIdx.x) * MS_VECTOR_BYTES;
+    const unsigned step = shares * MS_THREADS * MS_VECTOR_BYTES;
 
 #pragma unroll 1
     for (const ms_move *move = the_run.batch.move; move < the_run.batch.move + the_run.batch.moves;
          move++) {
-        const unsigned count = (unsigned)move->bytes / MS_VECTOR_BYTES;
-        const uint4 *from = (const uint4 *)move->src;
-        uint4 *to = (uint4 *)move->dst;
+        const unsigned bytes = (unsigned)move->bytes;
+        const spread<unsigned> vectors(own, step, bytes, LARGE_DEPTH);
+        const uint64_t from = move->src, to = move->dst;
 
 #pragma unroll 1
-        for (unsigned i = share * MS_THREADS + threadIdx.x; i < count; i += LARGE_DEPTH * step) {
+        for (unsigned at = vectors.first; at < bytes; at += LARGE_DEPTH * step) {
             uint4 values[LARGE_DEPTH] = {};
 #pragma unroll
             for (unsigned k = 0; k < LARGE_DEPTH; k++)
-                if (i + k * step < count)
-                    values[k] = __ldcv(from + (i + k * step));
+                if (at + k * vectors.pitch < bytes)
+                    values[k] = __ldcv((const uint4 *)(from + (at + k * vectors.pitch)));
 #pragma unroll
             for (unsigned k = 0; k < LARGE_DEPTH; k++)
-                if (i + k * step < count)
-                    __stwb(to + (i + k * step), values[k]);
+                if (at + k * vectors.pitch < bytes)
+                    __stwb((uint4 *)(to + (at + k * vectors.pitch)), values[k]);
         }
     }
 }

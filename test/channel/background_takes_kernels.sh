@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# On a background stream, kernels do the small collectives and not the large ones.
+# On a background stream, kernels do collectives of any size, though with a smaller grid.
 set -uo pipefail
 
 read -ra launch <<<"$TEST_LAUNCH"
@@ -7,8 +7,8 @@ read -ra launch <<<"$TEST_LAUNCH"
 . "$(dirname "$0")/../launcher/expect.sh"
 
 summary=$(MPISTREAM_SUMMARY=1 MPISTREAM_SPIN=on "${launch[@]}" \
-    "$TEST_BUILD/test/channel/.libs/background_leaves_gpu" 2>&1) || { echo "$summary" && exit 1; }
+    "$TEST_BUILD/test/channel/.libs/background_takes_kernels" 2>&1) || { echo "$summary" && exit 1; }
 before_kernels='_enqueue( +[0-9]+){5} +'
 expect 0 '' grep -E "Bcast${before_kernels}[1-9]" <<<"$summary"
 expect 0 '' grep -E "Scan${before_kernels}[1-9]" <<<"$summary"
-expect 0 '^2$' grep -cE "Allreduce${before_kernels}0" <<<"$summary"
+expect 0 '^2$' grep -cE "Allreduce${before_kernels}[1-9]" <<<"$summary"

@@ -1,4 +1,5 @@
-/* Makes collectives on background streams and on others, which background_leaves_gpu.sh counts. */
+/* Makes collectives on background streams and on others, which background_takes_kernels.sh counts.
+ */
 #include "../lib/harness.h"
 
 enum {
