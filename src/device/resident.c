@@ -14,19 +14,21 @@ enum {
     MOST_SKIPPED = 63
 };
 
-/* One launch of one block has room for such copies. */
+/* One launch of one block has room for such copies. A kernel caches the words of a layout, whose
+ * memory could be another's by its next batch. */
 static bool are_short(const struct ms_copier *copier, bool only_to_host)
 {
     bool are = copier->count - copier->first <= MS_LAUNCH_MOVES;
-    size_t weight = 0;
+    size_t bytes = 0;
 
     for (const struct ms_copy *copy = copier->copies + copier->first;
          are && copy < copier->copies + copier->count; copy++) {
-        are = !copy->reduction && ms_copy_device(copy) == copier->device &&
-              !ms_copy_is_pageable(copy) && !(only_to_host && copy->to.device);
-        weight += are ? ms_copy_weight(copy) : 0;
+        are = !copy->reduction && ms_copy_device(copy) == copier->device && !copy->to.layout &&
+              !copy->from.layout && !ms_copy_is_pageable(copy) &&
+              !(only_to_host && copy->to.device);
+        bytes += copy->bytes;
     }
-    return are && weight <= MOST_BYTES;
+    return are && bytes <= MOST_BYTES;
 }
 
 static bool has_left(const struct ms_slot *slot)

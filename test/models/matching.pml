@@ -1,6 +1,7 @@
 /* How a kernel and its engine keep out of each other's way, for Spin. It follows
- * ms_ask_for_matching() and ms_look() in message_kernel.h, take() in fifo.c, and ask_for() in
- * suspended.c. No message is taken twice or out of order, and not both run the epoch.
+ * ms_ask_for_matching() and ms_look() in fifo_kernel.h, which plain_message_kernel.h repeats, take()
+ * in fifo.c, and ask_for() in suspended.c.
+ * No message is taken twice or out of order, and not both run the epoch.
  *
  * The engine's accesses are sequentially consistent. The kernel's stores to host memory arrive at
  * any time and in any order, until it fences or ends. */

@@ -80,11 +80,10 @@ MS_SHARED_CODE bool ms_load_peer(const struct ms_attempt *attempt, struct ms_run
 MS_SHARED_CODE bool ms_enter_for_messages(const struct ms_attempt *attempt, struct ms_run *run,
                                           bool is_long)
 {
-    uint64_t lock = (uint64_t)attempt->mark << 32;
+    const uint64_t lock =
+        MS_LOCKS ? ms_swap((uint64_t *)attempt->lock, MS_LOCKED) : (uint64_t)attempt->mark << 32;
     bool is_ready = true;
 
-    if (MS_LOCKS)
-        lock = ms_swap((uint64_t *)attempt->lock, MS_LOCKED);
     if (is_long)
         ms_load_parts(attempt, run);
     if (is_long && MS_SIGNALS)
@@ -357,7 +356,7 @@ MS_SHARED_CODE enum ms_message_stage ms_try_messages(const struct ms_attempt *at
     puts.index = ms_deal_threads(attempt->puts, &puts.tile);
     if (!is_long && puts.index < attempt->puts)
         ms_hold_sent(&puts, &attempt->parts[puts.index], 0);
-    if (is_long && MS_LEADS && MS_FIRST)
+    if (is_long && MS_LOCKS)
         run->batch.moves = run->batch.bytes = 0;
     if (!ms_enter_for_messages(attempt, run, is_long))
         return MS_STAGE_OUTSIDE;
