@@ -9,25 +9,7 @@
 enum {
     WARP = 32,
     WARPS = MS_THREADS / WARP,
-    DEPTH = 4,                /* loads that a thread keeps in flight */
-    LONGEST_UNTILED = 6 << 20 /* bytes */
-};
-
-/* The offsets of the vectors that a thread has in flight. Those of short data are a grid apart, so
- * that all threads have some. In long data a warp's are adjacent, which spares a small grid a fifth
- * of its time. */
-template <class Offset> struct spread {
-    Offset first, pitch;
-
-    /* The thread's vector is at own, and the grid's next one a step further. */
-    __device__ spread(Offset own, Offset step, Offset bytes, unsigned vectors)
-    {
-        constexpr unsigned tile = WARP * 16;
-        const bool is_tiled = bytes > LONGEST_UNTILED;
-
-        first = is_tiled ? own / tile * tile * vectors + own % tile : own;
-        pitch = is_tiled ? tile : step;
-    }
+    DEPTH = 4 /* loads that a thread keeps in flight */
 };
 
 /* A pair is read and written part by part, so that its padding is left alone. */
@@ -246,18 +228,17 @@ static __device__ __forceinline__ void reduce_vectors(const ms_reduction *reduct
                                                       uint64_t step, uint64_t end)
 {
     const int type = reduction->type, op = reduction->op, sources = reduction->sources;
-    const spread<uint64_t> vectors(first, step, end, Vectors);
 
 #pragma unroll 1
-    for (uint64_t offset = vectors.first; offset < end; offset += Vectors * step) {
+    for (uint64_t offset = first; offset < end; offset += Vectors * step) {
         uint4 values[Vectors][Sources] = {};
 #pragma unroll
         for (int s = 0; s < Sources; s++) {
             const uint64_t at = reduction->at[max(sources - 1 - s, 0)] + offset;
 #pragma unroll
             for (int k = 0; k < Vectors; k++)
-                if (s < sources && offset + k * vectors.pitch < end)
-                    values[k][s] = __ldcv((const uint4 *)(at + k * vectors.pitch));
+                if (s < sources && offset + k * step < end)
+                    values[k][s] = __ldcv((const uint4 *)(at + k * step));
         }
 
         uint4 results[Vectors];
@@ -267,8 +248,8 @@ static __device__ __forceinline__ void reduce_vectors(const ms_reduction *reduct
             const uint64_t at = reduction->at[sources + t] + offset;
 #pragma unroll
             for (int k = 0; k < Vectors; k++)
-                if (offset + k * vectors.pitch < end)
-                    __stwb((uint4 *)(at + k * vectors.pitch), results[k]);
+                if (offset + k * step < end)
+                    __stwb((uint4 *)(at + k * step), results[k]);
         }
     }
 }

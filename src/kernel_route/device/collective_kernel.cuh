@@ -13,9 +13,6 @@ enum {
     LARGE_DEPTH = 2 * DEPTH /* these kernels have the registers for it */
 };
 
-static_assert((int)LONGEST_UNTILED >= (int)MS_SMALL_GRID_BYTES,
-              "plain data is shared out as copy_plain() does");
-
 MS_SHARED_CODE unsigned ms_thread(void)
 {
     return threadIdx.x;
@@ -156,7 +153,8 @@ MS_ASIDE void run_share_of_moves(unsigned share, unsigned shares)
     run_moves<false>(the_run.batch.move, the_run.batch.moves, nullptr, share, shares);
 }
 
-/* A function of its own, which has the registers for its loads. */
+/* A function of its own, which has the registers for its loads. Data that could be plain is shared
+ * out as in copy_plain(). In longer data a warp's vectors are adjacent, which is faster. */
 MS_ASIDE void copy_share_of_vectors(unsigned share, unsigned shares)
 {
     const unsigned own = (share * MS_THREADS + threadIdx.x) * MS_VECTOR_BYTES;
@@ -166,20 +164,24 @@ MS_ASIDE void copy_share_of_vectors(unsigned share, unsigned shares)
     for (const ms_move *move = the_run.batch.move; move < the_run.batch.move + the_run.batch.moves;
          move++) {
         const unsigned bytes = (unsigned)move->bytes;
-        const spread<unsigned> vectors(own, step, bytes, LARGE_DEPTH);
+        const bool is_tiled = bytes > MS_SMALL_GRID_BYTES;
+        const unsigned pitch = is_tiled ? MS_WARP_BYTES : step;
+        const unsigned first =
+            is_tiled ? own / MS_WARP_BYTES * MS_WARP_BYTES * LARGE_DEPTH + own % MS_WARP_BYTES
+                     : own;
         const uint64_t from = move->src, to = move->dst;
 
 #pragma unroll 1
-        for (unsigned at = vectors.first; at < bytes; at += LARGE_DEPTH * step) {
+        for (unsigned at = first; at < bytes; at += LARGE_DEPTH * step) {
             uint4 values[LARGE_DEPTH] = {};
 #pragma unroll
             for (unsigned k = 0; k < LARGE_DEPTH; k++)
-                if (at + k * vectors.pitch < bytes)
-                    values[k] = __ldcv((const uint4 *)(from + (at + k * vectors.pitch)));
+                if (at + k * pitch < bytes)
+                    values[k] = __ldcv((const uint4 *)(from + (at + k * pitch)));
 #pragma unroll
             for (unsigned k = 0; k < LARGE_DEPTH; k++)
-                if (at + k * vectors.pitch < bytes)
-                    __stwb((uint4 *)(to + (at + k * vectors.pitch)), values[k]);
+                if (at + k * pitch < bytes)
+                    __stwb((uint4 *)(to + (at + k * pitch)), values[k]);
         }
     }
 }
