@@ -6,23 +6,28 @@
 
 enum {
     BYTES = 256 * MIB,
-    RING_BYTES = 64 * MIB, /* through which those go */
+    RING_BYTES = 16 * MIB, /* through which those go: two pieces, without a cache */
     PAST_A_TRIM = 3        /* seconds */
 };
+
+static long memory_in_use(void)
+{
+    return test_on_cuda ? test_device_memory() : test_guarded_memory();
+}
 
 int main(void)
 {
     test_init();
     struct test_queue *q = test_queue_create(MPI_COMM_WORLD);
     struct test_queue *other = test_queue_create(MPI_COMM_NULL);
-    struct test_pair pair = test_pair_alloc(TEST_VMM, BYTES);
+    struct test_pair pair = test_pair_alloc(test_on_cuda ? TEST_VMM : TEST_POOL, BYTES);
     struct test_pair small = test_pair_alloc(TEST_DEVICE, TEST_SMALL);
 
     test_exchange(q, q->comm, TEST_ENQUEUED, small, 1);
     test_exchange(q, q->comm, TEST_ENQUEUED, pair, 2);
     test_sync(q);
     test_barrier();
-    long staged = test_device_memory();
+    long staged = memory_in_use();
 
     test_case("an enqueue beside a kernel that waits for the host");
     test_hold(other);
@@ -32,7 +37,7 @@ int main(void)
     test_sync(q);
 
     test_case("giving back on an idle GPU");
-    while (test_device_memory() > staged - RING_BYTES)
+    while (memory_in_use() > staged - RING_BYTES / 2) /* a channel may have come since */
         test_linger();
 
     test_pair_free(small);
