@@ -64,7 +64,8 @@ static bool reduce(struct variant variant, int early)
     return log_count("kernels reduce the node's inputs");
 }
 
-/* Once a process has enqueued, they do so only if the node's ranks start at about the same time. */
+/* Once a process has enqueued, they do so only if the node's ranks start at about the same time,
+ * which ranks that take turns on a GPU may never do. */
 static void reduce_until_kernels_do(struct variant variant)
 {
     bool have_reduced = false;
@@ -75,10 +76,10 @@ static void reduce_until_kernels_do(struct variant variant)
 
 int main(void)
 {
-    struct variant variants[] = {{TEST_ALLREDUCE, TEST_DEVICE},
-                                 {TEST_ALLREDUCE, TEST_POOL, .in_place = true},
-                                 {TEST_REDUCE, TEST_DEVICE, .in_place = true},
-                                 {TEST_REDUCE, TEST_POOL}};
+    struct variant variants[] = {{.which = TEST_ALLREDUCE, .kind = TEST_DEVICE},
+                                 {.which = TEST_ALLREDUCE, .kind = TEST_POOL, .in_place = true},
+                                 {.which = TEST_REDUCE, .kind = TEST_DEVICE, .in_place = true},
+                                 {.which = TEST_REDUCE, .kind = TEST_POOL}};
 
     test_init();
     q = test_queue_create(MPI_COMM_WORLD);
@@ -95,7 +96,10 @@ int main(void)
         variants[i].on_stream = i % 3;
 #endif
         reduce(variants[i], i);
-        reduce_until_kernels_do(variants[i]);
+        if (test_is_time_sliced(q))
+            reduce(variants[i], NOBODY);
+        else
+            reduce_until_kernels_do(variants[i]);
     }
     test_queue_destroy(q);
     return test_finish();
