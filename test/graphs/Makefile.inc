@@ -6,7 +6,8 @@ harness_tests += \
 	test/graphs/graph_communicates_per_launch \
 	test/graphs/graph_frees_what_it_held \
 	test/graphs/graph_stays_current \
-	test/graphs/graph_waits_for_credit
+	test/graphs/graph_waits_for_credit \
+	test/graphs/graphs_run_side_by_side
 
 ## It has the library's soname, so that the loader takes it in the library's place.
 check_LTLIBRARIES += test/graphs/libmpistream.la
