@@ -39,6 +39,7 @@ harness_tests = \
 	test/memory/datatypes_span_memories \
 	test/memory/ended_lives_are_unmapped \
 	test/memory/exports_keep_to_their_limit \
+	test/memory/launches_outrun_the_sweep \
 	test/memory/long_collectives_need_little_staging \
 	test/memory/long_messages_need_little_staging \
 	test/memory/long_run_stays_flat \
@@ -132,7 +133,6 @@ harness_tests += \
 	test/cuda/kernels_are_not_awaited \
 	test/cuda/mappings_may_be_open \
 	test/cuda/nccl_takes_collectives \
-	test/cuda/launches_outrun_the_sweep \
 	test/cuda/pinning_may_end \
 	test/cuda/plain_copies_are_awaited \
 	test/cuda/prefetches_skip_gaps \
