@@ -66,6 +66,7 @@ libmpistream_la_SOURCES = \
 	src/call/verb.h \
 	src/call/verbs.def \
 	src/coll/algorithm.h \
+	src/coll/broadcast.c \
 	src/coll/collective.c \
 	src/coll/collective.h \
 	src/coll/half_op.c \

@@ -14,7 +14,7 @@ struct ms_algorithm {
 extern const struct ms_algorithm ms_algorithm_meet, ms_algorithm_dissemination,
     ms_algorithm_exchange, ms_algorithm_tree, ms_algorithm_host, ms_algorithm_mapped,
     ms_algorithm_across, ms_algorithm_gather, ms_algorithm_scatter, ms_algorithm_allgather,
-    ms_algorithm_ring, ms_algorithm_spread, ms_algorithm_alltoall;
+    ms_algorithm_ring, ms_algorithm_spread, ms_algorithm_rails, ms_algorithm_alltoall;
 
 enum {
     MS_EVERYONE = -1
@@ -90,11 +90,21 @@ static inline int ms_team_place(struct ms_team team, int rank)
     return place;
 }
 
-void ms_collective_estimate_broadcast(struct ms_collective *collective);
+/* The ranks that have this one's place on each node. Only for those before the plan's owners. */
+static inline struct ms_team ms_team_of_rail(const struct ms_schedule *schedule)
+{
+    const struct ms_group *group = schedule->task->comm->group;
+
+    return (struct ms_team){group->rail, group->node_count, group->rail_rank};
+}
 
 /* Sends a view down a binomial tree, from the member at root. */
 void ms_team_broadcast(struct ms_schedule *schedule, struct ms_team team, int root,
                        struct ms_view view, size_t bytes);
+
+/* The same as a scatter and an allgather, so that no member sends the data more than twice. */
+void ms_team_spread(struct ms_schedule *schedule, struct ms_team team, int root,
+                    struct ms_view view, size_t bytes);
 
 /* Sends this member's entry of an array to each of the others; receives theirs; and both, with a
  * fence. */
@@ -103,7 +113,8 @@ void ms_team_hear(struct ms_schedule *schedule, struct ms_team team, void *entri
 void ms_team_allgather(struct ms_schedule *schedule, struct ms_team team, void *entries,
                        size_t size);
 
-/* The part of bytes that a member reduces, which is empty for those past the owners. */
+/* The part of bytes that a member reduces or passes on, which is empty for those past the owners.
+ */
 struct ms_range ms_reduce_share(const struct ms_plan *plan, size_t bytes, int owners, int index);
 
 /* The schedule's part of the input, in host memory and not packed; and the steps that follow. */

@@ -42,7 +42,7 @@ struct ms_plan {
     bool is_swap;  /* a blocking all-to-all in place */
 
     struct ms_reducer reducer;
-    int owners;              /* the ranks of each node that reduce a share */
+    int owners;              /* the ranks of each node that take a share */
     struct ms_range *blocks; /* in a reduce-scatter: each rank's part of the input */
     struct ms_end ends[];
 };

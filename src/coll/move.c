@@ -1,4 +1,4 @@
-/* The collectives that only move data, and the barrier. */
+/* The barrier, and the collectives that move each part of their data in one message. */
 #include "config.h"
 
 #include "coll/algorithm.h"
@@ -48,67 +48,6 @@ static void build_dissemination(struct ms_schedule *schedule)
 
 const struct ms_algorithm ms_algorithm_meet = {.build = build_meet};
 const struct ms_algorithm ms_algorithm_dissemination = {.build = build_dissemination};
-
-void ms_team_broadcast(struct ms_schedule *schedule, struct ms_team team, int root,
-                       struct ms_view view, size_t bytes)
-{
-    int place = (team.self - root + team.size) % team.size;
-    long reach = 1;
-
-    while (reach < team.size && !(place & reach))
-        reach *= 2;
-    if (place)
-        ms_schedule_receive(schedule, ms_team_rank(team, team.self - reach), view, bytes);
-    ms_schedule_fence(schedule);
-    for (reach /= 2; reach; reach /= 2)
-        if (place + reach < team.size)
-            ms_schedule_send(schedule, ms_team_rank(team, team.self + reach), view, bytes);
-}
-
-void ms_collective_estimate_broadcast(struct ms_collective *collective)
-{
-    ms_collective_estimate_staging(collective);
-    collective->task.estimate.outlasts = collective->plan->bytes > MS_EAGER_BYTES;
-}
-
-/* Within the root's node, then among the first ranks of the nodes, then within the others. */
-static void broadcast_by_nodes(struct ms_schedule *schedule, struct ms_view host, size_t bytes)
-{
-    const struct ms_group *group = schedule->task->comm->group;
-    struct ms_team leaders = {group->rail, group->node_count, group->rail_rank};
-    int root = schedule->plan->root;
-    int place = ms_team_place(schedule->node, root);
-    int leader = 0;
-
-    if (place >= 0)
-        ms_team_broadcast(schedule, schedule->node, place, host, bytes);
-    if (!schedule->node.self) {
-        while (ms_group_node(group, leaders.ranks[leader]) != ms_group_node(group, root))
-            leader++;
-        ms_team_broadcast(schedule, leaders, leader, host, bytes);
-    }
-    if (place < 0)
-        ms_team_broadcast(schedule, schedule->node, 0, host, bytes);
-}
-
-/* A broadcast through host memory. */
-static void build_tree(struct ms_schedule *schedule)
-{
-    const struct ms_plan *plan = schedule->plan;
-    struct ms_team all = schedule->all;
-    struct ms_range range = schedule->range;
-    struct ms_view own =
-        ms_view_from(ms_collective_source(schedule->task, plan->ends), range.first);
-    struct ms_view host = own.device ? ms_schedule_scratch(schedule, range.bytes, true) : own;
-
-    if (all.self == plan->root)
-        ms_schedule_copy(schedule, host, own, range.bytes);
-    broadcast_by_nodes(schedule, host, range.bytes);
-    if (all.self != plan->root)
-        ms_schedule_copy(schedule, own, host, range.bytes);
-}
-
-const struct ms_algorithm ms_algorithm_tree = {ms_collective_estimate_broadcast, build_tree};
 
 static bool can_map(const struct ms_group *group, const struct ms_end *end)
 {

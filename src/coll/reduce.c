@@ -156,8 +156,7 @@ void ms_reduce_as_team(struct ms_schedule *schedule, struct ms_operands on)
 void ms_reduce_across_nodes(struct ms_schedule *schedule, struct ms_view in, struct ms_view out,
                             size_t bytes)
 {
-    const struct ms_group *group = schedule->task->comm->group;
-    struct ms_team rail = {group->rail, group->node_count, group->rail_rank};
+    struct ms_team rail = ms_team_of_rail(schedule);
 
     if (bytes)
         ms_reduce_as_team(schedule, (struct ms_operands){rail, in, out, bytes, MS_EVERYONE});

@@ -7,6 +7,7 @@
 /* Blocks in a row, of which the last may be short or empty. Places go round. */
 struct row {
     struct ms_schedule *schedule;
+    struct ms_team team; /* that passes them */
     struct ms_view host;
     size_t each, bytes;
     int places;
@@ -16,8 +17,9 @@ static struct row make_row(struct ms_schedule *schedule, int places)
 {
     size_t each = schedule->plan->bytes;
     size_t bytes = each * (size_t)places;
+    struct ms_view host = ms_schedule_scratch(schedule, bytes, true);
 
-    return (struct row){schedule, ms_schedule_scratch(schedule, bytes, true), each, bytes, places};
+    return (struct row){schedule, schedule->all, host, each, bytes, places};
 }
 
 static size_t start_of(const struct row *row, long place)
@@ -34,7 +36,7 @@ static void pass(const struct row *row, bool sends, long peer, long first, long 
         size_t bytes = start_of(row, end) - start_of(row, first);
         if (bytes)
             (sends ? ms_schedule_send
-                   : ms_schedule_receive)(row->schedule, ms_team_rank(row->schedule->all, peer),
+                   : ms_schedule_receive)(row->schedule, ms_team_rank(row->team, peer),
                                           ms_view_from(row->host, start_of(row, first)), bytes);
     }
 }
@@ -115,15 +117,13 @@ struct branch {
     long reach;
 };
 
-static struct branch find_branch(const struct ms_schedule *schedule)
+static struct branch find_branch(struct ms_team team, int root)
 {
-    struct ms_team all = schedule->all;
-    struct branch branch = {all.self, (all.self - schedule->plan->root + all.size) % all.size,
-                            .reach = 1};
+    struct branch branch = {team.self, (team.self - root + team.size) % team.size, .reach = 1};
 
-    while (branch.reach < all.size && !(branch.place & branch.reach))
+    while (branch.reach < team.size && !(branch.place & branch.reach))
         branch.reach *= 2;
-    branch.size = (int)MS_MIN(branch.reach, all.size - branch.place);
+    branch.size = (int)MS_MIN(branch.reach, team.size - branch.place);
     return branch;
 }
 
@@ -140,7 +140,7 @@ static void scatter(const struct row *row, struct branch branch, int own)
 
 static void build_scatter(struct ms_schedule *schedule)
 {
-    struct branch branch = find_branch(schedule);
+    struct branch branch = find_branch(schedule->all, schedule->plan->root);
     struct row row = make_row(schedule, branch.size);
 
     load(&row, branch.self);
@@ -150,7 +150,7 @@ static void build_scatter(struct ms_schedule *schedule)
 
 static void build_gather(struct ms_schedule *schedule)
 {
-    struct branch branch = find_branch(schedule);
+    struct branch branch = find_branch(schedule->all, schedule->plan->root);
     struct row row = make_row(schedule, branch.size);
 
     load_own(&row, 0);
@@ -170,7 +170,7 @@ const struct ms_algorithm ms_algorithm_gather = {estimate, build_gather};
  * that is a place, gets nothing. */
 static void allgather(const struct row *row, int own, int has_all)
 {
-    int self = row->schedule->all.self;
+    int self = row->team.self;
 
     for (long reach = 1; reach < row->places; reach *= 2) {
         long count = MS_MIN(reach, row->places - reach);
@@ -207,24 +207,15 @@ static void build_ring(struct ms_schedule *schedule)
     store(&row, 0, 1);
 }
 
-/* A broadcast in which no rank sends the data more than twice. */
-static void build_spread(struct ms_schedule *schedule)
+void ms_team_spread(struct ms_schedule *schedule, struct ms_team team, int root,
+                    struct ms_view view, size_t bytes)
 {
-    struct ms_range range = schedule->range;
-    struct branch branch = find_branch(schedule);
-    struct ms_view own =
-        ms_view_from(ms_collective_source(schedule->task, schedule->plan->ends), range.first);
-    struct row row = {schedule, own.device ? ms_schedule_scratch(schedule, range.bytes, true) : own,
-                      (range.bytes - 1) / (size_t)schedule->all.size + 1, range.bytes,
-                      schedule->all.size};
+    struct branch branch = find_branch(team, root);
+    struct row row = {schedule, team, view, (bytes - 1) / (size_t)team.size + 1, bytes, team.size};
 
-    if (!branch.place)
-        ms_schedule_copy(schedule, row.host, own, range.bytes);
     scatter(&row, branch, branch.place);
     allgather(&row, branch.place, 0);
     ms_schedule_fence(schedule);
-    if (branch.place)
-        ms_schedule_copy(schedule, own, row.host, range.bytes);
 }
 
 /* Copies the places that have a bit set out of a row and into a packed one, or back. */
@@ -264,5 +255,4 @@ static void build_alltoall(struct ms_schedule *schedule)
 
 const struct ms_algorithm ms_algorithm_allgather = {estimate, build_allgather};
 const struct ms_algorithm ms_algorithm_ring = {estimate, build_ring};
-const struct ms_algorithm ms_algorithm_spread = {ms_collective_estimate_broadcast, build_spread};
 const struct ms_algorithm ms_algorithm_alltoall = {estimate, build_alltoall};

@@ -44,6 +44,8 @@ const struct ms_choice ms_choices[] = {
     {"dissemination", VERB(BARRIER), .algorithm = &ms_algorithm_dissemination},
 
     {"linear", VERB(BCAST), ONE_NODE, .max_ranks = 32, .algorithm = &ms_algorithm_exchange},
+    {"shares by rails", VERB(BCAST), SEVERAL_NODES | BALANCED, .min_ranks = 5, .min_bytes = LONG,
+     .algorithm = &ms_algorithm_rails, .segment_bytes = SEGMENT},
     {"scatter, allgather", VERB(BCAST), .min_ranks = 5, .min_bytes = LONG,
      .algorithm = &ms_algorithm_spread, .segment_bytes = SEGMENT},
     {"trees by nodes", VERB(BCAST), .algorithm = &ms_algorithm_tree, .segment_bytes = SEGMENT},

@@ -82,6 +82,7 @@ static void post(bool is_send, struct ms_transfer *transfer, const struct ms_pat
         ranks[from].bytes += (long)bytes;
         counts.most_messages = MS_MAX(counts.most_messages, ranks[from].messages);
         counts.most_bytes = MS_MAX(counts.most_bytes, ranks[from].bytes);
+        counts.network_bytes += node_of[from] == node_of[to] ? 0 : (long)bytes;
     }
 
     MS_EACH(link, others) {

@@ -90,16 +90,22 @@ static int owners(const struct ms_choice *row)
     return row->on_host == ms_reduce_by_leaders ? 1 : fewest;
 }
 
-static long across_nodes(long elements, int owners)
+static int node_count(void)
 {
-    long each = share_length(elements, owners);
-    long messages = 0;
     int nodes = 0;
 
     for (int rank = 0; rank < trial.ranks; rank++)
         nodes += node_of[rank] == rank;
+    return nodes;
+}
+
+static long across_nodes(long elements, int owners)
+{
+    long each = share_length(elements, owners);
+    long messages = 0;
+
     for (; elements > 0; elements -= each)
-        messages += team(nodes, MS_MIN(each, elements), EVERYONE);
+        messages += team(node_count(), MS_MIN(each, elements), EVERYONE);
     return messages;
 }
 
@@ -193,34 +199,50 @@ static long exchange(void)
 }
 
 /* A run of places takes a message for each side of the row's end on which it has bytes. */
-static long runs(long first, long count, long filled)
+static long runs(long places, long first, long count, long filled)
 {
-    first %= trial.ranks;
-    return (first < filled) + (first + count > trial.ranks);
+    first %= places;
+    return (first < filled) + (first + count > places);
 }
 
 /* In a broadcast, the root's place gets nothing. */
-static long bruck(long filled, bool spares_root)
+static long bruck(long places, long filled, bool spares_root)
 {
     long messages = 0;
 
-    for (long reach = 1; reach < trial.ranks; reach *= 2)
-        for (long place = spares_root; place < trial.ranks; place++)
-            messages += runs(place + reach, MS_MIN(reach, trial.ranks - reach), filled);
+    for (long reach = 1; reach < places; reach *= 2)
+        for (long place = spares_root; place < places; place++)
+            messages += runs(places, place + reach, MS_MIN(reach, places - reach), filled);
     return messages;
 }
 
-static long spread(long bytes, long segments)
+static long spread(long ranks, long bytes)
+{
+    long filled = (bytes - 1) / ((bytes - 1) / ranks + 1) + 1;
+
+    return filled - 1 + bruck(ranks, filled, true);
+}
+
+/* Every rank but the root gets each share once: along its rail, or from within its node. */
+static long by_rails(const struct ms_choice *row, long bytes)
+{
+    long each = share_length(bytes, owners(row));
+    long messages = 0;
+
+    for (; bytes > 0; bytes -= each)
+        messages += spread(node_count(), MS_MIN(each, bytes)) + trial.ranks - node_count();
+    return messages;
+}
+
+static long long_broadcast(const struct ms_choice *row, long bytes, long segments)
 {
     long each = (bytes / segments / SEGMENT_GRAIN + 1) * SEGMENT_GRAIN;
     long messages = 0;
 
-    for (; bytes > 0; bytes -= each) {
-        long length = MS_MIN(each, bytes);
-        long filled = (length - 1) / ((length - 1) / trial.ranks + 1) + 1;
-
-        messages += filled - 1 + bruck(filled, true);
-    }
+    for (; bytes > 0; bytes -= each)
+        messages += row->algorithm == &ms_algorithm_rails
+                        ? by_rails(row, MS_MIN(each, bytes))
+                        : spread(trial.ranks, MS_MIN(each, bytes));
     return messages;
 }
 
@@ -244,10 +266,10 @@ static long move(const struct ms_choice *row, long bytes, long segments)
     if (row->algorithm == &ms_algorithm_ring)
         return pairs(trial.ranks);
     if (row->algorithm == &ms_algorithm_allgather)
-        return bruck(trial.ranks, false);
-    if (row->algorithm != &ms_algorithm_spread)
+        return bruck(trial.ranks, trial.ranks, false);
+    if (row->algorithm != &ms_algorithm_spread && row->algorithm != &ms_algorithm_rails)
         fail("\"%s\" has no formula", row->name);
-    return spread(bytes, segments);
+    return long_broadcast(row, bytes, segments);
 }
 
 struct counts expected_counts(struct ms_task *const *tasks)

@@ -2,8 +2,8 @@
  * messages as its algorithm should take, and leaves none over. Every row of the tables runs.
  *
  * Arguments: "ranks" for small calls on each number of ranks, "thresholds" for both sides of each
- * limit in the tables, or "scale" for what a rank sends among 1,024. TEST_SEED changes the random
- * choices. */
+ * limit in the tables, or "scale" for what a rank sends among 1,024 and what the network carries.
+ * TEST_SEED changes the random choices. */
 #include "simulator.h"
 
 #include <malloc.h>
@@ -293,6 +293,20 @@ static void try_at_scale(enum layout layout)
     cluster_close();
 }
 
+/* A broadcast of any length enters each node about once, if those are about alike. The ranks that
+ * pass a scatter on get some of it twice. */
+static void try_network(int ranks, enum layout layout)
+{
+    trial.layout = layout;
+    trial.ranks = ranks;
+    cluster_open();
+
+    const long others = comms[0].group->node_count - 1;
+    for (long bytes = 8; bytes < 4 << 20; bytes *= 4)
+        CHECK(try_verb(MS_BCAST, bytes).network_bytes <= bytes * others * 5 / 4);
+    cluster_close();
+}
+
 int main(int argc, char **argv)
 {
     bool thresholds = argc > 1 && !strcmp(argv[1], "thresholds");
@@ -321,6 +335,11 @@ int main(int argc, char **argv)
         }
     for (enum layout layout = 0; layout < LAYOUTS && scales; layout++)
         try_at_scale(layout);
+    if (scales) {
+        try_network(15, HALVES);
+        try_network(16, INTERLEAVED);
+        try_network(25, EVEN);
+    }
     printf("%ld collectives, %ld messages\n", trials, messages);
 
     model_close();

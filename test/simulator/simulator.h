@@ -100,6 +100,7 @@ int neighbour(int rank, int edge, bool incoming);
 struct counts {
     long messages, kernel_reductions;
     long most_messages, most_bytes; /* that any one rank has sent */
+    long network_bytes;             /* from one node to another */
 };
 
 /* Starts each rank's task, and runs until all are complete. */
