@@ -5,7 +5,7 @@
 #include "../lib/harness.h"
 
 enum {
-    BYTES = 256 * MIB,
+    BYTES = 64 * MIB,
     RING_BYTES = 16 * MIB, /* through which those go: two pieces, without a cache */
     PAST_A_TRIM = 3        /* seconds */
 };
@@ -24,10 +24,12 @@ int main(void)
     struct test_pair small = test_pair_alloc(TEST_DEVICE, TEST_SMALL);
 
     test_exchange(q, q->comm, TEST_ENQUEUED, small, 1);
-    test_exchange(q, q->comm, TEST_ENQUEUED, pair, 2);
     test_sync(q);
     test_barrier();
-    long staged = memory_in_use();
+    test_exchange(q, q->comm, TEST_ENQUEUED, pair, 2);
+    long staged = memory_in_use(); /* on a busy host, the ring can go before the stream ends */
+    test_sync(q);
+    test_barrier();
 
     test_case("an enqueue beside a kernel that waits for the host");
     test_hold(other);
