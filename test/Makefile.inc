@@ -31,6 +31,7 @@ harness_tests = \
 	test/errors/stall_names_its_cause \
 	test/errors/stream_error_aborts \
 	test/errors/stream_error_returns_once \
+	test/legacy/file_requests_finish_in_order \
 	test/legacy/files_take_device_memory \
 	test/legacy/legacy_sends_take_device_memory \
 	test/legacy/legacy_waits_for_stream \

@@ -68,8 +68,10 @@ int ms_call_file(struct ms_call *call)
     struct ms_parts parts = {.sends = {&part, writes}, .receives = {&part, !writes}};
     struct ms_staged *staged;
 
-    /* A read may stop at the end of the file, and not every MPI says where. */
-    int err = ms_staged_begin(call, comm, &parts, MS_STAGE_BOTH_WAYS, &staged);
+    /* A read may stop at the end of the file, and not every MPI says where. A request is ours on
+     * host memory too, so that a wait keeps all accesses in order: see request/staged.c. */
+    unsigned flags = MS_STAGE_BOTH_WAYS | (call->timing == MS_NONBLOCKING ? MS_STAGE_ALWAYS : 0);
+    int err = ms_staged_begin(call, comm, &parts, flags, &staged);
     if (err || !staged)
         return err ? err : call->forward(call);
     return call->timing == MS_SPLIT ? begin_split(call, file, staged)

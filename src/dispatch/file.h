@@ -3,12 +3,18 @@
 #define MS_DISPATCH_FILE_H
 
 #include "comm/comm.h"
+#include "device/memory.h"
 
 extern struct ms_map ms_files;
 
 static inline struct ms_file *ms_file_find(MPI_File handle)
 {
     return ms_map_get(&ms_files, MS_KEY(handle));
+}
+
+static inline bool ms_file_may_be_ours(MPI_File handle)
+{
+    return ms_file_find(handle) || ms_memory_has_devices();
 }
 
 /* comm may be NULL. */

@@ -164,13 +164,28 @@ static int start(struct ms_request *const *requests, size_t count)
     return err;
 }
 
+/* MPICH's collective accesses to a file move only while they are tested, and take each other's
+ * messages unless all ranks finish them in one order. So like its own wait for all, ours takes a
+ * file's requests in turn. */
+static bool awaits_turn(struct ms_request *const *requests, size_t index, enum ms_wait_mode mode)
+{
+    MPI_File file = requests[index]->staged->call.fh;
+
+    while (file && mode == MS_AWAITS_ALL && index--) {
+        const struct ms_staged *earlier = staged_of(requests[index]);
+        if (earlier && earlier->call.fh == file && !earlier->finished)
+            return true;
+    }
+    return false;
+}
+
 static int progress(struct ms_request *const *requests, size_t count, struct ms_round *round)
 {
     struct ms_copier copier = {0};
     int err = MPI_SUCCESS;
 
     for (size_t i = 0; i < count && !err; i++)
-        if (staged_of(requests[i]))
+        if (staged_of(requests[i]) && !awaits_turn(requests, i, round->mode))
             err = ms_staged_poll(requests[i]->staged, &copier);
     err = ms_must_have_memory(ms_copier_flush(&copier, err));
     for (size_t i = 0; i < count; i++)
