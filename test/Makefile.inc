@@ -81,6 +81,7 @@ harness_tests = \
 	test/rma/late_target_costs_no_memory \
 	test/rma/progress_thread_drives_mpi \
 	test/rma/small_accesses_wait_for_their_epoch \
+	test/rma/test_sees_completed_epoch \
 	test/rma/window_targets_stay_awake \
 	test/rma/windows_follow_the_stream \
 	test/rma/windows_of_every_flavor \

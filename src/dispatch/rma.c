@@ -8,6 +8,7 @@
 #include "rma/direct.h"
 #include "rma/forward.h"
 #include "rma/lazy.h"
+#include "util/runtime.h"
 #include "util/summary.h"
 
 static bool waits_for_stream(const struct ms_call *call, const struct ms_win *win)
@@ -77,6 +78,9 @@ static int call_mpi(const struct ms_call *call, struct ms_win *win)
         *(int *)call->flag.at = 0;
         return MPI_SUCCESS;
     }
+    /* MPICH answers before it makes progress, and our calls since the post may have made none. */
+    if (call->verb == MS_WIN_TEST)
+        ms_runtime_poke();
     return ms_forward_run(call, win);
 }
 
