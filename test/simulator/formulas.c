@@ -92,9 +92,9 @@ static int owners(const struct ms_choice *row)
 
 static int node_count(void)
 {
-    int nodes = 0;
+    int nodes = 1; /* rank 0's */
 
-    for (int rank = 0; rank < trial.ranks; rank++)
+    for (int rank = 1; rank < trial.ranks; rank++)
         nodes += node_of[rank] == rank;
     return nodes;
 }
