@@ -31,6 +31,8 @@ struct ms_kernel {
     bool reduces;
     void *replaces; /* in a capture, a node whose place it takes, or NULL */
     const struct ms_prequest_launch *prequests;
+    uint64_t capture; /* that of its place */
+    bool is_start;    /* it ends whether or not the peers make their calls */
 };
 
 /* Rows of bytes, each a pitch after the one before. */

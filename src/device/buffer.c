@@ -329,7 +329,9 @@ static int upload(struct ms_layout *layout, const struct ms_place *place)
                                       .bytes = rows.bytes,
                                       .flags = MS_MOVE_REPEATED,
                                       .unit = 16};
-    return ms_device_launch(place->device, place->queue, &launch, 1);
+    return place->device->ops->launch(
+        place->device, place->queue,
+        &(struct ms_kernel){&launch, .blocks = 1, .capture = place->capture});
 }
 
 static bool needs_upload(const struct ms_view *view)

@@ -64,7 +64,8 @@ static int launch_moves(struct ms_copier *copier, struct ms_launch *launch, void
     launch->is_far = copier->device->is_far;
     if (copier->stays)
         ms_resident_equip(copier, launch);
-    return ms_device_launch(copier->device, queue, launch, blocks);
+    return copier->device->ops->launch(copier->device, queue,
+                                       &(struct ms_kernel){launch, .blocks = blocks});
 }
 
 /* Moves in the launch itself spare the kernel a trip over the bus, and the relay. */

@@ -159,6 +159,34 @@ static const void *argument_of(const struct ms_kernel *kernel)
     return kernel->attempt ? (const void *)kernel->attempt : kernel->launch;
 }
 
+static void *last_node(struct ms_device *device, void *queue)
+{
+    struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
+    CUstreamCaptureStatus status;
+    const CUgraphNode *nodes = NULL;
+    size_t count = 0;
+    CUresult result = ms_cu.get_capture_info(queue, &status, NULL, NULL, &nodes, &count);
+
+    ms_cuda_leave(scope);
+    return !result && count == 1 ? nodes[0] : NULL;
+}
+
+static _Thread_local struct {
+    uint64_t capture;
+    void *node;
+} latest_start;
+
+/* A context passes the programmatic edges of all its graphs in the order in which their sources
+ * began. So a source that waits, or runs long, holds up the graphs of other streams, and the only
+ * kernels that are known to do neither are our starts. */
+static bool may_overlap(struct ms_device *device, void *queue, const struct ms_kernel *kernel)
+{
+    if (!kernel->capture)
+        return cuda(device)->overlaps;
+    return cuda(device)->overlaps && latest_start.capture == kernel->capture && latest_start.node &&
+           latest_start.node == last_node(device, queue);
+}
+
 static int launch(struct ms_device *device, void *queue, const struct ms_kernel *kernel)
 {
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
@@ -174,10 +202,22 @@ static int launch(struct ms_device *device, void *queue, const struct ms_kernel 
 
     CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                  .value.programmaticStreamSerializationAllowed = 1};
-    CUlaunchConfig config = {kernel->blocks,        1, 1, MS_THREADS, 1, 1, 0, queue, &overlap,
-                             cuda(device)->overlaps};
-    return leave(scope, ms_cu.cuLaunchKernelEx(&config, function, args, NULL),
-                 "launching a kernel on the stream");
+    CUlaunchConfig config = {kernel->blocks,
+                             1,
+                             1,
+                             MS_THREADS,
+                             1,
+                             1,
+                             0,
+                             queue,
+                             &overlap,
+                             may_overlap(device, queue, kernel)};
+    CUresult result = ms_cu.cuLaunchKernelEx(&config, function, args, NULL);
+    if (kernel->capture && kernel->is_start && !result) {
+        latest_start.capture = kernel->capture;
+        latest_start.node = last_node(device, queue);
+    }
+    return leave(scope, result, "launching a kernel on the stream");
 }
 
 static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *doorbell,
@@ -286,18 +326,6 @@ static int capture_info(struct ms_device *device, void *queue, uint64_t *id, CUg
 static int capture(struct ms_device *device, void *queue, uint64_t *id)
 {
     return capture_info(device, queue, id, NULL);
-}
-
-static void *last_node(struct ms_device *device, void *queue)
-{
-    struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
-    CUstreamCaptureStatus status;
-    const CUgraphNode *nodes = NULL;
-    size_t count = 0;
-    CUresult result = ms_cu.get_capture_info(queue, &status, NULL, NULL, &nodes, &count);
-
-    ms_cuda_leave(scope);
-    return !result && count == 1 ? nodes[0] : NULL;
 }
 
 static bool has_memory_nodes(CUgraph graph)

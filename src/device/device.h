@@ -124,12 +124,6 @@ void ms_device_put_slot(struct ms_device *device, struct ms_slot *slot);
 /* For a kernel that serves the slot, with work of about this many bytes. */
 struct ms_slot_view ms_slot_view(const struct ms_slot *slot, size_t bytes);
 
-static inline int ms_device_launch(struct ms_device *device, void *queue,
-                                   const struct ms_launch *launch, unsigned blocks)
-{
-    return device->ops->launch(device, queue, &(struct ms_kernel){launch, .blocks = blocks});
-}
-
 /* A private queue, for one thread's use until it is put back. */
 int ms_device_get_queue(struct ms_device *device, void **queue);
 void ms_device_put_queue(struct ms_device *device, void *queue);

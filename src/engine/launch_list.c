@@ -115,9 +115,13 @@ static int launch_kernel(struct ms_launch_list *launches, const struct ms_launch
                          unsigned blocks)
 {
     const struct ms_place *place = launches->place;
-    struct ms_kernel kernel = {launch, launches->attempt, blocks,
-                               launches->reduces && launch->slot.mailbox,
-                               .replaces = launches->replaces};
+    struct ms_kernel kernel = {.launch = launch,
+                               .attempt = launches->attempt,
+                               .blocks = blocks,
+                               .reduces = launches->reduces && launch->slot.mailbox,
+                               .replaces = launches->replaces,
+                               .capture = place->capture,
+                               .is_start = launches->is_start};
     int err = place->device->ops->launch(place->device, place->queue, &kernel);
 
     launches->rung = launches->rung || (!err && launch->doorbell.at);
@@ -255,6 +259,7 @@ int ms_launch_list_equip(struct ms_launch_list *launches, struct ms_gate *gate)
 {
     const struct ms_place *place = launches->place;
 
+    launches->is_start = gate->goal == MS_GOAL_UNDERWAY;
     gate->plan.packs_late = launches->attempt;
     int err = launches->attempt ? MPI_SUCCESS : pack(gate, launches);
     if (err)

@@ -20,6 +20,7 @@ struct ms_launch_list {
     unsigned launches, blocks, sharers;
     bool takes_turns; /* the GPU is time-sliced among processes */
     bool may_spin, spin, tail, reduces, vacuous;
+    bool is_start; /* its gate does not wait for the tasks to complete */
     bool rung;
 };
 

@@ -48,9 +48,12 @@ static int launch_on(struct ms_matched *const *sides, size_t count,
         launch->ends[launch->count] = (uint16_t)shares;
         launch->prequests[launch->count] = (uintptr_t)sides[launch->count]->on_device->at;
     }
-    return place->device->ops->launch(
-        place->device, place->queue,
-        &(struct ms_kernel){.prequests = launch, .blocks = MS_MIN(shares, most)});
+
+    const struct ms_kernel kernel = {.prequests = launch,
+                                     .blocks = MS_MIN(shares, most),
+                                     .capture = place->capture,
+                                     .is_start = launch->verb == MS_PREQUEST_START};
+    return place->device->ops->launch(place->device, place->queue, &kernel);
 }
 
 static void count_start(const struct ms_matched *matched)
