@@ -154,6 +154,11 @@ bool ms_copy_is_pageable(const struct ms_copy *copy)
     return is_pageable(&copy->to, &copy->from) || is_pageable(&copy->from, &copy->to);
 }
 
+bool ms_copy_is_always_inline(const struct ms_copy *copy)
+{
+    return !copy->from.device && copy->bytes <= ALWAYS_INLINE;
+}
+
 static size_t reduce_bytes(const struct ms_reduction *reduction)
 {
     return offsetof(struct ms_reduction, at) +

@@ -49,6 +49,9 @@ static inline bool ms_copy_fits_inline(const struct ms_copy *copy)
 /* Whether one end is host memory that the device cannot use as it is. */
 bool ms_copy_is_pageable(const struct ms_copy *copy);
 
+/* Whether it is so short that it rides in any batch, whatever host memory it comes from. */
+bool ms_copy_is_always_inline(const struct ms_copy *copy);
+
 /* Copies between two views of host memory. */
 void ms_copy_on_host(struct ms_view to, struct ms_view from, size_t bytes);
 

@@ -14,8 +14,14 @@ enum {
     MOST_SKIPPED = 63
 };
 
-/* One launch of one block has room for such copies. A kernel caches the words of a layout, whose
- * memory could be another's by its next batch. */
+/* A kernel caches the words of a layout, whose memory could be another's by its next batch. */
+static bool is_plain(const struct ms_copy *copy)
+{
+    return !copy->reduction && !copy->to.layout && !copy->from.layout &&
+           (ms_copy_is_always_inline(copy) || !ms_copy_is_pageable(copy));
+}
+
+/* One launch of one block has room for such copies. */
 static bool are_short(const struct ms_copier *copier, bool only_to_host)
 {
     bool are = copier->count - copier->first <= MS_LAUNCH_MOVES;
@@ -23,8 +29,7 @@ static bool are_short(const struct ms_copier *copier, bool only_to_host)
 
     for (const struct ms_copy *copy = copier->copies + copier->first;
          are && copy < copier->copies + copier->count; copy++) {
-        are = !copy->reduction && ms_copy_device(copy) == copier->device && !copy->to.layout &&
-              !copy->from.layout && !ms_copy_is_pageable(copy) &&
+        are = is_plain(copy) && ms_copy_device(copy) == copier->device &&
               !(only_to_host && copy->to.device);
         bytes += copy->bytes;
     }
