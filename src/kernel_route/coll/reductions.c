@@ -51,7 +51,7 @@ static void add_one_shot(struct ms_edge_writer *writer)
         (uint8_t)(scans(plan) ? self + (plan->verb == MS_SCAN) : writer->count);
     writer->failed = plan->blocks && plan->in_place && result > plan->blocks->bytes;
     writer->attempt->longest = (uint32_t)writer->load;
-    if (!scans(plan) && ms_edges_are_plain(writer, sizeof(uint32_t)))
+    if (!plan->blocks && !scans(plan) && ms_edges_are_plain(writer, sizeof(uint32_t)))
         writer->attempt->traits |= MS_IS_PLAIN;
     ms_edges_add_ends(writer);
     ms_edges_choose_one_shot(writer, MS_ATTEMPT_ONE_SHOT_REDUCTION);

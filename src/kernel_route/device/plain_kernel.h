@@ -94,13 +94,6 @@ MS_SHARED_CODE void ms_send_header(const struct ms_attempt *attempt, struct ms_d
 
 /* ---- In one shot. A thread has one vector of every edge. ---- */
 
-/* A constant, like most. */
-enum ms_shot_form {
-    MS_SHOT_MOVES,
-    MS_SHOT_REDUCES, /* all ranks get the same operand of ours */
-    MS_SHOT_SCATTERS /* each gets another */
-};
-
 struct ms_shot {
     struct ms_vector sent[MS_CHANNEL_RANKS];
     struct ms_device_inbox *inboxes[MS_CHANNEL_RANKS];
@@ -112,14 +105,14 @@ MS_SHARED_CODE bool ms_has_vector(const struct ms_attempt_part *part, uint32_t i
     return index * MS_VECTOR_BYTES < part->bytes;
 }
 
-MS_SHARED_CODE void ms_load_shot(const struct ms_attempt *attempt, uint32_t index, bool sends_alike,
+MS_SHARED_CODE void ms_load_shot(const struct ms_attempt *attempt, uint32_t index, bool reduces,
                                  unsigned most, struct ms_shot *shot)
 {
     MS_UNROLLED
     for (unsigned rank = 0; rank < most; rank++) {
         const struct ms_attempt_part *send = &attempt->parts[ms_send_of(rank)];
 
-        if (sends_alike && rank)
+        if (reduces && rank)
             shot->sent[rank] = shot->sent[0];
         else if (rank < 2 || rank < attempt->ranks)
             shot->sent[rank] = ms_load_plain(send, index);
@@ -128,12 +121,12 @@ MS_SHARED_CODE void ms_load_shot(const struct ms_attempt *attempt, uint32_t inde
 }
 
 MS_SHARED_CODE void ms_push_shot(const struct ms_attempt *attempt, uint64_t decision,
-                                 uint32_t index, bool sends_alike, unsigned most,
+                                 uint32_t index, bool reduces, unsigned most,
                                  const struct ms_shot *shot)
 {
     MS_UNROLLED
     for (unsigned rank = 0; rank < most; rank++) {
-        const struct ms_attempt_part *send = &attempt->parts[ms_send_of(sends_alike ? 0 : rank)];
+        const struct ms_attempt_part *send = &attempt->parts[ms_send_of(reduces ? 0 : rank)];
 
         if (!index && rank < attempt->ranks)
             ms_send_header(attempt, shot->inboxes[rank], decision, 0);
@@ -168,20 +161,15 @@ MS_SHARED_CODE bool ms_poll_shot(const struct ms_attempt *attempt, uint64_t deci
 }
 
 MS_SHARED_CODE bool ms_exchange_shot(const struct ms_attempt *attempt, uint64_t decision,
-                                     uint32_t index, enum ms_shot_form form, unsigned most,
+                                     uint32_t index, bool reduces, unsigned most,
                                      struct ms_shot *shot)
 {
-    const bool reduces = form != MS_SHOT_MOVES;
-    struct ms_vector own = shot->sent[0];
     unsigned polls = MS_PLAIN_POLLS;
 
-    ms_push_shot(attempt, decision, index, form == MS_SHOT_REDUCES, most, shot);
-    MS_UNROLLED
-    for (unsigned rank = 1; form == MS_SHOT_SCATTERS && rank < most; rank++)
-        own = rank == attempt->rank ? shot->sent[rank] : own;
+    ms_push_shot(attempt, decision, index, reduces, most, shot);
     MS_UNROLLED
     for (unsigned k = 0; k < most; k++) /* which stays where nothing has to come */
-        shot->read[k] = ms_cells_of(ms_cell_tag(decision), reduces ? own : shot->sent[k]);
+        shot->read[k] = ms_cells_of(ms_cell_tag(decision), shot->sent[k]);
     MS_ROLLED
     while (!ms_poll_shot(attempt, decision, index, reduces, most, shot) && --polls)
         ;
@@ -204,8 +192,7 @@ MS_SHARED_CODE void ms_store_shot(const struct ms_attempt *attempt, uint32_t ind
                        ms_combine(&attempt->collective, operands, most));
 }
 
-MS_SHARED_CODE bool ms_try_shot_as(const struct ms_attempt *attempt, enum ms_shot_form form,
-                                   unsigned most)
+MS_SHARED_CODE bool ms_try_one_shot(const struct ms_attempt *attempt, bool reduces, unsigned most)
 {
     const uint32_t longest = attempt->collective.longest;
     const uint32_t index = ms_block() * MS_BLOCK_THREADS + ms_thread();
@@ -221,15 +208,15 @@ MS_SHARED_CODE bool ms_try_shot_as(const struct ms_attempt *attempt, enum ms_sho
     ms_fetch_argument(attempt, 2 * most);
     ms_await_stream();
     if (takes_part) {
-        ms_load_shot(attempt, index, form == MS_SHOT_REDUCES, most, &shot);
+        ms_load_shot(attempt, index, reduces, most, &shot);
         decision = ms_enter_plainly(attempt, &entry);
-        is_ready = decision && ms_exchange_shot(attempt, decision, index, form, most, &shot);
+        is_ready = decision && ms_exchange_shot(attempt, decision, index, reduces, most, &shot);
     }
     if (ms_any(!is_ready))
         return false;
 
     if (takes_part)
-        ms_store_shot(attempt, index, form != MS_SHOT_MOVES, most, &shot);
+        ms_store_shot(attempt, index, reduces, most, &shot);
     if (ms_thread())
         return true;
     if (ms_blocks() > 1) {
@@ -240,13 +227,6 @@ MS_SHARED_CODE bool ms_try_shot_as(const struct ms_attempt *attempt, enum ms_sho
     if (!ms_block())
         ms_leave_plainly(attempt, &entry, decision);
     return true;
-}
-
-MS_SHARED_CODE bool ms_try_one_shot(const struct ms_attempt *attempt, bool reduces, unsigned most)
-{
-    if (MS_RARELY(reduces && ms_collective_has(attempt, MS_SCATTERS)))
-        return ms_try_shot_as(attempt, MS_SHOT_SCATTERS, most);
-    return ms_try_shot_as(attempt, reduces ? MS_SHOT_REDUCES : MS_SHOT_MOVES, most);
 }
 
 /* ---- Between mapped buffers. A thread of the first warp has each part. ---- */
