@@ -131,6 +131,7 @@ harness_tests += \
 	test/cuda/default_streams_are_apart \
 	test/cuda/first_message_disturbs_nothing \
 	test/cuda/full_gpu_communicates \
+	test/cuda/graphs_overlap_only_starts \
 	test/cuda/green_contexts_communicate \
 	test/cuda/kernels_are_not_awaited \
 	test/cuda/mappings_may_be_open \

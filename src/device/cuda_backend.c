@@ -176,9 +176,9 @@ static _Thread_local struct {
     void *node;
 } latest_start;
 
-/* A context passes the programmatic edges of all its graphs in the order in which their sources
- * began. So a source that waits, or runs long, holds up the graphs of other streams, and the only
- * kernels that are known to do neither are our starts. */
+/* The graphs of a context share what passes their programmatic edges. So while the source of one
+ * runs, even an earlier graph on another stream may stop at an edge of its own. The only kernels
+ * that are known not to wait for that graph are our starts. */
 static bool may_overlap(struct ms_device *device, void *queue, const struct ms_kernel *kernel)
 {
     if (!kernel->capture)

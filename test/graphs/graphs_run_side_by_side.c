@@ -1,6 +1,5 @@
 /* A graph that waits on one stream does not hold up one that was launched before it on another.
- * Rank 1 captures. Rank 0 makes legacy calls in the order of those launches, and is late. What
- * waits is a call of ours, and then a kernel of the program's. */
+ * Rank 1 captures. Rank 0 makes legacy calls in the order of those launches, and is late. */
 #include <unistd.h>
 
 #include "../lib/harness.h"
@@ -45,39 +44,6 @@ static void replay(struct test_queue *q, int bytes, int late_launch)
         test_exec_destroy(exec);
 }
 
-static void exchange_nonblocking(struct test_queue *q)
-{
-    MPI_Request requests[2];
-
-    test_fill(q, pair.out, TEST_SMALL, test_rank);
-    OK(MPIX_Irecv_enqueue(pair.in, TEST_SMALL, MPI_BYTE, test_peer, 0, q->comm, &requests[0]));
-    OK(MPIX_Isend_enqueue(pair.out, TEST_SMALL, MPI_BYTE, test_peer, 0, q->comm, &requests[1]));
-    OK(MPIX_Waitall_enqueue(2, requests, MPI_STATUSES_IGNORE));
-    EXPECT(q, pair.in, TEST_SMALL, test_peer);
-}
-
-static void replay_beside_held_graph(struct test_queue *first, struct test_queue *second)
-{
-    test_capture_begin(first);
-    exchange_nonblocking(first);
-    struct test_exec *earlier = test_instantiate(test_capture_end(first));
-
-    test_capture_begin(second);
-    test_hold(second);
-    OK(MPIX_Barrier_enqueue(second->comm));
-    struct test_exec *held = test_instantiate(test_capture_end(second));
-
-    if (!test_rank)
-        test_linger();
-    test_replay(first, earlier, LAUNCHES);
-    test_replay(second, held, 1);
-    test_sync(first);
-    test_release();
-    test_sync(second);
-    test_exec_destroy(held);
-    test_exec_destroy(earlier);
-}
-
 int main(void)
 {
     test_init();
@@ -95,8 +61,6 @@ int main(void)
             test_exchange(second, second->comm, TEST_ENQUEUED, pair, 1);
         test_sync(second);
     }
-    test_case("beside a kernel that waits");
-    replay_beside_held_graph(first, second);
     test_pair_free(pair);
     test_queue_destroy(second);
     test_queue_destroy(first);
