@@ -32,6 +32,7 @@ harness_tests = \
 	test/errors/stream_error_aborts \
 	test/errors/stream_error_returns_once \
 	test/legacy/file_requests_finish_in_order \
+	test/legacy/files_are_left_to_the_program \
 	test/legacy/files_take_device_memory \
 	test/legacy/legacy_sends_take_device_memory \
 	test/legacy/legacy_waits_for_stream \

@@ -13,6 +13,7 @@ struct ms_file {
 };
 
 struct ms_map ms_files;
+_Thread_local bool ms_file_was_accessed;
 
 int ms_file_attach(MPI_File handle, struct ms_comm *comm, struct ms_file **out)
 {
@@ -68,6 +69,7 @@ int ms_call_file(struct ms_call *call)
     struct ms_parts parts = {.sends = {&part, writes}, .receives = {&part, !writes}};
     struct ms_staged *staged;
 
+    ms_file_was_accessed = true;
     /* A read may stop at the end of the file, and not every MPI says where. A request is ours on
      * host memory too, so that a wait keeps all accesses in order: see request/staged.c. */
     unsigned flags = MS_STAGE_BOTH_WAYS | (call->timing == MS_NONBLOCKING ? MS_STAGE_ALWAYS : 0);

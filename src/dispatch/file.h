@@ -7,6 +7,9 @@
 
 extern struct ms_map ms_files;
 
+/* By this thread, through the library. One of our own may have, in a callback of the program's. */
+extern _Thread_local bool ms_file_was_accessed;
+
 static inline struct ms_file *ms_file_find(MPI_File handle)
 {
     return ms_map_get(&ms_files, MS_KEY(handle));

@@ -19,6 +19,7 @@
 #include "interpose/barriers.h"
 #include "interpose/bindings.h"
 #include "interpose/object.h"
+#include "interpose/ompio.h"
 #include "util/export.h"
 #include "util/log.h"
 
@@ -290,7 +291,9 @@ static uintptr_t import_below(const char *name, const void *entry, const void *a
     (void)entry;
     if (!wrapper && symbols->is_mpi)
         wrapper = find(name);
-    return wrapper ? wrapper->bare : 0;
+    if (wrapper)
+        return wrapper->bare;
+    return symbols->is_mpi ? ms_ompio_replacement(name) : 0;
 }
 
 static struct policy policy_for(const struct ms_object *object, const struct symbols *symbols)
