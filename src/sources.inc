@@ -209,8 +209,8 @@ libmpistream_la_SOURCES = \
 	src/interpose/network.h \
 	src/interpose/object.c \
 	src/interpose/object.h \
-	src/interpose/ompio.c \
-	src/interpose/ompio.h \
+	src/interpose/opal_progress.c \
+	src/interpose/opal_progress.h \
 	src/interpose/redirect.c \
 	src/interpose/redirect.h \
 	src/kernel_route/channel/channel.c \

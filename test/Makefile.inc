@@ -32,11 +32,11 @@ harness_tests = \
 	test/errors/stream_error_aborts \
 	test/errors/stream_error_returns_once \
 	test/legacy/file_requests_finish_in_order \
-	test/legacy/files_are_left_to_the_program \
 	test/legacy/files_take_device_memory \
 	test/legacy/legacy_sends_take_device_memory \
 	test/legacy/legacy_waits_for_stream \
 	test/legacy/local_calls_stay_on_device \
+	test/legacy/mpi_bears_our_threads \
 	test/memory/cpu_stream_fits_limits \
 	test/memory/datatypes_span_memories \
 	test/memory/ended_lives_are_unmapped \

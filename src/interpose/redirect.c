@@ -19,7 +19,7 @@
 #include "interpose/barriers.h"
 #include "interpose/bindings.h"
 #include "interpose/object.h"
-#include "interpose/ompio.h"
+#include "interpose/opal_progress.h"
 #include "util/export.h"
 #include "util/log.h"
 
@@ -291,9 +291,7 @@ static uintptr_t import_below(const char *name, const void *entry, const void *a
     (void)entry;
     if (!wrapper && symbols->is_mpi)
         wrapper = find(name);
-    if (wrapper)
-        return wrapper->bare;
-    return symbols->is_mpi ? ms_ompio_replacement(name) : 0;
+    return wrapper ? wrapper->bare : 0;
 }
 
 static struct policy policy_for(const struct ms_object *object, const struct symbols *symbols)
@@ -328,6 +326,8 @@ static void redirect_object(const struct ms_object *object)
 
     int code = rebind(object, &symbols);
     code = code ? code : redefine(object, &symbols);
+    if (!code && symbols.is_mpi)
+        code = ms_opal_progress_redirect(object);
     if (code)
         give_up(object, strerror(code));
 }

@@ -6,7 +6,7 @@
 #include "util/runtime.h"
 
 /* Open MPI 5.0 loses partitions if it makes progress between the start of a send and its last
- * MPI_Pready, as our threads would have it do. So it gets both at once, while they keep out of it.
+ * MPI_Pready, as our waits would have it do. So it gets both at once.
  * Its MPI_Parrived can be true too early, so there a partition arrives with the whole. */
 static inline bool ms_partitions_are_frail(void)
 {
