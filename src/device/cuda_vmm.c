@@ -42,16 +42,30 @@ static bool find(struct ms_device *device, const void *at, struct ms_vmm_piece *
            (uintptr_t)at - (uintptr_t)piece->base < piece->size;
 }
 
-static int share(struct ms_device *device, const struct ms_vmm_piece *piece, int *fd)
+static int retain(struct ms_device *device, const struct ms_vmm_piece *piece, ms_vmm_handle *handle)
 {
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, true);
-    CUmemGenericAllocationHandle handle;
-    CUresult result = ms_cu.cuMemRetainAllocationHandle(&handle, piece->base);
+    CUmemGenericAllocationHandle retained = 0;
+    CUresult result = ms_cu.cuMemRetainAllocationHandle(&retained, piece->base);
 
-    if (!result) {
-        result = ms_cu.cuMemExportToShareableHandle(fd, handle, as_descriptor, 0);
-        ms_cu.cuMemRelease(handle);
-    }
+    *handle = retained;
+    ms_cuda_leave(scope);
+    return ms_cuda_result(result, "getting the handle of VMM memory");
+}
+
+static void release(struct ms_device *device, ms_vmm_handle handle)
+{
+    struct ms_cuda_scope scope = ms_cuda_enter(device->context, true);
+
+    ms_cu.cuMemRelease(handle);
+    ms_cuda_leave(scope);
+}
+
+static int share(struct ms_device *device, ms_vmm_handle handle, int *fd)
+{
+    struct ms_cuda_scope scope = ms_cuda_enter(device->context, true);
+    CUresult result = ms_cu.cuMemExportToShareableHandle(fd, handle, as_descriptor, 0);
+
     ms_cuda_leave(scope);
     return ms_cuda_result(result, "exporting VMM memory");
 }
@@ -117,6 +131,8 @@ static void unmap(struct ms_device *device, void *base, size_t mapped, size_t re
 
 const struct ms_vmm_ops ms_cuda_vmm = {
     .find = find,
+    .retain = retain,
+    .release = release,
     .share = share,
     .reserve = reserve,
     .map = map,

@@ -3,8 +3,6 @@
 
 #include "device/vmm.h"
 
-#include <unistd.h>
-
 #include "device/device.h"
 #include "util/error.h"
 #include "util/memory.h"
@@ -61,14 +59,23 @@ const struct ms_vmm_piece *ms_vmm_piece_at(const struct ms_vmm_pieces *pieces, c
     return pieces->count && piece->base == base ? piece : NULL;
 }
 
-/* The back end exports whatever is at the address, so the look comes afterwards. */
-int ms_vmm_share(struct ms_device *device, const struct ms_vmm_piece *piece, int *fd)
+ms_vmm_handle *ms_vmm_retain(struct ms_device *device, const struct ms_vmm_pieces *pieces)
 {
-    struct ms_vmm_piece now;
+    ms_vmm_handle *handles = ms_calloc(pieces->count, sizeof *handles);
 
-    int err = device->ops->vmm->share(device, piece, fd);
-    if (err || (device->ops->vmm->find(device, piece->base, &now) && now.id == piece->id))
-        return err;
-    close(*fd);
-    return ms_fail(MPI_ERR_BUFFER, "the memory at %p has been unmapped", (void *)piece->base);
+    for (size_t i = 0; handles && i < pieces->count; i++) {
+        if (!device->ops->vmm->retain(device, &pieces->items[i], &handles[i]))
+            continue;
+        ms_error_forget();
+        ms_vmm_release(device, handles, i);
+        return NULL;
+    }
+    return handles;
+}
+
+void ms_vmm_release(struct ms_device *device, ms_vmm_handle *handles, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        device->ops->vmm->release(device, handles[i]);
+    free(handles);
 }

@@ -11,6 +11,9 @@ struct ms_vmm_piece {
     size_t size;
 };
 
+/* Keeps a piece allocated, whether or not it is mapped. */
+typedef uint64_t ms_vmm_handle;
+
 /* Adjacent pieces, in order. A zeroed list is empty. */
 struct ms_vmm_pieces {
     uint64_t id; /* of the range that they make */
@@ -22,8 +25,13 @@ struct ms_vmm_pieces {
 struct ms_vmm_ops {
     /* False unless the address is in a piece that is on this GPU and was made for export. */
     bool (*find)(struct ms_device *device, const void *at, struct ms_vmm_piece *piece);
-    /* The descriptor keeps the piece allocated. */
-    int (*share)(struct ms_device *device, const struct ms_vmm_piece *piece, int *fd);
+    /* Only in a call of the program's on that memory: CUDA crashes if the piece is unmapped
+     * meanwhile. The handle may then be used and released on any thread. */
+    int (*retain)(struct ms_device *device, const struct ms_vmm_piece *piece,
+                  ms_vmm_handle *handle);
+    void (*release)(struct ms_device *device, ms_vmm_handle handle);
+    /* The descriptor keeps the piece allocated too. */
+    int (*share)(struct ms_device *device, ms_vmm_handle handle, int *fd);
 
     int (*reserve)(struct ms_device *device, size_t bytes, void **base);
     /* Maps a whole piece at reserved addresses, for this device. Leaves the descriptor open. */
@@ -43,7 +51,8 @@ struct ms_vmm_pieces ms_vmm_list_pieces(struct ms_device *device, const char *ba
 /* The piece that begins at an address, or NULL. */
 const struct ms_vmm_piece *ms_vmm_piece_at(const struct ms_vmm_pieces *pieces, const char *base);
 
-/* Fails if the program has replaced the piece. */
-int ms_vmm_share(struct ms_device *device, const struct ms_vmm_piece *piece, int *fd);
+/* A handle for each piece, or NULL. The second releases so many, and frees the array. */
+ms_vmm_handle *ms_vmm_retain(struct ms_device *device, const struct ms_vmm_pieces *pieces);
+void ms_vmm_release(struct ms_device *device, ms_vmm_handle *handles, size_t count);
 
 #endif

@@ -158,6 +158,7 @@ static void patrol(struct ms_job *job)
         ms_sweep_look_at_staging();
     }
     ms_engine.hooks->patrol();
+    ms_export_release_revoked();
     ms_ipc_close_revoked_vmm();
     if (ms_engine.captured) /* a program that only launches graphs makes no more calls */
         ms_reach_explore(false);

@@ -3,6 +3,7 @@
 
 #include "transport/export.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -28,7 +29,9 @@ enum {
 struct ms_exported {
     struct ms_rkey rkey;         /* with no id if the entry is free */
     size_t charge;               /* what counts toward the limit; 0 if it is beyond that */
-    struct ms_vmm_pieces pieces; /* of VMM memory. Its charge is less those that others have too */
+    struct ms_vmm_pieces pieces; /* of VMM memory, with no id once they are lost. Its charge is less
+                                    those that others have too */
+    ms_vmm_handle *handles;      /* of those, or NULL. They count as one of its mappings */
     unsigned holders;
     bool was_used; /* since the last look at idle_since */
     uint64_t idle_since;
@@ -37,7 +40,7 @@ struct ms_exported {
 
 atomic_bool ms_export_may_have_ended;
 
-/* The lock guards all of these. Nothing that asks a device is done with it. */
+/* The lock guards all of these. Nothing that may take long is done with it. */
 static struct ms_lock lock = {.rank = MS_LOCK_TABLE};
 static struct ms_exported table[MS_EXPORTS];
 static struct ms_map by_key;
@@ -199,37 +202,73 @@ static bool do_neighbours_lag(void)
 
 /* ---- The pieces of VMM memory ---- */
 
+/* Held while a handle is exported, and while any are released. It comes before the lock. */
+static pthread_mutex_t handles_in_use = PTHREAD_MUTEX_INITIALIZER;
+
 /* Runs on the fd server's thread, wherever the program is. */
 static int open_piece(const struct ms_piece_name *name, uint64_t *bytes)
 {
     const struct ms_exported *entry = &table[(name->number - 1) % MS_EXPORTS];
-    struct ms_vmm_piece piece = {0};
-    int fd;
+    ms_vmm_handle handle = 0;
+    int fd = -1;
 
+    *bytes = 0;
+    pthread_mutex_lock(&handles_in_use);
     ms_lock(&lock);
     struct ms_device *device = device_of(&entry->rkey);
-    const struct ms_vmm_piece *found = ms_vmm_piece_at(&entry->pieces, (char *)name->base);
-    if (found && entry->rkey.id == name->id)
-        piece = *found;
+    const struct ms_vmm_piece *piece = ms_vmm_piece_at(&entry->pieces, (char *)name->base);
+    if (piece && entry->handles && entry->rkey.id == name->id) {
+        handle = entry->handles[piece - entry->pieces.items];
+        *bytes = piece->size;
+    }
     ms_unlock(&lock);
 
-    *bytes = piece.size;
-    if (piece.size && !ms_vmm_share(device, &piece, &fd))
-        return fd;
+    int err = *bytes ? device->ops->vmm->share(device, handle, &fd) : MPI_SUCCESS;
+    pthread_mutex_unlock(&handles_in_use);
     ms_error_forget();
-    return -1;
+    return err ? -1 : fd;
 }
 
-/* Gives the old pieces back in place of the new. Neighbours may keep those mapped, as they may
- * whatever is declared, so the export no longer counts toward the limit. */
-static void replace_pieces(struct ms_exported *entry, struct ms_vmm_pieces *pieces)
+/* In the program's call. */
+static bool retain_pieces(struct ms_exported *entry)
 {
-    struct ms_vmm_pieces old = entry->pieces;
+    if (!entry->handles &&
+        (entry->handles = ms_vmm_retain(device_of(&entry->rkey), &entry->pieces)))
+        control_of(entry)->mappings++;
+    return entry->handles;
+}
 
+/* Called with the lock, which it drops meanwhile. */
+static void release_pieces(struct ms_exported *entry)
+{
+    ms_vmm_handle *handles = entry->handles;
+
+    entry->handles = NULL;
+    ms_unlock(&lock);
+    ms_vmm_release(device_of(&entry->rkey), handles, entry->pieces.count);
+    ms_lock(&lock);
+    control_of(entry)->mappings--;
+    drop_if_unmapped(entry);
+}
+
+void ms_export_release_revoked(void)
+{
+    pthread_mutex_lock(&handles_in_use);
+    ms_lock(&lock);
+    for (struct ms_exported *entry = table; entry < table + ever_used; entry++)
+        if (entry->handles && (control_of(entry)->is_revoked || !entry->pieces.id))
+            release_pieces(entry);
+    ms_unlock(&lock);
+    pthread_mutex_unlock(&handles_in_use);
+}
+
+/* A graph keeps its rkey, so that has to stay, but nobody may map it again. Neighbours may keep the
+ * old pieces for a while, as they may whatever is declared, so those no longer count. */
+static void lose_pieces(struct ms_exported *entry)
+{
     refund(entry);
     entry->charge = 0;
-    entry->pieces = *pieces;
-    *pieces = old;
+    entry->pieces.id = 0;
     control_of(entry)->version++;
 }
 
@@ -237,19 +276,14 @@ static void replace_pieces(struct ms_exported *entry, struct ms_vmm_pieces *piec
 static void check_pieces(struct ms_exported *entry)
 {
     struct ms_rkey rkey = entry->rkey;
-    struct ms_vmm_pieces now = {0};
-    uint64_t known = entry->pieces.id;
 
     ms_unlock(&lock);
-    bool has_changed = current_id(&rkey) != known;
-    if (has_changed)
-        now = ms_vmm_list_pieces(device_of(&rkey), (char *)(uintptr_t)rkey.base, rkey.size);
+    bool has_changed = current_id(&rkey) != rkey.id;
     ms_lock(&lock);
     if (has_changed && entry->rkey.id == rkey.id && !entry->holders)
         revoke_export(entry);
-    else if (has_changed && entry->rkey.id == rkey.id && now.id != known)
-        replace_pieces(entry, &now);
-    free(now.items);
+    else if (has_changed && entry->rkey.id == rkey.id && entry->pieces.id)
+        lose_pieces(entry);
     drop_if_unmapped(entry);
 }
 
@@ -412,9 +446,11 @@ static bool use(struct ms_exported *entry, const struct ms_memory *memory)
 {
     struct ms_export_control *control = control_of(entry);
 
-    if (memory->is_vmm && entry->pieces.id != memory->id) /* it has moved on to others */
+    if (memory->is_vmm && !entry->pieces.id)
         return false;
     if (!entry->charge && !entry->holders && !admit(entry, memory))
+        return false;
+    if (memory->is_vmm && !retain_pieces(entry))
         return false;
     if (control->is_revoked) {
         control->is_revoked = false;
@@ -504,12 +540,17 @@ struct ms_exports_over_limit ms_exports_over_limit(void)
 
 void ms_export_forget_all(void)
 {
-    ms_lock(&lock); /* against the fd server, which stays */
-    for (struct ms_exported *entry = table; entry < table + ever_used; entry++)
+    pthread_mutex_lock(&handles_in_use); /* against the fd server, which stays */
+    ms_lock(&lock);
+    for (struct ms_exported *entry = table; entry < table + ever_used; entry++) {
+        if (entry->handles)
+            ms_vmm_release(device_of(&entry->rkey), entry->handles, entry->pieces.count);
         free(entry->pieces.items);
+    }
     memset(table, 0, ever_used * sizeof *table);
     ms_map_clear(&by_key, NULL);
     ms_vmm_forget_charges();
     ever_used = charged = 0;
     ms_unlock(&lock);
+    pthread_mutex_unlock(&handles_in_use);
 }

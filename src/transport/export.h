@@ -6,8 +6,8 @@
  * whose life the program has declared is exported beyond the limit, until that life ends;
  * but not while the neighbours keep an earlier one that has been freed.
  *
- * Of VMM memory, the pieces that a buffer touches are exported as if they were one allocation. A
- * neighbour that maps them asks the fd server for each, so an export holds no descriptor. */
+ * Of VMM memory, the pieces that a buffer touches are exported as if they were one allocation. The
+ * export holds their handles, and a neighbour that maps them asks the fd server for each. */
 #ifndef MS_TRANSPORT_EXPORT_H
 #define MS_TRANSPORT_EXPORT_H
 
@@ -22,7 +22,7 @@ enum {
 struct ms_export_control {
     _Atomic uint64_t id; /* of the rkeys that may be mapped, or 0 */
     atomic_uint mappings;
-    atomic_uint version; /* counts the times that other pieces have come under a declared export */
+    atomic_uint version;    /* goes up when a declared export loses its pieces */
     atomic_bool is_revoked; /* mappings are to be closed as soon as they are not in use */
     atomic_bool has_failed; /* a neighbour could not map it, so it is withheld for a while */
 };
@@ -49,9 +49,10 @@ struct ms_exports_over_limit ms_exports_over_limit(void);
 /* Set at each such end, and at that of a graph. Whoever waits for the neighbours clears it. */
 extern atomic_bool ms_export_may_have_ended;
 
-/* For the watchdog: revokes VMM memory that the program has unmapped. An export whose life is
- * declared moves on to the pieces that have taken its place, since a graph keeps its rkey. */
+/* For the watchdog: revokes VMM memory that the program has unmapped. The second lets go of
+ * the pieces of what is revoked. */
 void ms_export_check_pieces(void);
+void ms_export_release_revoked(void);
 
 /* At the end, when the inbox goes. */
 void ms_export_forget_all(void);

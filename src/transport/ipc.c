@@ -129,7 +129,9 @@ static void note_failure(struct ms_endpoint *owner, const struct ms_rkey *rkey, 
         return;
     if (rkey->is_vmm)
         ms_fallback_note(MS_FALLBACK_NO_VMM, rkey->size,
-                         "%s; raise ulimit -n, or use cudaMalloc memory", cause);
+                         "%s; raise ulimit -n, capture a graph again after its memory was "
+                         "unmapped, or use cudaMalloc memory",
+                         cause);
     else if (!has_mappings_of(owner))
         owner->unmappable = true;
 }

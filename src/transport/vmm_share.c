@@ -15,14 +15,19 @@
 static int prepare_to_serve(struct ms_device *device, const struct ms_vmm_pieces *pieces,
                             ms_open_piece_fn *open_piece)
 {
+    const struct ms_vmm_ops *vmm = device->ops->vmm;
+    ms_vmm_handle handle;
     int fd;
 
     if (ms_endpoints_span_networks || !ms_fd_server_start(open_piece))
         return ms_fail(MPI_ERR_OTHER, "no socket can pass descriptors to every neighbour, which "
                                       "takes one network namespace and a user other than nobody");
-    int err = ms_vmm_share(device, pieces->items, &fd);
-    if (!err)
+    int err = vmm->retain(device, pieces->items, &handle);
+    if (err)
+        return err;
+    if (!(err = vmm->share(device, handle, &fd)))
         close(fd);
+    vmm->release(device, handle);
     return err;
 }
 

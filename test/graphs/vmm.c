@@ -100,7 +100,24 @@ static bool find(struct ms_device *device, const void *at, struct ms_vmm_piece *
     return piece->size;
 }
 
-static int share(struct ms_device *device, const struct ms_vmm_piece *piece, int *fd)
+/* On any other thread, CUDA's could meet the program's cuMemUnmap. */
+static int retain(struct ms_device *device, const struct ms_vmm_piece *piece, ms_vmm_handle *handle)
+{
+    (void)device;
+    if (gettid() != getpid())
+        abort();
+    *handle = (ms_vmm_handle)look_up(piece->base).offset;
+    imported++;
+    return MPI_SUCCESS;
+}
+
+static void release(struct ms_device *device, ms_vmm_handle handle)
+{
+    (void)device, (void)handle;
+    imported--;
+}
+
+static int share(struct ms_device *device, ms_vmm_handle handle, int *fd)
 {
     char path[32];
 
@@ -108,7 +125,7 @@ static int share(struct ms_device *device, const struct ms_vmm_piece *piece, int
     snprintf(path, sizeof path, "/proc/self/fd/%d", file.fd);
     if ((*fd = open(path, O_RDWR | O_CLOEXEC)) < 0)
         return ms_fail(MPI_ERR_OTHER, "cannot export a piece");
-    lseek(*fd, look_up(piece->base).offset, SEEK_SET);
+    lseek(*fd, (off_t)handle, SEEK_SET);
     return MPI_SUCCESS;
 }
 
@@ -137,6 +154,8 @@ static void unmap(struct ms_device *device, void *base, size_t mapped, size_t re
 
 const struct ms_vmm_ops mock_vmm = {
     .find = find,
+    .retain = retain,
+    .release = release,
     .share = share,
     .reserve = reserve,
     .map = map,

@@ -120,7 +120,8 @@ long test_guarded_mappings(long bytes);
 char *test_vmm_reserve(size_t bytes);
 void test_vmm_map(char *at, size_t bytes, const char *same_as);
 void test_vmm_unmap(char *at, size_t bytes);
-/* The bytes of peers' pieces that this process has mapped. Always 0 on a GPU. */
+/* The bytes of peers' pieces that this process has mapped, plus the handles that the library holds
+ * of its own. Always 0 on a GPU. */
 long test_vmm_imported(void);
 
 /* Message lengths on both sides of the limit up to which a message travels inline. */

@@ -18,6 +18,8 @@ enum mode {
 enum {
     LIMIT = 8,
     MANY = 100,
+    RACES = 60,   /* between a peer that maps a piece for later, and its unmapping */
+    REMAP_AT = 6, /* of a graph's launches */
     SPARE_FILES = 20,
     ODD = 4100 /* into a piece */
 };
@@ -98,7 +100,7 @@ static void starts_follow_remaps(void)
 
     OK(MPI_Recv_init(pair.in, pair.bytes, MPI_BYTE, test_peer, 0, q->comm, &requests[0]));
     OK(MPI_Send_init(pair.out, pair.bytes, MPI_BYTE, test_peer, 0, q->comm, &requests[1]));
-    for (int round = 0; round < 3; round++) {
+    for (int round = 0; round < (test_on_cuda ? RACES : 3); round++) {
         test_case("persistent requests, round %d", round);
         fill(pair);
         OK(MPI_Startall(2, requests));
@@ -111,7 +113,7 @@ static void starts_follow_remaps(void)
     unmap_pair(pair);
 }
 
-/* The library has to have seen the new pieces, which it looks for every 0.1 s. */
+/* The library has to have seen the new pieces, which it looks for every 0.1 s. It stages those. */
 static void graph_follows_remap(bool broadcasts)
 {
     struct test_pair pair = make_pair();
@@ -129,9 +131,9 @@ static void graph_follows_remap(bool broadcasts)
         OK(MPIX_Sendrecv_enqueue(pair.out, pair.bytes, MPI_BYTE, test_peer, 0, pair.in, pair.bytes,
                                  MPI_BYTE, test_peer, 0, q->comm, MPI_STATUS_IGNORE));
     struct test_exec *exec = test_instantiate(test_capture_end(q));
-    for (int launch = 0; launch < 8; launch++) {
+    for (int launch = 0; launch < REMAP_AT + 2; launch++) {
         test_case("a graph, launch %d", launch);
-        if (launch == 6) {
+        if (launch == REMAP_AT) {
             remap_middle(pair, 0);
             usleep(600000);
         }
@@ -374,7 +376,7 @@ static void check_summary(enum mode mode)
     check_mapped("MPI_Put");
     check_mapped("MPIX_Isend_enqueue");
     check_mapped("MPIX_Allreduce_enqueue");
-    check_mapped("MPIX_Sendrecv_enqueue");
+    CHECK_EQ(summary_count("MPIX_Sendrecv_enqueue", SUMMARY_MAPPED), (long)REMAP_AT * 6 * unit);
     if (test_on_cuda) /* where the kernel route needs MPS */
         return;
     CHECK(summary_count("MPIX_Sendrecv_enqueue", SUMMARY_BY_KERNELS) > 0);
