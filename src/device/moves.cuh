@@ -134,34 +134,71 @@ static __device__ __forceinline__ unsigned contiguous_warps(const ms_move &move,
     return (unsigned)min(((move.bytes - 1) >> tile) + 1, (uint64_t)warps);
 }
 
+static __device__ __forceinline__ unsigned warps_for(const ms_move &move, unsigned count,
+                                                     unsigned warps)
+{
+    return __builtin_expect(move.dst_layout | move.src_layout, false)
+               ? strided_warps(move, count, warps)
+               : contiguous_warps(move, warps);
+}
+
+/* The sum of the terms of the lanes before this one, which is among the first so many. */
+static __device__ __forceinline__ unsigned sum_before(unsigned term, unsigned lanes)
+{
+    unsigned sum = term;
+
+#pragma unroll 1
+    for (unsigned reach = 1; reach < min(lanes, (unsigned)WARP); reach *= 2) {
+        const unsigned earlier = __shfl_up_sync(~0U, sum, reach);
+        sum += threadIdx.x % WARP >= reach ? earlier : 0;
+    }
+    return sum - term;
+}
+
+/* The warp is number first of those that the move, which is one of count, needs. */
+template <bool Reduces>
+static __device__ __forceinline__ void run_move(const ms_move &move, unsigned count,
+                                                const char *batch, unsigned first, unsigned share,
+                                                unsigned shares)
+{
+    const char *src = (move.flags & MS_MOVE_INLINE ? batch : nullptr) + move.src;
+
+    if (Reduces && move.flags & MS_MOVE_REDUCE)
+        run_reduction<DEPTH>((const ms_reduction *)(batch + move.src),
+                             share * MS_THREADS + threadIdx.x, shares * MS_THREADS);
+    else if (__builtin_expect(move.dst_layout | move.src_layout, false))
+        copy_strided(move, src, 0, first * WARP + threadIdx.x % WARP,
+                     strided_warps(move, count, shares * WARPS) * WARP);
+    else
+        copy_move(move, src, first, shares * WARPS);
+}
+
 /* Does one block's share of the moves. Each move starts at the warp after the last that the one
- * before it needs, so that their latencies overlap. */
+ * before it needs, so that their latencies overlap. A lane looks at each, to find the warp's own.
+ */
 template <bool Reduces>
 static __device__ __forceinline__ void run_moves(const ms_move *moves, unsigned count,
                                                  const char *batch, unsigned share, unsigned shares)
 {
-    const unsigned step = shares * WARPS;
-    unsigned first = share * WARPS + threadIdx.x / WARP;
+    const unsigned warps = shares * WARPS;
+    unsigned warp =
+        share * WARPS + threadIdx.x / WARP; /* counted from where the next move starts */
 
 #pragma unroll 1
-    for (unsigned m = 0; m < count; m++) {
-        const ms_move &move = moves[m];
+    for (unsigned seen = 0; seen < count; seen += WARP) {
+        const bool has_move = seen + threadIdx.x % WARP < count;
+        const ms_move &move = moves[has_move ? seen + threadIdx.x % WARP : seen];
+        const bool reduces = Reduces && move.flags & MS_MOVE_REDUCE;
+        const unsigned used = reduces ? 0 : warps_for(move, count, warps);
+        const unsigned first =
+            count > 1 ? (warp + WARP * warps - sum_before(used, count - seen)) % warps : warp;
 
-        if (Reduces && move.flags & MS_MOVE_REDUCE) {
-            run_reduction<DEPTH>((const ms_reduction *)(batch + move.src),
-                                 share * MS_THREADS + threadIdx.x, shares * MS_THREADS);
-            continue;
-        }
-
-        const char *src = (move.flags & MS_MOVE_INLINE ? batch : nullptr) + move.src;
-        const bool has_layout = move.dst_layout | move.src_layout;
-        const unsigned used =
-            has_layout ? strided_warps(move, count, step) : contiguous_warps(move, step);
-        if (first < used && __builtin_expect(has_layout, false))
-            copy_strided(move, src, 0, first * WARP + threadIdx.x % WARP, used * WARP);
-        else if (first < used)
-            copy_move(move, src, first, step);
-        first = first >= used ? first - used : first + step - used;
+        warp = __shfl_sync(~0U, first + warps - used, WARP - 1);
+#pragma unroll 1
+        for (unsigned own = __ballot_sync(~0U, has_move && (reduces || first < used)); own;
+             own &= own - 1)
+            run_move<Reduces>(moves[seen + __ffs(own) - 1], count, batch,
+                              __shfl_sync(~0U, first, __ffs(own) - 1), share, shares);
     }
 }
 
