@@ -11,10 +11,9 @@
 #include "util/thread.h"
 
 typedef int progress_fn(void);
+typedef int registry_fn(progress_fn *progress);
 
-__attribute__((weak)) int opal_progress_register(progress_fn *progress);
-__attribute__((weak)) int opal_progress_unregister(progress_fn *progress);
-
+static registry_fn *opal_register, *opal_unregister;
 static progress_fn *_Atomic of_files;
 static progress_fn **of_partitions; /* it has no name, and is the first member of its module */
 
@@ -37,12 +36,12 @@ static progress_fn *stand_in_for(progress_fn *progress)
 
 static int register_progress(progress_fn *progress)
 {
-    return opal_progress_register(stand_in_for(progress));
+    return opal_register(stand_in_for(progress));
 }
 
 static int unregister_progress(progress_fn *progress)
 {
-    return opal_progress_unregister(stand_in_for(progress));
+    return opal_unregister(stand_in_for(progress));
 }
 
 static uintptr_t choose(const char *name, const void *entry, const void *arg)
@@ -53,17 +52,25 @@ static uintptr_t choose(const char *name, const void *entry, const void *arg)
     return strcmp(name, "opal_progress_unregister") ? 0 : (uintptr_t)unregister_progress;
 }
 
-int ms_opal_progress_redirect(const struct ms_object *object)
+static void note_definition(struct ms_symbol symbol)
 {
-    if (!opal_progress_register)
-        return 0;
+    if (!strcmp(symbol.name, "opal_progress_register"))
+        opal_register = (registry_fn *)symbol.address;
+    else if (!strcmp(symbol.name, "opal_progress_unregister"))
+        opal_unregister = (registry_fn *)symbol.address;
+    else if (!strcmp(symbol.name, "mca_common_ompio_progress"))
+        of_files = (progress_fn *)symbol.address;
+    else if (!strcmp(symbol.name, "mca_part"))
+        of_partitions = (progress_fn **)symbol.address;
+}
+
+int ms_opal_progress_redirect(const struct ms_object *object, bool is_mpi)
+{
     for (size_t i = 0; i < object->symbol_count; i++) {
         struct ms_symbol symbol = ms_object_symbol(object, i);
 
-        if (symbol.defined && !strcmp(symbol.name, "mca_common_ompio_progress"))
-            of_files = (progress_fn *)symbol.address;
-        if (symbol.defined && !strcmp(symbol.name, "mca_part"))
-            of_partitions = (progress_fn **)symbol.address;
+        if (symbol.defined && (*symbol.name == 'o' || *symbol.name == 'm'))
+            note_definition(symbol);
     }
-    return ms_object_rebind(object, choose, NULL);
+    return is_mpi ? ms_object_rebind(object, choose, NULL) : 0;
 }

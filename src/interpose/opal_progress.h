@@ -4,7 +4,7 @@
 
 #include "interpose/object.h"
 
-/* For each object of the MPI, before it has run. Returns an errno. */
-int ms_opal_progress_redirect(const struct ms_object *object);
+/* For each object, before the MPI uses it. Returns an errno. */
+int ms_opal_progress_redirect(const struct ms_object *object, bool is_mpi);
 
 #endif

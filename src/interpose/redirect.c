@@ -326,8 +326,7 @@ static void redirect_object(const struct ms_object *object)
 
     int code = rebind(object, &symbols);
     code = code ? code : redefine(object, &symbols);
-    if (!code && symbols.is_mpi)
-        code = ms_opal_progress_redirect(object);
+    code = code ? code : ms_opal_progress_redirect(object, symbols.is_mpi);
     if (code)
         give_up(object, strerror(code));
 }
