@@ -357,6 +357,18 @@ static void check_mapped(const char *call)
     CHECK(summary_count(call, SUMMARY_SHARED) < unit / 2); /* a reduction's votes */
 }
 
+/* A graph's launches after the remap go through the host, and no others. */
+static void check_mapped_until_remap(const char *call)
+{
+    long message = 6L * unit;
+
+    test_case("the summary of %s", call);
+    CHECK_EQ(summary_count(call, SUMMARY_MAPPED), REMAP_AT * message);
+    CHECK_EQ(summary_relayed(call), 0);
+    CHECK_EQ(summary_count(call, SUMMARY_THROUGH_MPI) + summary_staged(call), 2 * message);
+    CHECK(summary_count(call, SUMMARY_SHARED) < unit / 2);
+}
+
 static void check_summary(enum mode mode)
 {
     if (test_rank == 0 && mode != PLAIN)
@@ -376,7 +388,7 @@ static void check_summary(enum mode mode)
     check_mapped("MPI_Put");
     check_mapped("MPIX_Isend_enqueue");
     check_mapped("MPIX_Allreduce_enqueue");
-    CHECK_EQ(summary_count("MPIX_Sendrecv_enqueue", SUMMARY_MAPPED), (long)REMAP_AT * 6 * unit);
+    check_mapped_until_remap("MPIX_Sendrecv_enqueue");
     if (test_on_cuda) /* where the kernel route needs MPS */
         return;
     CHECK(summary_count("MPIX_Sendrecv_enqueue", SUMMARY_BY_KERNELS) > 0);
