@@ -328,12 +328,11 @@ def constructor(row: list[str]) -> str:
 {signature(f"int MPI_{name}", params)}
 {{
     MS_HEARS_FROM_PEERS(__func__);
-    struct ms_comm *parent = ms_comm_find({parent});
 
     ms_settle_comm({parent});
 {signature(f"    int err = PMPI_{name}", names)};
     if (!err)
-        err = ms_raise({parent}, ms_derive_comm(parent, MS_DERIVE_{derivation}, {info}, {child}));
+        err = ms_raise({parent}, ms_derive_comm({parent}, MS_DERIVE_{derivation}, {info}, {child}));
     return {noted};
 }}
 """

@@ -6,7 +6,6 @@ libmpistream_la_SOURCES = \
 	src/api/async_thread.c \
 	src/api/async_thread.h \
 	src/api/callbacks.c \
-	src/api/callbacks.h \
 	src/api/describe.c \
 	src/api/hooks.c \
 	src/api/hooks.h \
@@ -134,6 +133,8 @@ libmpistream_la_SOURCES = \
 	src/device/vmm.h \
 	src/dispatch/arguments.c \
 	src/dispatch/arguments.h \
+	src/dispatch/attributes.c \
+	src/dispatch/attributes.h \
 	src/dispatch/collective.c \
 	src/dispatch/deferred.c \
 	src/dispatch/deferred.h \

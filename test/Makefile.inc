@@ -19,9 +19,11 @@ harness_tests = \
 	test/comm/comm_state_is_the_users \
 	test/comm/delete_callback_may_call_mpi \
 	test/comm/derived_comms_keep_stream \
+	test/comm/free_runs_delete_callbacks \
 	test/comm/graph_from_cart_has_its_edges \
 	test/comm/groups_make_comms_meanwhile \
 	test/comm/memory_kinds_are_reported \
+	test/comm/progress_thread_runs_no_callback \
 	test/comm/sessions_take_large_tags \
 	test/comm/world_takes_a_stream \
 	test/errors/bad_arguments_are_refused \

@@ -1,15 +1,12 @@
 /* The wrappers of the calls that register the program's callbacks: error handlers, generalized
- * requests, and the attributes of MPI_COMM_SELF. */
+ * requests, and the attributes of communicators. */
 #include "config.h"
 
-#include "api/callbacks.h"
-
-#include <pthread.h>
-
+#include "dispatch/attributes.h"
 #include "interpose/errhandler.h"
 #include "interpose/grequest.h"
+#include "util/error.h"
 #include "util/export.h"
-#include "util/memory.h"
 
 /* ---- Error handlers and generalized requests ---- */
 
@@ -51,66 +48,27 @@ MS_EXPORT int MPI_Grequest_start(MPI_Grequest_query_function *query_fn,
 
 /* ---- Attributes ---- */
 
-struct attribute {
-    int keyval;
-    bool is_freed; /* by the program, but we still need it */
-};
-
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct attribute *attributes; /* oldest first */
-static size_t count, room;
-
-/* With the lock. Gives the entry that it has removed, or a fresh one. */
-static struct attribute take_out(int keyval)
-{
-    struct attribute taken = {.keyval = keyval};
-    size_t kept = 0;
-
-    for (size_t i = 0; i < count; i++)
-        *(attributes[i].keyval == keyval ? &taken : &attributes[kept++]) = attributes[i];
-    count = kept;
-    return taken;
-}
-
-/* Without memory for a note, the MPI deletes the attribute when it would. */
 MS_EXPORT int MPI_Comm_set_attr(MPI_Comm comm, int comm_keyval, void *attribute_val)
 {
     int code = PMPI_Comm_set_attr(comm, comm_keyval, attribute_val);
 
-    if (code || comm != MPI_COMM_SELF)
-        return code;
-    pthread_mutex_lock(&lock);
-    struct attribute attribute = take_out(comm_keyval);
-    if (ms_make_room(&attributes, &room, count, sizeof attribute))
-        ms_error_forget();
-    else
-        attributes[count++] = attribute;
-    pthread_mutex_unlock(&lock);
-    return MPI_SUCCESS;
+    if (!code)
+        ms_attributes_add(comm, comm_keyval);
+    return code;
 }
 
-static bool is_attached(int keyval)
+MS_EXPORT int MPI_Comm_delete_attr(MPI_Comm comm, int comm_keyval)
 {
-    void *value;
-    int flag = 0;
+    int code = PMPI_Comm_delete_attr(comm, comm_keyval);
 
-    PMPI_Comm_get_attr(MPI_COMM_SELF, keyval, &value, &flag);
-    return flag;
+    if (!code)
+        ms_attributes_remove(comm, comm_keyval);
+    return code;
 }
 
 MS_EXPORT int MPI_Comm_free_keyval(int *comm_keyval)
 {
-    bool is_needed = false;
-
-    pthread_mutex_lock(&lock);
-    for (size_t i = 0; comm_keyval && i < count; i++)
-        if (attributes[i].keyval == *comm_keyval)
-            is_needed = attributes[i].is_freed = is_attached(*comm_keyval);
-    if (comm_keyval && !is_needed)
-        take_out(*comm_keyval);
-    pthread_mutex_unlock(&lock);
-
-    if (!is_needed)
+    if (!comm_keyval || !ms_attributes_defer_free(*comm_keyval))
         return PMPI_Comm_free_keyval(comm_keyval);
     *comm_keyval = MPI_KEYVAL_INVALID;
     return MPI_SUCCESS;
@@ -118,6 +76,7 @@ MS_EXPORT int MPI_Comm_free_keyval(int *comm_keyval)
 
 /* MPI 2 deprecated these names, and headers may refuse them. */
 MS_EXPORT int ms_attr_put(MPI_Comm comm, int keyval, void *value) __asm__("MPI_Attr_put");
+MS_EXPORT int ms_attr_delete(MPI_Comm comm, int keyval) __asm__("MPI_Attr_delete");
 MS_EXPORT int ms_keyval_free(int *keyval) __asm__("MPI_Keyval_free");
 
 int ms_attr_put(MPI_Comm comm, int keyval, void *value)
@@ -125,36 +84,12 @@ int ms_attr_put(MPI_Comm comm, int keyval, void *value)
     return MPI_Comm_set_attr(comm, keyval, value);
 }
 
+int ms_attr_delete(MPI_Comm comm, int keyval)
+{
+    return MPI_Comm_delete_attr(comm, keyval);
+}
+
 int ms_keyval_free(int *keyval)
 {
     return MPI_Comm_free_keyval(keyval);
-}
-
-/* A callback may set and free more, so this takes one at a time. */
-static int let_go(bool deletes)
-{
-    int code = MPI_SUCCESS;
-
-    for (pthread_mutex_lock(&lock); count; pthread_mutex_lock(&lock)) {
-        struct attribute newest = attributes[--count];
-        pthread_mutex_unlock(&lock);
-        if (deletes && !code && is_attached(newest.keyval))
-            code = PMPI_Comm_delete_attr(MPI_COMM_SELF, newest.keyval);
-        if (newest.is_freed)
-            PMPI_Comm_free_keyval(&newest.keyval);
-    }
-    free(attributes);
-    attributes = NULL;
-    pthread_mutex_unlock(&lock);
-    return code;
-}
-
-int ms_callbacks_delete_self_attributes(void)
-{
-    return let_go(true);
-}
-
-void ms_callbacks_close(void)
-{
-    let_go(false);
 }

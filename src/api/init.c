@@ -6,12 +6,12 @@
 #include <stdlib.h>
 
 #include "api/async_thread.h"
-#include "api/callbacks.h"
 #include "api/hooks.h"
 #include "bypass/host_receive.h"
 #include "call/topology.h"
 #include "coll/half_op.h"
 #include "device/cuda.h"
+#include "dispatch/attributes.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/file.h"
 #include "engine/legacy.h"
@@ -294,8 +294,9 @@ MS_EXPORT int MPI_Finalize(void)
     if (err)
         return ms_raise(MPI_COMM_WORLD, err);
 
-    err = ms_progress_is_running() ? ms_callbacks_delete_self_attributes() : MPI_SUCCESS;
-    ms_callbacks_close();
+    /* The MPI would run these callbacks when they can no longer use stream communicators. */
+    err = ms_progress_is_running() ? ms_attributes_delete_all(MPI_COMM_SELF) : MPI_SUCCESS;
+    ms_attributes_close();
     if (is_up && sessions) {
         leave_world();
     } else if (is_up) {

@@ -17,14 +17,13 @@
 
 MS_EXPORT int MPI_Comm_free(MPI_Comm *comm)
 {
-    return ms_free_comm(comm, PMPI_Comm_free);
+    return ms_free_comm(comm);
 }
 
 MS_EXPORT int MPI_Comm_disconnect(MPI_Comm *comm)
 {
     MS_HEARS_FROM_PEERS(__func__);
-    ms_settle_comm(comm ? *comm : MPI_COMM_NULL);
-    return ms_free_comm(comm, PMPI_Comm_disconnect);
+    return ms_disconnect_comm(comm);
 }
 
 #ifdef MS_HAVE_SESSIONS
@@ -116,6 +115,7 @@ MS_EXPORT int MPI_Type_free(MPI_Datatype *datatype)
         return PMPI_Type_free(datatype);
     if (!ms_half_is_made(*datatype)) {
         ms_layout_forget(*datatype);
+        ms_runtime_await_pass();
         if (!ms_put_off_free(MS_HOLD_TYPE, MS_KEY(*datatype)))
             return PMPI_Type_free(datatype);
     }

@@ -12,6 +12,7 @@
 #include "bypass/comm.h"
 #include "comm/comm.h"
 #include "device/cuda.h"
+#include "dispatch/attributes.h"
 #include "dispatch/dispatch.h"
 #include "engine/engine.h"
 #include "engine/progress.h"
@@ -185,6 +186,7 @@ static int duplicate(MPI_Comm comm, struct ms_stream *const *streams, int count,
         return err;
 
     ms_comm_detach(*newcomm);
+    ms_attributes_forget(*newcomm);
     err = ms_comm_attach(comm, *newcomm, !inter, streams, count,
                          inter ? MPI_SUCCESS : ms_progress_start_with_mpi(), &created);
     if (!err && multiplex)
@@ -197,10 +199,12 @@ static int duplicate(MPI_Comm comm, struct ms_stream *const *streams, int count,
     if (err) {
         ms_comm_detach(*newcomm);
         PMPI_Comm_free(newcomm);
-    } else if (inter) {
-        ms_bypass_inherit(NULL, MS_DERIVE_PRIVATE, *newcomm);
+        return err;
     }
-    return err;
+    if (inter)
+        ms_bypass_inherit(NULL, MS_DERIVE_PRIVATE, *newcomm);
+    ms_attributes_inherit(comm, *newcomm);
+    return MPI_SUCCESS;
 }
 
 static int create_comm(MPI_Comm comm, int count, const MPIX_Stream *handles, bool multiplex,

@@ -24,15 +24,15 @@ void ms_settle_comm(MPI_Comm handle);
 int ms_call_probe(MPI_Comm comm, int source, int tag, int *flag, MPI_Message *message,
                   MPI_Status *status);
 
-/* After a constructor, which may have no info and no record of its parent. child may be
- * MPI_COMM_NULL; a failure frees it. */
-int ms_derive_comm(struct ms_comm *parent, enum ms_derivation derivation, const MPI_Info *info,
+/* After a constructor, which may have no info. child may be MPI_COMM_NULL; a failure frees it. */
+int ms_derive_comm(MPI_Comm parent_handle, enum ms_derivation derivation, const MPI_Info *info,
                    MPI_Comm *child);
 
 /* True if an enqueued operation still needs the handle, which will then be freed later. */
 bool ms_put_off_free(enum ms_hold_kind kind, uint64_t key);
 
-int ms_free_comm(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *));
+int ms_free_comm(MPI_Comm *comm);
+int ms_disconnect_comm(MPI_Comm *comm);
 
 /* Waits until nothing, here or on a peer, is under way in the window. */
 int ms_win_settle(struct ms_win *win);

@@ -8,9 +8,11 @@
 #include "dispatch/dispatch.h"
 
 #include "bypass/comm.h"
+#include "dispatch/attributes.h"
 #include "dispatch/deferred.h"
 #include "nccl/choice.h"
 #include "util/hold.h"
+#include "util/runtime.h"
 
 void ms_settle_comm(MPI_Comm handle)
 {
@@ -20,18 +22,24 @@ void ms_settle_comm(MPI_Comm handle)
     ms_comm_settle(comm);
 }
 
-int ms_derive_comm(struct ms_comm *parent, enum ms_derivation derivation, const MPI_Info *info,
+int ms_derive_comm(MPI_Comm parent_handle, enum ms_derivation derivation, const MPI_Info *info,
                    MPI_Comm *child)
 {
+    struct ms_comm *parent = ms_comm_find(parent_handle);
+
     ms_comm_detach(*child); /* what an earlier communicator with this handle has left */
+    ms_attributes_forget(*child);
     int err = parent ? ms_comm_inherit(parent, derivation, child) : MPI_SUCCESS;
 
     if (!err && (err = ms_nccl_inherit(parent, derivation, info, *child)) &&
         derivation != MS_DERIVE_IDUP)
-        ms_free_comm(child, PMPI_Comm_free);
-    if (!err)
-        ms_bypass_inherit(parent, derivation, *child);
-    return err;
+        ms_free_comm(child);
+    if (err)
+        return err;
+    ms_bypass_inherit(parent, derivation, *child);
+    if (derivation == MS_DERIVE_DUP || derivation == MS_DERIVE_IDUP)
+        ms_attributes_inherit(parent_handle, *child);
+    return MPI_SUCCESS;
 }
 
 bool ms_put_off_free(enum ms_hold_kind kind, uint64_t key)
@@ -42,12 +50,16 @@ bool ms_put_off_free(enum ms_hold_kind kind, uint64_t key)
     return ms_hold_defer_free(kind, key);
 }
 
-int ms_free_comm(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *))
+static bool may_be_freed(const MPI_Comm *comm)
 {
-    if (!comm || *comm == MPI_COMM_WORLD || *comm == MPI_COMM_SELF)
-        return free_in_mpi(comm);
+    return comm && *comm != MPI_COMM_WORLD && *comm != MPI_COMM_SELF;
+}
 
+static int give_back(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *))
+{
     MPI_Comm handle = *comm;
+
+    ms_attributes_forget(handle);
     ms_deferred_flush(ms_bypass_of(ms_comm_find(handle)));
     ms_nccl_forget(handle);
     if (ms_put_off_free(MS_HOLD_COMM, MS_KEY(handle))) {
@@ -58,9 +70,29 @@ int ms_free_comm(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *))
 
     struct ms_comm *ours = ms_comm_retain(ms_comm_find(handle));
     ms_comm_detach_base(handle);
+    ms_runtime_await_pass(); /* for the attributes that Fortran has set */
     int code = free_in_mpi(comm);
     if (!code)
         ms_comm_detach_if(handle, ours);
     ms_comm_release(ours);
     return code;
+}
+
+int ms_free_comm(MPI_Comm *comm)
+{
+    if (!may_be_freed(comm))
+        return PMPI_Comm_free(comm);
+
+    int code = ms_attributes_delete_all(*comm);
+    return code ? code : give_back(comm, PMPI_Comm_free);
+}
+
+/* The MPI waits for every request here, and runs the delete callbacks after that. */
+int ms_disconnect_comm(MPI_Comm *comm)
+{
+    if (!may_be_freed(comm))
+        return PMPI_Comm_disconnect(comm);
+
+    ms_settle_comm(*comm);
+    return give_back(comm, PMPI_Comm_disconnect);
 }

@@ -137,12 +137,19 @@ bool ms_runtime_is_open_mpi(void)
     return answer > 0;
 }
 
+void ms_runtime_await_pass(void)
+{
+    if (ms_lock_is_held(MS_LOCK_MPI) || !ms_mpi_lock.held)
+        return;
+    ms_lock(&ms_mpi_lock);
+    ms_unlock(&ms_mpi_lock);
+}
+
 void ms_runtime_hush(void)
 {
     hushed_until = ms_now_ns() + (ms_runtime_is_open_mpi() ? FIRST_HUSH_NS : 0);
     hushes++;
-    ms_lock(&ms_mpi_lock); /* a thread that is in the MPI has this */
-    ms_unlock(&ms_mpi_lock);
+    ms_runtime_await_pass();
 }
 
 void ms_runtime_unhush(void)

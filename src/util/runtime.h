@@ -32,6 +32,12 @@ bool ms_runtime_is_open_mpi(void);
 /* Lets the MPI move its own operations along while a thread waits for ours. */
 void ms_runtime_poke(void);
 
+/* Waits for a thread that is making progress in the MPI for the engine. If it has just completed a
+ * collective, it holds that call's handles, and would run the delete callbacks of one that is
+ * freed.
+ */
+void ms_runtime_await_pass(void);
+
 /* Open MPI 5 loses a message if another thread makes progress while a communicator is made from a
  * group. These enclose such a call, during which our threads at first stay out of the MPI, and then
  * enter it seldom. */
