@@ -187,6 +187,23 @@ static bool may_overlap(struct ms_device *device, void *queue, const struct ms_k
            latest_start.node == last_node(device, queue);
 }
 
+/* The program may launch its next kernel as a programmatic dependent too. An empty node is the
+ * source of no such edge. */
+static CUresult capture_empty_node(CUstream stream)
+{
+    CUstreamCaptureStatus status;
+    const CUgraphNode *before = NULL;
+    size_t count = 0;
+    CUgraphNode empty;
+    CUgraph graph;
+
+    CUresult result = ms_cu.get_capture_info(stream, &status, NULL, &graph, &before, &count);
+    result = result ? result : ms_cu.cuGraphAddEmptyNode(&empty, graph, before, count);
+    return result
+               ? result
+               : ms_cu.update_dependencies(stream, &empty, 1, CU_STREAM_SET_CAPTURE_DEPENDENCIES);
+}
+
 static int launch(struct ms_device *device, void *queue, const struct ms_kernel *kernel)
 {
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
@@ -216,6 +233,8 @@ static int launch(struct ms_device *device, void *queue, const struct ms_kernel 
     if (kernel->capture && kernel->is_start && !result) {
         latest_start.capture = kernel->capture;
         latest_start.node = last_node(device, queue);
+    } else if (kernel->capture && !result) {
+        result = capture_empty_node(queue);
     }
     return leave(scope, result, "launching a kernel on the stream");
 }

@@ -42,6 +42,7 @@ static void load(void)
 #define BIND(name) ok = ok && bind(library, QUOTE(name), &ms_cu.name);
     MS_CUDA_CALLS(BIND)
     ok = ok && bind(library, "cuStreamGetCaptureInfo_v2", &ms_cu.get_capture_info);
+    ok = ok && bind(library, "cuStreamUpdateCaptureDependencies", &ms_cu.update_dependencies);
     ok = ok && bind(library, "cuMemPrefetchAsync", &ms_cu.prefetch);
     ok = ok && bind(library, "cuDeviceGetUuid_v2", &ms_cu.get_uuid);
     if (ok) {

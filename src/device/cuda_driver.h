@@ -33,6 +33,7 @@
     X(cuEventRecord)                                                                               \
     X(cuFuncGetAttribute)                                                                          \
     X(cuGetErrorString)                                                                            \
+    X(cuGraphAddEmptyNode)                                                                         \
     X(cuGraphClone)                                                                                \
     X(cuGraphCreate)                                                                               \
     X(cuGraphDebugDotPrint)                                                                        \
@@ -88,6 +89,7 @@ struct ms_cuda_driver {
     /* The CUDA 12.0 versions, which toolkits 12 and 13 declare differently. */
     CUresult (*get_capture_info)(CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *,
                                  const CUgraphNode **, size_t *);
+    CUresult (*update_dependencies)(CUstream, CUgraphNode *, size_t, unsigned);
     CUresult (*prefetch)(CUdeviceptr, size_t, CUdevice, CUstream);
     CUresult (*get_uuid)(CUuuid *, CUdevice); /* the version that tells MIG instances apart */
     /* NULL before CUDA 12.5. The first gives a stream's primary context, and its green one. */

@@ -96,6 +96,8 @@ struct test_job *test_job_copy(const struct test_job *job);
 int test_kernels_load(void);
 int test_kernels_launch(const struct test_job *job, void *stream);
 int test_kernels_launch_new(void *stream);
+/* A kernel that does nothing, as a programmatic dependent of the one before it. */
+int test_kernels_launch_dependent(void *stream);
 
 #ifdef __CUDACC__
 }

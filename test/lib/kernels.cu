@@ -57,6 +57,13 @@ __global__ static void run_job(test_job job)
     }
 }
 
+__global__ static void await_primary()
+{
+#if __CUDA_ARCH__ >= 900
+    cudaGridDependencySynchronize();
+#endif
+}
+
 template <int N> __global__ static void never_run_before()
 {
     __nanosleep(N);
@@ -89,4 +96,14 @@ int test_kernels_launch_new(void *stream)
     if (used == sizeof kernels / sizeof *kernels)
         return cudaErrorInvalidDeviceFunction;
     return cudaLaunchKernel(kernels[used++], 1, 1, nullptr, 0, (cudaStream_t)stream);
+}
+
+int test_kernels_launch_dependent(void *stream)
+{
+    cudaLaunchAttribute early = {};
+    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    early.val.programmaticStreamSerializationAllowed = 1;
+
+    const cudaLaunchConfig_t config = {1, 1, 0, (cudaStream_t)stream, &early, 1};
+    return cudaLaunchKernelEx(&config, await_primary);
 }
