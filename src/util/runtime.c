@@ -15,7 +15,8 @@
 
 enum {
     FIRST_HUSH_NS = 500000000,
-    LATER_HUSH_NS = 10000000
+    LATER_HUSH_NS = 10000000,
+    LONGEST_PASS_NS = 500000000
 };
 
 static atomic_int hushes;
@@ -137,11 +138,24 @@ bool ms_runtime_is_open_mpi(void)
     return answer > 0;
 }
 
+/* The caller may be a callback that holds a lock of the MPI's, which the pass needs. A program that
+ * has such callbacks loses the timeout only once. */
 void ms_runtime_await_pass(void)
 {
-    if (ms_lock_is_held(MS_LOCK_MPI) || !ms_mpi_lock.held)
+    static atomic_bool has_timed_out;
+    struct ms_backoff backoff = {0};
+
+    if (has_timed_out || ms_lock_is_held(MS_LOCK_MPI) || !ms_mpi_lock.held)
         return;
-    ms_lock(&ms_mpi_lock);
+
+    const uint64_t deadline = ms_now_ns() + LONGEST_PASS_NS;
+    while (!ms_lock_try(&ms_mpi_lock)) {
+        if (ms_now_ns() > deadline) {
+            has_timed_out = true;
+            return;
+        }
+        ms_backoff_pause(&backoff);
+    }
     ms_unlock(&ms_mpi_lock);
 }
 
@@ -149,7 +163,8 @@ void ms_runtime_hush(void)
 {
     hushed_until = ms_now_ns() + (ms_runtime_is_open_mpi() ? FIRST_HUSH_NS : 0);
     hushes++;
-    ms_runtime_await_pass();
+    ms_lock(&ms_mpi_lock); /* a thread that is in the MPI has this */
+    ms_unlock(&ms_mpi_lock);
 }
 
 void ms_runtime_unhush(void)

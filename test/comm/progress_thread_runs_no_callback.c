@@ -1,6 +1,7 @@
 /* The progress thread may complete a nonblocking collective of the program's. A datatype that is
- * freed after the wait still has its delete callback run in that call. 2 ranks on two nodes, where
- * that thread drives the MPI. */
+ * freed after the wait still has its delete callback run in that call. And an op may free a
+ * datatype while it keeps that thread from getting through the MPI. 2 ranks on two nodes, where the
+ * thread drives the MPI. */
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -12,7 +13,9 @@
 enum {
     ROUNDS = 300,
     ONE_LOCK_IN = 4,
-    PAUSE_US = 200
+    PAUSE_US = 200,
+    OP_ROUNDS = 20,
+    OP_US = 10000
 };
 
 static atomic_int deleted;
@@ -53,6 +56,35 @@ static void gather_and_free(int keyval)
     OK(MPI_Type_free(&type));
 }
 
+static atomic_int frees_in_ops;
+
+// NOLINTNEXTLINE(readability-non-const-parameter): it is an MPI_User_function
+static void free_a_datatype(void *in, void *inout, int *count, MPI_Datatype *type)
+{
+    MPI_Datatype made;
+
+    (void)in, (void)inout;
+    usleep(OP_US);
+    OK(MPI_Type_contiguous(*count, *type, &made));
+    OK(MPI_Type_free(&made));
+    frees_in_ops++;
+}
+
+static void free_within_the_mpi(void)
+{
+    MPI_Request request;
+    int word = 0;
+    MPI_Op op;
+
+    OK(MPI_Op_create(free_a_datatype, 1, &op));
+    for (int round = 0; round < OP_ROUNDS; round++) {
+        OK(MPI_Iallreduce(MPI_IN_PLACE, &word, 1, MPI_INT, op, MPI_COMM_WORLD, &request));
+        OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
+    }
+    OK(MPI_Op_free(&op));
+    CHECK(!test_all_agree(frees_in_ops < OP_ROUNDS / 2));
+}
+
 int main(void)
 {
     MPI_Request pending;
@@ -69,6 +101,7 @@ int main(void)
         CHECK_EQ(deleted, round);
     }
     slows_down = false;
+    free_within_the_mpi();
 
     OK(MPI_Send(&test_rank, 1, MPI_INT, test_peer, 0, q->comm));
     OK(MPI_Wait(&pending, MPI_STATUS_IGNORE));
