@@ -22,36 +22,34 @@ static void exchange(char *out, char *in)
     test_sync(q);
 }
 
-/* Whether either rank has a mapping of so many bytes that it has not allocated itself. */
-static bool is_mapped(long bytes, long own)
+/* Whether either rank has the other's buffer mapped, which is told from others by its size. */
+static bool has_mapping(long bytes)
 {
-    int is = test_guarded_memory() - own >= bytes;
+    int has = test_guarded_mappings(bytes) == 2;
 
-    OK(MPI_Allreduce(MPI_IN_PLACE, &is, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD));
-    return is;
+    OK(MPI_Allreduce(MPI_IN_PLACE, &has, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD));
+    return has;
 }
 
 static void large_field_is_not_mapped(void)
 {
-    long own = test_guarded_memory() + FIELD;
     char *field = test_alloc(TEST_DEVICE, FIELD);
 
     test_case("a halo of a large field");
     exchange(field, field + HALO);
-    CHECK(!is_mapped(FIELD, own));
+    CHECK(!has_mapping(FIELD));
     test_free(field);
 }
 
 static void persistent_field_is_mapped(void)
 {
-    long own = test_guarded_memory() + FIELD;
     char *field = test_alloc(TEST_DEVICE, FIELD);
     MPI_Request requests[2];
 
     test_case("persistent requests on a large field");
     OK(MPI_Recv_init(field + HALO, HALO, MPI_BYTE, test_peer, 0, q->comm, &requests[0]));
     OK(MPI_Send_init(field, HALO, MPI_BYTE, test_peer, 0, q->comm, &requests[1]));
-    for (int tries = 0; !is_mapped(FIELD, own); tries++) {
+    for (int tries = 0; !has_mapping(FIELD); tries++) {
         CHECK(tries < TRIES);
         test_fill(q, field, HALO, ++seed);
         OK(MPI_Startall(2, requests));
@@ -63,7 +61,7 @@ static void persistent_field_is_mapped(void)
     test_case("their end");
     OK(MPI_Request_free(&requests[0]));
     OK(MPI_Request_free(&requests[1]));
-    for (double began = MPI_Wtime(); is_mapped(FIELD, own); test_linger())
+    for (double began = MPI_Wtime(); has_mapping(FIELD); test_linger())
         CHECK(MPI_Wtime() - began < 4); /* any idle mapping is closed after 5 s */
     test_free(field);
 }
@@ -84,15 +82,6 @@ static void growing_buffers_are_given_back(void)
     }
     for (int round = 0; round < ROUNDS; round++)
         test_free(kept[round]);
-}
-
-/* Its mapping is told from others by its size. */
-static bool has_mapping(long bytes)
-{
-    int has = test_guarded_mappings(bytes) == 2;
-
-    OK(MPI_Allreduce(MPI_IN_PLACE, &has, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD));
-    return has;
 }
 
 static void exchange_until_mapped(char *buffer, long bytes)
