@@ -51,7 +51,7 @@ static void leave(void)
  * hear of a failure. */
 static size_t serve_some(struct queue *queue, size_t count, enum ms_wait_mode mode)
 {
-    struct ms_request *some[AT_ONCE];
+    struct ms_request *some[AT_ONCE] = {NULL};
     struct ms_task *tasks[2 * AT_ONCE];
     struct ms_round round = {mode, .tasks = tasks};
     size_t done = 0;
