@@ -123,6 +123,8 @@ libmpistream_la_SOURCES = \
 	src/device/memory.h \
 	src/device/nvtx.c \
 	src/device/nvtx.h \
+	src/device/pageable.c \
+	src/device/pageable.h \
 	src/device/pool.c \
 	src/device/pool.h \
 	src/device/resident.c \

@@ -52,6 +52,7 @@ harness_tests = \
 	test/memory/reused_address_is_current \
 	test/memory/rings_carry_long_messages \
 	test/memory/staging_is_frugal \
+	test/memory/staging_is_reused \
 	test/memory/vmm_is_mapped \
 	test/p2p/buffers_lie_anywhere \
 	test/p2p/datatypes_match_pack \

@@ -6,7 +6,6 @@
 
 enum {
     SHARE_GRAIN = 64, /* elements; shares stay aligned */
-    POOLED_FROM = 128 << 10,
     ALIGNMENT = 64
 };
 
@@ -18,8 +17,7 @@ struct ms_view ms_reduce_scratch(struct ms_schedule *schedule, size_t bytes, boo
 
     ms_layout_span(layout, bytes / layout->size, &low, &span);
     size_t lead = (size_t)low % ALIGNMENT;
-    /* A large block from the pool has its pages already. */
-    struct ms_view block = ms_schedule_scratch(schedule, span + lead, pinned || span > POOLED_FROM);
+    struct ms_view block = ms_schedule_scratch(schedule, span + lead, pinned);
     struct ms_view view = ms_view_of_elements((char *)((uintptr_t)block.at + lead - (uintptr_t)low),
                                               bytes / layout->size, layout);
     view.pinned = block.pinned;

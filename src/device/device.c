@@ -5,6 +5,7 @@
 
 #include <pthread.h>
 
+#include "device/pageable.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/map.h"
@@ -152,7 +153,7 @@ void ms_device_close_all(void)
     for (struct ms_device *device = atomic_exchange(&ms_devices, NULL); device;
          device = device->next)
         empty(device);
-    ms_block_free_spare();
+    ms_pageable_close();
 }
 
 struct ms_device *ms_device_newest(int backend)

@@ -9,23 +9,21 @@
 #include <sys/mman.h>
 
 #include "device/device.h"
+#include "device/pageable.h"
 #include "util/error.h"
 #include "util/fallback.h"
 #include "util/log.h"
 #include "util/memory.h"
 #include "util/settings.h"
 #include "util/topology.h"
-#include "util/worker.h"
 
 enum {
     SMALLEST_SHIFT = 8,
     SLAB_BYTES = 2 << 20,
-    LARGEST_SPARE = 32 << 20,
     LARGEST_CUT = 512 << 10,  /* larger blocks have a region each */
     LARGEST_PETTY = 64 << 10, /* the use of such blocks does not put off a trim */
     LOOSEST_FIT = 16,         /* classes above its own that a take looks at */
-    TURN_CANDIDATES = 4,
-    PAGEABLE_HEADER = 64
+    TURN_CANDIDATES = 4
 };
 
 static const size_t largest = (size_t)1 << (SMALLEST_SHIFT + MS_POOL_CLASSES / 4 - 1);
@@ -35,9 +33,6 @@ size_t ms_staging_window(void)
 {
     return MS_MAX(ms_settings.cache.value / 4 / MS_PIECE_BYTES, 2) * MS_PIECE_BYTES;
 }
-
-/* The latest large pageable block to be released. Fresh pages cost more than packing into them. */
-static _Atomic(struct ms_block *) spare;
 
 /* Four classes to each doubling. */
 static size_t class_size(int class)
@@ -286,29 +281,8 @@ struct ms_block *ms_pool_take(struct ms_pool *pool, size_t bytes)
     return block;
 }
 
-static bool may_be_spare(int class)
-{
-    return class_size(class) >= SLAB_BYTES && class_size(class) <= LARGEST_SPARE;
-}
-
-static struct ms_block *alloc_pageable(size_t bytes)
-{
-    int class = class_of(bytes);
-
-    if (!may_be_spare(class))
-        return ms_malloc(PAGEABLE_HEADER + bytes);
-
-    struct ms_block *block = atomic_exchange(&spare, NULL);
-    if (block && block->class == class)
-        return block;
-    ms_block_release(block); /* it is the spare again, until this one is released */
-    return ms_malloc(PAGEABLE_HEADER + class_size(class));
-}
-
 int ms_block_take_host(struct ms_pool *pinned, size_t bytes, struct ms_block **block)
 {
-    _Static_assert(sizeof **block <= PAGEABLE_HEADER, "the bytes follow the header");
-
     *block = pinned ? ms_pool_take(pinned, bytes) : NULL;
     if (*block)
         return MPI_SUCCESS;
@@ -317,11 +291,9 @@ int ms_block_take_host(struct ms_pool *pinned, size_t bytes, struct ms_block **b
             MS_FALLBACK_NO_PINNED_STAGING, bytes,
             "no more host memory can be pinned; give the job more, or have the program "
             "pin less");
-    *block = bytes <= largest ? alloc_pageable(bytes) : NULL;
-    if (!*block)
-        return ms_fail(MPI_ERR_NO_MEM, "no host memory for %zu bytes of staging", bytes);
-    **block = (struct ms_block){.at = (char *)*block + PAGEABLE_HEADER, .class = class_of(bytes)};
-    return MPI_SUCCESS;
+    *block = bytes <= largest ? ms_pageable_take(bytes) : NULL;
+    return *block ? MPI_SUCCESS
+                  : ms_fail(MPI_ERR_NO_MEM, "no host memory for %zu bytes of staging", bytes);
 }
 
 void ms_block_turn(struct ms_block **block, bool is_inbound)
@@ -346,26 +318,12 @@ void ms_block_turn(struct ms_block **block, bool is_inbound)
     ms_unlock(&pool->lock);
 }
 
-static void free_job(struct ms_job *job)
-{
-    free(job);
-}
-
-/* Giving pages back takes time by their number, and the caller may hold the engine's lock. */
-static void free_pageable(struct ms_block *block)
-{
-    if (block && may_be_spare(block->class))
-        block = atomic_exchange(&spare, block);
-    if (!block || class_size(block->class) < SLAB_BYTES)
-        free(block);
-    else
-        ms_worker_submit(memcpy(block, &(struct ms_job){.run = free_job}, sizeof(struct ms_job)));
-}
-
 void ms_block_release(struct ms_block *block)
 {
-    if (!block || !block->pool) {
-        free_pageable(block);
+    if (!block)
+        return;
+    if (!block->pool) {
+        ms_pageable_release(block);
         return;
     }
 
@@ -440,11 +398,6 @@ void ms_pool_trim(struct ms_pool *pool, size_t keep)
 
     MS_EACH(link, &unwanted)
         free_region(pool, MS_CONTAINER(link, struct ms_region, link), true);
-}
-
-void ms_block_free_spare(void)
-{
-    free(atomic_exchange(&spare, NULL));
 }
 
 void ms_block_abandon(struct ms_block *block)

@@ -91,9 +91,6 @@ void ms_block_turn(struct ms_block **block, bool is_inbound);
 /* Takes NULL too. */
 void ms_block_release(struct ms_block *block);
 
-/* One large pageable block is kept for the next time. At the end, this frees it. */
-void ms_block_free_spare(void);
-
 /* In place of a release, for host memory that has to last until the process ends. */
 void ms_block_abandon(struct ms_block *block);
 

@@ -11,8 +11,21 @@ enum {
     QUIET_NS = 20000 /* between two questions about an event, which could delay a launch */
 };
 
+/* The stream has made the last copies of its gate before, which we may not have noticed yet. That
+ * gate's tasks hold staging that the next one has counted on. */
+static void finish_previous(const struct ms_stream *stream)
+{
+    struct ms_link *link = ms_engine.arrived.last;
+
+    while (link && ms_gate_of(link)->stream != stream)
+        link = link->prev;
+    if (link && ms_gate_of(link)->wait == MS_WAIT_RELEASED)
+        ms_gate_advance(ms_gate_of(link));
+}
+
 static void arrive(struct ms_gate *gate, bool has_passed)
 {
+    finish_previous(gate->stream);
     ms_list_append(&ms_engine.arrived, &gate->link);
     ms_engine.worked = true;
     ms_gate_arrive(gate, has_passed);
