@@ -19,12 +19,18 @@ static void *alloc_host(size_t bytes)
     return buffer;
 }
 
+/* UCX can replace the allocator in a program's calls, but not in its tables. */
+static void free_host(void *buffer)
+{
+    free(buffer);
+}
+
 static void copy_host(void *to, const void *from, size_t bytes)
 {
     memcpy(to, from, bytes);
 }
 
-const struct memory memory_host = {describe_stream, alloc_host, free, copy_host, copy_host};
+const struct memory memory_host = {describe_stream, alloc_host, free_host, copy_host, copy_host};
 
 static void *alloc_guarded(size_t bytes)
 {
