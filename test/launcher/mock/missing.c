@@ -4,6 +4,7 @@
 #include "device/cuda_driver.h"
 
 #undef cuMemPrefetchAsync
+#undef cuStreamUpdateCaptureDependencies
 
 #define QUOTE(name) #name
 #define LACK_AS(own, name)                                                                         \
@@ -17,3 +18,4 @@
 MS_CUDA_CALLS(LACK)
 LACK(cuStreamGetCaptureInfo_v2)
 LACK_AS(lacks_prefetch, cuMemPrefetchAsync)
+LACK_AS(lacks_update_dependencies, cuStreamUpdateCaptureDependencies)
