@@ -30,6 +30,7 @@ harness_tests = \
 	test/errors/length_mismatch_is_safe \
 	test/errors/request_mistakes_are_refused \
 	test/errors/stall_covers_the_mpi \
+	test/errors/stall_names_a_sweep \
 	test/errors/stall_names_its_cause \
 	test/errors/stream_error_aborts \
 	test/errors/stream_error_returns_once \

@@ -11,6 +11,7 @@
 
 #include "engine/engine.h"
 #include "transport/ipc.h"
+#include "util/log.h"
 #include "util/stall.h"
 
 enum {
@@ -19,7 +20,8 @@ enum {
 };
 
 static unsigned quiet_ticks;
-static bool has_trimmed; /* since staging was last used */
+static bool has_trimmed;              /* since staging was last used */
+static _Atomic uint64_t sweeps_since; /* 0 between sweeps, and once one has been reported */
 
 static bool has_spare_staging(const struct ms_device *device)
 {
@@ -96,12 +98,14 @@ static bool sweep(struct ms_device *device, bool trims, bool spares_device)
 
     bool may = !has_graphs || are_graphs_at_rest(device);
     ms_engine.sweeping = may;
+    sweeps_since = ms_now_ns();
     may =
         may && (has_graphs ? has_only_graphs() : !ms_engine.enqueued) && !ms_engine.has_legacy_gate;
     if (may)
         ms_ipc_sweep(device);
     if (may && trims && !has_graphs)
         trim(device, spares_device);
+    sweeps_since = 0;
     ms_engine.sweeping = false;
     if (has_graphs)
         ms_marks_hold(false);
@@ -129,6 +133,18 @@ bool ms_sweep(void)
     if (ms_self)
         ms_self->inbox->lags = lags;
     return has_swept;
+}
+
+void ms_sweep_report_stall(void)
+{
+    if (!ms_stall_is_due(sweeps_since))
+        return;
+    sweeps_since = 0;
+    ms_warn("stall: giving memory back has waited over %zu s for a graph or a kernel that was "
+            "launched at the same moment, and CUDA holds up all later launches; likely that work "
+            "waits for one of those, so launch them in the other order",
+            ms_settings.stall.value);
+    ms_stall_conclude();
 }
 
 bool ms_sweep_has_revoked(void)

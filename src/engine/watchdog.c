@@ -182,8 +182,10 @@ void ms_watchdog_tick(uint64_t now)
 {
     static struct ms_job job = {.run = patrol};
 
-    if (next_patrol == UINT64_MAX)
+    if (next_patrol == UINT64_MAX) {
+        ms_sweep_report_stall();
         return;
+    }
     if (is_urged())
         retry_ns = FIRST_RETRY_NS;
     else if (now < next_patrol)

@@ -9,6 +9,7 @@
 #include "recorder.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include "comm/stream.h"
 #include "device/device.h"
@@ -73,6 +74,7 @@ static _Thread_local int launches;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ms_list members;
 static atomic_int mappings;
+static atomic_bool holds_unmapping;
 static struct ms_map owners; /* the devices of allocations that have been moved, by their ids */
 
 static void *allocate(size_t bytes)
@@ -243,6 +245,18 @@ static int map(struct ms_device *device, const struct ms_export *export, void **
     return cpu->map(device, export, base);
 }
 
+static void unmap(struct ms_device *device, void *base)
+{
+    while (holds_unmapping)
+        pause();
+    cpu->unmap(device, base);
+}
+
+static void hold_unmapping(void)
+{
+    holds_unmapping = true;
+}
+
 /* TEST_FULL has a letter for each rank: with "k" the kernels find no room, with "d" large device
  * staging finds none, and with "p" large pinned staging. */
 static int refuse_if_full(char letter, size_t bytes)
@@ -285,6 +299,7 @@ __attribute__((constructor)) static void fill_table(void)
     table->pin = pin;
     table->share = share;
     table->map = map;
+    table->unmap = unmap;
     table->launch = launch_kernel;
     table->signal = signal_and_wait;
     table->call = call;
@@ -472,6 +487,7 @@ MS_EXPORT const struct test_recorder test_recorder = {
     .retain = retain,
     .release = release,
     .count_mappings = count_mappings,
+    .hold_unmapping = hold_unmapping,
     .count_launches = count_launches,
     .map_piece = mock_vmm_map,
     .unmap_pieces = mock_vmm_unmap,
