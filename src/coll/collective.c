@@ -149,7 +149,8 @@ static int prepare(struct ms_task *task, const struct ms_place *place)
 
     if (!plan->persistent) {
         collective->number = task->comm->issued++;
-        task->comm->has_captured = task->comm->has_captured || (place && place->capture);
+        if (place && place->capture)
+            task->comm->has_captured = true;
     }
     if (plan->reducer.is_user_defined)
         ms_user_op_assign(&collective->user_op, task, place);

@@ -37,7 +37,7 @@ struct ms_comm {
     atomic_bool fatal; /* its handler ends the job */
     atomic_bool freed;
     uint64_t children;
-    unsigned persistent_collectives;
+    atomic_uint persistent_collectives;
     atomic_int proxies;          /* operations enqueued in the wire format */
     atomic_int queued, captured; /* of a window: tasks that are on its stream, and in graphs */
 
@@ -50,9 +50,10 @@ struct ms_comm {
     atomic_int captured_attempts;
     atomic_bool shuns_kernels;
     /* Collectives that have been called or enqueued, but for persistent ones. No kernel has to ask
-     * for that count unless graphs have some too, or there are persistent ones. */
+     * for that count unless graphs have some too, or there are persistent ones. Another thread may
+     * plan a deferred start while those two change. */
     unsigned issued;
-    bool has_captured;
+    atomic_bool has_captured;
 
     _Alignas(64) atomic_int refs;
 
