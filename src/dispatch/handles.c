@@ -12,7 +12,6 @@
 #include "dispatch/deferred.h"
 #include "nccl/choice.h"
 #include "util/hold.h"
-#include "util/runtime.h"
 
 void ms_settle_comm(MPI_Comm handle)
 {
@@ -70,7 +69,6 @@ static int give_back(MPI_Comm *comm, int (*free_in_mpi)(MPI_Comm *))
 
     struct ms_comm *ours = ms_comm_retain(ms_comm_find(handle));
     ms_comm_detach_base(handle);
-    ms_runtime_await_pass(); /* for the attributes that Fortran has set */
     int code = free_in_mpi(comm);
     if (!code)
         ms_comm_detach_if(handle, ours);

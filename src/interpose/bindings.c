@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "dispatch/attributes.h"
 #include "interpose/errhandler.h"
 #include "interpose/grequest.h"
 #include "request/request.h"
@@ -71,6 +72,17 @@ static int get_attribute(MPI_Win win, int keyval, void *value, int *flag, int la
 
     if (!code && *flag && is_predefined(keyval - 1))
         correct_attribute(win, keyval - 1, value);
+    return code;
+}
+
+int MPII_Comm_set_attr(MPI_Comm comm, int keyval, void *value, int language) __attribute__((weak));
+
+static int set_attribute(MPI_Comm comm, int keyval, void *value, int language)
+{
+    int code = MPII_Comm_set_attr(comm, keyval, value, language);
+
+    if (!code)
+        ms_attributes_add(comm, keyval);
     return code;
 }
 
@@ -157,6 +169,7 @@ static const struct ms_replacement replacements[] = {
     REPLACE("ompi_attr_get_aint", get_attribute),
 #else
     REPLACE("MPII_Win_get_attr", get_attribute),
+    REPLACE("MPII_Comm_set_attr", set_attribute),
     REPLACE("MPII_Grequest_set_lang_f77", note_fortran),
     REPLACE("MPII_Errhandler_set_cxx", note_cxx),
 #endif

@@ -276,6 +276,32 @@ contains
         CHECK(handled == 33 .and. TAG_OF(status) == 3)
     end subroutine
 
+    subroutine note_deletion(dying, key, value, state, code)
+        HANDLE(MPI_Comm) :: dying
+        integer(MPI_ADDRESS_KIND) :: value, state
+        integer :: key, code
+
+        handled = int(value)
+        call MPI_Barrier(MPI_COMM_WORLD, code)
+    end subroutine
+
+    subroutine free_beside_a_request()
+        HANDLE(MPI_Comm) :: dying
+        HANDLE(MPI_Request) :: request
+        integer(MPI_ADDRESS_KIND) :: state = 0, five = 5
+        integer :: key
+
+        handled = 0
+        call MPI_Comm_dup(comm, dying, e)
+        call MPI_Comm_create_keyval(MPI_COMM_DUP_FN, note_deletion, key, state, e)
+        call MPI_Comm_set_attr(dying, key, five, e)
+        call MPI_Comm_free_keyval(key, e)
+        call MPI_Ibarrier(dying, request, e)
+        call MPI_Comm_free(dying, e)
+        CHECK(handled == 5)
+        call MPI_Wait(request, MPI_STATUS_IGNORE, e)
+    end subroutine
+
     subroutine duplicate()
         HANDLE(MPI_Comm) :: parent
         HANDLE(MPI_Errhandler) :: handler
@@ -327,6 +353,7 @@ contains
             call window()
             call file()
             call duplicate()
+            call free_beside_a_request()
             call generalized_request()
         end do
         print '(a, i0, a)', 'rank ', rank, ' is done'
