@@ -144,7 +144,8 @@ harness_tests += \
 	test/cuda/pinning_may_end \
 	test/cuda/plain_copies_are_awaited \
 	test/cuda/prefetches_skip_gaps \
-	test/cuda/sends_survive_reset
+	test/cuda/sends_survive_reset \
+	test/cuda/stall_names_a_default_stream
 test_lib_libharness_la_SOURCES += \
 	test/lib/backend_cuda.c \
 	test/lib/cuda_calls.h \

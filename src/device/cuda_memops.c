@@ -5,7 +5,10 @@
  *   nothing else. It covers neither pools nor VMM, nor a memset from another context.
  * - A context's flag, which covers the rest. Setting it waits for every kernel and spoils any
  *   capture, so we do that only when the context is idle, and until then wait for the default
- *   streams in each call. */
+ *   streams in each call.
+ *
+ * No call of the driver's waits for the operations on pool or VMM memory alone, or tells whether a
+ * stream holds one. */
 #include "config.h"
 
 #include <pthread.h>
@@ -13,14 +16,14 @@
 #include "device/cuda_driver.h"
 #include "util/log.h"
 #include "util/memory.h"
+#include "util/stall.h"
 #include "util/thread.h"
 #include "util/wait.h"
 
 enum {
     CTX_SYNC_MEMOPS = 0x80, /* which CUDA 12.0 does not name */
     RETRY_FLAG_NS = 10000000,
-    LONGEST_WAIT_NS = 1000000000,
-    SHORTEST_WAIT_NS = 1000000
+    LONGEST_ENQUEUE_NS = 1000000000
 };
 
 /* What is known of a context that needs the flag. */
@@ -31,7 +34,7 @@ struct context {
     bool is_primary;
     CUstream follower; /* a blocking stream, on which an event follows the legacy stream alone */
     atomic_bool was_flagged, was_awaited;
-    _Atomic uint64_t next_try, timeout;
+    _Atomic uint64_t next_try;
     struct context *next;
 };
 
@@ -52,7 +55,6 @@ static void describe(struct context *context)
 
     ms_cu.cuCtxGetDevice(&context->ordinal);
     context->is_primary = context->handle == ms_cuda_active_primary(context->ordinal);
-    context->timeout = LONGEST_WAIT_NS;
     if (ms_cu.cuStreamCreateWithPriority(&context->follower, CU_STREAM_DEFAULT, 0))
         context->follower = CU_STREAM_LEGACY; /* a full GPU has no room for a stream */
     ms_cuda_leave(scope);
@@ -129,9 +131,18 @@ static bool is_pending(CUevent after_legacy)
             ms_cu.cuStreamQuery(CU_STREAM_PER_THREAD) == CUDA_ERROR_NOT_READY);
 }
 
-/* What these streams hold may also be a kernel that waits for this very call. So the wait has a
- * limit, which halves each time it is reached. */
-static void await_default_streams(struct context *context)
+static void report_stall(const struct context *context)
+{
+    ms_warn("stall: a call on pool, VMM or another context's memory has waited over %zu s for the "
+            "default stream of GPU %d, where a cudaMemcpy or cudaMemset may be pending; if work "
+            "there waits for this call, call cudaSetDeviceFlags(cudaDeviceSyncMemops) before it",
+            ms_settings.stall.value, context->ordinal);
+    ms_stall_is_reported();
+    ms_stall_conclude();
+}
+
+/* An enqueue call gives up: it must not wait for a peer, and its stream does not follow these. */
+static void await_default_streams(struct context *context, bool enqueues)
 {
     struct ms_backoff backoff = {0};
     CUevent event;
@@ -140,16 +151,12 @@ static void await_default_streams(struct context *context)
         ms_cu.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING))
         return;
 
-    uint64_t timeout = context->timeout;
-    uint64_t deadline = ms_now_ns() + timeout;
+    uint64_t since = ms_now_ns(); /* 0 once the stall has been reported */
     ms_cu.cuEventRecord(event, context->follower);
-    while (is_pending(event)) {
-        if (ms_now_ns() > deadline) {
-            if (timeout == LONGEST_WAIT_NS)
-                ms_info("GPU %d: a default stream stays busy, so the call goes on without it",
-                        context->ordinal);
-            context->timeout = MS_MAX(timeout / 2, SHORTEST_WAIT_NS);
-            break;
+    while (is_pending(event) && !(enqueues && ms_now_ns() - since > LONGEST_ENQUEUE_NS)) {
+        if (!enqueues && ms_stall_is_due(since)) {
+            report_stall(context);
+            since = 0;
         }
         ms_backoff_pause(&backoff);
     }
@@ -167,7 +174,7 @@ static bool sync_context(CUcontext handle, bool enqueues)
 
     struct ms_cuda_scope scope = ms_cuda_enter(handle, true);
     if (!atomic_exchange(&context->was_awaited, true) || !enqueues)
-        await_default_streams(context);
+        await_default_streams(context, enqueues);
     bool has_flag = try_to_flag(context);
     ms_cuda_leave(scope);
     return has_flag;
@@ -178,7 +185,7 @@ static bool needs_no_sync(const struct ms_place *place)
 {
     unsigned flags = CU_STREAM_DEFAULT;
 
-    if (place->device->ops != &ms_backend_cuda)
+    if (place->is_pending || place->device->ops != &ms_backend_cuda)
         return false;
     if (!place->capture && (uintptr_t)place->queue > (uintptr_t)MS_CUDA_PER_THREAD)
         ms_cu.cuStreamGetFlags(place->queue, &flags);

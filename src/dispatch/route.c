@@ -28,14 +28,20 @@ typedef int make_message_fn(const struct ms_call *call, struct ms_comm *comm,
 typedef int make_collective_fn(const struct ms_call *call, struct ms_comm *comm,
                                const struct ms_place *place, struct ms_task **task);
 
+/* NULL for a legacy call that uses its buffers at once. */
+static const struct ms_place *place_of(const struct ms_issue *issue)
+{
+    return issue->place.device || issue->place.is_pending ? &issue->place : NULL;
+}
+
 static int issue_message(struct ms_call *call, struct ms_comm *comm, make_message_fn *make)
 {
     bool sends = ms_verb_has(call->verb, MS_SENDS);
     bool receives = ms_verb_has(call->verb, MS_RECEIVES);
     struct ms_issue issue;
-    const struct ms_place *place = call->enqueue ? &issue.place : NULL;
 
     int err = ms_issue_begin(&issue, call, comm, sends ? call->from_index : call->to_index);
+    const struct ms_place *place = place_of(&issue);
     /* The receive gives the status, and is posted before the peer hears of us. */
     if (!err && receives && !(err = make(call, comm, place, false, issue.tasks)))
         issue.count++;
@@ -52,7 +58,7 @@ static int issue_collective(struct ms_call *call, struct ms_comm *comm, make_col
 
     int err = ms_issue_begin(&issue, call, comm, 0);
     if (!err)
-        err = make(call, comm, issue.place.device ? &issue.place : NULL, issue.tasks);
+        err = make(call, comm, place_of(&issue), issue.tasks);
     issue.count = !err;
     call->status = MPI_STATUS_IGNORE;
     err = ms_issue_end(&issue, call, err);

@@ -1,6 +1,11 @@
 /* Messages in new buffers of every kind move while a kernel waits for them, on whichever stream,
- * and spoil no capture. 2 ranks. */
+ * and spoil no capture. On a default stream that holds for pool and VMM memory once a call has
+ * found the context idle. 2 ranks. */
 #include "../lib/cuda_calls.h"
+
+enum {
+    CTX_SYNC_MEMOPS = 0x80 /* which CUDA 12.0 does not name */
+};
 
 static const enum test_kind kinds[] = {TEST_DEVICE, TEST_POOL, TEST_VMM};
 static struct test_queue *q;
@@ -19,14 +24,54 @@ static struct test_pair start_afresh(enum test_kind kind)
     return test_pair_alloc(kind, TEST_SMALL);
 }
 
+/* The library looks at a context every 10 ms at most. */
+static void let_context_be_flagged(void)
+{
+    struct test_pair pair = test_pair_alloc(TEST_POOL, TEST_SMALL);
+    unsigned flags = 0;
+
+    while (!test_all_agree(flags & CTX_SYNC_MEMOPS)) {
+        exchange(pair);
+        CUDA(cudaGetDeviceFlags(&flags));
+    }
+}
+
+/* Making a request uses no buffer yet, so it can follow work that waits for its start. */
+static void make_requests_behind_kernel(void)
+{
+    struct test_queue *full =
+        test_queue_adopt(cudaStreamLegacy, test_stream_create(cudaStreamLegacy));
+    MPI_Request requests[2];
+
+    test_case("persistent requests are made behind a kernel");
+    OK(MPIX_Stream_comm_create(MPI_COMM_WORLD, full->stream, &full->comm));
+
+    struct test_pair pair = start_afresh(TEST_POOL);
+    test_hold(full);
+    OK(MPI_Send_init(pair.out, pair.bytes, MPI_BYTE, test_peer, 0, full->comm, &requests[0]));
+#ifdef MS_HAVE_PERSISTENT_COLL
+    OK(MPI_Allreduce_init(pair.out, pair.in, pair.bytes, MPI_BYTE, MPI_BOR, full->comm,
+                          MPI_INFO_NULL, &requests[1]));
+#else
+    OK(MPI_Recv_init(pair.in, pair.bytes, MPI_BYTE, test_peer, 0, full->comm, &requests[1]));
+#endif
+    test_release();
+    for (int i = 0; i < 2; i++)
+        OK(MPI_Request_free(&requests[i]));
+    test_queue_destroy(full);
+}
+
 static void beside_kernel(const char *name, cudaStream_t stream)
 {
     struct test_queue *other = test_queue_adopt(stream, MPIX_STREAM_NULL);
+    bool is_default = stream == cudaStreamLegacy || stream == cudaStreamPerThread;
 
     for (int i = 0; i < COUNT_OF(kinds); i++) {
         struct test_pair pair = start_afresh(kinds[i]);
 
         test_case("%s beside %s", test_kind_names[kinds[i]], name);
+        if (is_default && kinds[i] != TEST_DEVICE)
+            let_context_be_flagged();
         test_hold(other);
         exchange(pair);
         test_release();
@@ -60,6 +105,7 @@ int main(void)
     beside_kernel("a blocking stream", blocking);
     beside_kernel("the legacy stream", cudaStreamLegacy);
     beside_kernel("the per-thread stream", cudaStreamPerThread);
+    make_requests_behind_kernel();
     beside_capture("a capture on a non-blocking stream", nonblocking);
     beside_capture("a capture on a blocking stream", blocking);
     beside_capture("a capture on the per-thread stream", cudaStreamPerThread);

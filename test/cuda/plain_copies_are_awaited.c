@@ -21,11 +21,12 @@ static struct test_queue *q;
 static CUcontext other;
 static char *source;
 static int bytes, late_rank, seed;
+static unsigned delay_us = 10000;
 
 static void dawdle(void *arg)
 {
     (void)arg;
-    usleep(10000);
+    usleep(delay_us);
 }
 
 static void enter(void)
@@ -205,6 +206,25 @@ static void try(const char *name, void (*call)(char *, MPI_Comm), MPI_Comm comm)
     }
 }
 
+static void try_behind_long_work(void)
+{
+    unsigned usual = delay_us;
+
+    bytes = TEST_SMALL;
+    delay_us = 1500000;
+    for (late_rank = 0; late_rank < 2; late_rank++) {
+        char *buffer = test_alloc(kind, bytes);
+
+        test_case("%s behind long work, rank %d late", test_kind_names[kind], late_rank);
+        CUDA(cudaSetDeviceFlags(0));
+        blocking(buffer, MPI_COMM_WORLD);
+        leave();
+        EXPECT(q, buffer, bytes, seed);
+        test_sync(q);
+    }
+    delay_us = usual;
+}
+
 static void try_all(MPI_Comm comm)
 {
     bool has_attribute = kind == TEST_DEVICE || kind == TEST_MANAGED;
@@ -254,6 +274,7 @@ int main(int argc, char **argv)
         test_start();
         begin();
     }
+    try_behind_long_work();
     try_all(MPI_COMM_WORLD);
 
     struct test_queue *full = test_queue_create(MPI_COMM_WORLD);
