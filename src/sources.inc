@@ -77,6 +77,7 @@ libmpistream_la_SOURCES = \
 	src/coll/reduce_cube.c \
 	src/coll/reduce_mapped.c \
 	src/coll/reduce_mapped.h \
+	src/coll/reduce_pair.c \
 	src/coll/reduce_rails.c \
 	src/coll/reduce_rounds.c \
 	src/coll/reducer.c \

@@ -13,8 +13,9 @@ struct ms_algorithm {
 
 extern const struct ms_algorithm ms_algorithm_meet, ms_algorithm_dissemination,
     ms_algorithm_exchange, ms_algorithm_tree, ms_algorithm_host, ms_algorithm_mapped,
-    ms_algorithm_across, ms_algorithm_gather, ms_algorithm_scatter, ms_algorithm_allgather,
-    ms_algorithm_ring, ms_algorithm_spread, ms_algorithm_rails, ms_algorithm_alltoall;
+    ms_algorithm_pair, ms_algorithm_across, ms_algorithm_gather, ms_algorithm_scatter,
+    ms_algorithm_allgather, ms_algorithm_ring, ms_algorithm_spread, ms_algorithm_rails,
+    ms_algorithm_alltoall;
 
 enum {
     MS_EVERYONE = -1

@@ -59,6 +59,8 @@ const struct ms_choice ms_choices[] = {
 
     {"mapped", REDUCES, ONE_NODE | KERNELS, MAPPED_OR(ms_reduce_as_team)},
     {"team", REDUCES, ONE_NODE, HOST(ms_reduce_as_team)},
+    {"pair", REDUCES, KERNELS, .max_ranks = 2, .min_bytes = LARGE, .algorithm = &ms_algorithm_pair,
+     .on_host = ms_reduce_in_one_shot, .segment_bytes = SEGMENT},
     {"mapped rails", REDUCES, SHARED_NODE | KERNELS | BALANCED, MAPPED_OR(ms_reduce_by_nodes),
      .segment_bytes = SEGMENT},
     {"rails", REDUCES, COMMUTES | BALANCED, .min_bytes = LARGE, HOST(ms_reduce_by_nodes),

@@ -276,7 +276,7 @@ static const struct row {
     {"MPI_Neighbor_allgather",     neighbor_allgather, {"m1",   "s2",   NULL,  "m1",   "t1",    "t1"}},
     {"MPI_Allreduce",              allreduce,          {"m1",   "s2",   NULL,  "m1",   "t1",    "t1"}},
     {"MPI_Iallreduce",             iallreduce,         {"a",    "s2",   NULL,  "a",    "t1",    "t1"}},
-    {"MPI_Reduce",                 reduce_from_pool,   {"m.5r.5", "s2", NULL,  "m.5r.5", "t1", "t.5"}},
+    {"MPI_Reduce",                 reduce_from_pool,   {"m.5r.5", "s2", NULL,  "m.5r.5", "t0", "t.5"}},
     {"MPIX_Allreduce_enqueue",     allreduce_enqueue,  {NULL,   NULL,   NULL,  "m1",   "t1",    "t1"}},
 #ifdef MS_HAVE_PERSISTENT_COLL
     {"MPI_Bcast_init",             bcast_init,         {"m2",   "s2",   NULL,  "m2",   "t2",    "t2"}},

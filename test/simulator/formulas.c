@@ -185,6 +185,19 @@ static void add_reduction(struct counts *counts, struct ms_task *const *tasks, l
         counts->messages += across_nodes(elements, owning);
 }
 
+static void add_pair(struct counts *counts, const struct ms_choice *row)
+{
+    ran[row - ms_choices] |= 1ULL << trial.verb;
+    for (int rank = 0; rank < 2; rank++) {
+        bool has_result = trial.verb == MS_ALLREDUCE || rank == trial.root;
+        bool is_odd =
+            rank == trial.odd && (trial.memory == ODD_ON_HOST || trial.memory == ODD_WITHOUT_POOL);
+
+        counts->messages += has_result;
+        counts->kernel_reductions += has_result && trial.memory != HOST && !is_odd;
+    }
+}
+
 static long exchange(void)
 {
     long edges = 0;
@@ -287,7 +300,10 @@ struct counts expected_counts(struct ms_task *const *tasks)
 
     long each = (elements / segments / SEGMENT_GRAIN + 1) * SEGMENT_GRAIN;
     for (; elements > 0; elements -= each)
-        add_reduction(&counts, tasks, MS_MIN(each, elements));
+        if (row->algorithm == &ms_algorithm_pair)
+            add_pair(&counts, row);
+        else
+            add_reduction(&counts, tasks, MS_MIN(each, elements));
     return counts;
 }
 
