@@ -20,6 +20,7 @@
 #define TAG (done + started[rank] + 1)
 #define HAS_HEADER(from) (from >= RANKS || headers[AT(rank, from % RANKS)] == TAG)
 #define HAS_ALL (HAS_HEADER(0) && HAS_HEADER(1) && HAS_HEADER(2))
+#define HAS_VOTE(from) (votes[AT(rank, from)] == 2 * TAG + 1)
 #define PEER(n) ((rank + n) % RANKS)
 
 byte headers[RANKS * 2 * RANKS];
@@ -61,6 +62,18 @@ inline vote() {
     }
 }
 
+/* As in plain_kernel.h: it votes on seeing all headers, and goes ahead on seeing all votes, or else
+ * begins again in the full kernel. */
+inline vote_plainly() {
+    for (i : 1 .. RANKS - 1) {
+        votes[AT(PEER(i), rank)] = 2 * TAG + 1
+    };
+    if
+    :: atomic { HAS_VOTE(PEER(1)) && HAS_VOTE(PEER((RANKS - 1))) -> goes_on = true }
+    :: goes_on = HAS_ALL; vote()
+    fi
+}
+
 inline take_route(route) {
     assert(routes[number] == 0 || routes[number] == route);
     routes[number] = route
@@ -76,13 +89,16 @@ proctype stream(byte rank) {
         :: for (i : 0 .. RANKS - 1) {
                 headers[AT(i, rank)] = TAG
             };
-            await_headers();
-#ifndef NO_VOTE
             if
-            :: hurried >> number & 1 -> vote()
-            :: else
-            fi
+            :: atomic { hurried >> number & 1 && HAS_ALL } -> vote_plainly()
+            :: await_headers();
+#ifndef NO_VOTE
+                if
+                :: hurried >> number & 1 -> vote()
+                :: else
+                fi
 #endif
+            fi
         fi;
         atomic {
             if

@@ -25,9 +25,12 @@ MS_SHARED_CODE void ms_copy_plain(const struct ms_attempt *attempt, const struct
 
 /* ---- For one thread ---- */
 
+/* A hurried one fences, and no other. */
 MS_SHARED_CODE bool ms_is_plain(const struct ms_attempt *attempt)
 {
-    return ms_collective_has(attempt, MS_IS_PLAIN) && !(attempt->flags & (MS_TELLS | MS_FENCES));
+    const unsigned flags = attempt->flags & (MS_TELLS | MS_FENCES | MS_HURRIED);
+
+    return ms_collective_has(attempt, MS_IS_PLAIN) && (!flags || flags == (MS_FENCES | MS_HURRIED));
 }
 
 /* Gives the first decision, or 0. The other blocks may look before the first has taken the lock. */
@@ -56,9 +59,14 @@ MS_SHARED_CODE struct ms_device_inbox *ms_load_inbox(const struct ms_attempt *at
 
 /* The first block's, once all have finished. */
 MS_SHARED_CODE void ms_leave_plainly(const struct ms_attempt *attempt,
-                                     const struct ms_collective_run *run, uint64_t decision)
+                                     const struct ms_collective_run *run, uint64_t decision,
+                                     bool is_hurried)
 {
     ms_unlock_collective(attempt, run, decision | MS_GO);
+    if (is_hurried) {
+        ms_poke(&ms_counters_of(attempt)->has_failed, false);
+        ms_fence(true);
+    }
     if (!attempt->doorbell.counter)
         ms_ring(&attempt->doorbell, MS_DOORBELL_PASSED);
 }
@@ -90,6 +98,39 @@ MS_SHARED_CODE void ms_send_header(const struct ms_attempt *attempt, struct ms_d
 {
     ms_poke(&ms_half_of(inbox, decision)->notices[MS_NOTICE_HEADER][attempt->rank],
             ms_cell(ms_cell_tag(decision), ms_header(attempt, bits)));
+}
+
+/* The first block's, in a hurry, once it has seen all headers. Our own rank gets the vote too, for
+ * the other blocks. The full kernel would vote alike, unless some rank has given up. */
+MS_SHARED_CODE void ms_vote_to_go(const struct ms_attempt *attempt, struct ms_device_inbox *inbox,
+                                  uint64_t decision)
+{
+    ms_poke(&ms_half_of(inbox, decision)->notices[MS_NOTICE_VOTE][attempt->rank],
+            ms_cell(ms_cell_tag(decision), true));
+}
+
+/* False unless all ranks soon say that they go on. */
+MS_SHARED_CODE bool ms_await_votes_briefly(const struct ms_attempt *attempt, uint64_t decision,
+                                           unsigned most)
+{
+    const uint64_t *notices = ms_own_half(attempt, decision)->notices[MS_NOTICE_VOTE];
+    unsigned polls = MS_PLAIN_POLLS;
+    bool lacks;
+
+    MS_ROLLED
+    do {
+        uint64_t votes[MS_CHANNEL_RANKS];
+
+        MS_UNROLLED
+        for (unsigned rank = 0; rank < most; rank += 2)
+            ms_peek_two(&notices[rank], &votes[rank], &votes[rank + 1]);
+        lacks = false;
+        MS_UNROLLED
+        for (unsigned rank = 0; rank < most; rank++)
+            lacks |=
+                (rank < attempt->ranks) & (votes[rank] != ms_cell(ms_cell_tag(decision), true));
+    } while (lacks && --polls);
+    return polls;
 }
 
 /* ---- In one shot. A thread has one vector of every edge. ---- */
@@ -176,6 +217,16 @@ MS_SHARED_CODE bool ms_exchange_shot(const struct ms_attempt *attempt, uint64_t 
     return polls;
 }
 
+MS_SHARED_CODE bool ms_agree_on_shot(const struct ms_attempt *attempt, uint64_t decision,
+                                     unsigned most, const struct ms_shot *shot)
+{
+    MS_UNROLLED
+    for (unsigned rank = 0; rank < most; rank++)
+        if (!ms_block() && rank < attempt->ranks)
+            ms_vote_to_go(attempt, shot->inboxes[rank], decision);
+    return ms_await_votes_briefly(attempt, decision, most);
+}
+
 MS_SHARED_CODE void ms_store_shot(const struct ms_attempt *attempt, uint32_t index, bool reduces,
                                   unsigned most, const struct ms_shot *shot)
 {
@@ -192,7 +243,8 @@ MS_SHARED_CODE void ms_store_shot(const struct ms_attempt *attempt, uint32_t ind
                        ms_combine(&attempt->collective, operands, most));
 }
 
-MS_SHARED_CODE bool ms_try_one_shot(const struct ms_attempt *attempt, bool reduces, unsigned most)
+MS_SHARED_CODE bool ms_try_shot_as(const struct ms_attempt *attempt, bool reduces, bool is_hurried,
+                                   unsigned most)
 {
     const uint32_t longest = attempt->collective.longest;
     const uint32_t index = ms_block() * MS_BLOCK_THREADS + ms_thread();
@@ -212,21 +264,34 @@ MS_SHARED_CODE bool ms_try_one_shot(const struct ms_attempt *attempt, bool reduc
         decision = ms_enter_plainly(attempt, &entry);
         is_ready = decision && ms_exchange_shot(attempt, decision, index, reduces, most, &shot);
     }
+    if (is_hurried && is_ready && !ms_thread())
+        is_ready = ms_agree_on_shot(attempt, decision, most, &shot);
     if (ms_any(!is_ready))
         return false;
 
     if (takes_part)
         ms_store_shot(attempt, index, reduces, most, &shot);
+    if (is_hurried)
+        ms_sync();
     if (ms_thread())
         return true;
     if (ms_blocks() > 1) {
         if (!ms_block())
             ms_poke(&ms_counters_of(attempt)->decision, decision | MS_GO);
+        else if (is_hurried)
+            ms_fence(attempt->flags & MS_FAR);
         ms_arrive(attempt, false);
     }
     if (!ms_block())
-        ms_leave_plainly(attempt, &entry, decision);
+        ms_leave_plainly(attempt, &entry, decision, is_hurried);
     return true;
+}
+
+/* Each form is compiled for itself. */
+MS_SHARED_CODE bool ms_try_one_shot(const struct ms_attempt *attempt, bool reduces, unsigned most)
+{
+    return MS_RARELY(attempt->flags & MS_HURRIED) ? ms_try_shot_as(attempt, reduces, true, most)
+                                                  : ms_try_shot_as(attempt, reduces, false, most);
 }
 
 /* ---- Between mapped buffers. A thread of the first warp has each part. ---- */
@@ -333,6 +398,13 @@ MS_SHARED_CODE bool ms_try_mapped(const struct ms_attempt *attempt, struct ms_ru
     }
     MS_FOR(i, attempt->puts)
         is_ready = is_ready && ms_locate_plainly(attempt, run, decision, i, most);
+    if (attempt->flags & MS_HURRIED) {
+        MS_FOR(i, attempt->puts)
+            if (is_ready && !ms_block() && i % 2)
+                ms_vote_to_go(attempt, ms_inbox_of(run, i / 2), decision);
+        MS_FOR(i, 1)
+            is_ready = is_ready && ms_await_votes_briefly(attempt, decision, most);
+    }
     if (ms_any(!is_ready))
         return false;
 
@@ -346,7 +418,7 @@ MS_SHARED_CODE bool ms_try_mapped(const struct ms_attempt *attempt, struct ms_ru
     ms_return_offers(attempt, run, decision);
     ms_warp_any(false);
     if (MS_FIRST)
-        ms_leave_plainly(attempt, &run->collective, decision);
+        ms_leave_plainly(attempt, &run->collective, decision, attempt->flags & MS_HURRIED);
     return true;
 }
 
