@@ -12,7 +12,7 @@ static inline struct ms_prequest *ms_open_prequest(uint64_t at)
     return (struct ms_prequest *)ms_guarded_open(at);
 }
 
-static inline void ms_begin_share(bool never_waits)
+static inline void ms_await_earlier_work(bool never_waits)
 {
     (void)never_waits;
 }

@@ -10,7 +10,7 @@ MS_SHARED_CODE ms_prequest *ms_open_prequest(uint64_t at)
     return (ms_prequest *)at;
 }
 
-MS_SHARED_CODE void ms_begin_share(bool never_waits)
+MS_SHARED_CODE void ms_await_earlier_work(bool never_waits)
 {
     await_earlier_kernel();
     if (never_waits)

@@ -10,19 +10,22 @@
 /* ---- Primitives: for any one thread ---- */
 
 MS_SHARED_CODE struct ms_prequest *ms_open_prequest(uint64_t at);
-/* Waits for the stream's earlier work, which may overlap the launch. */
-MS_SHARED_CODE void ms_begin_share(bool never_waits);
+/* Waits for the stream's earlier work, which may overlap the launch. With never_waits, the next
+ * launch may then overlap this one. */
+MS_SHARED_CODE void ms_await_earlier_work(bool never_waits);
 MS_SHARED_CODE uint64_t ms_count_arrival(uint64_t *arrivals); /* gives the count after it */
 
 /* ---- For the block's first thread, after its share ---- */
 
-MS_SHARED_CODE bool ms_is_last_share(struct ms_share share)
+/* With publishes, the last one sees what all have written. */
+MS_SHARED_CODE bool ms_is_last_share(struct ms_share share, bool publishes)
 {
     uint64_t *arrivals = &share.prequest->state.arrivals;
 
     if (share.count == 1)
         return true;
-    ms_fence(false);
+    if (publishes)
+        ms_fence(false);
     if (ms_count_arrival(arrivals) < share.count)
         return false;
     ms_poke(arrivals, 0);
@@ -104,7 +107,7 @@ MS_SHARED_CODE void ms_run_full_share(const struct ms_prequest_launch *launch, u
         return;
     if (is_released)
         ms_fail_round(prequest);
-    if (!ms_is_last_share(share))
+    if (!ms_is_last_share(share, true))
         return;
     if (starts && !is_released)
         ms_end_start(share);
@@ -113,30 +116,47 @@ MS_SHARED_CODE void ms_run_full_share(const struct ms_prequest_launch *launch, u
     ms_hand_in_ticket(launch, prequest);
 }
 
-MS_SHARED_CODE void ms_run_plain_share(const struct ms_prequest_launch *launch,
-                                       const struct ms_plain_round *plain, struct ms_share share,
-                                       const struct ms_opening *opening)
+/* Without a ticket, only later launches ask whether it has started. */
+MS_SHARED_CODE void ms_start_plain_share(const struct ms_prequest_launch *launch,
+                                         const struct ms_plain_round *plain, struct ms_share share,
+                                         const struct ms_opening *opening)
 {
-    const bool starts = launch->verb == MS_PREQUEST_START;
+    ms_start_plainly(plain, share, opening);
+    ms_sync();
+    if (ms_whole_block().thread || (launch->ticket ? !ms_is_last_share(share, true) : share.index))
+        return;
+    ms_poke(&share.prequest->state.started, share.round);
+    ms_hand_in_ticket(launch, share.prequest);
+}
 
-    if (starts)
-        ms_start_plainly(plain, share, opening);
+MS_SHARED_CODE void ms_wait_plain_share(const struct ms_prequest_launch *launch,
+                                        const struct ms_plain_round *plain, struct ms_share share,
+                                        const struct ms_opening *opening)
+{
+    const bool is_released = ms_any(!ms_wait_plainly(plain, share, opening));
 
-    const bool is_released = ms_any(!starts && !ms_wait_plainly(plain, share, opening));
     if (ms_whole_block().thread)
         return;
+    ms_await_earlier_work(false); /* the start reads the state */
     if (is_released)
         ms_fail_round(share.prequest);
-    if (!ms_is_last_share(share))
+    if (!ms_is_last_share(share, launch->ticket))
         return;
-    if (starts)
-        ms_poke(&share.prequest->state.started, share.round);
-    else if (!is_released)
+    if (!is_released)
         ms_end_plain_wait(plain, share);
     ms_hand_in_ticket(launch, share.prequest);
 }
 
-/* What it reads before ms_begin_share() never changes. */
+/* In a graph, the only work that a wait overlaps is a start of ours, which has itself waited for
+ * the rest. That writes no buffer, but in place it reads the output. */
+MS_SHARED_CODE bool ms_may_wait_early(const struct ms_prequest_launch *launch,
+                                      const struct ms_plain_round *plain)
+{
+    return (launch->verb == MS_PREQUEST_WAIT) & !launch->ticket & (plain->slot_bytes != 0) &
+           ((plain->input != plain->output) | !plain->bytes);
+}
+
+/* What it reads of the request before ms_open() never changes. */
 MS_SHARED_CODE void ms_run_share(const struct ms_prequest_launch *launch, unsigned request,
                                  unsigned index, unsigned count)
 {
@@ -144,14 +164,20 @@ MS_SHARED_CODE void ms_run_share(const struct ms_prequest_launch *launch, unsign
     const struct ms_plain_round plain = prequest->plain;
     struct ms_share share = {prequest, 0, index, count, MS_BY_STREAM};
 
-    ms_begin_share(launch->verb == MS_PREQUEST_START);
+    if (!ms_may_wait_early(launch, &plain))
+        ms_await_earlier_work(launch->verb == MS_PREQUEST_START);
 
     const struct ms_opening opening = ms_open(&plain, share);
+    const bool is_plain = plain.slot_bytes && !opening.failure;
     share.round = opening.completed + 1;
-    if (plain.slot_bytes && !opening.failure && launch->verb <= MS_PREQUEST_WAIT)
-        ms_run_plain_share(launch, &plain, share, &opening);
-    else
+    if (is_plain && launch->verb == MS_PREQUEST_START) {
+        ms_start_plain_share(launch, &plain, share, &opening);
+    } else if (is_plain && launch->verb == MS_PREQUEST_WAIT) {
+        ms_wait_plain_share(launch, &plain, share, &opening);
+    } else {
+        ms_await_earlier_work(false);
         ms_run_full_share(launch, request, share, opening.failure);
+    }
 }
 
 MS_SHARED_CODE void ms_run_prequests(const struct ms_prequest_launch *launch, unsigned block,
