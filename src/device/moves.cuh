@@ -155,10 +155,10 @@ static __device__ __forceinline__ unsigned sum_before(unsigned term, unsigned la
     return sum - term;
 }
 
-/* The warp is number first of those that the move, which is one of count, needs. */
+/* The warp is number first of the so many that the move uses. */
 template <bool Reduces>
-static __device__ __forceinline__ void run_move(const ms_move &move, unsigned count,
-                                                const char *batch, unsigned first, unsigned share,
+static __device__ __forceinline__ void run_move(const ms_move &move, const char *batch,
+                                                unsigned first, unsigned used, unsigned share,
                                                 unsigned shares)
 {
     const char *src = (move.flags & MS_MOVE_INLINE ? batch : nullptr) + move.src;
@@ -167,8 +167,7 @@ static __device__ __forceinline__ void run_move(const ms_move &move, unsigned co
         run_reduction<DEPTH>((const ms_reduction *)(batch + move.src),
                              share * MS_THREADS + threadIdx.x, shares * MS_THREADS);
     else if (__builtin_expect(move.dst_layout | move.src_layout, false))
-        copy_strided(move, src, 0, first * WARP + threadIdx.x % WARP,
-                     strided_warps(move, count, shares * WARPS) * WARP);
+        copy_strided(move, src, 0, first * WARP + threadIdx.x % WARP, used * WARP);
     else
         copy_move(move, src, first, shares * WARPS);
 }
@@ -197,8 +196,9 @@ static __device__ __forceinline__ void run_moves(const ms_move *moves, unsigned 
 #pragma unroll 1
         for (unsigned own = __ballot_sync(~0U, has_move && (reduces || first < used)); own;
              own &= own - 1)
-            run_move<Reduces>(moves[seen + __ffs(own) - 1], count, batch,
-                              __shfl_sync(~0U, first, __ffs(own) - 1), share, shares);
+            run_move<Reduces>(moves[seen + __ffs(own) - 1], batch,
+                              __shfl_sync(~0U, first, __ffs(own) - 1),
+                              __shfl_sync(~0U, used, __ffs(own) - 1), share, shares);
     }
 }
 

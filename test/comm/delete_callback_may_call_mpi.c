@@ -1,17 +1,12 @@
 /* A communicator may be freed as soon as an enqueue call returns, and the delete callback of its
  * attribute may communicate, as PETSc's does. 2 ranks. */
-#include <stdatomic.h>
-
 #include "../lib/harness.h"
-
-static atomic_int deleted;
 
 static int on_delete(MPI_Comm comm, int keyval, void *inner, void *state)
 {
     (void)comm, (void)keyval, (void)state;
     MPI_Barrier(*(MPI_Comm *)inner);
     MPI_Comm_free(inner);
-    deleted++;
     return MPI_SUCCESS;
 }
 
@@ -19,7 +14,6 @@ static void free_while_enqueued(struct test_queue *q, MPI_Comm outer, int peer, 
 {
     struct test_queue *other = test_queue_create(MPI_COMM_WORLD);
     struct test_pair pair = test_pair_alloc(TEST_DEVICE, TEST_SMALL);
-    int before = deleted;
     MPI_Comm inner;
 
     MPI_Comm_dup(other->comm, &inner);
@@ -29,12 +23,10 @@ static void free_while_enqueued(struct test_queue *q, MPI_Comm outer, int peer, 
     MPIX_Sendrecv_enqueue(pair.out, pair.bytes, MPI_BYTE, peer, 0, pair.in, pair.bytes, MPI_BYTE,
                           peer, 0, outer, MPI_STATUS_IGNORE);
     MPI_Comm_free(&outer);
+    CHECK(inner == MPI_COMM_NULL);
     test_release();
     EXPECT(q, pair.in, pair.bytes, 1 + test_peer);
     test_sync(q);
-    while (deleted == before)
-        test_linger();
-    CHECK(inner == MPI_COMM_NULL);
     test_pair_free(pair);
     test_queue_destroy(other);
 }
