@@ -54,13 +54,30 @@ static pid_t find_thread(void)
     return found;
 }
 
+static bool is_asleep(pid_t thread)
+{
+    char path[64], state = 0;
+
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
+
+    FILE *file = fopen(path, "r");
+    CHECK(file && fscanf(file, "%*s %*s %c", &state) == 1);
+    fclose(file);
+    return state == 'S';
+}
+
+/* While it runs, the thread often has a lock that the program's calls need. */
 void freeze_engine(void)
 {
+    const pid_t thread = find_thread();
+
+    for (int naps = 0; naps < MOST_NAPS && !is_asleep(thread); naps++)
+        nap();
     CHECK(
         !sigaction(SIGFPE, &(struct sigaction){.sa_handler = stay, .sa_flags = SA_RESTART}, NULL));
     is_wanted = true;
     has_frozen = false;
-    CHECK(!tgkill(getpid(), find_thread(), SIGFPE));
+    CHECK(!tgkill(getpid(), thread, SIGFPE));
     while (!has_frozen) /* on a busy host it may have gone on again */
         nap();
 }
