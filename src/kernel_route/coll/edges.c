@@ -198,8 +198,7 @@ bool ms_edges_are_plain(const struct ms_edge_writer *writer, size_t unit)
 {
     uintptr_t bits = 0;
 
-    if (writer->builder->attempt.flags & MS_HURRIED || writer->channel->ranks == 1 ||
-        writer->lanes > 1)
+    if (writer->channel->ranks == 1 || writer->lanes > 1)
         return false;
     for (const struct ms_edge *edge = writer->edges; edge < writer->edges + writer->count; edge++) {
         const struct ms_view from = ms_side_view(&edge->send);
