@@ -25,7 +25,7 @@ MS_SHARED_CODE void ms_copy_plain(const struct ms_attempt *attempt, const struct
 
 /* ---- For one thread ---- */
 
-/* A hurried one fences, and no other. */
+/* The straight path fences if it is hurried, and only then. */
 MS_SHARED_CODE bool ms_is_plain(const struct ms_attempt *attempt)
 {
     const unsigned flags = attempt->flags & (MS_TELLS | MS_FENCES | MS_HURRIED);

@@ -148,7 +148,7 @@ MS_SHARED_CODE void ms_wait_plain_share(const struct ms_prequest_launch *launch,
 }
 
 /* In a graph, the only work that a wait overlaps is a start of ours, which has itself waited for
- * the rest. That writes no buffer, but in place it reads the output. */
+ * the rest. That writes no buffer of this request's, but in place it reads the output. */
 MS_SHARED_CODE bool ms_may_wait_early(const struct ms_prequest_launch *launch,
                                       const struct ms_plain_round *plain)
 {
