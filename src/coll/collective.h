@@ -101,4 +101,14 @@ void ms_plan_release(struct ms_plan *plan);
 /* Whether kernels on the device can do collectives of a full communicator among themselves. */
 bool ms_collective_may_attempt(const struct ms_comm *comm, const struct ms_device *device);
 
+/* Of a reduction: whether kernels can reduce its buffers as they lie. */
+static inline bool ms_plan_is_dense(const struct ms_plan *plan)
+{
+    bool can = ms_reducer_is_dense(&plan->reducer);
+
+    for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++)
+        can = can && !end->buffer.view.layout && (uintptr_t)end->at % plan->reducer.alignment == 0;
+    return can;
+}
+
 #endif

@@ -8,12 +8,11 @@
 static bool suits_kernels(const struct ms_task *task)
 {
     const struct ms_plan *plan = ms_collective_of(task)->plan;
-    bool suits = plan->receive_count && task->device && task->device->has_kernels &&
-                 ms_reducer_is_dense(&plan->reducer);
+    bool suits =
+        plan->receive_count && task->device && task->device->has_kernels && ms_plan_is_dense(plan);
 
     for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++)
-        suits = suits && end->buffer.view.device == task->device && !end->buffer.view.layout &&
-                (uintptr_t)end->at % plan->reducer.alignment == 0;
+        suits = suits && end->buffer.view.device == task->device;
     return suits;
 }
 

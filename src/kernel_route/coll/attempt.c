@@ -7,15 +7,6 @@
 #include "kernel_route/coll/edges.h"
 #include "util/summary.h"
 
-static bool kernels_can_reduce(const struct ms_plan *plan)
-{
-    bool can = ms_reducer_is_dense(&plan->reducer);
-
-    for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++)
-        can = can && !end->buffer.view.layout && (uintptr_t)end->at % plan->reducer.alignment == 0;
-    return can;
-}
-
 /* What all ranks have to agree on. */
 static uint64_t sum_up(const struct ms_plan *plan, int ranks)
 {
@@ -37,7 +28,7 @@ static bool suits(const struct ms_task *task)
     for (const struct ms_end *end = plan->ends; end < plan->receives + plan->receive_count; end++)
         suits = suits && (end->buffer.view.device || !end->buffer.bytes) &&
                 !end->buffer.view.is_mixed && end->buffer.bytes <= MS_LONGEST_PART;
-    return suits && (!ms_verb_has(plan->verb, MS_REDUCES) || kernels_can_reduce(plan));
+    return suits && (!ms_verb_has(plan->verb, MS_REDUCES) || ms_plan_is_dense(plan));
 }
 
 /* A hurried attempt takes a second round, so all ranks must see this alike. Only a hidden
