@@ -7,8 +7,8 @@
  *   capture, so we do that only when the context is idle, and until then wait for the default
  *   streams in each call.
  *
- * No call of the driver's waits for the operations on pool or VMM memory alone, or tells whether a
- * stream holds one. */
+ * No known call of the driver's waits for the operations on pool or VMM memory alone, or tells
+ * whether a stream holds one. */
 #include "config.h"
 
 #include <pthread.h>
