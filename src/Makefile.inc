@@ -36,10 +36,15 @@ libmpistream_la_SOURCES += \
 	src/device/cuda_context.c \
 	src/device/cuda_driver.c \
 	src/device/cuda_driver.h \
+	src/device/cuda_idle.c \
 	src/device/cuda_image.c \
 	src/device/cuda_load.c \
 	src/device/cuda_memops.c \
-	src/device/cuda_vmm.c
+	src/device/cuda_pending.c \
+	src/device/cuda_vmm.c \
+	src/device/cuda_wrappers.c \
+	src/device/cuda_wrappers.def \
+	src/interpose/driver.c
 BUILT_SOURCES += src/device/kernels.fatbin
 ## Automake would drop its own rule for a target that it can see here.
 kernel_image = src/device/libmpistream_la-cuda_image.lo

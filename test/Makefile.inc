@@ -134,18 +134,19 @@ harness_tests += \
 	test/cuda/conditional_nodes_communicate \
 	test/cuda/context_is_the_programs \
 	test/cuda/default_streams_are_apart \
+	test/cuda/first_copies_are_awaited \
 	test/cuda/first_message_disturbs_nothing \
 	test/cuda/full_gpu_communicates \
 	test/cuda/graphs_overlap_only_starts \
 	test/cuda/green_contexts_communicate \
 	test/cuda/kernels_are_not_awaited \
+	test/cuda/launches_outrun_closes \
 	test/cuda/mappings_may_be_open \
 	test/cuda/nccl_takes_collectives \
 	test/cuda/pinning_may_end \
 	test/cuda/plain_copies_are_awaited \
 	test/cuda/prefetches_skip_gaps \
-	test/cuda/sends_survive_reset \
-	test/cuda/stall_names_a_default_stream
+	test/cuda/sends_survive_reset
 test_lib_libharness_la_SOURCES += \
 	test/lib/backend_cuda.c \
 	test/lib/cuda_calls.h \

@@ -4,27 +4,15 @@
 #include "config.h"
 
 #include <dlfcn.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "interpose/object.h"
 #include "util/log.h"
-
-/* A library that dlopen brings in joins the global scope only after its constructors have run. */
-static bool came_with_program(void)
-{
-    void *program = dlopen(NULL, RTLD_LAZY);
-
-    if (!program)
-        return false;
-    bool found = dlsym(program, "MPIX_Comm_describe");
-    dlclose(program);
-    return found;
-}
 
 __attribute__((constructor)) static void check_link_order(void)
 {
-    if (dlsym(RTLD_NEXT, "PMPI_Get_version") || !came_with_program())
+    if (dlsym(RTLD_NEXT, "PMPI_Get_version") || !ms_object_came_with_program())
         return;
     ms_warn("this program loads the MPI (" MS_MPI_SONAME ") before libmpistream, so its MPI calls "
             "would bypass the library; link the program itself with mpistream's flags ahead of "

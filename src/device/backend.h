@@ -61,13 +61,14 @@ struct ms_backend {
     void (*close_queue)(struct ms_device *device, void *queue);
 
     /* Loads the kernels, which waits for those that are running. Without may_wait it then gives
-     * MPI_ERR_PENDING instead, where it can tell. May be NULL. */
+     * MPI_ERR_PENDING instead. May be NULL. */
     int (*load)(struct ms_device *device, bool may_wait);
     /* Fails once the device's context has been destroyed or has had a fatal error. */
     int (*check)(struct ms_device *device);
 
-    /* Whether the device is well, and runs no kernel. Waits for none. For one thread at a time. */
-    bool (*is_idle)(struct ms_device *device);
+    /* True if the device is well and has no work. Launches then wait, until the unlock. */
+    bool (*lock_if_idle)(struct ms_device *device);
+    void (*unlock)(struct ms_device *device);
 
     /* Safe on the progress thread. MPI_ERR_PENDING says that another mapping is in the way. */
     int (*map)(struct ms_device *device, const struct ms_export *export, void **base);

@@ -9,6 +9,7 @@
 #include "device/resident.h"
 #include "util/error.h"
 #include "util/fallback.h"
+#include "util/settings.h"
 
 enum {
     CHECK_EVERY = 200000000, /* nanoseconds of waiting between two checks of the device */
@@ -270,16 +271,26 @@ static bool are_all_long(const struct ms_copier *copier)
     return are;
 }
 
+static void note_lack_of_kernels(const struct ms_device *device, size_t bytes)
+{
+    if (device->has_failed_to_load)
+        ms_fallback_note(MS_FALLBACK_NO_KERNELS, bytes,
+                         "the library's kernels cannot be loaded, and MPISTREAM_LOG=info says why; "
+                         "if the GPU is full, leave 12 MiB of it free");
+    else
+        ms_fallback_note(MS_FALLBACK_NO_KERNELS, bytes,
+                         "the library's kernels are loaded only on an idle GPU; make one MPI call "
+                         "on device memory after cudaDeviceSynchronize");
+}
+
 static int run_by_driver(struct ms_copier *copier, void *queue)
 {
     struct ms_device *device = copier->device;
     size_t end = copier->first;
     int err = MPI_SUCCESS;
 
-    if (!device->has_kernels && device->has_failed_to_load)
-        ms_fallback_note(MS_FALLBACK_NO_KERNELS, copier->copies[end].bytes,
-                         "the library's kernels cannot be loaded, and MPISTREAM_LOG=info says why; "
-                         "if the GPU is full, leave 12 MiB of it free");
+    if (!device->has_kernels && ms_settings.kernels.value)
+        note_lack_of_kernels(device, copier->copies[end].bytes);
     for (; !err && end < copier->count && ms_copy_device(&copier->copies[end]) == device; end++)
         err = copy_by_driver(device, queue, &copier->copies[end]);
     err = err ? err : device->ops->synchronize(device, queue);

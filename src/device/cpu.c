@@ -344,9 +344,14 @@ static int check(struct ms_device *device)
 }
 
 /* Giving memory back waits for no queue. */
-static bool is_idle(struct ms_device *device)
+static bool lock_if_idle(struct ms_device *device)
 {
     return device;
+}
+
+static void unlock(struct ms_device *device)
+{
+    (void)device;
 }
 
 static int capture(struct ms_device *device, void *queue, uint64_t *id)
@@ -369,7 +374,8 @@ const struct ms_backend ms_backend_cpu = {
     .open_queue = open_queue,
     .close_queue = close_queue,
     .check = check,
-    .is_idle = is_idle,
+    .lock_if_idle = lock_if_idle,
+    .unlock = unlock,
     .map = map,
     .launch = launch,
     .signal = signal_and_wait,

@@ -229,7 +229,9 @@ static int launch(struct ms_device *device, void *queue, const struct ms_kernel 
                              queue,
                              &overlap,
                              may_overlap(device, queue, kernel)};
-    CUresult result = ms_cu.cuLaunchKernelEx(&config, function, args, NULL);
+    ms_cuda_begin_launch();
+    CUresult result =
+        ms_cuda_end_launch(ms_cu.cuLaunchKernelEx(&config, function, args, NULL), queue);
     if (kernel->capture && kernel->is_start && !result) {
         latest_start.capture = kernel->capture;
         latest_start.node = last_node(device, queue);
@@ -248,8 +250,11 @@ static int signal_and_wait(struct ms_device *device, void *queue, uint32_t *door
     CUresult result =
         doorbell ? ms_cu.cuStreamWriteValue32(queue, (CUdeviceptr)doorbell, 1, 0) : CUDA_SUCCESS;
 
-    if (flag && !result)
-        result = ms_cu.cuStreamWaitValue32(queue, (CUdeviceptr)flag, value, flags);
+    if (flag && !result) {
+        ms_cuda_begin_launch();
+        result = ms_cuda_end_launch(
+            ms_cu.cuStreamWaitValue32(queue, (CUdeviceptr)flag, value, flags), queue);
+    }
     return leave(scope, result, "putting a wait on the stream");
 }
 
@@ -279,7 +284,9 @@ static int call(struct ms_device *device, void *queue, void (*fn)(void *), void 
 {
     struct ms_cuda_scope scope = ms_cuda_enter(device->context, false);
 
-    return leave(scope, ms_cu.cuLaunchHostFunc(queue, fn, arg), "enqueueing a host function");
+    ms_cuda_begin_launch();
+    return leave(scope, ms_cuda_end_launch(ms_cu.cuLaunchHostFunc(queue, fn, arg), queue),
+                 "enqueueing a host function");
 }
 
 static int open_event(struct ms_device *device, void **event)
@@ -439,7 +446,8 @@ const struct ms_backend ms_backend_cuda = {
     .close_queue = close_queue,
     .load = ms_cuda_load,
     .check = check,
-    .is_idle = ms_cuda_is_idle,
+    .lock_if_idle = ms_cuda_lock_if_idle,
+    .unlock = ms_cuda_unlock,
     .map = map,
     .launch = launch,
     .signal = signal_and_wait,

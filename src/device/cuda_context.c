@@ -285,7 +285,6 @@ int ms_cuda_query(const void *at, struct ms_memory *memory)
     unsigned managed = 0;
     unsigned exportable = 0;
     unsigned syncs_memops = 0;
-    CUcontext current = NULL;
     CUcontext context = NULL;
     int ordinal = 0;
     void *on_device = NULL;
@@ -302,8 +301,7 @@ int ms_cuda_query(const void *at, struct ms_memory *memory)
         return MPI_SUCCESS;
     }
 
-    ms_cu.cuCtxGetCurrent(&current);
-    memory->syncs_memops = syncs_memops && context && (!current || current == context);
+    memory->syncs_memops = syncs_memops && context;
     memory->managed = managed;
     memory->exportable = exportable && !managed && memory->id;
     memory->is_vmm =

@@ -5,6 +5,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "device/cuda.h"
@@ -17,41 +18,61 @@
 struct ms_cuda_driver ms_cu;
 
 static atomic_int state; /* 0 until known, then 1 with a driver and -1 without */
+static bool is_loaded;
+static const char *lacking; /* the first function that the driver does not have */
+static char dlopen_error[200];
 
 static _Atomic(CUcontext) lent;
 
-static bool bind(void *library, const char *name, void *field)
+static void bind(void *library, const char *name, void *field)
 {
     void *symbol = dlsym(library, name);
 
-    if (!symbol)
-        ms_warn("the CUDA driver lacks %s, so only host memory is served; "
-                "install a driver for CUDA 12 or later",
-                name);
+    if (!symbol && !lacking)
+        lacking = name;
     memcpy(field, &symbol, sizeof symbol);
-    return symbol;
 }
 
 static void load(void)
 {
     void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
-    bool ok = library;
 
-    if (!library)
-        ms_info("no CUDA driver: %s", dlerror());
-#define BIND(name) ok = ok && bind(library, QUOTE(name), &ms_cu.name);
-    MS_CUDA_CALLS(BIND)
-    ok = ok && bind(library, "cuStreamGetCaptureInfo_v2", &ms_cu.get_capture_info);
-    ok = ok && bind(library, "cuStreamUpdateCaptureDependencies", &ms_cu.update_dependencies);
-    ok = ok && bind(library, "cuMemPrefetchAsync", &ms_cu.prefetch);
-    ok = ok && bind(library, "cuDeviceGetUuid_v2", &ms_cu.get_uuid);
-    if (ok) {
-        *(void **)&ms_cu.get_contexts = dlsym(library, "cuStreamGetCtx_v2");
-        *(void **)&ms_cu.get_resource = dlsym(library, "cuGreenCtxGetDevResource");
-        *(void **)&ms_cu.record_context = dlsym(library, "cuCtxRecordEvent");
-        *(void **)&ms_cu.set_flags = dlsym(library, "cuCtxSetFlags");
+    if (!library) {
+        snprintf(dlopen_error, sizeof dlopen_error, "%s", dlerror());
+        return;
     }
-    state = ok ? 1 : -1;
+#define BIND(name) bind(library, QUOTE(name), &ms_cu.name);
+    MS_CUDA_CALLS(BIND)
+    bind(library, "cuStreamGetCaptureInfo_v2", &ms_cu.get_capture_info);
+    bind(library, "cuStreamUpdateCaptureDependencies", &ms_cu.update_dependencies);
+    bind(library, "cuMemPrefetchAsync", &ms_cu.prefetch);
+    bind(library, "cuDeviceGetUuid_v2", &ms_cu.get_uuid);
+    *(void **)&ms_cu.get_contexts = dlsym(library, "cuStreamGetCtx_v2");
+    *(void **)&ms_cu.get_resource = dlsym(library, "cuGreenCtxGetDevResource");
+    *(void **)&ms_cu.record_context = dlsym(library, "cuCtxRecordEvent");
+    is_loaded = !lacking;
+}
+
+const void *ms_cuda_load_driver(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, load);
+    return is_loaded ? (const void *)(uintptr_t)ms_cu.cuInit : NULL;
+}
+
+/* The load is silent, since it comes before the settings, and in processes that never call MPI. */
+static void report(void)
+{
+    bool has_driver = ms_cuda_load_driver();
+
+    if (lacking)
+        ms_warn("the CUDA driver lacks %s, so only host memory is served; "
+                "install a driver for CUDA 12 or later",
+                lacking);
+    else if (!has_driver)
+        ms_info("no CUDA driver: %s", dlopen_error);
+    state = has_driver ? 1 : -1;
 }
 
 bool ms_cuda_has_driver(void)
@@ -59,7 +80,7 @@ bool ms_cuda_has_driver(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     if (!state)
-        pthread_once(&once, load);
+        pthread_once(&once, report);
     return state > 0;
 }
 
@@ -132,12 +153,17 @@ int ms_cuda_result(CUresult result, const char *doing)
                    "CUDA error %d while %s: %s", (int)result, doing, text ? text : "unknown");
 }
 
-int ms_cuda_synchronize(CUstream stream)
+bool ms_cuda_is_capturing(CUstream stream)
 {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
 
-    if (ms_cu.cuStreamIsCapturing(stream, &status) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
-        status != CU_STREAM_CAPTURE_STATUS_NONE)
+    return ms_cu.cuStreamIsCapturing(stream, &status) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
+           status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+int ms_cuda_synchronize(CUstream stream)
+{
+    if (ms_cuda_is_capturing(stream))
         return ms_fail(MPI_ERR_OTHER, "this call waits for a stream that is capturing a graph; "
                                       "use its MPIX_*_enqueue form, or end the capture first");
     return ms_cuda_result(ms_cu.cuStreamSynchronize(stream), "synchronizing the stream");

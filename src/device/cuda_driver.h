@@ -13,7 +13,6 @@
     X(cuCtxEnablePeerAccess)                                                                       \
     X(cuCtxGetCurrent)                                                                             \
     X(cuCtxGetDevice)                                                                              \
-    X(cuCtxGetFlags)                                                                               \
     X(cuCtxGetId)                                                                                  \
     X(cuCtxGetStreamPriorityRange)                                                                 \
     X(cuCtxPopCurrent)                                                                             \
@@ -35,8 +34,6 @@
     X(cuGetErrorString)                                                                            \
     X(cuGraphAddEmptyNode)                                                                         \
     X(cuGraphClone)                                                                                \
-    X(cuGraphCreate)                                                                               \
-    X(cuGraphDebugDotPrint)                                                                        \
     X(cuGraphDestroy)                                                                              \
     X(cuGraphGetNodes)                                                                             \
     X(cuGraphKernelNodeSetParams)                                                                  \
@@ -65,7 +62,6 @@
     X(cuMemcpyAsync)                                                                               \
     X(cuModuleGetFunction)                                                                         \
     X(cuModuleLoadData)                                                                            \
-    X(cuOccupancyMaxActiveBlocksPerMultiprocessor)                                                 \
     X(cuPointerGetAttribute)                                                                       \
     X(cuPointerGetAttributes)                                                                      \
     X(cuPointerSetAttribute)                                                                       \
@@ -73,9 +69,11 @@
     X(cuStreamDestroy)                                                                             \
     X(cuStreamGetCtx)                                                                              \
     X(cuStreamGetFlags)                                                                            \
+    X(cuStreamGetId)                                                                               \
     X(cuStreamIsCapturing)                                                                         \
     X(cuStreamQuery)                                                                               \
     X(cuStreamSynchronize)                                                                         \
+    X(cuStreamWaitEvent)                                                                           \
     X(cuStreamWaitValue32)                                                                         \
     X(cuStreamWriteValue32)                                                                        \
     X(cuThreadExchangeStreamCaptureMode)                                                           \
@@ -96,10 +94,9 @@ struct ms_cuda_driver {
     CUresult (*get_contexts)(CUstream, CUcontext *, void **);
     CUresult (*get_resource)(void *, void *, int);
     CUresult (*record_context)(CUcontext, CUevent);
-    CUresult (*set_flags)(unsigned);
 };
 
-/* Filled once ms_cuda_has_driver() has been true. */
+/* Filled once the driver has been loaded. These are its own functions, not the wrappers. */
 extern struct ms_cuda_driver ms_cu;
 
 struct ms_cuda_device {
@@ -107,24 +104,42 @@ struct ms_cuda_device {
     unsigned long long id; /* of the context: a reset keeps the handle, but changes this */
     CUdevice ordinal;
     CUmodule module;
-    CUfunction copy_kernel, reduce_kernel, prequest_kernel, census_kernel;
+    CUfunction copy_kernel, reduce_kernel, prequest_kernel;
     CUfunction attempt_kernels[MS_ATTEMPT_KERNEL_COUNT];
-    unsigned census_blocks; /* as many as the GPU can hold */
-    CUstream probe;         /* nearly always idle; asking about it shows the state of the context */
-    bool overlaps;          /* the kernels wait for the one before them by themselves */
+    CUstream probe; /* nearly always idle; asking about it shows the state of the context */
+    bool overlaps;  /* the kernels wait for the one before them by themselves */
     struct ms_cuda_device *next;
 };
 
 extern const struct ms_backend ms_backend_cuda;
 extern const struct ms_vmm_ops ms_cuda_vmm;
 
-/* The back end's load and is_idle. */
+/* The back end's functions of these names. */
 int ms_cuda_load(struct ms_device *device, bool may_wait);
-bool ms_cuda_is_idle(struct ms_device *device);
+bool ms_cuda_lock_if_idle(struct ms_device *device);
+void ms_cuda_unlock(struct ms_device *device);
 
-/* CUDA_ERROR_NOT_READY while the context has work. CUDA_ERROR_NOT_SUPPORTED if it cannot be asked,
- * which then stays so. */
-CUresult ms_cuda_query_context(CUcontext context);
+/* These go around every launch that can keep its stream waiting. The second returns the result. */
+void ms_cuda_begin_launch(void);
+CUresult ms_cuda_end_launch(CUresult result, CUstream stream);
+
+/* For the wrappers: before a capture begins, after it has ended, and after a memory operation,
+ * whose ends may be 0. */
+void ms_cuda_add_capture(void);
+void ms_cuda_remove_capture(void);
+void ms_cuda_note_memop(CUstream stream, CUdeviceptr to, CUdeviceptr from);
+
+/* The key of pending work is one of these, or the address of an allocation that it uses. */
+enum {
+    MS_PENDING_UNOWNED, /* memory operations that may use any pool or VMM memory */
+    MS_PENDING_LAUNCH
+};
+
+/* Notes the work that the stream has got so far. */
+void ms_cuda_add_pending(CUstream stream, uintptr_t key);
+
+/* Whether the caller has to wait for work with this key. A follower, if given, waits instead. */
+bool ms_cuda_has_pending(uintptr_t key, CUstream follower);
 
 int ms_cuda_attribute(CUdevice ordinal, int which);
 bool ms_cuda_is_destroyed(const struct ms_device *device);
@@ -137,6 +152,9 @@ CUcontext ms_cuda_active_primary(CUdevice ordinal);
 
 /* Describes a result, if it is a failure, and gives its error class. */
 int ms_cuda_result(CUresult result, const char *doing);
+
+/* The legacy stream counts as capturing while a blocking stream is. */
+bool ms_cuda_is_capturing(CUstream stream);
 
 /* Refuses a stream that is capturing, which synchronizing would spoil. */
 int ms_cuda_synchronize(CUstream stream);

@@ -25,6 +25,7 @@ enum {
 
 _Atomic(struct ms_device *) ms_devices;
 atomic_uint ms_device_changes;
+void (*_Atomic ms_device_before_capture)(void);
 
 static int get_forever(struct ms_pool *pool, size_t bytes, void *at)
 {
@@ -64,8 +65,6 @@ static int equip(struct ms_device *device)
 
     if (!err && !device->tickets)
         err = get_forever(&device->pinned, MS_TICKETS * sizeof *device->tickets, &device->tickets);
-    if (!err && !device->is_busy)
-        err = get_forever(&device->pinned, sizeof *device->is_busy, &device->is_busy);
     while (!err && device->bounce.bytes < (size_t)BOUNCE_BLOCKS * MS_BOUNCE_BYTES)
         err = ms_pool_reserve(&device->bounce, MS_BOUNCE_BYTES);
     if (!err)
@@ -103,6 +102,12 @@ void ms_device_load(struct ms_device *device, bool may_wait)
     if (!device->has_kernels && (may_wait || ms_now_ns() > device->next_load))
         load(device, may_wait);
     pthread_mutex_unlock(&lock);
+}
+
+void ms_device_prepare_capture(void)
+{
+    if (ms_device_before_capture)
+        ms_device_before_capture();
 }
 
 int ms_device_get_block(struct ms_device *device, size_t bytes, struct ms_block **block)

@@ -68,8 +68,6 @@ struct ms_device {
     _Atomic uint64_t *tickets;
     uint32_t tickets_read;
 
-    _Atomic uint32_t *is_busy; /* pinned, for the back end's is_idle */
-
     struct ms_zeroed *zeroed; /* comes with the kernels */
 
     /* See trial.h. The map has each other device: itself if it is reached, and else this one. */
@@ -103,6 +101,11 @@ extern _Atomic(struct ms_device *) ms_devices;
 
 /* Counts the devices that have been opened, and those that have got their kernels. */
 extern atomic_uint ms_device_changes;
+
+/* No device counts as idle during a capture. So a back end calls the first before one begins, and
+ * that calls what the engine has put in the second. */
+void ms_device_prepare_capture(void);
+extern void (*_Atomic ms_device_before_capture)(void);
 
 /* Completes a device whose back end has filled its part, and lists it. */
 void ms_device_open(struct ms_device *device);

@@ -44,20 +44,3 @@ extern "C" __global__ void __launch_bounds__(MS_THREADS, 3)
 {
     ms_run_prequests(&launch, blockIdx.x, gridDim.x);
 }
-
-/* Sets *is_busy unless all its blocks get to run at once. */
-extern "C" __global__ void __launch_bounds__(MS_THREADS)
-    ms_census_kernel(volatile uint32_t *is_busy)
-{
-    static unsigned long long arrived;
-
-    if (threadIdx.x == 0) {
-        const long long deadline = clock64() + LINGER;
-        const unsigned long long all = (atomicAdd(&arrived, 1) / gridDim.x + 1) * gridDim.x;
-        while (*(volatile unsigned long long *)&arrived < all && clock64() < deadline)
-            ;
-        if (*(volatile unsigned long long *)&arrived < all)
-            *is_busy = 1;
-    }
-    __syncthreads();
-}

@@ -10,7 +10,7 @@ struct ms_memory {
     struct ms_device *device;        /* NULL for host memory */
     const struct ms_backend *pinned; /* the back end that reaches this host memory, if any */
     bool managed;
-    bool syncs_memops; /* the asking thread's cudaMemcpy and cudaMemset wait for the GPU already */
+    bool syncs_memops; /* cudaMemcpy and cudaMemset wait for the GPU already */
     bool is_vmm;       /* it may be exported by pieces: see vmm.h */
     bool exportable;   /* as a whole; then the rest describes the allocation */
     uint64_t id;       /* never used again in this process */

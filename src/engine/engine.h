@@ -36,8 +36,7 @@ struct ms_engine {
     atomic_long captured;              /* those that graphs hold, once the engine has seen them */
     atomic_bool has_legacy_gate;       /* that is not through; enqueued does not count those */
     atomic_long pending_sends;         /* that lack credit, and need no receive to complete */
-    atomic_bool sweeping;
-    atomic_bool may_enqueue; /* the program has a stream, or imports the calls for one */
+    atomic_bool may_enqueue;           /* the program has a stream, or imports the calls for one */
     atomic_bool ever_enqueued;
     atomic_bool has_destroyed_captured; /* at the end, while their graphs still exist */
 

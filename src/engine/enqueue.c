@@ -14,8 +14,6 @@
 #include "engine/progress.h"
 #include "engine/stream_group.h"
 #include "engine/submit.h"
-#include "engine/watchdog.h"
-#include "util/stall.h"
 
 /* A stream that is not one queue to all threads, and a graph, ring with tickets: the device orders
  * those. Other streams use a plain store, which costs less than a kernel. */
@@ -165,18 +163,6 @@ int ms_enqueue_place(struct ms_comm *comm, bool is_message, struct ms_place *pla
     return (is_message ? ms_stream_group_place : ms_stream_place)(ms_comm_stream(comm, 0), place);
 }
 
-/* A program that makes its graphs anew may make no other call in which mappings can be closed. */
-static void note_capture(const struct ms_gate_spec *spec)
-{
-    static _Thread_local uint64_t latest;
-
-    if (spec->place->capture == latest)
-        return;
-    latest = spec->place->capture;
-    ms_own_mark()->has_captured = true;
-    ms_watchdog_close_revoked(spec->entries->task->name);
-}
-
 int ms_enqueue_gate(const struct ms_gate_spec *spec)
 {
     bool has_one_order = !spec->place->is_apart || spec->stream->per_thread;
@@ -185,8 +171,6 @@ int ms_enqueue_gate(const struct ms_gate_spec *spec)
     if (!spec->place->device->has_had_gates)
         spec->place->device->has_had_gates = true;
     ms_deferred_starts_flush(false);
-    if (spec->place->capture)
-        note_capture(spec);
     for (size_t i = 0; i < spec->count && !has_one_order; i++) /* plans count on that */
         spec->entries[i].task->comm->shuns_kernels = true;
     if (needs_escort(spec))

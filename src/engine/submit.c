@@ -23,20 +23,9 @@ int ms_engine_give_ticket(struct ms_gate *gate)
     return MPI_SUCCESS;
 }
 
-/* A sweep of an idle device holds launches back no longer than CUDA would. One that slipped in
- * before it would be waited for. The watchdog sets sweeping and then looks at enqueued. */
-static void await_sweep(void)
-{
-    struct ms_backoff backoff = {0};
-
-    while (ms_engine.sweeping)
-        ms_backoff_pause(&backoff);
-}
-
 void ms_engine_add_graph(void)
 {
     ms_engine.enqueued++;
-    await_sweep();
     ms_engine.captured++;
     ms_progress_wake(MS_DOZING | MS_SLEEPING);
 }
@@ -55,7 +44,6 @@ void ms_engine_submit(struct ms_gate *gate)
         ms_engine.has_legacy_gate = true;
     else
         ms_engine.enqueued++;
-    await_sweep();
 
     gate->next_submitted = NULL; /* a guess, which spares fetching the line twice */
     while (!atomic_compare_exchange_weak(&ms_engine.submitted, &gate->next_submitted, gate))

@@ -1,10 +1,5 @@
-/* Giving memory back waits for all work on the device, and meanwhile CUDA lets no thread launch
- * more. So it is done only on an idle device, and nothing may be enqueued during it: see
- * ms_engine_submit().
- *
- * The launches of a graph are not ours to see or to hold back. While there is one, the threads that
- * have captured are held in their MPI calls instead, and only for mappings that a neighbour needs
- * closed. No staging is freed then, since a graph cannot allocate it again. */
+/* Giving memory back waits for all work on the device. So it is done only on an idle one, while
+ * launches wait. No staging is freed while there is a graph, which cannot allocate it again. */
 #include "config.h"
 
 #include "engine/sweep.h"
@@ -15,8 +10,7 @@
 #include "util/stall.h"
 
 enum {
-    QUIET_TICKS_BEFORE_TRIM = 20,
-    HOLD_NS = 1000000 /* for the threads to come to a call, and their last launch to show */
+    QUIET_TICKS_BEFORE_TRIM = 20
 };
 
 static unsigned quiet_ticks;
@@ -63,53 +57,19 @@ static void trim(struct ms_device *device, bool spares_device)
     ms_pool_trim(&device->rings, 0);
 }
 
-static bool has_only_graphs(void)
-{
-    return ms_engine.enqueued <= ms_engine.captured;
-}
-
-static bool is_at_no_gate(void)
-{
-    ms_engine_lock();
-    ms_engine_read_doorbells();
-    bool is = !ms_engine.arrived.first;
-    ms_engine_unlock();
-    return is;
-}
-
-/* With the threads held: whether no graph runs, and none will be launched. */
-static bool are_graphs_at_rest(struct ms_device *device)
-{
-    struct ms_backoff backoff = {0};
-
-    for (uint64_t until = ms_now_ns() + HOLD_NS; ms_now_ns() < until;)
-        ms_backoff_pause(&backoff);
-    return ms_marks_are_all_held() && device->ops->is_idle(device) && is_at_no_gate();
-}
-
 static bool sweep(struct ms_device *device, bool trims, bool spares_device)
 {
-    bool has_graphs = ms_engine.captured;
-
-    if (!has_only_graphs() || (has_graphs && !is_at_no_gate()) || !device->ops->is_idle(device))
+    if (ms_engine.enqueued > ms_engine.captured || !device->ops->lock_if_idle(device))
         return false;
-    if (has_graphs)
-        ms_marks_hold(true);
-
-    bool may = !has_graphs || are_graphs_at_rest(device);
-    ms_engine.sweeping = may;
     sweeps_since = ms_now_ns();
-    may =
-        may && (has_graphs ? has_only_graphs() : !ms_engine.enqueued) && !ms_engine.has_legacy_gate;
-    if (may)
-        ms_ipc_sweep(device);
-    if (may && trims && !has_graphs)
+    ms_ipc_sweep(device);
+
+    bool may_trim = !ms_engine.enqueued;
+    if (trims && may_trim)
         trim(device, spares_device);
     sweeps_since = 0;
-    ms_engine.sweeping = false;
-    if (has_graphs)
-        ms_marks_hold(false);
-    return may;
+    device->ops->unlock(device);
+    return !trims || may_trim;
 }
 
 bool ms_sweep(void)
@@ -140,9 +100,8 @@ void ms_sweep_report_stall(void)
     if (!ms_stall_is_due(sweeps_since))
         return;
     sweeps_since = 0;
-    ms_warn("stall: giving memory back has waited over %zu s for a graph or a kernel that was "
-            "launched at the same moment, and CUDA holds up all later launches; likely that work "
-            "waits for one of those, so launch them in the other order",
+    ms_warn("stall: giving memory back has taken over %zu s in the CUDA driver, though the GPU was "
+            "idle, and launches wait for it; likely the driver or the MPS server hangs",
             ms_settings.stall.value);
     ms_stall_conclude();
 }

@@ -142,12 +142,19 @@ static void expire_registrations(uint64_t now)
     ms_engine_unlock();
 }
 
+/* A program that makes its graphs anew may leave its GPU idle at no other time. */
+static void close_before_capture(void)
+{
+    ms_watchdog_close_revoked("cudaStreamBeginCapture");
+}
+
 static void patrol(struct ms_job *job)
 {
     static uint64_t last_look;
     uint64_t now = ms_now_ns();
 
     (void)job;
+    ms_device_before_capture = close_before_capture;
     patrols_begun++;
     if (now - last_look >= TICK_NS) {
         last_look = now;

@@ -3,8 +3,10 @@
 
 #include "interpose/object.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 static const Elf64_Phdr *find_segment(const struct dl_phdr_info *info, uint32_t type)
@@ -167,7 +169,7 @@ static int rebind_all(struct patch *job, const Elf64_Rela *entries, size_t count
     return code;
 }
 
-int ms_object_rebind(const struct ms_object *object, ms_chooser *choose, const void *arg)
+static struct patch begin_patch(const struct ms_object *object, ms_chooser *choose, const void *arg)
 {
     struct patch job = {.object = object, .choose = choose, .arg = arg};
     const Elf64_Phdr *relro = find_segment(object->info, PT_GNU_RELRO);
@@ -178,12 +180,49 @@ int ms_object_rebind(const struct ms_object *object, ms_chooser *choose, const v
         job.sealed = start & pages;
         job.sealed_bytes = ((start + relro->p_memsz) & pages) - job.sealed;
     }
-    int code = rebind_all(&job, object->calls, object->call_count);
-    if (!code)
-        code = rebind_all(&job, object->pointers, object->pointer_count);
-    if (job.unsealed && mprotect((void *)job.sealed, job.sealed_bytes, PROT_READ) && !code)
-        code = errno;
+    return job;
+}
+
+static int end_patch(const struct patch *job, int code)
+{
+    if (job->unsealed && mprotect((void *)job->sealed, job->sealed_bytes, PROT_READ) && !code)
+        return errno;
     return code;
+}
+
+int ms_object_rebind(const struct ms_object *object, ms_chooser *choose, const void *arg)
+{
+    struct patch job = begin_patch(object, choose, arg);
+    int code = rebind_all(&job, object->calls, object->call_count);
+
+    return end_patch(&job, code ? code : rebind_all(&job, object->pointers, object->pointer_count));
+}
+
+static int rewrite_segment(struct patch *job, const Elf64_Phdr *segment)
+{
+    uintptr_t start = job->object->info->dlpi_addr + segment->p_vaddr;
+    int code = 0;
+
+    for (uintptr_t at = roundup(start, sizeof at);
+         at + sizeof at <= start + segment->p_memsz && !code; at += sizeof at) {
+        uintptr_t target = job->choose("", (void *)at, job->arg);
+        if (target)
+            code = store(job, at, target);
+    }
+    return code;
+}
+
+int ms_object_rewrite(const struct ms_object *object, ms_chooser *choose, const void *arg)
+{
+    struct patch job = begin_patch(object, choose, arg);
+    int code = 0;
+
+    for (int i = 0; i < object->info->dlpi_phnum && !code; i++) {
+        const Elf64_Phdr *segment = &object->info->dlpi_phdr[i];
+        if (segment->p_type == PT_LOAD && segment->p_flags & PF_W)
+            code = rewrite_segment(&job, segment);
+    }
+    return end_patch(&job, code);
 }
 
 static int protection_of(const Elf64_Phdr *segment)
@@ -220,4 +259,16 @@ int ms_object_redefine(const struct ms_object *object, ms_chooser *choose, const
         symbols[i].st_value = target - object->info->dlpi_addr;
     }
     return is_writable ? protect_symbols(object, 0) : 0;
+}
+
+/* A library that dlopen brings in joins the global scope only after its constructors have run. */
+bool ms_object_came_with_program(void)
+{
+    void *program = dlopen(NULL, RTLD_LAZY);
+
+    if (!program)
+        return false;
+    bool found = dlsym(program, "MPIX_Comm_describe");
+    dlclose(program);
+    return found;
 }

@@ -40,4 +40,10 @@ int ms_object_redefine(const struct ms_object *object, ms_chooser *choose, const
 /* Returns an errno. */
 int ms_object_rebind(const struct ms_object *object, ms_chooser *choose, const void *arg);
 
+/* The same for every word of the object's variables, which has no name. */
+int ms_object_rewrite(const struct ms_object *object, ms_chooser *choose, const void *arg);
+
+/* For the library's constructors: false if it has come by dlopen. */
+bool ms_object_came_with_program(void);
+
 #endif

@@ -13,7 +13,6 @@
 #include "matched/watch.h"
 #include "p2p/transfer.h"
 #include "util/memory.h"
-#include "util/stall.h"
 
 enum {
     CHECK_DEVICE_AFTER_NS = 100000000
@@ -87,7 +86,6 @@ int ms_matched_create(struct ms_task *task, int partitions, struct ms_matched **
 void ms_matched_enlist(struct ms_matched *matched)
 {
     ms_enqueue_begin();
-    ms_own_mark()->has_captured = true;
     matched->device->has_had_gates = true;
     matched->refs++;
     ms_engine_add_graph();

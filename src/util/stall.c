@@ -5,10 +5,6 @@
 
 #include "util/log.h"
 
-enum {
-    LONGEST_PARK_NS = 200000000
-};
-
 struct ms_mark ms_marks[1 << MS_MARK_BITS];
 
 void ms_stall_conclude(void)
@@ -23,41 +19,6 @@ uint64_t ms_marks_current_call(void)
         if (ms_marks[i].call)
             return (i + 1) << 32 | ms_marks[i].calls;
     return 0;
-}
-
-/* A sweep that takes so long is waiting for the GPU, and maybe through that for this thread. */
-static bool stays_parked(const struct ms_mark *mark, const struct ms_backoff *backoff)
-{
-    return mark->is_held && (!backoff->since || ms_now_ns() - backoff->since < LONGEST_PARK_NS);
-}
-
-/* The store orders the thread against ms_marks_hold(): either we see the hold, or the watchdog sees
- * that we are in no call. */
-void ms_mark_park_if_held(struct ms_mark *mark)
-{
-    struct ms_backoff backoff = {0};
-
-    mark->call = NULL;
-    while (stays_parked(mark, &backoff)) {
-        mark->is_parked = true;
-        while (stays_parked(mark, &backoff))
-            ms_backoff_pause(&backoff);
-        mark->is_parked = false;
-    }
-}
-
-void ms_marks_hold(bool holds)
-{
-    for (size_t i = 0; i < sizeof ms_marks / sizeof *ms_marks; i++)
-        ms_marks[i].is_held = holds;
-}
-
-bool ms_marks_are_all_held(void)
-{
-    for (size_t i = 0; i < sizeof ms_marks / sizeof *ms_marks; i++)
-        if (ms_marks[i].has_captured && !ms_marks[i].call && !ms_marks[i].is_parked)
-            return false;
-    return true;
 }
 
 /* The counts are since the last look. A test may have been counted as a call and not yet as a poll.

@@ -25,10 +25,6 @@ struct ms_mark {
     atomic_uint calls, polls; /* the second are those that only test */
     atomic_uint reported;     /* the call whose thread has reported its own stall */
     atomic_bool awaits_stream;
-
-    /* The watchdog may keep a thread that has captured from leaving its call: see engine/sweep.c.
-     */
-    atomic_bool has_captured, is_held, is_parked;
 };
 
 enum {
@@ -52,13 +48,9 @@ static inline struct ms_mark *ms_mark_set(const char *call)
     return mark;
 }
 
-void ms_mark_park_if_held(struct ms_mark *mark);
-
 static inline void ms_mark_clear(struct ms_mark *const *mark)
 {
     atomic_store_explicit(&(*mark)->call, NULL, memory_order_relaxed);
-    if (atomic_load_explicit(&(*mark)->has_captured, memory_order_relaxed))
-        ms_mark_park_if_held(*mark);
 }
 
 /* Says that until the end of the block, the thread is in a call that waits for other ranks or asks
@@ -85,12 +77,6 @@ static inline void ms_stall_is_reported(void)
 /* Where one thread at a time is in MPI: a number that tells its call from earlier ones, or 0 if no
  * mark is set. */
 uint64_t ms_marks_current_call(void);
-
-/* Holds the threads that have captured at the ends of their calls, or lets them go on. */
-void ms_marks_hold(bool holds);
-
-/* While they are held: whether each is in a call, and so stays there. */
-bool ms_marks_are_all_held(void);
 
 /* What the threads have done since the last look. Of several, the last counts. */
 enum ms_mark_activity {

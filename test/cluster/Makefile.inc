@@ -60,6 +60,12 @@ test_launcher_mock_libcuda_la_CPPFLAGS = $(libmpistream_la_CPPFLAGS)
 check_PROGRAMS += test/cuda/two_gpus_exchange
 test_cuda_two_gpus_exchange_LDADD = test/launcher/mock/libcuda.la test/lib/libharness.la \
 	libmpistream.la $(CUDART_LIBS)
+check_PROGRAMS += test/cuda/driver_is_wrapped
+test_cuda_driver_is_wrapped_LDADD = test/launcher/mock/libcuda.la
+
+check_LTLIBRARIES += test/lib/libold_driver.la
+test_lib_libold_driver_la_SOURCES = test/lib/old_driver.c
+test_lib_libold_driver_la_LDFLAGS = -avoid-version -Wl,--as-needed -rpath $(abs_builddir)/test/lib
 
 check_LTLIBRARIES += test/launcher/mock/libnccl.la
 test_launcher_mock_libnccl_la_SOURCES = test/launcher/mock/nccl.c test/launcher/mock/nccl.h
@@ -86,6 +92,7 @@ EXTRA_DIST += \
 	test/cluster/hosts_talk_over_tcp.sh \
 	test/cluster/killed_ranks_leave_nothing.sh \
 	test/cluster/list \
+	test/cuda/driver_is_wrapped.sh \
 	test/cuda/misfit_driver_is_named.sh \
 	test/cuda/nccl_connects_what_it_needs.sh \
 	test/cluster/remote_shell.sh \

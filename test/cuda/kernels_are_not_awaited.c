@@ -1,11 +1,7 @@
 /* Messages in new buffers of every kind move while a kernel waits for them, on whichever stream,
- * and spoil no capture. On a default stream that holds for pool and VMM memory once a call has
- * found the context idle. 2 ranks. */
+ * and spoil no capture. That holds for the first message too, whose kind is the argument. 2 ranks.
+ */
 #include "../lib/cuda_calls.h"
-
-enum {
-    CTX_SYNC_MEMOPS = 0x80 /* which CUDA 12.0 does not name */
-};
 
 static const enum test_kind kinds[] = {TEST_DEVICE, TEST_POOL, TEST_VMM};
 static struct test_queue *q;
@@ -20,20 +16,25 @@ static void exchange(struct test_pair pair)
 static struct test_pair start_afresh(enum test_kind kind)
 {
     CUDA(cudaDeviceSynchronize());
-    CUDA(cudaSetDeviceFlags(0)); /* undoes what earlier calls did to the context */
     return test_pair_alloc(kind, TEST_SMALL);
 }
 
-/* The library looks at a context every 10 ms at most. */
-static void let_context_be_flagged(void)
+/* Neither a graph nor a memset of another buffer, behind the kernel, changes that. */
+static void begin_behind_kernel(enum test_kind kind)
 {
-    struct test_pair pair = test_pair_alloc(TEST_POOL, TEST_SMALL);
-    unsigned flags = 0;
+    struct test_queue *legacy = test_queue_adopt(cudaStreamLegacy, MPIX_STREAM_NULL);
+    struct test_pair pair = start_afresh(kind);
+    char *other = test_alloc(TEST_POOL, TEST_SMALL);
 
-    while (!test_all_agree(flags & CTX_SYNC_MEMOPS)) {
-        exchange(pair);
-        CUDA(cudaGetDeviceFlags(&flags));
-    }
+    test_case("a first message in %s, behind a kernel", test_kind_names[kind]);
+    test_capture_begin(q);
+    test_graph_destroy(test_capture_end(q));
+    CUDA(cudaMemset(other, 0, TEST_SMALL));
+    test_fill(q, pair.out, pair.bytes, 0);
+    test_hold(legacy);
+    CUDA(cudaMemset(other, 0, TEST_SMALL));
+    exchange(pair);
+    test_release();
 }
 
 /* Making a request uses no buffer yet, so it can follow work that waits for its start. */
@@ -64,14 +65,11 @@ static void make_requests_behind_kernel(void)
 static void beside_kernel(const char *name, cudaStream_t stream)
 {
     struct test_queue *other = test_queue_adopt(stream, MPIX_STREAM_NULL);
-    bool is_default = stream == cudaStreamLegacy || stream == cudaStreamPerThread;
 
     for (int i = 0; i < COUNT_OF(kinds); i++) {
         struct test_pair pair = start_afresh(kinds[i]);
 
         test_case("%s beside %s", test_kind_names[kinds[i]], name);
-        if (is_default && kinds[i] != TEST_DEVICE)
-            let_context_be_flagged();
         test_hold(other);
         exchange(pair);
         test_release();
@@ -91,14 +89,17 @@ static void beside_capture(const char *name, cudaStream_t stream)
     }
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     cudaStream_t blocking, nonblocking;
 
     test_init_cuda();
+    test_check_driver_age();
     CUDA(cudaStreamCreate(&blocking));
     CUDA(cudaStreamCreateWithFlags(&nonblocking, cudaStreamNonBlocking));
     q = test_queue_create_plain();
+    begin_behind_kernel(test_argument(argc, argv, 1, TEST_DEVICE));
+    CUDA(cudaDeviceSynchronize());
     exchange(test_pair_alloc(TEST_DEVICE, TEST_SMALL));
 
     beside_kernel("a non-blocking stream", nonblocking);

@@ -9,8 +9,8 @@
 
 enum setting {
     PLAIN,
-    PER_THREAD,    /* the program is built for per-thread default streams */
-    AFTER_GRAPH,   /* then the library cannot rule out a capture */
+    PER_THREAD, /* the program is built for per-thread default streams */
+    AFTER_GRAPH,
     OTHER_CONTEXT, /* than the memory's makes the copies and the calls */
     AFTER_RESET
 };
@@ -91,7 +91,6 @@ static void persistent(char *buffer, MPI_Comm comm)
 
     OK(test_rank ? MPI_Recv_init(buffer, bytes, MPI_BYTE, 0, 0, comm, &request)
                  : MPI_Send_init(buffer, bytes, MPI_BYTE, 1, 0, comm, &request));
-    CUDA(cudaSetDeviceFlags(0));
     write_late(buffer);
     OK(MPI_Start(&request));
     OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
@@ -197,8 +196,6 @@ static void try(const char *name, void (*call)(char *, MPI_Comm), MPI_Comm comm)
                   late_rank);
 
         char *buffer = test_alloc(kind, bytes);
-        if (call != enqueued)
-            CUDA(cudaSetDeviceFlags(0)); /* undoes what earlier calls did to the context */
         call(buffer, comm);
         leave();
         EXPECT(q, buffer, bytes, seed);
@@ -216,7 +213,6 @@ static void try_behind_long_work(void)
         char *buffer = test_alloc(kind, bytes);
 
         test_case("%s behind long work, rank %d late", test_kind_names[kind], late_rank);
-        CUDA(cudaSetDeviceFlags(0));
         blocking(buffer, MPI_COMM_WORLD);
         leave();
         EXPECT(q, buffer, bytes, seed);
@@ -227,8 +223,6 @@ static void try_behind_long_work(void)
 
 static void try_all(MPI_Comm comm)
 {
-    bool has_attribute = kind == TEST_DEVICE || kind == TEST_MANAGED;
-
     TRY(blocking, comm);
     TRY(nonblocking, comm);
     TRY(persistent, comm);
@@ -237,8 +231,7 @@ static void try_all(MPI_Comm comm)
     TRY(pack, comm);
     TRY(file, comm);
     TRY(put, comm);
-    if (setting != AFTER_GRAPH || has_attribute)
-        TRY(get_passively, comm);
+    TRY(get_passively, comm);
 }
 
 static void begin(void)

@@ -258,7 +258,8 @@ static void hold_unmapping(void)
 }
 
 /* TEST_FULL has a letter for each rank: with "k" the kernels find no room, with "d" large device
- * staging finds none, and with "p" large pinned staging. */
+ * staging finds none, and with "p" large pinned staging. With "b" the GPU is too busy for the
+ * kernels. */
 static int refuse_if_full(char letter, size_t bytes)
 {
     return letter_in("TEST_FULL") == letter && bytes >= 4 << 20
@@ -268,7 +269,7 @@ static int refuse_if_full(char letter, size_t bytes)
 
 static int load(struct ms_device *device, bool may_wait)
 {
-    int err = refuse_if_full('k', SIZE_MAX);
+    int err = letter_in("TEST_FULL") == 'b' ? MPI_ERR_PENDING : refuse_if_full('k', SIZE_MAX);
 
     return err || !cpu->load ? err : cpu->load(device, may_wait);
 }
@@ -397,6 +398,7 @@ static void begin(MPIX_Stream stream)
     static _Atomic uint64_t last_id;
     struct test_recording *recording = allocate(sizeof *recording);
 
+    ms_device_prepare_capture();
     recording->refs = 1;
     recording->id = ++last_id;
     enter(find(stream)->queue, recording);

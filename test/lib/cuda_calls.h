@@ -3,6 +3,7 @@
 #define TEST_CUDA_CALLS_H
 
 #include <dlfcn.h>
+#include <stdlib.h>
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>
@@ -27,6 +28,12 @@ static inline void *test_driver_symbol(const char *name)
     void *symbol = dlsym(driver, name);
     CHECK(symbol);
     return symbol;
+}
+
+/* Where an entry of the list asks for old_driver.c, that has to be at work. */
+static inline void test_check_driver_age(void)
+{
+    CHECK(!getenv("LD_AUDIT") || !dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuCtxRecordEvent"));
 }
 
 /* Like test_init(), but skips the test on the cpu back end. */

@@ -94,6 +94,7 @@ static const struct scene {
     {"busy", do_all_well, NULL, {"TEST_BUS=oo"}, PLAIN, false},
     {"ipc", exchange, "IPC and PID namespaces", {"TEST_BUS=rr"}, PLAIN, true},
     {"kernels", exchange, "leave 12 MiB", {"TEST_FULL=kk"}, PLAIN, true},
+    {"never_idle", exchange, "only on an idle GPU", {"TEST_FULL=bb"}, PLAIN, true},
     {"device", exchange_pooled, "leave 128 MiB", {"TEST_FULL=dd"}, PLAIN, true},
     {"pinned", exchange, "pin less", {"TEST_FULL=pp", "MPISTREAM_BYPASS=0"}, PLAIN, true},
     {"nodes", reduce_often, "mpistream-run --direct", {"MPISTREAM_PRETEND_NODES=0,1"}, PLAIN, true},

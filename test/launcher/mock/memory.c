@@ -65,6 +65,13 @@ CUresult get_capture_info(CUstream stream, CUstreamCaptureStatus *status)
     return cuStreamIsCapturing(stream, status);
 }
 
+CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult *why)
+{
+    *function = strcmp(name, "cuLaunchKernelEx") ? NULL : (void *)(uintptr_t)cuLaunchKernelEx;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuEventRecord(CUevent event, CUstream stream)
 {
     return CUDA_SUCCESS;
