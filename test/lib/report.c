@@ -1,4 +1,5 @@
 /* How a test says that it failed, hung or crashed, and in which case. */
+#include <execinfo.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -88,6 +89,9 @@ static void on_signal(int number)
     if (write(STDERR_FILENO, line, (size_t)(stpcpy(stpcpy(line, preamble), what) - line)) < 0)
         _exit(1);
     if (number == SIGALRM) {
+        void *frames[32];
+
+        backtrace_symbols_fd(frames, backtrace(frames, COUNT_OF(frames)), STDERR_FILENO);
         /* Lets the other ranks say where they are before the launcher ends them. */
         sleep(1);
         _exit(1);
@@ -104,6 +108,7 @@ void test_report_start(void)
     MPI_Errhandler handler;
 
     test_case("start-up");
+    backtrace(&(void *){NULL}, 1); /* the first call loads a library, which a handler may not */
     for (int i = 0; i < COUNT_OF(signals); i++)
         sigaction(signals[i], &action, &former[signals[i]]);
     if (timeout)
