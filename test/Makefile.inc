@@ -50,6 +50,7 @@ harness_tests = \
 	test/memory/long_run_stays_flat \
 	test/memory/restarts_see_new_memory \
 	test/memory/memory_kinds_pair_up \
+	test/memory/failed_mappings_are_retried \
 	test/memory/reused_address_is_current \
 	test/memory/rings_carry_long_messages \
 	test/memory/staging_is_frugal \

@@ -39,6 +39,7 @@ static void patrol(void)
 
 static void tick(void)
 {
+    ms_channel_patrol();
     ms_growth_patrol();
     ms_matched_patrol();
 }

@@ -19,6 +19,7 @@
 enum {
     TICK_NS = 100000000,
     FIRST_RETRY_NS = 500000,
+    REOPEN_NS = 2000000,
     LONGEST_PATROL_NS = 50000000, /* that a call waits for */
     LONGEST_UNMAP_NS = 250000000, /* likewise, for the neighbours */
     RUN_NS_PER_WASTED_NS = 16
@@ -222,8 +223,15 @@ void ms_watchdog_close_revoked(const char *name)
         ms_backoff_pause(&backoff);
 }
 
-/* Neighbours that are never idle would cost the whole wait each time. So it is kept to a small part
- * of the time since the last one that was in vain. */
+/* A GPU that is never idle would cost the whole wait each time. So it is kept to a small part of
+ * the time since the last one that was in vain. */
+static uint64_t end_of_wait(uint64_t gave_up_at)
+{
+    uint64_t now = ms_now_ns();
+
+    return now + MS_MIN((now - gave_up_at) / RUN_NS_PER_WASTED_NS, LONGEST_UNMAP_NS);
+}
+
 void ms_watchdog_await_unmapping(const char *name)
 {
     static _Atomic uint64_t gave_up_at;
@@ -238,14 +246,40 @@ void ms_watchdog_await_unmapping(const char *name)
         return;
 
     MS_WAITS_IN(name);
-    uint64_t now = ms_now_ns();
-    uint64_t until = now + MS_MIN((now - gave_up_at) / RUN_NS_PER_WASTED_NS, LONGEST_UNMAP_NS);
+    uint64_t until = end_of_wait(gave_up_at);
     urge();
     while (ms_exports_over_limit().ended_at > gave_up_at) {
-        if ((now = ms_now_ns()) > until) {
+        uint64_t now = ms_now_ns();
+        if (now > until) {
             ms_info("%s: a neighbour is too busy to close its mapping of the buffer", name);
             gave_up_at = now;
         }
         ms_backoff_pause(&backoff);
     }
+}
+
+/* The owner has to end its registrations of the older mapping, which takes passes here. */
+bool ms_watchdog_open_mapping(struct ms_endpoint *owner, const struct ms_rkey *rkey,
+                              struct ms_device *device, struct ms_view *view,
+                              struct ms_mapping **mapping)
+{
+    static _Atomic uint64_t gave_up_at;
+    uint64_t until = end_of_wait(gave_up_at);
+    int err;
+
+    while ((err = ms_ipc_try_open(owner, rkey, device, view, mapping)) == MPI_ERR_PENDING) {
+        struct ms_backoff backoff = {0};
+        uint64_t now = ms_now_ns();
+
+        if (now > until) {
+            gave_up_at = now;
+            break;
+        }
+        urge();
+        while (ms_now_ns() - now < REOPEN_NS) {
+            ms_engine_try_pass();
+            ms_backoff_pause(&backoff);
+        }
+    }
+    return !err;
 }

@@ -4,6 +4,7 @@
 #define MS_ENGINE_WATCHDOG_H
 
 #include "engine/task.h"
+#include "transport/ipc.h"
 
 /* For the progress thread: starts a patrol if one is due. */
 void ms_watchdog_tick(uint64_t now);
@@ -16,5 +17,11 @@ void ms_watchdog_report(const struct ms_task *task);
  * have ended a buffer's declared life, and waits until the neighbours have closed theirs. */
 void ms_watchdog_close_revoked(const char *name);
 void ms_watchdog_await_unmapping(const char *name);
+
+/* ms_ipc_open() for a call that settles a route for good. If an older mapping is in the way, it
+ * waits a bounded time for the watchdog to close that. */
+bool ms_watchdog_open_mapping(struct ms_endpoint *owner, const struct ms_rkey *rkey,
+                              struct ms_device *device, struct ms_view *view,
+                              struct ms_mapping **mapping);
 
 #endif

@@ -8,6 +8,7 @@
 
 #include "coll/algorithm.h"
 #include "engine/launch_list.h"
+#include "engine/watchdog.h"
 #include "p2p/transfer.h"
 #include "transport/reach.h"
 #include "util/memory.h"
@@ -262,7 +263,7 @@ bool ms_prequest_connect(struct ms_matched *matched, int index, const struct ms_
     const unsigned place = prequest->operands ? ms_place_of(group->rank, peer->rank) : 0;
     struct ms_view block;
 
-    if (!ms_ipc_open(endpoint, rkey, matched->device, &block, &peer->mapping))
+    if (!ms_watchdog_open_mapping(endpoint, rkey, matched->device, &block, &peer->mapping))
         return false;
     if (matched->kind == MS_MATCHED_RECEIVE)
         prequest->credit_at = (uintptr_t)block.at + offsetof(struct ms_prequest, credit);

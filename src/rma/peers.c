@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "engine/progress.h"
+#include "engine/watchdog.h"
 #include "rma/lazy.h"
 #include "rma/packet.h"
 #include "util/log.h"
@@ -56,9 +57,10 @@ static void meet(struct ms_rma *rma, int rank, const struct peer_info *info)
         ms_error_forget();
     else if (endpoint->inbox)
         peer->control = control;
-    peer->mapped = peer->control &&
-                   ms_ipc_open(endpoint, &info->memory, device_for(rma->win, info->memory.backend),
-                               &peer->memory, &peer->mapping);
+    peer->mapped =
+        peer->control && ms_watchdog_open_mapping(endpoint, &info->memory,
+                                                  device_for(rma->win, info->memory.backend),
+                                                  &peer->memory, &peer->mapping);
     if (!peer->mapped && peer->size)
         ms_info("window: the memory of rank %d is not mapped, so it will be sent requests", rank);
 }

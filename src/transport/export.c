@@ -457,13 +457,17 @@ static bool use(struct ms_exported *entry, const struct ms_memory *memory)
         control->id = entry->rkey.id;
     }
     entry->was_used = true;
-    return !is_withheld(entry);
+    return true;
 }
 
+/* Nothing is withheld when its life is declared, since a graph or a window asks only then. */
 static struct ms_exported *export_allocation(const struct ms_buffer *buffer,
-                                             const struct ms_memory *memory, bool is_declared,
-                                             struct ms_rkey *rkey)
+                                             const struct ms_memory *memory,
+                                             struct ms_exported *const *held, struct ms_rkey *rkey)
 {
+    bool is_declared = held;
+    bool begins_life = held && !*held;
+
     ms_lock(&lock);
     struct ms_exported *entry = find(memory);
     if (!entry)
@@ -473,7 +477,7 @@ static struct ms_exported *export_allocation(const struct ms_buffer *buffer,
         *rkey = entry->rkey;
         rkey->offset =
             (uintptr_t)(buffer->view.layout ? buffer->low : buffer->view.at) - rkey->base;
-        if (!use(entry, memory))
+        if (!use(entry, memory) || (!begins_life && is_withheld(entry)))
             rkey->id = 0;
     }
     ms_unlock(&lock);
@@ -481,14 +485,14 @@ static struct ms_exported *export_allocation(const struct ms_buffer *buffer,
 }
 
 /* Any piece may have been replaced since the last use, so each use looks at all that it touches. */
-static struct ms_exported *export_pieces(const struct ms_buffer *buffer, bool is_declared,
-                                         struct ms_rkey *rkey)
+static struct ms_exported *export_pieces(const struct ms_buffer *buffer,
+                                         struct ms_exported *const *held, struct ms_rkey *rkey)
 {
     size_t most = 2 + buffer->bytes / LEAST_BYTES_IN_PIECE;
     struct ms_memory range;
 
     return ms_vmm_find_range(buffer->memory.device, buffer->low, buffer->span, most, &range)
-               ? export_allocation(buffer, &range, is_declared, rkey)
+               ? export_allocation(buffer, &range, held, rkey)
                : NULL;
 }
 

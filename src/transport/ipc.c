@@ -136,8 +136,8 @@ static void note_failure(struct ms_endpoint *owner, const struct ms_rkey *rkey, 
         owner->unmappable = true;
 }
 
-bool ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
-                struct ms_view *view, struct ms_mapping **out)
+int ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
+               struct ms_view *view, struct ms_mapping **out)
 {
     unsigned version = ms_endpoint_export_version(owner, rkey);
 
@@ -153,32 +153,34 @@ bool ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms
     }
     ms_unlock(&lock);
     *out = mapping;
-    return mapping;
+    return err;
 }
 
-bool ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
-                 struct ms_view *view, struct ms_mapping **out)
+int ms_ipc_try_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
+                    struct ms_view *view, struct ms_mapping **out)
 {
     *out = NULL;
     if (!owner->inbox || !rkey->id)
-        return false;
+        return MPI_ERR_ACCESS;
     if (!device)
         device = owner == ms_self ? (struct ms_device *)(uintptr_t)rkey->device
                                   : ms_device_newest((int)rkey->backend);
     if (!device || device->ops->index != (int)rkey->backend)
-        return false;
+        return MPI_ERR_ACCESS;
     if (owner == ms_self) {
         *view = (struct ms_view){.at = (char *)(uintptr_t)(rkey->base + rkey->offset),
                                  .device = device};
-        return rkey->device == (uintptr_t)device;
+        return rkey->device == (uintptr_t)device ? MPI_SUCCESS : MPI_ERR_ACCESS;
     }
     if (!device->has_kernels || !ms_reach_extends_to(owner, rkey, device))
-        return false;
-    if (!ms_ipc_map(owner, rkey, device, view, out) && owner->unmappable)
+        return MPI_ERR_ACCESS;
+
+    int err = ms_ipc_map(owner, rkey, device, view, out);
+    if (err && owner->unmappable)
         ms_fallback_note(MS_FALLBACK_NO_IPC, rkey->size,
                          "CUDA IPC keeps failing, and MPISTREAM_LOG=info says why; start "
                          "containers with the host's IPC and PID namespaces");
-    return *out;
+    return err;
 }
 
 void ms_ipc_release(struct ms_mapping *mapping)

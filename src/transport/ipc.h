@@ -10,13 +10,21 @@
 struct ms_mapping;
 
 /* Gives a view of an rkey for the kernels of device, or if that is NULL, of a device of the right
- * kind. False if it cannot be mapped. Safe on the progress thread. */
-bool ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
-                 struct ms_view *view, struct ms_mapping **mapping);
+ * kind. MPI_ERR_PENDING says that it may work after a sweep. No error has a message. Safe on the
+ * progress thread. */
+int ms_ipc_try_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
+                    struct ms_view *view, struct ms_mapping **mapping);
 
-/* The same for another process's memory, whether or not its GPU is known to be reached. */
-bool ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
-                struct ms_view *view, struct ms_mapping **mapping);
+static inline bool ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *rkey,
+                               struct ms_device *device, struct ms_view *view,
+                               struct ms_mapping **mapping)
+{
+    return !ms_ipc_try_open(owner, rkey, device, view, mapping);
+}
+
+/* Like the first, for another process's memory, whether or not its GPU is known to be reached. */
+int ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
+               struct ms_view *view, struct ms_mapping **mapping);
 
 /* Takes NULL too. */
 void ms_ipc_release(struct ms_mapping *mapping);

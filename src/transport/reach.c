@@ -179,7 +179,7 @@ static const char *find_obstacle(struct ms_endpoint *peer, struct ms_gpu_card *s
         return "MPISTREAM_PEER_ACCESS is off";
     if (!shown->beacon.id)
         return "the other rank has MPISTREAM_PEER_ACCESS off, or no device memory to share";
-    if (!ms_ipc_map(peer, &shown->beacon, device, &beacon, &mapping)) {
+    if (ms_ipc_map(peer, &shown->beacon, device, &beacon, &mapping)) {
         peer->unmappable = was_unmappable; /* this says nothing of its other GPUs */
         return "CUDA cannot map the other GPU's memory; use GPUs with peer access (nvidia-smi topo "
                "-p2p r), and let each rank see them all";

@@ -73,7 +73,7 @@ static const struct ms_backend *const cpu = &__real_ms_backend_cpu;
 static _Thread_local int launches;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ms_list members;
-static atomic_int mappings;
+static atomic_int mappings, refusals;
 static atomic_bool holds_unmapping;
 static struct ms_map owners; /* the devices of allocations that have been moved, by their ids */
 
@@ -237,6 +237,8 @@ static int map(struct ms_device *device, const struct ms_export *export, void **
     char fault = letter_in("TEST_BUS");
 
     mappings++;
+    if (refusals && refusals--)
+        return ms_fail(MPI_ERR_PENDING, "the test refuses a mapping");
     if (fault == 'v' || is_cut_off(device, export))
         return cpu->alloc(device, 64 << 20, base);
     if (fault == 'r' || (fault == 'o' && calls++ % 2))
@@ -250,6 +252,11 @@ static void unmap(struct ms_device *device, void *base)
     while (holds_unmapping)
         pause();
     cpu->unmap(device, base);
+}
+
+static void refuse_mappings(int count)
+{
+    refusals = count;
 }
 
 static void hold_unmapping(void)
@@ -489,6 +496,7 @@ MS_EXPORT const struct test_recorder test_recorder = {
     .retain = retain,
     .release = release,
     .count_mappings = count_mappings,
+    .refuse_mappings = refuse_mappings,
     .hold_unmapping = hold_unmapping,
     .count_launches = count_launches,
     .map_piece = mock_vmm_map,

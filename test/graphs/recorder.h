@@ -36,6 +36,8 @@ struct test_recorder {
     void (*move_to_new_gpu)(const void *buffer, char gpu);
     /* How often this process has asked to map memory of another. */
     int (*count_mappings)(void);
+    /* The next so many fail, as if an older one were in the way. */
+    void (*refuse_mappings)(int count);
     /* From now on, closing one never ends. */
     void (*hold_unmapping)(void);
     /* The kernels and stream memory operations that this thread has launched or captured. */

@@ -99,10 +99,13 @@ static void connect_to(struct ms_channel *channel, int place)
     }
     if (!ms_endpoint_can_map(peer->endpoint, ms_home) ||
         !ms_ipc_open(peer->endpoint, &peer->control->inbox, ms_home, &inbox, &peer->mapping)) {
-        ms_info("%s: kernels cannot reach rank %d", channel->comm->name,
-                channel->comm->group->local[place]);
+        if (!(channel->unreached >> place & 1))
+            ms_info("%s: kernels cannot reach rank %d", channel->comm->name,
+                    channel->comm->group->local[place]);
+        channel->unreached |= 1U << place;
         return;
     }
+    channel->unreached &= ~(1U << place);
     ms_board_set(&board->boards[place], (uintptr_t)&peer->control->board);
     ms_board_set(&board->inboxes[place], (uintptr_t)inbox.at);
     channel->connected |= 1U << place;
@@ -113,6 +116,19 @@ static void connect_tried(struct ms_channel *channel)
     ms_engine_lock();
     for (unsigned due = atomic_exchange(&channel->untried, 0); due; due &= due - 1)
         connect_to(channel, __builtin_ctz(due));
+    ms_engine_unlock();
+}
+
+void ms_channel_patrol(void)
+{
+    if (!ms_home)
+        return;
+    ms_engine_lock();
+    MS_EACH(link, &ms_channels) {
+        struct ms_channel *channel = MS_CONTAINER(link, struct ms_channel, link);
+        for (unsigned due = channel->unreached & ~channel->untried; due; due &= due - 1)
+            connect_to(channel, __builtin_ctz(due));
+    }
     ms_engine_unlock();
 }
 

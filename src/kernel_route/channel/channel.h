@@ -42,8 +42,9 @@ struct ms_channel {
     struct ms_outbox *outbox;
     struct ms_attempt *model; /* what all its attempts begin with */
     int rank, ranks;
-    atomic_uint connected;   /* a bit for each peer */
-    atomic_uint untried;     /* peers that have been met before the trial of their GPU */
+    atomic_uint connected; /* a bit for each peer */
+    atomic_uint untried;   /* peers that have been met before the trial of their GPU */
+    unsigned unreached;    /* those whose inbox could not be mapped; the engine's lock guards it */
     atomic_bool has_greeted; /* so the other peers have no channel, or none that we can map */
     atomic_bool always_looks;
     struct ms_channel_peer peers[MS_CHANNEL_RANKS];
@@ -66,6 +67,9 @@ bool ms_channel_is_possible(const struct ms_comm *comm, const struct ms_device *
 
 /* With the stream's order: the communicator's channel on the device, or NULL. */
 struct ms_channel *ms_channel_get(struct ms_comm *comm, struct ms_device *device, bool may_open);
+
+/* For the watchdog: tries again to map the peers that could not be reached. */
+void ms_channel_patrol(void);
 
 /* Before a call has the engine start a collective with no gate on the channel's device, while
  * graphs hold attempts: has those read the engine's count from now on. */

@@ -53,9 +53,11 @@ struct ms_attempt_part *ms_attempt_add(struct ms_gate_builder *builder, enum ms_
 static bool translate(struct ms_gate_builder *builder, struct ms_endpoint *peer,
                       const struct ms_rkey *rkey, uint64_t *at, uint16_t *registration)
 {
-    const uint16_t number = ms_registration_take(peer, rkey, &builder->gate->registrations);
-    const bool lasts = !rkey->is_vmm || !ms_gate_is_captured(builder->gate) ||
-                       builder->attempt.kind != MS_ATTEMPT_MESSAGES;
+    const bool is_captured = ms_gate_is_captured(builder->gate);
+    const uint16_t number =
+        ms_registration_take(peer, rkey, is_captured, &builder->gate->registrations);
+    const bool lasts =
+        !rkey->is_vmm || !is_captured || builder->attempt.kind != MS_ATTEMPT_MESSAGES;
     const uint64_t shift = number && lasts ? ms_registration_table[number] : 0;
 
     if (shift)
@@ -107,6 +109,7 @@ struct ms_attempt_part *ms_attempt_relay(struct ms_gate_builder *builder,
     ms_rkey_of_block(ring, &rkey);
     attempt->flags |= MS_OFFERS;
     part->registration =
-        ms_registration_take(channel->peers[peer].endpoint, &rkey, &builder->gate->registrations);
+        ms_registration_take(channel->peers[peer].endpoint, &rkey,
+                             ms_gate_is_captured(builder->gate), &builder->gate->registrations);
     return part->registration ? part : NULL;
 }

@@ -43,7 +43,7 @@ struct registration {
     _Atomic enum state state; /* the engine changes it */
     uint16_t number;
     bool was_taken; /* since the last look at idle_since */
-    uint64_t idle_since;
+    uint64_t idle_since, refused_at;
 };
 
 _Atomic(struct ms_device *) ms_home;
@@ -88,8 +88,14 @@ static struct registration *add(struct ms_endpoint *peer, const struct ms_rkey *
     return by_number[last_number] = registration;
 }
 
+/* One that has been withdrawn has its mapping still. */
+static bool may_ask_again(const struct registration *registration)
+{
+    return registration->state == REFUSED && !registration->mapping;
+}
+
 uint16_t ms_registration_take(struct ms_endpoint *peer, const struct ms_rkey *rkey,
-                              struct ms_registrations *registrations)
+                              bool is_captured, struct ms_registrations *registrations)
 {
     uint64_t key = ms_mix(peer->id, rkey->id);
     uint16_t number = 0;
@@ -103,7 +109,8 @@ uint16_t ms_registration_take(struct ms_endpoint *peer, const struct ms_rkey *rk
     struct registration *registration = ms_map_get(&by_key, key);
     if (!registration)
         registration = add(peer, rkey, key);
-    if (registration && registration->state != REFUSED) {
+    if (registration &&
+        (registration->state != REFUSED || (is_captured && may_ask_again(registration)))) {
         registration->holders++;
         registration->was_taken = true;
         registrations->numbers[registrations->count++] = number = registration->number;
@@ -217,6 +224,8 @@ void ms_registration_expire(uint64_t now)
         withdraw_if_remapped(registration);
         if (has_expired(registration, now))
             end(registration);
+        else if (may_ask_again(registration) && now > registration->refused_at + RETRY_NS)
+            registration->state = UNASKED;
     }
     ms_unlock(&lock);
 }
@@ -225,6 +234,7 @@ static void answer(const struct ms_envelope *question, const void *payload)
 {
     struct ms_endpoint *owner = ms_endpoint_find(question->from);
     struct ms_envelope envelope = {.kind = ms_home ? REFUSE : NOT_YET, .to = question->to};
+    bool was_unmappable = owner->unmappable;
     struct ms_mapping *mapping;
     struct ms_rkey rkey;
     struct ms_view view;
@@ -235,6 +245,7 @@ static void answer(const struct ms_envelope *question, const void *payload)
         envelope.bytes = (uintptr_t)view.at;
         envelope.context = (uintptr_t)mapping;
     }
+    owner->unmappable = was_unmappable; /* the owner may have freed that memory since it asked */
     tell(owner, envelope, NULL);
 }
 
@@ -250,6 +261,7 @@ bool ms_registration_deliver(const struct ms_envelope *envelope, const void *pay
         registration->state = GRANTED;
         ms_registration_table[registration->number] = envelope->bytes - registration->rkey.base + 1;
     } else {
+        by_number[envelope->to]->refused_at = ms_now_ns();
         by_number[envelope->to]->state = envelope->kind == REFUSE ? REFUSED : UNASKED;
     }
     return true;

@@ -27,9 +27,10 @@ extern _Atomic uint32_t ms_registration_withdrawals;
 /* Makes the device the home. For one thread at a time. */
 int ms_registration_open(struct ms_device *device);
 
-/* Adds the peer's registration on an allocation to the set, and gives its number, or 0 for none. */
+/* Adds the peer's registration on an allocation to the set, and gives its number, or 0 for none. A
+ * graph also gets one that has been refused, since it will outlast that. */
 uint16_t ms_registration_take(struct ms_endpoint *peer, const struct ms_rkey *rkey,
-                              struct ms_registrations *registrations);
+                              bool is_captured, struct ms_registrations *registrations);
 void ms_registrations_release(struct ms_registrations *registrations);
 
 /* With the engine's lock. The second is for the watchdog. */
