@@ -59,10 +59,9 @@ static int assign_device(struct ms_buffer *buffer, const struct ms_place *place)
 static int query(const void *at, const struct ms_place *place, struct ms_memory *memory)
 {
     int err = ms_memory_query(at, memory);
-    bool is_used_later = place && (place->queue || place->is_pending);
 
     if (!err && memory->device && !memory->syncs_memops)
-        ms_cuda_sync_memops(memory->device, at, is_used_later ? place : NULL);
+        ms_cuda_sync_memops(memory->device, at, place);
     return err;
 }
 

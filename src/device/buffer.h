@@ -46,7 +46,6 @@ struct ms_place {
     unsigned blocks; /* that fill its part of the device, or 0 if it has all */
     bool is_apart;   /* from the stream's other queues: those of other threads or contexts */
     bool is_grouped; /* the call is one of a group: see engine/stream_group.h */
-    bool is_pending; /* a persistent request is being made, whose starts will have their own */
 };
 
 /* A layout's words in device memory. */

@@ -36,8 +36,7 @@ int ms_cuda_synchronize_default(void *stream, bool whole_context);
 bool ms_cuda_gain_access(struct ms_device *device, const struct ms_memory *memory, const void *at);
 
 /* Waits for the program's calls of cudaMemcpy and cudaMemset on the memory at an address of the
- * device's, and makes later ones wait by themselves. An enqueue call gives its place, and so does
- * one that makes a persistent request. */
+ * device's, and makes later ones wait by themselves. An enqueue call gives its place. */
 void ms_cuda_sync_memops(const struct ms_device *device, const void *at,
                          const struct ms_place *place);
 

@@ -70,9 +70,9 @@ void ms_cuda_note_earlier_memops(void)
     ms_cuda_add_pending(CU_STREAM_LEGACY, MS_PENDING_UNOWNED);
 }
 
-static bool is_on_cuda_stream(const struct ms_place *place)
+static CUstream stream_of(const struct ms_place *place)
 {
-    return place && !place->is_pending && place->device->ops == &ms_backend_cuda;
+    return place && place->queue && place->device->ops == &ms_backend_cuda ? place->queue : NULL;
 }
 
 /* A graph runs long after the call, and a blocking stream follows the legacy stream by itself. */
@@ -96,10 +96,9 @@ static void await_pending(uintptr_t key, CUstream follower)
 void ms_cuda_sync_memops(const struct ms_device *device, const void *at,
                          const struct ms_place *place)
 {
-    CUstream stream = is_on_cuda_stream(place) ? place->queue : NULL;
+    CUstream stream = stream_of(place);
 
-    if (device->ops != &ms_backend_cuda || ms_thread_is_ours ||
-        (is_on_cuda_stream(place) && needs_no_sync(place)))
+    if (device->ops != &ms_backend_cuda || ms_thread_is_ours || (stream && needs_no_sync(place)))
         return;
 
     struct allocation used = allocation_at((CUdeviceptr)at);

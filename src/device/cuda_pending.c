@@ -12,6 +12,7 @@ struct pending {
     uintptr_t key;
     unsigned long long stream_id;
     CUevent event;
+    atomic_int users; /* in a call on a stream, which may block and so is made without the lock */
     CUcontext context;
     unsigned long long context_id;
 };
@@ -25,6 +26,8 @@ static bool remove_if_ended(struct pending *work)
 {
     unsigned long long id;
 
+    if (work->users)
+        return false;
     if (!ms_cu.cuCtxGetId(work->context, &id) && id == work->context_id) {
         struct ms_cuda_scope scope = ms_cuda_enter(work->context, true);
         bool has_ended = ms_cu.cuEventQuery(work->event) != CUDA_ERROR_NOT_READY;
@@ -86,30 +89,51 @@ void ms_cuda_add_pending(CUstream stream, uintptr_t key)
 
     struct ms_cuda_scope scope = ms_cuda_enter(wanted.context, true);
     pthread_mutex_lock(&lock);
-    const struct pending *work = find_or_add(&wanted);
-    bool is_recorded = work && !ms_cu.cuEventRecord(work->event, stream);
+    struct pending *work = find_or_add(&wanted);
+    if (work)
+        work->users++;
     pthread_mutex_unlock(&lock);
-    if (!is_recorded && key != MS_PENDING_LAUNCH)
+
+    if ((!work || ms_cu.cuEventRecord(work->event, stream)) && key != MS_PENDING_LAUNCH)
         ms_cu.cuStreamSynchronize(stream);
+    if (work)
+        work->users--;
     ms_cuda_leave(scope);
+}
+
+/* The first from a link on that has the key and has not ended. An ended launch is left to those
+ * who ask about launches, since its event serves the next. */
+static struct pending *find_from(struct ms_link *first, uintptr_t key)
+{
+    MS_EACH(link, &(struct ms_list){.first = first}) {
+        struct pending *work = MS_CONTAINER(link, struct pending, link);
+        bool is_left = work->key == MS_PENDING_LAUNCH && key != MS_PENDING_LAUNCH;
+
+        if (!is_left && !remove_if_ended(work) && work->key == key)
+            return work;
+    }
+    return NULL;
+}
+
+/* Called with the lock, which it drops meanwhile. */
+static bool follow(struct pending *work, CUstream follower)
+{
+    work->users++;
+    pthread_mutex_unlock(&lock);
+    CUresult result = ms_cu.cuStreamWaitEvent(follower, work->event, 0);
+    pthread_mutex_lock(&lock);
+    work->users--;
+    return !result;
 }
 
 bool ms_cuda_has_pending(uintptr_t key, CUstream follower)
 {
-    bool has = false;
-
     if (!count)
         return false;
     pthread_mutex_lock(&lock);
-    MS_EACH(link, &all) {
-        struct pending *work = MS_CONTAINER(link, struct pending, link);
-
-        /* A launch that has ended keeps its event for the next. */
-        if (has || (work->key == MS_PENDING_LAUNCH && key != MS_PENDING_LAUNCH))
-            continue;
-        if (!remove_if_ended(work) && work->key == key)
-            has = !follower || ms_cu.cuStreamWaitEvent(follower, work->event, 0);
-    }
+    struct pending *work = find_from(all.first, key);
+    while (work && follower && follow(work, follower))
+        work = find_from(work->link.next, key);
     pthread_mutex_unlock(&lock);
-    return has;
+    return work;
 }

@@ -28,10 +28,10 @@ typedef int make_message_fn(const struct ms_call *call, struct ms_comm *comm,
 typedef int make_collective_fn(const struct ms_call *call, struct ms_comm *comm,
                                const struct ms_place *place, struct ms_task **task);
 
-/* NULL for a legacy call that uses its buffers at once. */
+/* NULL for a legacy call. */
 static const struct ms_place *place_of(const struct ms_issue *issue)
 {
-    return issue->place.device || issue->place.is_pending ? &issue->place : NULL;
+    return issue->place.device ? &issue->place : NULL;
 }
 
 static int issue_message(struct ms_call *call, struct ms_comm *comm, make_message_fn *make)

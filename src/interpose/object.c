@@ -9,6 +9,10 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+enum {
+    MOST_INITIALIZED_BYTES = 16 << 20
+};
+
 static const Elf64_Phdr *find_segment(const struct dl_phdr_info *info, uint32_t type)
 {
     for (int i = 0; i < info->dlpi_phnum; i++)
@@ -198,13 +202,18 @@ int ms_object_rebind(const struct ms_object *object, ms_chooser *choose, const v
     return end_patch(&job, code ? code : rebind_all(&job, object->pointers, object->pointer_count));
 }
 
+/* cuFFT and its kin keep hundreds of MiB of kernels in their initialized data. Of such a segment,
+ * this reads only the variables that start as zero. */
 static int rewrite_segment(struct patch *job, const Elf64_Phdr *segment)
 {
     uintptr_t start = job->object->info->dlpi_addr + segment->p_vaddr;
+    uintptr_t end = start + segment->p_memsz;
     int code = 0;
 
-    for (uintptr_t at = roundup(start, sizeof at);
-         at + sizeof at <= start + segment->p_memsz && !code; at += sizeof at) {
+    if (segment->p_filesz > MOST_INITIALIZED_BYTES)
+        start += segment->p_filesz;
+    for (uintptr_t at = roundup(start, sizeof at); at + sizeof at <= end && !code;
+         at += sizeof at) {
         uintptr_t target = job->choose("", (void *)at, job->arg);
         if (target)
             code = store(job, at, target);

@@ -18,8 +18,7 @@ int ms_issue_begin(struct ms_issue *issue, const struct ms_call *call, struct ms
         return ms_enqueue_place(comm, ms_verb_is_message(call->verb), &issue->place);
     if (call->rides_stream)
         return ms_stream_place(issue->stream, &issue->place);
-    issue->place.is_pending = call->timing == MS_PERSISTENT;
-    if (issue->place.is_pending || call->has_synchronized)
+    if (call->timing == MS_PERSISTENT || call->has_synchronized)
         return MPI_SUCCESS;
     return ms_stream_synchronize(issue->stream);
 }

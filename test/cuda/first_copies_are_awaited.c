@@ -1,6 +1,6 @@
 /* Every form of cudaMemcpy and cudaMemset on pool memory is waited for, whether it was made before
- * the first MPI call on such memory or after. Each rank sends to itself. The argument is 1 for
- * per-thread default streams. */
+ * the first MPI call on such memory or after. The rank sends to itself. The first argument is 1 for
+ * per-thread default streams, and the second for an enqueue call as that first one. */
 #include <string.h>
 #include <unistd.h>
 
@@ -157,6 +157,27 @@ static void try_all(const char *when)
     expect(kept, OLD);
 }
 
+/* The memset is behind a kernel that ends only once the call has returned. */
+static void try_enqueued(void)
+{
+    struct test_queue *q = test_queue_create(MPI_COMM_SELF);
+    struct test_queue *by_default =
+        test_queue_adopt(is_per_thread ? cudaStreamPerThread : cudaStreamLegacy, MPIX_STREAM_NULL);
+    char *buffer = make_buffer();
+    char *got = test_alloc(TEST_DEVICE, BYTES);
+
+    test_case("an enqueue call on a non-blocking stream");
+    test_hold(by_default);
+    set(buffer);
+    OK(MPIX_Sendrecv_enqueue(buffer, BYTES, MPI_BYTE, 0, 0, got, BYTES, MPI_BYTE, 0, 0, q->comm,
+                             MPI_STATUS_IGNORE));
+    test_linger();
+    test_release();
+    test_sync(q);
+    expect(got, NEW);
+    test_queue_destroy(q);
+}
+
 int main(int argc, char **argv)
 {
     struct cudaChannelFormatDesc format = {.x = 8, .f = cudaChannelFormatKindUnsigned};
@@ -172,7 +193,10 @@ int main(int argc, char **argv)
     CUDA(cudaMallocArray(&array, &format, WIDTH, ROWS, 0));
     CUDA(cudaMemcpy2DToArray(array, 0, 0, on_host, WIDTH, WIDTH, ROWS, cudaMemcpyDefault));
 
-    try_all("before the first call");
+    if (test_argument(argc, argv, 2, 0))
+        try_enqueued();
+    else
+        try_all("before the first call");
     try_all("after it");
     return test_finish();
 }
