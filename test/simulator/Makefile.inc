@@ -3,7 +3,7 @@
 
 simulated_cluster = \
 	PMPI_Cart_shift PMPI_Cartdim_get PMPI_Comm_rank PMPI_Comm_size PMPI_Dist_graph_neighbors \
-	PMPI_Dist_graph_neighbors_count PMPI_Topo_test ms_block_take_host ms_ipc_open ms_pool_take
+	PMPI_Dist_graph_neighbors_count PMPI_Topo_test ms_block_take_host ms_ipc_try_open ms_pool_take
 simulated = $(simulated_cluster) \
 	ms_copier_add ms_copy_on_host ms_reducer_combine ms_reducer_open ms_send_eagerly ms_task_offload \
 	ms_transfer_create

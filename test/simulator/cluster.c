@@ -174,14 +174,15 @@ int __wrap_ms_block_take_host(struct ms_pool *pinned, size_t bytes, struct ms_bl
     return *block ? MPI_SUCCESS : __real_ms_block_take_host(NULL, bytes, block);
 }
 
-bool __wrap_ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *rkey,
-                        struct ms_device *device, struct ms_view *view, struct ms_mapping **mapping)
+int __wrap_ms_ipc_try_open(struct ms_endpoint *owner, const struct ms_rkey *rkey,
+                           struct ms_device *device, struct ms_view *view,
+                           struct ms_mapping **mapping)
 {
     CHECK(owner == &nearby);
     *view =
         (struct ms_view){.at = (char *)(uintptr_t)(rkey->base + rkey->offset), .device = device};
     *mapping = NULL;
-    return trial.memory != ODD_CANNOT_MAP || current != trial.odd;
+    return trial.memory == ODD_CANNOT_MAP && current == trial.odd ? MPI_ERR_ACCESS : MPI_SUCCESS;
 }
 
 // NOLINTEND(bugprone-reserved-identifier)

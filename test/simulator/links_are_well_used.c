@@ -81,9 +81,9 @@ const struct ms_block *__wrap_ms_device_ring(void)
 }
 
 uint16_t __wrap_ms_registration_take(struct ms_endpoint *peer, const struct ms_rkey *rkey,
-                                     struct ms_registrations *registrations)
+                                     bool is_captured, struct ms_registrations *registrations)
 {
-    (void)peer, (void)rkey, (void)registrations;
+    (void)peer, (void)rkey, (void)is_captured, (void)registrations;
     ms_registration_table[1] = 1;
     return 1;
 }
