@@ -106,8 +106,10 @@ void ms_device_load(struct ms_device *device, bool may_wait)
 
 void ms_device_prepare_capture(void)
 {
-    if (ms_device_before_capture)
-        ms_device_before_capture();
+    void (*before_capture)(void) = ms_device_before_capture;
+
+    if (before_capture)
+        before_capture();
 }
 
 int ms_device_get_block(struct ms_device *device, size_t bytes, struct ms_block **block)
