@@ -43,6 +43,8 @@ static void cycles(int count)
         struct test_exec *exec = test_instantiate(capture(q, pairs[cycle % 2], cycle));
         test_replay(q, exec, cycle % 25 == 0);
         test_exec_destroy(exec);
+        if (cycle % 250 == 0) /* a launch that waits for a late peer rightly holds its graph */
+            test_sync(q);
         if (cycle == count / 5) {
             test_sync(q);
             host = test_host_memory();
