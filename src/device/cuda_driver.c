@@ -17,8 +17,7 @@
 
 struct ms_cuda_driver ms_cu;
 
-static atomic_int state; /* 0 until known, then 1 with a driver and -1 without */
-static bool is_loaded;
+static atomic_int state;    /* 0 until known, then 1 with a driver and -1 without */
 static const char *lacking; /* the first function that the driver does not have */
 static char dlopen_error[200];
 
@@ -50,7 +49,6 @@ static void load(void)
     *(void **)&ms_cu.get_contexts = dlsym(library, "cuStreamGetCtx_v2");
     *(void **)&ms_cu.get_resource = dlsym(library, "cuGreenCtxGetDevResource");
     *(void **)&ms_cu.record_context = dlsym(library, "cuCtxRecordEvent");
-    is_loaded = !lacking;
 }
 
 const void *ms_cuda_load_driver(void)
@@ -58,7 +56,7 @@ const void *ms_cuda_load_driver(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, load);
-    return is_loaded ? (const void *)(uintptr_t)ms_cu.cuInit : NULL;
+    return lacking ? NULL : (const void *)(uintptr_t)ms_cu.cuInit;
 }
 
 /* The load is silent, since it comes before the settings, and in processes that never call MPI. */
