@@ -61,8 +61,12 @@ bool ms_trial_has_passed(struct ms_device *device, struct ms_device *owner)
     if (verdict)
         return verdict == owner;
 
-    bool passes = !ms_trial_light_beacon(owner) &&
-                  ms_trial_passes(device, owner->beacon->at, owner->nonce, 0);
+    if (ms_trial_light_beacon(owner)) { /* the GPU may have room the next time */
+        ms_error_forget();
+        return false;
+    }
+
+    bool passes = ms_trial_passes(device, owner->beacon->at, owner->nonce, 0);
     if (!passes)
         ms_info("GPU %s cannot use the memory of GPU %s", device->address, owner->address);
     ms_map_put(&device->tried, MS_KEY(owner), passes ? owner : device);

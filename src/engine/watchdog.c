@@ -149,8 +149,25 @@ static void close_before_capture(void)
     ms_watchdog_close_revoked("cudaStreamBeginCapture");
 }
 
+struct retry {
+    uint64_t next, pause_ns;
+};
+
+/* What keeps failing is tried ever more seldom. */
+static void retry_if_due(struct retry *retry, bool (*try_again)(void), uint64_t now)
+{
+    const uint64_t first_pause_ns = 1000000000;
+
+    if (now < retry->next || !try_again())
+        return;
+    retry->pause_ns = MS_MIN(MS_MAX(2 * retry->pause_ns, first_pause_ns), 64 * first_pause_ns);
+    retry->next = now + retry->pause_ns;
+}
+
 static void patrol(struct ms_job *job)
 {
+    static struct retry mappings;
+    static struct retry trials;
     static uint64_t last_look;
     uint64_t now = ms_now_ns();
 
@@ -162,7 +179,8 @@ static void patrol(struct ms_job *job)
         ms_export_check_pieces();
         look_at_program();
         ms_engine.hooks->tick();
-        ms_ipc_retry(now);
+        retry_if_due(&mappings, ms_ipc_retry, now);
+        retry_if_due(&trials, ms_reach_retry, now);
         ms_sweep_look_at_staging();
     }
     ms_engine.hooks->patrol();

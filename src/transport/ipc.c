@@ -17,7 +17,6 @@
 #include "util/memory.h"
 
 static const uint64_t before_trim_ns = 1000000000;
-static const uint64_t first_retry_ns = 1000000000, last_retry_ns = 64000000000;
 
 struct ms_mapping {
     struct ms_link link;
@@ -113,27 +112,25 @@ static int add(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_
 
 static bool has_mappings_of(const struct ms_endpoint *owner)
 {
+    bool has = false;
+
+    ms_lock(&lock);
     MS_EACH(link, &mappings)
-        if (MS_CONTAINER(link, struct ms_mapping, link)->owner == owner)
-            return true;
-    return false;
+        has = has || MS_CONTAINER(link, struct ms_mapping, link)->owner == owner;
+    ms_unlock(&lock);
+    return has;
 }
 
-/* A failure with VMM memory says nothing of CUDA IPC, by which the owner then relays its data. */
-static void note_failure(struct ms_endpoint *owner, const struct ms_rkey *rkey, int err)
+static void note_failure(const struct ms_rkey *rkey, int err)
 {
     const char *cause = ms_error_forget();
 
     ms_info("staging through the host: %s", cause);
-    if (err == MPI_ERR_PENDING)
-        return;
-    if (rkey->is_vmm)
+    if (rkey->is_vmm && err != MPI_ERR_PENDING)
         ms_fallback_note(MS_FALLBACK_NO_VMM, rkey->size,
                          "%s; raise ulimit -n, capture a graph again after its memory was "
                          "unmapped, or use cudaMalloc memory",
                          cause);
-    else if (!has_mappings_of(owner))
-        owner->unmappable = true;
 }
 
 int ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
@@ -145,7 +142,7 @@ int ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_
     struct ms_mapping *mapping = ms_map_get(&by_key, key_of(owner, rkey, device, version));
     int err = mapping ? MPI_SUCCESS : add(owner, rkey, device, version, &mapping);
     if (err)
-        note_failure(owner, rkey, err);
+        note_failure(rkey, err);
     if (mapping) {
         mapping->users++;
         mapping->touched = true;
@@ -175,7 +172,10 @@ int ms_ipc_try_open(struct ms_endpoint *owner, const struct ms_rkey *rkey, struc
     if (!device->has_kernels || !ms_reach_extends_to(owner, rkey, device))
         return MPI_ERR_ACCESS;
 
+    /* A failure with VMM memory says nothing of CUDA IPC, by which the owner then relays it. */
     int err = ms_ipc_map(owner, rkey, device, view, out);
+    if (err && err != MPI_ERR_PENDING && !rkey->is_vmm && !has_mappings_of(owner))
+        owner->unmappable = true;
     if (err && owner->unmappable)
         ms_fallback_note(MS_FALLBACK_NO_IPC, rkey->size,
                          "CUDA IPC keeps failing, and MPISTREAM_LOG=info says why; start "
@@ -287,16 +287,11 @@ void ms_ipc_sweep(const struct ms_device *device)
         close_mapping(MS_CONTAINER(link, struct ms_mapping, link));
 }
 
-void ms_ipc_retry(uint64_t now)
+bool ms_ipc_retry(void)
 {
-    static uint64_t retry_at, retry_ns;
     bool has_failed = false;
 
-    for (struct ms_endpoint *endpoint = ms_endpoints; endpoint && now > retry_at;
-         endpoint = endpoint->next)
+    for (struct ms_endpoint *endpoint = ms_endpoints; endpoint; endpoint = endpoint->next)
         has_failed |= endpoint->unmappable && atomic_exchange(&endpoint->unmappable, false);
-    if (has_failed) {
-        retry_ns = MS_MIN(MS_MAX(2 * retry_ns, first_retry_ns), last_retry_ns);
-        retry_at = now + retry_ns;
-    }
+    return has_failed;
 }

@@ -22,7 +22,8 @@ static inline bool ms_ipc_open(struct ms_endpoint *owner, const struct ms_rkey *
     return !ms_ipc_try_open(owner, rkey, device, view, mapping);
 }
 
-/* Like the first, for another process's memory, whether or not its GPU is known to be reached. */
+/* Like the first, for another process's memory, whether or not its GPU is known to be reached. A
+ * failure does not count against the owner's other memory. */
 int ms_ipc_map(struct ms_endpoint *owner, const struct ms_rkey *rkey, struct ms_device *device,
                struct ms_view *view, struct ms_mapping **mapping);
 
@@ -44,8 +45,8 @@ void ms_ipc_sweep(const struct ms_device *device);
 /* For the watchdog, at any time: unmapping VMM memory waits for no stream. */
 void ms_ipc_close_revoked_vmm(void);
 
-/* For the watchdog: gives the neighbours whose memory could not be mapped another try, ever more
- * seldom. */
-void ms_ipc_retry(uint64_t now);
+/* For the watchdog: gives the neighbours whose memory could not be mapped another try. False if
+ * there are none. */
+bool ms_ipc_retry(void);
 
 #endif

@@ -17,7 +17,7 @@ enum {
     NONE = -1
 };
 
-static atomic_bool is_exploring;
+static atomic_bool is_exploring, may_light_again;
 
 static bool is_of_kind(const struct ms_gpu_card *card, const struct ms_device *device)
 {
@@ -168,10 +168,12 @@ bool ms_reach_extends_to_any(const struct ms_endpoint *endpoint, const struct ms
 
 /* ---- Trying ---- */
 
+static const char bus_fault[] = "CUDA grants peer access, but data does not arrive; turn PCIe ACS "
+                                "off, or put the IOMMU in passthrough mode";
+
 static const char *find_obstacle(struct ms_endpoint *peer, struct ms_gpu_card *shown,
                                  struct ms_device *device)
 {
-    bool was_unmappable = peer->unmappable;
     struct ms_mapping *mapping;
     struct ms_view beacon;
 
@@ -179,18 +181,14 @@ static const char *find_obstacle(struct ms_endpoint *peer, struct ms_gpu_card *s
         return "MPISTREAM_PEER_ACCESS is off";
     if (!shown->beacon.id)
         return "the other rank has MPISTREAM_PEER_ACCESS off, or no device memory to share";
-    if (ms_ipc_map(peer, &shown->beacon, device, &beacon, &mapping)) {
-        peer->unmappable = was_unmappable; /* this says nothing of its other GPUs */
+    if (ms_ipc_map(peer, &shown->beacon, device, &beacon, &mapping))
         return "CUDA cannot map the other GPU's memory; use GPUs with peer access (nvidia-smi topo "
                "-p2p r), and let each rank see them all";
-    }
 
     bool passes = ms_trial_passes(device, beacon.at, shown->nonce,
                                   1 + shown->visitors++ % (MS_BEACON_PLACES - 1));
     ms_ipc_release(mapping);
-    return passes ? NULL
-                  : "CUDA grants peer access, but data does not arrive; turn PCIe ACS off, or put "
-                    "the IOMMU in passthrough mode";
+    return passes ? NULL : bus_fault;
 }
 
 static void show_beacon(struct ms_gpu_card *own, struct ms_device *device)
@@ -204,14 +202,18 @@ static void show_beacon(struct ms_gpu_card *own, struct ms_device *device)
     ms_self->inbox->gpus.changes++;
 }
 
+static bool lacks_beacon(const struct ms_gpu_card *own)
+{
+    return own->lit_on && !own->beacon.id;
+}
+
 static bool need_trial(const struct ms_gpu_card *own, const struct ms_gpu_card *other)
 {
     return own->has_kernels && other->has_kernels && own->backend == other->backend &&
            memcmp(own->uuid, other->uuid, MS_UUID_BYTES) != 0;
 }
 
-/* A failure may have been that of a context which has since been replaced, so it is tried again.
- * Gives the obstacle, if there is one. */
+/* Makes the trial unless it has passed, and gives the obstacle if there is one. */
 static const char *try_pair(struct ms_endpoint *peer, int from, int to)
 {
     struct ms_gpu_card *own = &ms_self->inbox->gpus.cards[from];
@@ -228,6 +230,8 @@ static const char *try_pair(struct ms_endpoint *peer, int from, int to)
     const char *obstacle = find_obstacle(peer, other, device);
     if (obstacle && peer->trials[from][to] == MS_TRIAL_UNTRIED)
         ms_info("a neighbour's GPU is reached through the host: %s", obstacle);
+    else if (!obstacle && peer->trials[from][to] == MS_TRIAL_FAILED)
+        ms_info("a neighbour's GPU is now reached directly");
     spread_is_far(own);
     peer->trials[from][to] = obstacle ? MS_TRIAL_FAILED : MS_TRIAL_PASSED;
     return obstacle;
@@ -277,7 +281,13 @@ static void try_all_pairs(struct ms_endpoint *peer)
 
 static void explore(struct ms_job *job)
 {
+    struct ms_gpus *gpus = &ms_self->inbox->gpus;
+
     (void)job;
+    if (atomic_exchange(&may_light_again, false))
+        for (struct ms_gpu_card *own = gpus->cards; own < gpus->cards + gpus->count; own++)
+            if (lacks_beacon(own))
+                show_beacon(own, newest_on(own));
     for (struct ms_endpoint *peer = ms_endpoints; peer; peer = peer->next)
         if (is_due(peer))
             try_all_pairs(peer);
@@ -307,4 +317,23 @@ bool ms_reach_explore(bool may_block)
         return true;
     (may_block ? explore : ms_worker_submit)(&job);
     return !may_block;
+}
+
+/* A change of our GPUs makes the trials due, in the neighbours too. */
+bool ms_reach_retry(void)
+{
+    struct ms_endpoint *self = ms_self;
+    bool has_failed = false;
+
+    if (!self || !ms_settings.peer_access.value)
+        return false;
+    for (int gpu = 0; gpu < self->inbox->gpus.count; gpu++)
+        has_failed = has_failed || lacks_beacon(&self->inbox->gpus.cards[gpu]);
+    for (const struct ms_endpoint *peer = ms_endpoints; peer; peer = peer->next)
+        has_failed = has_failed || (peer->obstacle && peer->obstacle != bus_fault);
+    if (has_failed) {
+        may_light_again = true;
+        self->inbox->gpus.changes++;
+    }
+    return has_failed;
 }

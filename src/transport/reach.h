@@ -14,6 +14,10 @@ void ms_reach_announce(void);
  * is at it. */
 bool ms_reach_explore(bool may_block);
 
+/* For the watchdog: makes the trials due again that lacked a beacon or its mapping, as on a GPU
+ * that was full. False if there are none. */
+bool ms_reach_retry(void);
+
 /* Whether the neighbour has announced the device's GPU; and whether it has no other of that back
  * end. */
 bool ms_reach_uses_gpu(const struct ms_endpoint *endpoint, const struct ms_device *device);

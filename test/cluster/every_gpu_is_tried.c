@@ -164,6 +164,43 @@ static void send_from_several(void)
     CHECK(!summary_bypassed("MPI_Ssend"));
 }
 
+/* The first trials fail, because the sender has no room for a beacon, or no mapping succeeds. */
+static void send_after_failure(bool lacks_room)
+{
+    if (!sends)
+        test_barrier();
+    q = test_queue_create(MPI_COMM_NULL);
+    q->plain = true;
+
+    char *buffer = test_alloc(TEST_DEVICE, BYTES);
+    MPI_Request request;
+    OK(MPI_Recv_init(buffer, BYTES, MPI_BYTE, test_peer, 0, MPI_COMM_WORLD, &request));
+    OK(MPI_Request_free(&request));
+    recorder->set_gpu_full(lacks_room && sends);
+    recorder->refuse_mappings(lacks_room ? 0 : MOST_ROUNDS);
+    if (sends)
+        test_barrier();
+
+    log_begin();
+    for (int round = 1; round <= ROUNDS; round++)
+        pass(buffer, round, MPI_Ssend);
+    CHECK(sends || log_count("is reached through the host"));
+    recorder->set_gpu_full(false);
+    recorder->refuse_mappings(0);
+    for (int round = 1; !test_all_agree(sends || log_count("is now reached")); round++) {
+        CHECK(round < MOST_ROUNDS);
+        pass(buffer, round, MPI_Ssend);
+        test_linger();
+    }
+    log_end();
+
+    for (int round = 1; round <= ROUNDS; round++)
+        pass(buffer, round, MPI_Send);
+    test_sync(q);
+    summary_finish();
+    CHECK(!sends || summary_bypassed("MPI_Send") > 0);
+}
+
 int main(void)
 {
     const char *name = getenv("TEST_CASE");
@@ -179,7 +216,9 @@ int main(void)
         receive_on_host();
     else if (!strcmp(name, "graph"))
         send_beside_graph();
-    else
+    else if (!strcmp(name, "several"))
         send_from_several();
+    else
+        send_after_failure(!strcmp(name, "full"));
     return 0;
 }

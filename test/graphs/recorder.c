@@ -74,7 +74,7 @@ static _Thread_local int launches;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct ms_list members;
 static atomic_int mappings, refusals;
-static atomic_bool holds_unmapping;
+static atomic_bool holds_unmapping, is_gpu_full;
 static struct ms_map owners; /* the devices of allocations that have been moved, by their ids */
 
 static void *allocate(size_t bytes)
@@ -281,9 +281,14 @@ static int load(struct ms_device *device, bool may_wait)
     return err || !cpu->load ? err : cpu->load(device, may_wait);
 }
 
+static void set_gpu_full(bool is_full)
+{
+    is_gpu_full = is_full;
+}
+
 static int alloc(struct ms_device *device, size_t bytes, void **at)
 {
-    int err = refuse_if_full('d', bytes);
+    int err = is_gpu_full ? ms_fail(MPI_ERR_NO_MEM, "the GPU is full") : refuse_if_full('d', bytes);
 
     return err ? err : cpu->alloc(device, bytes, at);
 }
@@ -497,6 +502,7 @@ MS_EXPORT const struct test_recorder test_recorder = {
     .release = release,
     .count_mappings = count_mappings,
     .refuse_mappings = refuse_mappings,
+    .set_gpu_full = set_gpu_full,
     .hold_unmapping = hold_unmapping,
     .count_launches = count_launches,
     .map_piece = mock_vmm_map,

@@ -38,7 +38,9 @@ struct test_recorder {
     int (*count_mappings)(void);
     /* The next so many fail, as if an older one were in the way. */
     void (*refuse_mappings)(int count);
-    /* From now on, closing one never ends. */
+    /* While the GPU is full, the library gets no more of its memory. */
+    void (*set_gpu_full)(bool is_full);
+    /* From now on, closing a mapping never ends. */
     void (*hold_unmapping)(void);
     /* The kernels and stream memory operations that this thread has launched or captured. */
     int (*count_launches)(void);
