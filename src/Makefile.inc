@@ -44,7 +44,12 @@ libmpistream_la_SOURCES += \
 	src/device/cuda_vmm.c \
 	src/device/cuda_wrappers.c \
 	src/device/cuda_wrappers.def \
-	src/interpose/driver.c
+	src/interpose/detour.c \
+	src/interpose/detour.h \
+	src/interpose/driver.c \
+	src/interpose/prologue.h \
+	src/interpose/prologue_aarch64.c \
+	src/interpose/prologue_x86_64.c
 BUILT_SOURCES += src/device/kernels.fatbin
 ## Automake would drop its own rule for a target that it can see here.
 kernel_image = src/device/libmpistream_la-cuda_image.lo

@@ -4,14 +4,16 @@
 
 #include "device/buffer.h"
 
+#define MS_CUDA_DRIVER "libcuda.so.1"
+
 /* The values of cudaStreamLegacy and cudaStreamPerThread. */
 #define MS_CUDA_LEGACY ((void *)1)
 #define MS_CUDA_PER_THREAD ((void *)2)
 
 /* For interpose/driver.c. The first gives an address in the driver, or NULL without a usable one.
  * The next two give the wrapper of a function of the driver's, or 0: by its name, and from then on
- * by its address too. The last is for a library that is loaded after CUDA has been used. */
-const void *ms_cuda_load_driver(void);
+ * by its address too. The last is for a library that is loaded after the driver. */
+void *ms_cuda_load_driver(void);
 uintptr_t ms_cuda_wrap(const char *name, uintptr_t bare);
 uintptr_t ms_cuda_wrapper_of(uintptr_t bare);
 void ms_cuda_note_earlier_memops(void);

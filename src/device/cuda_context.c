@@ -84,6 +84,7 @@ static int open_device(struct ms_cuda_device *device)
         return ms_fail(MPI_ERR_UNSUPPORTED_OPERATION,
                        "GPU %d cannot use host addresses, which mpistream needs", device->ordinal);
     describe(device);
+    ms_cuda_note_earlier_memops_of(device);
     ms_device_open(&device->base);
     return MPI_SUCCESS;
 }

@@ -34,7 +34,7 @@ static void bind(void *library, const char *name, void *field)
 
 static void load(void)
 {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(MS_CUDA_DRIVER, RTLD_NOW | RTLD_LOCAL);
 
     if (!library) {
         snprintf(dlopen_error, sizeof dlopen_error, "%s", dlerror());
@@ -51,12 +51,12 @@ static void load(void)
     *(void **)&ms_cu.record_context = dlsym(library, "cuCtxRecordEvent");
 }
 
-const void *ms_cuda_load_driver(void)
+void *ms_cuda_load_driver(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, load);
-    return lacking ? NULL : (const void *)(uintptr_t)ms_cu.cuInit;
+    return lacking ? NULL : (void *)(uintptr_t)ms_cu.cuInit;
 }
 
 /* The load is silent, since it comes before the settings, and in processes that never call MPI. */
@@ -97,12 +97,16 @@ int ms_cuda_attribute(CUdevice ordinal, int which)
     return value;
 }
 
+bool ms_cuda_has_id(CUcontext context, unsigned long long id)
+{
+    unsigned long long found;
+
+    return !ms_cu.cuCtxGetId(context, &found) && found == id;
+}
+
 bool ms_cuda_is_destroyed(const struct ms_device *device)
 {
-    unsigned long long id;
-
-    return ms_cu.cuCtxGetId(device->context, &id) ||
-           id != ((const struct ms_cuda_device *)device)->id;
+    return !ms_cuda_has_id(device->context, ((const struct ms_cuda_device *)device)->id);
 }
 
 CUcontext ms_cuda_active_primary(CUdevice ordinal)

@@ -96,7 +96,7 @@ struct ms_cuda_driver {
     CUresult (*record_context)(CUcontext, CUevent);
 };
 
-/* Filled once the driver has been loaded. These are its own functions, not the wrappers. */
+/* Filled once the driver has been loaded. These lead to the wrappers only after a late load. */
 extern struct ms_cuda_driver ms_cu;
 
 struct ms_cuda_device {
@@ -129,6 +129,9 @@ void ms_cuda_add_capture(void);
 void ms_cuda_remove_capture(void);
 void ms_cuda_note_memop(CUstream stream, CUdeviceptr to, CUdeviceptr from);
 
+/* For a new device. A late load cannot list the contexts that are not primary. */
+void ms_cuda_note_earlier_memops_of(const struct ms_cuda_device *device);
+
 /* The key of pending work is one of these, or the address of an allocation that it uses. */
 enum {
     MS_PENDING_UNOWNED, /* memory operations that may use any pool or VMM memory */
@@ -142,6 +145,7 @@ void ms_cuda_add_pending(CUstream stream, uintptr_t key);
 bool ms_cuda_has_pending(uintptr_t key, CUstream follower);
 
 int ms_cuda_attribute(CUdevice ordinal, int which);
+bool ms_cuda_has_id(CUcontext context, unsigned long long id);
 bool ms_cuda_is_destroyed(const struct ms_device *device);
 
 /* The thread's context, or if that is a green one, the primary context that it is part of. */

@@ -7,6 +7,8 @@
 #include "config.h"
 
 #include "device/cuda_driver.h"
+#include "util/log.h"
+#include "util/stall.h"
 #include "util/thread.h"
 #include "util/wait.h"
 
@@ -17,7 +19,7 @@ struct allocation {
     uintptr_t key; /* of the pending operations on it */
 };
 
-static atomic_bool has_used_unowned;
+static atomic_bool has_used_unowned, has_missed_memops;
 
 /* An operation on VMM memory may cross the end of a reserved range. */
 static struct allocation allocation_at(CUdeviceptr at)
@@ -65,9 +67,33 @@ void ms_cuda_note_memop(CUstream stream, CUdeviceptr to, CUdeviceptr from)
     note_end(stream, from);
 }
 
+/* An event on the legacy stream follows the per-thread default streams too. */
+static void note_default_streams(CUcontext context)
+{
+    if (!context)
+        return;
+
+    struct ms_cuda_scope scope = ms_cuda_enter(context, true);
+    ms_cuda_add_pending(CU_STREAM_LEGACY, MS_PENDING_UNOWNED);
+    ms_cuda_leave(scope);
+}
+
 void ms_cuda_note_earlier_memops(void)
 {
-    ms_cuda_add_pending(CU_STREAM_LEGACY, MS_PENDING_UNOWNED);
+    CUcontext current = NULL;
+    int count = 0;
+
+    has_missed_memops = !ms_cu.cuCtxGetCurrent(&current);
+    note_default_streams(current);
+    ms_cu.cuDeviceGetCount(&count);
+    for (CUdevice ordinal = 0; ordinal < count; ordinal++)
+        note_default_streams(ms_cuda_active_primary(ordinal));
+}
+
+void ms_cuda_note_earlier_memops_of(const struct ms_cuda_device *device)
+{
+    if (has_missed_memops && device->base.context != ms_cuda_active_primary(device->ordinal))
+        note_default_streams(device->base.context);
 }
 
 static CUstream stream_of(const struct ms_place *place)
@@ -85,12 +111,28 @@ static bool needs_no_sync(const struct ms_place *place)
     return !(flags & CU_STREAM_NON_BLOCKING);
 }
 
+static void report_stall(void)
+{
+    ms_warn("stall: a call has waited over %zu s for a default stream, which may have a cudaMemcpy "
+            "or cudaMemset of its buffer; likely the work ahead of that waits for this call",
+            ms_settings.stall.value);
+    ms_stall_is_reported();
+    ms_stall_conclude();
+}
+
 static void await_pending(uintptr_t key, CUstream follower)
 {
     struct ms_backoff backoff = {0};
 
-    while (ms_cuda_has_pending(key, follower))
+    if (!ms_cuda_has_pending(key, follower))
+        return;
+    for (uint64_t since = ms_now_ns(); ms_cuda_has_pending(key, follower);) {
+        if (ms_stall_is_due(since)) {
+            report_stall();
+            since = 0;
+        }
         ms_backoff_pause(&backoff);
+    }
 }
 
 void ms_cuda_sync_memops(const struct ms_device *device, const void *at,

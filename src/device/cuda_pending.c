@@ -24,11 +24,9 @@ static atomic_size_t count;
 /* Forgets work that has ended. A context takes its events with it. */
 static bool remove_if_ended(struct pending *work)
 {
-    unsigned long long id;
-
     if (work->users)
         return false;
-    if (!ms_cu.cuCtxGetId(work->context, &id) && id == work->context_id) {
+    if (ms_cuda_has_id(work->context, work->context_id)) {
         struct ms_cuda_scope scope = ms_cuda_enter(work->context, true);
         bool has_ended = ms_cu.cuEventQuery(work->event) != CUDA_ERROR_NOT_READY;
 

@@ -1,22 +1,20 @@
 /* Puts the wrappers of device/cuda_wrappers.c between the program and the CUDA driver.
  *
  * They get the place of the driver's functions in its symbol table, for dlsym and for all that is
- * loaded later, and in the imports that have been resolved. Code that ran before we were loaded may
- * keep such addresses in its variables, as the CUDA runtime does. */
+ * loaded later, and in the imports that have been resolved. But code that had the driver before we
+ * came may keep those addresses anywhere. Only then do the functions themselves get detours, which
+ * takes a system that lets us write code, and prologues that we can move. */
 #include "config.h"
 
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "device/cuda.h"
+#include "interpose/detour.h"
 #include "interpose/object.h"
 #include "util/log.h"
-
-struct pass {
-    const void *in_driver;
-    bool has_been_used;
-};
 
 static uintptr_t define(const char *name, const void *entry, const void *arg)
 {
@@ -31,51 +29,77 @@ static uintptr_t replace(const char *name, const void *entry, const void *arg)
     return ms_cuda_wrapper_of(*(const uintptr_t *)entry);
 }
 
-static void check(const struct ms_object *object, int code)
+static void check(const struct ms_object *object, int code, const char *remedy)
 {
     if (!code)
         return;
-    ms_warn("cannot redirect the CUDA calls of %s (%s), so MPI calls would miss its copies; remove "
-            "that cause, or do without mpistream",
-            *object->path ? object->path : "the program", strerror(code));
+    ms_warn("cannot redirect the CUDA calls of %s (%s), so MPI calls would miss its copies; %s",
+            *object->path ? object->path : "the program", strerror(code), remedy);
     _exit(EXIT_FAILURE);
 }
 
-static int redefine_in_driver(struct dl_phdr_info *info, size_t size, void *arg)
+static const char early_remedy[] = "remove that cause, or do without mpistream";
+
+static int redefine_in_driver(struct dl_phdr_info *info, size_t size, void *in_driver)
 {
     struct ms_object object = ms_object_of(info);
-    const struct pass *pass = arg;
 
     (void)size;
-    if (ms_object_holds(&object, pass->in_driver))
-        check(&object, ms_object_redefine(&object, define, &object));
+    if (ms_object_holds(&object, in_driver))
+        check(&object, ms_object_redefine(&object, define, &object), early_remedy);
     return 0;
 }
 
-static int rebind_in_others(struct dl_phdr_info *info, size_t size, void *arg)
+static int rebind_in_others(struct dl_phdr_info *info, size_t size, void *in_driver)
 {
     static char in_ours;
     struct ms_object object = ms_object_of(info);
-    const struct pass *pass = arg;
 
     (void)size;
-    if (ms_object_holds(&object, pass->in_driver) || ms_object_holds(&object, &in_ours))
-        return 0;
-    check(&object, ms_object_rebind(&object, replace, NULL));
-    if (pass->has_been_used)
-        check(&object, ms_object_rewrite(&object, replace, NULL));
+    if (!ms_object_holds(&object, in_driver) && !ms_object_holds(&object, &in_ours))
+        check(&object, ms_object_rebind(&object, replace, NULL), early_remedy);
     return 0;
+}
+
+/* A function that is too short for a jump belongs to the toolkit's stub, and does nothing. */
+static int add_detour(struct ms_symbol symbol, struct ms_detours *detours)
+{
+    if (!symbol.defined || symbol.size < MS_LONGEST_JUMP)
+        return 0;
+
+    uintptr_t wrapper = ms_cuda_wrap(symbol.name, ms_detours_next_trampoline(detours));
+    return wrapper ? ms_detours_add(detours, symbol.address, wrapper) : 0;
+}
+
+static int detour_in_driver(struct dl_phdr_info *info, size_t size, void *in_driver)
+{
+    struct ms_object object = ms_object_of(info);
+    struct ms_detours detours;
+
+    (void)size;
+    if (!ms_object_holds(&object, in_driver))
+        return 0;
+
+    int code = ms_detours_open(object.symbol_count, &detours);
+    for (size_t i = 0; i < object.symbol_count && !code; i++)
+        code = add_detour(ms_object_symbol(&object, i), &detours);
+    check(&object, code ? code : ms_detours_commit(&detours),
+          "load mpistream before CUDA: import it first, or use mpistream-run");
+    return 1;
 }
 
 __attribute__((constructor)) static void wrap_driver(void)
 {
-    struct pass pass = {.in_driver = ms_cuda_load_driver()};
+    bool was_loaded = dlopen(MS_CUDA_DRIVER, RTLD_LAZY | RTLD_NOLOAD);
+    void *in_driver = ms_cuda_load_driver();
 
-    if (!pass.in_driver)
+    if (!in_driver)
         return;
-    pass.has_been_used = ms_cuda_is_initialized() || !ms_object_came_with_program();
-    dl_iterate_phdr(redefine_in_driver, &pass);
-    dl_iterate_phdr(rebind_in_others, &pass);
-    if (ms_cuda_is_initialized())
+    if (was_loaded && (ms_cuda_is_initialized() || !ms_object_came_with_program())) {
+        dl_iterate_phdr(detour_in_driver, in_driver);
         ms_cuda_note_earlier_memops();
+    } else {
+        dl_iterate_phdr(redefine_in_driver, in_driver);
+        dl_iterate_phdr(rebind_in_others, in_driver);
+    }
 }

@@ -6,12 +6,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <sys/mman.h>
-#include <sys/param.h>
 #include <unistd.h>
-
-enum {
-    MOST_INITIALIZED_BYTES = 16 << 20
-};
 
 static const Elf64_Phdr *find_segment(const struct dl_phdr_info *info, uint32_t type)
 {
@@ -129,7 +124,8 @@ struct ms_symbol ms_object_symbol(const struct ms_object *object, size_t index)
 
     return (struct ms_symbol){.name = object->strings + symbol->st_name,
                               .defined = symbol->st_shndx != SHN_UNDEF,
-                              .address = object->info->dlpi_addr + symbol->st_value};
+                              .address = object->info->dlpi_addr + symbol->st_value,
+                              .size = symbol->st_size};
 }
 
 struct patch {
@@ -173,7 +169,7 @@ static int rebind_all(struct patch *job, const Elf64_Rela *entries, size_t count
     return code;
 }
 
-static struct patch begin_patch(const struct ms_object *object, ms_chooser *choose, const void *arg)
+int ms_object_rebind(const struct ms_object *object, ms_chooser *choose, const void *arg)
 {
     struct patch job = {.object = object, .choose = choose, .arg = arg};
     const Elf64_Phdr *relro = find_segment(object->info, PT_GNU_RELRO);
@@ -184,54 +180,12 @@ static struct patch begin_patch(const struct ms_object *object, ms_chooser *choo
         job.sealed = start & pages;
         job.sealed_bytes = ((start + relro->p_memsz) & pages) - job.sealed;
     }
-    return job;
-}
 
-static int end_patch(const struct patch *job, int code)
-{
-    if (job->unsealed && mprotect((void *)job->sealed, job->sealed_bytes, PROT_READ) && !code)
+    int code = rebind_all(&job, object->calls, object->call_count);
+    code = code ? code : rebind_all(&job, object->pointers, object->pointer_count);
+    if (job.unsealed && mprotect((void *)job.sealed, job.sealed_bytes, PROT_READ) && !code)
         return errno;
     return code;
-}
-
-int ms_object_rebind(const struct ms_object *object, ms_chooser *choose, const void *arg)
-{
-    struct patch job = begin_patch(object, choose, arg);
-    int code = rebind_all(&job, object->calls, object->call_count);
-
-    return end_patch(&job, code ? code : rebind_all(&job, object->pointers, object->pointer_count));
-}
-
-/* cuFFT and its kin keep hundreds of MiB of kernels in their initialized data. Of such a segment,
- * this reads only the variables that start as zero. */
-static int rewrite_segment(struct patch *job, const Elf64_Phdr *segment)
-{
-    uintptr_t start = job->object->info->dlpi_addr + segment->p_vaddr;
-    uintptr_t end = start + segment->p_memsz;
-    int code = 0;
-
-    if (segment->p_filesz > MOST_INITIALIZED_BYTES)
-        start += segment->p_filesz;
-    for (uintptr_t at = roundup(start, sizeof at); at + sizeof at <= end && !code;
-         at += sizeof at) {
-        uintptr_t target = job->choose("", (void *)at, job->arg);
-        if (target)
-            code = store(job, at, target);
-    }
-    return code;
-}
-
-int ms_object_rewrite(const struct ms_object *object, ms_chooser *choose, const void *arg)
-{
-    struct patch job = begin_patch(object, choose, arg);
-    int code = 0;
-
-    for (int i = 0; i < object->info->dlpi_phnum && !code; i++) {
-        const Elf64_Phdr *segment = &object->info->dlpi_phdr[i];
-        if (segment->p_type == PT_LOAD && segment->p_flags & PF_W)
-            code = rewrite_segment(&job, segment);
-    }
-    return end_patch(&job, code);
 }
 
 static int protection_of(const Elf64_Phdr *segment)

@@ -22,6 +22,7 @@ struct ms_symbol {
     const char *name;
     bool defined;
     uintptr_t address; /* of one that is defined */
+    size_t size;
 };
 
 /* Use an object only within the callback of dl_iterate_phdr() that gave info. */
@@ -39,9 +40,6 @@ int ms_object_redefine(const struct ms_object *object, ms_chooser *choose, const
 
 /* Returns an errno. */
 int ms_object_rebind(const struct ms_object *object, ms_chooser *choose, const void *arg);
-
-/* The same for every word of the object's variables, which has no name. */
-int ms_object_rewrite(const struct ms_object *object, ms_chooser *choose, const void *arg);
 
 /* For the library's constructors: false if it has come by dlopen. */
 bool ms_object_came_with_program(void);

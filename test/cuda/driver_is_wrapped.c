@@ -1,46 +1,54 @@
-/* However a program has got a function of the driver's, it ends up with the library's wrapper, even
- * if it loads the library afterwards. With the mock driver, and without MPI. */
+/* However a program has got a function of the driver's, and wherever it keeps that, calls go
+ * through the library's wrapper, even if it loads the library afterwards. With the mock driver, and
+ * without MPI. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include <cuda.h>
 
-typedef __typeof__(&cuLaunchKernelEx) launcher;
+extern int mock_memsets;
+extern _Atomic int mock_pointer_queries;
 
-static volatile launcher by_dlsym, by_driver, imported = cuLaunchKernelEx;
+typedef __typeof__(&cuMemsetD8) setter;
 
-static void look_up(void)
+static volatile setter imported = cuMemsetD8;
+
+struct found {
+    setter by_dlsym, by_driver;
+};
+
+static void look_up(volatile struct found *found)
 {
-    void *found = NULL;
+    void *address = NULL;
 
-    cuGetProcAddress("cuLaunchKernelEx", &found, CUDA_VERSION, 0, NULL);
-    by_driver = (launcher)(uintptr_t)found;
-    by_dlsym = (launcher)(uintptr_t)dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernelEx");
+    cuGetProcAddress("cuMemsetD8", &address, CUDA_VERSION, 0, NULL);
+    found->by_driver = (setter)(uintptr_t)address;
+    found->by_dlsym = (setter)(uintptr_t)dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuMemsetD8_v2");
 }
 
-static void check(const char *way, launcher launch)
+/* The wrapper asks what memory has been set. */
+static void check(const char *way, setter set)
 {
-    Dl_info info = {.dli_fname = "nowhere"};
-
-    dladdr((void *)(uintptr_t)launch, &info);
-    if (strstr(info.dli_fname, "libmpistream") &&
-        launch(&(CUlaunchConfig){0}, NULL, NULL, NULL) == CUDA_ERROR_NOT_SUPPORTED)
+    mock_memsets = mock_pointer_queries = 0;
+    if (!set(1, 0, 0) && mock_memsets == 1 && mock_pointer_queries == 1)
         return;
-    printf("FAILED: the function %s is in %s, or does not reach the driver\n", way, info.dli_fname);
+    printf("FAILED: the function %s reaches the driver %d times, and the wrapper %d\n", way,
+           mock_memsets, mock_pointer_queries);
     exit(EXIT_FAILURE);
 }
 
 int main(void)
 {
-    look_up();
+    volatile struct found found;
+
+    look_up(&found);
     dlopen("libmpistream.so.0", RTLD_NOW);
     for (int round = 0; round < 2; round++) {
         check("that is imported", imported);
-        check("from dlsym", by_dlsym);
-        check("from cuGetProcAddress", by_driver);
-        look_up();
+        check("from dlsym", found.by_dlsym);
+        check("from cuGetProcAddress", found.by_driver);
+        look_up(&found);
     }
     return 0;
 }

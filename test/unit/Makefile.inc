@@ -2,6 +2,7 @@
 
 unit_tests = \
 	test/unit/cuda_support_follows_settings \
+	test/unit/detours_keep_functions \
 	test/unit/gates_release_once \
 	test/unit/layouts_are_compact \
 	test/unit/matching_keeps_order \

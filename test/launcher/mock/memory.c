@@ -12,6 +12,9 @@ enum {
     MOST = 64
 };
 
+int mock_memsets;
+_Atomic int mock_pointer_queries;
+
 static char contexts[MOST];
 static _Thread_local CUcontext stack[MOST];
 static _Thread_local int depth;
@@ -65,10 +68,16 @@ CUresult get_capture_info(CUstream stream, CUstreamCaptureStatus *status)
     return cuStreamIsCapturing(stream, status);
 }
 
+CUresult cuMemsetD8(CUdeviceptr to, unsigned char value, size_t count)
+{
+    mock_memsets++;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,
                           CUdriverProcAddressQueryResult *why)
 {
-    *function = strcmp(name, "cuLaunchKernelEx") ? NULL : (void *)(uintptr_t)cuLaunchKernelEx;
+    *function = strcmp(name, "cuMemsetD8") ? NULL : (void *)(uintptr_t)cuMemsetD8;
     return CUDA_SUCCESS;
 }
 
@@ -132,6 +141,7 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *asked, void
 {
     const struct allocation *found = find(at);
 
+    mock_pointer_queries++;
     for (unsigned i = 0; i < count && found; i++)
         if (asked[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE)
             *(unsigned *)answers[i] = CU_MEMORYTYPE_DEVICE;
