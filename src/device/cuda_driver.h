@@ -135,6 +135,7 @@ void ms_cuda_note_earlier_memops_of(const struct ms_cuda_device *device);
 /* The key of pending work is one of these, or the address of an allocation that it uses. */
 enum {
     MS_PENDING_UNOWNED, /* memory operations that may use any pool or VMM memory */
+    MS_PENDING_EARLIER, /* what the default streams had before a late load */
     MS_PENDING_LAUNCH
 };
 

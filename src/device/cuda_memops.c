@@ -19,7 +19,7 @@ struct allocation {
     uintptr_t key; /* of the pending operations on it */
 };
 
-static atomic_bool has_used_unowned, has_missed_memops;
+static atomic_bool has_used_unowned, has_missed_memops, has_missed_several_contexts;
 
 /* An operation on VMM memory may cross the end of a reserved range. */
 static struct allocation allocation_at(CUdeviceptr at)
@@ -70,11 +70,16 @@ void ms_cuda_note_memop(CUstream stream, CUdeviceptr to, CUdeviceptr from)
 /* An event on the legacy stream follows the per-thread default streams too. */
 static void note_default_streams(CUcontext context)
 {
+    static CUcontext first;
+
     if (!context)
         return;
+    first = first ? first : context;
+    if (context != first)
+        has_missed_several_contexts = true;
 
     struct ms_cuda_scope scope = ms_cuda_enter(context, true);
-    ms_cuda_add_pending(CU_STREAM_LEGACY, MS_PENDING_UNOWNED);
+    ms_cuda_add_pending(CU_STREAM_LEGACY, MS_PENDING_EARLIER);
     ms_cuda_leave(scope);
 }
 
@@ -144,6 +149,8 @@ void ms_cuda_sync_memops(const struct ms_device *device, const void *at,
         return;
 
     struct allocation used = allocation_at((CUdeviceptr)at);
+    if (has_missed_memops && (!used.owner || has_missed_several_contexts))
+        await_pending(MS_PENDING_EARLIER, used.owner ? NULL : stream);
     if (!used.owner) {
         if (!has_used_unowned)
             has_used_unowned = true;

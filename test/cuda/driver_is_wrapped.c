@@ -30,7 +30,8 @@ static void look_up(volatile struct found *found)
 /* The wrapper asks what memory has been set. */
 static void check(const char *way, setter set)
 {
-    mock_memsets = mock_pointer_queries = 0;
+    mock_memsets = 0;
+    mock_pointer_queries = 0;
     if (!set(1, 0, 0) && mock_memsets == 1 && mock_pointer_queries == 1)
         return;
     printf("FAILED: the function %s reaches the driver %d times, and the wrapper %d\n", way,

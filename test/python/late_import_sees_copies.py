@@ -39,7 +39,8 @@ def expect(value):
     assert (got == value).all(), f"{got[0]} in place of {value}"
 
 
-cupy.cuda.set_allocator(cupy.cuda.malloc_async)
+if CASE != "other-owner":  # whose cudaMalloc memory is set from another context
+    cupy.cuda.set_allocator(cupy.cuda.malloc_async)
 hold = cupy.RawKernel(SOURCE, "hold")
 is_released = cupyx.zeros_pinned(1, "i4")
 array = cupy.zeros(BYTES, "u1")
@@ -47,11 +48,11 @@ set_by_runtime(1)
 cupy.cuda.runtime.deviceSynchronize()
 
 context = word()
-if CASE == "own-context":
+if CASE in ("own-context", "other-owner"):
     assert driver.cuCtxCreate_v2(ctypes.byref(context), 0, 0) == 0
 delay(5_000_000)  # to outlast the imports
 set_by_ctypes(2)
-if CASE != "legacy":
+if CASE in ("per-thread", "own-context"):
     with concurrent.futures.ThreadPoolExecutor() as without_context:
         without_context.submit(ctypes.CDLL, "libmpistream.so.0", os.RTLD_GLOBAL).result()
 importlib.import_module("mpistream")
