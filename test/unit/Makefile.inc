@@ -16,6 +16,14 @@ test_unit_libunit_la_LIBADD = test/lib/libinternals.la
 test_unit_cuda_support_follows_settings_LDFLAGS = \
 	-Wl,--wrap=dlopen,--wrap=dlclose,--wrap=dlsym,--wrap=PMPI_Get_library_version
 
+# A library without CUDA lacks these.
+test_unit_detours_keep_functions_SOURCES = \
+	test/unit/detours_keep_functions.c \
+	src/interpose/detour.c \
+	src/interpose/prologue_aarch64.c \
+	src/interpose/prologue_x86_64.c
+test_unit_detours_keep_functions_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/src
+
 test_unit_gates_release_once_SOURCES = \
 	test/unit/gates_release_once.c \
 	test/unit/model_stream.c \
