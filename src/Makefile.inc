@@ -44,12 +44,12 @@ libmpistream_la_SOURCES += \
 	src/device/cuda_vmm.c \
 	src/device/cuda_wrappers.c \
 	src/device/cuda_wrappers.def \
-	src/interpose/detour.c \
-	src/interpose/detour.h \
+	src/interpose/patch.c \
+	src/interpose/patch.h \
 	src/interpose/driver.c \
-	src/interpose/prologue.h \
-	src/interpose/prologue_aarch64.c \
-	src/interpose/prologue_x86_64.c
+	src/interpose/patch_code.h \
+	src/interpose/patch_aarch64.c \
+	src/interpose/patch_x86_64.c
 BUILT_SOURCES += src/device/kernels.fatbin
 ## Automake would drop its own rule for a target that it can see here.
 kernel_image = src/device/libmpistream_la-cuda_image.lo

@@ -2,7 +2,7 @@
  *
  * They get the place of the driver's functions in its symbol table, for dlsym and for all that is
  * loaded later, and in the imports that have been resolved. But code that had the driver before we
- * came may keep those addresses anywhere. Only then do the functions themselves get detours, which
+ * came may keep those addresses anywhere. Only then do the functions themselves get patches, which
  * takes a system that lets us write code, and prologues that we can move. */
 #include "config.h"
 
@@ -12,8 +12,8 @@
 #include <unistd.h>
 
 #include "device/cuda.h"
-#include "interpose/detour.h"
 #include "interpose/object.h"
+#include "interpose/patch.h"
 #include "util/log.h"
 
 static uintptr_t define(const char *name, const void *entry, const void *arg)
@@ -62,28 +62,28 @@ static int rebind_in_others(struct dl_phdr_info *info, size_t size, void *in_dri
 }
 
 /* A function that is too short for a jump belongs to the toolkit's stub, and does nothing. */
-static int add_detour(struct ms_symbol symbol, struct ms_detours *detours)
+static int add_patch(struct ms_symbol symbol, struct ms_patches *patches)
 {
     if (!symbol.defined || symbol.size < MS_LONGEST_JUMP)
         return 0;
 
-    uintptr_t wrapper = ms_cuda_wrap(symbol.name, ms_detours_next_trampoline(detours));
-    return wrapper ? ms_detours_add(detours, symbol.address, wrapper) : 0;
+    uintptr_t wrapper = ms_cuda_wrap(symbol.name, ms_patches_next_trampoline(patches));
+    return wrapper ? ms_patches_add(patches, symbol.address, wrapper) : 0;
 }
 
-static int detour_in_driver(struct dl_phdr_info *info, size_t size, void *in_driver)
+static int patch_in_driver(struct dl_phdr_info *info, size_t size, void *in_driver)
 {
     struct ms_object object = ms_object_of(info);
-    struct ms_detours detours;
+    struct ms_patches patches;
 
     (void)size;
     if (!ms_object_holds(&object, in_driver))
         return 0;
 
-    int code = ms_detours_open(object.symbol_count, &detours);
+    int code = ms_patches_open(object.symbol_count, &patches);
     for (size_t i = 0; i < object.symbol_count && !code; i++)
-        code = add_detour(ms_object_symbol(&object, i), &detours);
-    check(&object, code ? code : ms_detours_commit(&detours),
+        code = add_patch(ms_object_symbol(&object, i), &patches);
+    check(&object, code ? code : ms_patches_commit(&patches),
           "load mpistream before CUDA: import it first, or use mpistream-run");
     return 1;
 }
@@ -96,7 +96,7 @@ __attribute__((constructor)) static void wrap_driver(void)
     if (!in_driver)
         return;
     if (was_loaded && (ms_cuda_is_initialized() || !ms_object_came_with_program())) {
-        dl_iterate_phdr(detour_in_driver, in_driver);
+        dl_iterate_phdr(patch_in_driver, in_driver);
         ms_cuda_note_earlier_memops();
     } else {
         dl_iterate_phdr(redefine_in_driver, in_driver);

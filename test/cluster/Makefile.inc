@@ -57,7 +57,7 @@ test_launcher_mock_libcuda_la_SOURCES = test/launcher/mock/cuda.c
 if HAVE_CUDA
 test_launcher_mock_libcuda_la_SOURCES += test/launcher/mock/memory.c test/launcher/mock/missing.c
 test_launcher_mock_libcuda_la_CPPFLAGS = $(libmpistream_la_CPPFLAGS)
-# Its functions would be too short for a detour.
+# Its functions would be too short for a patch.
 test_launcher_mock_libcuda_la_CFLAGS = $(AM_CFLAGS) -fpatchable-function-entry=16
 check_PROGRAMS += test/cuda/two_gpus_exchange
 test_cuda_two_gpus_exchange_LDADD = test/launcher/mock/libcuda.la test/lib/libharness.la \

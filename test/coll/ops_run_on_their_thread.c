@@ -87,41 +87,41 @@ static void reduce_in_every_way(enum test_call call, const struct test_pair pair
                        counts[i], round);
 }
 
-enum detour {
+enum patch {
     RECEIVE,
     POLL,
     STREAM,
     UNSEEN,
-    DETOURS
+    PATCHES
 };
 
 /* Rank 0 has a share to reduce, and does not wait until rank 1 has the result. */
-static void depend_on_peer(enum detour detour, struct test_pair pair)
+static void depend_on_peer(enum patch patch, struct test_pair pair)
 {
     MPI_Request request, message;
     int has_come = 0;
 
-    test_case("detour %d", detour);
-    test_fill_ints(q, pair.out, MOST_INTS, detour, 1);
+    test_case("patch %d", patch);
+    test_fill_ints(q, pair.out, MOST_INTS, patch, 1);
     OK(MPI_Iallreduce(pair.out, pair.in, MOST_INTS, MPI_INT, ops[1], q->comm, &request));
     if (test_rank) {
         OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
-        if (test_rank == 1 && detour != STREAM)
+        if (test_rank == 1 && patch != STREAM)
             OK(MPI_Send(NULL, 0, MPI_BYTE, 0, 0, MPI_COMM_WORLD));
-    } else if (detour == RECEIVE) {
+    } else if (patch == RECEIVE) {
         OK(MPI_Recv(NULL, 0, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE));
-    } else if (detour == POLL) {
+    } else if (patch == POLL) {
         OK(MPI_Irecv(NULL, 0, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &message));
         for (; !has_come; compute(100))
             OK(MPI_Test(&message, &has_come, MPI_STATUS_IGNORE));
-    } else if (detour == STREAM) {
+    } else if (patch == STREAM) {
         OK(MPIX_Wait_enqueue(&request, MPI_STATUS_IGNORE));
         test_sync(q);
     } else {
         BARE(Recv)(NULL, 0, MPI_BYTE, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     }
     OK(MPI_Wait(&request, MPI_STATUS_IGNORE));
-    EXPECT_INTS(q, pair.in, MOST_INTS, detour, test_size);
+    EXPECT_INTS(q, pair.in, MOST_INTS, patch, test_size);
     test_sync(q);
 }
 
@@ -180,9 +180,9 @@ static void without_threads(const struct test_pair pairs[2])
     reduce_in_every_way(TEST_PERSISTENT, pairs);
 #endif
     call_outlasts_op(pairs[0]);
-    for (enum detour detour = 0; detour < UNSEEN; detour++) {
-        depend_on_peer(detour, pairs[0]);
-        depend_on_peer(detour, pairs[1]);
+    for (enum patch patch = 0; patch < UNSEEN; patch++) {
+        depend_on_peer(patch, pairs[0]);
+        depend_on_peer(patch, pairs[1]);
     }
     if (test_size == 2) /* it takes 10 s */
         depend_on_peer(UNSEEN, pairs[0]);

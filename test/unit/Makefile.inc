@@ -2,7 +2,7 @@
 
 unit_tests = \
 	test/unit/cuda_support_follows_settings \
-	test/unit/detours_keep_functions \
+	test/unit/patches_keep_functions \
 	test/unit/gates_release_once \
 	test/unit/layouts_are_compact \
 	test/unit/matching_keeps_order \
@@ -17,12 +17,12 @@ test_unit_cuda_support_follows_settings_LDFLAGS = \
 	-Wl,--wrap=dlopen,--wrap=dlclose,--wrap=dlsym,--wrap=PMPI_Get_library_version
 
 # A library without CUDA lacks these.
-test_unit_detours_keep_functions_SOURCES = \
-	test/unit/detours_keep_functions.c \
-	src/interpose/detour.c \
-	src/interpose/prologue_aarch64.c \
-	src/interpose/prologue_x86_64.c
-test_unit_detours_keep_functions_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/src
+test_unit_patches_keep_functions_SOURCES = \
+	test/unit/patches_keep_functions.c \
+	src/interpose/patch.c \
+	src/interpose/patch_aarch64.c \
+	src/interpose/patch_x86_64.c
+test_unit_patches_keep_functions_CPPFLAGS = $(AM_CPPFLAGS) -I$(top_srcdir)/src
 
 test_unit_gates_release_once_SOURCES = \
 	test/unit/gates_release_once.c \

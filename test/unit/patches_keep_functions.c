@@ -1,4 +1,4 @@
-/* interpose/detour.c on the prologues that CUDA's drivers have, and on others of compilers'. Each
+/* interpose/patch.c on the prologues that CUDA's drivers have, and on others of compilers'. Each
  * function gives its argument plus one, or 0 once `state` is 7. */
 #include "config.h"
 
@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "interpose/detour.h"
+#include "interpose/patch.h"
 #include "unit.h"
 
 typedef int function(int);
@@ -37,7 +37,7 @@ FUNCTION(loads_first, "adrp x2, __executable_start; ldr w2, [x2]; adrp x1, state
                       "ldr w1, [x1, :lo12:state];" END);
 FUNCTION(calls_first, "nop; b branches_first; nop; nop");
 #else
-#define LACKS_DETOURS
+#define LACKS_PATCHES
 __asm__(".text; branches_first: pushes_first: loads_first: calls_first:");
 #endif
 
@@ -60,7 +60,7 @@ TARGET(1)
 TARGET(2)
 static function *const targets[] = {target_0, target_1, target_2};
 
-static void *call_until_detoured(void *arg)
+static void *call_until_patched(void *arg)
 {
     function *called = *(function **)arg;
     int result;
@@ -72,21 +72,21 @@ static void *call_until_detoured(void *arg)
     return NULL;
 }
 
-static void detour_beside_threads(void)
+static void patch_beside_threads(void)
 {
     pthread_t threads[THREADS];
-    struct ms_detours detours;
+    struct ms_patches patches;
 
-    CHECK_EQ(ms_detours_open(COUNT_OF(functions), &detours), 0);
+    CHECK_EQ(ms_patches_open(COUNT_OF(functions), &patches), 0);
     for (int i = 0; i < COUNT_OF(functions); i++) {
-        trampolines[i] = (function *)ms_detours_next_trampoline(&detours);
-        CHECK_EQ(ms_detours_add(&detours, (uintptr_t)functions[i], (uintptr_t)targets[i]), 0);
+        trampolines[i] = (function *)ms_patches_next_trampoline(&patches);
+        CHECK_EQ(ms_patches_add(&patches, (uintptr_t)functions[i], (uintptr_t)targets[i]), 0);
     }
     for (int i = 0; i < THREADS; i++)
-        pthread_create(&threads[i], NULL, call_until_detoured, (void *)&functions[i]);
+        pthread_create(&threads[i], NULL, call_until_patched, (void *)&functions[i]);
     while (started < THREADS)
         usleep(100);
-    CHECK_EQ(ms_detours_commit(&detours), 0);
+    CHECK_EQ(ms_patches_commit(&patches), 0);
     for (int i = 0; i < THREADS; i++)
         pthread_join(threads[i], NULL);
 
@@ -95,13 +95,13 @@ static void detour_beside_threads(void)
         CHECK_EQ(functions[i](5), MARK);
 }
 
-/* A function takes only one detour. */
-static void running_functions_are_detoured(void)
+/* A function takes only one patch. */
+static void running_functions_are_patched(void)
 {
     int status;
 
     if (!fork()) {
-        detour_beside_threads();
+        patch_beside_threads();
         _exit(EXIT_SUCCESS);
     }
     wait(&status);
@@ -110,18 +110,18 @@ static void running_functions_are_detoured(void)
 
 static void call_is_not_moved(void)
 {
-    struct ms_detours detours;
+    struct ms_patches patches;
 
-    CHECK_EQ(ms_detours_open(1, &detours), 0);
-    CHECK_EQ(ms_detours_add(&detours, (uintptr_t)calls_first, (uintptr_t)target_0), ENOEXEC);
+    CHECK_EQ(ms_patches_open(1, &patches), 0);
+    CHECK_EQ(ms_patches_add(&patches, (uintptr_t)calls_first, (uintptr_t)target_0), ENOEXEC);
 }
 
 int main(void)
 {
-#ifdef LACKS_DETOURS
+#ifdef LACKS_PATCHES
     return 77;
 #endif
-    RUN(running_functions_are_detoured, 30);
+    RUN(running_functions_are_patched, 30);
     RUN(call_is_not_moved, 1);
     return 0;
 }

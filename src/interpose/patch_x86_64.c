@@ -2,7 +2,7 @@
  * relative addresses become absolute. rax and r11 are free when a function begins. */
 #include "config.h"
 
-#include "interpose/prologue.h"
+#include "interpose/patch_code.h"
 
 #ifdef __x86_64__
 
@@ -107,23 +107,23 @@ static const uint8_t *move_one(const uint8_t *start, struct ms_code *code)
     return has_two_operands(opcode) ? move_operands(start, at, 0, code) : NULL;
 }
 
-bool ms_prologue_move(uint8_t *function, uintptr_t target, struct ms_detour *detour)
+bool ms_patch_assemble(uint8_t *function, uintptr_t target, struct ms_patch *patch)
 {
     /* A push of one byte has no room for the spin. It stays, and is undone. */
     bool keeps_push = (*function & ~7) == PUSH;
     const uint8_t *rest = function;
 
-    detour->site = function + keeps_push;
-    EMIT(&detour->spin, 0xeb, 0xfe);
+    patch->site = function + keeps_push;
+    EMIT(&patch->spin, 0xeb, 0xfe);
     if (keeps_push)
-        EMIT(&detour->jump, POP | (*function & 7));
-    EMIT(&detour->jump, REX_W, MOV_IMMEDIATE);
-    ms_code_append(&detour->jump, &target, sizeof target);
-    EMIT(&detour->jump, 0xff, 0xe0); /* jmp *%rax */
+        EMIT(&patch->jump, POP | (*function & 7));
+    EMIT(&patch->jump, REX_W, MOV_IMMEDIATE);
+    ms_code_append(&patch->jump, &target, sizeof target);
+    EMIT(&patch->jump, 0xff, 0xe0); /* jmp *%rax */
 
-    while (rest && rest < detour->site + detour->jump.size)
-        rest = move_one(rest, &detour->trampoline);
-    emit_far_jump(&detour->trampoline, rest);
+    while (rest && rest < patch->site + patch->jump.size)
+        rest = move_one(rest, &patch->trampoline);
+    emit_far_jump(&patch->trampoline, rest);
     return rest;
 }
 

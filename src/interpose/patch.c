@@ -1,7 +1,7 @@
-/* Writes detours into code that may be running. */
+/* Writes patches into code that may be running. */
 #include "config.h"
 
-#include "interpose/detour.h"
+#include "interpose/patch.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -17,28 +17,28 @@ enum {
 };
 
 #if !defined(__x86_64__) && !defined(__aarch64__)
-#define ms_prologue_move(...) false
+#define ms_patch_assemble(...) false
 #endif
 
-int ms_detours_open(size_t room, struct ms_detours *detours)
+int ms_patches_open(size_t room, struct ms_patches *patches)
 {
-    void *all = mmap(NULL, room * sizeof *detours->all, PROT_READ | PROT_WRITE,
+    void *all = mmap(NULL, room * sizeof *patches->all, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-    *detours = (struct ms_detours){.all = all};
+    *patches = (struct ms_patches){.all = all};
     return all == MAP_FAILED ? errno : 0;
 }
 
-uintptr_t ms_detours_next_trampoline(const struct ms_detours *detours)
+uintptr_t ms_patches_next_trampoline(const struct ms_patches *patches)
 {
-    return (uintptr_t)detours->all[detours->count].trampoline.bytes;
+    return (uintptr_t)patches->all[patches->count].trampoline.bytes;
 }
 
-int ms_detours_add(struct ms_detours *detours, uintptr_t function, uintptr_t target)
+int ms_patches_add(struct ms_patches *patches, uintptr_t function, uintptr_t target)
 {
-    struct ms_detour *detour = &detours->all[detours->count++];
+    struct ms_patch *patch = &patches->all[patches->count++];
 
-    return ms_prologue_move((uint8_t *)function, target, detour) ? 0 : ENOEXEC;
+    return ms_patch_assemble((uint8_t *)function, target, patch) ? 0 : ENOEXEC;
 }
 
 static int protect(void *at, size_t bytes, int more)
@@ -51,43 +51,43 @@ static int protect(void *at, size_t bytes, int more)
 }
 
 /* The first instruction changes in one store. */
-static void store_head(const struct ms_detour *detour, const struct ms_code *code)
+static void store_head(const struct ms_patch *patch, const struct ms_code *code)
 {
-    if (detour->spin.size == sizeof(uint16_t))
-        memcpy(detour->site, code->bytes, sizeof(uint16_t));
+    if (patch->spin.size == sizeof(uint16_t))
+        memcpy(patch->site, code->bytes, sizeof(uint16_t));
     else
-        memcpy(detour->site, code->bytes, sizeof(uint32_t));
+        memcpy(patch->site, code->bytes, sizeof(uint32_t));
 }
 
-static void write_spin(const struct ms_detour *detour)
+static void write_spin(const struct ms_patch *patch)
 {
-    store_head(detour, &detour->spin);
+    store_head(patch, &patch->spin);
 }
 
-static void write_tail(const struct ms_detour *detour)
+static void write_tail(const struct ms_patch *patch)
 {
-    size_t head = detour->spin.size;
+    size_t head = patch->spin.size;
 
-    memcpy(detour->site + head, detour->jump.bytes + head, detour->jump.size - head);
+    memcpy(patch->site + head, patch->jump.bytes + head, patch->jump.size - head);
 }
 
-static void write_head(const struct ms_detour *detour)
+static void write_head(const struct ms_patch *patch)
 {
-    store_head(detour, &detour->jump);
+    store_head(patch, &patch->jump);
 }
 
 /* Taking the write permission away interrupts the other cores, which then fetch the new code. */
-static int write_all(const struct ms_detours *detours, void (*write_part)(const struct ms_detour *))
+static int write_all(const struct ms_patches *patches, void (*write_part)(const struct ms_patch *))
 {
     int code = 0;
 
-    for (size_t i = 0; i < detours->count && !code; i++) {
-        const struct ms_detour *detour = &detours->all[i];
+    for (size_t i = 0; i < patches->count && !code; i++) {
+        const struct ms_patch *patch = &patches->all[i];
 
-        code = protect(detour->site, detour->jump.size, PROT_WRITE);
+        code = protect(patch->site, patch->jump.size, PROT_WRITE);
         if (!code) {
-            write_part(detour);
-            code = protect(detour->site, detour->jump.size, 0);
+            write_part(patch);
+            code = protect(patch->site, patch->jump.size, 0);
         }
     }
     return code;
@@ -143,12 +143,12 @@ static int drain(void)
 
 /* A jump replaces several instructions, and no thread may be between those. So threads that arrive
  * spin, while those that have passed leave. */
-int ms_detours_commit(const struct ms_detours *detours)
+int ms_patches_commit(const struct ms_patches *patches)
 {
-    int code = protect(detours->all, detours->count * sizeof *detours->all, 0);
+    int code = protect(patches->all, patches->count * sizeof *patches->all, 0);
 
-    code = code ? code : write_all(detours, write_spin);
+    code = code ? code : write_all(patches, write_spin);
     code = code ? code : drain();
-    code = code ? code : write_all(detours, write_tail);
-    return code ? code : write_all(detours, write_head);
+    code = code ? code : write_all(patches, write_tail);
+    return code ? code : write_all(patches, write_head);
 }

@@ -2,7 +2,7 @@
  * relative addresses become absolute. x17 is free when a function begins. */
 #include "config.h"
 
-#include "interpose/prologue.h"
+#include "interpose/patch_code.h"
 
 #ifdef __aarch64__
 
@@ -49,16 +49,16 @@ static bool move_one(const uint32_t *at, struct ms_code *code)
     return !is_branch && !is_literal && !is_adr;
 }
 
-bool ms_prologue_move(uint8_t *function, uintptr_t target, struct ms_detour *detour)
+bool ms_patch_assemble(uint8_t *function, uintptr_t target, struct ms_patch *patch)
 {
-    detour->site = function;
-    emit(&detour->spin, BRANCH);
-    emit_far_jump(&detour->jump, target);
+    patch->site = function;
+    emit(&patch->spin, BRANCH);
+    emit_far_jump(&patch->jump, target);
 
-    for (size_t i = 0; i < detour->jump.size; i += sizeof(uint32_t))
-        if (!move_one((const uint32_t *)(function + i), &detour->trampoline))
+    for (size_t i = 0; i < patch->jump.size; i += sizeof(uint32_t))
+        if (!move_one((const uint32_t *)(function + i), &patch->trampoline))
             return false;
-    emit_far_jump(&detour->trampoline, (uintptr_t)function + detour->jump.size);
+    emit_far_jump(&patch->trampoline, (uintptr_t)function + patch->jump.size);
     return true;
 }
 
