@@ -2,12 +2,13 @@
 
 unit_tests = \
 	test/unit/cuda_support_follows_settings \
-	test/unit/patches_keep_functions \
 	test/unit/gates_release_once \
 	test/unit/layouts_are_compact \
 	test/unit/matching_keeps_order \
+	test/unit/patches_keep_functions \
 	test/unit/pools_keep_reservations \
-	test/unit/ring_loses_nothing
+	test/unit/ring_loses_nothing \
+	test/unit/trial_outlasts_full_gpu
 
 check_LTLIBRARIES += test/unit/libunit.la
 test_unit_libunit_la_SOURCES = test/unit/unit.c test/unit/unit.h
@@ -15,6 +16,8 @@ test_unit_libunit_la_LIBADD = test/lib/libinternals.la
 
 test_unit_cuda_support_follows_settings_LDFLAGS = \
 	-Wl,--wrap=dlopen,--wrap=dlclose,--wrap=dlsym,--wrap=PMPI_Get_library_version
+
+test_unit_trial_outlasts_full_gpu_LDFLAGS = -Wl,--wrap=ms_pool_get,--wrap=ms_copier_add
 
 # A library without CUDA lacks these.
 test_unit_patches_keep_functions_SOURCES = \
